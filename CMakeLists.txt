@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.18)
+project(memtrack VERSION 0.1.0 LANGUAGES C)
+
+option(MEMTRACK_WERROR "Treat compiler warnings as errors" ON)
+option(MEMTRACK_STATIC "Link memtrack and memtrack-conform statically" OFF)
+option(MEMTRACK_REQUIRE_BPF "Fail, rather than skip, tests that lack BPF privileges" OFF)
+set(MEMTRACK_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+
+add_compile_definitions(_GNU_SOURCE MEMTRACK_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra $<$<BOOL:${MEMTRACK_WERROR}>:-Werror>)
+if(MEMTRACK_SANITIZE)
+  add_compile_options(-fsanitize=${MEMTRACK_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${MEMTRACK_SANITIZE})
+endif()
+
+include(GNUInstallDirs)
+include(CTest)
+include(Components)
+
+add_subdirectory(memtrack)
+if(BUILD_TESTING)
+  add_subdirectory(tests/unit)
+endif()

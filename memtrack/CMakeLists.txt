@@ -1,0 +1,5 @@
+file(GLOB components CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(component IN LISTS components)
+  get_filename_component(folder ${component} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()

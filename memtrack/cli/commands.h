@@ -1,0 +1,11 @@
+// Each command takes its own arguments, its name first, and returns the exit status.
+#pragma once
+
+enum exit_status {
+	EXIT_GATE_FAILED = 1,
+	EXIT_BAD_INPUT = 2,
+	// The commands that run a program leave the low statuses to it.
+	EXIT_RECORDER_FAILED = 125,
+	EXIT_CANNOT_RUN = 126,
+	EXIT_NOT_FOUND = 127,
+};

@@ -1,0 +1,25 @@
+// Writes a trace. The first write error sticks: later calls do nothing, and flush and finish
+// return it. One thread uses a writer.
+#pragma once
+
+#include "trace/event.h"
+
+struct trace_writer;
+
+// Takes ownership of fd, and writes the header at once.
+struct trace_writer *trace_writer_new(int fd, const struct trace_info *info);
+
+// Equal strings get one id.
+uint32_t trace_writer_string(struct trace_writer *writer, const char *text);
+// Each call makes a new id, counting from 1; the caller remembers it.
+uint32_t trace_writer_location(struct trace_writer *writer, const struct trace_location *location);
+// The stack of `location` called from the stack `caller`. Equal stacks get one id.
+uint32_t trace_writer_stack(struct trace_writer *writer, uint32_t caller, uint32_t location);
+
+// Times may step back a little between threads; the order of calls is the order of events.
+void trace_writer_event(struct trace_writer *writer, const struct trace_event *event);
+
+// Ends the current chunk, so that a reader sees everything so far. Returns 0 or a negative errno.
+int trace_writer_flush(struct trace_writer *writer);
+// Marks the trace as ended, closes it and frees the writer. Returns 0 or a negative errno.
+int trace_writer_finish(struct trace_writer *writer, enum trace_ending ending, uint64_t end_ns);

@@ -1,0 +1,55 @@
+#include "util/base.h"
+
+#include <stdarg.h>
+#include <string.h>
+#include <time.h>
+
+#include "util/log.h"
+
+static void *or_exit(void *block)
+{
+	if (!block) {
+		log_error("out of memory; free some, or raise the limit (ulimit -v)");
+		_exit(log_failure_status);
+	}
+	return block;
+}
+
+void *xmalloc(size_t size)
+{
+	return or_exit(malloc(size ? size : 1));
+}
+
+void *xcalloc(size_t count, size_t size)
+{
+	return or_exit(calloc(count ? count : 1, size ? size : 1));
+}
+
+void *xreallocarray(void *block, size_t count, size_t size)
+{
+	return or_exit(reallocarray(block, count ? count : 1, size ? size : 1));
+}
+
+char *xstrdup(const char *text)
+{
+	return or_exit(strdup(text));
+}
+
+char *xasprintf(const char *format, ...)
+{
+	va_list args;
+	char *text;
+
+	va_start(args, format);
+	int length = vasprintf(&text, format, args);
+	va_end(args);
+	return or_exit(length < 0 ? NULL : text);
+}
+
+uint64_t monotonic_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+}

@@ -1,0 +1,65 @@
+#include "util/map.h"
+
+static void grow(struct map *map)
+{
+	struct map old = *map;
+
+	map->capacity = old.capacity ? old.capacity * 2 : 16;
+	map->slots = xcalloc(map->capacity, sizeof(*map->slots));
+	map_for_each (slot, &old) {
+		size_t i = map_home(map, slot->key);
+
+		while (map->slots[i].key)
+			i = (i + 1) & (map->capacity - 1);
+		map->slots[i] = *slot;
+	}
+	free(old.slots);
+}
+
+struct map_slot *map_slot(struct map *map, uint64_t key)
+{
+	if (map->count * 2 >= map->capacity)
+		grow(map);
+
+	size_t i = map_home(map, key);
+
+	while (map->slots[i].key && map->slots[i].key != key)
+		i = (i + 1) & (map->capacity - 1);
+	if (!map->slots[i].key) {
+		map->slots[i].key = key;
+		map->count++;
+	}
+	return &map->slots[i];
+}
+
+// Closes the gap by moving later slots back, so that no tombstones build up.
+void map_remove_slot(struct map *map, struct map_slot *slot)
+{
+	size_t mask = map->capacity - 1;
+	size_t gap = (size_t)(slot - map->slots);
+
+	for (size_t i = (gap + 1) & mask; map->slots[i].key; i = (i + 1) & mask) {
+		size_t displacement = (i - map_home(map, map->slots[i].key)) & mask;
+
+		if (displacement >= ((i - gap) & mask)) {
+			map->slots[gap] = map->slots[i];
+			gap = i;
+		}
+	}
+	map->slots[gap] = (struct map_slot){0};
+	map->count--;
+}
+
+void map_remove(struct map *map, uint64_t key)
+{
+	struct map_slot *slot = map_find(map, key);
+
+	if (slot)
+		map_remove_slot(map, slot);
+}
+
+void map_free(struct map *map)
+{
+	free(map->slots);
+	*map = (struct map){0};
+}

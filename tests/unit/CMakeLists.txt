@@ -1,0 +1,16 @@
+# Mirrors the source tree: COMPONENT/test_NAME.c is the test unit.COMPONENT.NAME, linked with
+# that component and with the other C files of its folder.
+file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+foreach(test IN LISTS tests)
+  string(REGEX MATCH "^(.+)/test_(.+)\\.c$" _ ${test})
+  set(component ${CMAKE_MATCH_1})
+  set(name unit.${component}.${CMAKE_MATCH_2})
+  file(GLOB support CONFIGURE_DEPENDS ${component}/*.c)
+  list(FILTER support EXCLUDE REGEX "/test_[^/]*$")
+  add_executable(${name} ${test} ${support})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_include_directories(${name} PRIVATE .)
+  target_link_libraries(${name} PRIVATE memtrack_${component} cmocka)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES LABELS unit)
+endforeach()
