@@ -1,0 +1,32 @@
+# Targets that build part of the tree. Include this last, once every target exists.
+
+function(memtrack_list_executables folder result)
+  get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  get_directory_property(children DIRECTORY ${folder} SUBDIRECTORIES)
+  set(found "")
+  foreach(target IN LISTS targets)
+    get_target_property(type ${target} TYPE)
+    if(type MATCHES "EXECUTABLE|SHARED_LIBRARY|MODULE_LIBRARY")
+      list(APPEND found ${target})
+    endif()
+  endforeach()
+  foreach(child IN LISTS children)
+    memtrack_list_executables(${child} below)
+    list(APPEND found ${below})
+  endforeach()
+  set(${result} ${found} PARENT_SCOPE)
+endfunction()
+
+# memtrack_group(NAME FOLDER): the target NAME builds every program declared under FOLDER.
+function(memtrack_group name folder)
+  memtrack_list_executables(${PROJECT_SOURCE_DIR}/${folder} targets)
+  add_custom_target(${name})
+  if(targets)
+    add_dependencies(${name} ${targets})
+  endif()
+endfunction()
+
+memtrack_group(tracker memtrack)
+if(BUILD_TESTING)
+  memtrack_group(unit-tests tests/unit)
+endif()
