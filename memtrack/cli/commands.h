@@ -9,3 +9,5 @@ enum exit_status {
 	EXIT_CANNOT_RUN = 126,
 	EXIT_NOT_FOUND = 127,
 };
+
+int export_command(int argc, char **argv);

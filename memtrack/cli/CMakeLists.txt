@@ -1,0 +1,9 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(memtrack ${sources})
+target_link_libraries(memtrack PRIVATE
+  memtrack_views
+)
+if(MEMTRACK_STATIC)
+  target_link_options(memtrack PRIVATE -static)
+endif()
+install(TARGETS memtrack)

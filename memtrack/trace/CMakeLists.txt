@@ -1,0 +1,1 @@
+memtrack_component(trace USES util PACKAGES libzstd libxxhash)

@@ -1,0 +1,199 @@
+#include "trace/decoder.h"
+
+static inline uint64_t take(struct decoder *decoder, enum field field)
+{
+	struct cursor *column = &decoder->columns[(size_t)field * COLUMNS_PER_FIELD];
+	uint64_t value = cursor_byte(column);
+
+	if (value >= 0x80) {
+		value = (value & 0x7f) | (uint64_t)cursor_byte(++column) << 7;
+		if (value >= 1 << 14)
+			value = (value & 0x3fff) | cursor_varint(++column) << 14;
+	}
+	decoder->malformed |= column->overrun;
+	return value;
+}
+
+static void take_thread(struct decoder *decoder)
+{
+	struct predictor *predictor = &decoder->predictor;
+	struct thread_id thread = predictor->previous_thread;
+	uint64_t code = take(decoder, FIELD_THREAD);
+
+	if (code) {
+		thread.pid = (uint32_t)(predictor->thread.pid + unzigzag(code - 1));
+		thread.tid = (uint32_t)(thread.pid + unzigzag(take(decoder, FIELD_THREAD)));
+	}
+	predictor_switch_thread(predictor, thread);
+}
+
+static uint64_t take_freed_block(struct decoder *decoder)
+{
+	struct predictor *predictor = &decoder->predictor;
+	uint64_t age = take(decoder, FIELD_FREE_AGE);
+
+	if (!age)
+		return predictor->freed_addr += unpack_distance(take(decoder, FIELD_FREE_DELTA));
+
+	uint32_t index = predictor_look_back(predictor, age - 1);
+
+	predictor_freed(predictor, index);
+	return predictor->recent[index].addr;
+}
+
+static uint64_t take_new_block(struct decoder *decoder, enum address_source source, uint64_t size)
+{
+	struct predictor *predictor = &decoder->predictor;
+	uint16_t bin = predictor_bin(predictor, size);
+	uint64_t addr;
+
+	if (source == ADDRESS_FREED) {
+		addr = predictor_freed_addr(predictor, bin);
+	} else if (source == ADDRESS_ADJACENT) {
+		addr = predictor->adjacent_addr;
+	} else if (source == ADDRESS_RECENT) {
+		uint64_t age = take(decoder, FIELD_ALLOC_AGE);
+
+		addr = predictor->recent[predictor_look_back(predictor, age)].addr;
+	} else {
+		addr = predictor->bins[bin].last_addr +
+		       unpack_distance(take(decoder, FIELD_ALLOC_DELTA));
+	}
+	predictor_allocated(predictor, addr, size, bin, source);
+	return addr;
+}
+
+static void take_allocation(struct decoder *decoder, unsigned head, struct trace_event *event)
+{
+	struct predictor *predictor = &decoder->predictor;
+	struct predicted_site *previous = predictor_site(predictor, predictor->stack);
+
+	if (head & HEAD_STACK)
+		previous->next_stack = (uint32_t)take(decoder, FIELD_STACK);
+	event->stack = predictor->stack = previous->next_stack;
+
+	struct predicted_site *site = predictor_site(predictor, event->stack);
+
+	if (head & HEAD_SIZE)
+		site->size = take(decoder, FIELD_SIZE);
+	if (head & HEAD_FUNCTION)
+		site->fn = (uint32_t)take(decoder, FIELD_FUNCTION);
+	event->size = site->size;
+	event->fn = site->fn;
+	event->addr = take_new_block(decoder, head >> HEAD_ADDRESS_SHIFT, event->size);
+}
+
+// Copies counted bytes, and ends them with a NUL that decoder->text.count does not count.
+static const char *take_text(struct decoder *decoder, size_t limit)
+{
+	size_t size;
+	const char *bytes = cursor_counted(&decoder->columns[COLUMN_DETAILS], &size);
+
+	decoder->malformed |= size > limit;
+	decoder->text.count = 0;
+	buffer_put_raw(&decoder->text, bytes, size);
+	buffer_put_raw(&decoder->text, "", 1);
+	decoder->text.count = size;
+	return (const char *)decoder->text.items;
+}
+
+static void take_argv(struct decoder *decoder, struct trace_event *event)
+{
+	event->argv.bytes = take_text(decoder, TRACE_MAX_ARGV_BYTES);
+	event->argv.size = decoder->text.count;
+	if (event->argv.size && event->argv.bytes[event->argv.size - 1])
+		event->argv.size++; // a shortened last argument
+}
+
+static void take_details(struct decoder *decoder, struct trace_event *event)
+{
+	struct cursor *in = &decoder->columns[COLUMN_DETAILS];
+
+	event->type = (uint8_t)cursor_varint(in);
+	switch (event->type) {
+	case TRACE_MMAP:
+	case TRACE_MUNMAP:
+		event->fn = (uint32_t)cursor_varint(in);
+		event->addr = cursor_varint(in);
+		event->size = cursor_varint(in);
+		if (event->type == TRACE_MMAP)
+			event->stack = (uint32_t)cursor_varint(in);
+		break;
+	case TRACE_SAMPLE:
+		event->stack = (uint32_t)cursor_varint(in);
+		break;
+	case TRACE_RSS:
+		event->rss.anon = cursor_varint(in);
+		event->rss.file = cursor_varint(in);
+		event->rss.shared = cursor_varint(in);
+		break;
+	case TRACE_RMAP:
+		event->rmap.member = (uint8_t)cursor_varint(in);
+		event->rmap.pages = (int64_t)unzigzag(cursor_varint(in));
+		decoder->malformed |= event->rmap.member > TRACE_RSS_SHARED;
+		break;
+	case TRACE_FORK:
+		event->fork.parent_pid = (uint32_t)cursor_varint(in);
+		event->fork.shares_memory = cursor_varint(in);
+		break;
+	case TRACE_EXEC:
+		take_argv(decoder, event);
+		break;
+	case TRACE_EXIT:
+		event->status = (int)cursor_varint(in);
+		break;
+	case TRACE_USAGE:
+		event->usage.peak_rss_bytes = cursor_varint(in);
+		event->usage.user_ns = cursor_varint(in);
+		event->usage.system_ns = cursor_varint(in);
+		break;
+	case TRACE_REGION:
+		event->region.start = cursor_varint(in);
+		event->region.name = take_text(decoder, TRACE_MAX_NAME_BYTES);
+		break;
+	case TRACE_UNSEEN:
+		event->text = take_text(decoder, TRACE_MAX_NAME_BYTES);
+		break;
+	case TRACE_LOST:
+		event->lost = cursor_varint(in);
+		break;
+	default:
+		decoder->malformed = true;
+	}
+	decoder->malformed |= in->overrun;
+}
+
+bool decoder_next(struct decoder *decoder, const struct trace_names *names,
+		  struct trace_event *event)
+{
+	struct predictor *predictor = &decoder->predictor;
+	unsigned head = cursor_byte(&decoder->columns[COLUMN_HEADS]);
+	unsigned kind = head & HEAD_KIND_MASK;
+	bool allocates = kind == HEAD_ALLOC || kind == HEAD_REALLOC;
+
+	if (head & HEAD_THREAD)
+		take_thread(decoder);
+	predictor->time_ns +=
+		unzigzag(take(decoder, allocates ? FIELD_ALLOC_TIME : FIELD_OTHER_TIME));
+	*event = (struct trace_event){
+		.pid = predictor->thread.pid,
+		.tid = predictor->thread.tid,
+		.time_ns = predictor->time_ns,
+	};
+	if (allocates) {
+		event->type = kind == HEAD_ALLOC ? TRACE_ALLOC : TRACE_REALLOC;
+		if (kind == HEAD_REALLOC)
+			event->old_addr = take_freed_block(decoder);
+		take_allocation(decoder, head, event);
+	} else if (kind == HEAD_FREE) {
+		if (head & HEAD_FUNCTION)
+			predictor->free_fn = (uint32_t)take(decoder, FIELD_FUNCTION);
+		event->type = TRACE_FREE;
+		event->fn = predictor->free_fn;
+		event->addr = take_freed_block(decoder);
+	} else {
+		take_details(decoder, event);
+	}
+	return !decoder->malformed && event->fn < names->strings.count &&
+	       event->stack < names->stacks.count;
+}

@@ -1,0 +1,30 @@
+// Deals events into the columns of one chunk.
+#pragma once
+
+#include "trace/bytes.h"
+#include "trace/event.h"
+#include "trace/predictor.h"
+
+enum {
+	ENCODER_INDEX_BITS = 16
+};
+
+struct encoder {
+	// The fields' columns and the heads have room for a full chunk, so nothing checks for more.
+	uint8_t *start[COLUMN_HEADS + 1], *next[COLUMN_HEADS + 1];
+	byte_buffer details;
+	struct predictor predictor;
+	uint16_t recent_by_addr[1 << ENCODER_INDEX_BITS];
+};
+
+// The encoder must be zeroed.
+void encoder_init(struct encoder *encoder);
+void encoder_free(struct encoder *encoder);
+void encoder_add(struct encoder *encoder, const struct trace_event *event);
+// Empties the columns. Predictions carry on into the next chunk.
+void encoder_start_chunk(struct encoder *encoder);
+
+static inline size_t encoder_column_size(const struct encoder *encoder, unsigned column)
+{
+	return (size_t)(encoder->next[column] - encoder->start[column]);
+}

@@ -1,0 +1,284 @@
+#include "trace/reader.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <sys/stat.h>
+#include <zstd.h>
+
+#include "trace/decoder.h"
+#include "util/log.h"
+
+struct trace_reader {
+	FILE *file;
+	uint64_t file_size, position, chunk_position;
+	uint64_t checksum;
+	bool ended;
+	ZSTD_DCtx *zstd;
+	byte_buffer stored;
+	uint8_t *unpacked; // TRACE_MAX_CHUNK_BYTES
+	char engine[32];
+	struct trace_info info;
+	struct trace_names names;
+	struct trace_outcome outcome;
+	struct decoder decoder;
+};
+
+// Ends the reading, keeping the first reason. Returns false.
+static PRINTF_LIKE(2) bool stop(struct trace_reader *reader, const char *format, ...)
+{
+	struct trace_outcome *outcome = &reader->outcome;
+	va_list args;
+
+	va_start(args, format);
+	if (!outcome->incomplete[0])
+		vsnprintf(outcome->incomplete, sizeof(outcome->incomplete), format, args);
+	va_end(args);
+	reader->ended = true;
+	reader->decoder.columns[COLUMN_HEADS] = (struct cursor){0};
+	return false;
+}
+
+static bool damaged(struct trace_reader *reader, const char *problem)
+{
+	return stop(reader, "the file is damaged at byte %" PRIu64 ": %s", reader->chunk_position,
+		    problem);
+}
+
+static bool read_exactly(struct trace_reader *reader, void *bytes, size_t size)
+{
+	size_t got = fread(bytes, 1, size, reader->file);
+
+	reader->position += got;
+	if (got == size)
+		return true;
+	if (ferror(reader->file))
+		return stop(reader, "reading it failed: %s", strerror(errno));
+	return stop(reader, "the file is cut short, or is still being written");
+}
+
+static bool read_chunk(struct trace_reader *reader, uint32_t *kind, struct cursor *payload)
+{
+	struct chunk_header header;
+	byte_buffer *stored = &reader->stored;
+
+	reader->chunk_position = reader->position;
+	if (!read_exactly(reader, &header, sizeof(header)))
+		return false;
+
+	size_t size = le32toh(header.size);
+
+	if (size > TRACE_MAX_CHUNK_BYTES)
+		return damaged(reader, "a chunk is larger than the limit of 16 MiB");
+	vec_reserve(stored, size + 1);
+	if (!read_exactly(reader, stored->items, size))
+		return false;
+	*kind = le32toh(header.kind);
+	*payload = (struct cursor){.next = stored->items, .end = stored->items + size};
+	reader->checksum = chunk_checksum(reader->checksum, *kind, stored->items, size);
+#ifndef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION // a fuzzer would never get past it
+	if (reader->checksum != le64toh(header.checksum))
+		return damaged(reader, "a checksum does not match");
+#endif
+	return true;
+}
+
+static bool unpack_events(struct trace_reader *reader, struct cursor *payload)
+{
+	struct cursor *columns = reader->decoder.columns;
+	size_t used = 0;
+
+	for (unsigned column = 0; column < COLUMN_COUNT; column++) {
+		uint64_t size = cursor_varint(payload);
+		uint8_t *bytes = reader->unpacked + used;
+
+		if (size > TRACE_MAX_CHUNK_BYTES - used)
+			return damaged(reader, "a chunk unpacks to more than the limit of 16 MiB");
+		if (column == COLUMN_HEADS && size > TRACE_MAX_CHUNK_EVENTS)
+			return damaged(reader, "a chunk has more than the limit of 65,536 events");
+		columns[column] = (struct cursor){.next = bytes, .end = bytes + size};
+		used += size;
+		if (!size)
+			continue;
+
+		size_t packed = ZSTD_findFrameCompressedSize(
+			payload->next, (size_t)(payload->end - payload->next));
+
+		if (ZSTD_isError(packed) ||
+		    ZSTD_decompressDCtx(reader->zstd, bytes, size, payload->next, packed) != size)
+			return damaged(reader, "a column does not unpack");
+		payload->next += packed;
+	}
+	if (payload->overrun || !cursor_at_end(payload))
+		return damaged(reader, "a chunk has the wrong number of columns");
+
+	const char *problem = trace_names_define(&reader->names, &columns[COLUMN_DEFINITIONS]);
+
+	return problem ? damaged(reader, problem) : true;
+}
+
+static bool read_ending(struct trace_reader *reader, struct cursor *payload)
+{
+	uint64_t ending = cursor_varint(payload), end_ns = cursor_varint(payload);
+	uint64_t lost = reader->outcome.lost_events;
+
+	if (payload->overrun)
+		return damaged(reader, "its ending is malformed");
+	reader->ended = true;
+	reader->outcome.end_ns = MAX(reader->outcome.end_ns, end_ns);
+	reader->chunk_position = reader->position;
+	if (fgetc(reader->file) != EOF)
+		return damaged(reader, "more follows its ending");
+	if (ending == TRACE_ENDED_NO_ALLOCATOR)
+		return stop(reader, "no recorded process had an allocator that could be seen");
+	if (ending != TRACE_ENDED_WHOLE)
+		return stop(reader, "the recorder failed before the program ended");
+	if (lost)
+		return stop(reader, "%" PRIu64 " %s%s lost", lost,
+			    reader->info.flags & TRACE_HAS_SAMPLES ? "sample" : "event",
+			    lost == 1 ? " was" : "s were");
+	return false;
+}
+
+static bool next_chunk(struct trace_reader *reader)
+{
+	struct cursor payload = {0};
+	uint32_t kind = 0;
+
+	if (reader->ended || !read_chunk(reader, &kind, &payload))
+		return false;
+	if (kind == CHUNK_EVENTS)
+		return unpack_events(reader, &payload);
+	if (kind == CHUNK_END)
+		return read_ending(reader, &payload);
+	return damaged(reader, "a chunk is of an unknown kind");
+}
+
+bool trace_reader_next(struct trace_reader *reader, struct trace_event *event)
+{
+	while (cursor_at_end(&reader->decoder.columns[COLUMN_HEADS]))
+		if (!next_chunk(reader))
+			return false;
+	if (!decoder_next(&reader->decoder, &reader->names, event))
+		return damaged(reader, "an event is malformed");
+	reader->outcome.end_ns = MAX(reader->outcome.end_ns, event->time_ns);
+	if (event->type == TRACE_LOST)
+		reader->outcome.lost_events += event->lost;
+	return true;
+}
+
+static bool read_info(struct trace_reader *reader)
+{
+	struct trace_info *info = &reader->info;
+	struct cursor payload = {0};
+	uint32_t kind = 0;
+	size_t size;
+
+	if (!read_chunk(reader, &kind, &payload))
+		return false;
+
+	const char *engine = cursor_counted(&payload, &size);
+
+	memcpy(reader->engine, engine, MIN(size, sizeof(reader->engine) - 1));
+	info->engine = reader->engine;
+	info->flags = (uint32_t)cursor_varint(&payload);
+	info->page_size = (uint32_t)cursor_varint(&payload);
+	info->sample_hz = (uint32_t)cursor_varint(&payload);
+	info->start_ns = reader->outcome.end_ns = cursor_varint(&payload);
+	if (kind != CHUNK_INFO || payload.overrun)
+		return damaged(reader, "its header is malformed");
+	return true;
+}
+
+static bool read_header(struct trace_reader *reader, const char *name)
+{
+	char magic[TRACE_MAGIC_SIZE];
+	uint32_t version = 0;
+
+	if (!read_exactly(reader, magic, sizeof(magic)) && ferror(reader->file)) {
+		log_error("cannot read %s: %s; name a trace file", name, strerror(errno));
+		return false;
+	}
+	if (!reader->position || memcmp(magic, TRACE_MAGIC, reader->position) != 0) {
+		log_error("%s is %s; make one with `memtrack record -o FILE -- CMD`", name,
+			  reader->position ? "not a memtrack trace" : "empty, not a trace");
+		return false;
+	}
+	if (read_exactly(reader, &version, sizeof(version))) {
+		version = le32toh(version);
+		if (version > TRACE_FORMAT_VERSION) {
+			log_error("%s has trace format %u, and memtrack " MEMTRACK_VERSION
+				  " reads up to format %d; use a newer memtrack",
+				  name, version, TRACE_FORMAT_VERSION);
+			return false;
+		}
+		if (version ? read_info(reader) : damaged(reader, "its version is 0"))
+			return true;
+	}
+	log_error("%s holds no events: %s; record it again", name, reader->outcome.incomplete);
+	return false;
+}
+
+struct trace_reader *trace_reader_new(FILE *file, const char *name)
+{
+	struct trace_reader *reader = xcalloc(1, sizeof(*reader));
+	struct stat status;
+
+	reader->file = file;
+	if (fileno(file) >= 0 && !fstat(fileno(file), &status))
+		reader->file_size = (uint64_t)status.st_size;
+	reader->unpacked = xmalloc(TRACE_MAX_CHUNK_BYTES);
+	reader->zstd = ZSTD_createDCtx();
+	trace_names_init(&reader->names);
+	if (!reader->zstd)
+		log_error("out of memory; free some, or raise the limit (ulimit -v)");
+	else if (read_header(reader, name))
+		return reader;
+	trace_reader_free(reader);
+	return NULL;
+}
+
+struct trace_reader *trace_reader_open(const char *path)
+{
+	FILE *file = fopen(path, "rbe");
+
+	if (file)
+		return trace_reader_new(file, path);
+	log_error("cannot open %s: %s; name a trace that you can read", path, strerror(errno));
+	return NULL;
+}
+
+void trace_reader_free(struct trace_reader *reader)
+{
+	if (!reader)
+		return;
+	fclose(reader->file);
+	ZSTD_freeDCtx(reader->zstd);
+	trace_names_free(&reader->names);
+	vec_free(&reader->decoder.text);
+	vec_free(&reader->stored);
+	free(reader->unpacked);
+	free(reader);
+}
+
+const struct trace_info *trace_reader_info(const struct trace_reader *reader)
+{
+	return &reader->info;
+}
+
+const struct trace_names *trace_reader_names(const struct trace_reader *reader)
+{
+	return &reader->names;
+}
+
+const struct trace_outcome *trace_reader_outcome(const struct trace_reader *reader)
+{
+	return &reader->outcome;
+}
+
+unsigned trace_reader_percent(const struct trace_reader *reader)
+{
+	return reader->file_size ? (unsigned)MIN(reader->position * 100 / reader->file_size, 100)
+				 : 0;
+}

@@ -1,0 +1,248 @@
+#include "trace/writer.h"
+
+#include <endian.h>
+#include <errno.h>
+#define ZSTD_STATIC_LINKING_ONLY // names the parameter for literals
+#include <zstd.h>
+
+#include "trace/encoder.h"
+#include "trace/string_table.h"
+
+// Details and definitions have no fixed size, so they can end a chunk before it has all its events.
+enum {
+	CHUNK_FULL_BYTES = 1 << 20
+};
+
+struct trace_writer {
+	int fd;
+	int error;
+	uint64_t checksum;
+	ZSTD_CCtx *zstd;
+	byte_buffer chunk;
+	byte_buffer definitions;
+	struct string_table strings;
+	size_t string_bytes, frame_count;
+	uint32_t location_count;
+	struct map stacks;          // caller and location to id
+	VEC(uint32_t) stack_depths; // by id
+	struct encoder encoder;
+};
+
+static void write_all(struct trace_writer *writer, const void *bytes, size_t size)
+{
+	for (size_t done = 0; done < size && !writer->error;) {
+		ssize_t written = write(writer->fd, (const char *)bytes + done, size - done);
+
+		if (written > 0)
+			done += (size_t)written;
+		else if (!written || errno != EINTR)
+			writer->error = written ? -errno : -EIO;
+	}
+}
+
+static byte_buffer *begin_chunk(struct trace_writer *writer)
+{
+	writer->chunk.count = 0;
+	buffer_put_raw(&writer->chunk, &(struct chunk_header){0}, sizeof(struct chunk_header));
+	return &writer->chunk;
+}
+
+static void end_chunk(struct trace_writer *writer, enum chunk_kind kind)
+{
+	struct chunk_header header;
+	size_t size = writer->chunk.count - sizeof(header);
+
+	writer->checksum =
+		chunk_checksum(writer->checksum, kind, writer->chunk.items + sizeof(header), size);
+	header = (struct chunk_header){htole32(kind), htole32(size), htole64(writer->checksum)};
+	memcpy(writer->chunk.items, &header, sizeof(header));
+	write_all(writer, writer->chunk.items, writer->chunk.count);
+}
+
+static void pack_column(struct trace_writer *writer, const uint8_t *bytes, size_t size)
+{
+	byte_buffer *chunk = &writer->chunk;
+	size_t room = ZSTD_compressBound(size);
+
+	buffer_put_varint(chunk, size);
+	if (!size)
+		return;
+	vec_reserve(chunk, chunk->count + room);
+
+	size_t packed =
+		ZSTD_compress2(writer->zstd, chunk->items + chunk->count, room, bytes, size);
+
+	if (ZSTD_isError(packed))
+		writer->error = -ENOMEM;
+	else
+		chunk->count += packed;
+}
+
+int trace_writer_flush(struct trace_writer *writer)
+{
+	struct encoder *encoder = &writer->encoder;
+	bool has_news = encoder_column_size(encoder, COLUMN_HEADS) || writer->definitions.count;
+
+	if (has_news && !writer->error) {
+		begin_chunk(writer);
+		for (unsigned column = 0; column <= COLUMN_HEADS; column++)
+			pack_column(writer, encoder->start[column],
+				    encoder_column_size(encoder, column));
+		pack_column(writer, encoder->details.items, encoder->details.count);
+		pack_column(writer, writer->definitions.items, writer->definitions.count);
+		end_chunk(writer, CHUNK_EVENTS);
+	}
+	encoder_start_chunk(encoder);
+	writer->definitions.count = 0;
+	return writer->error;
+}
+
+// Columns are mostly noise with a skewed distribution: searching them for matches is slow and
+// finds little, so zstd is told to stride over them and to rely on its entropy coder.
+static ZSTD_CCtx *new_compressor(void)
+{
+	ZSTD_CCtx *zstd = ZSTD_createCCtx();
+
+	if (zstd) {
+		ZSTD_CCtx_setParameter(zstd, ZSTD_c_compressionLevel, -16);
+		ZSTD_CCtx_setParameter(zstd, ZSTD_c_minMatch, 7);
+		ZSTD_CCtx_setParameter(zstd, ZSTD_c_hashLog, 10);
+		ZSTD_CCtx_setParameter(zstd, ZSTD_c_literalCompressionMode, ZSTD_ps_enable);
+	}
+	return zstd;
+}
+
+struct trace_writer *trace_writer_new(int fd, const struct trace_info *info)
+{
+	struct trace_writer *writer = xcalloc(1, sizeof(*writer));
+	uint32_t version = htole32(TRACE_FORMAT_VERSION);
+	const char *engine = info->engine ? info->engine : "";
+
+	writer->fd = fd;
+	writer->zstd = new_compressor();
+	writer->error = writer->zstd ? 0 : -ENOMEM;
+	encoder_init(&writer->encoder);
+	vec_push(&writer->stack_depths, 0); // TRACE_STACK_ROOT
+	vec_push(&writer->stack_depths, 0); // TRACE_STACK_CUT
+
+	write_all(writer, TRACE_MAGIC, TRACE_MAGIC_SIZE);
+	write_all(writer, &version, sizeof(version));
+
+	byte_buffer *chunk = begin_chunk(writer);
+
+	buffer_put_counted(chunk, engine, strlen(engine));
+	buffer_put_varint(chunk, info->flags);
+	buffer_put_varint(chunk, info->page_size);
+	buffer_put_varint(chunk, info->sample_hz);
+	buffer_put_varint(chunk, info->start_ns);
+	end_chunk(writer, CHUNK_INFO);
+	return writer;
+}
+
+static void end_definition(struct trace_writer *writer)
+{
+	size_t most = MAX(MAX(writer->strings.strings.count, writer->frame_count),
+			  writer->stack_depths.count);
+
+	if (!writer->error &&
+	    (most > TRACE_MAX_DEFINITIONS || writer->string_bytes > TRACE_MAX_NAME_TOTAL_BYTES))
+		writer->error = -EOVERFLOW;
+	if (writer->definitions.count >= CHUNK_FULL_BYTES)
+		trace_writer_flush(writer);
+}
+
+uint32_t trace_writer_string(struct trace_writer *writer, const char *text)
+{
+	if (!text)
+		return 0;
+
+	size_t size = strnlen(text, TRACE_MAX_NAME_BYTES);
+	size_t known = writer->strings.strings.count;
+	uint32_t id = string_table_add(&writer->strings, text, size);
+
+	if (id > known) {
+		writer->string_bytes += size;
+		buffer_put_varint(&writer->definitions, DEFINE_STRING);
+		buffer_put_counted(&writer->definitions, text, size);
+		end_definition(writer);
+	}
+	return id;
+}
+
+uint32_t trace_writer_location(struct trace_writer *writer, const struct trace_location *location)
+{
+	uint32_t count = MIN(location->frame_count, (uint32_t)TRACE_MAX_INLINED_FRAMES);
+	byte_buffer record = {0}; // apart, because its strings are defined before it
+
+	buffer_put_varint(&record, DEFINE_LOCATION);
+	buffer_put_varint(&record, trace_writer_string(writer, location->module));
+	buffer_put_varint(&record, location->offset);
+	buffer_put_varint(&record, count);
+	for (uint32_t i = 0; i < count; i++) {
+		// Too long a chain loses its middle, not the function that holds it.
+		const struct trace_frame *frame =
+			&location->frames[i + 1 < count ? i : location->frame_count - 1];
+
+		buffer_put_varint(&record, trace_writer_string(writer, frame->function));
+		buffer_put_varint(&record, trace_writer_string(writer, frame->file));
+		buffer_put_varint(&record, (uint64_t)frame->line << 1 | frame->inlined);
+	}
+	buffer_put_raw(&writer->definitions, record.items, record.count);
+	vec_free(&record);
+	writer->frame_count += count;
+	end_definition(writer);
+	return ++writer->location_count;
+}
+
+uint32_t trace_writer_stack(struct trace_writer *writer, uint32_t caller, uint32_t location)
+{
+	if (writer->stack_depths.items[caller] == TRACE_MAX_STACK_DEPTH)
+		caller = TRACE_STACK_CUT;
+
+	struct map_slot *slot = map_slot(&writer->stacks, (uint64_t)caller << 32 | location);
+
+	if (!slot->value) {
+		slot->value = writer->stack_depths.count;
+		vec_push(&writer->stack_depths, writer->stack_depths.items[caller] + 1);
+		buffer_put_varint(&writer->definitions, DEFINE_STACK);
+		buffer_put_varint(&writer->definitions, slot->value - caller);
+		buffer_put_varint(&writer->definitions, location);
+		end_definition(writer);
+	}
+	return (uint32_t)slot->value;
+}
+
+void trace_writer_event(struct trace_writer *writer, const struct trace_event *event)
+{
+	struct encoder *encoder = &writer->encoder;
+
+	encoder_add(encoder, event);
+	if (encoder_column_size(encoder, COLUMN_HEADS) == TRACE_MAX_CHUNK_EVENTS ||
+	    encoder->details.count >= CHUNK_FULL_BYTES)
+		trace_writer_flush(writer);
+}
+
+int trace_writer_finish(struct trace_writer *writer, enum trace_ending ending, uint64_t end_ns)
+{
+	trace_writer_flush(writer);
+
+	byte_buffer *chunk = begin_chunk(writer);
+
+	buffer_put_varint(chunk, ending);
+	buffer_put_varint(chunk, end_ns);
+	end_chunk(writer, CHUNK_END);
+
+	int error = writer->error;
+
+	if (close(writer->fd) && !error)
+		error = -errno;
+	ZSTD_freeCCtx(writer->zstd);
+	encoder_free(&writer->encoder);
+	string_table_free(&writer->strings);
+	map_free(&writer->stacks);
+	vec_free(&writer->stack_depths);
+	vec_free(&writer->definitions);
+	vec_free(&writer->chunk);
+	free(writer);
+	return error;
+}

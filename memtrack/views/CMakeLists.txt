@@ -1,0 +1,1 @@
+memtrack_component(views USES trace)

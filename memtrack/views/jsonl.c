@@ -1,0 +1,221 @@
+// One event a line. Frames and function names are rendered once, and numbers without printf,
+// because a trace has millions of events.
+#include "views/jsonl.h"
+
+#include <inttypes.h>
+
+#include "views/text.h"
+
+typedef VEC(char *) text_cache;
+
+struct jsonl {
+	FILE *out;
+	const struct trace_names *names;
+	text_cache locations, functions;
+};
+
+static const char *const type_names[] = {
+	[TRACE_ALLOC] = "alloc",   [TRACE_FREE] = "free",     [TRACE_REALLOC] = "realloc",
+	[TRACE_MMAP] = "mmap",     [TRACE_MUNMAP] = "munmap", [TRACE_SAMPLE] = "sample",
+	[TRACE_RSS] = "rss",       [TRACE_RMAP] = "rmap",     [TRACE_FORK] = "fork",
+	[TRACE_EXEC] = "exec",     [TRACE_EXIT] = "exit",     [TRACE_USAGE] = "usage",
+	[TRACE_REGION] = "region", [TRACE_UNSEEN] = "unseen", [TRACE_LOST] = "lost",
+};
+
+static const char *const member_names[] = {
+	[TRACE_RSS_ANON] = "anon",
+	[TRACE_RSS_FILE] = "file",
+	[TRACE_RSS_SHARED] = "shared",
+};
+
+static char **cache_slot(text_cache *cache, uint32_t id)
+{
+	while (cache->count <= id)
+		vec_push(cache, NULL);
+	return &cache->items[id];
+}
+
+static void cache_free(text_cache *cache)
+{
+	vec_for_each (text, cache)
+		free(*text);
+	vec_free(cache);
+}
+
+static inline void put_digits(FILE *out, const char *before, uint64_t value, unsigned base)
+{
+	char digits[20], *end = digits + sizeof(digits), *first = end;
+
+	do
+		*--first = "0123456789abcdef"[value % base];
+	while (value /= base);
+	fputs_unlocked(before, out);
+	fwrite_unlocked(first, 1, (size_t)(end - first), out);
+}
+
+#define PUT_NUMBER(out, key, value) put_digits(out, ",\"" key "\":", value, 10)
+#define PUT_ADDRESS(out, key, value)                                                               \
+	(put_digits(out, ",\"" key "\":\"0x", value, 16), putc_unlocked('"', out))
+
+void jsonl_put_frame(FILE *out, const struct trace_frame *frame, const char *module,
+		     uint64_t offset)
+{
+	fputs("{\"function\":", out);
+	text_put_json(out, frame->function);
+	fputs(",\"file\":", out);
+	text_put_json(out, frame->file);
+	fprintf(out, ",\"line\":%u,\"module\":", frame->line);
+	text_put_json(out, module);
+	fprintf(out, ",\"offset\":\"0x%" PRIx64 "\",\"inlined\":%s}", offset,
+		frame->inlined ? "true" : "false");
+}
+
+void jsonl_put_argv(FILE *out, const char *argv, size_t size)
+{
+	fputc('[', out);
+	for (size_t at = 0; at < size; at += strlen(argv + at) + 1) {
+		if (at)
+			fputc(',', out);
+		text_put_json(out, argv + at);
+	}
+	fputc(']', out);
+}
+
+static char *render_location(const struct trace_location *location)
+{
+	struct text_buffer buffer;
+	FILE *out = text_buffer_open(&buffer);
+
+	for (uint32_t i = 0; i < location->frame_count; i++) {
+		if (i)
+			fputc(',', out);
+		jsonl_put_frame(out, &location->frames[i], trace_module_name(location),
+				location->offset);
+	}
+	return text_buffer_close(&buffer);
+}
+
+static void put_stack(struct jsonl *jsonl, uint32_t stack)
+{
+	fputs_unlocked(",\"stack\":[", jsonl->out);
+	trace_for_each_caller (node, jsonl->names, stack) {
+		char **frames = cache_slot(&jsonl->locations, node.location);
+
+		if (!*frames)
+			*frames = render_location(trace_location(jsonl->names, node.location));
+		fputs_unlocked(*frames, jsonl->out);
+		if (node.depth > 1)
+			putc_unlocked(',', jsonl->out);
+	}
+	fputs_unlocked(trace_stack(jsonl->names, stack).truncated ? "],\"truncated\":true" : "]",
+		       jsonl->out);
+}
+
+static void put_call(struct jsonl *jsonl, const struct trace_event *event)
+{
+	char **function = cache_slot(&jsonl->functions, event->fn);
+	FILE *out = jsonl->out;
+
+	if (!*function)
+		*function = text_escaped(event->fn ? trace_string(jsonl->names, event->fn) : "",
+					 TEXT_JSON);
+	fputs_unlocked(",\"fn\":\"", out);
+	fputs_unlocked(*function, out);
+	putc_unlocked('"', out);
+	PUT_ADDRESS(out, "addr", event->addr);
+	if (event->type == TRACE_FREE)
+		return;
+	if (event->type == TRACE_REALLOC)
+		PUT_ADDRESS(out, "old_addr", event->old_addr);
+	PUT_NUMBER(out, "size", event->size);
+	if (event->type != TRACE_MUNMAP)
+		put_stack(jsonl, event->stack);
+}
+
+static void put_details(struct jsonl *jsonl, const struct trace_event *event)
+{
+	FILE *out = jsonl->out;
+
+	switch (event->type) {
+	case TRACE_ALLOC:
+	case TRACE_FREE:
+	case TRACE_REALLOC:
+	case TRACE_MMAP:
+	case TRACE_MUNMAP:
+		put_call(jsonl, event);
+		break;
+	case TRACE_SAMPLE:
+		put_stack(jsonl, event->stack);
+		break;
+	case TRACE_RSS:
+		PUT_NUMBER(out, "anon", event->rss.anon);
+		PUT_NUMBER(out, "file", event->rss.file);
+		PUT_NUMBER(out, "shared", event->rss.shared);
+		break;
+	case TRACE_RMAP:
+		fprintf(out, ",\"member\":\"%s\",\"pages\":%" PRId64,
+			member_names[event->rmap.member], event->rmap.pages);
+		break;
+	case TRACE_FORK:
+		PUT_NUMBER(out, "parent_pid", event->fork.parent_pid);
+		fprintf(out, ",\"shares_memory\":%s", event->fork.shares_memory ? "true" : "false");
+		break;
+	case TRACE_EXEC:
+		fputs(",\"argv\":", out);
+		jsonl_put_argv(out, event->argv.bytes, event->argv.size);
+		break;
+	case TRACE_EXIT:
+		fprintf(out, ",\"status\":%d", event->status);
+		break;
+	case TRACE_USAGE:
+		PUT_NUMBER(out, "peak_rss_bytes", event->usage.peak_rss_bytes);
+		PUT_NUMBER(out, "user_ns", event->usage.user_ns);
+		PUT_NUMBER(out, "system_ns", event->usage.system_ns);
+		break;
+	case TRACE_REGION:
+		fputs(",\"name\":", out);
+		text_put_json(out, event->region.name);
+		fprintf(out, ",\"edge\":\"%s\"", event->region.start ? "start" : "stop");
+		break;
+	case TRACE_UNSEEN:
+		fputs(",\"reason\":", out);
+		text_put_json(out, event->text);
+		break;
+	case TRACE_LOST:
+		PUT_NUMBER(out, "count", event->lost);
+		break;
+	}
+}
+
+static void put_event(struct jsonl *jsonl, const struct trace_event *event)
+{
+	FILE *out = jsonl->out;
+
+	fputs_unlocked("{\"type\":\"", out);
+	fputs_unlocked(type_names[event->type], out);
+	putc_unlocked('"', out);
+	PUT_NUMBER(out, "pid", event->pid);
+	PUT_NUMBER(out, "tid", event->tid);
+	PUT_NUMBER(out, "time_ns", event->time_ns);
+	put_details(jsonl, event);
+	fputs_unlocked("}\n", out);
+}
+
+void jsonl_write(FILE *out, struct trace_reader *reader)
+{
+	struct jsonl jsonl = {.out = out, .names = trace_reader_names(reader)};
+	const struct trace_outcome *outcome = trace_reader_outcome(reader);
+	struct trace_event event;
+
+	while (!ferror_unlocked(out) && trace_reader_next(reader, &event))
+		put_event(&jsonl, &event);
+	if (outcome->incomplete[0]) {
+		fputs("{\"type\":\"incomplete\",\"pid\":0,\"tid\":0", out);
+		PUT_NUMBER(out, "time_ns", outcome->end_ns);
+		fputs(",\"reason\":", out);
+		text_put_json(out, outcome->incomplete);
+		fputs("}\n", out);
+	}
+	cache_free(&jsonl.locations);
+	cache_free(&jsonl.functions);
+}
