@@ -1,4 +1,4 @@
-# Targets that build part of the tree. Include this last, once every target exists.
+# Targets that build part of the tree.
 
 function(memtrack_list_executables folder result)
   get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)

@@ -54,3 +54,12 @@ quietly() {
 	((status == 0)) || printf '%s\n' "$output" >&2
 	return "$status"
 }
+
+# replace_section FILE NAME: puts stdin between the lines <!-- NAME --> and <!-- /NAME --> of FILE.
+replace_section() {
+	local file=$1 open="<!-- $2 -->" close="<!-- /$2 -->" text
+	grep -qxF "$open" "$file" || die "$file has no line $open"
+	grep -qxF "$close" "$file" || die "$file has no line $close"
+	text=$(sed "/^$open\$/q" "$file" && cat && sed -n "\|^$close\$|,\$p" "$file")
+	printf '%s\n' "$text" >"$file"
+}

@@ -1,0 +1,49 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# The tools that a workload runs under.
+
+all_tools=(untraced bpf bpf-no-stacks bpf-rss preload heaptrack memleak floor floor-copy)
+memtrack=${MEMTRACK_BINARY:-$build/bin/memtrack}
+memleak_root=$cache/memleak
+
+# Sets $wrapper, $own_program (how the names of its processes start) and $trace.
+load_tool() {
+	trace=$scratch/trace own_program=memtrack
+	local record=("$memtrack" record -o "$trace")
+	case $1 in
+	untraced) wrapper=() own_program='' ;;
+	bpf) wrapper=("${record[@]}" --engine bpf --) ;;
+	bpf-no-stacks) wrapper=("${record[@]}" --engine bpf --no-stacks --) ;;
+	bpf-rss) wrapper=("${record[@]}" --engine bpf --rss --) ;;
+	preload) wrapper=("${record[@]}" --engine preload --) ;;
+	heaptrack) wrapper=(heaptrack -o "$trace") own_program=heaptrack ;;
+	memleak) wrapper=("$repo/benchmarks/memleak" "$memleak_root") own_program=ld-linux ;;
+	floor) wrapper=("$build/benchmarks/floor") own_program='' ;;
+	floor-copy) wrapper=("$build/benchmarks/floor" --copy-stack) own_program='' ;;
+	*) die "no tool is named '$1'; choose from: ${all_tools[*]}" ;;
+	esac
+}
+
+# Whether the tool can do the loaded workload's whole job. These two do not follow children.
+tool_applies() {
+	case $1 in
+	heaptrack | memleak) ((processes == 1)) ;;
+	floor*) [[ -n $only_pairs ]] ;;
+	esac
+}
+
+unpack_memleak() {
+	archive_open trixie "$(uname -m)"
+	archive_unpack "$1" libbpf-tools
+}
+
+# Prints why a tool that is optional cannot run here, if it cannot.
+why_unavailable() {
+	load_tool "$1"
+	case $1 in
+	preload)
+		"${wrapper[@]}" true 2>/dev/null || echo "this memtrack refuses --engine preload"
+		;;
+	heaptrack) have heaptrack || echo "heaptrack is not installed" ;;
+	memleak) [[ -d $memleak_root ]] || echo "Debian 13's libbpf-tools could not be fetched" ;;
+	esac
+}

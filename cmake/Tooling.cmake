@@ -1,0 +1,7 @@
+# Everything around the two programs. Include this last, once their targets exist.
+
+if(BUILD_TESTING AND NOT (MEMTRACK_STATIC OR MEMTRACK_SANITIZE OR MEMTRACK_PREBUILT))
+  add_subdirectory(workloads)
+  add_subdirectory(benchmarks)
+endif()
+include(Groups)
