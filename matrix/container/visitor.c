@@ -1,0 +1,25 @@
+// What memtrack on the host records in a container: on a line from stdin, three blocks of 70,001
+// bytes from keep_blocks < main, of which it frees one.
+#include <stdio.h>
+#include <stdlib.h>
+
+static void *volatile blocks[3];
+
+static __attribute__((noinline)) void keep_blocks(void)
+{
+	for (int i = 0; i < 3; i++)
+		blocks[i] = malloc(70001);
+	free(blocks[1]);
+}
+
+int main(void)
+{
+	char line[16];
+
+	puts("ready");
+	fflush(stdout);
+	if (!fgets(line, sizeof(line), stdin))
+		return 1;
+	keep_blocks();
+	return 0;
+}
