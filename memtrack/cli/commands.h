@@ -10,4 +10,6 @@ enum exit_status {
 	EXIT_NOT_FOUND = 127,
 };
 
+int report_command(int argc, char **argv);
 int export_command(int argc, char **argv);
+int diff_command(int argc, char **argv);

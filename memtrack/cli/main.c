@@ -9,7 +9,9 @@ static const struct command {
 	int (*run)(int argc, char **argv);
 	const char *summary;
 } commands[] = {
+	{"report", report_command, "print the totals and top stacks of a trace"},
 	{"export", export_command, "write a trace as a flame graph, a page or another tool's file"},
+	{"diff", diff_command, "compare two traces, and fail on a regression"},
 };
 
 static void print_usage(FILE *out)

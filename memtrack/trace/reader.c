@@ -168,6 +168,11 @@ bool trace_reader_next(struct trace_reader *reader, struct trace_event *event)
 	return true;
 }
 
+void trace_reader_abandon(struct trace_reader *reader, const char *reason)
+{
+	stop(reader, "%s", reason);
+}
+
 static bool read_info(struct trace_reader *reader)
 {
 	struct trace_info *info = &reader->info;
@@ -232,8 +237,8 @@ struct trace_reader *trace_reader_new(FILE *file, const char *name)
 	reader->zstd = ZSTD_createDCtx();
 	trace_names_init(&reader->names);
 	if (!reader->zstd)
-		log_error("out of memory; free some, or raise the limit (ulimit -v)");
-	else if (read_header(reader, name))
+		exit_out_of_memory();
+	if (read_header(reader, name))
 		return reader;
 	trace_reader_free(reader);
 	return NULL;

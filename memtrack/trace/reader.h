@@ -22,6 +22,9 @@ void trace_reader_free(struct trace_reader *reader);
 // Text that the event points to lasts until the next call.
 bool trace_reader_next(struct trace_reader *reader, struct trace_event *event);
 
+// Ends the reading early, and marks the trace as incomplete for the given reason.
+void trace_reader_abandon(struct trace_reader *reader, const char *reason);
+
 const struct trace_info *trace_reader_info(const struct trace_reader *reader);
 const struct trace_names *trace_reader_names(const struct trace_reader *reader);
 const struct trace_outcome *trace_reader_outcome(const struct trace_reader *reader);

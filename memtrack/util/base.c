@@ -6,12 +6,16 @@
 
 #include "util/log.h"
 
+void exit_out_of_memory(void)
+{
+	log_error("out of memory; free some, or raise the limit (ulimit -v)");
+	_exit(log_failure_status);
+}
+
 static void *or_exit(void *block)
 {
-	if (!block) {
-		log_error("out of memory; free some, or raise the limit (ulimit -v)");
-		_exit(log_failure_status);
-	}
+	if (!block)
+		exit_out_of_memory();
 	return block;
 }
 

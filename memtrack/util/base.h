@@ -16,6 +16,7 @@
 #define NS_PER_MS 1000000ULL
 #define NS_PER_SECOND 1000000000ULL
 
+_Noreturn void exit_out_of_memory(void);
 void *xmalloc(size_t size) __attribute__((returns_nonnull));
 void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *xreallocarray(void *block, size_t count, size_t size) __attribute__((returns_nonnull));
@@ -47,11 +48,11 @@ static inline void cleanup_fclose(FILE **file)
 #define AUTO_FCLOSE CLEANUP(cleanup_fclose)
 
 // Moves ownership out of a variable that has a cleanup attribute.
-#define TAKE(variable, empty) \
-	({ \
-		__typeof__(variable) taken_ = (variable); \
-		(variable) = (empty); \
-		taken_; \
+#define TAKE(variable, empty)                                                                      \
+	({                                                                                         \
+		__typeof__(variable) taken_ = (variable);                                          \
+		(variable) = (empty);                                                              \
+		taken_;                                                                            \
 	})
 #define TAKE_PTR(pointer) TAKE(pointer, NULL)
 #define TAKE_FD(fd) TAKE(fd, -1)

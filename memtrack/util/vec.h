@@ -3,38 +3,38 @@
 
 #include "util/base.h"
 
-#define VEC(type) \
-	struct { \
-		type *items; \
-		size_t count, capacity; \
+#define VEC(type)                                                                                  \
+	struct {                                                                                   \
+		type *items;                                                                       \
+		size_t count, capacity;                                                            \
 	}
 
-#define vec_reserve(vec, wanted) \
-	do { \
-		if ((wanted) > (vec)->capacity) { \
-			(vec)->capacity = MAX((size_t)(wanted), (vec)->capacity * 2 + 8); \
-			(vec)->items = xreallocarray((vec)->items, (vec)->capacity, \
-						     sizeof(__typeof__(*(vec)->items))); \
-		} \
+#define vec_reserve(vec, wanted)                                                                   \
+	do {                                                                                       \
+		if ((wanted) > (vec)->capacity) {                                                  \
+			(vec)->capacity = MAX((size_t)(wanted), (vec)->capacity * 2 + 8);          \
+			(vec)->items = xreallocarray((vec)->items, (vec)->capacity,                \
+						     sizeof(__typeof__(*(vec)->items)));           \
+		}                                                                                  \
 	} while (0)
 
-#define vec_push(vec, ...) \
-	do { \
-		__typeof__(*(vec)->items) pushed_ = __VA_ARGS__; \
-		vec_reserve(vec, (vec)->count + 1); \
-		(vec)->items[(vec)->count++] = pushed_; \
+#define vec_push(vec, ...)                                                                         \
+	do {                                                                                       \
+		__typeof__(*(vec)->items) pushed_ = __VA_ARGS__;                                   \
+		vec_reserve(vec, (vec)->count + 1);                                                \
+		(vec)->items[(vec)->count++] = pushed_;                                            \
 	} while (0)
 
 // Removes the item that `item` points to, by moving the last one into its place.
 #define vec_swap_remove(vec, item) (*(item) = (vec)->items[--(vec)->count])
 
-#define vec_for_each(item, vec) \
-	for (__typeof__((vec)->items) item = (vec)->items; \
+#define vec_for_each(item, vec)                                                                    \
+	for (__typeof__(*(vec)->items) *item = (vec)->items;                                       \
 	     (item) && (item) < (vec)->items + (vec)->count; (item)++)
 
-#define vec_free(vec) \
-	do { \
-		free((vec)->items); \
-		(vec)->items = NULL; \
-		(vec)->count = (vec)->capacity = 0; \
+#define vec_free(vec)                                                                              \
+	do {                                                                                       \
+		free((vec)->items);                                                                \
+		(vec)->items = NULL;                                                               \
+		(vec)->count = (vec)->capacity = 0;                                                \
 	} while (0)

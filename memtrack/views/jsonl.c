@@ -1,9 +1,9 @@
 // One event a line. Frames and function names are rendered once, and numbers without printf,
 // because a trace has millions of events.
-#include "views/jsonl.h"
-
 #include <inttypes.h>
 
+#include "views/export.h"
+#include "views/json.h"
 #include "views/text.h"
 
 typedef VEC(char *) text_cache;
@@ -57,30 +57,6 @@ static inline void put_digits(FILE *out, const char *before, uint64_t value, uns
 #define PUT_ADDRESS(out, key, value)                                                               \
 	(put_digits(out, ",\"" key "\":\"0x", value, 16), putc_unlocked('"', out))
 
-void jsonl_put_frame(FILE *out, const struct trace_frame *frame, const char *module,
-		     uint64_t offset)
-{
-	fputs("{\"function\":", out);
-	text_put_json(out, frame->function);
-	fputs(",\"file\":", out);
-	text_put_json(out, frame->file);
-	fprintf(out, ",\"line\":%u,\"module\":", frame->line);
-	text_put_json(out, module);
-	fprintf(out, ",\"offset\":\"0x%" PRIx64 "\",\"inlined\":%s}", offset,
-		frame->inlined ? "true" : "false");
-}
-
-void jsonl_put_argv(FILE *out, const char *argv, size_t size)
-{
-	fputc('[', out);
-	for (size_t at = 0; at < size; at += strlen(argv + at) + 1) {
-		if (at)
-			fputc(',', out);
-		text_put_json(out, argv + at);
-	}
-	fputc(']', out);
-}
-
 static char *render_location(const struct trace_location *location)
 {
 	struct text_buffer buffer;
@@ -89,8 +65,7 @@ static char *render_location(const struct trace_location *location)
 	for (uint32_t i = 0; i < location->frame_count; i++) {
 		if (i)
 			fputc(',', out);
-		jsonl_put_frame(out, &location->frames[i], trace_module_name(location),
-				location->offset);
+		json_put_frame(out, &location->frames[i], location);
 	}
 	return text_buffer_close(&buffer);
 }
@@ -162,7 +137,7 @@ static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 		break;
 	case TRACE_EXEC:
 		fputs(",\"argv\":", out);
-		jsonl_put_argv(out, event->argv.bytes, event->argv.size);
+		json_put_argv(out, event->argv.bytes, event->argv.size);
 		break;
 	case TRACE_EXIT:
 		fprintf(out, ",\"status\":%d", event->status);
@@ -201,13 +176,14 @@ static void put_event(struct jsonl *jsonl, const struct trace_event *event)
 	fputs_unlocked("}\n", out);
 }
 
-void jsonl_write(FILE *out, struct trace_reader *reader)
+void export_jsonl(const struct view *view, struct replay *replay)
 {
-	struct jsonl jsonl = {.out = out, .names = trace_reader_names(reader)};
-	const struct trace_outcome *outcome = trace_reader_outcome(reader);
+	FILE *out = view->out;
+	struct jsonl jsonl = {.out = out, .names = replay->profile.names};
+	const struct trace_outcome *outcome = replay->profile.outcome;
 	struct trace_event event;
 
-	while (!ferror_unlocked(out) && trace_reader_next(reader, &event))
+	while (!ferror_unlocked(out) && replay_next(replay, &event))
 		put_event(&jsonl, &event);
 	if (outcome->incomplete[0]) {
 		fputs("{\"type\":\"incomplete\",\"pid\":0,\"tid\":0", out);

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "util/log.h"
-
 #define REPLACEMENT "\xef\xbf\xbd"
 #define ELLIPSIS "\xe2\x80\xa6"
 
@@ -40,7 +38,7 @@ static bool is_control(uint32_t code)
 static const char *const special[] = {
 	[TEXT_PLAIN] = "",     [TEXT_FOLDED] = ";",
 	[TEXT_JSON] = "\"\\",  [TEXT_SCRIPT_JSON] = "\"\\<>&",
-	[TEXT_XML] = "<>&\"'", [TEXT_MARKDOWN] = "<>&\"'|`*_[]\\~$@#!",
+	[TEXT_XML] = "<>&\"'",
 };
 
 static void put_escape(FILE *out, uint32_t code, enum text_syntax syntax)
@@ -136,23 +134,17 @@ char *text_command_line(const char *argv, size_t size)
 	return text_buffer_close(&buffer);
 }
 
-static _Noreturn void out_of_memory(void)
-{
-	log_error("out of memory; free some, or raise the limit (ulimit -v)");
-	_exit(log_failure_status);
-}
-
 FILE *text_buffer_open(struct text_buffer *buffer)
 {
 	buffer->out = open_memstream(&buffer->text, &buffer->size);
 	if (!buffer->out)
-		out_of_memory();
+		exit_out_of_memory();
 	return buffer->out;
 }
 
 char *text_buffer_close(struct text_buffer *buffer)
 {
 	if (fclose(buffer->out) || !buffer->text)
-		out_of_memory();
+		exit_out_of_memory();
 	return buffer->text;
 }

@@ -10,7 +10,6 @@ enum text_syntax {
 	TEXT_JSON,        // between quotes
 	TEXT_SCRIPT_JSON, // the same, inside an HTML or SVG script element
 	TEXT_XML,
-	TEXT_MARKDOWN, // inside <code>, in a table cell or not
 };
 
 void text_put(FILE *out, const char *text, enum text_syntax syntax);

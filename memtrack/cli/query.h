@@ -1,0 +1,73 @@
+// What report, export and diff share: the flags that choose what is counted and how it is shown.
+#pragma once
+
+#include "cli/flags.h"
+#include "cli/output.h"
+#include "profile/replay.h"
+#include "profile/suppressions.h"
+#include "views/view.h"
+
+#define NOT_GIVEN UINT32_MAX
+
+struct query {
+	const char *output_path, *metric_name;
+	word_list suppression_paths;
+	uint32_t top, depth;
+
+	struct filter filter;
+	struct suppressions suppressions;
+	struct output output;
+	struct view view;
+};
+
+#define QUERY_DEFAULTS {.top = NOT_GIVEN, .depth = 8}
+
+// clang-format off
+#define QUERY_FLAGS(query) \
+	{"output", 'o', .text = &(query).output_path}, \
+	{"metric", .text = &(query).metric_name}, \
+	{"region", .text = &(query).filter.region}, \
+	{"process", .text = &(query).filter.process}, \
+	{"module", .text = &(query).filter.module}, \
+	{"function", .text = &(query).filter.function}, \
+	{"suppressions", .list = &(query).suppression_paths}
+
+// Pids and tids differ between recordings, so diff has no use for them.
+#define QUERY_ID_FLAGS(query) \
+	{"pid", .number = &(query).filter.pid}, \
+	{"tid", .number = &(query).filter.tid}
+
+#define QUERY_LIST_FLAGS(query) \
+	{"top", .number = &(query).top}, \
+	{"depth", .number = &(query).depth}
+// clang-format on
+
+#define QUERY_HELP                                                                                 \
+	"  -o, --output FILE    write to FILE rather than stdout\n"                                \
+	"  --metric M           peak, leaked, allocated, count, temporary, mapped or samples\n"    \
+	"  --region NAME        count only what happens in a region\n"                             \
+	"  --process NAME       only processes that run this program\n"                            \
+	"  --module NAME        only stacks with a frame in this program or library\n"             \
+	"  --function TEXT      only stacks with a function whose name holds TEXT\n"               \
+	"  --suppressions FILE  hide the leaks that match its leak:PATTERN lines\n"
+
+#define QUERY_ID_HELP                                                                              \
+	"  --pid PID            only this process\n"                                               \
+	"  --tid TID            only this thread\n"
+
+#define QUERY_LIST_HELP                                                                            \
+	"  --top N              entries in each list; 0 for all\n"                                 \
+	"  --depth N            frames of each stack in text (8); 0 for all\n"
+
+// Each of these logs the cause when it fails.
+
+// Checks the flags, loads the suppressions and opens the output.
+bool query_prepare(struct query *query, size_t default_top);
+// Opens a trace. The first one settles the metric if none was chosen; each must have it.
+struct replay *query_open(struct query *query, const char *path);
+
+void query_free(struct query *query);
+#define AUTO_QUERY CLEANUP(query_free)
+
+// For output that has no place for it: says on stderr what the trace is missing.
+void warn_of_gaps(const struct profile *profile);

@@ -1,0 +1,270 @@
+#include "profile/call_tree.h"
+
+#include <inttypes.h>
+
+#include "profile/stable_name.h"
+
+#define TRUNCATED "[truncated]"
+
+struct frame_ids {
+	uint32_t name, label;
+};
+
+// What is remembered while one profile is added.
+struct builder {
+	struct call_tree *tree;
+	const struct trace_names *names;
+	struct frame_ids **ids_of_location;
+	uint32_t *node_of_stack;
+	VEC(uint32_t) pending;
+};
+
+void call_tree_init(struct call_tree *tree, enum merge_by merge_by)
+{
+	*tree = (struct call_tree){.merge_by = merge_by};
+	vec_push(&tree->nodes, (struct call_node){.name = string_table_id(&tree->names, "all")});
+}
+
+void call_tree_free(struct call_tree *tree)
+{
+	string_table_free(&tree->names);
+	string_table_free(&tree->labels);
+	map_free(&tree->children);
+	vec_free(&tree->nodes);
+}
+
+// Code without a symbol goes by its module, since its addresses differ from build to build.
+static char *frame_name(const struct call_tree *tree, const struct trace_location *location,
+			const struct trace_frame *frame)
+{
+	const char *module = trace_module_name(location);
+
+	if (!frame->function || !*frame->function)
+		return xasprintf(*module == '[' ? "%s" : "[%s]", module);
+	return tree->merge_by == MERGE_ACROSS_BUILDS ? stable_name(frame->function)
+						     : xstrdup(frame->function);
+}
+
+static struct frame_ids identify(struct call_tree *tree, const struct trace_location *location,
+				 const struct trace_frame *frame)
+{
+	AUTO_FREE char *name = frame_name(tree, location, frame);
+	uint32_t name_id = string_table_id(&tree->names, name);
+
+	if (tree->merge_by != MERGE_BY_LINE)
+		return (struct frame_ids){name_id, name_id};
+
+	AUTO_FREE char *label = xasprintf("%u %u %d %" PRIx64 " %s\n%s", name_id, frame->line,
+					  frame->inlined, frame->function ? 0 : location->offset,
+					  location->module, frame->file ? frame->file : "");
+
+	return (struct frame_ids){name_id, string_table_id(&tree->labels, label)};
+}
+
+static uint32_t child(struct call_tree *tree, struct call_node wanted)
+{
+	struct map_slot *slot =
+		map_slot(&tree->children, (uint64_t)wanted.parent << 32 | wanted.label);
+
+	wanted.origin = tree->profile_count;
+	if (!slot->value) {
+		slot->value = tree->nodes.count;
+		vec_push(&tree->nodes, wanted);
+	}
+
+	struct call_node *node = &tree->nodes.items[slot->value];
+
+	if (node->origin == wanted.origin && node->frame && wanted.frame)
+		node->several_lines |= node->frame->line != wanted.frame->line;
+	return (uint32_t)slot->value;
+}
+
+static uint32_t marker(struct call_tree *tree, const char *text)
+{
+	uint32_t name = string_table_id(&tree->names, text);
+	uint32_t label =
+		tree->merge_by == MERGE_BY_LINE ? string_table_id(&tree->labels, text) : name;
+
+	return child(tree, (struct call_node){.parent = CALL_ROOT, .name = name, .label = label});
+}
+
+static uint32_t add_location(struct builder *builder, uint32_t node, uint32_t id)
+{
+	const struct trace_location *location = trace_location(builder->names, id);
+	struct frame_ids *ids = builder->ids_of_location[id];
+
+	if (!ids) {
+		ids = builder->ids_of_location[id] = xcalloc(location->frame_count, sizeof(*ids));
+		for (uint32_t i = 0; i < location->frame_count; i++)
+			ids[i] = identify(builder->tree, location, &location->frames[i]);
+	}
+	for (uint32_t i = location->frame_count; i--;)
+		node = child(builder->tree, (struct call_node){.parent = node,
+							       .name = ids[i].name,
+							       .label = ids[i].label,
+							       .frame = &location->frames[i],
+							       .location = location});
+	return node;
+}
+
+static uint32_t add_stack(struct builder *builder, uint32_t stack)
+{
+	if (stack == TRACE_STACK_ROOT)
+		return marker(builder->tree, "[no stack]");
+	for (; stack > TRACE_STACK_CUT && !builder->node_of_stack[stack];
+	     stack = trace_stack(builder->names, stack).caller)
+		vec_push(&builder->pending, stack);
+
+	uint32_t node = stack == TRACE_STACK_CUT ? marker(builder->tree, TRUNCATED)
+						 : builder->node_of_stack[stack];
+
+	while (builder->pending.count) {
+		stack = builder->pending.items[--builder->pending.count];
+		node = add_location(builder, node, trace_stack(builder->names, stack).location);
+		builder->node_of_stack[stack] = node;
+	}
+	return node;
+}
+
+call_sites call_tree_add(struct call_tree *tree, const struct profile *profile)
+{
+	const struct trace_names *names = profile->names;
+	struct builder builder = {
+		.tree = tree,
+		.names = names,
+		.ids_of_location = xcalloc(names->locations.count, sizeof(struct frame_ids *)),
+		.node_of_stack = xcalloc(names->stacks.count, sizeof(uint32_t)),
+	};
+	CLEANUP(map_free) struct map site_of_node = {0};
+	call_sites sites = {0};
+
+	vec_for_each (stack, &profile->stacks) {
+		uint32_t node = add_stack(&builder, stack->stack);
+		struct map_slot *slot = map_slot(&site_of_node, node);
+
+		if (!slot->value) {
+			vec_push(&sites, (struct call_site){.node = node});
+			slot->value = sites.count;
+		}
+		costs_add(&sites.items[slot->value - 1].costs, &stack->costs);
+	}
+	for (size_t id = 0; id < names->locations.count; id++)
+		free(builder.ids_of_location[id]);
+	free(builder.ids_of_location);
+	free(builder.node_of_stack);
+	vec_free(&builder.pending);
+	tree->profile_count++;
+	return sites;
+}
+
+bool call_tree_is_truncated(const struct call_tree *tree, uint32_t node)
+{
+	call_tree_for_each_caller (caller, tree, node)
+		if (!caller->frame)
+			return !strcmp(call_node_name(tree, caller), TRUNCATED);
+	return false;
+}
+
+uint64_t *call_tree_inclusive(const struct call_tree *tree, const call_sites *sites,
+			      enum metric metric)
+{
+	uint64_t *costs = xcalloc(tree->nodes.count, sizeof(*costs));
+
+	vec_for_each (site, sites)
+		costs[site->node] += site->costs.of[metric];
+	for (size_t node = tree->nodes.count - 1; node > CALL_ROOT; node--)
+		costs[tree->nodes.items[node].parent] += costs[node];
+	return costs;
+}
+
+static int dearer_first(uint64_t a, uint64_t b)
+{
+	return (a < b) - (a > b);
+}
+
+static int compare_sites(const void *left, const void *right, void *first)
+{
+	const struct call_site *a = left, *b = right;
+	enum metric chosen = *(const enum metric *)first;
+	int order = dearer_first(a->costs.of[chosen], b->costs.of[chosen]);
+
+	for_each_metric (metric)
+		if (!order)
+			order = dearer_first(a->costs.of[metric], b->costs.of[metric]);
+	return order ? order : dearer_first(b->node, a->node);
+}
+
+void call_sites_sort(call_sites *sites, enum metric metric)
+{
+	if (sites->count)
+		qsort_r(sites->items, sites->count, sizeof(*sites->items), compare_sites, &metric);
+}
+
+function_costs call_tree_functions(const struct call_tree *tree, const call_sites *sites,
+				   enum metric metric)
+{
+	size_t count = tree->names.strings.count + 1;
+	function_costs functions = {xcalloc(count, sizeof(struct function_cost)), count, count};
+	AUTO_FREE const struct call_site **counted_in = xcalloc(count, sizeof(void *));
+	AUTO_FREE uint64_t *dearest_use = xcalloc(count, sizeof(*dearest_use));
+
+	vec_for_each (site, sites) {
+		const struct call_node *leaf = &tree->nodes.items[site->node];
+		uint64_t cost = site->costs.of[metric];
+
+		if (!cost)
+			continue;
+		functions.items[leaf->name].self += cost;
+		if (cost > dearest_use[leaf->name]) {
+			dearest_use[leaf->name] = cost;
+			functions.items[leaf->name].node = leaf;
+		}
+		call_tree_for_each_caller (node, tree, site->node) {
+			struct function_cost *function = &functions.items[node->name];
+
+			if (counted_in[node->name] != site)
+				function->inclusive += cost;
+			counted_in[node->name] = site;
+			if (!function->node)
+				function->node = node;
+		}
+	}
+	return functions;
+}
+
+static int compare_functions(const void *left, const void *right, void *by_self)
+{
+	const struct function_cost *a = left, *b = right;
+	int self = dearer_first(a->self, b->self);
+	int inclusive = dearer_first(a->inclusive, b->inclusive);
+
+	if (self || inclusive)
+		return (*(const bool *)by_self && self) || !inclusive ? self : inclusive;
+	return (a->node > b->node) - (a->node < b->node);
+}
+
+void function_costs_sort(function_costs *functions, bool by_self)
+{
+	size_t kept = 0;
+
+	vec_for_each (function, functions)
+		if (function->node)
+			functions->items[kept++] = *function;
+	functions->count = kept;
+	qsort_r(functions->items, kept, sizeof(*functions->items), compare_functions, &by_self);
+}
+
+struct call_graph call_graph_new(const struct profile *profile, enum merge_by merge_by)
+{
+	struct call_graph graph;
+
+	call_tree_init(&graph.tree, merge_by);
+	graph.sites = call_tree_add(&graph.tree, profile);
+	return graph;
+}
+
+void call_graph_free(struct call_graph *graph)
+{
+	call_tree_free(&graph->tree);
+	vec_free(&graph->sites);
+}

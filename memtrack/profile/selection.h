@@ -1,0 +1,27 @@
+// Applies a filter's names to stacks. Each location and each stack is judged once.
+#pragma once
+
+#include "profile/profile.h"
+
+struct verdict {
+	bool has_module, has_function;
+	uint32_t suppression; // the innermost that matches, counting from 1
+};
+
+struct selection {
+	const struct filter *filter;
+	const struct trace_names *names;
+	VEC(struct verdict) locations, stacks;
+};
+
+struct verdict selection_judge(struct selection *selection, uint32_t stack);
+void selection_free(struct selection *selection);
+
+bool filter_selects_process(const struct filter *filter, const struct process *process);
+
+// A name that occurs nowhere in the trace is likely misspelt, and would make everything zero.
+// These log it, with what the trace does hold, and return false.
+bool filter_check_scope(const struct profile *profile);  // the region, process and thread
+bool filter_check_frames(const struct profile *profile); // the module and function
+// The same test as filter_check_frames, without the message.
+bool filter_finds_frames(const struct profile *profile);

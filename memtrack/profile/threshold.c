@@ -1,0 +1,172 @@
+#include "profile/threshold.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "util/log.h"
+
+#define BLANKS " \t\r\n"
+#define KIB 1024ULL
+
+enum {
+	MAX_DIGITS = 18,
+	MAX_DECIMALS = 9
+};
+
+static const struct {
+	enum unit unit;
+	const char *name; // in any case
+	uint64_t multiplier;
+} units[] = {
+	{UNIT_BYTES, "", 1},
+	{UNIT_BYTES, "b", 1},
+	{UNIT_BYTES, "bytes", 1},
+	{UNIT_BYTES, "k", KIB},
+	{UNIT_BYTES, "m", KIB << 10},
+	{UNIT_BYTES, "g", KIB << 20},
+	{UNIT_BYTES, "t", KIB << 30},
+	{UNIT_BYTES, "kib", KIB},
+	{UNIT_BYTES, "mib", KIB << 10},
+	{UNIT_BYTES, "gib", KIB << 20},
+	{UNIT_BYTES, "tib", KIB << 30},
+	{UNIT_BYTES, "kb", 1000},
+	{UNIT_BYTES, "mb", 1000000},
+	{UNIT_BYTES, "gb", 1000000000},
+	{UNIT_BYTES, "tb", 1000000000000},
+	{UNIT_COUNT, "", 1},
+	{UNIT_COUNT, "k", 1000},
+	{UNIT_COUNT, "m", 1000000},
+	{UNIT_NANOSECONDS, "ns", 1},
+	{UNIT_NANOSECONDS, "us", 1000},
+	{UNIT_NANOSECONDS, "ms", NS_PER_MS},
+	{UNIT_NANOSECONDS, "s", NS_PER_SECOND},
+	{UNIT_SHARE, "pp", 1},
+};
+
+static const char *const examples[] = {
+	[UNIT_BYTES] = "4096, 1.5MiB, 1MB or 5%",
+	[UNIT_COUNT] = "100, 10k or 5%",
+	[UNIT_NANOSECONDS] = "20ms, 1.5s or 5%",
+	[UNIT_SHARE] = "3pp (percentage points)",
+};
+
+static const char *skip_blanks(const char *text)
+{
+	return text + strspn(text, BLANKS);
+}
+
+static bool is_word(const char *text, size_t size, const char *word)
+{
+	return strlen(word) == size && !strncasecmp(text, word, size);
+}
+
+// Returns what follows the number, or NULL.
+static const char *parse_number(struct threshold *threshold, const char *text)
+{
+	int digits = 0, decimals = 0;
+	bool after_point = false;
+
+	threshold->scale = 1;
+	for (text += *text == '+';; text++) {
+		if (*text == '.' && !after_point) {
+			after_point = true;
+			continue;
+		}
+		if (!isdigit((unsigned char)*text))
+			return digits ? text : NULL;
+		decimals += after_point;
+		if (++digits > MAX_DIGITS || decimals > MAX_DECIMALS)
+			return NULL;
+		threshold->digits = threshold->digits * 10 + (uint64_t)(*text - '0');
+		threshold->scale *= after_point ? 10 : 1;
+	}
+}
+
+static bool parse_amount(struct threshold *threshold, const char *text, enum unit unit)
+{
+	text = parse_number(threshold, skip_blanks(text));
+	if (!text)
+		return false;
+	text = skip_blanks(text);
+
+	size_t size = strcspn(text, BLANKS);
+
+	if (*skip_blanks(text + size))
+		return false;
+	threshold->relative = unit != UNIT_SHARE && is_word(text, size, "%");
+	for (size_t i = 0; i < ARRAY_SIZE(units); i++)
+		if (units[i].unit == unit && is_word(text, size, units[i].name))
+			threshold->multiplier = units[i].multiplier;
+	if (!size && !threshold->digits) // zero needs no unit
+		threshold->multiplier = 1;
+	return threshold->relative || threshold->multiplier;
+}
+
+static void log_subjects(const char *text, const struct subject *subjects, size_t count)
+{
+	AUTO_FREE char *list = xstrdup(subjects[0].name);
+
+	for (size_t i = 1; i < count; i++) {
+		AUTO_FREE char *shorter = list;
+
+		list = xasprintf("%s%s%s", shorter, i + 1 < count ? ", " : " or ",
+				 subjects[i].name);
+	}
+	log_error("the rule '%s' names no metric; start it with %s", text, list);
+}
+
+bool threshold_parse(struct threshold *threshold, const char *text, const struct subject *subjects,
+		     size_t subject_count)
+{
+	const char *next = skip_blanks(text);
+	size_t size = strcspn(next, BLANKS "<>=!");
+
+	*threshold = (struct threshold){.text = text};
+	while (threshold->subject < subject_count &&
+	       !is_word(next, size, subjects[threshold->subject].name))
+		threshold->subject++;
+	if (threshold->subject == subject_count) {
+		log_subjects(text, subjects, subject_count);
+		return false;
+	}
+
+	const struct subject *subject = &subjects[threshold->subject];
+
+	next = skip_blanks(next + size);
+	if (*next != '>') {
+		log_error("the rule '%s' has no > or >=; write it like '%s>=%s', in quotes so that "
+			  "the shell leaves it alone",
+			  text, subject->name, subject->unit == UNIT_SHARE ? "3pp" : "5%");
+		return false;
+	}
+	threshold->or_equal = next[1] == '=';
+	if (parse_amount(threshold, next + 1 + threshold->or_equal, subject->unit))
+		return true;
+	log_error("the rule '%s' has no amount that suits %s; write one like %s", text,
+		  subject->name, examples[subject->unit]);
+	return false;
+}
+
+bool threshold_trips(const struct threshold *threshold, uint64_t base, uint64_t head)
+{
+	__int128 growth = ((__int128)head - base) * threshold->scale;
+	__int128 limit = threshold->digits;
+
+	if (threshold->relative && !base)
+		return head || (threshold->or_equal && !limit);
+	if (threshold->relative) {
+		growth *= 100;
+		limit *= base;
+	} else {
+		limit *= threshold->multiplier;
+	}
+	return threshold->or_equal ? growth >= limit : growth > limit;
+}
+
+bool threshold_trips_points(const struct threshold *threshold, double points)
+{
+	const double rounding = 1e-10;
+	double excess = points - (double)threshold->digits / (double)threshold->scale;
+
+	return threshold->or_equal ? excess >= -rounding : excess > rounding;
+}

@@ -1,0 +1,28 @@
+// A `--fail-on` rule, such as `peak>=1MiB`, `count>5%` or `self>=3pp`. Amounts are kept as exact
+// fractions, so a change that is just at a threshold falls on the side that the rule names.
+#pragma once
+
+#include "profile/metric.h"
+
+// Something that a command's rules may test.
+struct subject {
+	const char *name;
+	enum unit unit;
+};
+
+struct threshold {
+	const char *text;
+	size_t subject;         // an index
+	bool or_equal;          // >= rather than >
+	bool relative;          // in percent of the base
+	uint64_t digits, scale; // the number is digits / scale
+	uint64_t multiplier;    // of its unit
+};
+
+// Logs the cause and an example on failure. The threshold borrows `text`.
+bool threshold_parse(struct threshold *threshold, const char *text, const struct subject *subjects,
+		     size_t subject_count);
+// Whether going from base to head trips the rule. Not for UNIT_SHARE.
+bool threshold_trips(const struct threshold *threshold, uint64_t base, uint64_t head);
+// For UNIT_SHARE: the same for a growth in percentage points.
+bool threshold_trips_points(const struct threshold *threshold, double points);

@@ -1,0 +1,20 @@
+// The output of `memtrack diff`.
+#pragma once
+
+#include "profile/diff.h"
+#include "views/view.h"
+
+struct rules {
+	const struct threshold *items;
+	size_t count;
+};
+
+// These reorder the diff's stacks.
+typedef void changes_writer(const struct view *view, struct diff *diff, struct rules rules);
+
+changes_writer changes_write; // as text or Markdown
+changes_writer changes_write_json;
+changes_writer changes_write_svg;
+
+// The metric whose stacks explain a rule.
+enum metric changes_blamed_metric(const struct diff *diff, const struct threshold *rule);

@@ -1,0 +1,145 @@
+// CodSpeed's memtrack artifact: msgpack maps, one an event, in a series of zstd frames.
+#include <msgpack/pack.h>
+#include <zstd.h>
+
+#include "views/export.h"
+
+enum {
+	EVENTS_PER_FRAME = 1 << 16
+};
+
+// The kernel's numbers for its RSS counters.
+static const unsigned kernel_members[] = {
+	[TRACE_RSS_FILE] = 0, [TRACE_RSS_ANON] = 1, [TRACE_RSS_SHARED] = 3};
+
+struct codspeed {
+	const struct view *view;
+	const struct trace_names *names;
+	msgpack_packer packer;
+	byte_buffer frame;
+	size_t event_count;
+	struct map rss; // pid and member to the size last written
+};
+
+static int append(void *frame, const char *bytes, size_t size)
+{
+	buffer_put_raw(frame, bytes, size);
+	return 0;
+}
+
+static void end_frame(struct codspeed *codspeed)
+{
+	size_t room = ZSTD_compressBound(codspeed->frame.count);
+	AUTO_FREE void *packed = xmalloc(room);
+	size_t size = ZSTD_compress(packed, room, codspeed->frame.items, codspeed->frame.count, 1);
+
+	if (ZSTD_isError(size))
+		exit_out_of_memory();
+	fwrite(packed, 1, size, codspeed->view->out);
+	codspeed->frame.count = 0;
+}
+
+static void put_string(struct codspeed *codspeed, const char *text)
+{
+	msgpack_pack_str(&codspeed->packer, strlen(text));
+	msgpack_pack_str_body(&codspeed->packer, text, strlen(text));
+}
+
+static void put_number(struct codspeed *codspeed, const char *key, uint64_t value)
+{
+	put_string(codspeed, key);
+	msgpack_pack_uint64(&codspeed->packer, value);
+}
+
+static void begin_event(struct codspeed *codspeed, const struct trace_event *event,
+			const char *type, size_t further_keys)
+{
+	if (codspeed->event_count && codspeed->event_count % EVENTS_PER_FRAME == 0)
+		end_frame(codspeed);
+	codspeed->event_count++;
+	msgpack_pack_map(&codspeed->packer, 5 + further_keys);
+	put_number(codspeed, "pid", event->pid);
+	put_number(codspeed, "tid", event->tid);
+	put_number(codspeed, "timestamp", event->time_ns);
+	put_number(codspeed, "addr", event->type <= TRACE_MUNMAP ? event->addr : 0);
+	put_string(codspeed, "type");
+	put_string(codspeed, type);
+}
+
+static const char *call_type(const struct codspeed *codspeed, const struct trace_event *event)
+{
+	const char *function = event->fn ? trace_string(codspeed->names, event->fn) : "";
+
+	if (event->type == TRACE_MUNMAP)
+		return "Munmap";
+	if (event->type == TRACE_MMAP)
+		return strstr(function, "brk") ? "Brk" : "Mmap";
+	if (event->type == TRACE_REALLOC || strstr(function, "realloc"))
+		return "Realloc";
+	if (strstr(function, "calloc"))
+		return "Calloc";
+	return strstr(function, "align") || strstr(function, "valloc") ? "AlignedAlloc" : "Malloc";
+}
+
+static void put_call(struct codspeed *codspeed, const struct trace_event *event)
+{
+	bool has_old_block = event->type == TRACE_REALLOC;
+
+	if (event->type == TRACE_FREE) {
+		begin_event(codspeed, event, "Free", 0);
+		return;
+	}
+	begin_event(codspeed, event, call_type(codspeed, event), 1 + has_old_block);
+	if (has_old_block)
+		put_number(codspeed, "old_addr", event->old_addr);
+	put_number(codspeed, "size", event->size);
+}
+
+static void put_rss(struct codspeed *codspeed, const struct trace_event *event,
+		    enum trace_rss_member member, uint64_t size)
+{
+	struct map_slot *last = map_slot(&codspeed->rss, (event->pid + 1ULL) << 2 | member);
+
+	if (last->value == size)
+		return;
+	begin_event(codspeed, event, "Rss", 2);
+	put_number(codspeed, "member", kernel_members[member]);
+	put_number(codspeed, "size", last->value = size);
+}
+
+static void put_physical(struct codspeed *codspeed, const struct trace_event *event)
+{
+	if (event->type == TRACE_RSS) {
+		put_rss(codspeed, event, TRACE_RSS_FILE, event->rss.file);
+		put_rss(codspeed, event, TRACE_RSS_ANON, event->rss.anon);
+		put_rss(codspeed, event, TRACE_RSS_SHARED, event->rss.shared);
+	} else if (event->type == TRACE_RMAP) {
+		begin_event(codspeed, event, "Rmap", 2);
+		put_number(codspeed, "member", kernel_members[event->rmap.member]);
+		put_string(codspeed, "delta");
+		msgpack_pack_int64(&codspeed->packer, event->rmap.pages);
+	} else if (event->type == TRACE_FORK) {
+		begin_event(codspeed, event, "Fork", 1);
+		put_number(codspeed, "parent_pid", event->fork.parent_pid);
+	} else if (event->type == TRACE_EXEC || event->type == TRACE_EXIT) {
+		begin_event(codspeed, event, event->type == TRACE_EXEC ? "Exec" : "Exit", 0);
+		for (unsigned member = 0; member < ARRAY_SIZE(kernel_members); member++)
+			map_remove(&codspeed->rss, (event->pid + 1ULL) << 2 | member);
+	}
+}
+
+void export_codspeed(const struct view *view, struct replay *replay)
+{
+	struct codspeed codspeed = {.view = view, .names = replay->profile.names};
+
+	msgpack_packer_init(&codspeed.packer, &codspeed.frame, append);
+	for (struct trace_event event; replay_next(replay, &event);) {
+		if (event.type <= TRACE_MUNMAP && !view->without_heap)
+			put_call(&codspeed, &event);
+		else if (view->physical)
+			put_physical(&codspeed, &event);
+	}
+	end_frame(&codspeed);
+	vec_free(&codspeed.frame);
+	map_free(&codspeed.rss);
+}

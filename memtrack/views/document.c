@@ -1,0 +1,248 @@
+#include "views/document.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+
+#include "views/amount.h"
+#include "views/text.h"
+
+enum {
+	MAX_NAME_CHARACTERS = 160,
+	MAX_COLUMNS = 12
+};
+
+void document_free(struct document *document)
+{
+	vec_for_each (text, &document->strings)
+		free(*text);
+	vec_free(&document->strings);
+	vec_free(&document->cells);
+}
+
+static const char *keep(struct document *document, char *text)
+{
+	vec_push(&document->strings, text);
+	return text;
+}
+
+// Declares `text`, formatted from the calling function's own arguments.
+#define FORMAT_ARGUMENTS(document, text, format)                                                   \
+	struct text_buffer buffer;                                                                 \
+	va_list args;                                                                              \
+	va_start(args, format);                                                                    \
+	vfprintf(text_buffer_open(&buffer), format, args);                                         \
+	va_end(args);                                                                              \
+	const char *text = keep(document, text_buffer_close(&buffer))
+
+const char *document_format(struct document *document, const char *format, ...)
+{
+	FORMAT_ARGUMENTS(document, text, format);
+	return text;
+}
+
+static const char *plain(struct document *document, const char *text)
+{
+	struct text_buffer buffer;
+
+	text_put_short(text_buffer_open(&buffer), text, TEXT_PLAIN, MAX_NAME_CHARACTERS);
+	return keep(document, text_buffer_close(&buffer));
+}
+
+const char *document_code(struct document *document, const char *text)
+{
+	text = plain(document, text);
+	if (!document->view->markdown || !*text)
+		return text;
+
+	// Only a run of as many backticks ends a code span.
+	char fence[MAX_NAME_CHARACTERS + 2] = "`";
+	size_t length = 1;
+
+	while (strstr(text, fence))
+		fence[length++] = '`';
+
+	const char *padding = length > 1 ? " " : "";
+
+	return document_format(document, "%s%s%s%s%s", fence, padding, text, padding, fence);
+}
+
+const char *document_command(struct document *document, const struct process *process)
+{
+	AUTO_FREE char *line = text_command_line(process->argv, process->argv_size);
+
+	return *line ? document_code(document, line) : "(unknown)";
+}
+
+const char *document_place(struct document *document, const struct call_node *node)
+{
+	const struct trace_frame *frame = node->frame;
+
+	if (!frame)
+		return "";
+	if (frame->file && frame->line && !node->several_lines)
+		return document_format(document, "%s:%u", frame->file, frame->line);
+	if (frame->file)
+		return frame->file;
+	if (frame->function)
+		return trace_module_name(node->location);
+	return document_format(document, "+0x%" PRIx64, node->location->offset);
+}
+
+static void put_toned(const struct document *document, enum tone tone, const char *text)
+{
+	static const char *const codes[] = {
+		[TONE_STRONG] = "1", [TONE_FAINT] = "2", [TONE_BAD] = "1;31", [TONE_GOOD] = "1;32"};
+	const struct view *view = document->view;
+
+	if (view->markdown && tone != TONE_PLAIN && tone != TONE_FAINT)
+		fprintf(view->out, "**%s**", text);
+	else if (view->color && !view->markdown && tone != TONE_PLAIN)
+		fprintf(view->out, "\033[%sm%s\033[0m", codes[tone], text);
+	else
+		fputs(text, view->out);
+}
+
+// Blocks are a blank line apart, except that text keeps a block next to its heading.
+static FILE *begin_block(struct document *document)
+{
+	if (document->started)
+		fputc('\n', document->view->out);
+	document->started = true;
+	return document->view->out;
+}
+
+void document_heading(struct document *document, const char *format, ...)
+{
+	FORMAT_ARGUMENTS(document, text, format);
+	FILE *out = begin_block(document);
+
+	if (document->view->markdown)
+		fprintf(out, "#### %s", text);
+	else
+		put_toned(document, TONE_STRONG, text);
+	fputc('\n', out);
+	document->started = document->view->markdown;
+}
+
+void document_paragraph(struct document *document, enum tone tone, const char *format, ...)
+{
+	FORMAT_ARGUMENTS(document, text, format);
+	FILE *out = begin_block(document);
+
+	put_toned(document, tone, text);
+	fputc('\n', out);
+}
+
+void document_verdict(struct document *document, bool failed, const char *rule, const char *finding)
+{
+	FILE *out = begin_block(document);
+
+	put_toned(document, failed ? TONE_BAD : TONE_GOOD, failed ? "FAILED" : "Passed");
+	fprintf(out, " %s: %s.\n", document_code(document, rule), finding);
+}
+
+void document_stack(struct document *document, const char *cost, const char *detail,
+		    const struct call_tree *tree, uint32_t node)
+{
+	const struct view *view = document->view;
+	FILE *out = begin_block(document);
+	size_t depth = 0;
+
+	fputs(view->markdown ? "" : "  ", out);
+	put_toned(document, TONE_STRONG, cost);
+	fprintf(out, "  %s\n%s", detail, view->markdown ? "```text\n" : "");
+	// In Markdown, no line that is indented this far can close the fence.
+	call_tree_for_each_caller (frame, tree, node) {
+		if (++depth > view->depth)
+			continue;
+		fprintf(out, "    %s", plain(document, call_node_name(tree, frame)));
+		if (frame->frame) {
+			fputs("  ", out);
+			put_toned(document, TONE_FAINT,
+				  plain(document, document_place(document, frame)));
+			fputs(frame->frame->inlined ? " (inlined)" : "", out);
+		}
+		fputc('\n', out);
+	}
+	if (depth > view->depth)
+		fprintf(out, "    ... %s\n", amount_of(depth - view->depth, "more frame").text);
+	fputs(view->markdown ? "```\n" : "", out);
+}
+
+void table_begin(struct document *document, const char *alignment)
+{
+	document->alignment = alignment;
+	document->cells.count = 0;
+}
+
+void table_add(struct document *document, const char *const *cells, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		vec_push(&document->cells, keep(document, xstrdup(cells[i])));
+}
+
+static void put_markdown_row(FILE *out, const char *const *cells, size_t columns)
+{
+	for (size_t column = 0; column < columns; column++) {
+		fputs("| ", out);
+		for (const char *c = cells[column]; *c; c++)
+			fprintf(out, *c == '|' ? "\\%c" : "%c", *c);
+		fputc(' ', out);
+	}
+	fputs("|\n", out);
+}
+
+static int width_of(const char *text)
+{
+	int width = 0;
+
+	for (; *text; text++)
+		width += (*text & 0xc0) != 0x80;
+	return width;
+}
+
+static void put_text_row(struct document *document, const char *const *cells, const int *widths,
+			 enum tone tone)
+{
+	FILE *out = document->view->out;
+	int pending = 0; // spaces, written only when text follows them
+	bool any = false;
+
+	for (size_t column = 0; document->alignment[column]; column++) {
+		int slack = widths[column] - width_of(cells[column]);
+		bool right = document->alignment[column] == 'r';
+
+		pending += 2 + (right ? slack : 0);
+		if (*cells[column]) {
+			fprintf(out, "%*s", TAKE(pending, 0), "");
+			put_toned(document, tone, cells[column]);
+			any = true;
+		}
+		pending += right ? 0 : slack;
+	}
+	if (any)
+		fputc('\n', out);
+}
+
+void table_end(struct document *document)
+{
+	const char **cells = document->cells.items;
+	size_t columns = strlen(document->alignment);
+	FILE *out = begin_block(document);
+	int widths[MAX_COLUMNS] = {0};
+
+	for (size_t i = 0; i < document->cells.count; i++)
+		widths[i % columns] = MAX(widths[i % columns], width_of(cells[i]));
+	for (size_t i = 0; i < document->cells.count; i += columns) {
+		if (!document->view->markdown) {
+			put_text_row(document, cells + i, widths, i ? TONE_PLAIN : TONE_FAINT);
+			continue;
+		}
+		put_markdown_row(out, cells + i, columns);
+		if (i)
+			continue;
+		for (size_t column = 0; column < columns; column++)
+			fputs(document->alignment[column] == 'r' ? "|--:" : "|:--", out);
+		fputs("|\n", out);
+	}
+}

@@ -1,0 +1,52 @@
+// Headings, tables and stacks, written as terminal text or as Markdown. Formats and cells are
+// trusted, so users' text goes through document_code first.
+#pragma once
+
+#include "profile/call_tree.h"
+#include "views/view.h"
+
+enum tone {
+	TONE_PLAIN,
+	TONE_STRONG,
+	TONE_FAINT,
+	TONE_BAD,
+	TONE_GOOD
+};
+
+struct document {
+	const struct view *view;
+	bool started;
+	VEC(char *) strings;
+	VEC(const char *) cells; // of the table being built
+	const char *alignment;
+};
+
+void document_free(struct document *document);
+#define AUTO_DOCUMENT CLEANUP(document_free)
+
+// These return text that lasts as long as the document.
+const char *document_format(struct document *document, const char *format, ...) PRINTF_LIKE(2);
+const char *document_code(struct document *document, const char *text);
+const char *document_command(struct document *document, const struct process *process);
+// A node's file and line, or else its module; empty for a node that is no frame.
+const char *document_place(struct document *document, const struct call_node *node);
+
+void document_heading(struct document *document, const char *format, ...) PRINTF_LIKE(2);
+void document_paragraph(struct document *document, enum tone tone, const char *format, ...)
+	PRINTF_LIKE(3);
+// Whether a `--fail-on` rule failed, and why.
+void document_verdict(struct document *document, bool failed, const char *rule,
+		      const char *finding);
+// A line of cost and detail, then the frames from the innermost outwards.
+void document_stack(struct document *document, const char *cost, const char *detail,
+		    const struct call_tree *tree, uint32_t node);
+
+// `alignment` has an l or an r for each column. The first row is the header, which may be blank.
+void table_begin(struct document *document, const char *alignment);
+void table_add(struct document *document, const char *const *cells, size_t count);
+void table_end(struct document *document);
+
+// Appends cells, which are copied. A row may take several calls.
+#define TABLE_CELLS(document, ...)                                                                 \
+	table_add(document, (const char *[]){__VA_ARGS__},                                         \
+		  ARRAY_SIZE(((const char *[]){__VA_ARGS__})))

@@ -1,0 +1,19 @@
+#include "views/export.h"
+
+const struct export_format export_formats[] = {
+	{.name = "jsonl", .extension = ".jsonl", .write = export_jsonl},
+	{.name = "folded", .extension = ".folded", .write = export_folded},
+	{.name = "svg", .extension = ".svg", .write = export_svg},
+	{.name = "html", .extension = ".html", .write = export_html},
+	{.name = "pprof", .extension = ".pb.gz", .write = export_pprof, .is_binary = true},
+	{.name = "heaptrack",
+	 .extension = ".heaptrack",
+	 .write = export_heaptrack,
+	 .needs_heap = true},
+	{.name = "codspeed",
+	 .extension = ".msgpack",
+	 .write = export_codspeed,
+	 .is_binary = true,
+	 .needs_heap = true},
+	{0},
+};

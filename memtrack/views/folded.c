@@ -1,0 +1,30 @@
+// One `outer;...;inner VALUE` line a stack, as flame graph tools read it.
+#include <inttypes.h>
+
+#include "profile/call_tree.h"
+#include "views/export.h"
+#include "views/text.h"
+
+void export_folded(const struct view *view, struct replay *replay)
+{
+	const struct profile *profile = replay_finish(replay);
+	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_FUNCTION);
+	VEC(const char *) names = {0};
+
+	// The format has no comments, but a stack that costs nothing changes no graph.
+	if (!profile_is_complete(profile))
+		fputs("[incomplete trace] 0\n", view->out);
+	call_sites_sort(&graph.sites, view->metric);
+	vec_for_each (site, &graph.sites) {
+		if (!site->costs.of[view->metric])
+			break;
+		call_tree_for_each_caller (node, &graph.tree, site->node)
+			vec_push(&names, call_node_name(&graph.tree, node));
+		while (names.count) {
+			text_put(view->out, names.items[--names.count], TEXT_FOLDED);
+			fputc(names.count ? ';' : ' ', view->out);
+		}
+		fprintf(view->out, "%" PRIu64 "\n", site->costs.of[view->metric]);
+	}
+	vec_free(&names);
+}

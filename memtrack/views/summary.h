@@ -1,0 +1,18 @@
+// The figures that open a report, worded once for text, Markdown and HTML.
+#pragma once
+
+#include "profile/profile.h"
+
+struct summary_row {
+	const char *label;
+	char *value, *note; // neither holds users' text
+};
+
+typedef VEC(struct summary_row) summary;
+
+summary summary_of(const struct profile *profile);
+void summary_free(summary *rows);
+// The filter as it would be typed, or an empty string. The caller frees it.
+char *summary_filter(const struct filter *filter);
+// "0", "1", or "running" for a process that outlived the recording.
+const char *summary_status(const struct process *process, char text[static 16]);

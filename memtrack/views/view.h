@@ -1,0 +1,22 @@
+// What the user asked of a view. Views do not report write errors; the stream remembers them.
+#pragma once
+
+#include "profile/metric.h"
+
+struct view {
+	FILE *out;
+	bool markdown, color;
+	enum metric metric;
+	bool metric_was_chosen; // rather than the trace's default
+	size_t top;             // rows in each list
+	bool top_was_chosen;
+	size_t depth;      // frames of each stack, in text
+	bool physical;     // codspeed: add RSS and process events
+	bool without_heap; // codspeed: leave allocations out
+};
+
+// A row of a table takes less room than a stack, so by default there are more of them.
+static inline size_t view_table_rows(const struct view *view)
+{
+	return view->top_was_chosen ? view->top : 10;
+}
