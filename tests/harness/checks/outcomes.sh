@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# Drives the harness to each outcome, with a stand-in adapter whose answers the check dictates.
+# shellcheck source=tests/harness/checks/common.bash
+. "$(dirname "$0")/common.bash"
+
+mkdir mine
+cat >mine/one.c <<'END'
+// REQUIRES: wanted
+#include "fixture.h"
+
+int main(void)
+{
+	BEGIN(main);
+	keep(malloc(100)); // EXPECT: alloc a 100 at main
+	check(!getenv("MISBEHAVE"));
+	END();
+}
+END
+cat >adapter <<'END'
+#!/bin/sh
+case $1 in
+describe) printf 'offers: totals %s\n%s\n' "${OFFER-wanted}" "${ALSO-}" ;;
+record) shift 2 && exec ${WRAPPER-} "$@" ;;
+events) echo "{\"type\":\"site\",\"count\":1,\"bytes\":${BYTES-100},\"stack\":[{\"function\":\"main\"}]}" ;;
+esac
+END
+printf '#!/bin/sh\nsleep 100\n' >hang
+chmod +x adapter hang
+run=("$conform" --tracker ./adapter mine/one.c)
+
+expect 0 'PASS ' "${run[@]}"
+expect 1 'actual    calls=1 bytes=99' env BYTES=99 "${run[@]}"
+expect 1 'FAIL ' env WRAPPER='env MISBEHAVE=1' "${run[@]}"
+expect 1 'BROKEN ' env MISBEHAVE=1 "${run[@]}"
+expect 1 'killed after 3 s' env WRAPPER="$scratch/hang" "${run[@]}" --deadline 3
+expect 0 'not offered: wanted' env OFFER= "${run[@]}" --strict
+expect 0 'SKIP ' env ALSO='unavailable: needs root' "${run[@]}"
+expect 1 'needs root' env ALSO='unavailable: needs root' "${run[@]}" --strict
+expect 0 'XFAIL ' env BYTES=99 "${run[@]}" --xfail 'mine/* a known fault'
+expect 1 'XPASS ' "${run[@]}" --xfail 'mine/* a known fault'
+expect 0 '| adapter | unknown | 1 / 0 / 0 |' "${run[@]}" --table score
+
+repeat=$(BYTES=99 "${run[@]}" | sed -n 's/^ *repeat *//p') || true
+expect 1 '1 cells: 0 pass, 1 fail' env BYTES=99 sh -c "$repeat"
+
+expect 1 'FAIL ' env BYTES='"<&>"' "${run[@]}" --junit results.xml
+expect 0 "1 failure" /usr/bin/python3 -c '
+import xml.etree.ElementTree as xml
+suite = xml.parse("results.xml").getroot()
+print(suite.get("failures"), suite.find("testcase")[0].tag)'
+
+# A bundle runs with no compiler, and without the source where it was.
+expect 0 '1 pass' "$conform" --compile bundle --tracker ./adapter mine/one.c
+mv mine moved
+expect 0 'PASS ' env PATH=/nonexistent "$conform" --tracker ./adapter --bundle bundle
+echo 'not C' >>moved/one.c
+expect 1 'does not compile' "$conform" --tracker ./adapter moved/one.c
+
+# Without privileges memtrack's cells skip, unless that is forbidden.
+cat >memtrack <<'END'
+#!/bin/sh
+[ "$1" = doctor ] && echo '{"bpf": false}'
+exit 125
+END
+chmod +x memtrack
+expect 0 'BPF is not permitted' "$conform" --memtrack ./memtrack c/ends_with_exit
+expect 1 'BPF is not permitted' "$conform" --memtrack ./memtrack c/ends_with_exit --strict

@@ -1,0 +1,54 @@
+// One line of an adapter's JSON Lines. Strings point into the line, and are empty when absent.
+#pragma once
+
+#include "harness/text.h"
+
+enum event_type {
+	EVENT_ALLOC,
+	EVENT_FREE,
+	EVENT_REALLOC,
+	EVENT_MMAP,
+	EVENT_MUNMAP,
+	EVENT_RSS,
+	EVENT_RMAP,
+	EVENT_FORK,
+	EVENT_EXEC,
+	EVENT_EXIT,
+	EVENT_SITE, // totals for one stack, from a tracker that gives no events
+	EVENT_OTHER,
+};
+
+enum {
+	MEMBER_ANON,
+	MEMBER_FILE,
+	MEMBER_SHARED,
+	MEMBER_COUNT
+};
+extern const char *const member_names[MEMBER_COUNT];
+
+struct frame {
+	const char *function, *file, *module;
+	uint64_t line, offset;
+	bool inlined;
+};
+
+struct totals {
+	uint64_t count, bytes, leaked_count, leaked_bytes;
+};
+
+struct event {
+	enum event_type type;
+	const char *fn, *member, *program; // program: argv[0] of an exec
+	uint64_t pid, tid, time_ns, addr, old_addr, size, parent_pid, status;
+	uint64_t resident[MEMBER_COUNT];
+	uint64_t pages; // signed
+	struct totals totals;
+	const struct frame *frames;
+	size_t frame_count;
+	bool truncated;
+};
+
+// Parses in place. The event is valid until the next call.
+bool event_parse(char *line, size_t length, struct event *event);
+const char *event_describe(const struct event *event);
+uint64_t event_stack_hash(const struct event *event);

@@ -1,0 +1,69 @@
+#include "harness/judge.h"
+
+#include <inttypes.h>
+
+const char *mismatch(const char *what, const char *expected, const char *actual)
+{
+	return text("%s\nexpected  %s\nactual    %s", what, expected, actual);
+}
+
+static bool was_read(const struct journal *journal, int line)
+{
+	vec_for_each (reading, &journal->readings)
+		if (reading->line == (uint64_t)line)
+			return true;
+	return false;
+}
+
+const char *judge_journal(const struct trial *trial)
+{
+	const struct journal *journal = trial->journal;
+	size_t ends = 0;
+
+	if (journal->failure)
+		return text("the program's own check failed: %s", journal->failure);
+	vec_for_each (entry, &trial->fixture->tracks) {
+		const struct track *track = *entry;
+		uint64_t runs = 0;
+
+		vec_for_each (run, &journal->runs)
+			runs += same(run->track, track->name);
+		if (runs != track->runs[trial->scale])
+			return text("the program reached BEGIN(%s) %" PRIu64 " times, not %" PRIu64,
+				    track->name, runs, track->runs[trial->scale]);
+		ends += track->open ? 0 : runs;
+	}
+	if (ends != journal->ends)
+		return text("the program reached END() %zu times, not %zu", journal->ends, ends);
+	vec_for_each (checkpoint, &trial->fixture->checkpoints)
+		if (!was_read(journal, checkpoint->line))
+			return text("the program did not reach line %d", checkpoint->line);
+	return NULL;
+}
+
+const char *judge_stream(const struct trial *trial, FILE *stream)
+{
+	struct sequence *sequence =
+		text_lists(trial->offers, "events") ? sequence_new(trial) : NULL;
+	struct sites *sites = sequence ? NULL : sites_new(trial);
+	struct residency *residency = residency_new(trial);
+	AUTO_FREE char *line = NULL;
+	size_t capacity = 0, count = 0;
+
+	for (ssize_t length; (length = getline(&line, &capacity, stream)) > 0;) {
+		struct event event;
+
+		count++;
+		if (!event_parse(line, length, &event))
+			return text("line %zu from the adapter is not a JSON event", count);
+		residency_take(residency, &event);
+		const char *fault =
+			sequence ? sequence_take(sequence, &event) : sites_take(sites, &event);
+		if (fault)
+			return fault;
+	}
+	if (!count)
+		return "the tracker reported nothing";
+	return (sequence ? sequence_finish(sequence) : sites_finish(sites))
+		       ?: residency_finish(residency);
+}

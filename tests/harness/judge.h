@@ -1,0 +1,39 @@
+// Compares what a tracker saw with what a fixture did. Every function here that returns a string
+// returns what is wrong, or NULL.
+#pragma once
+
+#include "harness/fixture.h"
+#include "harness/journal.h"
+
+// One run of a fixture under a tracker.
+struct trial {
+	const struct fixture *fixture;
+	const struct journal *journal;
+	const char *offers; // the tracker's features
+	enum scale scale;
+	struct stack_rules rules;
+	bool attached; // blocks from before the recording may be freed
+	uint64_t rss_tolerance;
+};
+
+// Whether the program itself did all that the fixture declares.
+const char *judge_journal(const struct trial *trial);
+// Reads JSON Lines, and stops at the first fault.
+const char *judge_stream(const struct trial *trial, FILE *stream);
+
+const char *mismatch(const char *what, const char *expected, const char *actual);
+
+// The judges behind judge_stream: each takes every event in turn, then gives its last word.
+struct sequence *sequence_new(const struct trial *trial);
+const char *sequence_take(struct sequence *sequence, const struct event *event);
+const char *sequence_finish(struct sequence *sequence);
+
+struct sites *sites_new(const struct trial *trial);
+const char *sites_take(struct sites *sites, const struct event *event);
+const char *sites_finish(const struct sites *sites);
+// Whether a tracker that reports only leaks has anything to find in this fixture.
+bool fixture_leaks(const struct fixture *fixture);
+
+struct residency *residency_new(const struct trial *trial);
+void residency_take(struct residency *residency, const struct event *event);
+const char *residency_finish(const struct residency *residency);

@@ -1,0 +1,21 @@
+// Runs a cell's program, with whatever its HARNESS directive asks to happen around it.
+#pragma once
+
+#include "harness/cells.h"
+
+// One process tree that was run, with its output, errors and trace in `folder`.
+struct launch {
+	const char *folder;
+	bool traced;
+	int status; // see command_wait
+	const struct journal *journal;
+};
+
+// The program, and the companion that some fixtures run beside it.
+struct launches {
+	struct launch items[2];
+	size_t count;
+};
+
+struct launches launch_cell(const struct cell *cell, const char *folder, bool traced);
+const char *launch_errors(const struct launch *launch);

@@ -1,0 +1,34 @@
+// The process tree and its live blocks, as a tracker's events describe them.
+#pragma once
+
+#include "harness/event.h"
+#include "util/map.h"
+
+// Where a live block came from. All zero for one that no expectation names.
+union origin {
+	struct {
+		uint64_t name : 8;
+		uint64_t run : 24;    // the index of the run that made it
+		uint64_t serial : 32; // among that run's blocks of this name
+	};
+	uint64_t bits;
+};
+
+struct address_space {
+	struct map blocks, mappings; // from address to origin
+};
+
+struct process {
+	struct address_space *space;
+	uint64_t parent_pid; // 0 without a fork event
+	const char *program;
+	int exit_status; // -1 without an exit event
+};
+
+struct processes {
+	struct map by_pid;
+};
+
+struct process *processes_get(struct processes *processes, uint64_t pid);
+// Applies a fork, exec or exit.
+void processes_apply(struct processes *processes, const struct event *event);

@@ -1,0 +1,100 @@
+// Holds a tracker's resident-memory events against the program's own readings.
+#include <inttypes.h>
+
+#include "harness/judge.h"
+
+// What the tracker had said about the process when a reading was taken.
+struct tracked {
+	bool seen;
+	uint64_t time_ns;
+	uint64_t resident[MEMBER_COUNT];
+	int64_t rmap_pages[MEMBER_COUNT];
+};
+
+struct residency {
+	const struct trial *trial;
+	struct tracked *tracked; // for each reading
+};
+
+struct residency *residency_new(const struct trial *trial)
+{
+	struct residency *residency = NEW(struct residency);
+
+	residency->trial = trial;
+	residency->tracked =
+		forever(xcalloc(trial->journal->readings.count, sizeof(struct tracked)));
+	return residency;
+}
+
+void residency_take(struct residency *residency, const struct event *event)
+{
+	const struct journal *journal = residency->trial->journal;
+
+	if (event->type != EVENT_RSS && event->type != EVENT_RMAP)
+		return;
+	vec_for_each (reading, &journal->readings) {
+		struct tracked *tracked = &residency->tracked[reading - journal->readings.items];
+
+		if (reading->pid != event->pid || reading->time_ns < event->time_ns)
+			continue;
+		if (event->type == EVENT_RSS && event->time_ns >= tracked->time_ns) {
+			tracked->seen = true;
+			tracked->time_ns = event->time_ns;
+			memcpy(tracked->resident, event->resident, sizeof(tracked->resident));
+		}
+		for (int member = 0; event->type == EVENT_RMAP && member < MEMBER_COUNT; member++)
+			if (same(event->member, member_names[member]))
+				tracked->rmap_pages[member] += (int64_t)event->pages;
+	}
+}
+
+static const char *compare_rss(const struct journal_reading *reading, const struct tracked *tracked,
+			       uint64_t tolerance)
+{
+	for (int member = 0; member < MEMBER_COUNT; member++) {
+		uint64_t expected = reading->resident[member], actual = tracked->resident[member];
+
+		if (tracked->seen && MAX(expected, actual) - MIN(expected, actual) <= tolerance)
+			continue;
+		return mismatch(
+			text("wrong %s RSS for pid %" PRIu64 " at line %" PRIu64,
+			     member_names[member], reading->pid, reading->line),
+			text("%" PRIu64 " KiB, within %" PRIu64, expected >> 10, tolerance >> 10),
+			tracked->seen ? text("%" PRIu64 " KiB", actual >> 10) : "no rss event");
+	}
+	return NULL;
+}
+
+static const char *compare_rmap(const struct checkpoint *checkpoint, const struct tracked *before,
+				const struct tracked *after)
+{
+	for (int member = 0; member < MEMBER_COUNT; member++) {
+		int64_t expected = checkpoint->change[member] / getpagesize();
+		int64_t actual = after->rmap_pages[member] - before->rmap_pages[member];
+
+		if (expected != actual)
+			return mismatch(text("wrong %s rmap change at line %d",
+					     member_names[member], checkpoint->line),
+					text("%+" PRId64 " pages", expected),
+					text("%+" PRId64 " pages", actual));
+	}
+	return NULL;
+}
+
+const char *residency_finish(const struct residency *residency)
+{
+	const struct trial *trial = residency->trial;
+	const char *fault = NULL;
+
+	for (size_t i = 0; !fault && i < trial->journal->readings.count; i++) {
+		const struct journal_reading *reading = &trial->journal->readings.items[i];
+		const struct tracked *tracked = &residency->tracked[i];
+
+		fault = compare_rss(reading, tracked, trial->rss_tolerance);
+		vec_for_each (checkpoint, &trial->fixture->checkpoints)
+			if (!fault && i && checkpoint->rmap &&
+			    (uint64_t)checkpoint->line == reading->line)
+				fault = compare_rmap(checkpoint, tracked - 1, tracked);
+	}
+	return fault;
+}

@@ -1,0 +1,33 @@
+// What became of a cell, and how that is reported.
+#pragma once
+
+#include "harness/cells.h"
+
+enum outcome {
+	OUTCOME_PASS,
+	OUTCOME_FAIL,   // the tracker is wrong
+	OUTCOME_BROKEN, // the fixture or the machine is
+	OUTCOME_SKIP,
+	OUTCOME_XFAIL,
+	OUTCOME_XPASS,
+	OUTCOME_COUNT,
+};
+
+struct result {
+	enum outcome outcome;
+	const char *detail;
+	double seconds;
+};
+
+#define RESULT(outcome_name, why) ((struct result){OUTCOME_##outcome_name, why, 0})
+#define NOT_OFFERED "not offered: "
+
+// For something that could be installed or granted: a skip, or broken under --strict.
+struct result result_missing(const char *why);
+struct result result_expecting(struct result result, const char *xfail_reason);
+bool outcome_is_bad(enum outcome outcome);
+
+void result_print(const struct cell *cell, const struct result *result);
+// `results` has one item for each cell.
+void results_summarise(const struct cells *cells, const struct result *results);
+void results_write_junit(FILE *out, const struct cells *cells, const struct result *results);

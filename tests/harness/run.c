@@ -1,0 +1,176 @@
+#include "harness/run.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "harness/command.h"
+#include "harness/compile.h"
+#include "harness/judge.h"
+#include "harness/launch.h"
+#include "harness/options.h"
+#include "harness/tracker.h"
+
+static struct trial trial_of(const struct cell *cell, const struct launch *launch)
+{
+	const struct fixture *fixture = cell->fixture;
+
+	return (struct trial){
+		.fixture = fixture,
+		.journal = launch->journal,
+		.offers = tracker.offers,
+		.scale = options.small ? SCALE_SMALL : SCALE_FULL,
+		.rules = {.file = path_name(fixture->source.path),
+			  .own_functions = &fixture->own_functions,
+			  .lines = text_lists(tracker.offers, "lines"),
+			  // musl has no unwind tables, so nothing below main can be known.
+			  .entry = text_lists(tracker.offers, "entry") &&
+				   !same(cell->setup->allocator, "musl")},
+		.attached = directive_lists(&fixture->harness, "attach"),
+		.rss_tolerance = options.rss_tolerance,
+	};
+}
+
+static const char *with_log(const char *fault, const char *log)
+{
+	const char *tail = file_tail(log);
+
+	return *tail ? text("%s\nstderr    %s", fault, tail) : fault;
+}
+
+static const char *past_deadline(const char *what)
+{
+	return text("%s was killed after %" PRIu64 " s; on a slow machine, raise --deadline", what,
+		    options.deadline_seconds);
+}
+
+// Some fixtures let the tracker name a limit instead, so long as the program finishes.
+static bool declines(const struct cell *cell, const struct launch *launch)
+{
+	char *said = file_read(launch_errors(launch));
+
+	for (const char *line; (line = strsep(&said, "\n"));)
+		vec_for_each (phrase, &cell->fixture->may_decline)
+			if (text_after(line, path_name(tracker.adapter ?: options.memtrack)) &&
+			    strcasestr(line, *phrase))
+				return true;
+	return false;
+}
+
+static const char *judge_behaviour(const struct cell *cell, const struct launch *launch)
+{
+	struct trial trial = trial_of(cell, launch);
+	int expected = cell->fixture->exit_status;
+
+	if (launch->status == COMMAND_TIMED_OUT)
+		return past_deadline("the program");
+	const char *fault = judge_journal(&trial);
+	if (launch->status == expected || launch->journal->failure || declines(cell, launch))
+		return fault;
+	return mismatch("wrong exit status", text("%d", expected), text("%d", launch->status));
+}
+
+static const char *judge_behaviours(const struct cell *cell, const struct launches *launches)
+{
+	for (size_t i = 0; i < launches->count; i++) {
+		const char *fault = judge_behaviour(cell, &launches->items[i]);
+
+		if (fault)
+			return with_log(fault, launch_errors(&launches->items[i]));
+	}
+	return NULL;
+}
+
+static const char *judge_events(const struct cell *cell, const struct launch *launch)
+{
+	struct trial trial = trial_of(cell, launch);
+	struct command events = {tracker_events(launch->folder),
+				 .errors = text("%s/events.log", launch->folder)};
+
+	command_start(&events);
+	const char *fault = judge_stream(&trial, events.stream);
+	bool read_all = feof(events.stream);
+	int status = command_wait(&events);
+
+	if (status == COMMAND_TIMED_OUT)
+		return past_deadline("reading the events");
+	if (status && read_all)
+		fault = text("reading the events failed with status %d", status);
+	return fault ? with_log(with_log(fault, events.errors), launch_errors(launch)) : NULL;
+}
+
+// A program that goes wrong under the tracker is run again without it, to see whose fault it is.
+static struct result blame(const struct cell *cell, const char *folder, const struct launch *launch,
+			   const char *fault)
+{
+	if (!launch->journal->runs.count && !same(options.engine, "preload") &&
+	    tracker_machine_lacks("bpf"))
+		return result_missing(
+			text("BPF is not permitted; run as root (%s)",
+			     text_replace(file_tail(launch_errors(launch)), "\n", "")));
+	struct launches bare = launch_cell(cell, folder, false);
+	const char *own_fault = judge_behaviours(cell, &bare);
+
+	if (own_fault)
+		return RESULT(BROKEN, text("also without a tracker: %s", own_fault));
+	return RESULT(FAIL, text("only under the tracker: %s", fault));
+}
+
+static struct result run_in(const struct cell *cell, const char *folder)
+{
+	struct launches launches = launch_cell(cell, folder, !options.untraced);
+	const struct launch *first = &launches.items[0];
+
+	if (first->journal->skip)
+		return RESULT(SKIP, first->journal->skip);
+	const char *fault = judge_behaviours(cell, &launches);
+	if (fault)
+		return options.untraced ? RESULT(BROKEN, fault) : blame(cell, folder, first, fault);
+	for (size_t i = 0; !fault && i < launches.count; i++)
+		if (launches.items[i].traced)
+			fault = judge_events(cell, &launches.items[i]);
+	if ((fault || first->status != cell->fixture->exit_status) && declines(cell, first))
+		return RESULT(PASS, "the tracker named its limit, and the program finished");
+	return fault ? RESULT(FAIL, fault) : RESULT(PASS, NULL);
+}
+
+static bool give_to_sudo_user(const char *folder)
+{
+	uint64_t user, group;
+
+	if (geteuid() != 0 || !text_to_number(getenv("SUDO_UID") ?: "", &user) ||
+	    !text_to_number(getenv("SUDO_GID") ?: "", &group))
+		return true;
+	return chown(folder, user, group) == 0;
+}
+
+static struct result prepare(const struct cell *cell)
+{
+	const char *lacking = cell_lacks(cell, tracker.offers);
+
+	if (lacking)
+		return RESULT(SKIP, text(NOT_OFFERED "%s", lacking));
+	if (tracker.unavailable && !options.untraced)
+		return result_missing(tracker.unavailable);
+	if (!options.untraced && directive_lists(&cell->fixture->requires, "rmap") &&
+	    tracker_machine_lacks("rmap"))
+		return RESULT(SKIP, "this kernel does not allow fentry on its rmap functions");
+	return options.bundle ? compile_state(cell) : compile_cell(cell);
+}
+
+struct result run_cell(const struct cell *cell)
+{
+	struct result result = prepare(cell);
+	char *folder = text("%s/conform-XXXXXX", path_absolute(getenv("TMPDIR") ?: "/tmp"));
+
+	if (result.outcome != OUTCOME_PASS)
+		return result;
+	if (!mkdtemp(folder) || !give_to_sudo_user(folder))
+		return RESULT(BROKEN,
+			      text("cannot make %s: %s; set TMPDIR", folder, strerror(errno)));
+	result = result_expecting(run_in(cell, folder), cell_xfail(cell));
+	if (options.keep)
+		result.detail = text("%s\nkept      %s", result.detail ?: "", folder);
+	else
+		folder_remove(folder);
+	return result;
+}

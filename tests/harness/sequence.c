@@ -1,0 +1,316 @@
+// Judges a tracker that gives every event. Between a thread's markers each event must be the next
+// one expected. Anywhere at all, a block must be live when it is freed and not when it is made.
+#include <inttypes.h>
+
+#include "harness/judge.h"
+#include "harness/processes.h"
+
+enum run_state {
+	RUN_WAITING,
+	RUN_ACTIVE,
+	RUN_DONE
+};
+
+// One pass of one thread through a track.
+struct run {
+	const struct track *track;
+	uint64_t pid, tid;
+	enum run_state state;
+	struct walk walk;
+	const struct step *step; // the next event expected; NULL at the end
+	bool runtime_allowed;
+	uint64_t marker; // the address of BEGIN's block, until it is freed
+	uint64_t events, time_ns;
+	uint64_t *matches;        // for each step
+	uint32_t *made, *removed; // for each block name
+};
+
+struct sequence {
+	const struct trial *trial;
+	VEC(struct run) runs;
+	struct map active; // from tid to run
+	struct processes processes;
+	struct map stacks; // for "distinct" and "identical"
+	uint64_t root_pid;
+};
+
+static void advance(const struct sequence *sequence, struct run *run)
+{
+	run->runtime_allowed = false;
+	while ((run->step = walk_next(&run->walk, run->track, sequence->trial->scale)) &&
+	       run->step->kind == STEP_RUNTIME)
+		run->runtime_allowed = true;
+}
+
+struct sequence *sequence_new(const struct trial *trial)
+{
+	struct sequence *sequence = NEW(struct sequence);
+	size_t names = trial->fixture->block_names.count + 1;
+
+	sequence->trial = trial;
+	vec_for_each (entry, &trial->journal->runs) {
+		struct run run = {.track = fixture_track(trial->fixture, entry->track),
+				  .pid = entry->pid,
+				  .tid = entry->tid};
+
+		if (!run.track)
+			continue;
+		run.matches = forever(xcalloc(run.track->steps.count, sizeof(*run.matches)));
+		run.made = forever(xcalloc(names, sizeof(*run.made)));
+		run.removed = forever(xcalloc(names, sizeof(*run.removed)));
+		advance(sequence, &run);
+		vec_push(&sequence->runs, run);
+	}
+	return sequence;
+}
+
+static const char *run_fault(const struct sequence *sequence, const struct run *run,
+			     const char *what, const char *actual)
+{
+	return mismatch(
+		text("track %s, event %" PRIu64 ": %s", run->track->name, run->events + 1, what),
+		run->step ? step_describe(run->step, sequence->trial->fixture) : "no more events",
+		actual);
+}
+
+static const char *end_run(struct sequence *sequence, struct run *run, const char *actual)
+{
+	run->state = RUN_DONE;
+	map_remove(&sequence->active, run->tid);
+	return run->step ? run_fault(sequence, run, "an event is missing", actual) : NULL;
+}
+
+// An open track lasts until its process executes another program, or to the end.
+static const char *end_open_runs(struct sequence *sequence, uint64_t pid)
+{
+	const char *fault = NULL;
+
+	vec_for_each (run, &sequence->runs)
+		if (!fault && run->state == RUN_ACTIVE && run->track->open && run->pid == pid)
+			fault = end_run(sequence, run, "the program's end");
+	return fault;
+}
+
+static const char *begin_run(struct sequence *sequence, struct process *process,
+			     const struct event *event)
+{
+	vec_for_each (run, &sequence->runs) {
+		if (run->state != RUN_WAITING || run->pid != event->pid || run->tid != event->tid)
+			continue;
+		run->state = RUN_ACTIVE;
+		run->marker = event->addr;
+		map_slot(&sequence->active, run->tid)->pointer = run;
+		if (run->track->shares_memory && process->parent_pid)
+			process->space =
+				processes_get(&sequence->processes, process->parent_pid)->space;
+		if (run->track->program && !text_lists(run->track->program, process->program))
+			return mismatch(text("track %s: wrong or missing exec", run->track->name),
+					run->track->program, process->program);
+		return NULL;
+	}
+	return text("no thread with this pid and tid called BEGIN: %s", event_describe(event));
+}
+
+static bool is_mapping(const struct event *event)
+{
+	return event->type == EVENT_MMAP || event->type == EVENT_MUNMAP;
+}
+
+static uint64_t removed_address(const struct event *event)
+{
+	if (event->type == EVENT_REALLOC)
+		return event->old_addr;
+	return event->type == EVENT_FREE || event->type == EVENT_MUNMAP ? event->addr : 0;
+}
+
+static bool makes_block(const struct event *event)
+{
+	return event->type != EVENT_FREE && event->type != EVENT_MUNMAP;
+}
+
+static bool is_right_block(const struct sequence *sequence, const struct run *run,
+			   union origin removed)
+{
+	const struct step *step = run->step;
+
+	if (removed.name != step->removed)
+		return false;
+	return step->removes_any || (&sequence->runs.items[removed.run] == run &&
+				     removed.serial == run->removed[step->removed]);
+}
+
+static const char *step_mismatch(const struct sequence *sequence, const struct run *run,
+				 const struct event *event, union origin removed)
+{
+	const struct step *step = run->step;
+
+	if (!step)
+		return "an extra event";
+	if (step->type != event->type)
+		return "wrong kind of event";
+	if (event->type != EVENT_FREE && !step->any_size &&
+	    event->size != step_size(step, run->matches[step - run->track->steps.items]))
+		return "wrong size";
+	if (step->removed && !is_right_block(sequence, run, removed))
+		return "wrong block";
+	if (step->functions &&
+	    !text_lists(step->functions, text_after(event->fn, "operator ") ?: event->fn))
+		return "wrong function";
+	if (event->time_ns < run->time_ns)
+		return "its time is before that of the thread's last event";
+	return stack_mismatch(&step->stack, event, &sequence->trial->rules);
+}
+
+static const char *stack_identity_mismatch(struct sequence *sequence, const struct step *step,
+					   const struct event *event)
+{
+	if (step->distinct_stacks && map_slot(&sequence->stacks, event_stack_hash(event))->value++)
+		return "two different stacks were merged";
+	if (step->one_stack) {
+		struct map_slot *first = map_slot(&sequence->stacks, (uintptr_t)step);
+
+		if (first->value && first->value != event_stack_hash(event))
+			return "one stack was reported as two";
+		first->value = event_stack_hash(event);
+	}
+	return NULL;
+}
+
+// The runtime's events leave the fixture's blocks alone, and are not called for by its code.
+static bool is_runtime_event(const struct sequence *sequence, const struct event *event,
+			     union origin removed)
+{
+	if (removed.name)
+		return false;
+	return !makes_block(event) ||
+	       (event->frame_count && !frame_is_own(event->frames, &sequence->trial->rules));
+}
+
+static const char *match(struct sequence *sequence, struct run *run, const struct event *event,
+			 union origin removed, union origin *made)
+{
+	const struct step *step = run->step;
+
+	if (run->marker) {
+		if (event->type == EVENT_FREE && event->addr == TAKE(run->marker, 0))
+			return NULL;
+		return mismatch(text("track %s: wrong start", run->track->name),
+				"the free of BEGIN's marker", event_describe(event));
+	}
+	if (event->type == EVENT_ALLOC && event->size == END_MARKER_SIZE)
+		return end_run(sequence, run, "the END marker");
+
+	const char *wrong = step_mismatch(sequence, run, event, removed);
+	if (wrong && run->runtime_allowed && is_runtime_event(sequence, event, removed))
+		return NULL;
+	wrong = wrong ?: stack_identity_mismatch(sequence, step, event);
+	if (wrong)
+		return run_fault(sequence, run, wrong, event_describe(event));
+
+	if (step->made)
+		*made = (union origin){.name = step->made,
+				       .run = run - sequence->runs.items,
+				       .serial = run->made[step->made]++};
+	run->removed[step->removed] += !step->removes_any;
+	run->matches[step - run->track->steps.items]++;
+	run->events++;
+	run->time_ns = event->time_ns;
+	advance(sequence, run);
+	return NULL;
+}
+
+static const char *take_memory_event(struct sequence *sequence, const struct event *event)
+{
+	struct process *process = processes_get(&sequence->processes, event->pid);
+	struct run *run = map_pointer(&sequence->active, event->tid);
+	struct map *live = is_mapping(event) ? &process->space->mappings : &process->space->blocks;
+	union origin removed = {0}, made = {0};
+	const char *fault = NULL;
+
+	if (!event->addr)
+		return text("an event has no address: %s", event_describe(event));
+	if (event->pid != sequence->root_pid && !process->parent_pid)
+		return text("an event from a process that was never forked: %s",
+			    event_describe(event));
+	struct map_slot *slot = map_find(live, removed_address(event));
+	if (slot) {
+		removed.bits = slot->value;
+		map_remove_slot(live, slot);
+	} else if (removed_address(event) && !is_mapping(event) && !sequence->trial->attached) {
+		return text("a block that is not live was freed: %s", event_describe(event));
+	}
+
+	if (run && run->pid != event->pid)
+		fault = run_fault(sequence, run, "wrong process", event_describe(event));
+	else if (run)
+		fault = match(sequence, run, event, removed, &made);
+	else if (event->type == EVENT_ALLOC && event->size == BEGIN_MARKER_SIZE)
+		fault = begin_run(sequence, process, event);
+	if (fault || !makes_block(event))
+		return fault;
+
+	// begin_run may have moved the process into its parent's address space.
+	if (!is_mapping(event)) {
+		live = &process->space->blocks;
+		if (map_find(live, event->addr))
+			return text("a block was allocated where one is live: %s",
+				    event_describe(event));
+	}
+	map_slot(live, event->addr)->value = made.bits;
+	return NULL;
+}
+
+const char *sequence_take(struct sequence *sequence, const struct event *event)
+{
+	if (event->type >= EVENT_SITE)
+		return NULL;
+	if (!event->pid || !event->tid)
+		return text("an event has no pid or tid: %s", event_describe(event));
+	if (!sequence->root_pid)
+		sequence->root_pid = event->pid;
+	if (event->type <= EVENT_MUNMAP)
+		return take_memory_event(sequence, event);
+	processes_apply(&sequence->processes, event);
+	return event->type == EVENT_EXEC ? end_open_runs(sequence, event->pid) : NULL;
+}
+
+static bool is_process_of(const struct sequence *sequence, const char *track, uint64_t pid)
+{
+	vec_for_each (run, &sequence->runs)
+		if (run->pid == pid && text_lists(track, run->track->name))
+			return true;
+	return false;
+}
+
+static const char *finish_run(struct sequence *sequence, struct run *run)
+{
+	const struct process *process = processes_get(&sequence->processes, run->pid);
+	const struct track *track = run->track;
+
+	if (run->state == RUN_WAITING)
+		return mismatch(text("track %s was not seen", track->name),
+				text("BEGIN's marker from pid %" PRIu64 ", tid %" PRIu64, run->pid,
+				     run->tid),
+				"nothing");
+	if (run->state == RUN_ACTIVE && (run->step || !track->open))
+		return run_fault(sequence, run, "the events stop early", "nothing");
+	if (track->parent && !is_process_of(sequence, track->parent, process->parent_pid))
+		return mismatch(text("track %s: wrong parent", track->name),
+				text("the process of track %s", track->parent),
+				text("pid %" PRIu64, process->parent_pid));
+	if (track->exit_status >= 0 && track->exit_status != process->exit_status)
+		return mismatch(text("track %s: wrong exit event", track->name),
+				text("status %d", track->exit_status),
+				process->exit_status < 0 ? "none"
+							 : text("status %d", process->exit_status));
+	return NULL;
+}
+
+const char *sequence_finish(struct sequence *sequence)
+{
+	const char *fault = NULL;
+
+	vec_for_each (run, &sequence->runs)
+		fault = fault ?: finish_run(sequence, run);
+	return fault;
+}

@@ -1,0 +1,253 @@
+// The EXPECT and TRACK lines of a fixture.
+#include "harness/fixture.h"
+
+static const struct verb {
+	const char *name;
+	enum event_type type;
+	bool makes, sized;
+} verbs[] = {
+	{"alloc", EVENT_ALLOC, true, true},     {"free", EVENT_FREE, false, false},
+	{"realloc", EVENT_REALLOC, true, true}, {"mmap", EVENT_MMAP, true, true},
+	{"munmap", EVENT_MUNMAP, false, true},
+};
+
+struct parser {
+	struct fixture *fixture;
+	const char *const *word;
+	struct step step;
+};
+
+static bool accept(struct parser *parser, const char *word)
+{
+	if (!*parser->word || !same(*parser->word, word))
+		return false;
+	parser->word++;
+	return true;
+}
+
+static const char *take(struct parser *parser)
+{
+	return *parser->word ? *parser->word++ : "";
+}
+
+static bool refuse(const struct parser *parser, const char *message)
+{
+	return source_error(&parser->fixture->source, parser->step.line, "%s", message);
+}
+
+// "A", or "A" and "B" around the separator.
+static bool parse_pair(const char *word, const char *separator, uint64_t *first, uint64_t *second)
+{
+	const char *split = strstr(word, separator);
+
+	return text_to_number(split ? text("%.*s", (int)(split - word), word) : word, first) &&
+	       text_to_number(split ? split + strlen(separator) : word, second);
+}
+
+static bool parse_count(const char *word, uint64_t count[SCALE_COUNT])
+{
+	return parse_pair(word, "|", &count[SCALE_FULL], &count[SCALE_SMALL]) &&
+	       count[SCALE_FULL] && count[SCALE_SMALL];
+}
+
+static bool take_block(struct parser *parser, unsigned *block)
+{
+	struct words *names = &parser->fixture->block_names;
+	const char *name = take(parser);
+
+	if (*name < 'a' || *name > 'z')
+		return refuse(parser, "a block's name is missing; write one in lower case");
+	for (*block = 1; *block <= names->count; ++*block)
+		if (same(names->items[*block - 1], name))
+			return true;
+	words_add(names, name);
+	return *block <= MAX_BLOCK_NAMES || refuse(parser, "too many block names; reuse some");
+}
+
+static bool take_removed(struct parser *parser)
+{
+	parser->step.removes_any = accept(parser, "any");
+	return take_block(parser, &parser->step.removed);
+}
+
+static bool take_size(struct parser *parser)
+{
+	struct step *step = &parser->step;
+
+	step->any_size = accept(parser, "*");
+	if (step->any_size ||
+	    (parse_pair(take(parser), "..", &step->first_size, &step->last_size) &&
+	     step->first_size <= step->last_size))
+		return true;
+	return refuse(parser, "write a size such as 100, 4K, 16..79 or *");
+}
+
+static bool take_stack(struct parser *parser)
+{
+	struct step *step = &parser->step;
+
+	if (!stack_pattern_parse(&step->stack, &parser->fixture->source, step->line, parser->word))
+		return false;
+	vec_for_each (frame, &step->stack.frames)
+		if (frame->kind == PATTERN_OWN)
+			words_add(&parser->fixture->own_functions, frame->function);
+	return true;
+}
+
+static bool parse_event(struct parser *parser, const struct verb *verb)
+{
+	struct step *step = &parser->step;
+
+	step->type = verb->type;
+	if (!(verb->makes ? take_block(parser, &step->made) : take_removed(parser)))
+		return false;
+	if (verb->sized && !take_size(parser))
+		return false;
+	if (verb->type == EVENT_REALLOC) {
+		if (!accept(parser, "from"))
+			return refuse(parser, "write 'realloc NEW SIZE from OLD'");
+		if (!take_removed(parser))
+			return false;
+	}
+	if (accept(parser, "by"))
+		step->functions = take(parser);
+	step->distinct_stacks = accept(parser, "distinct");
+	step->one_stack = accept(parser, "identical");
+	if (verb->makes)
+		return accept(parser, "at") ? take_stack(parser)
+					    : refuse(parser, "write 'at' and the stack");
+	return !*parser->word || refuse(parser, text("remove '%s'", *parser->word));
+}
+
+static bool parse_statement(struct parser *parser)
+{
+	struct step *step = &parser->step;
+
+	for (size_t i = 0; i < ARRAY_SIZE(verbs); i++)
+		if (accept(parser, verbs[i].name))
+			return parse_event(parser, &verbs[i]);
+	if (accept(parser, "runtime"))
+		step->kind = STEP_RUNTIME;
+	else if (accept(parser, "}"))
+		step->kind = STEP_LOOP_END;
+	else if (parse_count(take(parser), step->repeats) && accept(parser, "times") &&
+		 accept(parser, "{"))
+		step->kind = STEP_LOOP;
+	return (step->kind != STEP_EVENT && !*parser->word) ||
+	       refuse(parser, "unknown expectation; see docs/fixtures.md");
+}
+
+bool step_parse(struct fixture *fixture, struct track *track, int line, const char *statement)
+{
+	const char *stack = strstr(statement, " at ");
+	struct parser parser = {fixture, words_split(statement)->items, {.line = line}};
+
+	if (!parser.word)
+		return refuse(&parser, "EXPECT is empty; say what happens here");
+	parser.step.summary = stack ? text("%.*s", (int)(stack - statement), statement) : statement;
+	bool parsed = parse_statement(&parser);
+	vec_push(&track->steps, parser.step);
+	return parsed;
+}
+
+static bool parse_attribute(struct track *track, const char *word)
+{
+	const char *value;
+	uint64_t status;
+
+	if ((value = text_after(word, "runs=")))
+		return parse_count(value, track->runs);
+	if ((value = text_after(word, "parent="))) {
+		track->parent = value;
+		return true;
+	}
+	if ((value = text_after(word, "exit=")) && text_to_number(value, &status))
+		track->exit_status = (int)status;
+	else if ((value = text_after(word, "exec=")))
+		track->program = value;
+	else if (same(word, "open"))
+		track->open = true;
+	else if (same(word, "shares-memory"))
+		track->shares_memory = true;
+	else
+		return false;
+	return true;
+}
+
+bool track_parse(struct fixture *fixture, struct track *track, int line, const char *attributes)
+{
+	const struct words *words = words_split(attributes);
+
+	vec_for_each (word, words)
+		if (!parse_attribute(track, *word))
+			return source_error(&fixture->source, line,
+					    "cannot use '%s'; see docs/fixtures.md", *word);
+	return true;
+}
+
+static bool track_makes(const struct track *track, unsigned block)
+{
+	vec_for_each (step, &track->steps)
+		if (step->made == block)
+			return true;
+	return false;
+}
+
+static bool resolve_removed(const struct fixture *fixture, const struct track *track,
+			    struct step *step)
+{
+	step->removes_any |= !track_makes(track, step->removed);
+	vec_for_each (other, &fixture->tracks)
+		if (track_makes(*other, step->removed))
+			return true;
+	return source_error(&fixture->source, step->line, "nothing allocates '%s'; check its name",
+			    fixture->block_names.items[step->removed - 1]);
+}
+
+bool track_check(const struct fixture *fixture, struct track *track)
+{
+	int depth = 0, line = 0;
+
+	vec_for_each (step, &track->steps) {
+		line = step->line;
+		depth += (step->kind == STEP_LOOP) - (step->kind == STEP_LOOP_END);
+		if (depth < 0 || depth > MAX_LOOP_DEPTH)
+			break;
+		if (step->removed && !resolve_removed(fixture, track, step))
+			return false;
+	}
+	return !depth ||
+	       source_error(&fixture->source, line,
+			    "pair each 'times {' with a '}', at most %d deep", MAX_LOOP_DEPTH);
+}
+
+const struct step *walk_next(struct walk *walk, const struct track *track, enum scale scale)
+{
+	while (walk->next < track->steps.count) {
+		const struct step *step = &track->steps.items[walk->next++];
+
+		if (step->kind == STEP_LOOP) {
+			walk->loops[walk->depth].start = walk->next;
+			walk->loops[walk->depth++].left = step->repeats[scale];
+		} else if (step->kind != STEP_LOOP_END) {
+			return step;
+		} else if (--walk->loops[walk->depth - 1].left) {
+			walk->next = walk->loops[walk->depth - 1].start;
+		} else {
+			walk->depth--;
+		}
+	}
+	return NULL;
+}
+
+uint64_t step_size(const struct step *step, uint64_t earlier_matches)
+{
+	return step->first_size + earlier_matches % (step->last_size - step->first_size + 1);
+}
+
+const char *step_describe(const struct step *step, const struct fixture *fixture)
+{
+	return text("%s%s%s [%s:%d]", step->summary, step->stack.frames.count ? " at " : "",
+		    stack_pattern_describe(&step->stack, true), path_name(fixture->source.path),
+		    step->line);
+}

@@ -1,0 +1,19 @@
+// Turns a variant into a compiler's command line.
+#pragma once
+
+#include "harness/cells.h"
+
+// One file that a cell compiles from its fixture's source.
+struct target {
+	const char *output;
+	const struct setup *setup;
+	const struct words *flags;
+	bool plugin;
+};
+
+// Returns NULL, with the reason in `missing`, when a compiler or library is not installed.
+struct words *toolchain_command(const struct cell *cell, const struct target *target,
+				const char **missing);
+// The path of a library for the target machine, or NULL.
+const char *toolchain_library(const char *file);
+const char *toolchain_musl_folder(void);
