@@ -13,3 +13,4 @@ enum exit_status {
 int report_command(int argc, char **argv);
 int export_command(int argc, char **argv);
 int diff_command(int argc, char **argv);
+int ab_command(int argc, char **argv);

@@ -12,6 +12,7 @@ static const struct command {
 	{"report", report_command, "print the totals and top stacks of a trace"},
 	{"export", export_command, "write a trace as a flame graph, a page or another tool's file"},
 	{"diff", diff_command, "compare two traces, and fail on a regression"},
+	{"ab", ab_command, "time two commands in alternating rounds"},
 };
 
 static void print_usage(FILE *out)

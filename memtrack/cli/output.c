@@ -1,10 +1,42 @@
 #include "cli/output.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "util/log.h"
+
+static const char *volatile listed_drafts[4];
+
+static void swap_listed_draft(const char *old, const char *new)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(listed_drafts); i++) {
+		if (listed_drafts[i] == old) {
+			listed_drafts[i] = new;
+			return;
+		}
+	}
+}
+
+static void remove_drafts_and_die(int number)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(listed_drafts); i++)
+		if (listed_drafts[i])
+			unlink(listed_drafts[i]);
+	signal(number, SIG_DFL);
+	raise(number);
+}
+
+static void remove_drafts_on_signals(void)
+{
+	static const int fatal[] = {SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGXFSZ};
+
+	for (size_t i = 0; i < ARRAY_SIZE(fatal); i++)
+		if (signal(fatal[i], remove_drafts_and_die) == SIG_IGN)
+			signal(fatal[i], SIG_IGN);
+}
 
 static bool log_failure(const struct output *output)
 {
@@ -23,18 +55,20 @@ static FILE *open_draft(struct output *output, const char *path, const struct st
 		return NULL;
 
 	AUTO_FREE char *draft = xasprintf("%s.XXXXXX", output->target);
-	int fd = mkstemp(draft);
+	int fd = mkostemp(draft, O_CLOEXEC);
 
 	if (fd < 0)
 		return NULL;
 	output->draft = TAKE_PTR(draft);
+	swap_listed_draft(NULL, output->draft);
+	remove_drafts_on_signals();
 	fchmod(fd, old ? old->st_mode & 0777 : 0666 & ~mask);
 	return fdopen(fd, "w");
 }
 
 bool output_open(struct output *output, const char *path)
 {
-	static char buffer[1 << 16];
+	static char stdout_buffer[sizeof(output->buffer)];
 	struct stat old;
 
 	if (!path || !strcmp(path, "-")) {
@@ -52,7 +86,8 @@ bool output_open(struct output *output, const char *path)
 	if (!output->file)
 		return log_failure(output);
 	if (!isatty(fileno(output->file)))
-		setvbuf(output->file, buffer, _IOFBF, sizeof(buffer));
+		setvbuf(output->file, output->file == stdout ? stdout_buffer : output->buffer,
+			_IOFBF, sizeof(output->buffer));
 	return true;
 }
 
@@ -64,6 +99,7 @@ bool output_commit(struct output *output)
 	failed |= (file == stdout ? fflush(file) : fclose(file)) != 0;
 	if (failed || (output->draft && rename(output->draft, output->target)))
 		return log_failure(output);
+	swap_listed_draft(output->draft, NULL);
 	free(TAKE_PTR(output->draft));
 	return true;
 }
@@ -74,6 +110,7 @@ void output_discard(struct output *output)
 		fclose(output->file);
 	if (output->draft)
 		unlink(output->draft);
+	swap_listed_draft(output->draft, NULL);
 	free(output->draft);
 	free(output->target);
 }

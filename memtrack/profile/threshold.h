@@ -19,6 +19,11 @@ struct threshold {
 	uint64_t multiplier;    // of its unit
 };
 
+struct rules {
+	const struct threshold *items;
+	size_t count;
+};
+
 // Logs the cause and an example on failure. The threshold borrows `text`.
 bool threshold_parse(struct threshold *threshold, const char *text, const struct subject *subjects,
 		     size_t subject_count);

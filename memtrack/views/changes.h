@@ -4,11 +4,6 @@
 #include "profile/diff.h"
 #include "views/view.h"
 
-struct rules {
-	const struct threshold *items;
-	size_t count;
-};
-
 // These reorder the diff's stacks.
 typedef void changes_writer(const struct view *view, struct diff *diff, struct rules rules);
 
