@@ -17,11 +17,14 @@
 #define NS_PER_SECOND 1000000000ULL
 
 _Noreturn void exit_out_of_memory(void);
-void *xmalloc(size_t size) __attribute__((returns_nonnull));
-void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
-void *xreallocarray(void *block, size_t count, size_t size) __attribute__((returns_nonnull));
-char *xstrdup(const char *text) __attribute__((returns_nonnull));
-char *xasprintf(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
+// libiberty, which holds the demanglers, defines these names too.
+#define ALLOCATES(name) __asm__("memtrack_" #name) __attribute__((returns_nonnull))
+
+void *xmalloc(size_t size) ALLOCATES(xmalloc);
+void *xcalloc(size_t count, size_t size) ALLOCATES(xcalloc);
+void *xreallocarray(void *block, size_t count, size_t size) ALLOCATES(xreallocarray);
+char *xstrdup(const char *text) ALLOCATES(xstrdup);
+char *xasprintf(const char *format, ...) ALLOCATES(xasprintf) PRINTF_LIKE(1);
 
 uint64_t monotonic_ns(void);
 

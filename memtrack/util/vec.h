@@ -3,9 +3,9 @@
 
 #include "util/base.h"
 
-#define VEC(type)                                                                                  \
+#define VEC(...)                                                                                   \
 	struct {                                                                                   \
-		type *items;                                                                       \
+		__VA_ARGS__ *items;                                                                \
 		size_t count, capacity;                                                            \
 	}
 

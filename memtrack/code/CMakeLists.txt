@@ -1,0 +1,1 @@
+memtrack_component(code USES util PACKAGES capstone)

@@ -1,0 +1,1 @@
+memtrack_component(unwind USES util code)
