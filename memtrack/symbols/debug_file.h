@@ -1,0 +1,14 @@
+// Finds debug information that is kept apart from its program.
+#pragma once
+
+#include "symbols/elf_file.h"
+
+struct debug_search {
+	const char *extra_folder; // searched before /usr/lib/debug; may be NULL
+	bool use_debuginfod;
+};
+
+// Looks by build id, then by debug link, under `root` (the process's view of the file system) and
+// then under ours. `path` is the file's path in the process. NULL if nothing matches.
+struct elf_file *debug_file_find(const struct elf_file *file, const char *root, const char *path,
+				 const struct debug_search *search);
