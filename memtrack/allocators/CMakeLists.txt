@@ -1,0 +1,1 @@
+memtrack_component(allocators USES util code symbols)

@@ -1,0 +1,51 @@
+// Chooses the instructions to probe.
+//
+// The kernel emulates a few instructions under a uprobe and single-steps the rest, which costs a
+// second trap: over ten times as much in a virtual machine. So a probe goes on the first emulated
+// instruction that tells as much as the function's first one would.
+#pragma once
+
+#include "allocators/shape.h"
+#include "code/instruction.h"
+#include "util/vec.h"
+
+struct code_image {
+	struct code code;
+	void *context;
+	bool (*function_bounds)(void *context, uint64_t address, uint64_t *start, uint64_t *end);
+	// The function in this image that a GOT slot names, or 0.
+	uint64_t (*slot_target)(void *context, uint64_t slot);
+};
+
+struct entry_placement {
+	uint64_t address;
+	bool emulated;
+	uint8_t registers[SHAPE_MAX_ARGUMENTS]; // where each needed argument is by then
+};
+
+// Every call passes the place exactly once, with the arguments in `needed` (a bit for each) still
+// in registers. With `needs_frame`, the stack pointer and return address are also as the caller
+// left them, as a return probe requires.
+struct entry_placement place_entry(const struct code_image *image, uint64_t function,
+				   unsigned int needed, bool needs_frame);
+
+enum exit_when {
+	EXIT_ALWAYS,
+	EXIT_IF_TAKEN,
+	EXIT_IF_NOT_TAKEN
+};
+
+// A place from which the function returns without any further decision or call.
+struct exit_placement {
+	uint64_t address;
+	enum exit_when when;
+	int8_t condition;        // of the x86 branch at `address`
+	uint8_t result_register; // holds what will be returned
+	int32_t frame_offset;    // from the stack pointer to where the caller left it
+};
+
+typedef VEC(struct exit_placement) exit_list;
+
+// For a function that may throw, where a return probe's trampoline would break the unwinding.
+// Follows tail calls. False if some path leaves for code that cannot be followed.
+bool place_exits(const struct code_image *image, uint64_t function, exit_list *exits);

@@ -1,0 +1,182 @@
+#include "allocators/plan.h"
+
+#include <string.h>
+
+#include "util/log.h"
+#include "util/map.h"
+
+struct planner {
+	struct probe_plan *plan;
+	struct module *module;
+	bool first_instructions;
+	struct map entry_points; // address -> the first entry point with it, counting from 1
+	struct map hooks;        // address -> purpose
+	bool has_signature;
+};
+
+static void note_symbol(void *context, const struct elf_symbol *symbol)
+{
+	static const struct {
+		const char *symbol;
+		enum probe_purpose purpose;
+	} hooks[] = {
+		{"_dl_debug_state", PROBE_LOADER},
+		{"__cxa_allocate_exception", PROBE_EXCEPTION},
+		{"ptrace", PROBE_PTRACE},
+		{"execve", PROBE_EXEC},
+	};
+	struct planner *planner = context;
+	int index = entry_point_find(symbol->name);
+
+	if (index >= 0) {
+		struct map_slot *slot = map_slot(&planner->entry_points, symbol->address);
+
+		if (!slot->value || slot->value > (uint64_t)index + 1)
+			slot->value = (uint64_t)index + 1;
+		planner->has_signature |= entry_point_at((size_t)index)->traits & TRAIT_SIGNATURE;
+		return;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++)
+		if (!strcmp(symbol->name, hooks[i].symbol))
+			map_slot(&planner->hooks, symbol->address)->value = hooks[i].purpose;
+	planner->plan->has_leak_sanitizer |= !strcmp(symbol->name, "__lsan_do_leak_check");
+}
+
+static bool function_bounds(void *module, uint64_t address, uint64_t *start, uint64_t *end)
+{
+	return module_function_bounds(module, address, start, end);
+}
+
+static uint64_t slot_target(void *module, uint64_t slot)
+{
+	return elf_file_slot_target(module_file(module), slot);
+}
+
+static struct code_image image_at(const struct planner *planner, uint64_t address)
+{
+	return (struct code_image){elf_file_code_at(module_file(planner->module), address),
+				   planner->module, function_bounds, slot_target};
+}
+
+static struct probe *probe_at(struct planner *planner, uint64_t address)
+{
+	struct probe_plan *plan = planner->plan;
+
+	vec_for_each (probe, &plan->probes)
+		if (probe->address == address)
+			return probe;
+	vec_push(&plan->probes,
+		 {.address = address,
+		  .offset = elf_file_offset_of(module_file(planner->module), address)});
+	return &plan->probes.items[plan->probes.count - 1];
+}
+
+static struct probe *add_entry_probe(struct planner *planner, uint64_t function,
+				     unsigned int needed, bool needs_frame)
+{
+	struct code_image image = image_at(planner, function);
+
+	if (planner->first_instructions)
+		image.code.size = 0; // with nothing to decode, placement falls back
+
+	struct entry_placement entry = place_entry(&image, function, needed, needs_frame);
+	struct probe *probe = probe_at(planner, entry.address);
+
+	probe->entry = entry;
+	return probe;
+}
+
+// Returns whether the exits are all known. Adds none if they are not and `must_be_complete`.
+static bool add_exit_probes(struct planner *planner, uint64_t function, bool must_be_complete)
+{
+	struct code_image image = image_at(planner, function);
+	exit_list exits = {0};
+	bool complete = place_exits(&image, function, &exits);
+
+	if (complete || !must_be_complete)
+		vec_for_each (exit, &exits) {
+			struct probe *probe = probe_at(planner, exit->address);
+
+			probe->is_exit = true;
+			probe->exit = *exit;
+		}
+	vec_free(&exits);
+	return complete;
+}
+
+static bool has_prefix(const char *text, const char *prefix)
+{
+	return !strncmp(text, prefix, strlen(prefix));
+}
+
+static void add_entry_point(struct planner *planner, uint64_t function, size_t index)
+{
+	const struct entry_point *entry_point = entry_point_at(index);
+	const char *soname = elf_file_soname(module_file(planner->module));
+	// These runtimes' operators only call the C API, so probes there serve them too.
+	bool is_cpp_runtime = has_prefix(soname, "libstdc++.") || has_prefix(soname, "libc++.") ||
+			      has_prefix(soname, "libc++abi.");
+	bool is_allocator_library = *soname && planner->has_signature;
+	enum probe_result result = RESULT_RETURN_PROBE;
+	unsigned int traits = entry_point->traits, needed = 0;
+	bool forwards = false;
+
+	if (entry_point->shape.kind == SHAPE_FREE) {
+		if ((traits & TRAIT_DELETE) && is_cpp_runtime)
+			return;
+		// A program's own may free another address inside, which must not count again.
+		if (!(traits & (TRAIT_DELETE | TRAIT_CUSTOM)) || is_allocator_library)
+			result = RESULT_IGNORED;
+	} else if (traits & TRAIT_THROWS) {
+		result = RESULT_EXITS;
+		forwards = is_cpp_runtime || !add_exit_probes(planner, function, false);
+	} else if ((traits & TRAIT_CUSTOM) && add_exit_probes(planner, function, true)) {
+		result = RESULT_EXITS; // it may throw, for all we know
+	}
+	for (int role = 0; role < ROLE_TOTAL; role++)
+		if (entry_point->shape.arguments[role] != NO_ARGUMENT)
+			needed |= 1U << entry_point->shape.arguments[role];
+
+	struct probe *probe = add_entry_probe(planner, function, needed, result != RESULT_IGNORED);
+
+	probe->purpose = PROBE_ENTRY_POINT;
+	probe->entry_point = (uint16_t)index;
+	probe->result = result;
+	probe->forwards = forwards;
+	planner->plan->has_allocator |= entry_point->shape.kind != SHAPE_FREE && !is_cpp_runtime;
+	log_debug("%s: %s+%lu, %s%s", module_path(planner->module), entry_point->symbol,
+		  probe->address - function, probe->entry.emulated ? "emulated" : "stepped",
+		  forwards ? ", forwards" : "");
+}
+
+void probe_plan_make(struct probe_plan *plan, struct module *module, bool first_instructions)
+{
+	struct planner planner = {plan, module, first_instructions, {0}, {0}, false};
+	const struct elf_file *file = module_file(module);
+	const char *soname = elf_file_soname(file);
+
+	*plan = (struct probe_plan){0};
+	elf_file_each_function(file, note_symbol, &planner);
+	// A stripped program may have an allocator linked in; a library exports its own.
+	if (module_debug_file(module) && !*soname)
+		elf_file_each_function(module_debug_file(module), note_symbol, &planner);
+	// Before glibc 2.32 the loader exports a private allocator for its own start-up.
+	if (has_prefix(soname, "ld-linux"))
+		map_free(&planner.entry_points);
+
+	map_for_each (slot, &planner.entry_points)
+		if (elf_file_offset_of(file, slot->key))
+			add_entry_point(&planner, slot->key, slot->value - 1);
+	map_for_each (slot, &planner.hooks)
+		if (elf_file_offset_of(file, slot->key))
+			add_entry_probe(&planner, slot->key, slot->value >= PROBE_PTRACE ? 3 : 0,
+					false)
+				->purpose = (enum probe_purpose)slot->value;
+	map_free(&planner.entry_points);
+	map_free(&planner.hooks);
+}
+
+void probe_plan_free(struct probe_plan *plan)
+{
+	vec_free(&plan->probes);
+}

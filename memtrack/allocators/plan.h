@@ -1,0 +1,43 @@
+// Every probe that one module needs.
+#pragma once
+
+#include "allocators/entry_points.h"
+#include "allocators/placement.h"
+#include "symbols/module.h"
+
+enum probe_purpose {
+	PROBE_EXIT_ONLY,
+	PROBE_ENTRY_POINT,
+	PROBE_LOADER,    // libraries have been mapped or are about to go
+	PROBE_EXCEPTION, // the calls under way will not return
+	PROBE_PTRACE,    // the program wants to be a tracer
+	PROBE_EXEC,      // it may be about to run a setuid program
+};
+
+enum probe_result {
+	RESULT_IGNORED,      // a free
+	RESULT_RETURN_PROBE, // a return probe goes at the same address
+	RESULT_EXITS,        // seen at the function's exits
+};
+
+struct probe {
+	uint64_t address; // in the module
+	uint64_t offset;  // in the file
+	enum probe_purpose purpose;
+	uint16_t entry_point;
+	struct entry_placement entry;
+	enum probe_result result;
+	bool forwards; // may return what an allocation inside it returned, unseen
+	bool is_exit;
+	struct exit_placement exit;
+};
+
+struct probe_plan {
+	VEC(struct probe) probes;
+	bool has_allocator;
+	bool has_leak_sanitizer; // it uses ptrace on its own threads
+};
+
+// With `first_instructions`, probes go on functions' first instructions, whatever they cost.
+void probe_plan_make(struct probe_plan *plan, struct module *module, bool first_instructions);
+void probe_plan_free(struct probe_plan *plan);
