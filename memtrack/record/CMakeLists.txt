@@ -1,0 +1,1 @@
+memtrack_component(record USES util trace symbols unwind PACKAGES libcap)

@@ -1,0 +1,123 @@
+// The half of recording.h through which events are reported.
+#include <string.h>
+
+#include "record/recording.h"
+#include "util/log.h"
+
+enum {
+	MAX_UNSEEN_WARNINGS = 5
+};
+
+// A mapping and a heap block may start at one address.
+static uint64_t key_of(const struct space *space, const struct trace_event *event)
+{
+	bool is_mapping = event->type == TRACE_MMAP || event->type == TRACE_MUNMAP;
+
+	return space_block_key(space, is_mapping ? ~event->addr : event->addr);
+}
+
+static uint64_t key_taken_by(const struct space *space, const struct trace_event *event)
+{
+	bool takes = event->type == TRACE_ALLOC || event->type == TRACE_REALLOC ||
+		     event->type == TRACE_MMAP;
+
+	return takes ? key_of(space, event) : 0;
+}
+
+// Outside a region only frees matter: a block from a region that is freed later is no leak.
+static bool passes_regions(const struct recording *recording, struct trace_event *event)
+{
+	if (!recording->paused)
+		return true;
+	if (event->type == TRACE_REALLOC) {
+		event->type = TRACE_FREE;
+		event->addr = event->old_addr;
+		event->stack = TRACE_STACK_ROOT;
+	}
+	return event->type != TRACE_ALLOC && event->type != TRACE_MMAP &&
+	       event->type != TRACE_SAMPLE;
+}
+
+void recording_event(struct recording *recording, const struct space *space,
+		     struct trace_event *event)
+{
+	if (!event->time_ns)
+		event->time_ns = monotonic_ns();
+	if (passes_regions(recording, event))
+		order_event(&recording->order, event, key_taken_by(space, event));
+}
+
+struct move *recording_begin_move(struct recording *recording, const struct space *space,
+				  const struct trace_event *release)
+{
+	return order_begin_move(&recording->order, key_of(space, release), release);
+}
+
+void recording_end_move(struct recording *recording, const struct space *space, struct move *move,
+			struct trace_event *event)
+{
+	if (event && !passes_regions(recording, event))
+		event = NULL;
+	order_end_move(&recording->order, move, event, event ? key_taken_by(space, event) : 0);
+}
+
+void recording_exec(struct recording *recording, pid_t pid, pid_t tid)
+{
+	size_t size = 0;
+	AUTO_FREE char *arguments = proc_read(tid, "cmdline", &size);
+
+	// A program that has rewritten its arguments may have left the last NUL out.
+	size += size && arguments[size - 1];
+	recording_event(recording, NULL,
+			&(struct trace_event){TRACE_EXEC, (uint32_t)pid, (uint32_t)pid,
+					      .argv = {arguments ?: "", size}});
+}
+
+void recording_rss(struct recording *recording, pid_t pid, pid_t tid)
+{
+	AUTO_FREE char *status = recording->options->rss ? proc_read(tid, "status", NULL) : NULL;
+
+	if (status && strstr(status, "\nRssAnon:"))
+		recording_event(
+			recording, NULL,
+			&(struct trace_event){TRACE_RSS, (uint32_t)pid, (uint32_t)tid,
+					      .rss = {proc_field(status, "RssAnon", 10) << 10,
+						      proc_field(status, "RssFile", 10) << 10,
+						      proc_field(status, "RssShmem", 10) << 10}});
+}
+
+void recording_unseen(struct recording *recording, pid_t pid, const char *name, const char *reason)
+{
+	recording_event(
+		recording, NULL,
+		&(struct trace_event){TRACE_UNSEEN, (uint32_t)pid, (uint32_t)pid, .text = reason});
+	if (recording->unseen_processes < MAX_UNSEEN_WARNINGS)
+		log_warning("%s (pid %d): %s", name, pid, reason);
+	else if (recording->unseen_processes == MAX_UNSEEN_WARNINGS)
+		log_warning("more processes cannot be seen; `memtrack report` marks them all");
+	recording->unseen_processes++;
+}
+
+void recording_lost(struct recording *recording, uint64_t count)
+{
+	if (!count)
+		return;
+	recording->lost += count;
+	recording_event(recording, NULL, &(struct trace_event){TRACE_LOST, .lost = count});
+}
+
+void recording_release_space(struct recording *recording, struct space *space)
+{
+	if (space && space->users == 1)
+		stacks_forget_space(&recording->stacks, space);
+	space_release(space);
+}
+
+void recording_region(struct recording *recording, pid_t pid, const char *name, bool start)
+{
+	recording->catch_up(recording->engine, !start);
+	recording->paused = !start;
+	recording_event(recording, NULL,
+			&(struct trace_event){TRACE_REGION, (uint32_t)pid, (uint32_t)pid,
+					      .region = {name, start}});
+}

@@ -1,0 +1,156 @@
+#include "record/files.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+
+// Unused files are kept, since the next process tends to map the same ones.
+enum {
+	MAX_KEPT_FILES = 256
+};
+
+static const char deleted_suffix[] = " (deleted)";
+
+void code_points_free(struct map *points)
+{
+	map_for_each (slot, points)
+		free(slot->pointer);
+	map_free(points);
+}
+
+static void code_file_free(struct code_file *file)
+{
+	if (file->engine_data)
+		file->free_engine_data(file->engine_data);
+	code_points_free(&file->points);
+	module_free(file->module);
+	free(file);
+}
+
+static void drop_unused(struct code_files *files)
+{
+	struct map kept = {0};
+
+	map_for_each (slot, &files->by_identity) {
+		struct code_file *file = slot->pointer;
+
+		if (file->users)
+			map_slot(&kept, slot->key)->pointer = file;
+		else
+			code_file_free(file);
+	}
+	map_free(&files->by_identity);
+	files->by_identity = kept;
+}
+
+void code_files_free(struct code_files *files)
+{
+	map_for_each (slot, &files->by_identity)
+		code_file_free(slot->pointer);
+	map_free(&files->by_identity);
+}
+
+// map_files leads to the very file that is mapped, but needs CAP_SYS_ADMIN.
+static int open_mapped(pid_t tid, const struct proc_mapping *mapping, struct stat *status)
+{
+	char *paths[] = {
+		xasprintf("/proc/%d/map_files/%lx-%lx", tid, mapping->start, mapping->end),
+		xasprintf("/proc/%d/root%s", tid, mapping->path),
+		xstrdup(mapping->path),
+		xasprintf("/proc/%d/exe", tid),
+	};
+	int fd = -1;
+
+	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+		if (fd < 0 && !stat(paths[i], status) && S_ISREG(status->st_mode) &&
+		    (i == 0 || status->st_ino == mapping->inode))
+			fd = open(paths[i], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+		free(paths[i]);
+	}
+	return fd;
+}
+
+// The time and size tell a file that was overwritten in place from what it was before.
+static uint64_t identity_of(const struct stat *status)
+{
+	const uint64_t parts[] = {status->st_dev, status->st_ino, (uint64_t)status->st_size,
+				  (uint64_t)status->st_mtim.tv_sec,
+				  (uint64_t)status->st_mtim.tv_nsec};
+	uint64_t hash = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
+		hash = (hash ^ parts[i]) * 0x9e3779b97f4a7c15ULL;
+		hash ^= hash >> 32;
+	}
+	return hash | 2;
+}
+
+// Every process has the same vDSO as this one.
+static struct elf_file *open_vdso(const struct proc_mapping *mapping)
+{
+	static uint8_t image[1 << 16];
+	size_t size = MIN(mapping->end - mapping->start, sizeof(image));
+
+	size = proc_read_memory(getpid(), getauxval(AT_SYSINFO_EHDR), image, size);
+	return size ? elf_file_from_memory(image, size) : NULL;
+}
+
+static struct code_file *add_file(struct code_files *files, struct elf_file *elf, pid_t tid,
+				  const char *mapped_path, uint64_t identity)
+{
+	AUTO_FREE char *root = xasprintf("/proc/%d/root", tid);
+	AUTO_FREE char *path = xstrdup(mapped_path);
+	struct code_file *file = xcalloc(1, sizeof(*file));
+	size_t length = strlen(path), suffix = strlen(deleted_suffix), unused = 0;
+
+	if (length > suffix && !strcmp(path + length - suffix, deleted_suffix))
+		path[length - suffix] = '\0';
+	map_for_each (slot, &files->by_identity)
+		unused += !((struct code_file *)slot->pointer)->users;
+	if (unused > MAX_KEPT_FILES)
+		drop_unused(files);
+	file->module = module_new(elf, root, path, files->debug_search);
+	file->identity = identity;
+	map_slot(&files->by_identity, identity)->pointer = file;
+	return file;
+}
+
+struct code_file *code_files_get(struct code_files *files, pid_t tid,
+				 const struct proc_mapping *mapping)
+{
+	bool is_vdso = !strcmp(mapping->path, "[vdso]");
+	struct stat status;
+	AUTO_CLOSE int fd = mapping->inode ? open_mapped(tid, mapping, &status) : -1;
+
+	if (fd < 0 && !is_vdso)
+		return NULL;
+
+	uint64_t identity = is_vdso ? 1 : identity_of(&status);
+	struct code_file *file = map_pointer(&files->by_identity, identity);
+
+	if (!file) {
+		struct elf_file *elf = is_vdso ? open_vdso(mapping) : elf_file_open(TAKE_FD(fd));
+
+		if (!elf)
+			return NULL;
+		file = add_file(files, elf, tid, mapping->path, identity);
+	}
+	file->users++;
+	return file;
+}
+
+struct code_point *code_file_point(struct code_file *file, uint64_t pc, bool is_return_address)
+{
+	struct map_slot *slot = map_slot(&file->points, code_point_key(pc, is_return_address));
+
+	if (!slot->pointer) {
+		struct code_point *point = xcalloc(1, sizeof(*point));
+
+		point->rule = module_rule(file->module, pc, is_return_address);
+		point->file = file;
+		point->address = pc - (is_return_address && point->rule.kind != RULE_COROUTINE);
+		slot->pointer = point;
+	}
+	return slot->pointer;
+}

@@ -1,0 +1,42 @@
+// The code files that recorded processes have mapped, shared between those processes. A file is
+// held open from when it is first seen, so it may be deleted or replaced at any time.
+#pragma once
+
+#include "record/proc.h"
+#include "symbols/module.h"
+#include "util/map.h"
+
+// What is known of one address in a stack.
+struct code_point {
+	struct unwind_rule rule;
+	uint32_t location;      // the trace's id for it; 0 until a stack needs it
+	struct code_file *file; // NULL for generated code
+	uint64_t address;       // in the file, or in the process for generated code
+};
+
+struct code_file {
+	struct module *module;
+	uint64_t identity;
+	unsigned int users;
+	struct map points; // a key from code_point_key() -> struct code_point
+	void *engine_data;
+	void (*free_engine_data)(void *data);
+};
+
+struct code_files {
+	const struct debug_search *debug_search;
+	struct map by_identity;
+};
+
+// The file behind a mapping, with one more user; NULL if it is not an ELF file that can be read.
+struct code_file *code_files_get(struct code_files *files, pid_t tid,
+				 const struct proc_mapping *mapping);
+void code_files_free(struct code_files *files);
+
+static inline uint64_t code_point_key(uint64_t pc, bool is_return_address)
+{
+	return (pc << 1 | is_return_address) + 1;
+}
+
+struct code_point *code_file_point(struct code_file *file, uint64_t pc, bool is_return_address);
+void code_points_free(struct map *points);

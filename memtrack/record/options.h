@@ -1,0 +1,33 @@
+// What the user asked to record.
+#pragma once
+
+#include <sys/types.h>
+
+#include "symbols/debug_file.h"
+
+enum {
+	DEFAULT_MAX_FRAMES = 2048,
+	MOST_MAX_FRAMES = 65536
+};
+
+// Paths that are otherwise taken only on some kernels or programs, forced so they can be tested.
+enum fallback {
+	FALLBACK_PERF_LINKS = 1 << 0,
+	FALLBACK_THREAD_FILTER = 1 << 1,
+	FALLBACK_ENTRY_PLACEMENT = 1 << 2,
+	FALLBACK_REMOTE_STACKS = 1 << 3,
+};
+
+struct record_options {
+	const char *output;
+	char **command; // NULL when attaching
+	pid_t pid;
+	uint64_t duration_ns; // 0 for no limit
+	bool stacks, rss, mmap, regions, keep_root;
+	uint32_t max_frames;
+	unsigned int fallbacks;
+	struct debug_search debug_search;
+};
+
+// Adds the fallbacks in a comma-separated list. Reports an unknown name and returns false.
+bool fallbacks_parse(const char *list, unsigned int *fallbacks);

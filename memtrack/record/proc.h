@@ -1,0 +1,34 @@
+// What /proc says of a task. Any thread's id will do for its process, and is the only way to a
+// process whose first thread has ended.
+#pragma once
+
+#include <sys/types.h>
+
+#include "util/vec.h"
+
+// The file's bytes with a NUL after them, or NULL. The caller frees them.
+char *proc_read(pid_t tid, const char *file, size_t *size);
+// The number after "NAME:" in the text of a status file; the last one, if the line has several.
+uint64_t proc_field(const char *status, const char *name, int base);
+// The same, straight from the task's status file. 0 if the task is gone.
+uint64_t proc_status_field(pid_t tid, const char *name);
+
+typedef VEC(pid_t) tid_list;
+void proc_threads(pid_t pid, tid_list *tids);
+
+struct proc_mapping {
+	uint64_t start, end, offset, device, inode;
+	const char *path; // "" for anonymous memory
+};
+
+// Parses the next executable mapping in the text of a maps file, which it cuts up.
+bool proc_next_code_mapping(char **text, struct proc_mapping *mapping);
+
+// How many bytes could be read.
+size_t proc_read_memory(pid_t tid, uint64_t address, void *buffer, size_t size);
+// False when /proc belongs to another pid namespace, or is not mounted.
+bool proc_is_ours(void);
+// Whether the process runs a program that gained privileges on exec.
+bool proc_runs_setuid(pid_t tid);
+// Where the kernel left the first thread's stack pointer at exec, or 0.
+uint64_t proc_initial_sp(pid_t pid);

@@ -1,0 +1,188 @@
+#include "record/recording.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "util/log.h"
+
+#define FLUSH_INTERVAL_NS (500 * NS_PER_MS)
+#define STRAGGLER_NOTICE_NS NS_PER_SECOND
+
+enum {
+	MAX_SERVICES = 15,
+	FAILED_STATUS = 125
+};
+
+// The file is not emptied yet: a run that never starts must leave an earlier trace alone.
+static bool open_output(struct recording *recording)
+{
+	const char *path = recording->options->output;
+
+	user_rights_begin(&recording->user);
+	recording->output = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+	recording->created_output = recording->output >= 0;
+	if (recording->output < 0 && errno == EEXIST)
+		recording->output = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
+	user_rights_end(&recording->user);
+	if (recording->output < 0)
+		log_error("cannot write %s: %m; choose another file with -o", path);
+	return recording->output >= 0;
+}
+
+// Each live process costs a few descriptors. The command keeps the limit that it came with.
+static void raise_descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	if (!getrlimit(RLIMIT_NOFILE, &limit)) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
+}
+
+bool recording_open(struct recording *recording, const struct record_options *options)
+{
+	*recording = (struct recording){
+		.options = options,
+		.launch.channel = -1,
+		.signals.fd = -1,
+		.output = -1,
+		.files.debug_search = &options->debug_search,
+		.stacks.batch = 1,
+		.walk.max_frames = options->max_frames,
+		.order.stacks = &recording->stacks,
+		.paused = options->regions,
+		.failed = true,
+	};
+	if (!proc_is_ours()) {
+		log_error("/proc does not show this pid namespace; mount one that does "
+			  "(unshare --mount-proc)");
+		return false;
+	}
+	if (!user_find(&recording->user, options->keep_root) ||
+	    (options->command &&
+	     !launch_prepare(&recording->launch, options->command, &recording->user)) ||
+	    !open_output(recording))
+		return false;
+	signals_start(&recording->signals, options->command ? recording->launch.pid : 0);
+	raise_descriptor_limit();
+	recording->failed = false;
+	return true;
+}
+
+void recording_begin(struct recording *recording, struct trace_info info)
+{
+	const struct record_options *options = recording->options;
+	struct stat status;
+
+	info.flags |= (options->stacks ? TRACE_HAS_STACKS : 0) |
+		      (options->rss ? TRACE_HAS_RSS : 0) | (options->mmap ? TRACE_HAS_MMAP : 0) |
+		      (options->regions ? TRACE_HAS_REGIONS : 0) |
+		      (options->command ? 0 : TRACE_ATTACHED);
+	info.page_size = (uint32_t)getpagesize();
+	info.start_ns = recording->start_ns = recording->flushed_ns = monotonic_ns();
+	if (!fstat(recording->output, &status) && S_ISREG(status.st_mode) && status.st_size &&
+	    ftruncate(recording->output, 0))
+		recording->write_error = -errno;
+	recording->writer = trace_writer_new(TAKE_FD(recording->output), &info);
+	recording->stacks.writer = recording->writer;
+}
+
+static bool finish_trace(struct recording *recording)
+{
+	const char *path = recording->options->output;
+	enum trace_ending ending = recording->failed           ? TRACE_ENDED_FAILED
+				   : !recording->saw_allocator ? TRACE_ENDED_NO_ALLOCATOR
+							       : TRACE_ENDED_WHOLE;
+
+	order_flush(&recording->order, true);
+
+	int error = trace_writer_finish(recording->writer, ending, monotonic_ns());
+
+	error = recording->write_error ?: error;
+	if (error)
+		log_error(
+			"cannot write %s: %s; it holds the recording up to that point. Make room, "
+			"or choose another file with -o",
+			path, strerror(-error));
+	else if (recording->lost)
+		log_error("%lu events were lost, so %s is incomplete", recording->lost, path);
+	else if (ending == TRACE_ENDED_NO_ALLOCATOR)
+		log_error("no process had an allocator that could be seen, so %s is incomplete",
+			  path);
+	else if (ending == TRACE_ENDED_WHOLE && isatty(STDERR_FILENO))
+		log_note("recorded to %s; see it with `memtrack report %s`", path, path);
+	return !error && !recording->lost && ending == TRACE_ENDED_WHOLE;
+}
+
+int recording_close(struct recording *recording)
+{
+	bool whole = recording->writer ? finish_trace(recording) : !recording->failed;
+
+	launch_cancel(&recording->launch);
+	if (!recording->writer && recording->created_output) {
+		user_rights_begin(&recording->user);
+		unlink(recording->options->output);
+		user_rights_end(&recording->user);
+	}
+	cleanup_close(&recording->output);
+	cleanup_close(&recording->signals.fd);
+	order_free(&recording->order);
+	stacks_free(&recording->stacks);
+	vec_free(&recording->walk.points);
+	vec_free(&recording->services);
+	code_files_free(&recording->files);
+	user_free(&recording->user);
+	return whole ? recording->command_status : FAILED_STATUS;
+}
+
+void recording_command_ended(struct recording *recording, int wait_status)
+{
+	recording->command_status = launch_exit_status(wait_status);
+	recording->command_ended_ns = monotonic_ns();
+	recording->signals.command = 0;
+}
+
+static void poll_services(struct recording *recording, uint64_t timeout_ns)
+{
+	struct pollfd fds[1 + MAX_SERVICES] = {{recording->signals.fd, POLLIN, 0}};
+	size_t count = MIN(recording->services.count, MAX_SERVICES);
+	struct timespec timeout = {(time_t)(timeout_ns / NS_PER_SECOND),
+				   (long)(timeout_ns % NS_PER_SECOND)};
+
+	for (size_t i = 0; i < count; i++)
+		fds[1 + i] = (struct pollfd){recording->services.items[i].fd, POLLIN, 0};
+	ppoll(fds, recording->writer ? 1 + count : 1, &timeout, NULL);
+	for (size_t i = 0; i < count; i++)
+		if (fds[1 + i].revents)
+			recording->services.items[i].serve(recording->services.items[i].context);
+}
+
+bool recording_wait(struct recording *recording, uint64_t timeout_ns)
+{
+	poll_services(recording, timeout_ns);
+	signals_handle(&recording->signals);
+	if (!recording->writer)
+		return !recording->failed;
+
+	uint64_t now = monotonic_ns(), duration = recording->options->duration_ns;
+
+	if (now - recording->flushed_ns >= FLUSH_INTERVAL_NS) {
+		order_flush(&recording->order, false);
+		recording->write_error =
+			recording->write_error ?: trace_writer_flush(recording->writer);
+		recording->flushed_ns = now;
+	}
+	if (recording->command_ended_ns &&
+	    now - recording->command_ended_ns > STRAGGLER_NOTICE_NS &&
+	    !TAKE(recording->told_of_stragglers, true))
+		log_note("the command has ended, but processes that it started still run; Ctrl-C "
+			 "ends "
+			 "the recording and leaves them running");
+	return !recording->signals.end_requested && !recording->failed && !recording->write_error &&
+	       !(duration && now - recording->start_ns >= duration);
+}

@@ -1,0 +1,225 @@
+#include "record/space.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "unwind/guess.h"
+
+// Enough to follow a trampoline to its return. Compiled code keeps a frame pointer.
+enum {
+	GENERATED_CODE_WINDOW = 16
+};
+
+struct space *space_new(struct code_files *files)
+{
+	static uint32_t last_id;
+	struct space *space = xcalloc(1, sizeof(*space));
+
+	space->id = ++last_id;
+	space->users = 1;
+	space->files = files;
+	return space;
+}
+
+struct space *space_fork(const struct space *parent)
+{
+	struct space *space = space_new(parent->files);
+
+	vec_for_each (mapping, &parent->mappings) {
+		vec_push(&space->mappings, *mapping);
+		if (mapping->file)
+			mapping->file->users++;
+	}
+	return space;
+}
+
+static void unmap(struct space *space, const struct mapping *mapping)
+{
+	if (mapping->file)
+		mapping->file->users--;
+	map_free(&space->points);
+}
+
+void space_release(struct space *space)
+{
+	if (!space || --space->users)
+		return;
+	vec_for_each (mapping, &space->mappings)
+		unmap(space, mapping);
+	vec_free(&space->mappings);
+	map_free(&space->points);
+	code_points_free(&space->generated_points);
+	jit_names_free(space->jit_names);
+	free(space->jitdump_path);
+	free(space);
+}
+
+static size_t first_ending_after(const struct space *space, uint64_t address)
+{
+	size_t low = 0, high = space->mappings.count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (space->mappings.items[middle].end <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+const struct mapping *space_mapping_at(const struct space *space, uint64_t address)
+{
+	size_t index = first_ending_after(space, address);
+
+	if (index == space->mappings.count || space->mappings.items[index].start > address)
+		return NULL;
+	return &space->mappings.items[index];
+}
+
+// Removes the mappings that overlap the range, and returns where they were.
+static size_t remove_range(struct space *space, uint64_t start, uint64_t end)
+{
+	struct mapping *mappings = space->mappings.items;
+	size_t first = first_ending_after(space, start), last = first;
+
+	while (start < end && last < space->mappings.count && mappings[last].start < end)
+		unmap(space, &mappings[last++]);
+	if (last > first) {
+		memmove(mappings + first, mappings + last,
+			(space->mappings.count - last) * sizeof(*mappings));
+		space->mappings.count -= last - first;
+	}
+	return first;
+}
+
+void space_add(struct space *space, pid_t tid, const struct proc_mapping *found)
+{
+	const struct mapping *known = space_mapping_at(space, found->start);
+	struct mapping mapping = {
+		found->start,  found->end,   found->offset,
+		found->device, found->inode, .is_trampoline = !strcmp(found->path, "[uprobes]")};
+
+	if (known && !memcmp(known, &mapping, offsetof(struct mapping, bias)))
+		return;
+	// A runtime announces its jitdump file by mapping it.
+	if (!fnmatch("*/jit-[0-9]*.dump", found->path, 0) && !space->jitdump_path)
+		space->jitdump_path = xstrdup(found->path);
+	mapping.file = code_files_get(space->files, tid, found);
+	if (mapping.file && !elf_file_bias(module_file(mapping.file->module), mapping.start,
+					   mapping.end, mapping.offset, &mapping.bias))
+		TAKE_PTR(mapping.file)->users--;
+
+	size_t index = remove_range(space, mapping.start, mapping.end);
+
+	vec_push(&space->mappings, mapping);
+	memmove(space->mappings.items + index + 1, space->mappings.items + index,
+		(space->mappings.count - 1 - index) * sizeof(mapping));
+	space->mappings.items[index] = mapping;
+}
+
+void space_refresh(struct space *space, pid_t tid)
+{
+	AUTO_FREE char *maps = proc_read(tid, "maps", NULL);
+	struct proc_mapping found;
+	uint64_t covered = 0;
+
+	// Nothing is removed beyond the last line, where the text of a dying process just ends.
+	for (char *rest = maps; proc_next_code_mapping(&rest, &found); covered = found.end) {
+		remove_range(space, covered, found.start);
+		space_add(space, tid, &found);
+	}
+}
+
+// Code that the loader does not announce. The process has run on since, so files stay as known.
+static void discover_mappings(struct space *space, pid_t tid)
+{
+	AUTO_FREE char *maps = proc_read(tid, "maps", NULL);
+	struct proc_mapping found;
+
+	for (char *rest = maps; proc_next_code_mapping(&rest, &found);) {
+		bool overlaps_file = false;
+
+		for (size_t i = first_ending_after(space, found.start);
+		     i < space->mappings.count && space->mappings.items[i].start < found.end; i++)
+			overlaps_file |= space->mappings.items[i].file != NULL;
+		if (!overlaps_file)
+			space_add(space, tid, &found);
+	}
+}
+
+static struct code_point *generated_point(struct space *space, pid_t tid, uint64_t pc,
+					  bool is_return_address)
+{
+	struct map_slot *slot =
+		map_slot(&space->generated_points, code_point_key(pc, is_return_address));
+
+	if (!slot->pointer) {
+		uint8_t bytes[GENERATED_CODE_WINDOW];
+		struct code code = {ARCH_NATIVE, bytes, pc,
+				    proc_read_memory(tid, pc, bytes, sizeof(bytes))};
+		struct code_point *point = xcalloc(1, sizeof(*point));
+
+		point->rule = unwind_guess(&code, pc, is_return_address);
+		point->address = pc - is_return_address;
+		slot->pointer = point;
+	}
+	return slot->pointer;
+}
+
+struct code_point *space_find_point(struct space *space, pid_t tid, uint64_t batch, uint64_t pc,
+				    bool is_return_address)
+{
+	// arm64's signal return may be the first thing in its mapping.
+	const struct mapping *mapping =
+		space_mapping_at(space, pc - is_return_address) ?: space_mapping_at(space, pc);
+
+	if (!mapping && TAKE(space->rescanned_in, batch) != batch) {
+		discover_mappings(space, tid);
+		mapping = space_mapping_at(space, pc - is_return_address);
+	}
+	if (!mapping || mapping->is_trampoline)
+		return NULL;
+
+	struct code_point *point =
+		mapping->file
+			? code_file_point(mapping->file, pc - mapping->bias, is_return_address)
+			: generated_point(space, tid, pc, is_return_address);
+
+	map_slot(&space->points, code_point_key(pc, is_return_address))->pointer = point;
+	return point;
+}
+
+// These files lie in shared folders, so only one of the process's own user, or root's, is read.
+static void open_jit_file(struct space *space, pid_t tid, enum jit_format format, const char *path)
+{
+	AUTO_FREE char *full_path = xasprintf("/proc/%d/root%s", tid, path);
+	AUTO_CLOSE int fd = open(full_path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+	struct stat status;
+
+	if (fd >= 0 && !fstat(fd, &status) && S_ISREG(status.st_mode) &&
+	    (!status.st_uid || status.st_uid == proc_status_field(tid, "Uid")))
+		jit_names_add_file(space->jit_names, format, TAKE_FD(fd));
+}
+
+struct jit_symbol *space_jit_symbol(struct space *space, pid_t tid, uint64_t batch,
+				    uint64_t address)
+{
+	if (!space->jit_names)
+		space->jit_names = jit_names_new();
+	if (TAKE(space->named_in, batch) != batch) {
+		if (!jit_names_has_file(space->jit_names, JIT_PERF_MAP)) {
+			AUTO_FREE char *path =
+				xasprintf("/tmp/perf-%lu.map", proc_status_field(tid, "NStgid"));
+
+			open_jit_file(space, tid, JIT_PERF_MAP, path);
+		}
+		if (!jit_names_has_file(space->jit_names, JIT_DUMP) && space->jitdump_path)
+			open_jit_file(space, tid, JIT_DUMP, space->jitdump_path);
+		jit_names_update(space->jit_names);
+	}
+	return jit_names_find(space->jit_names, address);
+}

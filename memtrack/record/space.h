@@ -1,0 +1,57 @@
+// The code in one address space, as it was when the events now being read were made.
+#pragma once
+
+#include "record/files.h"
+#include "symbols/jit_names.h"
+
+struct mapping {
+	uint64_t start, end, offset, device, inode;
+	uint64_t bias;
+	struct code_file *file; // NULL for generated code
+	bool is_trampoline;     // the kernel's page for return probes
+};
+
+struct space {
+	uint32_t id;
+	unsigned int users;
+	struct code_files *files;
+	VEC(struct mapping) mappings; // sorted
+	struct map points;            // a key from code_point_key() -> struct code_point
+	struct map generated_points;  // those of them that the space owns
+	struct jit_names *jit_names;
+	char *jitdump_path;
+	uint64_t rescanned_in, named_in; // the batches in which /proc and the names were last read
+};
+
+struct space *space_new(struct code_files *files);
+struct space *space_fork(const struct space *parent);
+// Drops one user, and frees the space after its last.
+void space_release(struct space *space);
+
+// Reads the mappings anew. Events from before any change must have been read already.
+void space_refresh(struct space *space, pid_t tid);
+// Adds a mapping, in place of those that it overlaps.
+void space_add(struct space *space, pid_t tid, const struct proc_mapping *mapping);
+const struct mapping *space_mapping_at(const struct space *space, uint64_t address);
+
+// Events are read in numbered batches; slow look-ups are made at most once in each.
+struct code_point *space_find_point(struct space *space, pid_t tid, uint64_t batch, uint64_t pc,
+				    bool is_return_address);
+
+// NULL if `pc` is not in code.
+static inline struct code_point *space_point(struct space *space, pid_t tid, uint64_t batch,
+					     uint64_t pc, bool is_return_address)
+{
+	return map_pointer(&space->points, code_point_key(pc, is_return_address))
+		       ?: space_find_point(space, tid, batch, pc, is_return_address);
+}
+
+// NULL if the runtime has not named the address.
+struct jit_symbol *space_jit_symbol(struct space *space, pid_t tid, uint64_t batch,
+				    uint64_t address);
+
+// A key for a block that is distinct across spaces, and never 0.
+static inline uint64_t space_block_key(const struct space *space, uint64_t address)
+{
+	return (address ^ (uint64_t)space->id * 0x9e3779b97f4a7c15ULL) ?: 1;
+}

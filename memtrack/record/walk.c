@@ -1,0 +1,91 @@
+#include "record/walk.h"
+
+#include <string.h>
+
+enum {
+	WINDOW_SIZE = 1 << 15,
+	MAX_ALLOCATOR_FRAMES = 64,
+	MAX_SIGNAL_FRAMES = 256, // they alone may lead down the stack, and so round in circles
+};
+
+struct stack_memory {
+	const struct stack_sample *sample;
+	const uint8_t *bytes;
+	uint64_t start, size;
+};
+
+static bool read_held_thread(struct stack_memory *memory, uint64_t address)
+{
+	static uint8_t window[WINDOW_SIZE];
+
+	if (!memory->sample->thread_is_held)
+		return false;
+	// A frame's other saved registers lie just below the first one that is read.
+	memory->start = MAX(address - 256, address & ~0xfffULL);
+	memory->size = proc_read_memory(memory->sample->tid, memory->start, window, sizeof(window));
+	memory->bytes = window;
+	return memory->start + memory->size >= address + 8;
+}
+
+UNWIND_INLINE bool read_word(void *context, uint64_t address, uint64_t *word)
+{
+	struct stack_memory *memory = context;
+
+	if ((memory->size < 8 || address - memory->start > memory->size - 8) &&
+	    !read_held_thread(memory, address))
+		return false;
+	memcpy(word, memory->bytes + (address - memory->start), sizeof(*word));
+	return true;
+}
+
+static struct code_point *point_behind_trampoline(const struct stack_sample *sample, uint64_t batch,
+						  struct unwind_registers *registers,
+						  size_t *passed)
+{
+	const struct mapping *mapping = space_mapping_at(sample->space, registers->pc);
+
+	if (!mapping || !mapping->is_trampoline || *passed == sample->hijacked_count)
+		return NULL;
+	registers->pc = sample->hijacked[(*passed)++];
+	return space_point(sample->space, sample->tid, batch, registers->pc, true);
+}
+
+uint32_t walk_stack(struct walk *walk, struct stacks *stacks, const struct stack_sample *sample)
+{
+	struct unwind_registers registers = sample->registers;
+	struct stack_memory memory = {sample, sample->copy, registers.sp, sample->copy_size};
+	uint64_t first_return = sample->first_return;
+	size_t count = 0, first = sample->skipped_frames, trampolines = 0, signals = 0;
+	size_t capacity = walk->max_frames + MAX_ALLOCATOR_FRAMES;
+	enum unwind_result result = UNWIND_MORE;
+
+	vec_reserve(&walk->points, capacity);
+	walk->entry_sp = 0;
+	while (result == UNWIND_MORE && count < capacity && signals < MAX_SIGNAL_FRAMES) {
+		struct code_point *point =
+			space_point(sample->space, sample->tid, stacks->batch, registers.pc,
+				    registers.at_return_address)
+				?: point_behind_trampoline(sample, stacks->batch, &registers,
+							   &trampolines);
+
+		if (!point)
+			break;
+		if (registers.pc == first_return && count < MAX_ALLOCATOR_FRAMES) {
+			first = count;
+			first_return = 0;
+		}
+		if (point->rule.kind == RULE_SIGNAL)
+			signals++;
+		else
+			walk->points.items[count++] = point;
+		result = unwind_step(&point->rule, &registers, sample->stack_top, read_word,
+				     &memory);
+		if (point->rule.kind == RULE_OUTERMOST)
+			walk->entry_sp = registers.sp;
+	}
+	first = MIN(first, count);
+	count -= first;
+	return stacks_intern(stacks, sample->space, sample->tid, walk->points.items + first,
+			     MIN(count, walk->max_frames),
+			     result != UNWIND_WHOLE || count > walk->max_frames);
+}
