@@ -17,6 +17,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 
 add_compile_definitions(_GNU_SOURCE MEMTRACK_VERSION="${PROJECT_VERSION}")
+add_compile_definitions($<$<BOOL:${MEMTRACK_STATIC}>:MEMTRACK_STATIC>)
 add_compile_options(-Wall -Wextra $<$<BOOL:${MEMTRACK_WERROR}>:-Werror>)
 if(MEMTRACK_SANITIZE)
   add_compile_options(-fsanitize=${MEMTRACK_SANITIZE} -fno-sanitize-recover=all)

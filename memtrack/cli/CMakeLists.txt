@@ -1,6 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(memtrack ${sources})
 target_link_libraries(memtrack PRIVATE
+  memtrack_bpf
   memtrack_views
 )
 if(MEMTRACK_STATIC)

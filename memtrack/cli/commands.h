@@ -10,6 +10,8 @@ enum exit_status {
 	EXIT_NOT_FOUND = 127,
 };
 
+int record_command(int argc, char **argv);
+int doctor_command(int argc, char **argv);
 int report_command(int argc, char **argv);
 int export_command(int argc, char **argv);
 int diff_command(int argc, char **argv);

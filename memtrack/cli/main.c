@@ -9,10 +9,12 @@ static const struct command {
 	int (*run)(int argc, char **argv);
 	const char *summary;
 } commands[] = {
+	{"record", record_command, "record the allocations of a command or a running process"},
 	{"report", report_command, "print the totals and top stacks of a trace"},
 	{"export", export_command, "write a trace as a flame graph, a page or another tool's file"},
 	{"diff", diff_command, "compare two traces, and fail on a regression"},
 	{"ab", ab_command, "time two commands in alternating rounds"},
+	{"doctor", doctor_command, "show what this kernel offers, and how to mend what is missing"},
 };
 
 static void print_usage(FILE *out)

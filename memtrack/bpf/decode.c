@@ -1,0 +1,376 @@
+#include <limits.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#include "allocators/entry_points.h"
+#include "bpf/tracker.h"
+
+static uint32_t function_id(struct tracker *tracker, uint16_t entry_point)
+{
+	if (!tracker->function_ids)
+		tracker->function_ids = xcalloc(entry_point_count(), sizeof(uint32_t));
+
+	uint32_t *id = &tracker->function_ids[entry_point];
+
+	if (!*id)
+		*id = trace_writer_string(tracker->recording->writer,
+					  entry_point_at(entry_point)->name);
+	return *id;
+}
+
+static uint32_t syscall_id(struct tracker *tracker, enum record_kind kind)
+{
+	static const char *const names[] = {"mmap", "munmap", "mremap", "brk"};
+
+	return trace_writer_string(tracker->recording->writer, names[kind - RECORD_MMAP]);
+}
+
+static struct trace_event event_of(const struct thread *thread, const struct record *record,
+				   enum trace_event_type type, uint32_t function)
+{
+	return (struct trace_event){
+		type,     (uint32_t)thread->process->pid, record->tid,
+		function, .time_ns = record->time_ns,     .addr = record->address};
+}
+
+static struct space *space_of(const struct thread *thread)
+{
+	return thread->process->memory->space;
+}
+
+static void end_move(struct tracker *tracker, struct thread *thread, struct trace_event *event)
+{
+	if (thread->move)
+		recording_end_move(tracker->recording, space_of(thread), TAKE_PTR(thread->move),
+				   event);
+	else if (event)
+		recording_event(tracker->recording, space_of(thread), event);
+}
+
+static void begin_move(struct tracker *tracker, struct thread *thread, struct trace_event release)
+{
+	end_move(tracker, thread, NULL);
+	thread->move = recording_begin_move(tracker->recording, space_of(thread), &release);
+	thread->moving_address = release.addr;
+}
+
+static void forget_last_free(struct tracker *tracker, struct thread *thread)
+{
+	struct map_slot *slot = thread->last_freed_key ? map_find(&tracker->last_freed,
+								  TAKE(thread->last_freed_key, 0))
+						       : NULL;
+
+	if (slot && slot->pointer == thread)
+		map_remove_slot(&tracker->last_freed, slot);
+}
+
+// Frees have no return probe, so the kernel side cannot tell that one runs inside another, as in
+// mi_free_size calling mi_free. It does if nobody has been given the block in between.
+static bool repeats_last_free(struct tracker *tracker, struct thread *thread, uint64_t address)
+{
+	uint64_t key = space_block_key(space_of(thread), address);
+
+	if (thread->last_freed_key == key && map_pointer(&tracker->last_freed, key) == thread)
+		return true;
+	forget_last_free(tracker, thread);
+	thread->last_freed_key = key;
+	map_slot(&tracker->last_freed, key)->pointer = thread;
+	return false;
+}
+
+static void decode_free(struct tracker *tracker, struct thread *thread, const struct record *record)
+{
+	struct trace_event event =
+		event_of(thread, record, TRACE_FREE, function_id(tracker, record->function));
+
+	if (thread->move && thread->moving_address == record->address)
+		end_move(tracker, thread, &event);
+	else if (!repeats_last_free(tracker, thread, record->address))
+		recording_event(tracker->recording, space_of(thread), &event);
+}
+
+static uint32_t decode_stack(struct tracker *tracker, struct thread *thread,
+			     const struct call_record *record, struct stack_sample sample)
+{
+	struct recording *recording = tracker->recording;
+
+	if (!(record->head.flags & RECORD_HAS_STACK) || recording->paused)
+		return TRACE_STACK_ROOT;
+	sample.space = space_of(thread);
+	sample.tid = thread->tid;
+	sample.registers = (struct unwind_registers){record->pc,
+						     record->sp,
+						     record->fp,
+						     record->spare,
+						     record->head.flags & RECORD_AT_RETURN,
+						     false};
+	sample.stack_top = thread->stack_top;
+	sample.copy = record->stack;
+	sample.copy_size = record->stack_size;
+	sample.thread_is_held = record->head.flags & RECORD_HELD;
+	sample.first_return = unwind_strip_signature(sample.first_return);
+
+	uint32_t stack = walk_stack(&recording->walk, &recording->stacks, &sample);
+
+	// A thread that ran before the attach shows where its stack ends by being unwound once.
+	if (!thread->stack_top)
+		thread->state->stack_top = thread->stack_top = recording->walk.entry_sp;
+	// A hole in the stack makes the kernel's copy fail. Reading it maps the zero page there.
+	if (sample.thread_is_held && thread->stack_top - record->sp <= MAX_STACK_COPY &&
+	    thread->stack_top - record->sp > (uint64_t)getpagesize()) {
+		static uint8_t ignored[MAX_STACK_COPY];
+
+		proc_read_memory(thread->tid, record->sp, ignored, thread->stack_top - record->sp);
+	}
+	return stack;
+}
+
+static uint64_t string_size(pid_t tid, uint64_t address)
+{
+	char text[4096];
+	uint64_t size = 0;
+
+	for (size_t got, length = 0;
+	     (got = proc_read_memory(tid, address + size, text, sizeof(text)));) {
+		length = strnlen(text, got);
+		size += length;
+		if (length < got)
+			break;
+	}
+	return size + 1;
+}
+
+static void decode_allocation(struct tracker *tracker, struct thread *thread,
+			      const struct call_record *record)
+{
+	const struct record *head = &record->head;
+	struct trace_event event =
+		event_of(thread, head, head->kind == RECORD_REALLOC ? TRACE_REALLOC : TRACE_ALLOC,
+			 function_id(tracker, head->function));
+
+	event.size = head->flags & RECORD_UNMEASURED ? string_size(thread->tid, head->address)
+						     : record->size;
+	event.old_addr = record->old_address;
+	event.stack = decode_stack(tracker, thread, record,
+				   (struct stack_sample){.first_return = record->returns[0]});
+	map_remove(&tracker->last_freed, space_block_key(space_of(thread), head->address));
+	if (head->kind != RECORD_REALLOC)
+		end_move(tracker, thread, NULL);
+	end_move(tracker, thread, &event);
+}
+
+static uint32_t mapping_stack(struct tracker *tracker, struct thread *thread,
+			      const struct call_record *record)
+{
+	uint64_t hijacked[MAX_HIJACKED];
+	// The first frame is the system call's wrapper.
+	struct stack_sample sample = {.skipped_frames = 1, .hijacked = hijacked};
+
+	for (size_t i = 0; i < MAX_HIJACKED; i++)
+		if (record->returns[i])
+			hijacked[sample.hijacked_count++] =
+				unwind_strip_signature(record->returns[i]);
+	return decode_stack(tracker, thread, record, sample);
+}
+
+static void decode_mapping(struct tracker *tracker, struct thread *thread,
+			   const struct call_record *record)
+{
+	enum record_kind kind = record->head.kind;
+	struct trace_event added =
+		event_of(thread, &record->head, TRACE_MMAP, syscall_id(tracker, kind));
+	struct trace_event removed = added;
+
+	added.size = kind == RECORD_MUNMAP ? 0 : record->size;
+	removed.type = TRACE_MUNMAP;
+	removed.addr = record->old_address;
+	removed.size = kind == RECORD_MMAP ? 0 : record->old_size;
+	if (kind == RECORD_BRK) {
+		// Every allocator asks where the break is before it moves it.
+		uint64_t now = record->head.address;
+		uint64_t before = TAKE(thread->process->memory->program_break, now) ?: now;
+
+		added.addr = before;
+		added.size = now > before ? now - before : 0;
+		removed.addr = now;
+		removed.size = now < before ? before - now : 0;
+	}
+	if (kind == RECORD_MUNMAP || kind == RECORD_MREMAP) {
+		if (thread->unmapping)
+			recording_end_move(tracker->recording, space_of(thread),
+					   TAKE_PTR(thread->unmapping),
+					   removed.size ? &removed : NULL);
+		else if (removed.size)
+			recording_event(tracker->recording, space_of(thread), &removed);
+	} else if (removed.size) {
+		recording_event(tracker->recording, space_of(thread), &removed);
+	}
+	if (added.size) {
+		added.stack = mapping_stack(tracker, thread, record);
+		recording_event(tracker->recording, space_of(thread), &added);
+	}
+}
+
+static void abandon_unmapping(struct tracker *tracker, struct thread *thread)
+{
+	if (thread->unmapping)
+		recording_end_move(tracker->recording, space_of(thread),
+				   TAKE_PTR(thread->unmapping), NULL);
+}
+
+static void begin_unmapping(struct tracker *tracker, struct thread *thread,
+			    const struct record *record)
+{
+	struct trace_event release =
+		event_of(thread, record, TRACE_MUNMAP, syscall_id(tracker, RECORD_MUNMAP));
+
+	abandon_unmapping(tracker, thread);
+	thread->unmapping = recording_begin_move(tracker->recording, space_of(thread), &release);
+}
+
+static void decode_pages(struct tracker *tracker, const struct thread *thread,
+			 const struct pages_record *record)
+{
+	struct trace_event event = event_of(thread, &record->head, TRACE_RSS, 0);
+	uint64_t page = (uint64_t)getpagesize();
+
+	if (record->head.kind == RECORD_RSS) {
+		// The kernel's counters are batched by CPU, so one may be a little below zero.
+		event.rss.anon = (uint64_t)MAX(record->pages[TRACE_RSS_ANON], 0) * page;
+		event.rss.file = (uint64_t)MAX(record->pages[TRACE_RSS_FILE], 0) * page;
+		event.rss.shared = (uint64_t)MAX(record->pages[TRACE_RSS_SHARED], 0) * page;
+		recording_event(tracker->recording, NULL, &event);
+		return;
+	}
+	event.type = TRACE_RMAP;
+	for (event.rmap.member = 0; event.rmap.member <= TRACE_RSS_SHARED; event.rmap.member++) {
+		event.rmap.pages = record->pages[event.rmap.member];
+		if (event.rmap.pages)
+			recording_event(tracker->recording, NULL, &event);
+	}
+}
+
+// A process can have only one tracer, so memtrack makes way.
+static void make_way_for_tracer(struct tracker *tracker, struct thread *thread,
+				const struct record *record)
+{
+	const struct thread *target = NULL;
+
+	if (record->function == PTRACE_TRACEME)
+		target = thread;
+	else if ((record->function == PTRACE_ATTACH || record->function == PTRACE_SEIZE) &&
+		 (uint32_t)record->address)
+		target = map_pointer(&tracker->threads, (uint32_t)record->address);
+	if (!target)
+		return;
+	if (target->process != thread->process)
+		thread->awaited_process = target->process->pid;
+	tree_release(tracker, target->process,
+		     "another program traces it, so it runs unrecorded from here on; record it "
+		     "without that debugger or tracer");
+}
+
+// Under an unprivileged tracer, the kernel would run the program without its privileges.
+static void make_way_for_setuid(struct tracker *tracker, struct thread *thread, uint64_t address)
+{
+	char name[PATH_MAX] = "";
+	struct stat status;
+
+	proc_read_memory(thread->tid, address, name, sizeof(name) - 1);
+
+	AUTO_FREE char *path =
+		xasprintf("/proc/%d/%s/%s", thread->tid, name[0] == '/' ? "root" : "cwd", name);
+
+	if (!stat(path, &status) && ((status.st_mode & (S_ISUID | S_ISGID)) ||
+				     getxattr(path, "security.capability", NULL, 0) > 0))
+		tree_release(tracker, thread->process,
+			     "it runs a setuid program, which only root may record; use sudo");
+}
+
+static void decode_record(void *context, const struct record *record)
+{
+	struct tracker *tracker = context;
+	struct thread *thread = map_pointer(&tracker->threads, record->tid);
+
+	if (!thread || !thread->state)
+		return; // it has been released
+	switch ((enum record_kind)record->kind) {
+	case RECORD_ALLOC:
+	case RECORD_REALLOC:
+		decode_allocation(tracker, thread, (const struct call_record *)record);
+		break;
+	case RECORD_FREE:
+		decode_free(tracker, thread, record);
+		break;
+	case RECORD_MOVE_BEGIN:
+		begin_move(tracker, thread,
+			   event_of(thread, record, TRACE_FREE,
+				    function_id(tracker, record->function)));
+		break;
+	case RECORD_MOVE_FAILED:
+		end_move(tracker, thread, NULL);
+		break;
+	case RECORD_UNMAP_BEGIN:
+		begin_unmapping(tracker, thread, record);
+		break;
+	case RECORD_UNMAP_FAILED:
+		abandon_unmapping(tracker, thread);
+		break;
+	case RECORD_MMAP:
+	case RECORD_MUNMAP:
+	case RECORD_MREMAP:
+	case RECORD_BRK:
+		decode_mapping(tracker, thread, (const struct call_record *)record);
+		break;
+	case RECORD_RSS:
+	case RECORD_RMAP:
+		decode_pages(tracker, thread, (const struct pages_record *)record);
+		break;
+	case RECORD_LOADER:
+		probing_refresh(tracker, thread);
+		break;
+	case RECORD_PTRACE:
+		make_way_for_tracer(tracker, thread, record);
+		break;
+	case RECORD_EXEC:
+		make_way_for_setuid(tracker, thread, record->address);
+		break;
+	}
+}
+
+static void collect_owed_pages(struct tracker *tracker)
+{
+	map_for_each (slot, &tracker->threads) {
+		struct thread *thread = slot->pointer;
+		struct pages_record record = {.head = {RECORD_RMAP, .tid = (uint32_t)thread->tid}};
+
+		for (size_t i = 0; thread->state && i < ARRAY_SIZE(record.pages); i++)
+			record.pages[i] = __atomic_exchange_n(&thread->state->owed_pages[i], 0,
+							      __ATOMIC_SEQ_CST);
+		decode_pages(tracker, thread, &record);
+	}
+}
+
+size_t decode_ring(struct tracker *tracker)
+{
+	struct shared_state *shared = tracker->programs.shared;
+
+	tracker->recording->stacks.batch++;
+
+	size_t size = ring_drain(&tracker->ring, decode_record, tracker);
+	uint64_t lost = __atomic_load_n(&shared->lost, __ATOMIC_RELAXED);
+
+	recording_lost(tracker->recording, lost - TAKE(tracker->lost, lost));
+	if (shared->owes_pages && __atomic_exchange_n(&shared->owes_pages, 0, __ATOMIC_SEQ_CST))
+		collect_owed_pages(tracker);
+	return size;
+}
+
+void decode_forget_thread(struct tracker *tracker, struct thread *thread)
+{
+	end_move(tracker, thread, NULL);
+	abandon_unmapping(tracker, thread);
+	forget_last_free(tracker, thread);
+}

@@ -1,0 +1,96 @@
+#include "bpf/engine.h"
+
+#include <string.h>
+#include <sys/capability.h>
+
+#include "bpf/features.h"
+#include "bpf/tracker.h"
+#include "util/log.h"
+
+const char *bpf_engine_obstacle(const struct record_options *options)
+{
+	return features_obstacle(options->fallbacks);
+}
+
+static bool may_trace_setuid(void)
+{
+	cap_t capabilities = cap_get_proc();
+	cap_flag_value_t value = CAP_CLEAR;
+
+	if (capabilities)
+		cap_get_flag(capabilities, CAP_SYS_PTRACE, CAP_EFFECTIVE, &value);
+	cap_free(capabilities);
+	return value == CAP_SET;
+}
+
+static void catch_up(void *engine, bool paused)
+{
+	struct tracker *tracker = engine;
+
+	// Stacks come on before a region starts, and go off only after it has been read.
+	if (!paused)
+		tracker->programs.shared->want_stacks = tracker->recording->options->stacks;
+	decode_ring(tracker);
+	if (paused)
+		tracker->programs.shared->want_stacks = false;
+}
+
+static bool start(struct tracker *tracker)
+{
+	struct recording *recording = tracker->recording;
+
+	if (!programs_load(&tracker->programs, recording->options))
+		return false;
+
+	int error = ring_open(&tracker->ring, tracker->programs.ring);
+
+	if (error) {
+		log_error("cannot map the BPF ring: %s; raise the memory limit (ulimit -v)",
+			  strerror(-error));
+		return false;
+	}
+	recording->engine = tracker;
+	recording->catch_up = catch_up;
+	catch_up(tracker, recording->paused);
+	return supervisor_start(tracker);
+}
+
+static void free_tracker(struct tracker *tracker)
+{
+	VEC(struct thread *) remaining = {0};
+
+	// The kernel lets go of these when memtrack exits. One that never stopped to be released
+	// may still have a hold pending, so its tripwire stays.
+	map_for_each (slot, &tracker->threads)
+		vec_push(&remaining, slot->pointer);
+	vec_for_each (thread, &remaining) {
+		if (!(*thread)->is_exiting)
+			(*thread)->process->tripwire = (struct tripwire){{-1, -1}};
+		tree_remove_thread(tracker, *thread, 0, NULL);
+	}
+	vec_free(&remaining);
+	closer_take(&tracker->closer, &tracker->programs.links);
+	// A process that lives on is to be free of probes by the time that memtrack ends.
+	closer_stop(&tracker->closer, !tracker->recording->options->command);
+	ring_close(&tracker->ring);
+	programs_free(&tracker->programs);
+	map_free(&tracker->processes);
+	map_free(&tracker->threads);
+	map_free(&tracker->last_freed);
+	vec_free(&tracker->free_slots);
+	vec_free(&tracker->orphans);
+	free(tracker->function_ids);
+}
+
+void bpf_engine_run(struct recording *recording)
+{
+	struct tracker tracker = {.recording = recording, .watches_exec = !may_trace_setuid()};
+
+	// Perf events close under one global lock, which new ones need too: more would only queue.
+	closer_start(&tracker.closer, features_choose_multi(recording->options->fallbacks));
+	if (start(&tracker))
+		supervisor_run(&tracker);
+	else
+		recording->failed = true;
+	free_tracker(&tracker);
+}

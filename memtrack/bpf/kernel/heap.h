@@ -1,0 +1,309 @@
+// Allocator calls.
+//
+// One call by the program is one event, whatever the allocator calls inside. So each thread has a
+// small stack of the calls under way, and what starts inside one is ignored. operator new is the
+// exception: the program's new-handler runs inside it, and it may only forward to malloc.
+//
+// A probe may fire twice for one hit, when two links cover one address space. Entering a call again
+// replaces it, completing it again finds nothing, and the recorder drops a repeated free.
+#pragma once
+
+#include "bpf/kernel/records.h"
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, MAX_SITES);
+	__type(key, struct site_key);
+	__type(value, struct site);
+} sites SEC(".maps");
+
+// Laid out as the architecture's; only the name matters to the verifier.
+struct pt_regs {
+	__u64 words[34];
+};
+
+#ifdef __TARGET_ARCH_arm64
+static __always_inline __u64 caller_frame(const struct pt_regs *regs)
+{
+	return regs->words[REGS_SP];
+}
+
+static __always_inline __u64 return_address(const struct pt_regs *regs)
+{
+	return regs->words[REGS_SPARE];
+}
+
+static __always_inline __u32 x86_flags(const struct pt_regs *regs)
+{
+	return 0;
+}
+#else
+static __always_inline __u64 caller_frame(const struct pt_regs *regs)
+{
+	return regs->words[REGS_SP] + 8;
+}
+
+static __always_inline __u64 return_address(const struct pt_regs *regs)
+{
+	__u64 address = 0;
+
+	bpf_probe_read_user(&address, sizeof(address), (void *)regs->words[REGS_SP]);
+	return address;
+}
+
+// Carry, parity, zero, sign and overflow, from bit 0 up.
+static __always_inline __u32 x86_flags(const struct pt_regs *regs)
+{
+	__u64 flags = regs->words[REGS_FLAGS];
+
+	return (flags & 1) | (flags >> 1 & 2) | (flags >> 4 & 12) | (flags >> 7 & 16);
+}
+#endif
+
+static __always_inline struct call *call_at(struct thread_state *thread, __u64 index)
+{
+	KEEP_IN_REGISTER(index);
+	return index < MAX_CALL_DEPTH ? &thread->calls[index] : NULL;
+}
+
+// Read afresh each time, so that the verifier does not follow each depth as a path of its own.
+static __always_inline struct call *innermost_call(struct thread_state *thread)
+{
+	return call_at(thread, (__u64) * (volatile __u32 *)&thread->depth - 1);
+}
+
+// Calls that longjmp left, and those of the same frame that this entry shows to be over. Another
+// function entered in the same frame is a tail call, and leaves its caller under way.
+static __always_inline void drop_finished_calls(struct thread_state *thread,
+						const struct call *entered)
+{
+	for (int i = 0; i < MAX_CALL_DEPTH; i++) {
+		struct call *call = innermost_call(thread);
+
+		if (!call || call->frame > entered->frame)
+			return;
+		if (call->frame == entered->frame && call->site != entered->site &&
+		    (!(call->flags & SITE_BY_EXITS) ||
+		     call->return_address == entered->return_address))
+			return;
+		thread->depth--;
+	}
+}
+
+static __always_inline void read_arguments(const struct pt_regs *regs, const struct site *site,
+					   struct call *call)
+{
+	if (site->size_register != NO_INDEX)
+		call->size = read_register(regs, site->size_register);
+	if (site->count_register != NO_INDEX) {
+		__u64 count = read_register(regs, site->count_register);
+		bool is_zero = !count || !call->size;
+
+		call->size *= count;
+		// Such a call fails. It must not look like realloc(p, 0), which frees.
+		if (!call->size && !is_zero)
+			call->size = ~0ULL;
+	}
+	if (site->pointer_register != NO_INDEX)
+		call->pointer = read_register(regs, site->pointer_register);
+	if (site->out_register != NO_INDEX)
+		call->out = read_register(regs, site->out_register);
+}
+
+static __always_inline void enter_call(const struct pt_regs *regs, const struct site *site,
+				       struct thread_state *thread, __u32 tid)
+{
+	struct call entered = {
+		.frame = caller_frame(regs),
+		.site = (__u16)regs->words[REGS_PC],
+		.function = site->function,
+		.kind = site->kind,
+		.flags = site->flags,
+	};
+
+	if (thread->depth || (site->flags & SITE_BY_EXITS))
+		entered.return_address = return_address(regs);
+	drop_finished_calls(thread, &entered);
+
+	struct call *outer = innermost_call(thread);
+
+	if (outer && !(outer->flags & SITE_CALLS_HANDLER))
+		return;
+	read_arguments(regs, site, &entered);
+	entered.origin = thread->depth;
+	if (site->kind == SITE_FREE) {
+		if (entered.pointer)
+			emit_small(RECORD_FREE, tid, site->function, entered.pointer);
+		if (!(site->flags & SITE_RETURN_PROBE))
+			return;
+		entered.origin = NO_INDEX;
+	} else if (outer && (entered.size >= outer->size || entered.frame == outer->frame)) {
+		// This is operator new getting its memory. A new-handler asks for less than failed.
+		bool forwarded = (outer->flags & SITE_FORWARDS) || entered.frame == outer->frame;
+
+		entered.origin = forwarded ? outer->origin : NO_INDEX;
+	} else if (site->kind == SITE_REALLOC && entered.pointer) {
+		emit_small(RECORD_MOVE_BEGIN, tid, site->function, entered.pointer);
+	}
+
+	struct call *slot = call_at(thread, thread->depth);
+
+	if (!slot) {
+		count_lost();
+		return;
+	}
+	*slot = entered;
+	thread->depth++;
+}
+
+// The block that a call gave, or 0 if it failed.
+static __always_inline __u64 block_of(const struct call *call, __u64 result)
+{
+	__u64 block = 0;
+
+	if (call->kind == SITE_RESIZE)
+		return result >= call->size ? call->pointer : 0;
+	if (!call->out)
+		return result;
+	if (!(__u32)result && bpf_probe_read_user(&block, sizeof(block), (void *)call->out))
+		count_lost();
+	return block;
+}
+
+static __always_inline void report_failure(const struct call *call, __u32 tid)
+{
+	if (call->kind != SITE_REALLOC || !call->pointer)
+		return;
+
+	bool freed = !call->size || (call->flags & SITE_FREES_ON_FAILURE);
+
+	emit_small(freed ? RECORD_FREE : RECORD_MOVE_FAILED, tid, call->function, call->pointer);
+}
+
+static __always_inline void measure_string(struct call_record *record)
+{
+	struct shared_state *state = shared_state();
+	long size = state ? bpf_probe_read_user_str(state->scratch, sizeof(state->scratch),
+						    (void *)record->head.address)
+			  : 0;
+
+	record->size = size;
+	if (size <= 0 || size == MAX_MEASURED_STRING)
+		record->head.flags |= RECORD_UNMEASURED;
+}
+
+// Ends the call in `frame`, and returns the index of the call to report, or NO_INDEX.
+static __always_inline __u32 leave_call(struct thread_state *thread, __u32 tid, __u64 frame,
+					bool at_exit, __u64 *result)
+{
+	struct call *call = NULL;
+
+	for (int i = 0; i <= MAX_CALL_DEPTH; i++) {
+		call = innermost_call(thread);
+		if (!call || call->frame >= frame)
+			break;
+		thread->depth--;
+	}
+	if (!call || call->frame != frame || !(call->flags & SITE_BY_EXITS) == at_exit)
+		return NO_INDEX;
+
+	__u32 origin = call->origin;
+
+	*result = block_of(call, *result);
+	if (*result && origin != NO_INDEX) {
+		thread->depth = origin;
+		return origin;
+	}
+	if (origin == --thread->depth)
+		report_failure(call, tid);
+	// The functions that tail-called this one have returned with it.
+	for (int i = 0; i < MAX_CALL_DEPTH; i++) {
+		call = innermost_call(thread);
+		if (!call || call->frame != frame)
+			break;
+		thread->depth--;
+	}
+	return NO_INDEX;
+}
+
+// The stack is taken here and not on entry: it has no trampoline in it now, and a failed call
+// costs no copy.
+__noinline int complete_call(struct pt_regs *regs, __u32 tid, __u64 frame, __u64 result,
+			     __u32 at_exit)
+{
+	struct thread_state *thread = find_thread(tid);
+
+	if (!thread)
+		return 0;
+
+	struct call *call = call_at(thread, leave_call(thread, tid, frame, at_exit, &result));
+
+	if (!call)
+		return 0;
+
+	struct call_record record = {
+		.head = {call->pointer ? RECORD_REALLOC : RECORD_ALLOC,
+			 at_exit ? 0 : RECORD_AT_RETURN, call->function, tid, 0, result},
+		.size = call->size,
+		.old_address = call->pointer,
+		.pc = regs->words[REGS_PC],
+		.sp = regs->words[REGS_SP],
+		.fp = regs->words[REGS_FP],
+		.spare = regs->words[REGS_SPARE],
+		.returns = {call->flags & SITE_BY_EXITS ? call->return_address : 0},
+	};
+
+	if (call->kind == SITE_STRING)
+		measure_string(&record);
+	emit_call(&record, thread);
+	return 0;
+}
+
+// An exception is being made, so no call that runs a new-handler is going to return.
+static __always_inline void abandon_throwing_calls(struct thread_state *thread)
+{
+	for (int i = 0; i < MAX_CALL_DEPTH; i++) {
+		struct call *call = innermost_call(thread);
+
+		if (!call || !(call->flags & SITE_BY_EXITS))
+			return;
+		thread->depth--;
+	}
+}
+
+SEC("uprobe")
+int on_probe(struct pt_regs *regs)
+{
+	__u32 tid = current_tid();
+	struct thread_state *thread = find_thread(tid);
+
+	if (!thread)
+		return 0;
+
+	struct site_key key = {regs->words[REGS_PC], thread->layout};
+	const struct site *site = bpf_map_lookup_elem(&sites, &key);
+
+	if (!site)
+		return 0;
+	if (site->kind == SITE_LOADER)
+		emit_small(RECORD_LOADER, tid, 0, 0);
+	else if (site->kind == SITE_PTRACE || site->kind == SITE_EXEC)
+		emit_small(site->kind == SITE_PTRACE ? RECORD_PTRACE : RECORD_EXEC, tid,
+			   read_register(regs, site->size_register),
+			   read_register(regs, site->pointer_register));
+	else if (site->kind == SITE_EXCEPTION)
+		abandon_throwing_calls(thread);
+	else if (site->kind != SITE_EXIT_ONLY)
+		enter_call(regs, site, thread, tid);
+	if (thread->depth && (site->exit_condition >> x86_flags(regs) & 1))
+		complete_call(regs, tid, regs->words[REGS_SP] + site->exit_frame_offset,
+			      read_register(regs, site->result_register), true);
+	return 0;
+}
+
+SEC("uretprobe")
+int on_return(struct pt_regs *regs)
+{
+	complete_call(regs, current_tid(), regs->words[REGS_SP], regs->words[REGS_RESULT], false);
+	return 0;
+}

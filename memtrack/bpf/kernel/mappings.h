@@ -1,0 +1,107 @@
+// mmap, munmap, mremap and brk, seen as system calls: the loader and some allocators make them
+// without going through libc.
+#pragma once
+
+#include "bpf/kernel/records.h"
+
+#ifdef __TARGET_ARCH_arm64
+enum {
+	SYS_BRK = 214,
+	SYS_MUNMAP = 215,
+	SYS_MREMAP = 216,
+	SYS_MMAP = 222
+};
+enum {
+	SYSCALL_FIRST = 34,
+	SYSCALL_SECOND = 1,
+	SYSCALL_THIRD = 2,
+	SYSCALL_NUMBER = 35
+};
+#else
+enum {
+	SYS_MMAP = 9,
+	SYS_MUNMAP = 11,
+	SYS_BRK = 12,
+	SYS_MREMAP = 25
+};
+enum {
+	SYSCALL_FIRST = 14,
+	SYSCALL_SECOND = 13,
+	SYSCALL_THIRD = 12,
+	SYSCALL_NUMBER = 15
+};
+#endif
+
+enum {
+	MAX_ERRNO = 4095
+};
+
+SEC("raw_tp/sys_enter")
+int on_sys_enter(struct bpf_raw_tracepoint_args *context)
+{
+	if (context->args[1] != SYS_MUNMAP && context->args[1] != SYS_MREMAP)
+		return 0;
+
+	__u32 tid = current_tid();
+	struct record record = {RECORD_UNMAP_BEGIN, .tid = tid, .time_ns = bpf_ktime_get_ns(),
+				.address = read_register((void *)context->args[0], SYSCALL_FIRST)};
+
+	// Never held here: a pending signal could cut the call short. Its end will hold the thread.
+	if (find_thread(tid))
+		output(&record, sizeof(record));
+	return 0;
+}
+
+// An allocator that maps memory has a return probe's trampoline in place of its return address.
+static __always_inline void read_hijacked_returns(struct call_record *record)
+{
+	struct task_struct *task = current_task();
+	struct return_instance *instance = BPF_CORE_READ(task, utask, return_instances);
+
+#pragma unroll
+	for (int i = 0; i < MAX_HIJACKED; i++) {
+		// A tail call's instance shares its caller's trampoline.
+		record->returns[i] = BPF_CORE_READ(instance, chained)
+					     ? 0
+					     : BPF_CORE_READ(instance, orig_ret_vaddr);
+		instance = BPF_CORE_READ(instance, next);
+	}
+}
+
+SEC("raw_tp/sys_exit")
+int on_sys_exit(struct bpf_raw_tracepoint_args *context)
+{
+	const void *regs = (void *)context->args[0];
+	__u64 result = context->args[1];
+	__u32 number = read_register(regs, SYSCALL_NUMBER);
+
+	if (number != SYS_MMAP && number != SYS_MUNMAP && number != SYS_MREMAP && number != SYS_BRK)
+		return 0;
+
+	__u32 tid = current_tid();
+	struct thread_state *thread = find_thread(tid);
+
+	if (!thread)
+		return 0;
+	if (result >= (__u64)-MAX_ERRNO)
+		return emit_small(RECORD_UNMAP_FAILED, tid, 0, 0);
+
+	struct call_record record = {
+		.head = {.tid = tid, .address = result},
+		.old_address = read_register(regs, SYSCALL_FIRST),
+		.old_size = read_register(regs, SYSCALL_SECOND),
+		.size = read_register(regs, number == SYS_MREMAP ? SYSCALL_THIRD : SYSCALL_SECOND),
+		.pc = read_register(regs, REGS_PC),
+		.sp = read_register(regs, REGS_SP),
+		.fp = read_register(regs, REGS_FP),
+		.spare = read_register(regs, REGS_SPARE),
+	};
+
+	record.head.kind = number == SYS_MMAP     ? RECORD_MMAP
+			   : number == SYS_MUNMAP ? RECORD_MUNMAP
+			   : number == SYS_MREMAP ? RECORD_MREMAP
+						  : RECORD_BRK;
+	read_hijacked_returns(&record);
+	emit_call(&record, thread);
+	return 0;
+}

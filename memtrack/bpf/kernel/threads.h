@@ -1,0 +1,95 @@
+// Which threads are recorded, and how one is held.
+#pragma once
+
+#include "bpf/kernel/types.h"
+#include "bpf/protocol.h"
+
+#define MAX_PID_LEVELS 33
+
+// The recorder's pid namespace, or 0 for the initial one.
+const volatile __u32 pid_namespace;
+const volatile __u32 page_size;
+const volatile bool remote_stacks;
+
+// The recorder adds each thread before it runs, under the id that the recorder knows it by.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, MAX_THREADS);
+	__type(key, __u32);
+	__type(value, __u32);
+} thread_slots SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, MAX_THREADS);
+	__type(key, __u32);
+	__type(value, struct thread_state);
+} thread_states SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct shared_state);
+} shared SEC(".maps");
+
+static __always_inline struct task_struct *current_task(void)
+{
+	return (struct task_struct *)bpf_get_current_task();
+}
+
+static __always_inline struct shared_state *shared_state(void)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(&shared, &zero);
+}
+
+// The task's id in the recorder's namespace, or 0. A global function is verified once, by itself.
+__noinline __u32 task_tid(__u64 task)
+{
+	struct pid *pid = BPF_CORE_READ((struct task_struct *)task, thread_pid);
+	unsigned int deepest = BPF_CORE_READ(pid, level);
+
+	for (unsigned int level = 0; level < MAX_PID_LEVELS && level <= deepest; level++) {
+		struct upid *number = (void *)pid + bpf_core_field_offset(pid->numbers) +
+				      level * bpf_core_type_size(struct upid);
+
+		if (!pid_namespace || BPF_CORE_READ(number, ns, ns.inum) == pid_namespace)
+			return BPF_CORE_READ(number, nr);
+	}
+	return 0;
+}
+
+static __always_inline __u32 current_tid(void)
+{
+	return pid_namespace ? task_tid(bpf_get_current_task()) : (__u32)bpf_get_current_pid_tgid();
+}
+
+static __always_inline struct thread_state *find_thread(__u32 tid)
+{
+	__u32 *slot = bpf_map_lookup_elem(&thread_slots, &tid);
+
+	return slot ? bpf_map_lookup_elem(&thread_states, slot) : NULL;
+}
+
+static __always_inline bool is_supervised(void)
+{
+	struct task_struct *task = current_task();
+
+	return BPF_CORE_READ(task, ptrace) && !(BPF_CORE_READ(task, parent, flags) & PF_EXITING);
+}
+
+// Stops the thread before it runs again, until the recorder has caught up. SIGSTOP, since a thread
+// may block every other signal; the recorder sees it through ptrace and never delivers it. If the
+// recorder dies, its tripwire sends SIGCONT, unless that has already fired: hence the second look.
+__noinline int hold_thread(void)
+{
+	if (!is_supervised() || bpf_send_signal_thread(SIGSTOP))
+		return false;
+	if (!is_supervised())
+		bpf_send_signal_thread(SIGCONT);
+	return true;
+}

@@ -1,0 +1,96 @@
+// The fields of kernel types that the programs read. CO-RE finds them in the running kernel.
+#pragma once
+
+#include <linux/bpf.h>
+#include <linux/types.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct ns_common {
+	unsigned int inum;
+};
+
+struct pid_namespace {
+	struct ns_common ns;
+};
+
+struct upid {
+	int nr;
+	struct pid_namespace *ns;
+};
+
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+};
+
+struct return_instance {
+	unsigned long orig_ret_vaddr;
+	bool chained;
+	struct return_instance *next;
+};
+
+struct uprobe_task {
+	struct return_instance *return_instances;
+};
+
+struct percpu_counter {
+	__s64 count;
+};
+
+struct mm_struct {
+	struct task_struct *owner;
+	struct percpu_counter rss_stat[4];
+};
+
+// Before Linux 6.2: an array of atomic longs.
+struct mm_rss_stat {
+	int unused;
+};
+
+struct mm_struct___atomic {
+	struct mm_rss_stat rss_stat;
+};
+
+struct task_struct {
+	unsigned int flags, ptrace;
+	struct task_struct *parent;
+	struct mm_struct *mm;
+	struct pid *thread_pid;
+	unsigned long sas_ss_sp, sas_ss_size;
+	struct uprobe_task *utask;
+};
+
+struct vm_area_struct {
+	struct mm_struct *vm_mm;
+};
+
+struct page {
+	int unused;
+};
+
+struct folio {
+	void *mapping;
+};
+
+#pragma clang attribute pop
+
+enum pageflags {
+	PG_head,
+	PG_swapbacked
+};
+
+enum {
+	MM_FILEPAGES = 0,
+	MM_ANONPAGES = 1,
+	MM_SHMEMPAGES = 3
+};
+enum {
+	PF_EXITING = 4,
+	SIGCONT = 18,
+	SIGSTOP = 19
+};

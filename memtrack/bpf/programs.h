@@ -1,0 +1,46 @@
+// Loads the BPF programs that a recording needs, and gives access to their maps.
+#pragma once
+
+#include <bpf/libbpf.h>
+
+#include "bpf/links.h"
+#include "bpf/protocol.h"
+#include "record/options.h"
+
+enum program_group {
+	GROUP_HEAP = 1 << 0,
+	GROUP_MAPPINGS = 1 << 1,
+	GROUP_RSS = 1 << 2,
+	GROUP_RMAP = 1 << 3,
+};
+
+struct program_settings {
+	unsigned int groups;
+	bool multi, remote_stacks;
+	uint32_t pid_namespace;
+};
+
+struct probes;
+
+struct programs {
+	struct program_settings settings;
+	struct probes *main;
+	struct probes *perf, *rmap; // loaded apart when needed, on the same maps
+	fd_list links;              // of tracepoints and fentry
+	int thread_slots, sites, ring;
+	struct thread_state *threads;
+	struct shared_state *shared;
+};
+
+// Reports a failure and returns false. Rmap programs are left out where the kernel refuses them.
+bool programs_load(struct programs *programs, const struct record_options *options);
+void programs_free(struct programs *programs);
+// The program for probes or return probes, or a negative errno.
+int programs_uprobe(struct programs *programs, bool multi, bool on_return);
+bool programs_rmap_works(void);
+
+// For checking programs one at a time.
+struct probes *programs_open(const struct program_settings *settings);
+struct bpf_object *programs_object(const struct probes *skeleton);
+void programs_close(struct probes *skeleton);
+enum program_group programs_group_of(const struct bpf_program *program);

@@ -1,0 +1,149 @@
+// What the BPF programs and the recorder share.
+#pragma once
+
+#include <linux/types.h>
+
+#define MAX_THREADS 32768
+#define MAX_SITES 32768
+#define MAX_CALL_DEPTH 6
+#define MAX_HIJACKED 4
+#define MAX_STACK_COPY (256 << 10)
+#define MAX_MEASURED_STRING 4096
+
+// Past the watermark a thread is held after one more small record, so the rest of the ring is
+// room for every thread to write one.
+#define RING_SIZE (16 << 20)
+#define RING_WATERMARK (RING_SIZE / 2)
+
+#define NO_INDEX 0xff
+
+// Words of struct pt_regs.
+#if defined(__TARGET_ARCH_arm64) || defined(__aarch64__)
+enum {
+	REGS_RESULT = 0,
+	REGS_FP = 29,
+	REGS_SPARE = 30,
+	REGS_SP = 31,
+	REGS_PC = 32
+};
+#else
+enum {
+	REGS_FP = 4,
+	REGS_SPARE = 5,
+	REGS_RESULT = 10,
+	REGS_PC = 16,
+	REGS_FLAGS = 18,
+	REGS_SP = 19
+};
+#endif
+
+enum site_kind {
+	SITE_EXIT_ONLY,
+	SITE_ALLOC,
+	SITE_REALLOC,
+	SITE_RESIZE,
+	SITE_STRING,
+	SITE_FREE,
+	SITE_LOADER,
+	SITE_EXCEPTION,
+	SITE_PTRACE,
+	SITE_EXEC,
+};
+
+enum site_flag {
+	SITE_RETURN_PROBE = 1 << 0,
+	SITE_BY_EXITS = 1 << 1,
+	SITE_CALLS_HANDLER = 1 << 2,
+	SITE_FORWARDS = 1 << 3,
+	SITE_FREES_ON_FAILURE = 1 << 4,
+};
+
+// Processes that have the same probes at the same addresses share a layout.
+struct site_key {
+	__u64 address, layout;
+};
+
+// A probed address. Attach cookies could carry this, but not before Linux 5.15.
+struct site {
+	__u8 kind, flags;
+	__u16 function;
+	__u8 size_register, count_register, pointer_register, out_register;
+	// As an exit: bit N says whether the function returns when the flags, as x86_flags() packs
+	// them, are N. 0 if the site is no exit.
+	__u32 exit_condition;
+	__s32 exit_frame_offset;
+	__u32 result_register;
+};
+
+// An allocator call that is under way.
+struct call {
+	__u64 frame; // the stack pointer as the caller left it
+	__u64 return_address, size, pointer, out;
+	__u16 site, function;
+	__u8 kind, flags;
+	__u8 origin; // the call whose event this one's result completes, or NO_INDEX
+};
+
+struct thread_state {
+	// The recorder writes these.
+	__u64 layout, stack_top;
+	// Both add to and take from these: rmap changes for which the ring had no room.
+	__s64 owed_pages[3];
+	// These are the kernel's.
+	__s64 reported_pages[3];
+	__u32 depth;
+	struct call calls[MAX_CALL_DEPTH];
+};
+
+struct shared_state {
+	__u64 lost;
+	__u32 want_stacks, owes_pages;
+	char scratch[MAX_MEASURED_STRING]; // written to measure strings, and never read
+};
+
+enum record_kind {
+	RECORD_FREE,
+	RECORD_MOVE_BEGIN,  // a realloc is about to run
+	RECORD_UNMAP_BEGIN, // so is an munmap or mremap
+	RECORD_MOVE_FAILED,
+	RECORD_UNMAP_FAILED,
+	RECORD_LOADER, // these three hold the thread
+	RECORD_PTRACE,
+	RECORD_EXEC,
+	RECORD_ALLOC, // from here on, a call_record
+	RECORD_REALLOC,
+	RECORD_MMAP,
+	RECORD_MUNMAP,
+	RECORD_MREMAP,
+	RECORD_BRK,
+	RECORD_RSS, // from here on, a pages_record
+	RECORD_RMAP,
+};
+
+enum record_flag {
+	RECORD_HAS_STACK = 1 << 0,
+	RECORD_HELD = 1 << 1,       // the thread waits, so that its memory can be read
+	RECORD_AT_RETURN = 1 << 2,  // pc is a return address
+	RECORD_UNMEASURED = 1 << 3, // the size is that of the string in the block
+};
+
+struct record {
+	__u8 kind, flags;
+	__u16 function;
+	__u32 tid;
+	__u64 time_ns, address;
+};
+
+struct call_record {
+	struct record head;
+	__u64 size, old_address, old_size;
+	__u64 pc, sp, fp, spare;
+	__u64 returns[MAX_HIJACKED]; // an allocation's first_return, or a mapping's hijacked ones
+	__u64 stack_size;
+	__u8 stack[];
+};
+
+struct pages_record {
+	struct record head;
+	__s64 pages[3]; // anonymous, file, shared
+};

@@ -1,0 +1,34 @@
+#include "cli/engines.h"
+
+#include <string.h>
+
+#include "bpf/engine.h"
+#include "util/log.h"
+
+const struct engine engines[] = {
+	{"bpf", bpf_engine_obstacle, bpf_engine_run},
+	{0},
+};
+
+const struct engine *engine_choose(const char *name, const struct record_options *options)
+{
+	const char *first_obstacle = NULL;
+
+	for (const struct engine *engine = engines; engine->name; engine++) {
+		if (strcmp(name, "auto") != 0 && strcmp(name, engine->name) != 0)
+			continue;
+
+		const char *obstacle = engine->obstacle(options);
+
+		if (!obstacle && first_obstacle)
+			log_note("using the %s engine, since %s", engine->name, first_obstacle);
+		if (!obstacle)
+			return engine;
+		first_obstacle = first_obstacle ?: obstacle;
+	}
+	if (first_obstacle)
+		log_error("%s", first_obstacle);
+	else
+		log_error("'%s' is not an engine; use auto or bpf", name);
+	return NULL;
+}

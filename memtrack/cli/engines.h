@@ -1,0 +1,17 @@
+// The ways of capturing heap events.
+#pragma once
+
+#include "record/recording.h"
+
+struct engine {
+	const char *name;
+	// NULL if it can record this; else the cause and the fix.
+	const char *(*obstacle)(const struct record_options *options);
+	void (*run)(struct recording *recording);
+};
+
+// In order of preference; the last row has no name.
+extern const struct engine engines[];
+
+// `name` may be "auto". Reports why there is none, and returns NULL.
+const struct engine *engine_choose(const char *name, const struct record_options *options);

@@ -1,0 +1,32 @@
+#include "cli/run_flags.h"
+
+#include <string.h>
+
+#include "cli/commands.h"
+
+static bool is_followed_by_value(const char *argument, const struct flag *flags)
+{
+	for (const struct flag *flag = flags; flag->name; flag++)
+		if (argument[1] == '-' ? !strcmp(argument + 2, flag->name)
+				       : argument[1] == flag->letter && !argument[2])
+			return !flag->is_set;
+	return false;
+}
+
+char **run_flags_parse(int argc, char **argv, const struct flag *flags, const char *help,
+		       int *status)
+{
+	int end = 1;
+
+	while (end < argc && argv[end][0] == '-' && argv[end][1] && strcmp(argv[end], "--") != 0)
+		end += is_followed_by_value(argv[end], flags) ? 2 : 1;
+	end = MIN(end, argc);
+
+	char **command = argv + end + (end < argc && !strcmp(argv[end], "--"));
+
+	if (flags_parse(end, argv, flags, (struct usage){help, 0}, status))
+		return command;
+	if (*status)
+		*status = EXIT_RECORDER_FAILED;
+	return NULL;
+}

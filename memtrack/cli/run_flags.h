@@ -1,0 +1,9 @@
+// For the commands that run a program: their flags end where its command line starts.
+#pragma once
+
+#include "cli/flags.h"
+
+// Returns the program's arguments, which may be none. NULL means that memtrack should end with
+// `*status`, after printing its help or a message about a bad flag.
+char **run_flags_parse(int argc, char **argv, const struct flag *flags, const char *help,
+		       int *status);
