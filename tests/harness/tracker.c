@@ -26,7 +26,9 @@ static bool open_adapter(void)
 	const char *name = options.tracker;
 	const char *path = strchr(name, '/') ? name : text("%s/adapters/%s", options.share, name);
 
-	if (!path_exists(path)) {
+	if (!path_exists(path))
+		path = text("%s.py", path);
+	if (access(path, X_OK) != 0) {
 		log_error("no tracker is named %s; choose memtrack, one in %s/adapters, or a path",
 			  name, options.share);
 		return false;

@@ -1,0 +1,84 @@
+"""What the adapters share: the command line of docs/adapters.md, and totals by stack."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import dropwhile
+from pathlib import Path
+
+# Tools differ in whether they show the allocator's own frames. None is marked down for that.
+ALLOCATOR_FRAME = re.compile(
+    r"operator new|(__libc_|tc_|mi_|__)?"
+    r"(malloc|calloc|realloc|reallocarray|posix_memalign|aligned_alloc|memalign|p?valloc)$"
+)
+
+
+@dataclass(frozen=True)
+class Frame:
+    function: str = ""
+    file: str = ""
+    line: int = 0
+    module: str = ""
+    inlined: bool = False
+
+
+@dataclass
+class Site:
+    stack: list[Frame] = field(default_factory=list)  # innermost first
+    count: int = 0
+    bytes: int = 0
+    leaked_count: int = 0
+    leaked_bytes: int = 0
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def program_environment() -> dict[str, str]:
+    """Our environment, with the allocator that the cell wants preloaded."""
+    preload = os.environ.get("CONFORM_PRELOAD")
+    return {**os.environ, "LD_PRELOAD": preload} if preload else dict(os.environ)
+
+
+def shell_status(code: int) -> int:
+    return 128 - code if code < 0 else code
+
+
+def describe_tool(program: str, offers: str) -> dict[str, str]:
+    if not shutil.which(program):
+        return {"offers": offers, "unavailable": f"{program} is not installed; install it"}
+    version = re.search(r"\d[\d.]*", output_of(program, "--version"))
+    return {"offers": offers, "version": version[0] if version else "unknown"}
+
+
+def print_sites(sites: Iterable[Site]) -> None:
+    for site in sites:
+        stack = dropwhile(lambda frame: ALLOCATOR_FRAME.match(frame.function), site.stack)
+        print(json.dumps({"type": "site", **vars(site), "stack": list(map(vars, stack))}))
+
+
+def main(
+    describe: Callable[[], dict[str, str]],
+    record: Callable[[Path, list[str]], int],
+    sites: Callable[[Path], Iterable[Site]],
+) -> None:
+    match sys.argv[1:]:
+        case ["describe"]:
+            for key, value in describe().items():
+                print(f"{key}: {value}")
+        case ["record", folder, *command] if command:
+            sys.exit(record(Path(folder), command))
+        case ["events", folder]:
+            print_sites(sites(Path(folder)))
+        case _:
+            print(
+                f"usage: {sys.argv[0]} describe | record FOLDER PROGRAM... | events FOLDER",
+                file=sys.stderr,
+            )
+            sys.exit(2)

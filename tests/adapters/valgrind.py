@@ -1,0 +1,98 @@
+#!/usr/bin/python3 -B
+"""valgrind's memcheck, through its execution tree of allocations.
+
+DHAT would do worse for no fault: by design it charges a realloc to the block's first stack.
+"""
+
+import re
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import adapter
+from adapter import Frame, Site
+
+OFFERS = "totals leaks cfi lines inlines children static-allocator debug-dir"
+# One tree for each of these follows the other, then two for frees.
+TREES = ("leaked_bytes", "leaked_count", "bytes", "count")
+NODE = re.compile(r"( *)n\d+: (\d+) (?:(0x[0-9A-F]+): (.*))?")
+PLACE = re.compile(r"(.*?)(?: \((?:in (.*)|([^()]*):(\d+))\))?")
+
+Profile = dict[tuple[Frame, ...], Site]
+
+
+def describe() -> dict[str, str]:
+    return adapter.describe_tool("valgrind", OFFERS)
+
+
+def record(folder: Path, command: list[str]) -> int:
+    options = [
+        "--undef-value-errors=no",
+        "--leak-check=no",
+        "--xtree-memory=full",
+        f"--xtree-memory-file={folder}/%p.ms",
+        f"--log-file={folder}/%p.log",
+        "--num-callers=500",
+        "--keep-debuginfo=yes",
+        f"--extra-debuginfo-path={Path(command[0]).parent}/debug",
+        "--trace-children=yes",
+        "--fair-sched=yes",
+        "--vgdb=no",
+    ]
+    run = subprocess.run(["valgrind", *options, *command], env=adapter.program_environment())
+    return adapter.shell_status(run.returncode)
+
+
+def frame_of(description: str, inlined: bool) -> Frame:
+    place = PLACE.fullmatch(description)
+    assert place
+    function, module, file, line = place.groups("")
+    return Frame("" if function == "???" else function, file, int(line or 0), module, inlined)
+
+
+def stack_of(path: list[tuple[str, str]]) -> tuple[Frame, ...]:
+    """A frame is inlined when its caller has the same address, and is not a recursive call."""
+    return tuple(
+        frame_of(text, caller[0] == address and caller[1] != text)
+        for (address, text), caller in zip(path, [*path[1:], ("", "")], strict=True)
+    )
+
+
+def read_tree(tree: str, metric: str, profile: Profile) -> None:
+    nodes = [node for line in tree.splitlines() if (node := NODE.match(line)) and node[3]]
+    path: list[tuple[str, str]] = []
+
+    for node, following in zip(nodes, [*nodes[1:], None], strict=False):
+        depth = len(node[1])
+        path[depth - 1 :] = [(node[3], node[4])]
+        if not following or len(following[1]) <= depth:
+            site = profile[stack_of(path)]
+            setattr(site, metric, getattr(site, metric) + int(node[2]))
+
+
+def read_profile(path: Path) -> Profile:
+    profile: Profile = defaultdict(Site)
+    trees = path.read_text(errors="replace").split("heap_tree=")[1:]
+
+    for metric, tree in zip(TREES, trees, strict=False):
+        read_tree(tree, metric, profile)
+    return profile
+
+
+def sites(folder: Path) -> Iterable[Site]:
+    """A forked child's profile repeats its parent's history, which is taken out again here."""
+    profiles = {path.stem: read_profile(path) for path in folder.glob("*.ms")}
+
+    for pid, profile in profiles.items():
+        parent = re.search(r"Parent PID: (\d+)", (folder / f"{pid}.log").read_text())
+        inherited = profiles.get(parent[1], {}) if parent else {}
+        for stack, site in profile.items():
+            before = inherited.get(stack, Site())
+            own = {metric: getattr(site, metric) - getattr(before, metric) for metric in TREES}
+            if own["count"] > 0:
+                yield Site(list(stack), **own)
+
+
+if __name__ == "__main__":
+    adapter.main(describe, record, sites)
