@@ -42,6 +42,7 @@ static const struct field event_fields[] = {
 	EVENT_FIELD("old_addr", NUMBER, old_addr),
 	EVENT_FIELD("truncated", FLAG, truncated),
 	EVENT_FIELD("parent_pid", NUMBER, parent_pid),
+	EVENT_FIELD("shares_memory", FLAG, shares_memory),
 	EVENT_FIELD("status", NUMBER, status),
 	EVENT_FIELD("anon", NUMBER, resident[MEMBER_ANON]),
 	EVENT_FIELD("file", NUMBER, resident[MEMBER_FILE]),

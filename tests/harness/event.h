@@ -45,7 +45,7 @@ struct event {
 	struct totals totals;
 	const struct frame *frames;
 	size_t frame_count;
-	bool truncated;
+	bool truncated, shares_memory;
 };
 
 // Parses in place. The event is valid until the next call.

@@ -14,13 +14,15 @@ struct process *processes_get(struct processes *processes, uint64_t pid)
 	return slot->pointer;
 }
 
-static void inherit(struct processes *processes, struct process *child, uint64_t parent_pid)
+static void inherit(struct processes *processes, struct process *child, const struct event *fork)
 {
-	const struct process *parent = processes_get(processes, parent_pid);
+	const struct process *parent = processes_get(processes, fork->parent_pid);
 
-	child->parent_pid = parent_pid;
+	child->parent_pid = fork->parent_pid;
 	child->program = parent->program;
-	child->space = NEW(struct address_space);
+	child->space = fork->shares_memory ? parent->space : NEW(struct address_space);
+	if (fork->shares_memory)
+		return;
 	map_for_each (block, &parent->space->blocks)
 		map_slot(&child->space->blocks, block->key)->value = block->value;
 }
@@ -30,7 +32,7 @@ void processes_apply(struct processes *processes, const struct event *event)
 	struct process *process = processes_get(processes, event->pid);
 
 	if (event->type == EVENT_FORK && event->parent_pid) {
-		inherit(processes, process, event->parent_pid);
+		inherit(processes, process, event);
 	} else if (event->type == EVENT_EXEC) {
 		process->space = NEW(struct address_space);
 		process->program = text("%s", path_name(event->program));
