@@ -27,6 +27,8 @@ function(memtrack_group name folder)
 endfunction()
 
 memtrack_group(tracker memtrack)
+memtrack_group(programs tests/harness)
+add_dependencies(programs tracker)
 if(BUILD_TESTING)
   memtrack_group(unit-tests tests/unit)
 endif()

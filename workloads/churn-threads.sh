@@ -2,3 +2,4 @@
 description='500,000 such pairs, shared between two threads'
 command=("$programs/churn" 500000 2)
 only_pairs=1
+threads=2

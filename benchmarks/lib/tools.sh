@@ -27,7 +27,8 @@ load_tool() {
 tool_applies() {
 	case $1 in
 	heaptrack | memleak) ((processes == 1)) ;;
-	floor*) [[ -n $only_pairs ]] ;;
+	floor) [[ -n $only_pairs ]] ;;
+	floor-copy) [[ -n $only_pairs ]] && ((threads == 1)) ;;
 	esac
 }
 

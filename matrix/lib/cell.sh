@@ -25,7 +25,7 @@ conclude() {
 record_verdict() {
 	local fact facts=() scope=full
 	((!quick)) || scope=quick
-	[[ ${#filters[@]} == 0 && -z $own_command ]] || scope=partial
+	[[ ${#filters[@]} == 0 && ${#conform_words[@]} == 0 && -z $own_command ]] || scope=partial
 	for fact in kernel libc; do
 		facts+=(--arg "$fact" "$(cat "$results/$fact" 2>/dev/null || true)")
 	done

@@ -68,7 +68,7 @@ suite_command() {
 	while read -r rule; do
 		job+=(--xfail "$rule")
 	done < <(expectations xfail)
-	job+=("${choice[@]}")
+	job+=("${conform_words[@]}" "${choice[@]}")
 }
 
 # Adds the harness's results to cases.tsv: suite, name, outcome, message.

@@ -34,7 +34,7 @@ get_userland() {
 	packages=$(read_list "$repo/matrix/guest/packages.txt")
 	if [[ $1 != "$(uname -m)" ]]; then
 		packages+=" $(read_list "$repo/matrix/guest/sysroot.txt")"
-		packages+=" $(grep -h -- '^[^#|]*-dev$' "$repo"/packages/build*.txt | sort -u | xargs)"
+		packages+=" $(sed -n 's/ *|.*//; /^[^#]*-dev$/p' "$repo"/packages/build*.txt | sort -u | xargs)"
 	fi
 	userland=$cache/userlands/$1
 	cached "$userland" "$packages" make_userland "$1" "$packages"
@@ -65,7 +65,7 @@ qemu_machine() {
 	[[ $1 == tcg ]] || model=host
 	[[ $arch == x86_64 ]] || console=ttyAMA0 machine=virt,gic-version=max
 	qemu=("qemu-system-$arch" -nodefaults -display none -no-reboot -machine "$machine" -accel "$1"
-		-cpu "$model" -smp "$guest_cpus" -m 3G -kernel "$kernel/vmlinuz")
+		-cpu "$model" -smp "$guest_cpus" -m 6G -kernel "$kernel/vmlinuz")
 	# Closing a probe waits for RCU. A guest that the host starves must not report lock-ups.
 	command_line="console=$console panic=-1 oops=panic loglevel=6 printk.devkmsg=on mitigations=off"
 	command_line+=" rcupdate.rcu_expedited=1 rcupdate.rcu_cpu_stall_suppress=1 nowatchdog"

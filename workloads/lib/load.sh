@@ -5,6 +5,7 @@
 #   environment   an array of NAME=VALUE (optional)
 #   output        a file that the command writes; it is emptied before each run (optional)
 #   processes     how many the command makes, if more than one
+#   threads       likewise
 #   only_pairs    set if it calls only malloc and free, so that the floors apply
 
 build=${MEMTRACK_BUILD:-$repo/build}
@@ -17,7 +18,7 @@ list_workloads() {
 load_workload() {
 	[[ $1 != */* && -f $repo/workloads/$1.sh ]] ||
 		die "no workload is named '$1'; choose from: $(list_workloads | xargs)"
-	environment=() output=$scratch/unused processes=1 only_pairs=''
+	environment=() output=$scratch/unused processes=1 threads=1 only_pairs=''
 	# shellcheck source=/dev/null
 	. "$repo/workloads/$1.sh"
 	: >"$output"
