@@ -28,11 +28,13 @@ function(memtrack_bpf_skeleton target name source)
   add_custom_command(OUTPUT ${skeleton} ${object}
     COMMAND ${MEMTRACK_BPF_CLANG} -target bpf -mcpu=v2 -O2 -g -Wall -Wextra
       $<$<BOOL:${MEMTRACK_WERROR}>:-Werror> -Wno-unused-parameter -D__TARGET_ARCH_${architecture}
-      -ffile-prefix-map=${PROJECT_SOURCE_DIR}/= -I${PROJECT_SOURCE_DIR}/memtrack ${includes}
+      -ffile-prefix-map=${PROJECT_SOURCE_DIR}=. -I${PROJECT_SOURCE_DIR}/memtrack ${includes}
       -c ${source} -o ${object}.full
     # Linking drops the DWARF and keeps the BTF.
     COMMAND ${MEMTRACK_BPFTOOL} gen object ${object} ${object}.full
     COMMAND ${MEMTRACK_BPFTOOL} gen skeleton ${object} name ${name} > ${skeleton}
+    # clang reads source lines for the verifier's log by their mapped paths.
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     DEPENDS ${source} ${headers}
     COMMAND_EXPAND_LISTS
     COMMENT "Building BPF skeleton ${name}")

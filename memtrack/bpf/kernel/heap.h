@@ -63,7 +63,11 @@ static __always_inline __u32 x86_flags(const struct pt_regs *regs)
 static __always_inline struct call *call_at(struct thread_state *thread, __u64 index)
 {
 	KEEP_IN_REGISTER(index);
-	return index < MAX_CALL_DEPTH ? &thread->calls[index] : NULL;
+	if (index >= MAX_CALL_DEPTH)
+		return NULL;
+	// Or the address is worked out before the check, which old verifiers refuse.
+	KEEP_IN_REGISTER(index);
+	return &thread->calls[index];
 }
 
 // Read afresh each time, so that the verifier does not follow each depth as a path of its own.

@@ -3,8 +3,6 @@
 
 #include "bpf/kernel/threads.h"
 
-#define KEEP_IN_REGISTER(variable) asm volatile("" : "+r"(variable))
-
 // One ring for all CPUs, so that its order is the order of events. The recorder polls it.
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);

@@ -6,6 +6,10 @@
 
 #define MAX_PID_LEVELS 33
 
+// Hides a value from the optimiser, which may otherwise check a bound in a way that the verifier
+// cannot follow.
+#define KEEP_IN_REGISTER(variable) asm volatile("" : "+r"(variable))
+
 // The recorder's pid namespace, or 0 for the initial one.
 const volatile __u32 pid_namespace;
 const volatile __u32 page_size;
@@ -53,7 +57,11 @@ __noinline __u32 task_tid(__u64 task)
 	struct pid *pid = BPF_CORE_READ((struct task_struct *)task, thread_pid);
 	unsigned int deepest = BPF_CORE_READ(pid, level);
 
-	for (unsigned int level = 0; level < MAX_PID_LEVELS && level <= deepest; level++) {
+	for (__u64 level = 0; level < MAX_PID_LEVELS; level++) {
+		KEEP_IN_REGISTER(level);
+		if (level > deepest)
+			break;
+
 		struct upid *number = (void *)pid + bpf_core_field_offset(pid->numbers) +
 				      level * bpf_core_type_size(struct upid);
 
