@@ -38,7 +38,7 @@ static const char *place_probes(uint64_t offsets[2])
 
 	probe_plan_make(&plan, module, false);
 	for (size_t i = 0; i < ARRAY_SIZE(symbols); i++) {
-		vec_for_each(probe, &plan.probes)
+		vec_for_each (probe, &plan.probes)
 			if (probe->purpose == PROBE_ENTRY_POINT &&
 			    probe->entry_point == entry_point_find(symbols[i]))
 				offsets[i] = probe->offset;

@@ -106,9 +106,9 @@ judge_verifier() {
 }
 
 judge_job() {
-	[[ -s $results/status ]] || conclude crash "the job did not finish; see output.log"
 	tabulate_junit
-	judge_verifier
+	[[ ! -s $results/verifier.status ]] || judge_verifier
+	[[ -s $results/status ]] || conclude crash "the job did not finish; see output.log"
 	[[ -n $own_command ]] || judge_cases
 	[[ $(<"$results/status") == 0 ]] ||
 		conclude test-failure "exit status $(<"$results/status"); see output.log"

@@ -48,6 +48,6 @@ run_container_cell() {
 	failing_as boot-failure "the container did not start"
 	write_job
 	run_inside
-	[[ -n $own_command ]] || run_outside
+	[[ ! -e $payload/visitor ]] || run_outside
 	judge_job
 }
