@@ -115,9 +115,14 @@ void recording_release_space(struct recording *recording, struct space *space)
 
 void recording_region(struct recording *recording, pid_t pid, const char *name, bool start)
 {
-	recording->catch_up(recording->engine, !start);
-	recording->paused = !start;
-	recording_event(recording, NULL,
-			&(struct trace_event){TRACE_REGION, (uint32_t)pid, (uint32_t)pid,
-					      .region = {name, start}});
+	// The time that catching up takes is no part of the region.
+	uint64_t time_ns = start ? 0 : monotonic_ns();
+
+	recording->open_regions += start ? 1 : -1;
+	recording->catch_up(recording->engine, !recording->open_regions);
+	recording->paused = !recording->open_regions;
+	if (name)
+		recording_event(recording, NULL,
+				&(struct trace_event){TRACE_REGION, (uint32_t)pid, (uint32_t)pid,
+						      .time_ns = time_ns, .region = {name, start}});
 }

@@ -84,7 +84,8 @@ void recording_begin(struct recording *recording, struct trace_info info)
 		      (options->regions ? TRACE_HAS_REGIONS : 0) |
 		      (options->command ? 0 : TRACE_ATTACHED);
 	info.page_size = (uint32_t)getpagesize();
-	info.start_ns = recording->start_ns = recording->flushed_ns = monotonic_ns();
+	info.start_ns = recording->start_ns = recording->flushed_ns =
+		info.start_ns ?: monotonic_ns();
 	if (!fstat(recording->output, &status) && S_ISREG(status.st_mode) && status.st_size &&
 	    ftruncate(recording->output, 0))
 		recording->write_error = -errno;
@@ -101,7 +102,8 @@ static bool finish_trace(struct recording *recording)
 
 	order_flush(&recording->order, true);
 
-	int error = trace_writer_finish(recording->writer, ending, monotonic_ns());
+	int error = trace_writer_finish(recording->writer, ending,
+					recording->ended_ns ?: monotonic_ns());
 
 	error = recording->write_error ?: error;
 	if (error)

@@ -37,10 +37,12 @@ struct recording {
 	void (*catch_up)(void *engine, bool paused);
 	void *engine;
 	bool paused; // outside a region
+	int open_regions;
 
 	int command_status; // the engine sets it, as an exit status
 	bool saw_allocator; // the engine sets it
 	bool failed;        // the engine sets it, after reporting why
+	uint64_t ended_ns;  // the engine may set it, if it reads events well after they happen
 	int write_error;
 	uint64_t start_ns, flushed_ns, command_ended_ns, lost;
 	unsigned int unseen_processes;
@@ -50,7 +52,7 @@ struct recording {
 // Forks the command, without running it, and opens the output. Reports a failure and returns false.
 bool recording_open(struct recording *recording, const struct record_options *options);
 // Replaces the output file with a new trace. `info` needs only its engine, and flags beyond those
-// that the options imply.
+// that the options imply; its start is now, unless it says otherwise.
 void recording_begin(struct recording *recording, struct trace_info info);
 // Frees the recording and returns memtrack's exit status.
 int recording_close(struct recording *recording);
@@ -72,7 +74,8 @@ void recording_rss(struct recording *recording, pid_t pid, pid_t tid);
 void recording_unseen(struct recording *recording, pid_t pid, const char *name, const char *reason);
 void recording_lost(struct recording *recording, uint64_t count);
 void recording_release_space(struct recording *recording, struct space *space);
-// Starts or stops a region, after everything that has happened so far.
+// Starts or stops a region, after everything that has happened so far. The caller keeps these
+// balanced. Without a name, it leaves no mark in the trace.
 void recording_region(struct recording *recording, pid_t pid, const char *name, bool start);
 void recording_command_ended(struct recording *recording, int wait_status);
 

@@ -47,7 +47,7 @@ static uint32_t point_location(struct stacks *stacks, struct space *space, pid_t
 	return point->location;
 }
 
-static uint32_t callee_stack(struct stacks *stacks, uint32_t caller, uint32_t location)
+uint32_t stacks_extend(struct stacks *stacks, uint32_t caller, uint32_t location)
 {
 	if (!((caller | location) & PROVISIONAL_ID))
 		return trace_writer_stack(stacks->writer, caller, location);
@@ -77,7 +77,7 @@ uint32_t stacks_intern(struct stacks *stacks, struct space *space, pid_t tid,
 		if (depth >= shared || node->location != location) {
 			shared = 0;
 			*node = (struct stack_node){location,
-						    callee_stack(stacks, stack, location)};
+						    stacks_extend(stacks, stack, location)};
 		}
 		stack = node->stack;
 	}

@@ -30,6 +30,8 @@ struct stacks {
 // `points` are innermost first.
 uint32_t stacks_intern(struct stacks *stacks, struct space *space, pid_t tid,
 		       struct code_point *const *points, size_t count, bool cut);
+// The stack of `location` called from the stack `caller`; either may be provisional.
+uint32_t stacks_extend(struct stacks *stacks, uint32_t caller, uint32_t location);
 // Replaces a provisional id if its names have come; with `force`, whether or not they have.
 bool stacks_settle(struct stacks *stacks, uint32_t *stack, bool force);
 // Takes the last look for the names of a space that is about to go.

@@ -1,0 +1,112 @@
+#include "regions/server.h"
+
+#include <ftw.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "regions/codspeed.h"
+#include "regions/line_socket.h"
+#include "util/log.h"
+
+enum {
+	LONGEST_TMPDIR = 80, // leaves room for the rest in a socket's address
+	OPEN_FOLDERS = 16
+};
+
+struct region_server {
+	struct marks marks;
+	char *folder; // only its user can enter it
+	struct line_socket *socket;
+	struct codspeed_fifos *fifos;
+};
+
+bool region_options_settle(struct region_options *options)
+{
+	options->codspeed |= options->codspeed_folder != NULL;
+	options->enabled |= options->codspeed;
+	return options->enabled;
+}
+
+static char *make_folder_in(const char *parent)
+{
+	AUTO_FREE char *path = xasprintf("%s/memtrack-XXXXXX", parent);
+
+	return *parent == '/' && strlen(parent) <= LONGEST_TMPDIR && mkdtemp(path) ? TAKE_PTR(path)
+										   : NULL;
+}
+
+static bool open_codspeed(struct region_server *server, const struct region_options *options)
+{
+	struct launch *launch = &server->marks.recording->launch;
+
+	server->fifos = codspeed_fifos_open(&server->marks, options->codspeed_folder ?: "/tmp",
+					    options->for_cpu);
+	launch_set_variable(launch, "CODSPEED_ENV", "runner");
+	launch_set_variable(launch, "CODSPEED_RUNNER_MODE",
+			    options->for_cpu ? "walltime" : "memory");
+	if (!getenv("CODSPEED_PROFILE_FOLDER"))
+		launch_set_variable(launch, "CODSPEED_PROFILE_FOLDER", server->folder);
+	return server->fifos != NULL;
+}
+
+static bool listen_for_clients(struct region_server *server, const struct region_options *options)
+{
+	server->folder = make_folder_in(getenv("TMPDIR") ?: "") ?: make_folder_in("/tmp");
+	if (!server->folder) {
+		log_error("cannot make a folder for regions in /tmp: %m; set TMPDIR to a short "
+			  "path that can be written to");
+		return false;
+	}
+
+	AUTO_FREE char *path = xasprintf("%s/regions", server->folder);
+
+	server->socket = line_socket_open(&server->marks, path);
+	launch_set_variable(&server->marks.recording->launch, "MEMTRACK_REGIONS", path);
+	return server->socket && (!options->codspeed || open_codspeed(server, options));
+}
+
+static int remove_entry(const char *path, MAYBE_UNUSED const struct stat *status,
+			MAYBE_UNUSED int type, MAYBE_UNUSED struct FTW *position)
+{
+	remove(path);
+	return 0;
+}
+
+static void nothing_to_catch_up(MAYBE_UNUSED void *engine, MAYBE_UNUSED bool paused)
+{
+}
+
+struct region_server *region_server_open(struct recording *recording,
+					 const struct region_options *options)
+{
+	if (!options->enabled)
+		return NULL;
+
+	struct region_server *server = xcalloc(1, sizeof(*server));
+
+	server->marks.recording = recording;
+	user_rights_begin(&recording->user);
+	recording->failed = !listen_for_clients(server, options);
+	user_rights_end(&recording->user);
+	return server;
+}
+
+void region_server_close(struct region_server *server)
+{
+	if (!server)
+		return;
+
+	struct recording *recording = server->marks.recording;
+
+	// The engine has gone, but the last messages may still be unanswered.
+	recording->catch_up = nothing_to_catch_up;
+	user_rights_begin(&recording->user);
+	line_socket_close(server->socket);
+	codspeed_fifos_close(server->fifos);
+	if (server->folder)
+		nftw(server->folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+	user_rights_end(&recording->user);
+	marks_finish(&server->marks);
+	free(server->folder);
+	free(server);
+}

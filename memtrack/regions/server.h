@@ -1,0 +1,21 @@
+// Lets the recorded command start and stop regions.
+#pragma once
+
+#include "record/recording.h"
+
+struct region_options {
+	bool enabled, codspeed, for_cpu;
+	const char *codspeed_folder; // NULL for the one that CodSpeed's integrations use
+};
+
+// Turns on what the given options imply, and returns whether there are regions.
+bool region_options_settle(struct region_options *options);
+
+struct region_server;
+
+// Serves an open recording whose engine has not run yet. NULL if regions are not enabled. If they
+// cannot be served, it reports why and fails the recording.
+struct region_server *region_server_open(struct recording *recording,
+					 const struct region_options *options);
+// Call it once the engine has returned. Accepts NULL.
+void region_server_close(struct region_server *server);
