@@ -2,6 +2,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(memtrack ${sources})
 target_link_libraries(memtrack PRIVATE
   memtrack_bpf
+  memtrack_cpu
+  memtrack_regions
   memtrack_views
 )
 if(MEMTRACK_STATIC)

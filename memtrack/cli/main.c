@@ -10,6 +10,8 @@ static const struct command {
 	const char *summary;
 } commands[] = {
 	{"record", record_command, "record the allocations of a command or a running process"},
+	{"cpu", cpu_command, "sample where a command spends its CPU time"},
+	{"region", region_command, "start or stop a region, from a script that is being recorded"},
 	{"report", report_command, "print the totals and top stacks of a trace"},
 	{"export", export_command, "write a trace as a flame graph, a page or another tool's file"},
 	{"diff", diff_command, "compare two traces, and fail on a regression"},

@@ -1,6 +1,7 @@
 #include "allocators/entry_points.h"
 #include "cli/commands.h"
 #include "cli/engines.h"
+#include "cli/region_flags.h"
 #include "cli/run_flags.h"
 #include "util/log.h"
 
@@ -12,7 +13,7 @@ static const char help[] =
 	"  --engine NAME        auto (the default), bpf or preload\n"
 	"  --no-stacks          record sizes and addresses only\n"
 	"  --rss                also record resident memory over time\n"
-	"  --mmap               also record mmap, mremap and brk, with stacks\n"
+	"  --mmap               also record mmap, mremap and brk, with stacks\n" REGION_FLAGS_HELP
 	"  --pid PID            attach to a running process, until Ctrl-C\n"
 	"  --duration SECONDS   stop recording after this long\n"
 	"  --allocator F:SHAPE  also record the function F, as in 'pool_get:alloc(_,size)'\n"
@@ -65,6 +66,9 @@ static bool check_options(const struct record_options *options)
 		log_error("there is nothing to record; name a command after --, or use --pid");
 	else if (options->command && options->pid)
 		log_error("--pid and a command exclude each other; choose one");
+	else if (options->regions && options->pid)
+		log_error("a process that already runs cannot be told of regions; leave --regions "
+			  "or --pid out");
 	else if (!options->max_frames || options->max_frames > MOST_MAX_FRAMES)
 		log_error("--max-frames is %u; give a number from 1 to %d", options->max_frames,
 			  MOST_MAX_FRAMES);
@@ -79,6 +83,7 @@ int record_command(int argc, char **argv)
 					 .max_frames = DEFAULT_MAX_FRAMES};
 	const char *engine_name = "auto", *duration = NULL, *fallbacks = NULL;
 	AUTO_WORDS word_list allocators = {0};
+	struct region_options regions = {0};
 	bool no_stacks = false;
 	uint32_t pid = 0;
 	const struct flag flags[] = {
@@ -87,6 +92,7 @@ int record_command(int argc, char **argv)
 		{"no-stacks", .is_set = &no_stacks},
 		{"rss", .is_set = &options.rss},
 		{"mmap", .is_set = &options.mmap},
+		REGION_FLAGS(regions),
 		{"pid", .number = &pid},
 		{"duration", .text = &duration},
 		{"allocator", .list = &allocators},
@@ -106,6 +112,7 @@ int record_command(int argc, char **argv)
 	options.command = *command ? command : NULL;
 	options.pid = (pid_t)pid;
 	options.stacks = !no_stacks;
+	options.regions = region_options_settle(&regions);
 	if (!check_options(&options) || !add_allocators(&allocators) ||
 	    (duration && !parse_duration(duration, &options.duration_ns)) ||
 	    !fallbacks_parse(fallbacks, &options.fallbacks) ||
@@ -117,7 +124,12 @@ int record_command(int argc, char **argv)
 
 	if (!engine)
 		return EXIT_RECORDER_FAILED;
-	if (recording_open(&recording, &options))
-		engine->run(&recording);
+	if (recording_open(&recording, &options)) {
+		struct region_server *server = region_server_open(&recording, &regions);
+
+		if (!recording.failed)
+			engine->run(&recording);
+		region_server_close(server);
+	}
 	return recording_close(&recording);
 }

@@ -18,8 +18,8 @@ struct trace_frame {
 };
 
 struct trace_location {
-	const char *module; // path of the mapped file, or a name such as "[jit]"
-	uint64_t offset;    // the address as the module's own symbols number it
+	const char *module;               // path of the mapped file, or a name such as "[jit]"
+	uint64_t offset;                  // the address as the module's own symbols number it
 	const struct trace_frame *frames; // innermost first; at least one
 	uint32_t frame_count;
 };
@@ -34,15 +34,19 @@ enum trace_event_type {
 	TRACE_RSS,     // rss
 	TRACE_RMAP,    // rmap
 	TRACE_FORK,    // fork; pid is the child
-	TRACE_EXEC,    // argv; also a process's first event when it is the command or is attached to
-	TRACE_EXIT,    // status
-	TRACE_USAGE,   // usage; before an exit or the end of the recording
-	TRACE_REGION,  // region
-	TRACE_UNSEEN,  // text: why this process's allocations cannot be seen, and what to do
-	TRACE_LOST,    // lost: events (or samples) lost since the last such event
+	TRACE_EXEC,   // argv; also a process's first event when it is the command or is attached to
+	TRACE_EXIT,   // status
+	TRACE_USAGE,  // usage; before an exit or the end of the recording
+	TRACE_REGION, // region
+	TRACE_UNSEEN, // text: why this process's allocations cannot be seen, and what to do
+	TRACE_LOST,   // lost: events (or samples) lost since the last such event
 };
 
-enum trace_rss_member { TRACE_RSS_ANON, TRACE_RSS_FILE, TRACE_RSS_SHARED };
+enum trace_rss_member {
+	TRACE_RSS_ANON,
+	TRACE_RSS_FILE,
+	TRACE_RSS_SHARED
+};
 
 struct trace_event {
 	enum trace_event_type type;
@@ -69,7 +73,7 @@ struct trace_event {
 			const char *bytes; // each argument ends with a NUL
 			size_t size;
 		} argv;
-		int status; // the exit code, or 128 + N for signal N
+		int status; // the exit code, or 128 + N for signal N; -1 if it is not known
 		struct {
 			uint64_t peak_rss_bytes, user_ns, system_ns;
 		} usage;
@@ -89,7 +93,8 @@ enum trace_flag {
 	TRACE_HAS_MMAP = 1 << 3,
 	TRACE_HAS_REGIONS = 1 << 4,
 	TRACE_HAS_SAMPLES = 1 << 5,
-	TRACE_ATTACHED = 1 << 6, // began in a running process, so frees of unknown blocks are normal
+	TRACE_ATTACHED =
+		1 << 6, // began in a running process, so frees of unknown blocks are normal
 };
 
 struct trace_info {

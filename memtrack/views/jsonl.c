@@ -140,7 +140,8 @@ static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 		json_put_argv(out, event->argv.bytes, event->argv.size);
 		break;
 	case TRACE_EXIT:
-		fprintf(out, ",\"status\":%d", event->status);
+		fprintf(out, event->status < 0 ? ",\"status\":null" : ",\"status\":%d",
+			event->status);
 		break;
 	case TRACE_USAGE:
 		PUT_NUMBER(out, "peak_rss_bytes", event->usage.peak_rss_bytes);

@@ -42,7 +42,7 @@ static void put_process(struct json *json, const struct profile *profile,
 	else
 		json_number(json, "parent_pid", profile->processes.items[process->parent].pid);
 	json_put_argv(json_value(json, "argv"), process->argv, process->argv_size);
-	if (process->exited)
+	if (process->exited && process->status >= 0)
 		fprintf(json_value(json, "status"), "%d", process->status);
 	else
 		json_string(json, "status", NULL);

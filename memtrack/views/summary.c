@@ -113,5 +113,5 @@ char *summary_filter(const struct filter *filter)
 const char *summary_status(const struct process *process, char text[static 16])
 {
 	snprintf(text, 16, "%d", process->status);
-	return process->exited ? text : "running";
+	return !process->exited ? "running" : process->status < 0 ? "ended" : text;
 }

@@ -1,0 +1,1 @@
+memtrack_component(cpu USES record)

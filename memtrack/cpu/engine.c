@@ -1,0 +1,253 @@
+// perf attaches to the command before its exec, and ends by itself when the last descendant has.
+// memtrack stays the command's parent, so its streams, signals and exit status are its own.
+#include "cpu/engine.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <time.h>
+
+#include "cpu/perf_process.h"
+#include "cpu/perf_stream.h"
+#include "cpu/samples.h"
+#include "util/log.h"
+
+// Short, so that a process is mostly still there to be asked for its arguments and its files.
+#define READ_INTERVAL_NS (20 * NS_PER_MS)
+
+struct profiler {
+	struct recording *recording;
+	struct perf_process perf;
+	struct perf_stream stream;
+	struct tasks tasks;
+	struct samples samples;
+	uint64_t lost_total, throttles;
+	uint64_t command_seen_ns; // when it was last known to run
+	VEC(struct ending {
+		pid_t pid;
+		int wait_status;
+		struct rusage usage;
+	})
+	endings;
+};
+
+static void take_record(void *context, const struct perf_record *record)
+{
+	struct profiler *profiler = context;
+
+	if (record->kind == PERF_LOST)
+		recording_lost(profiler->recording, record->lost);
+	else if (record->kind == PERF_LOST_TOTAL)
+		profiler->lost_total += record->lost;
+	else if (record->kind == PERF_THROTTLE)
+		profiler->throttles++;
+	else if (record->pid <= 0) // a process that has been reaped has no number any more
+		return;
+	else if (record->kind == PERF_SAMPLE)
+		samples_add(&profiler->samples, record);
+	else
+		tasks_apply(&profiler->tasks, record);
+}
+
+static void read_until(struct profiler *profiler, uint64_t until_ns)
+{
+	profiler->recording->stacks.batch++;
+	perf_stream_read(&profiler->stream, until_ns, take_record, profiler);
+	if (profiler->stream.is_damaged && !TAKE(profiler->recording->failed, true))
+		log_error("perf's output cannot be read, so the profile stops there; set "
+			  "MEMTRACK_PERF to another perf");
+}
+
+static void read_all_so_far(struct profiler *profiler)
+{
+	uint64_t now = monotonic_ns();
+
+	perf_process_flush(&profiler->perf);
+	read_until(profiler, now);
+}
+
+static void catch_up(void *engine, bool paused)
+{
+	struct profiler *profiler = engine;
+
+	if (paused)
+		perf_process_sample(&profiler->perf, false);
+	read_all_so_far(profiler);
+	if (!paused && profiler->recording->paused)
+		perf_process_sample(&profiler->perf, true);
+}
+
+static uint64_t nanoseconds(struct timeval time)
+{
+	return (uint64_t)time.tv_sec * NS_PER_SECOND + (uint64_t)time.tv_usec * 1000;
+}
+
+// A process's usage includes that of the children that it waited for, and orphans come to memtrack,
+// so each process is counted once.
+static void write_endings(struct profiler *profiler)
+{
+	struct recording *recording = profiler->recording;
+	uint64_t time_ns = MAX(profiler->tasks.last_exit_ns, profiler->command_seen_ns);
+
+	vec_for_each (ending, &profiler->endings) {
+		struct trace_event event = {TRACE_USAGE, (uint32_t)ending->pid,
+					    (uint32_t)ending->pid, .time_ns = time_ns,
+					    .usage = {(uint64_t)ending->usage.ru_maxrss << 10,
+						      nanoseconds(ending->usage.ru_utime),
+						      nanoseconds(ending->usage.ru_stime)}};
+
+		recording_event(recording, NULL, &event);
+		if (ending->pid == recording->launch.pid)
+			recording_event(recording, NULL,
+					&(struct trace_event){
+						TRACE_EXIT, event.pid, event.pid,
+						.time_ns = time_ns,
+						.status = launch_exit_status(ending->wait_status)});
+	}
+	profiler->endings.count = 0;
+}
+
+// Returns whether any child is left.
+static bool reap(struct profiler *profiler)
+{
+	struct recording *recording = profiler->recording;
+	uint64_t now = monotonic_ns();
+	struct ending ending;
+
+	while ((ending.pid = wait4(-1, &ending.wait_status, WNOHANG | WUNTRACED | WCONTINUED,
+				   &ending.usage)) > 0) {
+		bool is_command = ending.pid == recording->launch.pid;
+
+		if (!WIFEXITED(ending.wait_status) && !WIFSIGNALED(ending.wait_status)) {
+			if (is_command)
+				recording->signals.command_is_stopped =
+					WIFSTOPPED(ending.wait_status);
+		} else if (ending.pid == profiler->perf.pid) {
+			profiler->perf.pid = 0;
+			profiler->perf.wait_status = ending.wait_status;
+		} else {
+			vec_push(&profiler->endings, ending);
+			if (is_command)
+				recording_command_ended(recording, ending.wait_status);
+		}
+	}
+	if (!recording->command_ended_ns)
+		profiler->command_seen_ns = now;
+	return !ending.pid;
+}
+
+// Returns whether the whole tree has ended.
+static bool follow(struct profiler *profiler)
+{
+	for (bool goes_on = true; goes_on;) {
+		goes_on = recording_wait(profiler->recording, READ_INTERVAL_NS);
+		if (!reap(profiler))
+			return true;
+		read_all_so_far(profiler);
+		write_endings(profiler);
+	}
+	return false;
+}
+
+static void finish(struct profiler *profiler, bool tree_ended)
+{
+	struct recording *recording = profiler->recording;
+
+	read_until(profiler, UINT64_MAX);
+	write_endings(profiler);
+	if (profiler->lost_total > recording->lost)
+		recording_lost(recording, profiler->lost_total - recording->lost);
+	if (recording->lost)
+		log_warning("perf could not keep up, and lost samples; lower --freq or "
+			    "--stack-size, or use --call-graph fp");
+	if (profiler->throttles)
+		log_warning(
+			"the kernel paused sampling %lu times, as it took too long; lower --freq",
+			profiler->throttles);
+	if (tree_ended)
+		recording->ended_ns = MAX(profiler->tasks.last_exit_ns, profiler->command_seen_ns);
+	samples_advise(&profiler->samples);
+}
+
+static int open_data(const struct user *user, const char *path)
+{
+	struct stat status;
+
+	if (!path) {
+		int fd = memfd_create("perf-data", MFD_CLOEXEC);
+
+		if (fd < 0)
+			log_error("cannot hold perf's output: %m; name a file with --perf-data");
+		return fd;
+	}
+	user_rights_begin(user);
+
+	AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY, 0600);
+
+	user_rights_end(user);
+	if (fd < 0)
+		log_error("cannot write %s: %m; choose another file with --perf-data", path);
+	else if (fstat(fd, &status) || !S_ISREG(status.st_mode))
+		log_error("%s is not a regular file; choose one with --perf-data", path);
+	else
+		return TAKE_FD(fd);
+	return -1;
+}
+
+static bool overwrites_trace(const struct recording *recording, int data)
+{
+	struct stat ours, perfs;
+
+	if (fstat(recording->output, &ours) || fstat(data, &perfs) || ours.st_dev != perfs.st_dev ||
+	    ours.st_ino != perfs.st_ino)
+		return false;
+	log_error("--perf-data names the trace itself; choose another file");
+	return true;
+}
+
+static void profile(struct profiler *profiler, const struct cpu_options *options)
+{
+	struct recording *recording = profiler->recording;
+	struct trace_info info = {"perf", TRACE_HAS_SAMPLES, .sample_hz = options->frequency};
+	bool tree_ended = false;
+
+	recording->engine = profiler;
+	recording->catch_up = catch_up;
+	perf_process_sample(&profiler->perf, !recording->paused);
+	prctl(PR_SET_CHILD_SUBREAPER, 1);
+	info.start_ns = profiler->command_seen_ns = monotonic_ns();
+	launch_start(&recording->launch);
+	recording->command_status = launch_result(&recording->launch);
+	if (!recording->command_status) {
+		recording_begin(recording, info);
+		tree_ended = follow(profiler);
+	}
+	recording->failed |= !perf_process_stop(&profiler->perf);
+	if (recording->writer)
+		finish(profiler, tree_ended);
+}
+
+void cpu_engine_run(struct recording *recording, const struct cpu_options *options)
+{
+	struct profiler profiler = {
+		.recording = recording,
+		.stream = {open_data(&recording->user, options->perf_data),
+			   .keeps_data = options->perf_data != NULL},
+		// A file's time may lag the clock by a tick.
+		.tasks = {recording, .start_time = time(NULL) - 1},
+		.samples = {&profiler.tasks, .stack_size = options->stack_size},
+	};
+
+	recording->saw_allocator = true; // none is needed
+	if (profiler.stream.fd >= 0 && !overwrites_trace(recording, profiler.stream.fd) &&
+	    perf_process_start(&profiler.perf, options, recording->launch.pid, profiler.stream.fd))
+		profile(&profiler, options);
+	else
+		recording->failed = true;
+	tasks_free(&profiler.tasks);
+	perf_stream_free(&profiler.stream);
+	vec_free(&profiler.endings);
+}

@@ -1,0 +1,35 @@
+// The sampled processes and their code, as perf's records tell of them.
+//
+// The records are read a moment after the fact, so a process may be gone from /proc by then.
+#pragma once
+
+#include "cpu/perf_record.h"
+#include "record/recording.h"
+
+// perf does not say how a process ended, and only its parent may ask.
+#define STATUS_UNKNOWN (-1)
+
+struct task {
+	pid_t pid;
+	unsigned int threads;
+	struct space *space;
+	uint64_t stack_top; // of its first thread, or 0
+	bool generates_code;
+	uint64_t names_sought_in; // a batch
+};
+
+struct tasks {
+	struct recording *recording;
+	struct map by_pid;
+	bool command_has_started; // until then it is still a copy of memtrack
+	uint64_t last_exit_ns;
+	time_t start_time;
+};
+
+// Takes a fork, an exec, a mapping or an exit. The command's own exit is left to the caller.
+void tasks_apply(struct tasks *tasks, const struct perf_record *record);
+// A process whose fork was lost is made up from /proc.
+struct task *tasks_get(struct tasks *tasks, pid_t pid);
+// Finds the JIT names of a process that has already ended, which its space cannot do alone.
+void tasks_seek_names(const struct tasks *tasks, struct task *task);
+void tasks_free(struct tasks *tasks);
