@@ -12,6 +12,7 @@ struct planner {
 	struct map entry_points; // address -> the first entry point with it, counting from 1
 	struct map hooks;        // address -> purpose
 	bool has_signature;
+	uint64_t malloc, free, malloc_info; // the addresses of these functions
 };
 
 static void note_symbol(void *context, const struct elf_symbol *symbol)
@@ -28,6 +29,12 @@ static void note_symbol(void *context, const struct elf_symbol *symbol)
 	struct planner *planner = context;
 	int index = entry_point_find(symbol->name);
 
+	if (!strcmp(symbol->name, "malloc"))
+		planner->malloc = symbol->address;
+	else if (!strcmp(symbol->name, "free"))
+		planner->free = symbol->address;
+	else if (!strcmp(symbol->name, "malloc_info"))
+		planner->malloc_info = symbol->address;
 	if (index >= 0) {
 		struct map_slot *slot = map_slot(&planner->entry_points, symbol->address);
 
@@ -149,9 +156,38 @@ static void add_entry_point(struct planner *planner, uint64_t function, size_t i
 		  forwards ? ", forwards" : "");
 }
 
+// As a thread ends, glibc passes its cached blocks to free() a second time, from a function that
+// has no exported name. It is known by its place: inside malloc.c, which runs up to malloc_info.
+static void add_glibc_housekeeping(struct planner *planner)
+{
+	enum {
+		MAX_SPAN = 64 << 10
+	};
+	struct code code = elf_file_code_at(module_file(planner->module), planner->malloc);
+	struct instruction call;
+	uint64_t start, end;
+
+	if (!planner->malloc || !planner->free || planner->has_signature ||
+	    planner->malloc_info - planner->malloc > MAX_SPAN)
+		return;
+	for (uint64_t at = planner->malloc;
+	     at < planner->malloc_info && code_decode(&code, at, &call); at = call.next) {
+		if (call.flow != FLOW_CALL || call.target != planner->free ||
+		    !module_function_bounds(planner->module, at, &start, &end) ||
+		    map_find(&planner->entry_points, start))
+			continue;
+
+		struct probe *probe = add_entry_probe(planner, start, 0, true);
+
+		probe->purpose = PROBE_HOUSEKEEPING;
+		probe->result = RESULT_RETURN_PROBE;
+		call.next = end;
+	}
+}
+
 void probe_plan_make(struct probe_plan *plan, struct module *module, bool first_instructions)
 {
-	struct planner planner = {plan, module, first_instructions, {0}, {0}, false};
+	struct planner planner = {plan, module, .first_instructions = first_instructions};
 	const struct elf_file *file = module_file(module);
 	const char *soname = elf_file_soname(file);
 
@@ -167,6 +203,7 @@ void probe_plan_make(struct probe_plan *plan, struct module *module, bool first_
 	map_for_each (slot, &planner.entry_points)
 		if (elf_file_offset_of(file, slot->key))
 			add_entry_point(&planner, slot->key, slot->value - 1);
+	add_glibc_housekeeping(&planner);
 	map_for_each (slot, &planner.hooks)
 		if (elf_file_offset_of(file, slot->key))
 			add_entry_probe(&planner, slot->key, slot->value >= PROBE_PTRACE ? 3 : 0,

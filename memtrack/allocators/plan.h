@@ -8,10 +8,11 @@
 enum probe_purpose {
 	PROBE_EXIT_ONLY,
 	PROBE_ENTRY_POINT,
-	PROBE_LOADER,    // libraries have been mapped or are about to go
-	PROBE_EXCEPTION, // the calls under way will not return
-	PROBE_PTRACE,    // the program wants to be a tracer
-	PROBE_EXEC,      // it may be about to run a setuid program
+	PROBE_HOUSEKEEPING, // the allocator calls its own entry points from here
+	PROBE_LOADER,       // libraries have been mapped or are about to go
+	PROBE_EXCEPTION,    // the calls under way will not return
+	PROBE_PTRACE,       // the program wants to be a tracer
+	PROBE_EXEC,         // it may be about to run a setuid program
 };
 
 enum probe_result {

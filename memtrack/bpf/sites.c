@@ -57,11 +57,10 @@ static void describe_entry_point(const struct probe *probe, struct site *site)
 
 	site->kind = kinds[entry_point->shape.kind];
 	site->function = probe->entry_point;
-	site->flags = (probe->result == RESULT_RETURN_PROBE ? SITE_RETURN_PROBE : 0) |
-		      (probe->result == RESULT_EXITS ? SITE_BY_EXITS : 0) |
-		      (probe->forwards ? SITE_FORWARDS : 0) |
-		      (entry_point->traits & TRAIT_CALLS_HANDLER ? SITE_CALLS_HANDLER : 0) |
-		      (entry_point->traits & TRAIT_FREES_ON_FAILURE ? SITE_FREES_ON_FAILURE : 0);
+	site->flags |= (probe->result == RESULT_EXITS ? SITE_BY_EXITS : 0) |
+		       (probe->forwards ? SITE_FORWARDS : 0) |
+		       (entry_point->traits & TRAIT_CALLS_HANDLER ? SITE_CALLS_HANDLER : 0) |
+		       (entry_point->traits & TRAIT_FREES_ON_FAILURE ? SITE_FREES_ON_FAILURE : 0);
 	site->size_register = argument_word(probe, arguments[ROLE_SIZE]);
 	site->count_register = argument_word(probe, arguments[ROLE_COUNT]);
 	site->pointer_register = argument_word(probe, arguments[ROLE_PTR]);
@@ -71,12 +70,18 @@ static void describe_entry_point(const struct probe *probe, struct site *site)
 struct site site_for_probe(const struct probe *probe)
 {
 	static const uint8_t kinds[] = {
-		[PROBE_LOADER] = SITE_LOADER,
-		[PROBE_EXCEPTION] = SITE_EXCEPTION,
-		[PROBE_PTRACE] = SITE_PTRACE,
-		[PROBE_EXEC] = SITE_EXEC,
+		[PROBE_HOUSEKEEPING] = SITE_FREE, // of nothing: it only hides the calls inside
+		[PROBE_LOADER] = SITE_LOADER,     [PROBE_EXCEPTION] = SITE_EXCEPTION,
+		[PROBE_PTRACE] = SITE_PTRACE,     [PROBE_EXEC] = SITE_EXEC,
 	};
-	struct site site = {.kind = kinds[probe->purpose]};
+	struct site site = {
+		.kind = kinds[probe->purpose],
+		.flags = probe->result == RESULT_RETURN_PROBE ? SITE_RETURN_PROBE : 0,
+		.size_register = NO_INDEX,
+		.count_register = NO_INDEX,
+		.pointer_register = NO_INDEX,
+		.out_register = NO_INDEX,
+	};
 
 	if (probe->purpose == PROBE_ENTRY_POINT) {
 		describe_entry_point(probe, &site);
