@@ -69,12 +69,18 @@ archive_dependency() {
 		{ grep -E "$2" || true; } | sed -n 1p
 }
 
-# archive_unpack FOLDER PACKAGE...: the packages and all that they depend on. No script of theirs
-# runs, so this needs neither root nor a way to run the other architecture.
+# archive_unpack FOLDER PACKAGE...: the packages (of "a|b", the first that exists) and all that
+# they depend on. No script of theirs runs, so this needs neither root nor an emulator.
 archive_unpack() {
-	local root=$1 deb folder
+	local root=$1 deb folder choices name names=()
 	shift
-	quietly archive_apt apt-get install --download-only -y "$@"
+	for choices; do
+		for name in ${choices//|/ }; do
+			[[ $choices == *'|'* && -z $(archive_apt apt-cache madison "$name") ]] || break
+		done
+		names+=("$name")
+	done
+	quietly archive_apt apt-get install --download-only -y "${names[@]}"
 	mkdir -p "$root"
 	for folder in bin sbin lib lib64; do
 		mkdir -p "$root/usr/$folder"

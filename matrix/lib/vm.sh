@@ -34,7 +34,7 @@ get_userland() {
 	packages=$(read_list "$repo/matrix/guest/packages.txt")
 	if [[ $1 != "$(uname -m)" ]]; then
 		packages+=" $(read_list "$repo/matrix/guest/sysroot.txt")"
-		packages+=" $(sed -n 's/ *|.*//; /^[^#]*-dev$/p' "$repo"/packages/build*.txt | sort -u | xargs)"
+		packages+=" $(sed -n '/^[^#]*-dev$/{s/ //g;p}' "$repo"/packages/build*.txt | sort -u | xargs)"
 	fi
 	userland=$cache/userlands/$1
 	cached "$userland" "$packages" make_userland "$1" "$packages"
