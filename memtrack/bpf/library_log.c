@@ -6,7 +6,7 @@
 #include "util/base.h"
 
 enum {
-	SHOWN_LINES = 40
+	SHOWN_LINES = 120 // Linux 7 follows the error with a long explanation
 };
 
 static char *kept;

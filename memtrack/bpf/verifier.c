@@ -66,9 +66,12 @@ static unsigned long number_after(const char *log, const char *label)
 	return at ? strtoul(at + strlen(label), NULL, 10) : 0;
 }
 
-// The log gives each function's depth, as in "stack depth 96+24+0".
+// The log gives each function's depth, as in "stack depth 96+24+0", or from Linux 7 the most.
 static unsigned long stack_depth(const char *log)
 {
+	if (strstr(log, "stack depth max "))
+		return number_after(log, "stack depth max ");
+
 	char *at = strstr(log, "stack depth ");
 	unsigned long total = 0;
 

@@ -17,7 +17,10 @@ struct {
 	__type(value, struct site);
 } sites SEC(".maps");
 
-// Laid out as the architecture's; only the name matters to the verifier.
+// Laid out as the architecture's. The verifier knows a function's context argument by this name.
+#ifdef __TARGET_ARCH_arm64
+#define pt_regs user_pt_regs
+#endif
 struct pt_regs {
 	__u64 words[34];
 };
@@ -62,12 +65,17 @@ static __always_inline __u32 x86_flags(const struct pt_regs *regs)
 
 static __always_inline struct call *call_at(struct thread_state *thread, __u64 index)
 {
+	struct call *call = NULL;
+
 	KEEP_IN_REGISTER(index);
-	if (index >= MAX_CALL_DEPTH)
-		return NULL;
-	// Or the address is worked out before the check, which old verifiers refuse.
-	KEEP_IN_REGISTER(index);
-	return &thread->calls[index];
+	if (index < MAX_CALL_DEPTH) {
+		// Or the address is worked out before the check, which old verifiers refuse.
+		KEEP_IN_REGISTER(index);
+		call = &thread->calls[index];
+	}
+	// Or callers test a copy of the index in place of the pointer.
+	KEEP_IN_REGISTER(call);
+	return call;
 }
 
 // Read afresh each time, so that the verifier does not follow each depth as a path of its own.
