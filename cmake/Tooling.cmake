@@ -4,6 +4,8 @@ if(BUILD_TESTING AND NOT (MEMTRACK_STATIC OR MEMTRACK_SANITIZE OR MEMTRACK_PREBU
   add_subdirectory(workloads)
   add_subdirectory(benchmarks)
   add_subdirectory(matrix)
+  add_subdirectory(tests/cli)
+  add_subdirectory(tests/fuzz)
 endif()
 if(NOT MEMTRACK_PREBUILT)
   include(Groups)

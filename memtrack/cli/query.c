@@ -1,6 +1,7 @@
 #include "cli/query.h"
 
 #include "util/log.h"
+#include "views/text.h"
 
 bool query_prepare(struct query *query, size_t default_top)
 {
@@ -57,7 +58,10 @@ void warn_of_gaps(const struct profile *profile)
 	vec_for_each (process, &profile->processes)
 		if (process->listed && process->unseen && !unseen++)
 			first = process;
-	if (first)
-		log_warning("%s lacks the allocations of process %u%s: %s", profile->path,
-			    first->pid, unseen > 1 ? " and others" : "", first->unseen);
+	if (!first)
+		return;
+
+	AUTO_FREE char *reason = text_escaped(first->unseen, TEXT_PLAIN);
+
+	log_warning("%s lacks the allocations of process %u%s: %s", profile->path, first->pid, unseen > 1 ? " and others" : "", reason);
 }

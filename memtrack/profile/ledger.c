@@ -3,6 +3,7 @@
 #include "profile/suppressions.h"
 
 #define UNJUDGED UINT32_MAX
+#define NO_BLOCK UINT32_MAX
 #define NOT_SELECTED (UINT32_MAX - 1)
 
 void ledger_init(struct ledger *ledger, struct profile *profile)
@@ -112,14 +113,15 @@ static inline bool free_block(struct ledger *ledger, struct address_space *space
 	if (!slot)
 		return false;
 
-	struct block block = drop_block(ledger, slot->value);
+	uint64_t index = slot->value;
+	struct block block = drop_block(ledger, index);
 	const struct thread *owner = &ledger->threads.items[block.thread];
 
 	map_remove_slot(&space->blocks, slot);
 	totals_of(ledger, owner->process)->frees++;
 	// Across a pause, the thread may have allocated without a record of it.
 	charge(ledger, block.site, owner->process, METRIC_TEMPORARY,
-	       (owner->last_addr == addr) & (owner->last_pause == ledger->pauses));
+	       (owner->last_block == index) & (owner->last_pause == ledger->pauses));
 	tell_listener(ledger, block, false);
 	return true;
 }
@@ -139,6 +141,7 @@ static inline void store_block(struct ledger *ledger, struct address_space *spac
 		slot->value = ledger->blocks.count;
 		vec_push(&ledger->blocks, block);
 	}
+	ledger->threads.items[block.thread].last_block = (uint32_t)slot->value;
 	tell_listener(ledger, block, true);
 }
 
@@ -151,7 +154,7 @@ static inline bool allocate(struct ledger *ledger, uint32_t thread_index,
 	uint32_t site = select_site(ledger, thread->process, event);
 	uint64_t size = event->size;
 
-	thread->last_addr = event->addr;
+	thread->last_block = NO_BLOCK;
 	thread->last_pause = ledger->pauses;
 	if (site == NOT_SELECTED || !event->addr)
 		return false;

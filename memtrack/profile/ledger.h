@@ -7,9 +7,9 @@
 #include "profile/mappings.h"
 #include "profile/selection.h"
 
-// Linux's highest pid_max: as many as could be alive at once.
+// Each costs about 300 bytes until the profile is freed.
 enum {
-	MAX_PROCESSES = 1 << 22
+	MAX_PROCESSES = 1 << 20
 };
 
 // A site's live bytes, and its share of the peak. Copying every site at each new peak would be
@@ -44,7 +44,7 @@ struct process_state {
 
 struct thread {
 	uint32_t process;
-	uint64_t last_addr;  // of its latest allocation
+	uint32_t last_block; // the index of its latest allocation, if that was selected
 	uint64_t last_pause; // the number of pauses before that
 };
 

@@ -97,7 +97,7 @@ bool replay_next(struct replay *replay, struct trace_event *event)
 	while (!replay->finished) {
 		if (replay->ledger.too_many_processes)
 			trace_reader_abandon(replay->reader,
-					     "it has more than the limit of 4,194,304 processes");
+					     "it has more than the limit of 1,048,576 processes");
 		if (!trace_reader_next(replay->reader, event)) {
 			finish(replay);
 			break;

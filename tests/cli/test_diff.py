@@ -1,0 +1,135 @@
+import html
+import json
+import random
+import re
+from collections import Counter
+from xml.etree import ElementTree
+
+import pytest
+from support import (
+    HOSTILE_AS_SHOWN,
+    MIB,
+    assert_has,
+    cpu_profile,
+    functions,
+    hostile,
+    memtrack,
+    refusal,
+    run,
+    server,
+)
+from tracefile import HEAP, REGIONS, Trace
+
+
+def build(shift=0, cache=1000, index=5000, suffix=""):
+    trace = Trace()
+    trace.alloc(300, f"main:{5 + shift} load{suffix}:{9 + shift}")
+    if index:
+        trace.alloc(index, f"main:{6 + shift} /lib/libindex.so!build_index:{20 + shift}")
+    trace.alloc(cache, f"main:{7 + shift} grow_cache:{30 + shift}")
+    return trace
+
+
+def diff_json(*arguments, **options):
+    return json.loads(memtrack("diff", "--format", "json", *arguments, **options).stdout)
+
+
+def test_moved_lines_and_clone_suffixes_are_no_difference(save):
+    paths = save(build()), save(build(shift=4, suffix=".isra.0"))
+    assert "No differences" in memtrack("diff", *paths, "--fail-on", "peak>0").stdout
+    assert_has(diff_json(*paths), stacks=[], failed=False, complete=True)
+
+
+def test_a_failed_rule_blames_only_what_grew(save):
+    paths = save(build()), save(build(shift=4, cache=2 * MIB + 1000, index=0))
+    rules = "--fail-on", "peak>=1MiB", "--fail-on", "count>0"
+    text = memtrack("diff", *paths, *rules, status=1).stdout
+    assert "FAILED peak>=1MiB" in text and "Passed count>0" in text
+    assert re.search(r"\+2.00 MiB .*\n +grow_cache +app.c:34\n", text)
+    assert "build_index" not in text
+
+    result = diff_json(*paths, *rules, status=1)
+    assert_has(result["change"], peak_bytes=2 * MIB - 5000, allocations=-1)
+    assert [(functions(s)[0], s["change"]["peak_bytes"]) for s in result["stacks"]] == [
+        ("grow_cache", 2 * MIB),
+        ("build_index", -5000),
+    ]
+    assert [[functions(s) for s in rule["blamed_stacks"]] for rule in result["rules"]] == [
+        [["grow_cache", "main"]],
+        [],
+    ]
+    memtrack("diff", *reversed(paths), "--fail-on", "peak>0")
+
+
+def test_the_graph_shows_growth_in_red_and_what_has_gone_in_blue(save):
+    paths = save(build()), save(build(cache=4000, index=0))
+    svg = ElementTree.fromstring(memtrack("diff", *paths, "--format", "svg").stdout)
+    fills = {g[0].text: g[1].get("fill") for g in svg.iterfind("{*}g/{*}g")}
+    assert re.fullmatch(r"#ff(..)\1", fills["grow_cache (+2.93 KiB: 1000 B to 3.91 KiB)"])
+    assert re.fullmatch(r"#(..)\1ff", fills["build_index (-4.88 KiB: 4.88 KiB to 0 B)"])
+    assert re.fullmatch(r"#(..)\1\1", fills["load (0: 300 B to 300 B)"])
+
+
+def test_a_module_narrows_the_gate(save):
+    base, head, without = save(build()), save(build(cache=MIB)), save(build(index=0))
+    gate = "--module", "libindex", "--fail-on", "peak>0"
+    memtrack("diff", base, head, *gate)
+    memtrack("diff", without, head, *gate, status=1)
+    assert "no module 'libindex'" in refusal("diff", base, without, *gate)
+    assert diff_json(base, without, "--module", "libindex")["change"]["peak_bytes"] == -5000
+
+
+def test_a_gate_never_passes_by_accident(save):
+    whole, cut, cpu = save(server()), save(server(), ending=None), save(cpu_profile(a=9))
+    for base, head, rule, cause in [
+        (whole, whole, "peak>=lots", "no amount"),
+        (whole, whole, "peak", "in quotes"),
+        (whole, whole, "", "is empty"),
+        (whole, whole, "self>=3pp", "no metric 'samples'"),
+        (cpu, cpu, "peak>0", "no metric 'peak'"),
+        (whole, cpu, "peak>0", "no metric 'peak'"),
+        (whole, save(build()), "mapped>0", "--mmap"),
+        (whole, save(build()), "rss>0", "no reading of RSS"),
+        (cut, whole, "peak>0", "incomplete"),
+        (whole, cut, "peak>0", "incomplete"),
+        (whole, save(Trace(HEAP | REGIONS)), "peak>0", "none was started"),
+        (cpu, save(cpu_profile()), "self>=3pp", "no samples"),
+        (cpu, save(cpu_profile(hz=99, a=9)), "samples>5%", "--freq"),
+        (whole, "absent", "peak>0", "cannot open absent"),
+    ]:
+        assert cause in refusal("diff", base, head, "--fail-on", rule)
+    assert "The head trace is incomplete" in memtrack("diff", whole, cut).stdout
+
+
+def test_a_share_that_grew_beyond_noise_fails(save):
+    paths = save(cpu_profile(parse=1000, emit=3000)), save(cpu_profile(parse=1500, emit=3500))
+    text = memtrack("diff", *paths, "--fail-on", "self>=3pp", status=1).stdout
+    assert "FAILED self>=3pp: parse grew from 25.0% to 30.0%." in text
+    (rule,) = diff_json(*paths, "--fail-on", "self>=5pp", status=1)["rules"]
+    assert [share["function"] for share in rule["blamed_functions"]] == ["parse"]
+    memtrack("diff", *paths, "--fail-on", "self>5pp")
+
+
+def test_sampling_noise_does_not_fail(save):
+    dice = random.Random(1)
+    names = [f"function_{i}" for i in range(8)]
+    paths = [save(cpu_profile(**Counter(dice.choices(names, k=200)))) for _ in range(21)]
+    texts = [
+        memtrack("diff", base, head, "--fail-on", "self>=3pp").stdout
+        for base, head in zip(paths, paths[1:])
+    ]
+    assert sum("within sampling noise" in text for text in texts) > 10
+
+
+@pytest.mark.parametrize("command", ["diff", "report"])
+def test_users_text_stays_text_in_markdown(save, command):
+    if command == "diff":
+        markdown = memtrack("diff", save(hostile()), save(hostile(200)), "--format", "markdown")
+    else:
+        markdown = memtrack("report", save(hostile()), "--markdown")
+    page = run("cmark-gfm", "--unsafe", "-e", "table", input=markdown.stdout).stdout
+    assert set(re.findall(r"<(\w+)", page)) <= set(
+        "h4 p strong code pre table thead tbody tr th td".split()
+    )
+    assert f"    {HOSTILE_AS_SHOWN}  {HOSTILE_AS_SHOWN}:1\n" in html.unescape(page)
+    assert (f"<code>{HOSTILE_AS_SHOWN}</code></td>" in html.unescape(page)) == (command == "report")

@@ -1,0 +1,145 @@
+"""Old, new, growing, damaged and oversized traces."""
+
+import re
+import struct
+import subprocess
+
+import pytest
+import zstandard
+from support import MIB, assert_has, capped, memtrack, refusal, report, server
+from tracefile import DEFINITIONS, DETAILS, EVENTS_CHUNK, HEADS, Trace, counted, packed, varints
+
+
+def test_the_version_names_the_release_and_the_format():
+    assert re.fullmatch(
+        r"memtrack \d+\.\d+\.\d+ \(trace format 1\)\n", memtrack("--version").stdout
+    )
+
+
+def test_a_newer_format_is_refused_by_name(save):
+    assert "has trace format 7" in refusal("report", save(Trace(version=7)))
+
+
+@pytest.mark.parametrize(
+    "content, cause",
+    [(b"", "is empty"), (b"#!/bin/sh\n", "not a memtrack trace"), (b"MEMTRACK\1\0", "cut short")],
+)
+def test_what_is_no_trace_is_refused(tmp_path, content, cause):
+    (tmp_path / "file").write_bytes(content)
+    assert cause in refusal("report", tmp_path / "file")
+
+
+def test_a_folder_is_refused(tmp_path):
+    assert "Is a directory" in refusal("report", tmp_path)
+
+
+def test_a_trace_can_be_read_while_it_grows(tmp_path):
+    path, trace = tmp_path / "growing.trace", Trace()
+    for count in range(1, 4):
+        trace.alloc(10)
+        trace.save(path, ending=None)
+        with path.open("ab") as file:
+            file.write(struct.pack("<IIQ", EVENTS_CHUNK, 500, 0) + b"half a chunk")
+        assert_has(report(path), allocations=count, complete=False)
+    assert_has(report(trace.save(path)), allocations=3, complete=True)
+
+
+def test_a_trace_can_be_piped(save):
+    with subprocess.Popen(["cat", save(server())], stdout=subprocess.PIPE) as cat:
+        assert_has(report("/dev/stdin", stdin=cat.stdout), allocations=8, complete=True)
+
+
+def huge_chunk(trace):
+    trace.data += struct.pack("<IIQ", EVENTS_CHUNK, 0xFFFFFFFF, 0)
+
+
+def compression_bomb(trace):
+    trace.chunk(EVENTS_CHUNK, varints(1 << 40) + zstandard.compress(bytes(64 * MIB)))
+
+
+def understated_column(trace):
+    trace.chunk(EVENTS_CHUNK, varints(10) + zstandard.compress(bytes(64 * MIB)))
+
+
+def too_many_events(trace):
+    trace.columns[HEADS] += bytes(65537)
+
+
+def long_name(trace):
+    trace.string("x" * (65536 + 1))
+
+
+def long_command(trace):
+    trace.event("exec")
+    trace.columns[DETAILS] += counted("x" * (MIB + 1))
+
+
+def many_inlined_frames(trace):
+    trace.columns[DEFINITIONS] += varints(1, 0, 0, 1 << 40)
+
+
+def deep_stack(trace):
+    trace.stack(["f"] * 65537)
+
+
+def undefined_stack(trace):
+    trace.event("sample", 1000)
+
+
+@pytest.mark.parametrize(
+    "spoil, cause",
+    [
+        (huge_chunk, "limit of 16 MiB"),
+        (compression_bomb, "limit of 16 MiB"),
+        (understated_column, "does not unpack"),
+        (too_many_events, "limit of 65,536 events"),
+        (long_name, "limit of 64 KiB"),
+        (long_command, "malformed"),
+        (many_inlined_frames, "limit of 1,024 inlined"),
+        (deep_stack, "limit of 65,536 frames"),
+        (undefined_stack, "malformed"),
+    ],
+)
+def test_input_past_a_limit_is_refused_within_caps(save, spoil, cause):
+    trace = server()
+    trace.flush()
+    spoil(trace)
+    result = report(save(trace), **capped(megabytes=128, seconds=2))
+    assert_has(result, complete=False, allocations=8)
+    assert cause in result["incomplete_reason"]
+
+
+@pytest.mark.parametrize("format_name", ["folded", "svg", "html", "pprof", "heaptrack", "jsonl"])
+def test_the_deepest_stack_and_longest_name_fit_within_caps(save, format_name):
+    trace = Trace()
+    trace.alloc(8, ["f"] * 65535 + ["x" * 65536])
+    done = memtrack("export", save(trace), "--format", format_name, binary=True, **capped(128, 5))
+    assert done.stdout and not done.stderr
+
+
+def repeat_chunk(trace, times):
+    payload = b"".join(map(packed, trace.columns))
+    for _ in range(times - 1):
+        trace.chunk(EVENTS_CHUNK, payload)
+
+
+def test_too_many_processes_are_refused_within_caps(save):
+    trace = Trace()
+    trace.flush()
+    for _ in range(65536):
+        trace.event("fork", 1, False)
+    repeat_chunk(trace, 1000)
+    done = memtrack("export", save(trace), "--format", "folded", **capped(1024, 60))
+    assert "limit of 1,048,576 processes" in done.stderr
+
+
+def test_memory_does_not_grow_with_events(save):
+    trace = Trace()
+    for _ in range(32768):
+        if len(trace.columns[HEADS]) == 3 and trace.columns[DEFINITIONS]:
+            trace.flush()
+        trace.next_addr = 0x10000
+        trace.free(trace.alloc(8))
+    repeat_chunk(trace, 300)
+    result = report(save(trace), **capped(megabytes=64, seconds=60))
+    assert_has(result, allocations=300 * 32767 + 1, peak_bytes=8, complete=True)

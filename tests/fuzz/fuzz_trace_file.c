@@ -1,0 +1,11 @@
+// Whole files. This build of the reader ignores checksums.
+// SOURCES: trace/*.c profile/*.c views/amount.c views/document.c views/json.c views/report*.c
+// SOURCES: views/summary.c views/text.c
+// LIBRARIES: m xxhash zstd
+#include "read_everything.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	read_everything(data, size);
+	return 0;
+}

@@ -1,0 +1,115 @@
+#include "events.h"
+
+#include "unit.h"
+
+void define_names(struct memory_trace *trace)
+{
+	assert_int_equal(trace_writer_string(trace->writer, "malloc"), 1);
+	assert_int_equal(trace_writer_string(trace->writer, "calloc"), 2);
+	for (uint32_t id = 2; id < EVENT_STACKS; id++)
+		assert_int_equal(memory_trace_call(trace, id / 2, "function"), id);
+}
+
+static uint64_t any_width(uint64_t *random)
+{
+	uint64_t value = seeded_next(random);
+
+	return value >> seeded_below(random, 64);
+}
+
+static uint64_t some_address(struct event_source *source)
+{
+	uint64_t *known = &source->addresses[seeded_below(&source->random, EVENT_ADDRESSES)];
+
+	if (!seeded_below(&source->random, 8))
+		*known = any_width(&source->random);
+	else if (!seeded_below(&source->random, 4))
+		*known += 32;
+	return *known;
+}
+
+static void fill_call(struct event_source *source, struct trace_event *event)
+{
+	uint64_t *random = &source->random;
+
+	if (event->type != TRACE_FREE && event->type != TRACE_MUNMAP)
+		event->stack = seeded_below(random, EVENT_STACKS);
+	if (event->type == TRACE_SAMPLE)
+		return;
+	event->fn = 1 + !seeded_below(random, 8);
+	event->addr = some_address(source);
+	if (event->type != TRACE_FREE)
+		event->size = seeded_below(random, 2) ? 24 : any_width(random);
+	if (event->type == TRACE_REALLOC)
+		event->old_addr = some_address(source);
+}
+
+struct trace_event next_event(struct event_source *source)
+{
+	uint64_t *random = &source->random;
+	struct trace_event event;
+
+	memset(&event, 0, sizeof(event));
+	event.type = seeded_below(random, seeded_below(random, 4) ? TRACE_MMAP : TRACE_LOST);
+	event.pid = seeded_below(random, 20) ? 7 : (uint32_t)any_width(random);
+	event.tid = event.pid + !seeded_below(random, 3);
+	source->time_ns +=
+		seeded_below(random, 50) ? seeded_below(random, 300) - 20ULL : any_width(random);
+	event.time_ns = source->time_ns;
+	if (event.type <= TRACE_SAMPLE) {
+		fill_call(source, &event);
+	} else if (event.type == TRACE_RSS || event.type == TRACE_USAGE) {
+		event.rss.anon = any_width(random);
+		event.rss.file = any_width(random);
+		event.rss.shared = any_width(random);
+	} else if (event.type == TRACE_RMAP) {
+		event.rmap.member = seeded_below(random, 3);
+		event.rmap.pages = (int64_t)seeded_next(random);
+	} else if (event.type == TRACE_FORK) {
+		event.fork.parent_pid = (uint32_t)any_width(random);
+		event.fork.shares_memory = seeded_below(random, 2);
+	} else if (event.type == TRACE_EXEC) {
+		event.argv.bytes = "ls\0\0-l";
+		event.argv.size = sizeof("ls\0\0-l");
+	} else if (event.type == TRACE_EXIT) {
+		event.status = (int)seeded_below(random, 256);
+	} else if (event.type == TRACE_REGION) {
+		event.region.name = seeded_below(random, 2) ? "" : "parse";
+		event.region.start = seeded_below(random, 2);
+	} else {
+		event.text = "it is static";
+	}
+	return event;
+}
+
+void assert_same_event(const struct trace_event *actual, const struct trace_event *expected)
+{
+	assert_int_equal(actual->type, expected->type);
+	assert_int_equal(actual->pid, expected->pid);
+	assert_int_equal(actual->tid, expected->tid);
+	assert_int_equal(actual->time_ns, expected->time_ns);
+	assert_int_equal(actual->fn, expected->fn);
+	assert_int_equal(actual->stack, expected->stack);
+	if (expected->type == TRACE_EXEC) {
+		assert_int_equal(actual->argv.size, expected->argv.size);
+		assert_memory_equal(actual->argv.bytes, expected->argv.bytes, expected->argv.size);
+	} else if (expected->type == TRACE_REGION) {
+		assert_string_equal(actual->region.name, expected->region.name);
+		assert_int_equal(actual->region.start, expected->region.start);
+	} else if (expected->type == TRACE_UNSEEN) {
+		assert_string_equal(actual->text, expected->text);
+	} else if (expected->type == TRACE_FORK) {
+		assert_int_equal(actual->fork.parent_pid, expected->fork.parent_pid);
+		assert_int_equal(actual->fork.shares_memory, expected->fork.shares_memory);
+	} else if (expected->type == TRACE_RMAP) {
+		assert_int_equal(actual->rmap.member, expected->rmap.member);
+		assert_int_equal(actual->rmap.pages, expected->rmap.pages);
+	} else if (expected->type == TRACE_EXIT) {
+		assert_int_equal(actual->status, expected->status);
+	} else {
+		// These three numbers overlay those of rss and usage.
+		assert_int_equal(actual->addr, expected->addr);
+		assert_int_equal(actual->size, expected->size);
+		assert_int_equal(actual->old_addr, expected->old_addr);
+	}
+}
