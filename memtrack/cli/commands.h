@@ -18,3 +18,4 @@ int report_command(int argc, char **argv);
 int export_command(int argc, char **argv);
 int diff_command(int argc, char **argv);
 int ab_command(int argc, char **argv);
+int track_command(int argc, char **argv);

@@ -16,6 +16,7 @@ static const struct command {
 	{"export", export_command, "write a trace as a flame graph, a page or another tool's file"},
 	{"diff", diff_command, "compare two traces, and fail on a regression"},
 	{"ab", ab_command, "time two commands in alternating rounds"},
+	{"track", track_command, "record a command into CodSpeed's artifact format"},
 	{"doctor", doctor_command, "show what this kernel offers, and how to mend what is missing"},
 };
 

@@ -2,6 +2,9 @@
 
 #include "profile/suppressions.h"
 
+// Keeps a rare case out of the loop over events.
+#define COLD __attribute__((noinline, cold))
+
 #define UNJUDGED UINT32_MAX
 #define NO_BLOCK UINT32_MAX
 #define NOT_SELECTED (UINT32_MAX - 1)
@@ -32,7 +35,7 @@ static inline void gauge_move(struct gauge *gauge, uint64_t peak_number, uint64_
 	gauge->live += change;
 }
 
-static uint32_t judge_stack(struct ledger *ledger, uint32_t stack)
+static COLD uint32_t judge_stack(struct ledger *ledger, uint32_t stack)
 {
 	struct profile *profile = ledger->profile;
 	struct verdict verdict = selection_judge(&ledger->selection, stack);
@@ -179,7 +182,8 @@ static inline bool allocate(struct ledger *ledger, uint32_t thread_index,
 	return true;
 }
 
-static bool unmap(struct ledger *ledger, struct address_space *space, uint64_t start, uint64_t end)
+static COLD bool unmap(struct ledger *ledger, struct address_space *space, uint64_t start,
+		       uint64_t end)
 {
 	bool any = false;
 
@@ -202,7 +206,7 @@ static uint64_t range_end(const struct profile *profile, const struct trace_even
 	return MAX(event->addr, event->addr + roundup(event->size, page));
 }
 
-static bool map(struct ledger *ledger, uint32_t process_index, const struct trace_event *event)
+static COLD bool map(struct ledger *ledger, uint32_t process_index, const struct trace_event *event)
 {
 	struct profile *profile = ledger->profile;
 	struct process_state *process = &ledger->processes.items[process_index];
@@ -318,6 +322,13 @@ bool ledger_apply(struct ledger *ledger, struct trace_event *event)
 		return true;
 	}
 	return event->type == TRACE_LOST || ledger_apply_process_event(ledger, event);
+}
+
+__attribute__((flatten)) void ledger_apply_all(struct ledger *ledger, struct trace_event *events,
+					       size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		ledger_apply(ledger, &events[i]);
 }
 
 void ledger_finish(struct ledger *ledger)

@@ -79,6 +79,8 @@ void ledger_init(struct ledger *ledger, struct profile *profile);
 // Returns whether the filter selects the event. A realloc of which only the old block is selected
 // is turned into a free.
 bool ledger_apply(struct ledger *ledger, struct trace_event *event);
+// The same for many events, faster, when only the profile is wanted.
+void ledger_apply_all(struct ledger *ledger, struct trace_event *events, size_t count);
 // Ends what is still running, completes the profile and frees the ledger's memory.
 void ledger_finish(struct ledger *ledger);
 

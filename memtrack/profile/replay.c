@@ -5,7 +5,7 @@
 #include "util/log.h"
 
 enum {
-	EVENTS_BETWEEN_CLOCK_CHECKS = 1 << 18
+	READS_BETWEEN_CLOCK_CHECKS = 4096
 };
 
 // Finds which visits belong to a region, some of which may be named only when they stop.
@@ -92,28 +92,38 @@ static void finish(struct replay *replay)
 	replay->finished = true;
 }
 
+// Finishes the profile when the events run out.
+static size_t read_events(struct replay *replay, struct trace_event *events, size_t limit)
+{
+	if (replay->finished)
+		return 0;
+	if (replay->ledger.too_many_processes)
+		trace_reader_abandon(replay->reader,
+				     "it has more than the limit of 1,048,576 processes");
+
+	size_t count = trace_reader_read(replay->reader, events, limit);
+
+	if (!count)
+		finish(replay);
+	else if (++replay->reads % READS_BETWEEN_CLOCK_CHECKS == 0)
+		show_progress(replay);
+	return count;
+}
+
 bool replay_next(struct replay *replay, struct trace_event *event)
 {
-	while (!replay->finished) {
-		if (replay->ledger.too_many_processes)
-			trace_reader_abandon(replay->reader,
-					     "it has more than the limit of 1,048,576 processes");
-		if (!trace_reader_next(replay->reader, event)) {
-			finish(replay);
-			break;
-		}
-		if (++replay->event_count % EVENTS_BETWEEN_CLOCK_CHECKS == 0)
-			show_progress(replay);
+	while (read_events(replay, event, 1))
 		if (ledger_apply(&replay->ledger, event) || !replay->filters_events)
 			return true;
-	}
 	return false;
 }
 
 const struct profile *replay_finish(struct replay *replay)
 {
-	for (struct trace_event event; replay_next(replay, &event);)
-		;
+	struct trace_event events[128];
+
+	for (size_t count; (count = read_events(replay, events, ARRAY_SIZE(events)));)
+		ledger_apply_all(&replay->ledger, events, count);
 	return &replay->profile;
 }
 

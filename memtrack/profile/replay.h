@@ -8,7 +8,7 @@ struct replay {
 	struct ledger ledger;
 	struct profile profile;
 	bool filters_events, finished, shows_progress, progress_shown;
-	uint64_t event_count, progress_due_ns;
+	uint64_t reads, progress_due_ns;
 };
 
 // The path and the filter must outlive the replay. On failure returns NULL, having logged why.

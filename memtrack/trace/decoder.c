@@ -1,16 +1,25 @@
 #include "trace/decoder.h"
 
+static inline uint64_t take_byte(struct decoder *decoder, struct cursor *column)
+{
+	if (__builtin_expect(!cursor_at_end(column), true))
+		return *column->next++;
+	decoder->malformed = true;
+	return 0;
+}
+
 static inline uint64_t take(struct decoder *decoder, enum field field)
 {
-	struct cursor *column = &decoder->columns[(size_t)field * COLUMNS_PER_FIELD];
-	uint64_t value = cursor_byte(column);
+	struct cursor *columns = &decoder->columns[(size_t)field * COLUMNS_PER_FIELD];
+	uint64_t value = take_byte(decoder, &columns[0]);
 
-	if (value >= 0x80) {
-		value = (value & 0x7f) | (uint64_t)cursor_byte(++column) << 7;
-		if (value >= 1 << 14)
-			value = (value & 0x3fff) | cursor_varint(++column) << 14;
-	}
-	decoder->malformed |= column->overrun;
+	if (value < 1 << 7)
+		return value;
+	value = (value & 0x7f) | take_byte(decoder, &columns[1]) << 7;
+	if (value < 1 << 14)
+		return value;
+	value = (value & 0x3fff) | cursor_varint(&columns[2]) << 14;
+	decoder->malformed |= columns[2].overrun;
 	return value;
 }
 
@@ -105,7 +114,8 @@ static void take_argv(struct decoder *decoder, struct trace_event *event)
 		event->argv.size++; // a shortened last argument
 }
 
-static void take_details(struct decoder *decoder, struct trace_event *event)
+static __attribute__((noinline)) void take_details(struct decoder *decoder,
+						   struct trace_event *event)
 {
 	struct cursor *in = &decoder->columns[COLUMN_DETAILS];
 
@@ -163,11 +173,10 @@ static void take_details(struct decoder *decoder, struct trace_event *event)
 	decoder->malformed |= in->overrun;
 }
 
-bool decoder_next(struct decoder *decoder, const struct trace_names *names,
-		  struct trace_event *event)
+static void take_event(struct decoder *decoder, struct trace_event *event)
 {
 	struct predictor *predictor = &decoder->predictor;
-	unsigned head = cursor_byte(&decoder->columns[COLUMN_HEADS]);
+	unsigned head = *decoder->columns[COLUMN_HEADS].next++;
 	unsigned kind = head & HEAD_KIND_MASK;
 	bool allocates = kind == HEAD_ALLOC || kind == HEAD_REALLOC;
 
@@ -194,6 +203,26 @@ bool decoder_next(struct decoder *decoder, const struct trace_names *names,
 	} else {
 		take_details(decoder, event);
 	}
-	return !decoder->malformed && event->fn < names->strings.count &&
-	       event->stack < names->stacks.count;
+}
+
+__attribute__((flatten)) size_t decoder_read(struct decoder *decoder,
+					     const struct trace_names *names,
+					     struct trace_event *events, size_t limit)
+{
+	const struct cursor *heads = &decoder->columns[COLUMN_HEADS];
+
+	limit = MIN(limit, (size_t)(heads->end - heads->next));
+	for (size_t count = 0; count < limit; count++) {
+		struct trace_event *event = &events[count];
+
+		take_event(decoder, event);
+		if (decoder->malformed || event->fn >= names->strings.count ||
+		    event->stack >= names->stacks.count) {
+			decoder->malformed = true;
+			return count;
+		}
+		if (event->type > TRACE_REALLOC)
+			return count + 1;
+	}
+	return limit;
 }

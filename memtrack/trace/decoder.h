@@ -11,6 +11,7 @@ struct decoder {
 	struct predictor predictor;
 };
 
-// Takes the next head and its fields. False when they are malformed or use an undefined id.
-bool decoder_next(struct decoder *decoder, const struct trace_names *names,
-		  struct trace_event *event);
+// Takes up to `limit` events, and returns their number. It stops after an event that is not the
+// heap's, since that may point to text, and before one that is malformed or uses an undefined id.
+size_t decoder_read(struct decoder *decoder, const struct trace_names *names,
+		    struct trace_event *events, size_t limit);

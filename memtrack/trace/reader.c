@@ -155,17 +155,23 @@ static bool next_chunk(struct trace_reader *reader)
 	return damaged(reader, "a chunk is of an unknown kind");
 }
 
-bool trace_reader_next(struct trace_reader *reader, struct trace_event *event)
+size_t trace_reader_read(struct trace_reader *reader, struct trace_event *events, size_t limit)
 {
+	struct trace_outcome *outcome = &reader->outcome;
+
 	while (cursor_at_end(&reader->decoder.columns[COLUMN_HEADS]))
 		if (!next_chunk(reader))
-			return false;
-	if (!decoder_next(&reader->decoder, &reader->names, event))
-		return damaged(reader, "an event is malformed");
-	reader->outcome.end_ns = MAX(reader->outcome.end_ns, event->time_ns);
-	if (event->type == TRACE_LOST)
-		reader->outcome.lost_events += event->lost;
-	return true;
+			return 0;
+
+	size_t count = decoder_read(&reader->decoder, &reader->names, events, limit);
+
+	if (reader->decoder.malformed)
+		damaged(reader, "an event is malformed");
+	for (size_t i = 0; i < count; i++)
+		outcome->end_ns = MAX(outcome->end_ns, events[i].time_ns);
+	if (count && events[count - 1].type == TRACE_LOST)
+		outcome->lost_events += events[count - 1].lost;
+	return count;
 }
 
 void trace_reader_abandon(struct trace_reader *reader, const char *reason)

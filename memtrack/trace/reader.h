@@ -19,8 +19,14 @@ struct trace_reader *trace_reader_open(const char *path);
 struct trace_reader *trace_reader_new(FILE *file, const char *name);
 void trace_reader_free(struct trace_reader *reader);
 
-// Text that the event points to lasts until the next call.
-bool trace_reader_next(struct trace_reader *reader, struct trace_event *event);
+// Reads from 1 to `limit` events, or 0 at the end. Text that they point to lasts until the next
+// call.
+size_t trace_reader_read(struct trace_reader *reader, struct trace_event *events, size_t limit);
+
+static inline bool trace_reader_next(struct trace_reader *reader, struct trace_event *event)
+{
+	return trace_reader_read(reader, event, 1);
+}
 
 // Ends the reading early, and marks the trace as incomplete for the given reason.
 void trace_reader_abandon(struct trace_reader *reader, const char *reason);

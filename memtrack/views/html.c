@@ -121,7 +121,15 @@ static void put_frame(FILE *out, const struct call_node *node)
 	put_number(out, node ? node->name - 1 : 0);
 	put_string(out, frame->file);
 	put_number(out, frame->line);
-	put_string(out, node && node->location ? trace_module_name(node->location) : NULL);
+	if (!node || !node->location) {
+		put_string(out, NULL);
+		return;
+	}
+
+	AUTO_FREE char *address = xasprintf("%s+0x%" PRIx64, trace_module_name(node->location),
+					    node->location->offset);
+
+	put_string(out, frame->function ? trace_module_name(node->location) : address);
 }
 
 static void put_calls(FILE *out, const struct profile *profile)

@@ -116,8 +116,10 @@ static void put_shell_word(FILE *out, const char *word)
 	for (; *word; word++)
 		if (*word == '\'')
 			fputs("'\\''", out);
-		else
+		else if (!strchr("\t\n", *word))
 			fputc(*word, out);
+		else if (word[1] && !strchr("\t\n ", word[1])) // a script reads better on one line
+			fputc(' ', out);
 	fputc('\'', out);
 }
 

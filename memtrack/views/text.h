@@ -19,7 +19,7 @@ void text_put_short(FILE *out, const char *text, enum text_syntax syntax, size_t
 void text_put_json(FILE *out, const char *text);
 // What text_put would write, in a string that the caller frees.
 char *text_escaped(const char *text, enum text_syntax syntax);
-// The NUL-ended arguments as one line, quoted as a shell would need them. The caller frees it.
+// The NUL-ended arguments as one line for people, quoted as for a shell. The caller frees it.
 char *text_command_line(const char *argv, size_t size);
 
 // A stream that collects text in memory.

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
+from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
@@ -152,10 +153,8 @@ def test_svg_zooms_and_searches(show):
     serve.click()
     assert page.svg_shares() == dict(all=100, main=100, serve=100, parse=57, render=43)
     assert page["#details"].text == "serve (6.84 KiB, 87.5%)"
-    page["#search"].send_keys("SE", Keys.ESCAPE)
+    ActionChains(page.browser).send_keys(Keys.ESCAPE, "/SE").perform()
     assert page.svg_shares() == whole
-    page["#search"].clear()
-    page["#search"].send_keys("SE")
     assert page.each(".match text") == ["serve", "parse"]
     assert page["#matched"].text == "87.5% matches"
 

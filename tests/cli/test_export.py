@@ -173,7 +173,8 @@ def test_users_text_stays_text(save, export):
     svg = ElementTree.parse(export(path, "svg"))
     assert f"{HOSTILE_AS_SHOWN} (100 B, 100.0%)" in [t.text for t in svg.iterfind(".//{*}title")]
     assert pprof_top(export(path, "pprof"))[HOSTILE_AS_SHOWN] == ("100B", "100B")
-    assert f"\n{HOSTILE_AS_SHOWN}\n" in run("heaptrack_print", export(path, "heaptrack")).stdout
+    text = run("heaptrack_print", "--shorten-templates=0", export(path, "heaptrack")).stdout
+    assert f"\n{HOSTILE_AS_SHOWN}\n" in text
 
 
 @pytest.mark.parametrize("format_name", ["jsonl", "folded", "svg", "pprof", "heaptrack"])

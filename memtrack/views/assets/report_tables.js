@@ -66,6 +66,8 @@ function drawFunctions() {
       if (cost > entry.dearest) Object.assign(entry, { frame, dearest: cost });
     }
   }
+  const rows = functions.filter((row) => !choice.found || choice.found[row.frame.name]);
+  rows.sort((a, b) => b.inclusive - a.inclusive); // the order of those whose self cost is equal
   const share = (value) => formatShare(value, metric.total);
   drawTable("functions", [
     numberColumn("Self", (row) => row.self, formatterOf(metric)),
@@ -74,7 +76,7 @@ function drawFunctions() {
     numberColumn("%", (row) => row.inclusive, share),
     textColumn("Function", (row) => names[row.frame.name]),
     textColumn("Location", (row) => placeOf(row.frame)),
-  ], functions.filter((row) => !choice.found || choice.found[row.frame.name]), 0);
+  ], rows, 0);
 }
 
 function stackElement(site) {

@@ -30,7 +30,7 @@ static void each_syntax_escapes_what_would_break_it(MAYBE_UNUSED void **state)
 
 static void command_lines_are_quoted_for_a_shell(MAYBE_UNUSED void **state)
 {
-	static const char argv[] = "./a\0--n=1\0\0it's $x";
+	static const char argv[] = "./a\0--n=1\0\0it's\n\t$x";
 	AUTO_FREE char *line = text_command_line(argv, sizeof(argv));
 
 	assert_string_equal(line, "./a --n=1 '' 'it'\\''s $x'");
