@@ -4,21 +4,7 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
-#include "allocators/entry_points.h"
 #include "bpf/tracker.h"
-
-static uint32_t function_id(struct tracker *tracker, uint16_t entry_point)
-{
-	if (!tracker->function_ids)
-		tracker->function_ids = xcalloc(entry_point_count(), sizeof(uint32_t));
-
-	uint32_t *id = &tracker->function_ids[entry_point];
-
-	if (!*id)
-		*id = trace_writer_string(tracker->recording->writer,
-					  entry_point_at(entry_point)->name);
-	return *id;
-}
 
 static uint32_t syscall_id(struct tracker *tracker, enum record_kind kind)
 {
@@ -83,7 +69,8 @@ static bool repeats_last_free(struct tracker *tracker, struct thread *thread, ui
 static void decode_free(struct tracker *tracker, struct thread *thread, const struct record *record)
 {
 	struct trace_event event =
-		event_of(thread, record, TRACE_FREE, function_id(tracker, record->function));
+		event_of(thread, record, TRACE_FREE,
+			 recording_function_id(tracker->recording, record->function));
 
 	if (thread->move && thread->moving_address == record->address)
 		end_move(tracker, thread, &event);
@@ -148,7 +135,7 @@ static void decode_allocation(struct tracker *tracker, struct thread *thread,
 	const struct record *head = &record->head;
 	struct trace_event event =
 		event_of(thread, head, head->kind == RECORD_REALLOC ? TRACE_REALLOC : TRACE_ALLOC,
-			 function_id(tracker, head->function));
+			 recording_function_id(tracker->recording, head->function));
 
 	event.size = head->flags & RECORD_UNMEASURED ? string_size(thread->tid, head->address)
 						     : record->size;
@@ -307,7 +294,7 @@ static void decode_record(void *context, const struct record *record)
 	case RECORD_MOVE_BEGIN:
 		begin_move(tracker, thread,
 			   event_of(thread, record, TRACE_FREE,
-				    function_id(tracker, record->function)));
+				    recording_function_id(tracker->recording, record->function)));
 		break;
 	case RECORD_MOVE_FAILED:
 		end_move(tracker, thread, NULL);

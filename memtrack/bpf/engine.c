@@ -79,7 +79,6 @@ static void free_tracker(struct tracker *tracker)
 	map_free(&tracker->last_freed);
 	vec_free(&tracker->free_slots);
 	vec_free(&tracker->orphans);
-	free(tracker->function_ids);
 }
 
 void bpf_engine_run(struct recording *recording)

@@ -15,9 +15,8 @@
 #define ORPHAN_WAIT_NS (5 * NS_PER_SECOND)
 #define RELEASE_WAIT_NS (10 * NS_PER_SECOND)
 
-// Start-up code pops a few words that lie above the stack pointer that it starts with.
+// clone pops its function and argument from above the stack pointer that the child starts with.
 enum {
-	MAIN_STACK_SLACK = 32,
 	THREAD_STACK_SLACK = 16,
 	MAX_STOPS_IN_A_ROW = 256
 };
@@ -375,13 +374,13 @@ bool supervisor_start(struct tracker *tracker)
 	}
 
 	struct thread *first = map_pointer(&tracker->threads, (uint64_t)pid);
-	uint64_t initial_sp = proc_initial_sp(pid);
 
 	if (!first)
 		process->anchor = process->threads.items[0]->tid;
-	else if (initial_sp)
-		first->stack_top = initial_sp + MAIN_STACK_SLACK;
+	else
+		first->stack_top = proc_main_stack_top(pid);
 	recording_begin(recording, (struct trace_info){"bpf", .flags = TRACE_HAS_HEAP});
 	tree_attached(tracker, process);
+	log_note("attached to process %d; Ctrl-C ends the recording and leaves it running", pid);
 	return true;
 }

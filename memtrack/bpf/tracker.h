@@ -70,7 +70,7 @@ struct tracker {
 	bool watches_exec; // a setuid program would lose its privileges under this tracer
 
 	struct map last_freed; // a block's key -> the thread whose last event freed it
-	uint32_t *function_ids;
+
 	uint64_t lost, peak_rss_bytes;
 	unsigned int parked_threads;
 	// New threads that stopped before their creator told of them.

@@ -2,6 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(memtrack ${sources})
 target_link_libraries(memtrack PRIVATE
   memtrack_bpf
+  memtrack_preload
   memtrack_cpu
   memtrack_regions
   memtrack_views

@@ -3,10 +3,12 @@
 #include <string.h>
 
 #include "bpf/engine.h"
+#include "preload/engine.h"
 #include "util/log.h"
 
 const struct engine engines[] = {
 	{"bpf", bpf_engine_obstacle, bpf_engine_run},
+	{"preload", preload_engine_obstacle, preload_engine_run},
 	{0},
 };
 
@@ -29,6 +31,6 @@ const struct engine *engine_choose(const char *name, const struct record_options
 	if (first_obstacle)
 		log_error("%s", first_obstacle);
 	else
-		log_error("'%s' is not an engine; use auto or bpf", name);
+		log_error("'%s' is not an engine; use auto, bpf or preload", name);
 	return NULL;
 }

@@ -112,6 +112,7 @@ int record_command(int argc, char **argv)
 	options.command = *command ? command : NULL;
 	options.pid = (pid_t)pid;
 	options.stacks = !no_stacks;
+	options.has_own_allocators = allocators.count;
 	options.regions = region_options_settle(&regions);
 	if (!check_options(&options) || !add_allocators(&allocators) ||
 	    (duration && !parse_duration(duration, &options.duration_ns)) ||

@@ -124,7 +124,7 @@ static void exec_task(struct tasks *tasks, const struct perf_record *record)
 			: join_arguments(recording->options->command, &event.argv.size);
 
 	replace_task(tasks, record->pid, space_new(&recording->files))->stack_top =
-		proc_initial_sp(record->pid);
+		proc_main_stack_top(record->pid);
 	event.argv.bytes = arguments ?: record->name;
 	if (!arguments)
 		event.argv.size = strlen(record->name) + 1;

@@ -1,12 +1,23 @@
 // The half of recording.h through which events are reported.
 #include <string.h>
 
+#include "allocators/entry_points.h"
 #include "record/recording.h"
 #include "util/log.h"
 
 enum {
 	MAX_UNSEEN_WARNINGS = 5
 };
+
+uint32_t recording_name_function(struct recording *recording, size_t entry_point)
+{
+	if (entry_point >= entry_point_count())
+		return 0;
+	while (recording->function_ids.count <= entry_point)
+		vec_push(&recording->function_ids, 0);
+	return recording->function_ids.items[entry_point] =
+		       trace_writer_string(recording->writer, entry_point_at(entry_point)->name);
+}
 
 // A mapping and a heap block may start at one address.
 static uint64_t key_of(const struct space *space, const struct trace_event *event)

@@ -22,7 +22,8 @@ struct record_options {
 	const char *output;
 	char **command; // NULL when attaching
 	pid_t pid;
-	uint64_t duration_ns; // 0 for no limit
+	uint64_t duration_ns;    // 0 for no limit
+	bool has_own_allocators; // named with --allocator
 	bool stacks, rss, mmap, regions, keep_root;
 	uint32_t max_frames;
 	unsigned int fallbacks;

@@ -102,16 +102,25 @@ bool proc_runs_setuid(pid_t tid)
 	return true;
 }
 
-uint64_t proc_initial_sp(pid_t pid)
+bool proc_stat_field(pid_t pid, int number, uint64_t *value)
 {
-	enum {
-		START_STACK_FIELD = 28
-	};
 	AUTO_FREE char *stat = proc_read(pid, "stat", NULL);
 	// The second field, the name, may hold anything.
 	const char *at = stat ? strrchr(stat, ')') : NULL;
 
-	for (int field = 2; at && field < START_STACK_FIELD; field++)
+	for (int field = 2; at && field < number; field++)
 		at = strchr(at + 1, ' ');
-	return at ? strtoull(at, NULL, 10) : 0;
+	*value = at ? strtoull(at, NULL, 10) : 0;
+	return at != NULL;
+}
+
+uint64_t proc_main_stack_top(pid_t pid)
+{
+	enum {
+		START_STACK_FIELD = 28
+	};
+	uint64_t initial_sp;
+
+	proc_stat_field(pid, START_STACK_FIELD, &initial_sp);
+	return initial_sp ? initial_sp + MAIN_STACK_SLACK : 0;
 }

@@ -30,5 +30,12 @@ size_t proc_read_memory(pid_t tid, uint64_t address, void *buffer, size_t size);
 bool proc_is_ours(void);
 // Whether the process runs a program that gained privileges on exec.
 bool proc_runs_setuid(pid_t tid);
-// Where the kernel left the first thread's stack pointer at exec, or 0.
-uint64_t proc_initial_sp(pid_t pid);
+// A field of the stat file, numbered as in proc(5).
+bool proc_stat_field(pid_t pid, int number, uint64_t *value);
+
+// Start-up code pops a few words that lie above the stack pointer that it starts with.
+enum {
+	MAIN_STACK_SLACK = 32
+};
+// 0 if it cannot be read.
+uint64_t proc_main_stack_top(pid_t pid);

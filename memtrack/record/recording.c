@@ -137,6 +137,7 @@ int recording_close(struct recording *recording)
 	stacks_free(&recording->stacks);
 	vec_free(&recording->walk.points);
 	vec_free(&recording->services);
+	vec_free(&recording->function_ids);
 	code_files_free(&recording->files);
 	user_free(&recording->user);
 	return whole ? recording->command_status : FAILED_STATUS;

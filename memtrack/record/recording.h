@@ -31,6 +31,7 @@ struct recording {
 	struct walk walk;
 	struct order order;
 	VEC(struct recording_service) services;
+	VEC(uint32_t) function_ids;
 
 	// Set by the engine: records everything that has happened so far. While paused, events'
 	// stacks are not needed.
@@ -56,6 +57,17 @@ bool recording_open(struct recording *recording, const struct record_options *op
 void recording_begin(struct recording *recording, struct trace_info info);
 // Frees the recording and returns memtrack's exit status.
 int recording_close(struct recording *recording);
+
+uint32_t recording_name_function(struct recording *recording, size_t entry_point);
+
+// The trace's string for an entry point's name; 0 if there is no such entry point.
+static inline uint32_t recording_function_id(struct recording *recording, size_t entry_point)
+{
+	return entry_point < recording->function_ids.count &&
+			       recording->function_ids.items[entry_point]
+		       ? recording->function_ids.items[entry_point]
+		       : recording_name_function(recording, entry_point);
+}
 
 // An event whose time is 0 is stamped now. `space` is needed only for allocations and mappings.
 void recording_event(struct recording *recording, const struct space *space,

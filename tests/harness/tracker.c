@@ -6,8 +6,8 @@
 
 #define BOTH_ENGINES                                                                               \
 	"events cfi lines inlines entry children allocator-api debug-dir deep-stacks frame-limit " \
-	"perf-map"
-#define BPF_ONLY "static-program static-allocator musl own-functions attach rss mmap rmap"
+	"perf-map musl"
+#define BPF_ONLY "static-program static-allocator own-functions attach rss mmap rmap"
 
 struct tracker tracker;
 

@@ -1,0 +1,135 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "preload/collector.h"
+#include "unwind/cfi.h"
+#include "util/log.h"
+
+static void *map_part(int fd, size_t index, size_t size)
+{
+	void *part = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
+			  (off_t)(index * PART_SIZE));
+
+	return part == MAP_FAILED ? NULL : part;
+}
+
+struct memory *memory_new(struct collector *collector, pid_t pid, pid_t own_pid,
+			  const struct memory *parent)
+{
+	// The file is sparse: only what is touched takes memory.
+	AUTO_CLOSE int fd = shared_memory_new((MAX_RINGS + 1L) * PART_SIZE);
+	struct area *area = fd < 0 ? NULL : map_part(fd, 0, sizeof(*area));
+
+	if (!area)
+		return NULL;
+
+	struct memory *memory = xmalloc(sizeof(*memory));
+
+	*memory = (struct memory){
+		.fd = TAKE_FD(fd),
+		.area = area,
+		.space = parent ? space_fork(parent->space)
+				: space_new(&collector->recording->files),
+		.users = 1,
+		.own_pid = own_pid,
+		.pid = pid,
+	};
+	space_refresh(memory->space, pid);
+	memory_publish_modules(memory);
+	vec_push(&collector->memories, memory);
+	return memory;
+}
+
+void memory_leave(struct collector *collector, struct process *process)
+{
+	struct memory *memory = TAKE_PTR(process->memory);
+
+	if (!memory)
+		return;
+	vec_for_each (stream, &memory->streams)
+		if ((*stream)->process == process) {
+			stream_end_move(collector, *stream, NULL);
+			(*stream)->process = NULL;
+		}
+	if (--memory->users)
+		return;
+	recording_lost(collector->recording, memory->area->has_lost_events != 0);
+	vec_for_each (stream, &memory->streams) {
+		munmap((*stream)->ring, sizeof(struct ring));
+		free(*stream);
+	}
+	vec_for_each (entry, &collector->memories)
+		if (*entry == memory)
+			vec_swap_remove(&collector->memories, entry);
+	vec_free(&memory->streams);
+	map_free(&memory->stacks);
+	recording_release_space(collector->recording, memory->space);
+	munmap(memory->area, sizeof(*memory->area));
+	close(memory->fd);
+	free(memory);
+}
+
+void memory_map_new_rings(struct collector *collector, struct memory *memory)
+{
+	uint32_t count = __atomic_load_n(&memory->area->ring_count, __ATOMIC_ACQUIRE);
+
+	while (memory->streams.count < MIN(count, MAX_RINGS)) {
+		struct ring *ring = map_part(memory->fd, memory->streams.count + 1, sizeof(*ring));
+
+		if (!ring) {
+			if (!TAKE(collector->recording->failed, true))
+				log_error("cannot map a thread's ring: %m; raise ulimit -v or "
+					  "vm.max_map_count");
+			return;
+		}
+
+		struct stream *stream = xmalloc(sizeof(*stream));
+
+		*stream = (struct stream){.ring = ring, .memory = memory};
+		vec_push(&memory->streams, stream);
+	}
+}
+
+static struct shared_module describe(const struct mapping *mapping)
+{
+	const struct elf_file *file = module_file(mapping->file->module);
+	struct shared_module module = {.start = mapping->start, .end = mapping->end};
+	GElf_Phdr segment;
+
+	if (elf_file_segment(file, PT_GNU_EH_FRAME, &segment)) {
+		struct span header = {file->bytes + segment.p_offset, segment.p_filesz,
+				      segment.p_vaddr};
+		struct span frames = elf_file_span_at(file, cfi_header_frames_address(&header));
+
+		module.header = header.address + mapping->bias;
+		module.header_size = header.size;
+		module.frames = frames.address + mapping->bias;
+		module.frames_size = frames.size;
+	}
+	return module;
+}
+
+void memory_publish_modules(struct memory *memory)
+{
+	struct area *area = memory->area;
+	uint32_t count = 0;
+
+	__atomic_fetch_add(&area->modules_version, 1, __ATOMIC_SEQ_CST);
+	vec_for_each (mapping, &memory->space->mappings)
+		if (mapping->file && count < MAX_MODULES)
+			area->modules[count++] = describe(mapping);
+	area->module_count = count;
+	__atomic_fetch_add(&area->modules_version, 1, __ATOMIC_SEQ_CST);
+	memory->published_mappings = memory->space->mappings.count;
+}
+
+// Sealed, so that a program cannot shrink it under the recorder's feet.
+int shared_memory_new(off_t size)
+{
+	AUTO_CLOSE int fd = memfd_create("memtrack", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+	if (fd < 0 || ftruncate(fd, size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL))
+		return -1;
+	return TAKE_FD(fd);
+}

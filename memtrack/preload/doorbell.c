@@ -1,0 +1,71 @@
+#include "preload/doorbell.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "preload/collector.h"
+
+static void *listen_for_rings(void *context)
+{
+	struct doorbell *doorbell = context;
+	uint32_t *word = &doorbell->control->doorbell;
+	const struct timespec patience = {.tv_sec = 1};
+
+	while (!__atomic_load_n(&doorbell->is_closing, __ATOMIC_SEQ_CST))
+		if (__atomic_exchange_n(word, 0, __ATOMIC_SEQ_CST))
+			eventfd_write(doorbell->event_fd, 1);
+		else
+			syscall(SYS_futex, word, FUTEX_WAIT, 0, &patience, NULL, 0);
+	return NULL;
+}
+
+bool doorbell_open(struct doorbell *doorbell)
+{
+	pthread_mutexattr_t attributes;
+
+	*doorbell = (struct doorbell){.control_fd = shared_memory_new(sizeof(struct control)),
+				      .event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+	if (doorbell->control_fd < 0 || doorbell->event_fd < 0)
+		return false;
+
+	void *page = mmap(NULL, sizeof(struct control), PROT_READ | PROT_WRITE, MAP_SHARED,
+			  doorbell->control_fd, 0);
+
+	if (page == MAP_FAILED)
+		return false;
+	doorbell->control = page;
+	pthread_mutexattr_init(&attributes);
+	pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+	pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+	pthread_mutex_init(&doorbell->control->alive, &attributes);
+	pthread_mutexattr_destroy(&attributes);
+	// Never unlocked: that would follow pointers in memory that the traced program can write.
+	pthread_mutex_lock(&doorbell->control->alive);
+	errno = pthread_create(&doorbell->thread, NULL, listen_for_rings, doorbell);
+	doorbell->is_listening = !errno;
+	return doorbell->is_listening;
+}
+
+void doorbell_reset(struct doorbell *doorbell)
+{
+	eventfd_t ignored;
+
+	eventfd_read(doorbell->event_fd, &ignored);
+}
+
+// The page stays mapped, since the kernel looks at the mutex when this thread ends.
+void doorbell_close(struct doorbell *doorbell)
+{
+	if (doorbell->is_listening) {
+		__atomic_store_n(&doorbell->control->closed, true, __ATOMIC_SEQ_CST);
+		__atomic_store_n(&doorbell->is_closing, true, __ATOMIC_SEQ_CST);
+		__atomic_store_n(&doorbell->control->doorbell, 1, __ATOMIC_SEQ_CST);
+		syscall(SYS_futex, &doorbell->control->doorbell, FUTEX_WAKE, 1, NULL, NULL, 0);
+		pthread_join(doorbell->thread, NULL);
+	}
+	cleanup_close(&doorbell->control_fd);
+	cleanup_close(&doorbell->event_fd);
+}

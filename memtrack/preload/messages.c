@@ -1,0 +1,200 @@
+#include "preload/collector.h"
+
+void stream_end_move(struct collector *collector, struct stream *stream, struct trace_event *event)
+{
+	if (stream->move)
+		recording_end_move(collector->recording, stream->memory->space,
+				   TAKE_PTR(stream->move), event);
+	else if (event)
+		recording_event(collector->recording, stream->memory->space, event);
+}
+
+static struct code_point *point_of(struct collector *collector, const struct stream *stream,
+				   uint64_t frame)
+{
+	return space_point(stream->memory->space, stream->tid, collector->recording->stacks.batch,
+			   frame & ~FRAME_INTERRUPTED, !(frame & FRAME_INTERRUPTED));
+}
+
+static uint32_t define_stack(struct collector *collector, struct stream *stream,
+			     const struct message *message, size_t length)
+{
+	struct recording *recording = collector->recording;
+	size_t count = (length - sizeof(*message)) / sizeof(uint64_t), known = 0;
+	__typeof__(recording->walk.points) *points = &recording->walk.points;
+
+	vec_reserve(points, count);
+	while (known < MIN(count, recording->walk.max_frames) &&
+	       (points->items[known] = point_of(collector, stream, message->payload[known])))
+		known++;
+	return stacks_intern(&recording->stacks, stream->memory->space, stream->tid, points->items,
+			     known, known < count || (message->flags & MESSAGE_CUT));
+}
+
+static uint32_t stack_of(struct collector *collector, struct stream *stream,
+			 const struct message *message, size_t length)
+{
+	uint64_t hash = message->stack;
+
+	if (!hash)
+		return TRACE_STACK_ROOT;
+
+	const struct map_slot *known = map_find(&stream->memory->stacks, hash);
+
+	if (known)
+		return (uint32_t)known->value;
+	if (length < sizeof(*message) || !(message->flags & MESSAGE_HAS_FRAMES))
+		return TRACE_STACK_CUT;
+
+	uint32_t stack = define_stack(collector, stream, message, length);
+
+	map_slot(&stream->memory->stacks, hash)->value = stack;
+	return stack;
+}
+
+static void handle_heap_message(struct collector *collector, struct stream *stream,
+				const struct message *message, enum message_kind kind,
+				size_t length)
+{
+	struct recording *recording = collector->recording;
+	struct trace_event event = {
+		.type = TRACE_FREE,
+		.pid = (uint32_t)stream->process->pid,
+		.tid = (uint32_t)stream->tid,
+		.fn = recording_function_id(recording, message->function),
+		.time_ns = message->time_ns,
+		.addr = message->address,
+	};
+
+	if (kind == MESSAGE_MOVE_BEGIN) {
+		stream_end_move(collector, stream, NULL);
+		stream->move = recording_begin_move(recording, stream->memory->space, &event);
+		return;
+	}
+	if (kind != MESSAGE_FREE) {
+		event.type = kind == MESSAGE_ALLOC ? TRACE_ALLOC : TRACE_REALLOC;
+		event.size = message->size;
+		event.old_addr = kind == MESSAGE_ALLOC ? 0 : message->other;
+		event.stack = stack_of(collector, stream, message, length);
+	}
+	stream_end_move(collector, stream, &event);
+}
+
+static struct process *adopt_guest(struct collector *collector, struct memory *memory, pid_t pid,
+				   uint64_t time_ns)
+{
+	struct process *guest = process_find(collector, pid);
+
+	if (guest)
+		return guest->memory == memory ? guest : NULL;
+	guest = process_add(collector, pid, memory->pid, true, time_ns);
+	guest->memory = memory;
+	memory->users++;
+	return guest;
+}
+
+static void change_owner(struct collector *collector, struct stream *stream,
+			 const struct message *message)
+{
+	struct memory *memory = stream->memory;
+	pid_t tid = (pid_t)message->address, pid = (pid_t)message->size;
+	bool is_guest = pid != memory->own_pid;
+
+	if (memory->own_pid != memory->pid) {
+		tid = process_translate_id(memory->pid, tid, is_guest) ?: memory->pid;
+		pid = is_guest ? tid : memory->pid;
+	}
+	stream_end_move(collector, stream, NULL);
+	stream->tid = tid;
+	stream->process = pid > 0 ? adopt_guest(collector, memory, pid, message->time_ns) : NULL;
+}
+
+static void answer_rule(struct collector *collector, struct stream *stream, uint64_t frame)
+{
+	struct memory *memory = stream->memory;
+	struct stacks *stacks = &collector->recording->stacks;
+
+	stacks->batch++;
+
+	const struct code_point *point = point_of(collector, stream, frame);
+
+	stream->ring->answer = point ? point->rule : (struct unwind_rule){.kind = RULE_NONE};
+	// The names are opened now, while the process is sure to be there.
+	if (point && !point->file)
+		space_jit_symbol(memory->space, stream->tid, stacks->batch, point->address);
+	if (memory->published_mappings != memory->space->mappings.count)
+		memory_publish_modules(memory);
+}
+
+static size_t arguments_size(const struct message *message, size_t length)
+{
+	return MIN((size_t)message->function, length - sizeof(*message));
+}
+
+// The child's own hello may have come first, and it may even have ended since.
+static void note_child(struct collector *collector, const struct stream *stream,
+		       const struct message *message, size_t length)
+{
+	pid_t pid = (pid_t)message->address;
+	size_t size = arguments_size(message, length);
+	const struct map_slot *death = pid > 0 ? map_find(&collector->deaths, (uint64_t)pid) : NULL;
+
+	if (pid <= 0 || stream->memory->own_pid != stream->memory->pid ||
+	    process_find(collector, pid) || (death && death->value > message->other))
+		return;
+
+	struct process *child =
+		process_add(collector, pid, stream->process->pid, size, message->time_ns);
+
+	if (size)
+		process_expect_hello(child, (const char *)message->payload, size);
+}
+
+static void handle_lifecycle(struct collector *collector, struct stream *stream,
+			     const struct message *message, enum message_kind kind, size_t length)
+{
+	struct process *process = stream->process;
+
+	process->peak_rss_bytes = MAX(process->peak_rss_bytes, message->size);
+	if (kind == MESSAGE_CHILD)
+		note_child(collector, stream, message, length);
+	else if (kind == MESSAGE_EXEC)
+		process_expect_hello(process, (const char *)message->payload,
+				     arguments_size(message, length));
+	else if (kind == MESSAGE_EXEC_FAILED)
+		free(TAKE_PTR(process->pending_arguments));
+	else if (process->status < 0)
+		process->status = (int)(message->address & 0xff);
+}
+
+bool message_handle(struct collector *collector, struct stream *stream,
+		    const struct message *message, size_t length)
+{
+	static const uint8_t shortest[] = {
+		[MESSAGE_ALLOC] = MESSAGE_UP_TO(stack), [MESSAGE_REALLOC] = MESSAGE_UP_TO(other),
+		[MESSAGE_OWNER] = MESSAGE_UP_TO(size),  [MESSAGE_CHILD] = sizeof(*message),
+		[MESSAGE_EXEC] = sizeof(*message),      [MESSAGE_EXEC_FAILED] = sizeof(*message),
+		[MESSAGE_EXIT] = sizeof(*message),
+	};
+	enum message_kind kind = __atomic_load_n(&message->kind, __ATOMIC_RELAXED);
+
+	if (kind >= ARRAY_SIZE(shortest) || length < shortest[kind] ||
+	    (!stream->process && kind != MESSAGE_OWNER)) {
+		recording_lost(collector->recording, 1);
+	} else if (kind <= MESSAGE_REALLOC) {
+		handle_heap_message(collector, stream, message, kind, length);
+		return false;
+	} else if (kind == MESSAGE_MOVE_FAILED) {
+		stream_end_move(collector, stream, NULL);
+	} else if (kind == MESSAGE_OWNER) {
+		change_owner(collector, stream, message);
+	} else if (kind == MESSAGE_RULE) {
+		answer_rule(collector, stream, message->address);
+	} else if (kind == MESSAGE_UNLOADED) {
+		space_refresh(stream->memory->space, stream->tid);
+		memory_publish_modules(stream->memory);
+	} else if (kind >= MESSAGE_CHILD) {
+		handle_lifecycle(collector, stream, message, kind, length);
+	}
+	return true;
+}
