@@ -94,12 +94,14 @@ def ask_for_report(pid: int) -> None:
 def record(folder: Path, command: list[str]) -> int:
     allocator = allocator_file(command[0])
     pid = start_held(command)
-    options = ["-p", str(pid), "-O", allocator, *prefix_options(allocator)]
+    # memleak keeps only the first 31 characters of this path.
+    (folder / "allocator").symlink_to(allocator)
+    options = ["-p", str(pid), "-O", "./allocator", *prefix_options(allocator)]
     # Every stack, however young its blocks, in one report.
     options += ["-o", "0", "-T", "200000", "3600", "1"]
 
     with subprocess.Popen(
-        ["stdbuf", "-oL", MEMLEAK, *options], stdout=subprocess.PIPE, text=True
+        ["stdbuf", "-oL", MEMLEAK, *options], cwd=folder, stdout=subprocess.PIPE, text=True
     ) as memleak:
         assert memleak.stdout
         if not any(line.startswith("Tracing") for line in memleak.stdout):
