@@ -36,7 +36,7 @@ class Site:
     leaked_bytes: int = 0
 
 
-def output_of(*command: str | Path) -> str:
+def output_of(*command: str) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
@@ -68,17 +68,15 @@ def main(
     record: Callable[[Path, list[str]], int],
     sites: Callable[[Path], Iterable[Site]],
 ) -> None:
-    match sys.argv[1:]:
-        case ["describe"]:
-            for key, value in describe().items():
-                print(f"{key}: {value}")
-        case ["record", folder, *command] if command:
-            sys.exit(record(Path(folder), command))
-        case ["events", folder]:
-            print_sites(sites(Path(folder)))
-        case _:
-            print(
-                f"usage: {sys.argv[0]} describe | record FOLDER PROGRAM... | events FOLDER",
-                file=sys.stderr,
-            )
-            sys.exit(2)
+    verb, *arguments = sys.argv[1:] or [""]
+    if verb == "describe":
+        for key, value in describe().items():
+            print(f"{key}: {value}")
+    elif verb == "record" and len(arguments) > 1:
+        sys.exit(record(Path(arguments[0]), arguments[1:]))
+    elif verb == "events" and len(arguments) == 1:
+        print_sites(sites(Path(arguments[0])))
+    else:
+        usage = "describe | record FOLDER PROGRAM [ARG...] | events FOLDER"
+        print(f"usage: {sys.argv[0]} {usage}", file=sys.stderr)
+        sys.exit(2)

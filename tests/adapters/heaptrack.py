@@ -41,7 +41,7 @@ def sites(folder: Path) -> Iterable[Site]:
     traces = [Site()]
     kinds: list[tuple[int, Site]] = []
 
-    for line in adapter.output_of(unpack, "-dc", data).splitlines():
+    for line in adapter.output_of(unpack, "-dc", str(data)).splitlines():
         tag, _, rest = line.partition(" ")
         if tag == "s":
             strings.append(rest.partition(" ")[2])

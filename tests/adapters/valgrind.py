@@ -55,7 +55,7 @@ def stack_of(path: list[tuple[str, str]]) -> tuple[Frame, ...]:
     """A frame is inlined when its caller has the same address, and is not a recursive call."""
     return tuple(
         frame_of(text, caller[0] == address and caller[1] != text)
-        for (address, text), caller in zip(path, [*path[1:], ("", "")], strict=True)
+        for (address, text), caller in zip(path, [*path[1:], ("", "")])
     )
 
 
@@ -63,7 +63,7 @@ def read_tree(tree: str, metric: str, profile: Profile) -> None:
     nodes = [node for line in tree.splitlines() if (node := NODE.match(line)) and node[3]]
     path: list[tuple[str, str]] = []
 
-    for node, following in zip(nodes, [*nodes[1:], None], strict=False):
+    for node, following in zip(nodes, [*nodes[1:], None]):
         depth = len(node[1])
         path[depth - 1 :] = [(node[3], node[4])]
         if not following or len(following[1]) <= depth:
@@ -75,7 +75,7 @@ def read_profile(path: Path) -> Profile:
     profile: Profile = defaultdict(Site)
     trees = path.read_text(errors="replace").split("heap_tree=")[1:]
 
-    for metric, tree in zip(TREES, trees, strict=False):
+    for metric, tree in zip(TREES, trees):
         read_tree(tree, metric, profile)
     return profile
 

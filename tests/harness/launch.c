@@ -115,7 +115,7 @@ struct launches launch_cell(const struct cell *cell, const char *folder, bool tr
 	bool attaches = directive_lists(asked, "attach");
 	struct launches launches = {.count = 1 + (twice || directive_lists(asked, "bystander"))};
 	const char *shared = make_folder(folder, traced ? "traced" : "untraced");
-	struct command commands[2];
+	struct command commands[ARRAY_SIZE(launches.items)] = {0};
 
 	for (size_t i = 0; i < launches.count; i++) {
 		struct launch *launch = &launches.items[i];
@@ -137,7 +137,7 @@ struct launches launch_cell(const struct cell *cell, const char *folder, bool tr
 		launch->status =
 			attaches ? attach(cell, launch, &commands[i]) : command_wait(&commands[i]);
 		launch->journal = read_journal(launch);
+		remove_perf_maps(cell, launch->journal);
 	}
-	remove_perf_maps(cell, launches.items[0].journal);
 	return launches;
 }

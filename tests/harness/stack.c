@@ -64,8 +64,11 @@ bool stack_pattern_parse(struct stack_pattern *pattern, const struct source *sou
 		while (repeats--)
 			if (!add_frame(pattern, source, line, frame))
 				return false;
-		if (*words && (!same(*words++, "<") || !*words))
+		if (!*words)
+			break;
+		if (!same(words[0], "<") || !words[1])
 			return source_error(source, line, "write '< CALLER' after %s", frame);
+		words++;
 	}
 	return pattern->frames.count || source_error(source, line, "'at' needs a frame after it");
 }
@@ -153,8 +156,8 @@ static bool matches_from(const struct comparison *c, size_t wanted, size_t found
 		const struct frame_pattern *expected = &c->pattern->frames.items[wanted];
 
 		if (expected->kind == PATTERN_GAP) {
-			while (!matches_from(c, wanted + 1, found))
-				if (found == count || !may_be_skipped(&frames[found++], c->rules))
+			for (; !matches_from(c, wanted + 1, found); found++)
+				if (found == count || !may_be_skipped(&frames[found], c->rules))
 					return false;
 			return true;
 		}

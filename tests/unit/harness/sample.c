@@ -6,7 +6,8 @@ const char *verdict(const char *source, const char *journal, const char *offers,
 	AUTO_FCLOSE FILE *stream = tmpfile();
 	struct trial *trial = NEW(struct trial);
 
-	assert_non_null(fixture);
+	if (!fixture || !stream)
+		abort();
 	*trial = (struct trial){
 		.fixture = fixture,
 		.journal = journal_parse(journal),
