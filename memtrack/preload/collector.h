@@ -67,6 +67,8 @@ struct process *process_find(const struct collector *collector, pid_t pid);
 // Reports the birth, unless `parent` is 0.
 struct process *process_add(struct collector *collector, pid_t pid, pid_t parent,
 			    bool shares_memory, uint64_t time_ns);
+void process_report_unseen(struct collector *collector, const struct process *process,
+			   const char *reason);
 void process_expect_hello(struct process *process, const char *arguments, size_t size);
 void process_executed(struct collector *collector, struct process *process);
 // Reads its status, as soon as it is known to have ended.

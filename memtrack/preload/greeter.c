@@ -81,13 +81,6 @@ static void send_welcome(const struct collector *collector, int channel,
 		MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-static void report_unseen(struct collector *collector, pid_t pid, const char *reason)
-{
-	AUTO_FREE char *name = proc_read(pid, "cmdline", NULL);
-
-	recording_unseen(collector->recording, pid, name ?: "?", reason);
-}
-
 void greeter_answer(struct collector *collector, int channel)
 {
 	struct ucred peer = {0};
@@ -113,13 +106,14 @@ void greeter_answer(struct collector *collector, int channel)
 		AUTO_FREE char *reason = xasprintf("memtrack cannot make shared memory for it: %m; "
 						   "raise ulimit -n and ulimit -f");
 
-		report_unseen(collector, process->pid, reason);
+		process_report_unseen(collector, process, reason);
 		return;
 	}
 	if (hello.has_own_malloc)
-		report_unseen(collector, process->pid,
-			      "its allocator is linked into it, where the preload engine cannot "
-			      "reach; record it with sudo and --engine bpf");
+		process_report_unseen(
+			collector, process,
+			"its allocator is linked into it, where the preload engine cannot "
+			"reach; record it with sudo and --engine bpf");
 	collector->recording->saw_allocator |= !hello.has_own_malloc;
 	recording_rss(collector->recording, process->pid, process->pid);
 	send_welcome(collector, channel, process);

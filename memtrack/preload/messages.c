@@ -190,6 +190,11 @@ bool message_handle(struct collector *collector, struct stream *stream,
 		change_owner(collector, stream, message);
 	} else if (kind == MESSAGE_RULE) {
 		answer_rule(collector, stream, message->address);
+	} else if (kind == MESSAGE_SANDBOXED) {
+		process_report_unseen(
+			collector, stream->process,
+			"its seccomp filter might forbid the preload engine's system calls, "
+			"so it runs unrecorded from here on; record it with sudo and --engine bpf");
 	} else if (kind == MESSAGE_UNLOADED) {
 		space_refresh(stream->memory->space, stream->tid);
 		memory_publish_modules(stream->memory);

@@ -53,6 +53,14 @@ struct process *process_add(struct collector *collector, pid_t pid, pid_t parent
 	return process;
 }
 
+void process_report_unseen(struct collector *collector, const struct process *process,
+			   const char *reason)
+{
+	AUTO_FREE char *name = proc_read(process->pid, "cmdline", NULL);
+
+	recording_unseen(collector->recording, process->pid, name ?: "?", reason);
+}
+
 void process_expect_hello(struct process *process, const char *arguments, size_t size)
 {
 	free(process->pending_arguments);

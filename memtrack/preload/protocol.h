@@ -82,12 +82,13 @@ enum message_kind {
 	MESSAGE_ALLOC,   // these two take blocks; with equal times, the ones above go first
 	MESSAGE_REALLOC, // `other` is the old block
 	MESSAGE_MOVE_FAILED,
-	MESSAGE_PADDING,  // up to the ring's end; only the first eight bytes are there
-	MESSAGE_OWNER,    // the ring is now written by thread `address` of process `size`
-	MESSAGE_RULE,     // asks for the rule of the frame `address`
-	MESSAGE_UNLOADED, // a library has gone
-	MESSAGE_CHILD,    // `address` is its pid; arguments follow if it was spawned
-	MESSAGE_EXEC,     // arguments follow; `size` is the peak RSS
+	MESSAGE_PADDING,   // up to the ring's end; only the first eight bytes are there
+	MESSAGE_OWNER,     // the ring is now written by thread `address` of process `size`
+	MESSAGE_RULE,      // asks for the rule of the frame `address`
+	MESSAGE_UNLOADED,  // a library has gone
+	MESSAGE_SANDBOXED, // a seccomp filter is coming, so this is the last message
+	MESSAGE_CHILD,     // `address` is its pid; arguments follow if it was spawned
+	MESSAGE_EXEC,      // arguments follow; `size` is the peak RSS
 	MESSAGE_EXEC_FAILED,
 	MESSAGE_EXIT, // `address` is the status; `size` is the peak RSS
 };

@@ -20,10 +20,14 @@ enum {
 static const struct row {
 	const char *symbol, *shape;
 	uint8_t traits;
+	const char *alias_of; // in place of the shape and traits
 } rows[] = {
-#define ENTRY_POINT(symbol, shape, traits) {symbol, shape, traits},
+#define ENTRY_POINT(symbol, shape, traits) {symbol, shape, traits, NULL},
 #include "allocators/entry_points.def"
 #undef ENTRY_POINT
+#define ALIAS(symbol, entry_point) {symbol, NULL, 0, entry_point},
+#include "preload/library/aliases.def"
+#undef ALIAS
 };
 
 enum {
@@ -39,6 +43,19 @@ static struct {
 	uint32_t generation, loads;
 	struct definition definition;
 } next_definitions[ROW_COUNT];
+
+static int row_named(const char *symbol)
+{
+	for (int row = 0; row < ROW_COUNT; row++)
+		if (!strcmp(rows[row].symbol, symbol))
+			return row;
+	return -1;
+}
+
+static uint32_t entry_point_of(uint32_t row)
+{
+	return rows[row].alias_of ? (uint32_t)row_named(rows[row].alias_of) : row;
+}
 
 // The table's shapes are known to be well formed, so first letters tell their words apart.
 static void read_shape(struct binding *binding, const struct row *row)
@@ -110,13 +127,13 @@ void binding_resolve(uint32_t stub)
 		struct definition next = loaded_next(rows[stub].symbol);
 		bool is_operator = rows[stub].symbol[0] == '_';
 
-		read_shape(binding, &rows[stub]);
+		read_shape(binding, &rows[entry_point_of(stub)]);
 		binding->target = (allocator_fn *)behind_stub(next.address);
-		binding->function = first_row_with(binding->target, stub);
+		binding->function = first_row_with(binding->target, entry_point_of(stub));
 		binding->is_permanent = !LOAD(loads);
 		// If the program replaces operator new, only the C API beneath it is in sight.
 		binding->is_silent = (next.in_cpp_runtime && binding->kind == SHAPE_FREE) ||
-				     (is_operator && loaded_hides_ours("_Znwm"));
+				     (is_operator && loaded_first("_Znwm").precedes_us);
 	}
 	// A plugin may yet bring a missing allocator, but calls that free are not a plugin's first.
 	if (binding->target || binding->kind == SHAPE_FREE)
@@ -127,14 +144,6 @@ void bindings_prepare(void)
 {
 	for (uint32_t row = 0; rows[row].symbol[0] != '_'; row++)
 		binding_resolve(row);
-}
-
-static int row_named(const char *symbol)
-{
-	for (int row = 0; row < ROW_COUNT; row++)
-		if (!strcmp(rows[row].symbol, symbol))
-			return row;
-	return -1;
 }
 
 uint64_t binding_imitate(const struct binding *binding, const uint64_t *arguments, uint64_t size)
@@ -158,6 +167,8 @@ static void *spare_stub(int row, void *target)
 		return target;
 
 	uint32_t stub = ROW_COUNT;
+
+	row = (int)entry_point_of((uint32_t)row);
 
 	while (stub < ROW_COUNT + MIN(LOAD(spares_used), SPARE_STUBS) &&
 	       (bindings[stub].target != (allocator_fn *)target ||

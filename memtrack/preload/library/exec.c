@@ -32,6 +32,11 @@ void exec_prepare(void)
 	own_path = loaded_own_path();
 }
 
+static bool has_name(const char *entry, const char *name)
+{
+	return !strncmp(entry, name, strlen(name));
+}
+
 struct survey {
 	size_t count;
 	const char *preloads; // the variable's value, or ""
@@ -46,11 +51,16 @@ static struct survey survey_environment(char *const *environment)
 	for (; environment && environment[survey.count]; survey.count++) {
 		const char *entry = environment[survey.count];
 
-		if (!strncmp(entry, PRELOAD, strlen(PRELOAD)))
+		if (has_name(entry, PRELOAD))
 			survey.preloads = entry + strlen(PRELOAD);
-		survey.has_socket |= !strncmp(entry, SOCKET_VARIABLE "=", sizeof(SOCKET_VARIABLE));
+		survey.has_socket |= has_name(entry, SOCKET_VARIABLE "=");
 	}
 	survey.has_library = !strncmp(survey.preloads, own_path, strlen(own_path));
+	// The filter is inherited, so the new program must not look for the recorder.
+	if (is_sandboxed) {
+		survey.needs_change = survey.has_library = true;
+		return survey;
+	}
 	// After a chroot the library may be out of reach, and the loader would complain.
 	survey.needs_change = (!survey.has_library || !survey.has_socket) &&
 			      LOAD(session->state) != SESSION_OFF && session_variable() &&
@@ -69,9 +79,10 @@ static char **add_ourselves(char *const *environment, const struct survey *surve
 	size_t count = 0;
 
 	for (size_t i = 0; i < survey->count; i++)
-		if (survey->has_library || strncmp(environment[i], PRELOAD, strlen(PRELOAD)) != 0)
+		if ((survey->has_library || !has_name(environment[i], PRELOAD)) &&
+		    !(is_sandboxed && has_name(environment[i], SOCKET_VARIABLE "=")))
 			entries[count++] = environment[i];
-	if (!survey->has_socket)
+	if (!survey->has_socket && !is_sandboxed)
 		entries[count++] = (char *)session_variable();
 	if (!survey->has_library) {
 		entries[count] = (char *)(entries + survey->count + 3);

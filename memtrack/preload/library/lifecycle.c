@@ -1,9 +1,11 @@
 #include "preload/library/lifecycle.h"
 
 #include <errno.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -113,6 +115,39 @@ void *before_clone(struct caller *caller)
 	if ((flags & CLONE_VM) && !(flags & CLONE_SETTLS))
 		expect_guests(flags & CLONE_VFORK ? GUESTS_UNTIL_RETURN : GUESTS_ALWAYS);
 	return NEXT(clone);
+}
+
+static void leave_before_filter(void)
+{
+	struct ring *ring = idle_ring();
+
+	if (ring)
+		message_say(ring, MESSAGE_SANDBOXED, 0, true);
+	is_sandboxed = true;
+	own_thread.guests = GUESTS_NONE;
+	STORE(session->state, SESSION_OFF);
+}
+
+// A null filter only asks whether the kernel has the feature.
+void *before_prctl(struct caller *caller)
+{
+	const uint64_t *arguments = caller->arguments;
+
+	if ((int)arguments[0] == PR_SET_SECCOMP &&
+	    (arguments[1] == SECCOMP_MODE_STRICT || arguments[2]))
+		leave_before_filter();
+	return NEXT(prctl);
+}
+
+void *before_syscall(struct caller *caller)
+{
+	const uint64_t *arguments = caller->arguments;
+
+	if ((int)arguments[0] == SYS_seccomp &&
+	    (((int)arguments[1] == SECCOMP_SET_MODE_FILTER && arguments[3]) ||
+	     ((int)arguments[1] == SECCOMP_SET_MODE_STRICT && !(int)arguments[2])))
+		leave_before_filter();
+	return NEXT(syscall);
 }
 
 // musl has none; there, the status comes from the kernel if it can.

@@ -165,18 +165,16 @@ struct definition loaded_next(const char *name)
 {
 	struct definition result = {0};
 
-	// The vDSO may come before this library, and hides nothing.
-	loaded_each_definition(
-		name, strstr(name, "_clock_gettime") ? keep_first : keep_first_after_us, &result);
+	loaded_each_definition(name, keep_first_after_us, &result);
 	return result;
 }
 
-bool loaded_hides_ours(const char *name)
+struct definition loaded_first(const char *name)
 {
 	struct definition result = {0};
 
 	loaded_each_definition(name, keep_first, &result);
-	return result.precedes_us;
+	return result;
 }
 
 static int find_own_path(struct dl_phdr_info *object, size_t size, void *path)

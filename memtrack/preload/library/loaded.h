@@ -20,8 +20,8 @@ void loaded_each_definition(const char *name, bool (*visit)(const struct definit
 			    void *context);
 // The definition that this library's hides. Its address is NULL if there is none.
 struct definition loaded_next(const char *name);
-// Whether the program has a definition of its own, which hides this library's.
-bool loaded_hides_ours(const char *name);
+// If this one precedes us, it is the program's own, and hides this library's.
+struct definition loaded_first(const char *name);
 
 // The function that this library's one of the same name hides.
 #define NEXT(name)                                                                                 \

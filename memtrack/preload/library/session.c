@@ -14,6 +14,7 @@
 static struct session unstarted;
 struct session *session = &unstarted;
 __thread struct thread own_thread;
+bool is_sandboxed;
 
 // These outlast a fork.
 static char variable[sizeof(SOCKET_VARIABLE) + 64];
@@ -99,20 +100,22 @@ static bool say_hello(void)
 // Runs before there are threads: at the first allocation, or from the constructor.
 static void prepare(void)
 {
-	long page = SYSTEM(SYS_mmap, 0, sizeof(*session), PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS, -1);
-
 	unstarted.state = SESSION_OFF;
 	for (char **entry = environ; *entry; entry++)
 		if (!strncmp(*entry, SOCKET_VARIABLE "=", sizeof(SOCKET_VARIABLE)) &&
 		    strlen(*entry) < sizeof(variable))
 			memcpy(variable, *entry, strlen(*entry) + 1);
-	if (!variable[0] || is_failure(page) ||
-	    SYSTEM(SYS_madvise, page, sizeof(*session), MADV_WIPEONFORK))
+	if (!variable[0])
 		return;
-	vdso_clock = loaded_next("__vdso_clock_gettime").address
-			     ?: loaded_next("__kernel_clock_gettime").address;
-	has_own_malloc = loaded_hides_ours("malloc");
+
+	long page = SYSTEM(SYS_mmap, 0, sizeof(*session), PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS, -1);
+
+	if (is_failure(page) || SYSTEM(SYS_madvise, page, sizeof(*session), MADV_WIPEONFORK))
+		return;
+	vdso_clock = loaded_first("__vdso_clock_gettime").address
+			     ?: loaded_first("__kernel_clock_gettime").address;
+	has_own_malloc = loaded_first("malloc").precedes_us;
 	bindings_prepare();
 	session = (struct session *)page;
 }
@@ -121,7 +124,7 @@ void session_start(void)
 {
 	if (session == &unstarted && !unstarted.state && environ)
 		prepare();
-	if (session == &unstarted)
+	if (session == &unstarted || is_sandboxed)
 		return;
 	if (SWAP_IF(session->state, SESSION_NONE, SESSION_STARTING)) {
 		session->epoch = ++last_epoch;

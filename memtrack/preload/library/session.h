@@ -44,6 +44,8 @@ struct thread {
 
 extern struct session *session;
 extern __thread struct thread own_thread;
+// The process has a seccomp filter of its own making, which any system call of ours might trip.
+extern bool is_sandboxed;
 
 struct thread *find_guest(void);
 

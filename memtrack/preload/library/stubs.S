@@ -42,6 +42,8 @@
 	.cfi_startproc
 #define ENTRY_POINT(symbol, shape, traits) entry_point symbol
 #include "allocators/entry_points.def"
+#define ALIAS(symbol, other) entry_point symbol
+#include "preload/library/aliases.def"
 .rept SPARE_STUBS
 	stub next_index
 	.set next_index, next_index + 1
@@ -140,7 +142,7 @@ enter:
 	.size enter, . - enter
 
 // These must run on their caller's frame: vfork returns twice on it, and the loader looks at who
-// called. So a hook runs first, and gives the function to go on to.
+// called. Others take any arguments. So a hook runs first, and gives the function to go on to.
 .macro hooked name
 	function \name
 	.cfi_startproc
@@ -155,5 +157,7 @@ enter:
 	hooked clone
 	hooked dlopen
 	hooked dlsym
+	hooked prctl
+	hooked syscall
 
 	.section .note.GNU-stack, "", %progbits

@@ -25,4 +25,6 @@ void *before_vfork(struct caller *caller);
 void *before_clone(struct caller *caller);
 void *before_dlopen(struct caller *caller);
 void *before_dlsym(struct caller *caller);
+void *before_prctl(struct caller *caller);
+void *before_syscall(struct caller *caller);
 #endif
