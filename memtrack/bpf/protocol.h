@@ -12,7 +12,7 @@
 
 // Past the watermark a thread is held after one more small record, so the rest of the ring is
 // room for every thread to write one.
-#define RING_SIZE (16 << 20)
+#define RING_SIZE (8 << 20)
 #define RING_WATERMARK (RING_SIZE / 2)
 
 #define NO_INDEX 0xff

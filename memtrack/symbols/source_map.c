@@ -5,6 +5,7 @@
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 
+#include "symbols/inflate.h"
 #include "symbols/ranges.h"
 #include "util/map.h"
 
@@ -13,6 +14,8 @@ enum {
 };
 
 struct source_map {
+	void *image; // the DWARF, if it had to be decompressed
+	struct elf_file *inflated;
 	Dwarf *dwarf;
 	range_list units; // values are DIE offsets
 	bool units_indexed;
@@ -21,15 +24,16 @@ struct source_map {
 
 struct source_map *source_map_open(const struct elf_file *file)
 {
-	Dwarf *dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
-
-	if (!dwarf)
-		return NULL;
-
 	struct source_map *map = xcalloc(1, sizeof(*map));
+	size_t size;
 
-	map->dwarf = dwarf;
-	return map;
+	map->image = inflate_dwarf(file, &size);
+	map->inflated = map->image ? elf_file_from_memory(map->image, size) : NULL;
+	map->dwarf = dwarf_begin_elf((map->inflated ?: file)->elf, DWARF_C_READ, NULL);
+	if (map->dwarf)
+		return map;
+	source_map_close(map);
+	return NULL;
 }
 
 void source_map_close(struct source_map *map)
@@ -43,6 +47,8 @@ void source_map_close(struct source_map *map)
 	map_free(&map->functions);
 	vec_free(&map->units);
 	dwarf_end(map->dwarf);
+	elf_file_close(map->inflated);
+	free(map->image);
 	free(map);
 }
 
