@@ -58,7 +58,7 @@ jobs:
       fail-fast: false
       matrix:
         runner: [ubuntu-22.04, ubuntu-24.04, ubuntu-24.04-arm, ubuntu-26.04, ubuntu-26.04-arm]
-        suite: [c, cpp, rust, spawn, dlopen, rss, stack, hostile]
+        suite: [c, cpp, rust, spawn, dlopen, rss, stack, regions, hostile]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 30
     steps:

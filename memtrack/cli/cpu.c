@@ -17,6 +17,7 @@ static const char help[] =
 	"  --call-graph METHOD  dwarf (the default), or fp for code with frame pointers\n"
 	"  --stack-size BYTES   how much of each stack dwarf copies (default: 32768)\n"
 	"  --software-clock     sample on a timer even where there is a cycle counter\n"
+	"  --user-only          leave out the time spent in the kernel\n"
 	"  --perf-data FILE     also keep perf's own data, for `perf report -i "
 	"FILE`\n" REGION_FLAGS_HELP
 	"  --debug-dir DIR      look for separate debug files in DIR too\n"
@@ -58,6 +59,7 @@ int cpu_command(int argc, char **argv)
 		{"call-graph", .text = &call_graph},
 		{"stack-size", .number = &cpu.stack_size},
 		{"software-clock", .is_set = &cpu.software_clock},
+		{"user-only", .is_set = &cpu.user_only},
 		{"perf-data", .text = &cpu.perf_data},
 		REGION_FLAGS(regions),
 		{"debug-dir", .text = &options.debug_search.extra_folder},

@@ -13,5 +13,5 @@ struct cpu_options {
 	const char *perf;
 	const char *perf_data; // where to keep perf's own output; may be NULL
 	uint32_t frequency, stack_size;
-	bool frame_pointers, software_clock;
+	bool frame_pointers, software_clock, user_only;
 };

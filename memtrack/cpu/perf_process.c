@@ -70,11 +70,17 @@ static _Noreturn void become_perf(const struct cpu_options *options, pid_t targe
 		"--no-buildid-cache",
 		"--no-buildid-mmap",
 		"--no-bpf-event",
-		// Left alone, perf counts cycles, and takes the software clock where it cannot.
-		options->software_clock ? "--event=cpu-clock" : NULL,
+		NULL,
+		NULL,
 		NULL,
 	};
+	char **more = argv + ARRAY_SIZE(argv) - 3;
 
+	// Left alone, perf counts cycles, and takes the software clock where it cannot.
+	if (options->software_clock)
+		*more++ = "--event=cpu-clock";
+	if (options->user_only)
+		*more = "--all-user";
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	setpgid(0, 0);
@@ -205,9 +211,10 @@ static void report_refusal(char *log)
 			  "kernel." PARANOID "=2`, or run memtrack with sudo",
 			  paranoid);
 	else
-		log_error("perf is not permitted; run memtrack with sudo, give a container "
-			  "`--cap-add PERFMON`, or run `sudo sysctl kernel." PARANOID "=%ld`",
-			  MIN(paranoid - 1, 2));
+		log_error("perf is not permitted; %sgive a container `--cap-add PERFMON`, or run "
+			  "`sudo sysctl kernel." PARANOID "=%ld`",
+			  geteuid() ? "run memtrack with sudo, " : "",
+			  MAX(MIN(paranoid - 1, 2), -1));
 }
 
 bool perf_process_start(struct perf_process *perf, const struct cpu_options *options, pid_t target,

@@ -20,6 +20,8 @@ foreach(folder fixtures tests/adapters)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/${folder} DESTINATION share/memtrack
           USE_SOURCE_PERMISSIONS PATTERN ".*" EXCLUDE PATTERN __pycache__ EXCLUDE)
 endforeach()
+# Where fixtures/regions/memtrack.h, a link, leads once installed.
+install(FILES ${PROJECT_SOURCE_DIR}/include/memtrack.h DESTINATION share/memtrack/include)
 
 if(NOT BUILD_TESTING OR CMAKE_CROSSCOMPILING)
   return()

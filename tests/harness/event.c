@@ -16,8 +16,9 @@
 
 const char *const member_names[MEMBER_COUNT] = {"anon", "file", "shared"};
 
-static const char *const type_names[] = {"alloc", "free", "realloc", "mmap", "munmap", "rss",
-					 "rmap",  "fork", "exec",    "exit", "site",   "other"};
+static const char *const type_names[] = {"alloc",  "free", "realloc", "mmap", "munmap",
+					 "rss",    "rmap", "fork",    "exec", "exit",
+					 "region", "site", "other"};
 
 enum field_kind {
 	NUMBER,
@@ -48,6 +49,7 @@ static const struct field event_fields[] = {
 	EVENT_FIELD("file", NUMBER, resident[MEMBER_FILE]),
 	EVENT_FIELD("shared", NUMBER, resident[MEMBER_SHARED]),
 	EVENT_FIELD("member", STRING, member),
+	EVENT_FIELD("edge", STRING, edge),
 	EVENT_FIELD("pages", NUMBER, pages),
 	EVENT_FIELD("count", NUMBER, totals.count),
 	EVENT_FIELD("bytes", NUMBER, totals.bytes),
@@ -201,7 +203,7 @@ bool event_parse(char *line, size_t length, struct event *event)
 		return false;
 
 	struct cursor cursor = {line, tokens.items + 1, tokens.items + count};
-	*event = (struct event){.fn = "", .member = "", .program = ""};
+	*event = (struct event){.fn = "", .member = "", .edge = "", .program = ""};
 	for (int keys = tokens.items[0].size; keys; keys--) {
 		const char *key = take_key(&cursor);
 

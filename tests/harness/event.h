@@ -14,6 +14,7 @@ enum event_type {
 	EVENT_FORK,
 	EVENT_EXEC,
 	EVENT_EXIT,
+	EVENT_REGION,
 	EVENT_SITE, // totals for one stack, from a tracker that gives no events
 	EVENT_OTHER,
 };
@@ -38,7 +39,7 @@ struct totals {
 
 struct event {
 	enum event_type type;
-	const char *fn, *member, *program; // program: argv[0] of an exec
+	const char *fn, *member, *edge, *program; // program: argv[0] of an exec
 	uint64_t pid, tid, time_ns, addr, old_addr, size, parent_pid, status;
 	uint64_t resident[MEMBER_COUNT];
 	uint64_t pages; // signed

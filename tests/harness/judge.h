@@ -13,6 +13,7 @@ struct trial {
 	enum scale scale;
 	struct stack_rules rules;
 	bool attached; // blocks from before the recording may be freed
+	bool regions;  // so may those from outside a region, where nothing may be allocated
 	uint64_t rss_tolerance;
 };
 

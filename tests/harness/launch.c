@@ -41,7 +41,8 @@ static const char *make_folder(const char *parent, const char *name)
 static struct command command_for(const struct cell *cell, const struct launch *launch,
 				  const char *shared_folder, bool traced, const char *argument)
 {
-	struct words *environment = WORDS(text("FIXTURE_SMALL=%d", options.small));
+	struct words *environment = WORDS(text("FIXTURE_SMALL=%d", options.small),
+					  text("FIXTURE_MEMTRACK=%s", options.memtrack));
 	const struct words *argv = WORDS(cell_program(cell), argument);
 
 	if (compile_preload(cell))

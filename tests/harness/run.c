@@ -26,6 +26,7 @@ static struct trial trial_of(const struct cell *cell, const struct launch *launc
 			  .entry = text_lists(tracker.offers, "entry") &&
 				   !same(cell->setup->allocator, "musl")},
 		.attached = directive_lists(&fixture->harness, "attach"),
+		.regions = directive_lists(&fixture->requires, "regions"),
 		.rss_tolerance = options.rss_tolerance,
 	};
 }

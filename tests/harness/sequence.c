@@ -32,6 +32,7 @@ struct sequence {
 	struct processes processes;
 	struct map stacks; // for "distinct" and "identical"
 	uint64_t root_pid;
+	int open_regions;
 };
 
 static void advance(const struct sequence *sequence, struct run *run)
@@ -232,10 +233,15 @@ static const char *take_memory_event(struct sequence *sequence, const struct eve
 	if (event->pid != sequence->root_pid && !process->parent_pid)
 		return text("an event from a process that was never forked: %s",
 			    event_describe(event));
+	if (sequence->trial->regions && sequence->open_regions <= 0 && makes_block(event))
+		return text("an allocation outside any region: %s", event_describe(event));
 	struct map_slot *slot = map_find(live, removed_address(event));
 	if (slot) {
 		removed.bits = slot->value;
 		map_remove_slot(live, slot);
+	} else if (sequence->trial->regions) {
+		if (event->type == EVENT_FREE)
+			return NULL;
 	} else if (removed_address(event) && !is_mapping(event) && !sequence->trial->attached) {
 		return text("a block that is not live was freed: %s", event_describe(event));
 	}
@@ -270,6 +276,8 @@ const char *sequence_take(struct sequence *sequence, const struct event *event)
 		sequence->root_pid = event->pid;
 	if (event->type <= EVENT_MUNMAP)
 		return take_memory_event(sequence, event);
+	if (event->type == EVENT_REGION)
+		sequence->open_regions += same(event->edge, "start") ? 1 : -1;
 	processes_apply(&sequence->processes, event);
 	return event->type == EVENT_EXEC ? end_open_runs(sequence, event->pid) : NULL;
 }

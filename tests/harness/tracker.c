@@ -6,7 +6,7 @@
 
 #define BOTH_ENGINES                                                                               \
 	"events cfi lines inlines entry children allocator-api debug-dir deep-stacks frame-limit " \
-	"perf-map musl"
+	"perf-map musl regions"
 #define BPF_ONLY "static-program static-allocator own-functions attach rss mmap rmap"
 
 struct tracker tracker;

@@ -14,6 +14,7 @@ const char *verdict(const char *source, const char *journal, const char *offers,
 		.offers = offers,
 		.rules = {"sample.c", &fixture->own_functions, text_lists(offers, "lines"),
 			  text_lists(offers, "entry")},
+		.regions = directive_lists(&fixture->requires, "regions"),
 		.rss_tolerance = 1 << 20,
 	};
 	for (const char *c = events; *c; c++)
