@@ -4,6 +4,8 @@
 
 #include "util/log.h"
 
+#define HARNESS_ACTIONS "starve attach bystander second-recording"
+
 #define DIRECTIVE(key, member) {key, offsetof(struct fixture, member)}
 static const struct {
 	const char *key;
@@ -97,6 +99,8 @@ static bool parse_directive(struct fixture *fixture, int line, const char *key,
 	struct track *track = fixture_track(fixture, track_name);
 	uint64_t status;
 
+	if (same(key, "HARNESS") && !text_lists(HARNESS_ACTIONS, value))
+		return source_error(source, line, "HARNESS takes one of: " HARNESS_ACTIONS);
 	for (size_t i = 0; i < ARRAY_SIZE(directives); i++) {
 		if (same(key, directives[i].key)) {
 			words_add((struct words *)((char *)fixture + directives[i].offset), value);

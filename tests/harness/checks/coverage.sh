@@ -6,6 +6,9 @@
 "$conform" --table coverage | diff "$checkout/docs/coverage.md" - ||
 	fail "run: memtrack-conform --table coverage > docs/coverage.md"
 
+# A misspelt REQUIRES would quietly take a fixture out of ctest.
+expect 0 "The suite has $("$conform" --list --engine bpf | wc -l) cells" "$conform" --table coverage
+
 # Linked dynamically, a program's symbol table holds only what its own code names.
 "$conform" --compile bundle --strict --variant gcc-O2 --allocator '*-dynamic' \
 	c/entry_points c/pvalloc c/free_sized 'c/*_api' 'c/mimalloc_*' cpp/operators

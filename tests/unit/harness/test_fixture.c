@@ -25,6 +25,7 @@ static void mistakes_are_refused(MAYBE_UNUSED void **state)
 		"// EXPECT: }",
 		"// TRACK: sometimes",
 		"// EXIT: 256",
+		"// HARNESS: strave",
 		"x(); // RMAP: anon +1M",
 		"CHECKPOINT(); // RMAP: anon 1M",
 	};
