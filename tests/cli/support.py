@@ -10,7 +10,8 @@ from tracefile import HEAP, MMAP, RSS, SAMPLES, STACKS, Trace
 
 REPO = Path(__file__).resolve().parents[2]
 MEMTRACK = os.path.abspath(os.environ.get("MEMTRACK", REPO / "build/bin/memtrack"))
-KIB, MIB = 1 << 10, 1 << 20
+DATA = REPO / "tests/cli/data"
+MIB = 1 << 20
 
 # \udcff is the byte 0xff, which is not UTF-8.
 HOSTILE = "</script><img src=x onerror=alert(1)>]]>;a|b\\|`c```\"'&amp;\033[2J\n*d*\udcff"

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 import zstandard
-from support import MIB, assert_has, capped, memtrack, refusal, report, server
+from support import DATA, MIB, assert_has, capped, events, functions, memtrack, refusal, report, server
 from tracefile import DEFINITIONS, DETAILS, EVENTS_CHUNK, HEADS, Trace, counted, packed, varints
 
 
@@ -14,6 +14,23 @@ def test_the_version_names_the_release_and_the_format():
     assert re.fullmatch(
         r"memtrack \d+\.\d+\.\d+ \(trace format 1\)\n", memtrack("--version").stdout
     )
+
+
+def test_a_trace_of_format_1_opens_whole():
+    path, digest, live = DATA / "format-1.trace", 0, set()
+    for event in events(path):
+        if event["type"] == "alloc" and functions(event)[0] == "replace":
+            live.add(event["addr"])
+            digest = (digest * 1000003 + int(event["addr"], 16)) * 1000003 + event["size"]
+        elif event["type"] == "free" and event["addr"] in live:
+            live.remove(event["addr"])
+            digest = digest * 1000003 + int(event["addr"], 16)
+        digest %= 1 << 64
+    assert digest == 0x451acdf212ea161c  # what format-1.c printed in that run
+    result = report(path, "--function", "replace", "--metric", "count")
+    assert_has(result, complete=True, allocations=3 * 500 + 33000, leaked_allocations=64)
+    assert functions(result["sites"][0])[:2] == ["replace", "main"]
+    assert [process["status"] for process in result["processes"]] == [0, 7]
 
 
 def test_a_newer_format_is_refused_by_name(save):
