@@ -58,7 +58,7 @@ static _Noreturn void become_command(const char *command, int errors)
 {
 	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 
-	if (dup2(null, STDIN_FILENO) >= 0 &&
+	if (null >= 0 && dup2(null, STDIN_FILENO) >= 0 &&
 	    dup2(errors < 0 ? STDERR_FILENO : null, STDOUT_FILENO) >= 0 &&
 	    (errors < 0 || dup2(errors, STDERR_FILENO) >= 0))
 		execl("/bin/sh", "sh", "-c", command, NULL);

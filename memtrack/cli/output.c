@@ -68,7 +68,7 @@ static FILE *open_draft(struct output *output, const char *path, const struct st
 
 bool output_open(struct output *output, const char *path)
 {
-	static char stdout_buffer[sizeof(output->buffer)];
+	static char stdout_buffer[1 << 16];
 	struct stat old;
 
 	if (!path || !strcmp(path, "-")) {
@@ -85,9 +85,11 @@ bool output_open(struct output *output, const char *path)
 	}
 	if (!output->file)
 		return log_failure(output);
+	if (output->file != stdout)
+		output->buffer = xmalloc(sizeof(stdout_buffer));
 	if (!isatty(fileno(output->file)))
-		setvbuf(output->file, output->file == stdout ? stdout_buffer : output->buffer,
-			_IOFBF, sizeof(output->buffer));
+		setvbuf(output->file, output->buffer ? output->buffer : stdout_buffer, _IOFBF,
+			sizeof(stdout_buffer));
 	return true;
 }
 
@@ -113,6 +115,7 @@ void output_discard(struct output *output)
 	swap_listed_draft(output->draft, NULL);
 	free(output->draft);
 	free(output->target);
+	free(output->buffer);
 }
 
 bool output_wants_color(const struct output *output)

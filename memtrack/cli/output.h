@@ -7,7 +7,7 @@ struct output {
 	FILE *file;
 	const char *name;
 	char *target, *draft; // NULL when writing in place
-	char buffer[1 << 16];
+	char *buffer;
 };
 
 // A NULL path, or "-", is stdout. Both log the cause when they return false.

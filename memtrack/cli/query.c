@@ -63,5 +63,6 @@ void warn_of_gaps(const struct profile *profile)
 
 	AUTO_FREE char *reason = text_escaped(first->unseen, TEXT_PLAIN);
 
-	log_warning("%s lacks the allocations of process %u%s: %s", profile->path, first->pid, unseen > 1 ? " and others" : "", reason);
+	log_warning("%s lacks the allocations of process %u%s: %s", profile->path, first->pid,
+		    unseen > 1 ? " and others" : "", reason);
 }

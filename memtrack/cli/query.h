@@ -57,7 +57,7 @@ struct query {
 
 #define QUERY_LIST_HELP                                                                            \
 	"  --top N              entries in each list; 0 for all\n"                                 \
-	"  --depth N            frames of each stack in text (8); 0 for all\n"
+	"  --depth N            frames of each stack in text, inlined ones aside (8); 0 for all\n"
 
 // Each of these logs the cause when it fails.
 

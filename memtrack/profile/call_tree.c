@@ -38,11 +38,14 @@ static char *frame_name(const struct call_tree *tree, const struct trace_locatio
 			const struct trace_frame *frame)
 {
 	const char *module = trace_module_name(location);
+	bool across_builds = tree->merge_by == MERGE_ACROSS_BUILDS;
+	const char *version = across_builds ? strstr(module, ".so.") : NULL;
 
-	if (!frame->function || !*frame->function)
-		return xasprintf(*module == '[' ? "%s" : "[%s]", module);
-	return tree->merge_by == MERGE_ACROSS_BUILDS ? stable_name(frame->function)
-						     : xstrdup(frame->function);
+	if (frame->function && *frame->function)
+		return across_builds ? stable_name(frame->function) : xstrdup(frame->function);
+	if (version)
+		return xasprintf("[%.*s.so]", (int)(version - module), module);
+	return xasprintf(*module == '[' ? "%s" : "[%s]", module);
 }
 
 static struct frame_ids identify(struct call_tree *tree, const struct trace_location *location,
@@ -75,7 +78,9 @@ static uint32_t child(struct call_tree *tree, struct call_node wanted)
 	struct call_node *node = &tree->nodes.items[slot->value];
 
 	if (node->origin == wanted.origin && node->frame && wanted.frame)
-		node->several_lines |= node->frame->line != wanted.frame->line;
+		node->several_places |= node->frame->line != wanted.frame->line ||
+					(!node->frame->function &&
+					 node->location->offset != wanted.location->offset);
 	return (uint32_t)slot->value;
 }
 
@@ -138,6 +143,7 @@ call_sites call_tree_add(struct call_tree *tree, const struct profile *profile)
 	CLEANUP(map_free) struct map site_of_node = {0};
 	call_sites sites = {0};
 
+	vec_reserve(&sites, profile->stacks.count + 1);
 	vec_for_each (stack, &profile->stacks) {
 		uint32_t node = add_stack(&builder, stack->stack);
 		struct map_slot *slot = map_slot(&site_of_node, node);

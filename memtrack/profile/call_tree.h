@@ -17,9 +17,9 @@ enum {
 struct call_node {
 	uint32_t parent; // a lower index
 	uint32_t name;
-	uint32_t label; // equal for frames that the tree does not tell apart
-	uint8_t origin; // which of the added profiles made the node
-	bool several_lines;
+	uint32_t label;      // equal for frames that the tree does not tell apart
+	uint8_t origin;      // which of the added profiles made the node
+	bool several_places; // it merges frames whose lines, or unnamed addresses, differ
 	// Where that profile first had it. NULL for the root, "[truncated]" and "[no stack]".
 	const struct trace_frame *frame;
 	const struct trace_location *location;

@@ -79,13 +79,15 @@ const char *document_place(struct document *document, const struct call_node *no
 
 	if (!frame)
 		return "";
-	if (frame->file && frame->line && !node->several_lines)
+	if (frame->file && frame->line && !node->several_places)
 		return document_format(document, "%s:%u", frame->file, frame->line);
 	if (frame->file)
 		return frame->file;
 	if (frame->function)
 		return trace_module_name(node->location);
-	return document_format(document, "+0x%" PRIx64, node->location->offset);
+	return node->several_places
+		       ? ""
+		       : document_format(document, "+0x%" PRIx64, node->location->offset);
 }
 
 static void put_toned(const struct document *document, enum tone tone, const char *text)
@@ -146,26 +148,33 @@ void document_stack(struct document *document, const char *cost, const char *det
 {
 	const struct view *view = document->view;
 	FILE *out = begin_block(document);
-	size_t depth = 0;
+	size_t depth = 0, hidden = 0;
 
 	fputs(view->markdown ? "" : "  ", out);
 	put_toned(document, TONE_STRONG, cost);
 	fprintf(out, "  %s\n%s", detail, view->markdown ? "```text\n" : "");
 	// In Markdown, no line that is indented this far can close the fence.
 	call_tree_for_each_caller (frame, tree, node) {
-		if (++depth > view->depth)
+		if (depth == view->depth) {
+			hidden++;
 			continue;
-		fprintf(out, "    %s", plain(document, call_node_name(tree, frame)));
-		if (frame->frame) {
-			fputs("  ", out);
-			put_toned(document, TONE_FAINT,
-				  plain(document, document_place(document, frame)));
-			fputs(frame->frame->inlined ? " (inlined)" : "", out);
 		}
+		// Layers of inlined wrappers would otherwise fill the room before any caller.
+		depth += !frame->frame || !frame->frame->inlined;
+
+		const char *place = document_place(document, frame);
+
+		fprintf(out, "    %s", plain(document, call_node_name(tree, frame)));
+		if (*place) {
+			fputs("  ", out);
+			put_toned(document, TONE_FAINT, plain(document, place));
+		}
+		if (frame->frame && frame->frame->inlined)
+			fputs(" (inlined)", out);
 		fputc('\n', out);
 	}
-	if (depth > view->depth)
-		fprintf(out, "    ... %s\n", amount_of(depth - view->depth, "more frame").text);
+	if (hidden)
+		fprintf(out, "    ... %s\n", amount_of(hidden, "more frame").text);
 	fputs(view->markdown ? "```\n" : "", out);
 }
 

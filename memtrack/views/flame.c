@@ -17,7 +17,6 @@ enum {
 	GRAPH_WIDTH = PAGE_WIDTH - 2 * MARGIN,
 	ROW_HEIGHT = 17,
 	HEADER_HEIGHT = 68,
-	FOOTER_HEIGHT = 30,
 	CHARACTER_WIDTH = 7,
 	MAX_TITLE_CHARACTERS = 120,
 };
@@ -103,13 +102,13 @@ static void put_tooltip(FILE *out, const struct flame *flame, uint32_t node, con
 	fputs("</title>", out);
 }
 
-static void put_box(FILE *out, const struct flame *flame, const struct box *box, uint32_t rows)
+static void put_box(FILE *out, const struct flame *flame, const struct box *box)
 {
 	const char *name = call_node_name(flame->tree, &flame->tree->nodes.items[box->node]);
 	double scale = GRAPH_WIDTH / (double)MAX(flame->widths[CALL_ROOT], 1);
 	double x = MARGIN + (double)box->start * scale;
 	double width = box->node ? (double)flame->widths[box->node] * scale : GRAPH_WIDTH;
-	uint32_t y = HEADER_HEIGHT + (rows - 1 - box->row) * ROW_HEIGHT;
+	uint32_t y = HEADER_HEIGHT + box->row * ROW_HEIGHT;
 	size_t room = (size_t)(MAX(MIN(width, GRAPH_WIDTH) - 6, 0) / CHARACTER_WIDTH);
 
 	fputs("<g>", out);
@@ -126,7 +125,7 @@ static void put_box(FILE *out, const struct flame *flame, const struct box *box,
 static void put_caption(FILE *out, const char *id, int y, const char *text)
 {
 	fprintf(out, "<text id=\"%s\" x=\"%d\" y=\"%d\">", id, MARGIN, y);
-	text_put_short(out, text ? text : "", TEXT_XML, MAX_TITLE_CHARACTERS);
+	text_put_short(out, text, TEXT_XML, MAX_TITLE_CHARACTERS);
 	fputs("</text>\n", out);
 }
 
@@ -138,7 +137,7 @@ void flame_write(FILE *out, const struct flame *flame)
 	vec_for_each (box, &all)
 		rows = MAX(rows, box->row + 1);
 
-	int height = HEADER_HEIGHT + (int)rows * ROW_HEIGHT + FOOTER_HEIGHT;
+	int height = HEADER_HEIGHT + (int)rows * ROW_HEIGHT + MARGIN;
 
 	fprintf(out,
 		"<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
@@ -153,12 +152,12 @@ void flame_write(FILE *out, const struct flame *flame)
 		"<rect id=\"background\" width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
 		PAGE_WIDTH, height, PAGE_WIDTH, height);
 	put_caption(out, "title", 24, flame->title);
-	put_caption(out, "subtitle", 43, flame->subtitle);
-	put_caption(out, "warning", 59, flame->warning);
-	put_caption(out, "details", height - 10, "");
+	put_caption(out, flame->warning ? "warning" : "subtitle", 43,
+		    flame->warning ? flame->warning : flame->subtitle);
+	put_caption(out, "details", 60, "");
 	fputs("<g id=\"frames\">\n", out);
 	vec_for_each (box, &all)
-		put_box(out, flame, box, rows);
+		put_box(out, flame, box);
 	fprintf(out, "</g>\n<script><![CDATA[\n%s]]></script>\n</svg>\n", asset_flame_js);
 	vec_free(&all);
 }

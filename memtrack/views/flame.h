@@ -1,4 +1,5 @@
-// A standalone SVG flame graph, which is drawn in full without its script.
+// A standalone SVG flame graph, which is drawn in full without its script. It grows downwards, so
+// that a few deep stacks do not push the wide frames off the first screen.
 #pragma once
 
 #include "profile/call_tree.h"
@@ -10,7 +11,7 @@ struct flame {
 	const uint64_t *base, *head; // for a differential graph; otherwise NULL
 	enum unit unit;
 	const char *title, *subtitle;
-	const char *warning; // or NULL
+	const char *warning; // shown instead of the subtitle; or NULL
 };
 
 void flame_write(FILE *out, const struct flame *flame);

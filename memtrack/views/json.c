@@ -65,7 +65,7 @@ void json_stack(struct json *json, const struct call_tree *tree, uint32_t node)
 
 		struct trace_frame frame = *caller->frame;
 
-		if (caller->several_lines)
+		if (caller->several_places)
 			frame.line = 0;
 		json_put_frame(json_value(json, NULL), &frame, caller->location);
 	}

@@ -172,11 +172,13 @@ static void put_processes(struct document *document, const struct profile *profi
 	bool is_cpu = profile_has(profile, METRIC_SAMPLES);
 	enum metric metric = document->view->metric;
 
-	if (profile_listed_processes(profile) < 2)
-		return;
 	vec_for_each (process, &profile->processes)
 		if (process->listed)
 			vec_push(&listed, process);
+	if (listed.count < 2) {
+		vec_free(&listed);
+		return;
+	}
 	qsort_r(listed.items, listed.count, sizeof(*listed.items), compare_processes, &metric);
 
 	size_t shown = MIN(listed.count, view_table_rows(document->view));

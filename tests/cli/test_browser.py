@@ -134,7 +134,9 @@ def test_html_shows_a_cpu_profile(show):
 def test_html_draws_only_what_is_visible_of_100000_stacks(show):
     trace = Trace()
     for number in range(100_000):
-        trace.alloc(8, ["main", *(f"f{place}_{digit}" for place, digit in enumerate(f"{number:05}"))])
+        trace.alloc(
+            8, ["main", *(f"f{place}_{digit}" for place, digit in enumerate(f"{number:05}"))]
+        )
     page = show(trace, ".html")
     assert page["#stacks > button"].text == "Show more of 100,000"
     assert len(page.each("*", "0")) < 3000

@@ -40,6 +40,15 @@ def test_moved_lines_and_clone_suffixes_are_no_difference(save):
     assert_has(diff_json(*paths), stacks=[], failed=False, complete=True)
 
 
+def test_unnamed_frames_match_by_library_and_claim_no_single_address(save):
+    base, head = Trace(), Trace()
+    base.alloc(1, ["main", base.location("/lib/libz.so.1.2", (None, None, 0))])
+    for module in "/lib/libz.so.1.3", "/opt/libz.so.1.3":
+        head.alloc(2, ["main", head.location(module, (None, None, 0))])
+    text = memtrack("diff", save(base), save(head)).stdout
+    assert "+3 B  from 1 B to 4 B\n    [libz.so]\n    main  app.c:1\n" in text
+
+
 def test_a_failed_rule_blames_only_what_grew(save):
     paths = save(build()), save(build(shift=4, cache=2 * MIB + 1000, index=0))
     rules = "--fail-on", "peak>=1MiB", "--fail-on", "count>0"

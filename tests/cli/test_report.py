@@ -71,6 +71,14 @@ def test_text_opens_with_the_totals_then_stacks_with_lines(save):
     assert "\033" not in text
 
 
+def test_depth_does_not_count_inlined_frames(save):
+    trace = Trace()
+    inlined = trace.location("/bin/app", ("push", "vec.h", 5), ("fill", "app.c", 9))
+    trace.alloc(1, ["start", "main", inlined])
+    text = memtrack("report", save(trace), "--depth", 1).stdout
+    assert "    push  vec.h:5 (inlined)\n    fill  app.c:9\n    ... 2 more frames\n" in text
+
+
 @pytest.mark.parametrize("no_color, coloured", [("", True), ("1", False)])
 def test_a_terminal_gets_colour(save, no_color, coloured):
     ours, theirs = pty.openpty()

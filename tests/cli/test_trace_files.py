@@ -6,7 +6,18 @@ import subprocess
 
 import pytest
 import zstandard
-from support import DATA, MIB, assert_has, capped, events, functions, memtrack, refusal, report, server
+from support import (
+    DATA,
+    MIB,
+    assert_has,
+    capped,
+    events,
+    functions,
+    memtrack,
+    refusal,
+    report,
+    server,
+)
 from tracefile import DEFINITIONS, DETAILS, EVENTS_CHUNK, HEADS, Trace, counted, packed, varints
 
 
@@ -26,7 +37,7 @@ def test_a_trace_of_format_1_opens_whole():
             live.remove(event["addr"])
             digest = digest * 1000003 + int(event["addr"], 16)
         digest %= 1 << 64
-    assert digest == 0x451acdf212ea161c  # what format-1.c printed in that run
+    assert digest == 0x451ACDF212EA161C  # what format-1.c printed in that run
     result = report(path, "--function", "replace", "--metric", "count")
     assert_has(result, complete=True, allocations=3 * 500 + 33000, leaked_allocations=64)
     assert functions(result["sites"][0])[:2] == ["replace", "main"]

@@ -45,8 +45,8 @@
   function zoom(focus) {
     const scale = root.width / focus.width;
     for (const frame of frames) {
-      const isCaller = frame.y > focus.y && holdsMiddle(frame, focus);
-      const isInside = frame.y <= focus.y && holdsMiddle(focus, frame);
+      const isCaller = frame.y < focus.y && holdsMiddle(frame, focus);
+      const isInside = frame.y >= focus.y && holdsMiddle(focus, frame);
       frame.group.style.display = isCaller || isInside ? "" : "none";
       frame.group.classList.toggle("caller", isCaller);
       if (isCaller) place(frame, root.x, root.width);

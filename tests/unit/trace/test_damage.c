@@ -40,6 +40,8 @@ static struct trace_reader *open_quietly(uint8_t *bytes, size_t size)
 	AUTO_CLOSE int saved = dup(STDERR_FILENO);
 	AUTO_CLOSE int null = open("/dev/null", O_WRONLY);
 
+	if (saved < 0 || null < 0)
+		abort();
 	dup2(null, STDERR_FILENO);
 
 	struct trace_reader *reader = trace_reader_new(fmemopen(bytes, size, "r"), "trace");
