@@ -85,6 +85,7 @@ int cpu_command(int argc, char **argv)
 		perf_report_missing();
 		return EXIT_RECORDER_FAILED;
 	}
+	log_debug("perf is %s", perf);
 	cpu.perf = perf;
 	if (recording_open(&recording, &options)) {
 		struct region_server *server = region_server_open(&recording, &regions);

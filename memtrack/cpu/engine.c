@@ -99,7 +99,8 @@ static void write_endings(struct profiler *profiler)
 						      nanoseconds(ending->usage.ru_utime),
 						      nanoseconds(ending->usage.ru_stime)}};
 
-		recording_event(recording, NULL, &event);
+		if (map_find(&profiler->tasks.known_pids, event.pid))
+			recording_event(recording, NULL, &event);
 		if (ending->pid == recording->launch.pid)
 			recording_event(recording, NULL,
 					&(struct trace_event){
@@ -110,8 +111,7 @@ static void write_endings(struct profiler *profiler)
 	profiler->endings.count = 0;
 }
 
-// Returns whether any child is left.
-static bool reap(struct profiler *profiler)
+static void reap(struct profiler *profiler)
 {
 	struct recording *recording = profiler->recording;
 	uint64_t now = monotonic_ns();
@@ -136,7 +136,16 @@ static bool reap(struct profiler *profiler)
 	}
 	if (!recording->command_ended_ns)
 		profiler->command_seen_ns = now;
-	return !ending.pid;
+}
+
+// memtrack may have children of its own, from a shell's `2> >(tee log)`, so it cannot wait for all.
+static bool tree_has_ended(const struct profiler *profiler)
+{
+	pid_t last = profiler->tasks.last_exit_pid;
+	siginfo_t info;
+
+	return profiler->recording->command_ended_ns && !profiler->perf.pid &&
+	       (!last || waitid(P_PID, (id_t)last, &info, WEXITED | WNOHANG | WNOWAIT));
 }
 
 // Returns whether the whole tree has ended.
@@ -144,10 +153,11 @@ static bool follow(struct profiler *profiler)
 {
 	for (bool goes_on = true; goes_on;) {
 		goes_on = recording_wait(profiler->recording, READ_INTERVAL_NS);
-		if (!reap(profiler))
-			return true;
+		reap(profiler);
 		read_all_so_far(profiler);
 		write_endings(profiler);
+		if (tree_has_ended(profiler))
+			return true;
 	}
 	return false;
 }
@@ -157,7 +167,6 @@ static void finish(struct profiler *profiler, bool tree_ended)
 	struct recording *recording = profiler->recording;
 
 	read_until(profiler, UINT64_MAX);
-	write_endings(profiler);
 	if (profiler->lost_total > recording->lost)
 		recording_lost(recording, profiler->lost_total - recording->lost);
 	if (recording->lost)

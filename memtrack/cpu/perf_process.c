@@ -63,6 +63,7 @@ static _Noreturn void become_perf(const struct cpu_options *options, pid_t targe
 					: xasprintf("--call-graph=dwarf,%u", options->stack_size),
 		xasprintf("--mmap-pages=%zuK", ring >> 10),
 		xasprintf("--control=fd:%d,%d", commands, acks),
+		"--user-callchains", // the kernel's are not used, and may need privileges
 		"--delay=-1",
 		"--clockid=monotonic",
 		"--timestamp",
@@ -162,8 +163,7 @@ static bool try_start(struct perf_process *perf, const struct cpu_options *optio
 static void end(struct perf_process *perf, char log[static LOG_SIZE])
 {
 	if (perf->pid) {
-		if (!ask(perf, "stop", ""))
-			kill(perf->pid, SIGINT);
+		ask(perf, "stop", ""); // if it does not answer, it is ending already
 		waitpid(TAKE(perf->pid, 0), &perf->wait_status, 0);
 	}
 	read_log(perf, 0, log);

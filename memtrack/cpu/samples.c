@@ -7,6 +7,7 @@
 #include "util/log.h"
 
 enum {
+	ENTRY_STUB_SIZE = 80,
 	FEWEST_TO_JUDGE = 20,
 	NOTABLE_PART = 5, // one in five
 };
@@ -52,6 +53,15 @@ static uint32_t stack_of_chain(struct recording *recording, const struct task *t
 			     walk->points.count, !whole);
 }
 
+// The loader's entry has no CFI, and the top of a stack is not known once its process has gone.
+static bool is_in_entry_stub(const struct code_point *point)
+{
+	GElf_Ehdr header;
+
+	return point->file && gelf_getehdr(module_file(point->file->module)->elf, &header) &&
+	       point->address - header.e_entry < ENTRY_STUB_SIZE;
+}
+
 static uint32_t stack_of_copy(struct samples *samples, const struct task *task,
 			      const struct perf_record *record)
 {
@@ -65,8 +75,15 @@ static uint32_t stack_of_copy(struct samples *samples, const struct task *task,
 							   .copy = sample->stack,
 							   .copy_size = sample->stack_size});
 
-	samples->outgrown += recording->stacks.previous_root == TRACE_STACK_CUT &&
-			     sample->stack_size == samples->stack_size;
+	struct code_point **points = recording->walk.points.items;
+	size_t count = recording->stacks.previous.count;
+
+	if (recording->stacks.previous_root != TRACE_STACK_CUT)
+		return stack;
+	if (count && is_in_entry_stub(points[count - 1]))
+		return stacks_intern(&recording->stacks, task->space, record->tid, points, count,
+				     false);
+	samples->outgrown += sample->stack_size == samples->stack_size;
 	return stack;
 }
 

@@ -22,6 +22,7 @@ static struct task *replace_task(struct tasks *tasks, pid_t pid, struct space *s
 		remove_task(tasks, slot->pointer);
 	*task = (struct task){.pid = pid, .threads = 1, .space = space};
 	slot->pointer = task;
+	map_slot(&tasks->known_pids, (uint64_t)pid);
 	return task;
 }
 
@@ -154,6 +155,7 @@ static void exit_thread(struct tasks *tasks, const struct perf_record *record)
 	struct task *task = map_pointer(&tasks->by_pid, (uint64_t)record->pid);
 	struct trace_event event = event_for(TRACE_EXIT, record);
 
+	tasks->last_exit_pid = record->pid;
 	tasks->last_exit_ns = record->time_ns;
 	if (!task || --task->threads)
 		return;
@@ -187,4 +189,5 @@ void tasks_free(struct tasks *tasks)
 	map_for_each (slot, &tasks->by_pid)
 		remove_task(tasks, slot->pointer);
 	map_free(&tasks->by_pid);
+	map_free(&tasks->known_pids);
 }

@@ -21,6 +21,8 @@ struct task {
 struct tasks {
 	struct recording *recording;
 	struct map by_pid;
+	struct map known_pids; // of all the processes so far
+	pid_t last_exit_pid;
 	bool command_has_started; // until then it is still a copy of memtrack
 	uint64_t last_exit_ns;
 	time_t start_time;
