@@ -24,14 +24,18 @@ static bool is_signal_return(const struct span *code, uint64_t pc)
 // makecontext plants the address of a function's first instruction as a return address.
 static bool is_coroutine_entry(const struct cfi_table *table, const struct span *code, uint64_t pc)
 {
-	static const uint8_t leave_context[] = {0xf3, 0x0f, 0x1e, 0xfa, // endbr64
-						0x48, 0x89, 0xdc};      // mov %rbx, %rsp
+	// A four-byte landing pad or nop may come first.
+#ifdef __aarch64__
+	static const uint8_t leave_context[] = {0xe0, 0x03, 0x13, 0xaa}; // mov x0, x19
+#else
+	static const uint8_t leave_context[] = {0x48, 0x89, 0xdc}; // mov %rbx, %rsp
+#endif
 	struct cfi_entry entry;
 
 	if (!cfi_find(table, pc, &entry) || entry.start != pc)
 		return false;
-	return code_is(code, pc, leave_context, 7) || code_is(code, pc, leave_context + 4, 3) ||
-	       (cfi_rule(&entry, pc).kind == RULE_OUTERMOST && entry.return_register == 30);
+	return code_is(code, pc, leave_context, sizeof(leave_context)) ||
+	       code_is(code, pc + 4, leave_context, sizeof(leave_context));
 }
 
 struct unwind_rule unwind_lookup(const struct cfi_table *table, const struct span *code,

@@ -104,6 +104,9 @@ static bool add_musl_flags(struct words *command, const struct target *target, c
 	}
 	words_add_all(command, WORDS("-nostdinc", "-isystem", musl_folder("include"), "-nostdlib",
 				     "-Wl,--eh-frame-hdr", text("%s/crti.o", lib)));
+	// libgcc's atomics ask glibc about the CPU.
+	if (same(machine(), "aarch64"))
+		words_add(command, "-mno-outline-atomics");
 	if (!target->plugin)
 		words_add(command, text("%s/%s", lib, is_static ? "crt1.o" : "Scrt1.o"));
 	words_add_all(command,
