@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
@@ -16,6 +17,7 @@ ALLOCATOR_FRAME = re.compile(
     r"operator new|(__libc_|tc_|mi_|__)?"
     r"(malloc|calloc|realloc|reallocarray|posix_memalign|aligned_alloc|memalign|p?valloc)$"
 )
+CLONE_SUFFIX = re.compile(r"( \[clone )?\.(cold|constprop|isra|part)\b.*")
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,22 @@ def describe_tool(program: str, offers: str) -> dict[str, str]:
     return {"offers": offers, "version": version[0] if version else "unknown"}
 
 
-def print_sites(sites: Iterable[Site]) -> None:
+def plain_names(names: list[str]) -> dict[str, str]:
+    """Demangles what a tool left mangled, and drops the suffixes of compilers' clones."""
+    demangled = subprocess.check_output(
+        ["c++filt", "--no-verbose"], input="".join(f"{name}\n" for name in names), text=True
+    )
+    return dict(zip(names, (CLONE_SUFFIX.sub("", name) for name in demangled.splitlines())))
+
+
+def print_sites(sites: list[Site]) -> None:
+    # The harness stops reading at the first fault.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    names = plain_names(list({frame.function for site in sites for frame in site.stack}))
     for site in sites:
-        stack = dropwhile(lambda frame: ALLOCATOR_FRAME.match(frame.function), site.stack)
-        print(json.dumps({"type": "site", **vars(site), "stack": list(map(vars, stack))}))
+        frames = ({**vars(frame), "function": names[frame.function]} for frame in site.stack)
+        stack = dropwhile(lambda frame: ALLOCATOR_FRAME.match(frame["function"]), frames)
+        print(json.dumps({"type": "site", **vars(site), "stack": list(stack)}))
 
 
 def main(
@@ -75,7 +89,7 @@ def main(
     elif verb == "record" and len(arguments) > 1:
         sys.exit(record(Path(arguments[0]), arguments[1:]))
     elif verb == "events" and len(arguments) == 1:
-        print_sites(sites(Path(arguments[0])))
+        print_sites(list(sites(Path(arguments[0]))))
     else:
         usage = "describe | record FOLDER PROGRAM [ARG...] | events FOLDER"
         print(f"usage: {sys.argv[0]} {usage}", file=sys.stderr)

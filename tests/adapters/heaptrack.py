@@ -10,7 +10,7 @@ from adapter import Frame, Site
 
 
 def describe() -> dict[str, str]:
-    return adapter.describe_tool("heaptrack", "totals leaks cfi lines inlines")
+    return adapter.describe_tool("heaptrack", "totals leaks cfi lines inlines inline-scopes")
 
 
 def record(folder: Path, command: list[str]) -> int:

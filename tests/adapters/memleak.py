@@ -118,9 +118,7 @@ def record(folder: Path, command: list[str]) -> int:
 def sites(folder: Path) -> Iterable[Site]:
     found: list[Site] = []
 
-    with (folder / "report").open() as report:
-        demangled = subprocess.check_output(["c++filt", "--no-verbose"], stdin=report, text=True)
-    for line in demangled.splitlines():
+    for line in (folder / "report").read_text().splitlines():
         if totals := TOTALS.match(line):
             found.append(Site(leaked_bytes=int(totals[1]), leaked_count=int(totals[2])))
         elif found and (frame := FRAME.fullmatch(line)):

@@ -13,7 +13,7 @@ from pathlib import Path
 import adapter
 from adapter import Frame, Site
 
-OFFERS = "totals leaks cfi lines inlines children static-allocator debug-dir"
+OFFERS = "totals leaks cfi lines inlines children static-allocator"
 # One tree for each of these follows the other, then two for frees.
 TREES = ("leaked_bytes", "leaked_count", "bytes", "count")
 NODE = re.compile(r"( *)n\d+: (\d+) (?:(0x[0-9A-F]+): (.*))?")
@@ -35,7 +35,6 @@ def record(folder: Path, command: list[str]) -> int:
         f"--log-file={folder}/%p.log",
         "--num-callers=500",
         "--keep-debuginfo=yes",
-        f"--extra-debuginfo-path={Path(command[0]).parent}/debug",
         "--trace-children=yes",
         "--fair-sched=yes",
         "--vgdb=no",
@@ -80,13 +79,20 @@ def read_profile(path: Path) -> Profile:
     return profile
 
 
+def parent_of(pid: int, folder: Path, pids: Iterable[int]) -> int:
+    """Deep in a chain of forks valgrind opens no more logs; there the parent is the one before."""
+    log = folder / f"{pid}.log"
+    if log.exists() and (parent := re.search(r"Parent PID: (\d+)", log.read_text())):
+        return int(parent[1])
+    return max((other for other in pids if other < pid), default=0)
+
+
 def sites(folder: Path) -> Iterable[Site]:
     """A forked child's profile repeats its parent's history, which is taken out again here."""
-    profiles = {path.stem: read_profile(path) for path in folder.glob("*.ms")}
+    profiles = {int(path.stem): read_profile(path) for path in folder.glob("*.ms")}
 
     for pid, profile in profiles.items():
-        parent = re.search(r"Parent PID: (\d+)", (folder / f"{pid}.log").read_text())
-        inherited = profiles.get(parent[1], {}) if parent else {}
+        inherited = profiles.get(parent_of(pid, folder, profiles), {})
         for stack, site in profile.items():
             before = inherited.get(stack, Site())
             own = {metric: getattr(site, metric) - getattr(before, metric) for metric in TREES}

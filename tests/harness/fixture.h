@@ -46,6 +46,7 @@ struct track {
 	const char *program; // what its process has executed
 	int exit_status;     // of its process; -1 when not judged
 	bool open;           // has no END(), and lasts as long as its thread
+	bool executes;       // so its blocks are not leaks
 	bool shares_memory;
 	VEC(struct step) steps;
 };

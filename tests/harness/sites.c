@@ -60,7 +60,8 @@ static void add_run(struct sites *sites, const struct track *track)
 		site->any_size |= step->any_size;
 		site->expected.count++;
 		site->expected.bytes += block.size;
-		vec_push(&sites->queues[step->made].blocks, block);
+		if (!track->executes)
+			vec_push(&sites->queues[step->made].blocks, block);
 	}
 }
 

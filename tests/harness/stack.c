@@ -127,7 +127,8 @@ static bool may_be_skipped(const struct frame *frame, const struct stack_rules *
 static bool frame_matches(const struct frame_pattern *expected, const struct frame *frame,
 			  const struct stack_rules *rules)
 {
-	if (expected->module && !text_after(path_name(frame->module), expected->module))
+	if (expected->module && (*frame->module || rules->entry) &&
+	    !text_after(path_name(frame->module), expected->module))
 		return false;
 	if (expected->kind == PATTERN_UNNAMED)
 		return *frame->module && (!*frame->function || strstr(frame->function, "+0x"));

@@ -167,6 +167,8 @@ static bool parse_attribute(struct track *track, const char *word)
 		track->program = value;
 	else if (same(word, "open"))
 		track->open = true;
+	else if (same(word, "executes"))
+		track->open = track->executes = true;
 	else if (same(word, "shares-memory"))
 		track->shares_memory = true;
 	else

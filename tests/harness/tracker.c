@@ -5,7 +5,8 @@
 #include "util/log.h"
 
 #define BOTH_ENGINES                                                                               \
-	"events cfi lines inlines entry children allocator-api debug-dir deep-stacks frame-limit " \
+	"events cfi lines inlines inline-scopes entry children allocator-api debug-dir "           \
+	"deep-stacks frame-limit "                                                                 \
 	"perf-map musl regions"
 #define BPF_ONLY "static-program static-allocator own-functions attach rss mmap rmap"
 

@@ -29,6 +29,15 @@ static void totals_are_judged_by_stack(MAYBE_UNUSED void **state)
 	assert_says(judge_sites(all, spoil(right, "'line':6", "'line':7")), "no such stack");
 }
 
+static void exec_leaves_no_leaks(MAYBE_UNUSED void **state)
+{
+	const char *source = spoil(heap_source, "open", "executes");
+	const char *began = "@fixture begin main 5 5";
+
+	assert_passes(verdict(source, began, "totals leaks", SITE(0, "'count':4,'bytes':133")));
+	assert_says(verdict(source, began, "totals leaks", LOOP_SITE LAST_SITE), "leaked-blocks=0");
+}
+
 static void only_what_is_offered_is_judged(MAYBE_UNUSED void **state)
 {
 	assert_passes(judge_sites("leaks", SITE(0, "'leaked_count':3,'leaked_bytes':123")));
@@ -67,6 +76,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(totals_are_judged_by_stack),
+		cmocka_unit_test(exec_leaves_no_leaks),
 		cmocka_unit_test(only_what_is_offered_is_judged),
 		cmocka_unit_test(resident_memory_is_judged_at_each_reading),
 	};
