@@ -26,6 +26,9 @@ inputs:
   record-options:
     description: Further options for memtrack record, split at white space.
     default: ""
+  cpu-options:
+    description: Further options for memtrack cpu, split at white space.
+    default: ""
   baseline-branch:
     description: The branch whose latest traces are the baseline.
     default: ${{ github.base_ref || github.event.repository.default_branch }}
@@ -62,6 +65,7 @@ runs:
         INPUT_NAME: ${{ inputs.name }}
         INPUT_REGION: ${{ inputs.region }}
         INPUT_RECORD_OPTIONS: ${{ inputs.record-options }}
+        INPUT_CPU_OPTIONS: ${{ inputs.cpu-options }}
         INPUT_SUDO: ${{ inputs.sudo }}
         INPUT_MEMTRACK: ${{ inputs.memtrack }}
       run: '"$GITHUB_ACTION_PATH/action/run" record'

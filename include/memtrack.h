@@ -29,7 +29,7 @@ static __inline__ int memtrack_send_(int fd, const char *text)
 	while (*text) {
 		ssize_t sent = send(fd, text, strlen(text), MSG_NOSIGNAL);
 
-		if (sent > 0)
+		if (sent >= 0)
 			text += sent;
 		else if (errno != EINTR)
 			return -1;

@@ -27,6 +27,7 @@ jobs:
               build/bin/memtrack export tests/cli/data/format-1.trace --format jsonl >/dev/null
             done
           mode: both
+          cpu-options: --user-only
           module: memtrack
           fail-on: |
             peak>=1MiB

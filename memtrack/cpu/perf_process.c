@@ -90,7 +90,8 @@ static _Noreturn void become_perf(const struct cpu_options *options, pid_t targe
 	setenv("LC_ALL", "C", true);
 	dup2(streams[0], STDOUT_FILENO);
 	dup2(streams[1], STDERR_FILENO);
-	dup2(null, STDIN_FILENO);
+	if (null >= 0)
+		dup2(null, STDIN_FILENO);
 	execv(argv[0], argv);
 	perror(argv[0]);
 	_exit(127);

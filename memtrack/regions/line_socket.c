@@ -140,7 +140,8 @@ struct line_socket *line_socket_open(struct marks *marks, const char *path)
 	server->marks = marks;
 	server->poller = epoll_create1(EPOLL_CLOEXEC);
 	server->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	if (bind(server->listener, (struct sockaddr *)&address, sizeof(address)) ||
+	if (server->listener < 0 ||
+	    bind(server->listener, (struct sockaddr *)&address, sizeof(address)) ||
 	    listen(server->listener, SOMAXCONN) || !watch(server, server->listener)) {
 		log_error("cannot listen for regions at %s: %m; set TMPDIR to another folder",
 			  path);

@@ -21,7 +21,7 @@ NOBODY = 65534
 THROUGH_SUDO = {"SUDO_UID": str(NOBODY), "SUDO_GID": str(NOBODY), "SUDO_USER": "nobody"}
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="changing users needs root")
 
-# Under `sudo ctest` the commands would run as a user who cannot enter the tests' folders.
+# As conftest.py does for each test, but in time for the profiles that several tests share.
 os.environ.pop("SUDO_UID", None)
 
 
@@ -63,7 +63,8 @@ def obstacle(recorder):
 
 def recorder_words(recorder):
     """Only a lack of privileges is a reason to skip, and root has none to lack."""
-    if os.geteuid() != 0 and "sudo" in (obstacle(recorder) or ""):
+    required = recorder == "bpf" and os.environ.get("MEMTRACK_REQUIRE_BPF") == "1"
+    if os.geteuid() != 0 and not required and "sudo" in (obstacle(recorder) or ""):
         pytest.skip(obstacle(recorder))
     return RECORDERS[recorder]
 

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 import yaml
+from profiling import program, recorder_words
 from support import DATA, MEMTRACK, MIB, REPO, cpu_profile, run
 from tracefile import Trace
 
@@ -189,10 +190,21 @@ def test_a_real_regression_is_caught(workflow, recorder):
     assert "grow_cache" in workflow.posted()
 
 
+def test_a_real_slowdown_is_caught(workflow):
+    recorder_words("cpu")
+    inputs = dict(memtrack=MEMTRACK, mode="cpu", cpu_options="--user-only", fail_on="self>=3pp")
+    for branch, parts, status in ("main", "3 1", 0), ("topic", "3 4", 1):
+        assert workflow.run(branch, command=f"{program('spin')} 300 {parts}", **inputs) == status
+    assert "`light` grew" in workflow.posted() and "[kernel]" not in workflow.posted()
+
+
 def test_a_workload_can_be_profiled(tmp_path, recorder):
     if os.geteuid() != 0:
         pytest.skip("the script records through sudo")
     environment = {**os.environ, "MEMTRACK_BINARY": MEMTRACK}
-    markdown = run(REPO / "action/profile", tmp_path, "heap", "ls", env=environment).stdout
+    markdown = run(REPO / "action/profile", tmp_path, "both", "ls", env=environment).stdout
     assert "| Wall time |" in markdown and "Top functions" in markdown
-    assert sorted(os.listdir(tmp_path)) == ["count.svg", "heap.html", "heap.trace", "peak.svg"]
+    assert "ls, cpu: untraced" in markdown and "by CPU samples" in markdown
+    assert sorted(os.listdir(tmp_path)) == (
+        "count.svg cpu.html cpu.trace heap.html heap.trace peak.svg samples.svg".split()
+    )

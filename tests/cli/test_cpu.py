@@ -70,9 +70,13 @@ def test_three_to_one_is_reported_so_with_whole_stacks(spun):
 def test_the_top_table_agrees_with_perf_report(spun):
     trace, table = spun
     rows = [(int(n), *rest) for n, *rest in re.findall(r"^ *(\d+) +\[(.)\] (\S+)", table, re.M)]
-    ours = re.findall(r"^ +([\d,]+) +\S+% +\S+ +\S+% +(\S+)$", memtrack("report", trace).stdout, re.M)
+    ours = re.findall(
+        r"^ +([\d,]+) +\S+% +\S+ +\S+% +(\S+)$", memtrack("report", trace).stdout, re.M
+    )
     ours = [(int(count.replace(",", "")), name) for count, name in ours if name != "[kernel]"]
-    assert ours[:2] == sorted(((n, name) for n, mode, name in rows if mode == "."), reverse=True)[:2]
+    assert (
+        ours[:2] == sorted(((n, name) for n, mode, name in rows if mode == "."), reverse=True)[:2]
+    )
     assert [name for _, name in ours[:2]] == ["heavy", "light"]
     assert report(trace)["samples"] == sum(count for count, _, _ in rows)
 
@@ -91,7 +95,9 @@ def test_the_report_opens_with_times_and_memory(spun):
 @pytest.mark.parametrize("view", ["svg", "html", "pprof"])
 def test_the_views_work_on_it(spun, view):
     output = memtrack("export", spun[0], "--format", view, binary=True).stdout
-    assert b"heavy" in (run("zcat", input=output, binary=True).stdout if view == "pprof" else output)
+    assert b"heavy" in (
+        run("zcat", input=output, binary=True).stdout if view == "pprof" else output
+    )
 
 
 def test_frame_pointers_give_the_callers(tmp_path):

@@ -37,6 +37,8 @@ def test_completion_offers_commands_flags_and_values():
     assert complete("") == [*COMMANDS, "--help", "--version"]
     assert complete("diff", "a", "b", "--f") == ["--format", "--fail-on", "--function"]
     assert complete("report", "--metric", "le") == ["leaked"]
+    assert complete("region", "") == ["start", "stop"]
+    assert complete("cpu", "--c") == ["--call-graph", "--codspeed", "--codspeed-dir"]
     assert complete("report", "app.tr") == []
     assert "printf" in complete("record", "--", "print")
     assert complete("record", "--", "ls", "--r") == []

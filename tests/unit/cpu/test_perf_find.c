@@ -1,7 +1,7 @@
-#include <fcntl.h>
 #include <string.h>
 
 #include "cpu/perf_find.h"
+#include "cpu/perf_install.h"
 #include "unit.h"
 
 static char root[] = "/tmp/perf-find-XXXXXX";
@@ -48,6 +48,32 @@ static void the_newest_versioned_perf_stands_in_for_a_broken_wrapper(MAYBE_UNUSE
 	assert_finds("usr/bin/perf");
 }
 
+// PATH holds only stand-ins, so nothing is really installed.
+static void perf_is_installed_only_with_consent(MAYBE_UNUSED void **state)
+{
+	const char *command = perf_install_command();
+	AUTO_FREE char *perf = xasprintf("%s/usr/bin/perf", root);
+
+	if (!command || strncmp(command, "apt-get ", 8) != 0) {
+		print_message("the stand-in is for apt-get, which this system does not use\n");
+		skip();
+	}
+	install("usr/bin/packaged", "echo perf version 6.1");
+	install("usr/bin/sudo", "exec \"$@\"");
+	install("usr/bin/apt-get",
+		"cd ${0%%/*}; echo $1 >>calls; [ $1 = update ] && : >lists && exit; "
+		"[ -e lists ] && /bin/cp packaged perf");
+	shell("rm -f usr/bin/perf");
+	assert_int_equal(setenv("MEMTRACK_PERF", perf, 1), 0);
+	assert_non_null(freopen("/dev/null", "r", stdin));
+
+	assert_false(perf_offer_install(false));
+	shell("test ! -e usr/bin/calls");
+	assert_true(perf_offer_install(true));
+	assert_true(perf_offer_install(true));
+	shell("test \"$(xargs <usr/bin/calls)\" = 'install update install'");
+}
+
 static int make_root(MAYBE_UNUSED void **state)
 {
 	AUTO_FREE char *path = mkdtemp(root) ? xasprintf("%s/usr/bin", root) : NULL;
@@ -65,6 +91,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_newest_versioned_perf_stands_in_for_a_broken_wrapper),
+		cmocka_unit_test(perf_is_installed_only_with_consent),
 	};
 
 	return cmocka_run_group_tests(tests, make_root, remove_root);
