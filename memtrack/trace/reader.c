@@ -16,8 +16,7 @@ struct trace_reader {
 	uint64_t checksum;
 	bool ended;
 	ZSTD_DCtx *zstd;
-	byte_buffer stored;
-	uint8_t *unpacked; // TRACE_MAX_CHUNK_BYTES
+	byte_buffer stored, unpacked;
 	char engine[32];
 	struct trace_info info;
 	struct trace_names names;
@@ -84,34 +83,48 @@ static bool read_chunk(struct trace_reader *reader, uint32_t *kind, struct curso
 	return true;
 }
 
+static bool unpack_column(struct trace_reader *reader, struct cursor *payload, uint64_t size)
+{
+	byte_buffer *unpacked = &reader->unpacked;
+
+	if (size > TRACE_MAX_CHUNK_BYTES - unpacked->count)
+		return damaged(reader, "a chunk unpacks to more than the limit of 16 MiB");
+	vec_reserve(unpacked, unpacked->count + size + 1);
+	if (!size)
+		return true;
+
+	size_t packed =
+		ZSTD_findFrameCompressedSize(payload->next, (size_t)(payload->end - payload->next));
+
+	if (ZSTD_isError(packed) ||
+	    ZSTD_decompressDCtx(reader->zstd, unpacked->items + unpacked->count, size,
+				payload->next, packed) != size)
+		return damaged(reader, "a column does not unpack");
+	payload->next += packed;
+	unpacked->count += size;
+	return true;
+}
+
 static bool unpack_events(struct trace_reader *reader, struct cursor *payload)
 {
 	struct cursor *columns = reader->decoder.columns;
-	size_t used = 0;
+	uint64_t sizes[COLUMN_COUNT];
 
+	reader->unpacked.count = 0;
 	for (unsigned column = 0; column < COLUMN_COUNT; column++) {
-		uint64_t size = cursor_varint(payload);
-		uint8_t *bytes = reader->unpacked + used;
-
-		if (size > TRACE_MAX_CHUNK_BYTES - used)
-			return damaged(reader, "a chunk unpacks to more than the limit of 16 MiB");
-		if (column == COLUMN_HEADS && size > TRACE_MAX_CHUNK_EVENTS)
-			return damaged(reader, "a chunk has more than the limit of 65,536 events");
-		columns[column] = (struct cursor){.next = bytes, .end = bytes + size};
-		used += size;
-		if (!size)
-			continue;
-
-		size_t packed = ZSTD_findFrameCompressedSize(
-			payload->next, (size_t)(payload->end - payload->next));
-
-		if (ZSTD_isError(packed) ||
-		    ZSTD_decompressDCtx(reader->zstd, bytes, size, payload->next, packed) != size)
-			return damaged(reader, "a column does not unpack");
-		payload->next += packed;
+		sizes[column] = cursor_varint(payload);
+		if (!unpack_column(reader, payload, sizes[column]))
+			return false;
 	}
 	if (payload->overrun || !cursor_at_end(payload))
 		return damaged(reader, "a chunk has the wrong number of columns");
+	if (sizes[COLUMN_HEADS] > TRACE_MAX_CHUNK_EVENTS)
+		return damaged(reader, "a chunk has more than the limit of 65,536 events");
+	for (size_t column = 0, start = 0; column < COLUMN_COUNT; start += sizes[column++]) {
+		const uint8_t *bytes = reader->unpacked.items + start;
+
+		columns[column] = (struct cursor){.next = bytes, .end = bytes + sizes[column]};
+	}
 
 	const char *problem = trace_names_define(&reader->names, &columns[COLUMN_DEFINITIONS]);
 
@@ -239,7 +252,6 @@ struct trace_reader *trace_reader_new(FILE *file, const char *name)
 	reader->file = file;
 	if (fileno(file) >= 0 && !fstat(fileno(file), &status))
 		reader->file_size = (uint64_t)status.st_size;
-	reader->unpacked = xmalloc(TRACE_MAX_CHUNK_BYTES);
 	reader->zstd = ZSTD_createDCtx();
 	trace_names_init(&reader->names);
 	if (!reader->zstd)
@@ -269,7 +281,7 @@ void trace_reader_free(struct trace_reader *reader)
 	trace_names_free(&reader->names);
 	vec_free(&reader->decoder.text);
 	vec_free(&reader->stored);
-	free(reader->unpacked);
+	vec_free(&reader->unpacked);
 	free(reader);
 }
 

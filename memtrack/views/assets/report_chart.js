@@ -1,6 +1,7 @@
 // Heap, RSS and mapped memory over time, with the heap's peak marked.
 const points = records(lists.timeline, ["heap", "rss", "mapped"]);
-const allSeries = [["heap", "Heap"], ["rss", "RSS"], ["mapped", "Mapped"]]
+const rssTitle = processes.length > 1 ? "RSS, summed" : "RSS";
+const allSeries = [["heap", "Heap"], ["rss", rssTitle], ["mapped", "Mapped"]]
   .map(([key, title]) => ({ key, title, highest: Math.max(...points.map((point) => point[key])) }))
   .filter((series) => series.highest);
 

@@ -5,7 +5,7 @@ const textColumn = (title, value, show) => ({ title, value, show, className: "co
 const numberColumn = (title, value, format) =>
   ({ title, value, show: (row) => format(value(row)), className: "number" });
 const costColumns = () => metrics.map((metric, i) =>
-  numberColumn(capitalised(metric.title), (row) => row.costs[i], formatterOf(metric)));
+  numberColumn(capitalised(metric.name), (row) => row.costs[i], formatterOf(metric)));
 
 function drawTable(id, columns, rows, sortedBy) {
   let shown = FIRST_ROWS;
@@ -121,8 +121,11 @@ function processesInTreeOrder() {
 
 function drawProcesses() {
   const command = (process) =>
-    element("div", { style: `padding-left:${Math.min(Math.max(process.depth - 1, 0), 20) * 2}ch` },
-      `${process.depth ? "\u2514 " : ""}${process.command}${process.unseen && " (unseen)"}`);
+    element("div", {
+      className: "two-lines",
+      title: process.command,
+      style: `padding-left:${Math.min(Math.max(process.depth - 1, 0), 20) * 2}ch`,
+    }, `${process.depth ? "\u2514 " : ""}${process.command}${process.unseen && " (unseen)"}`);
   drawTable("processes", [
     textColumn("Command", (process) => process.position, command),
     numberColumn("Pid", (process) => process.pid, String),

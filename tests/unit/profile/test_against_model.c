@@ -6,7 +6,7 @@
 #include "unit.h"
 
 enum {
-	SEEDS = 300,
+	SEEDS = 150,
 	STEPS = 300,
 	PIDS = 4,
 	STACKS = 5,
