@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "bpf/links.h"
+#include "bpf/token.h"
 #include "record/options.h"
 
 static int load_empty_program(enum bpf_attach_type attach_type)
@@ -22,6 +23,8 @@ static bool probe_permitted(void)
 {
 	AUTO_CLOSE int program = load_empty_program(0);
 
+	if (program == -EPERM && token_acquire())
+		program = load_empty_program(0);
 	return program >= 0;
 }
 
@@ -103,5 +106,8 @@ const char *features_obstacle(unsigned int fallbacks)
 	if (!features_choose_multi(fallbacks) && !feature_present(FEATURE_PERF_UPROBES))
 		return "this kernel has no uprobes; mount /sys, or use a kernel built with "
 		       "CONFIG_UPROBE_EVENTS";
+	if (!features_choose_multi(fallbacks) && token_is_in_use())
+		return "a BPF token allows only uprobe_multi links; use Linux 6.10 or later, "
+		       "without --fallback";
 	return NULL;
 }

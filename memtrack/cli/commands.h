@@ -12,6 +12,7 @@ enum exit_status {
 
 int record_command(int argc, char **argv);
 int doctor_command(int argc, char **argv);
+int setup_command(int argc, char **argv);
 int cpu_command(int argc, char **argv);
 int region_command(int argc, char **argv);
 int report_command(int argc, char **argv);

@@ -2,10 +2,12 @@
 
 #include "bpf/features.h"
 #include "bpf/programs.h"
+#include "bpf/token.h"
 #include "bpf/verifier.h"
 #include "cli/commands.h"
 #include "cli/engines.h"
 #include "cli/flags.h"
+#include "record/capabilities.h"
 #include "util/log.h"
 
 static const char help[] =
@@ -55,6 +57,8 @@ static void print_kernel_features(const struct record_options *options, bool jso
 		{"uprobe_multi_threads", "uprobe_multi follows threads",
 		 feature_present(FEATURE_MULTI_THREADS),
 		 unknown ?: "needs Linux 6.10 or its fix; perf events are used instead"},
+		{"token", "delegated BPF token", token_is_in_use(),
+		 "needed only in a user namespace"},
 		{"rmap", "page-exact RSS", !obstacle && programs_rmap_works(),
 		 unknown ?: "needs Linux 6.8 with fentry allowed; --rss still reads the counters"},
 	};
@@ -109,6 +113,10 @@ int doctor_command(int argc, char **argv)
 		return status;
 	if (!fallbacks_parse(getenv("MEMTRACK_FALLBACK"), &options.fallbacks))
 		return EXIT_BAD_INPUT;
+	if (object && capabilities_came_from_file()) {
+		log_error("--object would load any program with memtrack's capabilities; use sudo");
+		return EXIT_BAD_INPUT;
+	}
 	if (!verifier && !object)
 		return diagnose(&options, json);
 	if (features_obstacle(0)) {

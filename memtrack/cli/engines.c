@@ -4,6 +4,7 @@
 
 #include "bpf/engine.h"
 #include "preload/engine.h"
+#include "record/capabilities.h"
 #include "util/log.h"
 
 const struct engine engines[] = {
@@ -24,8 +25,9 @@ const struct engine *engine_choose(const char *name, const struct record_options
 
 		if (!obstacle && first_obstacle)
 			log_note("using the %s engine, since %s", engine->name, first_obstacle);
+		// Only BPF needs the file's capabilities.
 		if (!obstacle)
-			return engine;
+			return engine == engines || capabilities_restrict(false) ? engine : NULL;
 		first_obstacle = first_obstacle ?: obstacle;
 	}
 	if (first_obstacle)

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "record/capabilities.h"
 #include "trace/format.h"
 #include "util/log.h"
 
@@ -18,6 +19,7 @@ static const struct command {
 	{"ab", ab_command, "time two commands in alternating rounds"},
 	{"track", track_command, "record a command into CodSpeed's artifact format"},
 	{"doctor", doctor_command, "show what this kernel offers, and how to mend what is missing"},
+	{"setup", setup_command, "let one group record without sudo, and install perf"},
 };
 
 static void print_usage(FILE *out)
@@ -47,8 +49,16 @@ static int run(int argc, char **argv)
 	return EXIT_BAD_INPUT;
 }
 
+static bool loads_bpf(const char *command)
+{
+	return !strcmp(command, "record") || !strcmp(command, "track") ||
+	       !strcmp(command, "doctor");
+}
+
 int main(int argc, char **argv)
 {
+	if (!capabilities_restrict(argc > 1 && loads_bpf(argv[1])))
+		return EXIT_BAD_INPUT;
 	if (argc < 2) {
 		print_usage(stderr);
 		return EXIT_BAD_INPUT;

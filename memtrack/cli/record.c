@@ -3,6 +3,7 @@
 #include "cli/engines.h"
 #include "cli/region_flags.h"
 #include "cli/run_flags.h"
+#include "record/capabilities.h"
 #include "util/log.h"
 
 static const char help[] =
@@ -69,6 +70,9 @@ static bool check_options(const struct record_options *options)
 	else if (options->regions && options->pid)
 		log_error("a process that already runs cannot be told of regions; leave --regions "
 			  "or --pid out");
+	else if (options->debug_search.use_debuginfod && capabilities_came_from_file())
+		log_error("--debuginfod would run a network client with memtrack's capabilities; "
+			  "use sudo, or --debug-dir");
 	else if (!options->max_frames || options->max_frames > MOST_MAX_FRAMES)
 		log_error("--max-frames is %u; give a number from 1 to %d", options->max_frames,
 			  MOST_MAX_FRAMES);

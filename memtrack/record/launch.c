@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "record/capabilities.h"
 #include "util/log.h"
 
 enum {
@@ -37,6 +38,7 @@ static __attribute__((noreturn)) void run_child(int channel, char **command,
 {
 	struct failure failure = {.error = -user_become(user)};
 
+	capabilities_restore_environment();
 	send(channel, "", 1, MSG_NOSIGNAL);
 	receive_variables(channel);
 	if (!failure.error) {

@@ -3,11 +3,9 @@
 #include <errno.h>
 #include <grp.h>
 #include <string.h>
-#include <sys/auxv.h>
-#include <sys/capability.h>
 #include <sys/fsuid.h>
-#include <sys/prctl.h>
 
+#include "record/capabilities.h"
 #include "util/log.h"
 #include "util/vec.h"
 
@@ -77,17 +75,7 @@ int user_become(const struct user *user)
 				   setresuid(user->uid, user->uid, user->uid)))
 		return -errno;
 	// Capabilities that the user already had are the user's to pass on; a file's are not.
-	if (!user->through_sudo && (!getuid() || !getauxval(AT_SECURE)))
-		return 0;
-
-	cap_t none = cap_init();
-	int error = !none || cap_set_proc(none) ? -errno : 0;
-
-	cap_free(none);
-	// Until it is dumpable again, a recorder without CAP_SYS_PTRACE could not supervise it.
-	if (!error && !user->through_sudo)
-		prctl(PR_SET_DUMPABLE, 1);
-	return error;
+	return user->through_sudo || capabilities_came_from_file() ? capabilities_drop() : 0;
 }
 
 void user_rights_begin(const struct user *user)

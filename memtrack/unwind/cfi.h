@@ -25,7 +25,7 @@ struct cfi_table {
 struct cfi_entry {
 	uint64_t start, end;
 	uint64_t code_alignment, data_alignment, return_register;
-	struct cursor common_program, program;
+	struct cfi_cursor common_program, program;
 };
 
 // The address of .eh_frame as .eh_frame_hdr gives it, or 0 if the header cannot be searched.

@@ -71,33 +71,33 @@ static void restore_saved(struct machine *machine, uint64_t reg)
 		machine->row.saved[slot] = machine->initial.saved[slot];
 }
 
-static struct cursor take_expression(struct cursor *program)
+static struct cfi_cursor take_expression(struct cfi_cursor *program)
 {
-	uint64_t size = cursor_uleb(program);
-	struct cursor expression = *program;
+	uint64_t size = cfi_uleb(program);
+	struct cfi_cursor expression = *program;
 
-	cursor_skip(program, size);
+	cfi_skip(program, size);
 	expression.end = program->at;
 	return expression;
 }
 
 // Knows the forms that toolchains write: a register and offset, optionally dereferenced (a
 // realigned stack) and added to (hand-written assembly), and the linker's rule for PLT stubs.
-static void define_cfa_by_expression(struct machine *machine, struct cursor expression)
+static void define_cfa_by_expression(struct machine *machine, struct cfi_cursor expression)
 {
 	struct row *row = &machine->row;
-	uint8_t operation = cursor_byte(&expression);
+	uint8_t operation = cfi_byte(&expression);
 
 	row->cfa_register = (uint64_t)operation - DW_OP_breg0;
-	row->cfa_offset = cursor_sleb(&expression);
+	row->cfa_offset = cfi_sleb(&expression);
 	row->cfa_addend = 0;
 	row->indirect = false;
 	while (expression.at < expression.end) {
-		operation = cursor_byte(&expression);
+		operation = cfi_byte(&expression);
 		if (operation == DW_OP_deref && !row->indirect) {
 			row->indirect = true;
 		} else if (operation == DW_OP_plus_uconst && row->indirect) {
-			row->cfa_addend += cursor_uleb(&expression);
+			row->cfa_addend += cfi_uleb(&expression);
 		} else if (operation == DW_OP_breg16 && expression.end - expression.at == 8) {
 			uint8_t pushed_from =
 				expression.span->bytes[expression.at + 3] - DW_OP_lit0;
@@ -111,25 +111,25 @@ static void define_cfa_by_expression(struct machine *machine, struct cursor expr
 	}
 }
 
-static void save_by_expression(struct machine *machine, uint64_t reg, struct cursor expression)
+static void save_by_expression(struct machine *machine, uint64_t reg, struct cfi_cursor expression)
 {
-	bool from_fp = cursor_byte(&expression) == DW_OP_breg0 + DWARF_FP;
-	uint64_t offset = cursor_sleb(&expression);
+	bool from_fp = cfi_byte(&expression) == DW_OP_breg0 + DWARF_FP;
+	uint64_t offset = cfi_sleb(&expression);
 
 	from_fp &= expression.at == expression.end;
 	set_saved(machine, reg, from_fp ? SAVED_AT_FP : SAVED_UNTRACKED, offset);
 }
 
 static bool run_register_instruction(struct machine *machine, uint8_t opcode,
-				     struct cursor *program)
+				     struct cfi_cursor *program)
 {
-	uint64_t factor = machine->entry->data_alignment, reg = cursor_uleb(program);
+	uint64_t factor = machine->entry->data_alignment, reg = cfi_uleb(program);
 
 	switch (opcode) {
 	case DW_CFA_offset_extended:
 	case DW_CFA_offset_extended_sf:
 		set_saved(machine, reg, SAVED_AT_CFA,
-			  cursor_leb(program, opcode == DW_CFA_offset_extended_sf) * factor);
+			  cfi_leb(program, opcode == DW_CFA_offset_extended_sf) * factor);
 		return true;
 	case DW_CFA_restore_extended:
 		restore_saved(machine, reg);
@@ -150,7 +150,7 @@ static bool run_register_instruction(struct machine *machine, uint8_t opcode,
 	case DW_CFA_register:
 	case DW_CFA_val_offset:
 	case DW_CFA_val_offset_sf:
-		cursor_uleb(program);
+		cfi_uleb(program);
 		set_saved(machine, reg, SAVED_UNTRACKED, 0);
 		return true;
 	default:
@@ -159,7 +159,7 @@ static bool run_register_instruction(struct machine *machine, uint8_t opcode,
 }
 
 static bool run_extended_instruction(struct machine *machine, uint8_t opcode,
-				     struct cursor *program)
+				     struct cfi_cursor *program)
 {
 	struct row *row = &machine->row;
 	uint64_t factor = machine->entry->data_alignment;
@@ -169,14 +169,13 @@ static bool run_extended_instruction(struct machine *machine, uint8_t opcode,
 	case DW_CFA_GNU_window_save: // arm64: signs the return address, which is always stripped
 		return true;
 	case DW_CFA_GNU_args_size:
-		cursor_uleb(program);
+		cfi_uleb(program);
 		return true;
 	case DW_CFA_advance_loc1:
 	case DW_CFA_advance_loc2:
 	case DW_CFA_advance_loc4:
-		machine->location +=
-			cursor_unsigned(program, 1U << (opcode - DW_CFA_advance_loc1)) *
-			machine->entry->code_alignment;
+		machine->location += cfi_unsigned(program, 1U << (opcode - DW_CFA_advance_loc1)) *
+				     machine->entry->code_alignment;
 		return true;
 	case DW_CFA_remember_state:
 		if (machine->remembered_count == MAX_REMEMBERED)
@@ -191,17 +190,17 @@ static bool run_extended_instruction(struct machine *machine, uint8_t opcode,
 	case DW_CFA_def_cfa:
 	case DW_CFA_def_cfa_sf:
 	case DW_CFA_def_cfa_register:
-		row->cfa_register = cursor_uleb(program);
+		row->cfa_register = cfi_uleb(program);
 		row->indirect = false;
 		if (opcode != DW_CFA_def_cfa_register)
-			row->cfa_offset = opcode == DW_CFA_def_cfa ? cursor_uleb(program)
-								   : cursor_sleb(program) * factor;
+			row->cfa_offset = opcode == DW_CFA_def_cfa ? cfi_uleb(program)
+								   : cfi_sleb(program) * factor;
 		return true;
 	case DW_CFA_def_cfa_offset:
-		row->cfa_offset = cursor_uleb(program);
+		row->cfa_offset = cfi_uleb(program);
 		return true;
 	case DW_CFA_def_cfa_offset_sf:
-		row->cfa_offset = cursor_sleb(program) * factor;
+		row->cfa_offset = cfi_sleb(program) * factor;
 		return true;
 	case DW_CFA_def_cfa_expression:
 		define_cfa_by_expression(machine, take_expression(program));
@@ -211,16 +210,16 @@ static bool run_extended_instruction(struct machine *machine, uint8_t opcode,
 	}
 }
 
-static bool run(struct machine *machine, struct cursor program)
+static bool run(struct machine *machine, struct cfi_cursor program)
 {
 	while (program.at < program.end && machine->location <= machine->target) {
-		uint8_t opcode = cursor_byte(&program), operand = opcode & 0x3f;
+		uint8_t opcode = cfi_byte(&program), operand = opcode & 0x3f;
 
 		if ((opcode & 0xc0) == DW_CFA_advance_loc)
 			machine->location += operand * machine->entry->code_alignment;
 		else if ((opcode & 0xc0) == DW_CFA_offset)
 			set_saved(machine, operand, SAVED_AT_CFA,
-				  cursor_uleb(&program) * machine->entry->data_alignment);
+				  cfi_uleb(&program) * machine->entry->data_alignment);
 		else if ((opcode & 0xc0) == DW_CFA_restore)
 			restore_saved(machine, operand);
 		else if (!run_extended_instruction(machine, opcode, &program))

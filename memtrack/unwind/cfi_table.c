@@ -6,7 +6,7 @@ enum {
 	HEADER_TABLE_ENCODING = DW_EH_PE_datarel | DW_EH_PE_sdata4
 };
 
-static uint64_t read_encoded(struct cursor *cursor, uint8_t encoding)
+static uint64_t read_encoded(struct cfi_cursor *cursor, uint8_t encoding)
 {
 	uint64_t base =
 		(encoding & 0x70) == DW_EH_PE_pcrel ? cursor->span->address + cursor->at : 0;
@@ -15,19 +15,19 @@ static uint64_t read_encoded(struct cursor *cursor, uint8_t encoding)
 	case DW_EH_PE_absptr:
 	case DW_EH_PE_udata8:
 	case DW_EH_PE_sdata8:
-		return base + cursor_unsigned(cursor, 8);
+		return base + cfi_unsigned(cursor, 8);
 	case DW_EH_PE_udata4:
-		return base + cursor_unsigned(cursor, 4);
+		return base + cfi_unsigned(cursor, 4);
 	case DW_EH_PE_sdata4:
-		return base + (uint64_t)(int32_t)cursor_unsigned(cursor, 4);
+		return base + (uint64_t)(int32_t)cfi_unsigned(cursor, 4);
 	case DW_EH_PE_udata2:
-		return base + cursor_unsigned(cursor, 2);
+		return base + cfi_unsigned(cursor, 2);
 	case DW_EH_PE_sdata2:
-		return base + (uint64_t)(int16_t)cursor_unsigned(cursor, 2);
+		return base + (uint64_t)(int16_t)cfi_unsigned(cursor, 2);
 	case DW_EH_PE_uleb128:
-		return base + cursor_uleb(cursor);
+		return base + cfi_uleb(cursor);
 	case DW_EH_PE_sleb128:
-		return base + cursor_sleb(cursor);
+		return base + cfi_sleb(cursor);
 	default:
 		cursor->failed = true;
 		return 0;
@@ -36,25 +36,25 @@ static uint64_t read_encoded(struct cursor *cursor, uint8_t encoding)
 
 // A length-prefixed record: a function's entry, or the common part that entries refer to.
 struct record {
-	struct cursor body;
+	struct cfi_cursor body;
 	bool is_common;
 	size_t common_offset;
 };
 
 static bool open_record(const struct cfi_table *table, size_t offset, struct record *record)
 {
-	struct cursor cursor = {&table->frames, offset, table->frames.size, false};
-	uint64_t length = cursor_unsigned(&cursor, 4);
+	struct cfi_cursor cursor = {&table->frames, offset, table->frames.size, false};
+	uint64_t length = cfi_unsigned(&cursor, 4);
 	bool wide = length == UINT32_MAX;
 
 	if (wide)
-		length = cursor_unsigned(&cursor, 8);
+		length = cfi_unsigned(&cursor, 8);
 	if (cursor.failed || !length || length > cursor.end - cursor.at)
 		return false;
 	cursor.end = cursor.at + length;
 
 	size_t id_offset = cursor.at;
-	uint64_t id = cursor_unsigned(&cursor, wide && table->is_debug_frame ? 8 : 4);
+	uint64_t id = cfi_unsigned(&cursor, wide && table->is_debug_frame ? 8 : 4);
 
 	record->body = cursor;
 	record->is_common = table->is_debug_frame ? id == (wide ? UINT64_MAX : UINT32_MAX) : !id;
@@ -67,20 +67,20 @@ struct augmentation {
 	uint8_t address_encoding;
 };
 
-static void read_augmentation_data(struct cursor *letters, struct cursor *body,
+static void read_augmentation_data(struct cfi_cursor *letters, struct cfi_cursor *body,
 				   struct augmentation *augmentation)
 {
-	uint64_t size = cursor_uleb(body);
-	struct cursor data = *body;
+	uint64_t size = cfi_uleb(body);
+	struct cfi_cursor data = *body;
 
-	cursor_skip(body, size);
-	for (uint8_t letter; (letter = cursor_byte(letters));) {
+	cfi_skip(body, size);
+	for (uint8_t letter; (letter = cfi_byte(letters));) {
 		if (letter == 'R')
-			augmentation->address_encoding = cursor_byte(&data);
+			augmentation->address_encoding = cfi_byte(&data);
 		else if (letter == 'P')
-			read_encoded(&data, cursor_byte(&data));
+			read_encoded(&data, cfi_byte(&data));
 		else if (letter == 'L')
-			cursor_byte(&data);
+			cfi_byte(&data);
 	}
 }
 
@@ -92,18 +92,18 @@ static bool read_common(const struct cfi_table *table, size_t offset, struct cfi
 	if (!open_record(table, offset, &record) || !record.is_common)
 		return false;
 
-	struct cursor *body = &record.body;
-	uint8_t version = cursor_byte(body);
-	struct cursor letters = *body;
+	struct cfi_cursor *body = &record.body;
+	uint8_t version = cfi_byte(body);
+	struct cfi_cursor letters = *body;
 
-	while (cursor_byte(body)) {
+	while (cfi_byte(body)) {
 	}
 	if (version >= 4)
-		cursor_skip(body, 2); // the sizes of addresses and segments
-	entry->code_alignment = cursor_uleb(body);
-	entry->data_alignment = cursor_sleb(body);
-	entry->return_register = version == 1 ? cursor_byte(body) : cursor_uleb(body);
-	*augmentation = (struct augmentation){.has_data = cursor_byte(&letters) == 'z'};
+		cfi_skip(body, 2); // the sizes of addresses and segments
+	entry->code_alignment = cfi_uleb(body);
+	entry->data_alignment = cfi_sleb(body);
+	entry->return_register = version == 1 ? cfi_byte(body) : cfi_uleb(body);
+	*augmentation = (struct augmentation){.has_data = cfi_byte(&letters) == 'z'};
 	if (augmentation->has_data)
 		read_augmentation_data(&letters, body, augmentation);
 	entry->common_program = *body;
@@ -114,14 +114,14 @@ static bool read_entry(const struct cfi_table *table, struct record *record,
 		       struct cfi_entry *entry)
 {
 	struct augmentation augmentation;
-	struct cursor *body = &record->body;
+	struct cfi_cursor *body = &record->body;
 
 	if (record->is_common || !read_common(table, record->common_offset, entry, &augmentation))
 		return false;
 	entry->start = read_encoded(body, augmentation.address_encoding);
 	entry->end = entry->start + read_encoded(body, augmentation.address_encoding & 0x0f);
 	if (augmentation.has_data)
-		cursor_skip(body, cursor_uleb(body));
+		cfi_skip(body, cfi_uleb(body));
 	entry->program = *body;
 	return !body->failed;
 }
@@ -141,10 +141,10 @@ bool cfi_next(const struct cfi_table *table, size_t *offset, size_t *entry_offse
 }
 
 // Leaves the cursor at the header's sorted pairs of function start and entry address.
-static uint64_t open_header(struct cursor *cursor, size_t *count)
+static uint64_t open_header(struct cfi_cursor *cursor, size_t *count)
 {
-	uint8_t version = cursor_byte(cursor), frames_encoding = cursor_byte(cursor);
-	uint8_t count_encoding = cursor_byte(cursor), table_encoding = cursor_byte(cursor);
+	uint8_t version = cfi_byte(cursor), frames_encoding = cfi_byte(cursor);
+	uint8_t count_encoding = cfi_byte(cursor), table_encoding = cfi_byte(cursor);
 	uint64_t frames_address = read_encoded(cursor, frames_encoding);
 
 	*count = read_encoded(cursor, count_encoding);
@@ -158,13 +158,13 @@ static uint64_t open_header(struct cursor *cursor, size_t *count)
 
 uint64_t cfi_header_frames_address(const struct span *header)
 {
-	struct cursor cursor = {header, 0, header->size, false};
+	struct cfi_cursor cursor = {header, 0, header->size, false};
 	size_t count;
 
 	return open_header(&cursor, &count);
 }
 
-static struct cfi_index_entry index_entry(const struct cfi_table *table, struct cursor pairs,
+static struct cfi_index_entry index_entry(const struct cfi_table *table, struct cfi_cursor pairs,
 					  size_t position)
 {
 	if (table->index)
@@ -179,7 +179,7 @@ static struct cfi_index_entry index_entry(const struct cfi_table *table, struct 
 
 bool cfi_find(const struct cfi_table *table, uint64_t address, struct cfi_entry *entry)
 {
-	struct cursor pairs = {&table->header, 0, table->header.size, false};
+	struct cfi_cursor pairs = {&table->header, 0, table->header.size, false};
 	size_t low = 0, high = table->index_count;
 	struct record record;
 

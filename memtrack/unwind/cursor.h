@@ -12,13 +12,13 @@ struct span {
 	uint64_t address;
 };
 
-struct cursor {
+struct cfi_cursor {
 	const struct span *span;
 	size_t at, end;
 	bool failed;
 };
 
-static inline bool cursor_skip(struct cursor *cursor, uint64_t size)
+static inline bool cfi_skip(struct cfi_cursor *cursor, uint64_t size)
 {
 	if (cursor->at > cursor->end || size > cursor->end - cursor->at) {
 		cursor->at = cursor->end;
@@ -29,28 +29,28 @@ static inline bool cursor_skip(struct cursor *cursor, uint64_t size)
 	return true;
 }
 
-static inline uint64_t cursor_unsigned(struct cursor *cursor, size_t size)
+static inline uint64_t cfi_unsigned(struct cfi_cursor *cursor, size_t size)
 {
 	uint64_t value = 0;
 
-	if (cursor_skip(cursor, size))
+	if (cfi_skip(cursor, size))
 		__builtin_memcpy(&value, cursor->span->bytes + cursor->at - size, size);
 	return value;
 }
 
-static inline uint8_t cursor_byte(struct cursor *cursor)
+static inline uint8_t cfi_byte(struct cfi_cursor *cursor)
 {
-	return (uint8_t)cursor_unsigned(cursor, 1);
+	return (uint8_t)cfi_unsigned(cursor, 1);
 }
 
-static inline uint64_t cursor_leb(struct cursor *cursor, bool is_signed)
+static inline uint64_t cfi_leb(struct cfi_cursor *cursor, bool is_signed)
 {
 	uint64_t value = 0;
 	unsigned int shift = 0;
 	uint8_t byte;
 
 	do {
-		byte = cursor_byte(cursor);
+		byte = cfi_byte(cursor);
 		if (shift < 64) {
 			value |= (uint64_t)(byte & 0x7f) << shift;
 			shift += 7;
@@ -61,13 +61,13 @@ static inline uint64_t cursor_leb(struct cursor *cursor, bool is_signed)
 	return value;
 }
 
-static inline uint64_t cursor_uleb(struct cursor *cursor)
+static inline uint64_t cfi_uleb(struct cfi_cursor *cursor)
 {
-	return cursor_leb(cursor, false);
+	return cfi_leb(cursor, false);
 }
 
 // Two's complement, so that arithmetic on damaged input wraps instead of overflowing.
-static inline uint64_t cursor_sleb(struct cursor *cursor)
+static inline uint64_t cfi_sleb(struct cfi_cursor *cursor)
 {
-	return cursor_leb(cursor, true);
+	return cfi_leb(cursor, true);
 }

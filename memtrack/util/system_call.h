@@ -1,18 +1,10 @@
-// System calls made directly: they must leave errno alone, and libc's may be interposed or unready.
+// System calls made without libc. They leave errno alone.
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/syscall.h>
-
-#define EXPORTED __attribute__((visibility("default")))
-#define likely(condition) __builtin_expect(!!(condition), 1)
-#define unlikely(condition) __builtin_expect(!!(condition), 0)
-#define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
-#define STORE(variable, value) __atomic_store_n(&(variable), value, __ATOMIC_RELEASE)
-#define SWAP_IF(variable, expected, value)                                                         \
-	__sync_bool_compare_and_swap(&(variable), expected, value)
 
 static inline long system_call(long number, long a, long b, long c, long d, long e, long f)
 {

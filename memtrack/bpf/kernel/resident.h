@@ -29,7 +29,7 @@ static __always_inline __s64 resident_pages(struct mm_struct *mm, int member)
 	struct mm_struct___atomic *atomic = (void *)mm;
 	__s64 pages = 0;
 
-	if (bpf_core_type_exists(struct mm_rss_stat))
+	if (bpf_core_field_exists(atomic->rss_stat.count))
 		bpf_probe_read_kernel(&pages, sizeof(pages),
 				      (void *)mm + bpf_core_field_offset(atomic->rss_stat) +
 					      member * sizeof(pages));

@@ -49,7 +49,9 @@ struct mm_struct {
 
 // Before Linux 6.2: an array of atomic longs.
 struct mm_rss_stat {
-	int unused;
+	struct {
+		__s64 counter;
+	} count[4];
 };
 
 struct mm_struct___atomic {
