@@ -32,37 +32,37 @@ enum {
 	IN_THE_WAY = PERF_SAMPLE_READ | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK,
 };
 
-static uint64_t take_word(struct cursor *in)
+static uint64_t take_word(struct cfi_cursor *in)
 {
-	return cursor_unsigned(in, 8);
+	return cfi_unsigned(in, 8);
 }
 
-static pid_t take_id(struct cursor *in)
+static pid_t take_id(struct cfi_cursor *in)
 {
-	return (pid_t)cursor_unsigned(in, 4);
+	return (pid_t)cfi_unsigned(in, 4);
 }
 
-static const uint8_t *take_bytes(struct cursor *in, uint64_t size)
+static const uint8_t *take_bytes(struct cfi_cursor *in, uint64_t size)
 {
 	const uint8_t *bytes = in->span->bytes + in->at;
 
-	cursor_skip(in, size);
+	cfi_skip(in, size);
 	return bytes;
 }
 
 // A padded string, then the ids and the time that end every record but a sample.
-static const char *take_name_and_time(struct cursor *in, struct perf_record *record)
+static const char *take_name_and_time(struct cfi_cursor *in, struct perf_record *record)
 {
 	size_t length = strnlen((const char *)in->span->bytes + in->at, in->end - in->at);
 	const char *name = (const char *)take_bytes(in, roundup(length + 1, 8));
 
-	cursor_skip(in, 8);
+	cfi_skip(in, 8);
 	record->time_ns = take_word(in);
 	return in->failed ? "" : name;
 }
 
 // The sampling events come first and are alike; the dummy event after them makes no samples.
-static bool decode_attributes(struct cursor *in, struct perf_layout *layout)
+static bool decode_attributes(struct cfi_cursor *in, struct perf_layout *layout)
 {
 	struct perf_event_attr attributes = {0};
 
@@ -73,7 +73,7 @@ static bool decode_attributes(struct cursor *in, struct perf_layout *layout)
 	return (layout->sample_type & (NEEDED | IN_THE_WAY)) == NEEDED;
 }
 
-static void decode_registers(struct cursor *in, uint64_t mask, struct perf_sample *sample)
+static void decode_registers(struct cfi_cursor *in, uint64_t mask, struct perf_sample *sample)
 {
 	uint64_t abi = take_word(in), values[64] = {0};
 
@@ -85,17 +85,17 @@ static void decode_registers(struct cursor *in, uint64_t mask, struct perf_sampl
 		.pc = values[PC], .sp = values[SP], .fp = values[FP], .spare = values[SPARE]};
 }
 
-static void decode_sample(struct cursor *in, const struct perf_layout *layout,
+static void decode_sample(struct cfi_cursor *in, const struct perf_layout *layout,
 			  struct perf_record *record)
 {
 	struct perf_sample *sample = &record->sample;
 	uint64_t type = layout->sample_type;
 
-	cursor_skip(in, type & PERF_SAMPLE_IDENTIFIER ? 16 : 8);
+	cfi_skip(in, type & PERF_SAMPLE_IDENTIFIER ? 16 : 8);
 	record->pid = take_id(in);
 	record->tid = take_id(in);
 	record->time_ns = take_word(in);
-	cursor_skip(in, 8ULL * (uint64_t)__builtin_popcountll(type & UNUSED_WORDS));
+	cfi_skip(in, 8ULL * (uint64_t)__builtin_popcountll(type & UNUSED_WORDS));
 	sample->chain_length = take_word(in);
 	sample->chain = take_bytes(in, MIN(sample->chain_length, UINT16_MAX) * 8);
 	if (type & PERF_SAMPLE_REGS_USER)
@@ -111,7 +111,7 @@ static void decode_sample(struct cursor *in, const struct perf_layout *layout,
 	}
 }
 
-static bool decode_mapping(struct cursor *in, struct perf_record *record)
+static bool decode_mapping(struct cfi_cursor *in, struct perf_record *record)
 {
 	struct proc_mapping *mapping = &record->mapping;
 
@@ -120,14 +120,14 @@ static bool decode_mapping(struct cursor *in, struct perf_record *record)
 	mapping->start = take_word(in);
 	mapping->end = mapping->start + take_word(in);
 	mapping->offset = take_word(in);
-	mapping->device = cursor_unsigned(in, 4) << 32;
-	mapping->device |= cursor_unsigned(in, 4);
+	mapping->device = cfi_unsigned(in, 4) << 32;
+	mapping->device |= cfi_unsigned(in, 4);
 	mapping->inode = take_word(in);
-	cursor_skip(in, 8);
+	cfi_skip(in, 8);
 
-	bool is_code = cursor_unsigned(in, 4) & PROT_EXEC;
+	bool is_code = cfi_unsigned(in, 4) & PROT_EXEC;
 
-	cursor_skip(in, 4);
+	cfi_skip(in, 4);
 	mapping->path = take_name_and_time(in, record);
 	if (!strcmp(mapping->path, "//anon")) {
 		mapping->path = "";
@@ -136,12 +136,12 @@ static bool decode_mapping(struct cursor *in, struct perf_record *record)
 	return is_code && mapping->start < mapping->end;
 }
 
-static void decode_task(struct cursor *in, struct perf_record *record)
+static void decode_task(struct cfi_cursor *in, struct perf_record *record)
 {
 	record->pid = take_id(in);
 	record->parent_pid = take_id(in);
 	record->tid = take_id(in);
-	cursor_skip(in, 4);
+	cfi_skip(in, 4);
 	record->time_ns = take_word(in);
 }
 
@@ -149,10 +149,10 @@ bool perf_record_decode(struct perf_layout *layout, const uint8_t *bytes, size_t
 			struct perf_record *record)
 {
 	const struct span span = {bytes, size, 0};
-	struct cursor in = {.span = &span, .end = size};
-	uint64_t type = cursor_unsigned(&in, 4), misc = cursor_unsigned(&in, 2);
+	struct cfi_cursor in = {.span = &span, .end = size};
+	uint64_t type = cfi_unsigned(&in, 4), misc = cfi_unsigned(&in, 2);
 
-	cursor_skip(&in, 2);
+	cfi_skip(&in, 2);
 	memset(record, 0, sizeof(*record));
 	switch (type) {
 	case RECORD_ATTRIBUTES:
@@ -181,7 +181,7 @@ bool perf_record_decode(struct perf_layout *layout, const uint8_t *bytes, size_t
 	case PERF_RECORD_LOST:
 	case PERF_RECORD_LOST_SAMPLES:
 		record->kind = type == PERF_RECORD_LOST ? PERF_LOST : PERF_LOST_TOTAL;
-		cursor_skip(&in, type == PERF_RECORD_LOST ? 8 : 0);
+		cfi_skip(&in, type == PERF_RECORD_LOST ? 8 : 0);
 		record->lost = take_word(&in);
 		break;
 	case PERF_RECORD_THROTTLE:

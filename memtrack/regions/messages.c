@@ -88,22 +88,22 @@ void inbox_take_line(struct inbox *inbox, struct request *request)
 	consume(inbox, (size_t)(end - line) + 1);
 }
 
-static void skip_string(struct cursor *cursor)
+static void skip_string(struct cfi_cursor *cursor)
 {
-	cursor_skip(cursor, cursor_unsigned(cursor, 8));
+	cfi_skip(cursor, cfi_unsigned(cursor, 8));
 }
 
-static void parse_fields(struct cursor *cursor, struct request *request)
+static void parse_fields(struct cfi_cursor *cursor, struct request *request)
 {
 	uint64_t number;
 
 	request->kind = REQUEST_NOTHING;
-	switch (cursor_unsigned(cursor, 4)) {
+	switch (cfi_unsigned(cursor, 4)) {
 	case TAG_CURRENT_BENCHMARK:
 		request->kind = REQUEST_NAME;
-		cursor_skip(cursor, 4);
-		number = cursor_unsigned(cursor, 8);
-		if (cursor_skip(cursor, number))
+		cfi_skip(cursor, 4);
+		number = cfi_unsigned(cursor, 8);
+		if (cfi_skip(cursor, number))
 			set_name(request, cursor->span->bytes + cursor->at - number, number);
 		break;
 	case TAG_START:
@@ -119,13 +119,13 @@ static void parse_fields(struct cursor *cursor, struct request *request)
 		skip_string(cursor);
 		break;
 	case TAG_MARKER:
-		cursor_skip(cursor, 4);
-		if (cursor_unsigned(cursor, 4) >= MARKER_KINDS)
+		cfi_skip(cursor, 4);
+		if (cfi_unsigned(cursor, 4) >= MARKER_KINDS)
 			refuse(request, "the marker is of no known kind");
-		cursor_skip(cursor, 8);
+		cfi_skip(cursor, 8);
 		break;
 	case TAG_VERSION:
-		number = cursor_unsigned(cursor, 8);
+		number = cfi_unsigned(cursor, 8);
 		if (!number || number > NEWEST_VERSION)
 			refuse(request, "its protocol version is not 1 or 2; use an integration "
 					"that speaks one of them");
@@ -141,8 +141,8 @@ static void parse_fields(struct cursor *cursor, struct request *request)
 void inbox_take_codspeed(struct inbox *inbox, struct request *request)
 {
 	const struct span span = {inbox->bytes, inbox->size, 0};
-	struct cursor cursor = {.span = &span, .end = span.size};
-	uint64_t length = cursor_unsigned(&cursor, 4);
+	struct cfi_cursor cursor = {.span = &span, .end = span.size};
+	uint64_t length = cfi_unsigned(&cursor, 4);
 
 	begin(request);
 	if (length > sizeof(inbox->bytes) - cursor.at) {
