@@ -36,7 +36,6 @@ def record(folder: Path, command: list[str]) -> int:
         "--num-callers=500",
         "--keep-debuginfo=yes",
         "--trace-children=yes",
-        "--fair-sched=yes",
         "--vgdb=no",
     ]
     run = subprocess.run(["valgrind", *options, *command], env=adapter.program_environment())
