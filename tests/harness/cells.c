@@ -229,6 +229,9 @@ const char *cell_lacks(const struct cell *cell, const char *offers)
 	struct words *needs = directive_words(&cell->fixture->requires);
 
 	words_add_all(needs, words_split(cell->setup->needs));
+	// fixture.rs reaches the other allocators through their own functions.
+	if (cell->fixture->language == LANGUAGE_RUST && cell->setup->library)
+		words_add(needs, "allocator-api");
 	if (!cell->build->frame_pointers)
 		words_add(needs, "cfi");
 	vec_for_each (track, &cell->fixture->tracks)

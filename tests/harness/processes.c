@@ -23,8 +23,12 @@ static void inherit(struct processes *processes, struct process *child, const st
 	child->space = fork->shares_memory ? parent->space : NEW(struct address_space);
 	if (fork->shares_memory)
 		return;
-	map_for_each (block, &parent->space->blocks)
-		map_slot(&child->space->blocks, block->key)->value = block->value;
+	map_for_each (block, &parent->space->blocks) {
+		union origin origin = {.bits = block->value};
+
+		origin.inherited = true;
+		map_slot(&child->space->blocks, block->key)->value = origin.bits;
+	}
 }
 
 void processes_apply(struct processes *processes, const struct event *event)

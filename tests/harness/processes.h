@@ -8,7 +8,8 @@
 union origin {
 	struct {
 		uint64_t name : 8;
-		uint64_t run : 24;    // the index of the run that made it
+		uint64_t inherited : 1;
+		uint64_t run : 23;    // the index of the run that made it
 		uint64_t serial : 32; // among that run's blocks of this name
 	};
 	uint64_t bits;

@@ -220,6 +220,15 @@ static const char *match(struct sequence *sequence, struct run *run, const struc
 	return NULL;
 }
 
+// No tracker can tell whether another thread's allocation came just before a fork or just after,
+// so a block that a child seems to have inherited may never have been in its memory.
+static bool is_surely_live(const struct map *blocks, uint64_t address)
+{
+	const struct map_slot *slot = map_find(blocks, address);
+
+	return slot && !(union origin){.bits = slot->value}.inherited;
+}
+
 static const char *take_memory_event(struct sequence *sequence, const struct event *event)
 {
 	struct process *process = processes_get(&sequence->processes, event->pid);
@@ -258,7 +267,7 @@ static const char *take_memory_event(struct sequence *sequence, const struct eve
 	// begin_run may have moved the process into its parent's address space.
 	if (!is_mapping(event)) {
 		live = &process->space->blocks;
-		if (map_find(live, event->addr))
+		if (is_surely_live(live, event->addr))
 			return text("a block was allocated where one is live: %s",
 				    event_describe(event));
 	}

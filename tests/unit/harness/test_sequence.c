@@ -30,6 +30,7 @@ static const char journal[] = "@fixture begin main 5 5\n@fixture end\n@fixture b
 #define RUNTIME EVENT(5, "'alloc','addr':'0xc0','size':1024,'stack':[" ENTRY "]")
 #define GROW(size) EVENT(5, "'realloc','addr':'0xb0','old_addr':'0xb0','size':" #size "," STACK(8))
 #define FORK EVENT(6, "'fork','parent_pid':5")
+#define REUSE EVENT(6, "'alloc','addr':'0xc0','size':1")
 #define CHILD_FREE EVENT(6, "'free','addr':'0xb0'")
 
 static const char right[] = MARKER(5, 77003) ALLOC_A ALLOC_B FREE_A RUNTIME GROW(30) GROW(31)
@@ -92,6 +93,20 @@ static void each_fault_fails_by_name(MAYBE_UNUSED void **state)
 		assert_says(judge(spoil(right, faults[i].from, faults[i].to)), faults[i].says);
 }
 
+static void an_allocation_may_race_with_a_fork(MAYBE_UNUSED void **state)
+{
+	assert_passes(judge(spoil(right, FORK, FORK REUSE)));
+	assert_says(judge(spoil(right, FORK, FORK REUSE REUSE)), "where one is live");
+}
+
+static void a_child_that_shares_memory_frees_for_both(MAYBE_UNUSED void **state)
+{
+	const char *both = text("%s%s", right, EVENT(5, "'free','addr':'0xb0'"));
+
+	assert_passes(judge(both));
+	assert_says(judge(spoil(both, "'fork',", "'fork','shares_memory':true,")), "not live");
+}
+
 static void empty_output_fails(MAYBE_UNUSED void **state)
 {
 	assert_says(judge(""), "reported nothing");
@@ -134,6 +149,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(right_events_pass),
 		cmocka_unit_test(each_fault_fails_by_name),
+		cmocka_unit_test(an_allocation_may_race_with_a_fork),
+		cmocka_unit_test(a_child_that_shares_memory_frees_for_both),
 		cmocka_unit_test(empty_output_fails),
 		cmocka_unit_test(a_failure_shows_expected_beside_actual),
 		cmocka_unit_test(a_program_that_strays_is_noticed),
