@@ -42,7 +42,7 @@ struct code {
 
 enum flow {
 	FLOW_NEXT,
-	FLOW_CALL,
+	FLOW_CALL,   // a system call too
 	FLOW_JUMP,   // to target
 	FLOW_BRANCH, // to target, or on
 	FLOW_INDIRECT_JUMP,

@@ -66,9 +66,7 @@ static uint32_t written_registers(csh handle, const cs_insn *decoded)
 			bits |= register_bit(x86->operands[i].reg);
 	if (decoded->id == X86_INS_CMPXCHG)
 		bits |= 1U << X86_RAX;
-	if (decoded->id == X86_INS_SYSCALL)
-		bits |= register_bit(X86_REG_RAX) | register_bit(X86_REG_RCX) |
-			register_bit(X86_REG_R11);
+
 	return bits;
 }
 
@@ -82,7 +80,7 @@ static void describe_flow(csh handle, const cs_insn *decoded, struct instruction
 	} else if (decoded->id == X86_INS_UD2 || decoded->id == X86_INS_HLT ||
 		   decoded->id == X86_INS_INT3) {
 		out->flow = FLOW_TRAP;
-	} else if (decoded->id == X86_INS_CALL) {
+	} else if (decoded->id == X86_INS_CALL || decoded->id == X86_INS_SYSCALL) {
 		out->flow = FLOW_CALL;
 		out->emulated = direct;
 	} else if (decoded->id == X86_INS_JMP) {

@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "preload/collector.h"
@@ -36,7 +37,7 @@ struct memory *memory_new(struct collector *collector, pid_t pid, pid_t own_pid,
 		.pid = pid,
 	};
 	space_refresh(memory->space, pid);
-	memory_publish_modules(memory);
+	memory_publish_modules(memory, pid);
 	vec_push(&collector->memories, memory);
 	return memory;
 }
@@ -91,7 +92,28 @@ void memory_map_new_rings(struct collector *collector, struct memory *memory)
 	}
 }
 
-static struct shared_module describe(const struct mapping *mapping)
+static bool is_mapped_at(pid_t tid, const struct span *span, size_t offset, uint64_t bias)
+{
+	uint8_t seen[16];
+	size_t size = MIN(span->size - offset, sizeof(seen));
+
+	return proc_read_memory(tid, span->address + offset + bias, seen, size) == size &&
+	       !memcmp(seen, span->bytes + offset, size);
+}
+
+// A program may map just the code of a file, as V8 does to copy its built-ins. The library would
+// crash on CFI that is not there, so it gets none and asks instead.
+static bool has_cfi_in_memory(pid_t tid, struct mapping *mapping, const struct span *header,
+			      const struct span *frames)
+{
+	if (!TAKE(mapping->cfi_was_checked, true))
+		mapping->cfi_is_mapped = frames->size &&
+					 is_mapped_at(tid, header, 0, mapping->bias) &&
+					 is_mapped_at(tid, frames, frames->size - 1, mapping->bias);
+	return mapping->cfi_is_mapped;
+}
+
+static struct shared_module describe(pid_t tid, struct mapping *mapping)
 {
 	const struct elf_file *file = module_file(mapping->file->module);
 	struct shared_module module = {.start = mapping->start, .end = mapping->end};
@@ -102,6 +124,8 @@ static struct shared_module describe(const struct mapping *mapping)
 				      segment.p_vaddr};
 		struct span frames = elf_file_span_at(file, cfi_header_frames_address(&header));
 
+		if (!has_cfi_in_memory(tid, mapping, &header, &frames))
+			return module;
 		module.header = header.address + mapping->bias;
 		module.header_size = header.size;
 		module.frames = frames.address + mapping->bias;
@@ -110,7 +134,7 @@ static struct shared_module describe(const struct mapping *mapping)
 	return module;
 }
 
-void memory_publish_modules(struct memory *memory)
+void memory_publish_modules(struct memory *memory, pid_t tid)
 {
 	struct area *area = memory->area;
 	uint32_t count = 0;
@@ -118,7 +142,7 @@ void memory_publish_modules(struct memory *memory)
 	__atomic_fetch_add(&area->modules_version, 1, __ATOMIC_SEQ_CST);
 	vec_for_each (mapping, &memory->space->mappings)
 		if (mapping->file && count < MAX_MODULES)
-			area->modules[count++] = describe(mapping);
+			area->modules[count++] = describe(tid, mapping);
 	area->module_count = count;
 	__atomic_fetch_add(&area->modules_version, 1, __ATOMIC_SEQ_CST);
 	memory->published_mappings = memory->space->mappings.count;

@@ -84,7 +84,7 @@ struct memory *memory_new(struct collector *collector, pid_t pid, pid_t own_pid,
 			  const struct memory *parent);
 void memory_leave(struct collector *collector, struct process *process);
 void memory_map_new_rings(struct collector *collector, struct memory *memory);
-void memory_publish_modules(struct memory *memory);
+void memory_publish_modules(struct memory *memory, pid_t tid);
 // A descriptor, or -1 with errno set.
 int shared_memory_new(off_t size);
 

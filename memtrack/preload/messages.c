@@ -123,7 +123,7 @@ static void answer_rule(struct collector *collector, struct stream *stream, uint
 	if (point && !point->file)
 		space_jit_symbol(memory->space, stream->tid, stacks->batch, point->address);
 	if (memory->published_mappings != memory->space->mappings.count)
-		memory_publish_modules(memory);
+		memory_publish_modules(memory, stream->tid);
 }
 
 static size_t arguments_size(const struct message *message, size_t length)
@@ -197,7 +197,7 @@ bool message_handle(struct collector *collector, struct stream *stream,
 			"so it runs unrecorded from here on; record it with sudo and --engine bpf");
 	} else if (kind == MESSAGE_UNLOADED) {
 		space_refresh(stream->memory->space, stream->tid);
-		memory_publish_modules(stream->memory);
+		memory_publish_modules(stream->memory, stream->tid);
 	} else if (kind >= MESSAGE_CHILD) {
 		handle_lifecycle(collector, stream, message, kind, length);
 	}

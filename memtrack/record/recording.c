@@ -93,6 +93,12 @@ void recording_begin(struct recording *recording, struct trace_info info)
 	recording->stacks.writer = recording->writer;
 }
 
+// A device or a descriptor, which nobody could report on afterwards.
+static bool is_nameless(const char *path)
+{
+	return !strncmp(path, "/proc/", 6) || !strcmp(path, "/dev/null");
+}
+
 static bool finish_trace(struct recording *recording)
 {
 	const char *path = recording->options->output;
@@ -116,7 +122,7 @@ static bool finish_trace(struct recording *recording)
 	else if (ending == TRACE_ENDED_NO_ALLOCATOR)
 		log_error("no process had an allocator that could be seen, so %s is incomplete",
 			  path);
-	else if (ending == TRACE_ENDED_WHOLE && isatty(STDERR_FILENO))
+	else if (ending == TRACE_ENDED_WHOLE && isatty(STDERR_FILENO) && !is_nameless(path))
 		log_note("recorded to %s; see it with `memtrack report %s`", path, path);
 	return !error && !recording->lost && ending == TRACE_ENDED_WHOLE;
 }

@@ -54,6 +54,7 @@ static inline struct code_image image_of(enum architecture architecture, const v
 #define PUSH_R12 "\x41\x54"
 #define POP_RBX "\x5b"
 #define LONG_NOP "\x0f\x1f\x00"
+#define SYSCALL "\x0f\x05"
 #define RET "\xc3"
 #define CALL_NEXT "\xe8\x00\x00\x00\x00"
 #define JUMP_TO_RAX "\xff\xe0"
@@ -72,4 +73,5 @@ static inline struct code_image image_of(enum architecture architecture, const v
 #define A64_CBZ_X3_NEXT 0xb4000023
 #define A64_BEQ_NEXT 0x54000020
 #define A64_BACK_TWO 0x17fffffe
+#define A64_SVC 0xd4000001
 #define A64_RET 0xd65f03c0

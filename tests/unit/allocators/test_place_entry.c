@@ -68,6 +68,8 @@ static void keeps_a_return_probe_ahead_of_the_frame(MAYBE_UNUSED void **state)
 static void falls_back_when_nothing_is_emulated(MAYBE_UNUSED void **state)
 {
 	check(X86(MOV_RDI_TO_RAX RET), FIRST, true, 0, false, X86_RDI);
+	check(X86(SYSCALL JE "\x00" RET), FIRST, false, 0, false, X86_RDI);
+	check(ARM64(A64_SVC, A64_BEQ_NEXT, A64_RET), FIRST, false, 0, false, 0);
 	check(X86(TEST_RDI JUMP_TO_RAX), FIRST, true, 0, false, X86_RDI);
 	check(X86("\x06" PUSH_RBX), FIRST, true, 0, false, X86_RDI);
 }
