@@ -1,0 +1,70 @@
+"""For the tests of `memtrack record` itself."""
+
+import functools
+import os
+import shutil
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from profiling import program, recorder_words, shared_folder
+from support import MEMTRACK, events
+
+both_engines = pytest.mark.parametrize("engine", ["bpf", "preload"])
+
+
+def record_command(engine, trace, *rest):
+    return [MEMTRACK, *recorder_words(engine), "-o", str(trace), *map(str, rest)]
+
+
+def worker(*flags):
+    return program("worker", "-pthread", *flags)
+
+
+def sizes(trace):
+    return [event["size"] for event in events(trace) if event["type"] == "alloc"]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+    return result
+
+
+def status_of(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return {name: value.strip() for name, value in (line.split(":", 1) for line in lines)}
+
+
+@contextmanager
+def echoing(command, **options):
+    """Runs a command that ends in worker.c's echo mode, whose pid becomes `worker_pid`."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(list(map(str, command)), text=True, **pipes, **options) as process:
+        try:
+            process.worker_pid = int(process.stdout.readline().split()[1])
+            yield process
+        finally:
+            process.kill()
+
+
+def take(process, size):
+    print(size, file=process.stdin, flush=True)
+    assert process.stdout.readline() == f"took {size}\n"
+
+
+def install(prefix):
+    """A copy of memtrack and its library that another user can reach."""
+    library = Path(MEMTRACK).parents[1] / "lib/memtrack"
+    shutil.copytree(library, Path(prefix, "lib/memtrack"))
+    os.mkdir(Path(prefix, "bin"))
+    return shutil.copy(MEMTRACK, Path(prefix, "bin"))
+
+
+@functools.cache
+def installed():
+    return install(Path(shared_folder().name, "installed"))
