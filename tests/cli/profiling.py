@@ -2,6 +2,7 @@
 
 import functools
 import os
+import select
 import shutil
 import subprocess
 import tempfile
@@ -80,6 +81,13 @@ class Puppet:
         print(verb, argument, file=self.process.stdin, flush=True)
         return int(self.process.stdout.readline())
 
+    def wait_for_warning(self, text, count=1):
+        while self.errors.count(text) < count:
+            assert select.select([self.process.stderr], [], [], 30)[0], self.errors
+            more = os.read(self.process.stderr.fileno(), 4096)
+            assert more, self.errors
+            self.errors += more.decode()
+
     def region(self, name, verb, argument):
         assert self("start", name) == 0
         result = self(verb, argument)
@@ -96,7 +104,7 @@ def puppet(folder, recorder, *flags, status=0, **options):
         try:
             session = Puppet(process, trace)
             yield session
-            session.errors = process.communicate(timeout=60)[1]
+            session.errors += process.communicate(timeout=60)[1]
             assert process.returncode == status, session.errors
         finally:
             process.kill()

@@ -102,12 +102,11 @@ def test_bad_messages_get_one_error_each_and_the_profile_is_kept(tmp_path):
             assert (ask(START), ask(START)) == (ACK, ERROR)
             session("alloc", 10)
             ask(STOP[:5], wait=False)
-        assert session("stop", "a turn of the recorder's loop") == -1
+        session.wait_for_warning("in the middle of a message", 2)
         with client(tmp_path) as ask:
             assert ask(STOP) == ask(named(b"kept")) == ask(START) == ACK
             session("alloc", 20)
     assert session.errors.count("CodSpeed message is refused") == len(bad)
-    assert session.errors.count("in the middle of a message") == 2
     assert "a benchmark was never stopped" in session.errors
     regions = report(session.trace)["regions"]
     assert [(r["name"], r["allocated_bytes"]) for r in regions] == [("kept", 10), ("unnamed", 20)]
@@ -117,7 +116,7 @@ def test_a_reply_that_a_dead_client_left_is_dropped(tmp_path):
     with puppet(tmp_path, "auto", "--codspeed-dir", tmp_path) as session:
         with open(tmp_path / REPLIES, "rb", 0) as replies:
             (tmp_path / CONTROL).write_bytes(WHICH_MODE)
-            assert "did not read its reply" in session.process.stderr.readline()
+            session.wait_for_warning("did not read its reply")
             assert not select.select([replies], [], [], 0)[0]
         with client(tmp_path) as ask:
             assert ask(PING) == ACK

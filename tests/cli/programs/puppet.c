@@ -45,8 +45,10 @@ static int obey(const char *verb, const char *argument)
 
 int main(void)
 {
-	static char line[1 << 20];
+	static char line[1 << 20], buffer[BUFSIZ];
 
+	// Otherwise the first read allocates one, perhaps once a region has started.
+	setvbuf(stdin, buffer, _IOFBF, sizeof(buffer));
 	printf("%s\n", getenv("MEMTRACK_REGIONS") ?: "");
 	while (!fflush(stdout) && fgets(line, sizeof(line), stdin)) {
 		char *rest = line, *verb = strsep(&rest, " ");
