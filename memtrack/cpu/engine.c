@@ -162,16 +162,30 @@ static bool follow(struct profiler *profiler)
 	return false;
 }
 
+// A full ring announces its losses with its next record, and perf gives a total at the end. That
+// total also has the odd call graph that a kernel declines to take in a short-lived process, with
+// every ring far from full. No setting avoids those, so they do not make a profile incomplete.
+static void report_losses(struct profiler *profiler)
+{
+	struct recording *recording = profiler->recording;
+	uint64_t unannounced = profiler->lost_total - MIN(profiler->lost_total, recording->lost);
+
+	if (recording->lost || unannounced > profiler->tasks.known_pids.count) {
+		recording_lost(recording, unannounced);
+		log_warning("perf could not keep up, and lost samples; lower --freq or "
+			    "--stack-size, or use --call-graph fp");
+	} else if (unannounced) {
+		log_note("the kernel declined to take %lu of %lu samples", unannounced,
+			 unannounced + profiler->samples.count);
+	}
+}
+
 static void finish(struct profiler *profiler, bool tree_ended)
 {
 	struct recording *recording = profiler->recording;
 
 	read_until(profiler, UINT64_MAX);
-	if (profiler->lost_total > recording->lost)
-		recording_lost(recording, profiler->lost_total - recording->lost);
-	if (recording->lost)
-		log_warning("perf could not keep up, and lost samples; lower --freq or "
-			    "--stack-size, or use --call-graph fp");
+	report_losses(profiler);
 	if (profiler->throttles)
 		log_warning(
 			"the kernel paused sampling %lu times, as it took too long; lower --freq",

@@ -85,6 +85,7 @@ static _Noreturn void become_perf(const struct cpu_options *options, pid_t targe
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	setpgid(0, 0);
+	setpriority(PRIO_PROCESS, 0, -10); // if it may, so that a busy machine loses no samples
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	setenv("PERF_CONFIG", "/dev/null", true);
 	setenv("LC_ALL", "C", true);

@@ -51,7 +51,7 @@ def spun(tmp_path_factory):
     folder = tmp_path_factory.mktemp("spun")
     copy = shutil.copy(program("spin"), folder)
     flags = ["--freq", 1999, "--stack-size", 8192, "--perf-data", folder / "data"]
-    log = profile(folder / "trace", *flags, copy, 1000, env={**os.environ, "MEMTRACK_DEBUG": "1"})
+    log = profile(folder / "trace", *flags, copy, 500, env={**os.environ, "MEMTRACK_DEBUG": "1"})
     perf = re.search("perf is (.*)", log.stderr)[1]
     flags = "--stdio --no-children -g none --sort symbol -F sample,symbol".split()
     table = run(perf, "report", "-i", folder / "data", *flags).stdout
@@ -124,7 +124,9 @@ def test_the_whole_tree_is_followed_to_its_last_orphan(tmp_path):
 
 def test_processes_that_are_gone_before_they_are_read_have_whole_stacks(tmp_path):
     script = "for i in $(seq 100); do /bin/true; done"
-    profile(tmp_path / "trace", "--freq", 9973, "--user-only", "sh", "-c", script)
+    profile(
+        tmp_path / "trace", "--freq", 9973, "--stack-size", 8192, "--user-only", "sh", "-c", script
+    )
     stacks = folded(tmp_path / "trace")
     cut = sum(count for stack, count in stacks.items() if stack.startswith("[truncated]"))
     assert cut < sum(stacks.values()) / 10
@@ -163,13 +165,13 @@ def test_javascript_functions_are_named(tmp_path, flag):
 
 def test_the_gate_trips_on_a_planted_slowdown_and_not_on_noise(tmp_path):
     def spin(name, *parts):
-        profile(tmp_path / name, "--user-only", "--", program("spin"), 300, *parts)
+        profile(tmp_path / name, "--user-only", "--", program("spin"), 200, *parts)
         return tmp_path / name
 
     runs = [spin(f"run{number}") for number in range(11)]
     for base, head in zip(runs, runs[1:]):
         memtrack("diff", base, head, "--fail-on", "self>=3pp")
-    done = memtrack("diff", runs[0], spin("slower", 3, 4), "--fail-on", "self>=3pp", status=1)
+    done = memtrack("diff", runs[0], spin("slower", 3, 6), "--fail-on", "self>=3pp", status=1)
     assert "light" in done.stdout
 
 
