@@ -34,16 +34,27 @@ watch_command() {
 		cat "$scratch/watch.json"
 }
 
+# heaptrack can die halfway and still exit 0, so its count is held against memtrack's, if there is one.
+heaptrack_is_whole() {
+	local counted expected=1
+	counted=$(heaptrack_print -p0 -a0 -T0 -f "$trace".* 2>&1 | sed -n 's/^calls to allocation functions: \([0-9]*\).*/\1/p')
+	[[ ! -s $scratch/report.json ]] || expected=$(jq '.allocations * 0.9 | floor' "$scratch/report.json")
+	((${counted:-0} >= expected)) || {
+		echo "heaptrack kept only ${counted:-0} allocations" >"$scratch/log"
+		return 1
+	}
+}
+
 # Prints the size of the last trace and its count of events. Fails if it lost any.
 describe_trace() {
 	case $1 in
 	bpf* | preload)
 		"$memtrack" report --json "$trace" 2>"$scratch/log" |
-			jq -ec --argjson size "$(stat -c %s "$trace")" '
+			tee "$scratch/report.json" | jq -ec --argjson size "$(stat -c %s "$trace")" '
 				if .complete and .lost_events == 0 then {events: (.allocations + .frees), trace_bytes: $size}
 				else "the trace is incomplete\n" | halt_error end' 2>>"$scratch/log"
 		;;
-	heaptrack) stat -c '{"trace_bytes": %s}' "$trace".* 2>"$scratch/log" ;;
+	heaptrack) heaptrack_is_whole && stat -c '{"trace_bytes": %s}' "$trace".* 2>"$scratch/log" ;;
 	esac
 }
 
@@ -71,6 +82,7 @@ measure() {
 measure_workload() {
 	local tool details
 	load_workload "$1"
+	rm -f "$scratch/report.json"
 	details=$(jq -cn --arg description "$description" "{\$description, processes: $processes}")
 	for tool in "${tools[@]}"; do
 		if tool_applies "$tool"; then
