@@ -9,6 +9,7 @@
 #include <sys/user.h>
 
 #include "record/proc.h"
+#include "util/log.h"
 
 int tracee_seize(pid_t tid)
 {
@@ -77,12 +78,6 @@ bool tracee_has_pending_hold(pid_t tid)
 	return false;
 }
 
-#ifdef __aarch64__
-// By the time of the stop, the kernel has overwritten the call's first argument with its result.
-void tracee_undo_interruption(MAYBE_UNUSED pid_t tid, MAYBE_UNUSED int signal)
-{
-}
-#else
 static bool is_ignored(pid_t tid, int signal)
 {
 	AUTO_FREE char *status = proc_read(tid, "status", NULL);
@@ -94,6 +89,24 @@ static bool is_ignored(pid_t tid, int signal)
 	       signal == SIGWINCH;
 }
 
+#ifdef __aarch64__
+// By the time of the stop, the kernel has overwritten the call's first argument with its result,
+// and ptrace cannot read the original. So the call cannot be made again.
+void tracee_undo_interruption(pid_t tid, int signal)
+{
+	static bool warned;
+	struct user_regs_struct registers;
+
+	if (!warned && signal && read_registers(tid, &registers) &&
+	    (long long)registers.regs[0] == -EINTR && is_ignored(tid, signal)) {
+		warned = true;
+		log_warning("an ignored signal made a call such as epoll_wait fail with EINTR in "
+			    "thread %d, as it does under any tracer on arm64; if the program does "
+			    "not retry, use --engine preload",
+			    tid);
+	}
+}
+#else
 void tracee_undo_interruption(pid_t tid, int signal)
 {
 	enum {
