@@ -50,8 +50,10 @@ add_fixture_sources() {
 	get_allocators
 	cp -r "$repo/fixtures" "$repo/matrix/container" "$payload"
 	cp -r "$allocators" "$payload/allocators"
+	# For the static mimalloc, in a userland that has none of its own.
+	cp /usr/include/mimalloc.h "$payload/allocators"
 	harness_options=(--fixtures /payload/fixtures --cache /compiled --lib-dir /payload/allocators
-		--deadline 120)
+		--include-dir /payload/allocators --deadline 120)
 }
 
 # Prints "TEST-GLOB REASON" for each line of matrix/expected.txt with this outcome in this cell.
