@@ -4,7 +4,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "util/log.h"
+enum {
+	EXEC_PATIENCE_MS = 200
+};
 
 static void remove_task(struct tasks *tasks, struct task *task)
 {
@@ -106,6 +108,16 @@ static char *join_arguments(char *const *command, size_t *size)
 static char *current_arguments(const struct perf_record *record, size_t *size)
 {
 	AUTO_FREE char *arguments = proc_read(record->pid, "cmdline", size);
+
+	// An exec is announced before its arguments are in place.
+	for (int waited_ms = 0; arguments && !*size && waited_ms < EXEC_PATIENCE_MS &&
+				proc_status_field(record->pid, "VmSize");
+	     waited_ms++) {
+		usleep(1000);
+		free(arguments);
+		arguments = proc_read(record->pid, "cmdline", size);
+	}
+
 	AUTO_FREE char *name = proc_read(record->pid, "comm", NULL);
 	AUTO_FREE char *expected = xasprintf("%s\n", record->name);
 

@@ -1,4 +1,5 @@
 // The half of recording.h through which events are reported.
+#include <errno.h>
 #include <string.h>
 
 #include "allocators/entry_points.h"
@@ -35,10 +36,24 @@ static uint64_t key_taken_by(const struct space *space, const struct trace_event
 	return takes ? key_of(space, event) : 0;
 }
 
+// `memtrack region stop` starts up inside the region, but is no part of what is measured.
+static void note_marker(struct recording *recording, const struct trace_event *exec)
+{
+	static const char verb[] = "region";
+	const char *program = exec->argv.bytes;
+	size_t rest = exec->argv.size ? strlen(program) + 1 : 0;
+
+	if (exec->argv.size >= rest + sizeof(verb) && !memcmp(program + rest, verb, sizeof(verb)) &&
+	    !strcmp(basename(program), program_invocation_short_name))
+		map_slot(&recording->markers, exec->pid);
+	else
+		map_remove(&recording->markers, exec->pid);
+}
+
 // Outside a region only frees matter: a block from a region that is freed later is no leak.
 static bool passes_regions(const struct recording *recording, struct trace_event *event)
 {
-	if (!recording->paused)
+	if (!recording->paused && !map_find(&recording->markers, event->pid))
 		return true;
 	if (event->type == TRACE_REALLOC) {
 		event->type = TRACE_FREE;
@@ -54,6 +69,10 @@ void recording_event(struct recording *recording, const struct space *space,
 {
 	if (!event->time_ns)
 		event->time_ns = monotonic_ns();
+	if (event->type == TRACE_EXEC && recording->options->regions)
+		note_marker(recording, event);
+	else if (event->type == TRACE_FORK)
+		map_remove(&recording->markers, event->pid);
 	if (passes_regions(recording, event))
 		order_event(&recording->order, event, key_taken_by(space, event));
 }
@@ -99,6 +118,8 @@ void recording_rss(struct recording *recording, pid_t pid, pid_t tid)
 
 void recording_unseen(struct recording *recording, pid_t pid, const char *name, const char *reason)
 {
+	if (map_find(&recording->markers, (uint64_t)pid))
+		return;
 	recording_event(
 		recording, NULL,
 		&(struct trace_event){TRACE_UNSEEN, (uint32_t)pid, (uint32_t)pid, .text = reason});

@@ -143,6 +143,7 @@ int recording_close(struct recording *recording)
 	stacks_free(&recording->stacks);
 	vec_free(&recording->walk.points);
 	vec_free(&recording->services);
+	map_free(&recording->markers);
 	vec_free(&recording->function_ids);
 	code_files_free(&recording->files);
 	user_free(&recording->user);

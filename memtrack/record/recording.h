@@ -39,6 +39,7 @@ struct recording {
 	void *engine;
 	bool paused; // outside a region
 	int open_regions;
+	struct map markers; // the pids that run `memtrack region`
 
 	int command_status; // the engine sets it, as an exit status
 	bool saw_allocator; // the engine sets it

@@ -74,6 +74,20 @@ def test_a_script_marks_one_of_its_commands(tmp_path, engine):
     assert [sizes.count(size) for size in (11111, 22222, 33333)] == [0, 1, 0]
 
 
+@pytest.mark.parametrize("recorder", ["bpf", "preload", "cpu"])
+def test_the_commands_own_start_up_is_left_out(tmp_path, recorder):
+    script = 'for i in 1 2 3 4 5; do "$0" region start a; "$0" region stop a; done'
+    flags = ["--regions", "-o", tmp_path / "trace"]
+    done = memtrack(*recorder_words(recorder), *flags, "sh", "-c", script, MEMTRACK)
+    assert "warning" not in done.stderr
+    markers = set()
+    for event in events(tmp_path / "trace"):
+        if event["type"] == "exec" and event["argv"][1:2] == ["region"]:
+            markers.add(event["pid"])
+        assert "stack" not in event or event["pid"] not in markers
+    assert len(markers) == 10
+
+
 def test_without_memtrack_nothing_happens():
     assert run(program("puppet"), input="start a\nstop b\n").stdout.split() == ["0", "0"]
     assert memtrack("region", "stop", "a").stderr == ""
