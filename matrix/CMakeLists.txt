@@ -15,3 +15,10 @@ foreach(fault none rejected budget panic warning hang command not-a-kernel no-ke
   add_test(NAME matrix.fault.${fault} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tests/red-cell ${fault})
   set_tests_properties(matrix.fault.${fault} PROPERTIES LABELS matrix TIMEOUT 900)
 endforeach()
+
+foreach(check "sudo" "setup;5.10-x86_64" "setup;7.x-x86_64" "token;6.12-x86_64")
+  string(REPLACE ";" "." name "${check}")
+  add_test(NAME matrix.privileges.${name}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tests/privileges ${check})
+  set_tests_properties(matrix.privileges.${name} PROPERTIES LABELS matrix TIMEOUT 900)
+endforeach()

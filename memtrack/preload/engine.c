@@ -226,7 +226,10 @@ static void close_collector(struct collector *collector)
 	vec_free(&remaining);
 	cleanup_close(&collector->listener);
 	cleanup_close(&collector->events);
-	collector->recording->services.count = 0;
+	vec_for_each (service, &collector->recording->services)
+		if (service->serve == do_nothing)
+			vec_swap_remove(&collector->recording->services, service);
+	collector->recording->catch_up = NULL;
 	map_free(&collector->processes);
 	map_free(&collector->deaths);
 	vec_free(&collector->memories);

@@ -12,19 +12,47 @@
 #include "preload/library/loaded.h"
 #include "preload/library/stubs.h"
 
-// A signal handler may fork, exec or exit in the middle of an allocator call, whose message is then
-// half written. The recorder learns most of it from outside anyway.
-static struct ring *idle_ring(void)
+// A signal handler may fork, exec or exit in the middle of an allocator call or of an announcement,
+// whose message is then half written. So these are marked like calls, and one inside another says
+// nothing; the recorder learns most of it from outside anyway.
+struct turn {
+	struct thread *thread;
+	uintptr_t outer_frame;
+	struct ring *ring; // NULL if nothing may be sent
+};
+
+static inline __attribute__((always_inline)) struct turn take_turn(void)
 {
 	struct thread *thread = current_thread();
-	bool interrupts_call = (uintptr_t)&thread < thread->call_frame && !thread->in_new;
+	struct turn turn = {thread, thread->call_frame, NULL};
+	uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
 
-	return !interrupts_call && thread_is_recorded(thread) ? thread->ring : NULL;
+	if (frame < thread->call_frame && !thread->in_new)
+		return turn;
+	thread->call_frame = frame;
+	if (thread_is_recorded(thread))
+		turn.ring = thread->ring;
+	return turn;
+}
+
+static void end_turn(const struct turn *turn)
+{
+	turn->thread->call_frame = turn->outer_frame;
+}
+
+#define AUTO_TURN __attribute__((cleanup(end_turn)))
+
+static bool join_session(void)
+{
+	AUTO_TURN struct turn turn = take_turn();
+
+	return turn.ring;
 }
 
 static void announce(enum message_kind kind, uint64_t value, char *const *arguments, uint64_t other)
 {
-	struct ring *ring = idle_ring();
+	AUTO_TURN struct turn turn = take_turn();
+	struct ring *ring = turn.ring;
 	struct rusage usage = {0};
 	size_t size = 0, count = 0;
 
@@ -89,7 +117,7 @@ EXPORTED pid_t fork(void)
 	pid_t pid = NEXT(fork)();
 
 	if (!pid)
-		idle_ring();
+		join_session();
 	else if (pid > 0)
 		announce_child(pid, NULL, time_ns);
 	return pid;
@@ -97,7 +125,7 @@ EXPORTED pid_t fork(void)
 
 static void expect_guests(int how_long)
 {
-	if (current_thread() == &own_thread && idle_ring() && (int)own_thread.guests < how_long)
+	if (current_thread() == &own_thread && join_session() && (int)own_thread.guests < how_long)
 		own_thread.guests = how_long;
 }
 
@@ -119,7 +147,8 @@ void *before_clone(struct caller *caller)
 
 static void leave_before_filter(void)
 {
-	struct ring *ring = idle_ring();
+	AUTO_TURN struct turn turn = take_turn();
+	struct ring *ring = turn.ring;
 
 	if (ring)
 		message_say(ring, MESSAGE_SANDBOXED, 0, true);
@@ -155,7 +184,7 @@ void *before_syscall(struct caller *caller)
 
 __attribute__((constructor)) static void start(void)
 {
-	session_start();
+	join_session();
 	// A child must not need the loader's lock, which another thread may hold at the fork.
 	exec_prepare();
 	if (on_exit)

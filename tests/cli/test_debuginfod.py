@@ -1,0 +1,40 @@
+"""Debug files are fetched only on request. The server is the test's own, on loopback."""
+
+import os
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from recording import record_command, worker
+from support import events, run
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_debug_files_are_fetched_only_when_asked_for(tmp_path, asked):
+    stripped = shutil.copy(worker(), tmp_path / "stripped")
+    run("strip", stripped)
+    build_id = run("readelf", "-n", stripped).stdout.split("Build ID: ")[1].split()[0]
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            found = self.path == f"/buildid/{build_id}/debuginfo"
+            self.send_response(200 if found else 404)
+            self.end_headers()
+            self.wfile.write(worker().read_bytes() * found)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        variables = {
+            "PATH": os.environ["PATH"],
+            "DEBUGINFOD_URLS": f"http://127.0.0.1:{server.server_port}",
+            "DEBUGINFOD_CACHE_PATH": str(tmp_path / "cache"),
+        }
+        command = record_command("preload", tmp_path / "trace", *["--debuginfod"] * asked, stripped)
+        run(*command, input="9999\n", env=variables)
+        server.shutdown()
+    (block,) = [event for event in events(tmp_path / "trace") if event.get("size") == 9999]
+    assert bool(requests) == asked
+    assert block["stack"][0].get("function") == ("take" if asked else None)
