@@ -151,7 +151,8 @@ void recording_region(struct recording *recording, pid_t pid, const char *name, 
 	uint64_t time_ns = start ? 0 : monotonic_ns();
 
 	recording->open_regions += start ? 1 : -1;
-	recording->catch_up(recording->engine, !recording->open_regions);
+	if (recording->catch_up)
+		recording->catch_up(recording->engine, !recording->open_regions);
 	recording->paused = !recording->open_regions;
 	if (name)
 		recording_event(recording, NULL,

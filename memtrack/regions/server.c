@@ -72,10 +72,6 @@ static int remove_entry(const char *path, MAYBE_UNUSED const struct stat *status
 	return 0;
 }
 
-static void nothing_to_catch_up(MAYBE_UNUSED void *engine, MAYBE_UNUSED bool paused)
-{
-}
-
 struct region_server *region_server_open(struct recording *recording,
 					 const struct region_options *options)
 {
@@ -99,7 +95,7 @@ void region_server_close(struct region_server *server)
 	struct recording *recording = server->marks.recording;
 
 	// The engine has gone, but the last messages may still be unanswered.
-	recording->catch_up = nothing_to_catch_up;
+	recording->catch_up = NULL;
 	user_rights_begin(&recording->user);
 	line_socket_close(server->socket);
 	codspeed_fifos_close(server->fifos);
