@@ -60,10 +60,12 @@ void programs_close(struct probes *skeleton)
 static struct probes *load(const struct program_settings *settings, const struct probes *maps_from)
 {
 	struct probes *skeleton = programs_open(settings);
-	int error = skeleton ? 0 : -errno;
 	struct bpf_map *map;
+	int error = 0;
 
-	if (!error && maps_from)
+	if (!skeleton)
+		return NULL;
+	if (maps_from)
 		bpf_object__for_each_map(map, skeleton->obj) if (!bpf_map__is_internal(map) &&
 								 !error) error =
 			bpf_map__reuse_fd(map, bpf_object__find_map_fd_by_name(maps_from->obj,

@@ -5,9 +5,11 @@ static uint8_t register_word(uint8_t number)
 {
 	static const uint8_t x86[16] = {10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0};
 
+	const enum architecture native = ARCH_NATIVE;
+
 	if (number == NO_REGISTER)
 		return NO_INDEX;
-	return ARCH_NATIVE == ARCH_X86_64 ? x86[number % 16] : number;
+	return native == ARCH_X86_64 ? x86[number % 16] : number;
 }
 
 static bool x86_condition_holds(int condition, unsigned int flags)

@@ -31,13 +31,11 @@ static bool is_command(const struct tracker *tracker, pid_t pid)
 
 static void resume(struct tracker *tracker, struct thread *thread, int signal)
 {
-	if (!thread->process->is_being_released) {
+	// A pending hold must be taken first, or it would stop the thread for good.
+	if (!thread->process->is_being_released || tracee_has_pending_hold(thread->tid))
 		ptrace(PTRACE_CONT, thread->tid, NULL, (long)signal);
-	} else if (tracee_has_pending_hold(thread->tid)) {
-		ptrace(PTRACE_CONT, thread->tid, NULL, (long)signal); // it stops again at once
-	} else if (!ptrace(PTRACE_DETACH, thread->tid, NULL, (long)signal)) {
+	else if (!ptrace(PTRACE_DETACH, thread->tid, NULL, (long)signal))
 		tree_remove_thread(tracker, thread, 0, NULL);
-	}
 }
 
 static struct thread *add_child(struct tracker *tracker, struct process *parent, pid_t tid,

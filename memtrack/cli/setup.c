@@ -78,8 +78,8 @@ static bool member_can_record(int program, gid_t gid)
 	pid_t child = fork();
 
 	if (!child) {
-		dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
-		if (!chdir("/") && !setgroups(1, &gid) && !setgid(NOBODY) && !setuid(NOBODY))
+		if (freopen("/dev/null", "w", stderr) && !chdir("/") && !setgroups(1, &gid) &&
+		    !setgid(NOBODY) && !setuid(NOBODY))
 			fexecve(program, arguments, (char *[]){"PATH=/usr/bin:/bin", NULL});
 		_exit(EXIT_FAILURE);
 	}
@@ -158,7 +158,7 @@ int setup_command(int argc, char **argv)
 	AUTO_FREE char *path = realpath("/proc/self/exe", NULL);
 	AUTO_CLOSE int program = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
 
-	if (geteuid() || !path) {
+	if (geteuid() || !path || program < 0) {
 		log_error("only root can change capabilities; run `sudo memtrack setup`, or add "
 			  "--only-perf");
 		return EXIT_BAD_INPUT;

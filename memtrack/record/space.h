@@ -32,7 +32,7 @@ void space_release(struct space *space);
 // Reads the mappings anew. Events from before any change must have been read already.
 void space_refresh(struct space *space, pid_t tid);
 // Adds a mapping, in place of those that it overlaps.
-void space_add(struct space *space, pid_t tid, const struct proc_mapping *mapping);
+void space_add(struct space *space, pid_t tid, const struct proc_mapping *found);
 const struct mapping *space_mapping_at(const struct space *space, uint64_t address);
 
 // Events are read in numbered batches; slow look-ups are made at most once in each.

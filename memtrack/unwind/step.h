@@ -128,16 +128,14 @@ UNWIND_INLINE enum unwind_result unwind_step(const struct unwind_rule *rule,
 					     unwind_read_fn read, void *memory)
 {
 	bool stepped;
+	bool in_entry_zone = stack_top - registers->sp <= UNWIND_ENTRY_ZONE;
 
-	if (rule->kind == RULE_FRAME && !rule->guessed)
+	if (rule->kind == RULE_FRAME && !(rule->guessed && in_entry_zone))
 		stepped = unwind_described_frame(rule, registers, read, memory);
 	else if (rule->kind == RULE_SIGNAL)
 		stepped = unwind_signal_frame(registers, read, memory);
-	else if (rule->kind == RULE_OUTERMOST || rule->kind == RULE_COROUTINE ||
-		 stack_top - registers->sp <= UNWIND_ENTRY_ZONE)
+	else if (rule->kind == RULE_OUTERMOST || rule->kind == RULE_COROUTINE || in_entry_zone)
 		return UNWIND_WHOLE;
-	else if (rule->kind == RULE_FRAME)
-		stepped = unwind_described_frame(rule, registers, read, memory);
 	else
 		stepped = rule->kind == RULE_FRAME_POINTER &&
 			  unwind_frame_pointer(registers, read, memory);

@@ -18,15 +18,15 @@ static void log_line(const char *level, const char *format, va_list args)
 	errno = saved_errno;
 }
 
-#define DEFINE_LOG(name, level, enabled) \
-	void name(const char *format, ...) \
-	{ \
-		va_list args; \
-		if (!(enabled)) \
-			return; \
-		va_start(args, format); \
-		log_line(level, format, args); \
-		va_end(args); \
+#define DEFINE_LOG(name, level, enabled)                                                           \
+	void name(const char *format, ...)                                                         \
+	{                                                                                          \
+		va_list args;                                                                      \
+		if (!(enabled))                                                                    \
+			return;                                                                    \
+		va_start(args, format);                                                            \
+		log_line(level, format, args);                                                     \
+		va_end(args);                                                                      \
 	}
 
 DEFINE_LOG(log_error, "error: ", true)

@@ -49,7 +49,7 @@ void map_remove_slot(struct map *map, struct map_slot *slot);
 void map_remove(struct map *map, uint64_t key);
 void map_free(struct map *map);
 
-#define map_for_each(slot, map) \
-	for (struct map_slot *slot = (map)->slots; \
-	     (slot) && (slot) < (map)->slots + (map)->capacity; (slot)++) \
+#define map_for_each(slot, map)                                                                    \
+	for (struct map_slot *slot = (map)->slots;                                                 \
+	     (slot) && (slot) < (map)->slots + (map)->capacity; (slot)++)                          \
 		if ((slot)->key)

@@ -134,9 +134,7 @@ EXPORTED int execvpe(const char *file, char *const argv[], char *const envp[])
 	return execute(true, file, argv, envp);
 }
 
-EXPORTED int execveat(int fd, const char *path, char *const argv[], char *const envp[], int flags);
-
-int execveat(int fd, const char *path, char *const argv[], char *const envp[], int flags)
+EXPORTED int execveat(int fd, const char *path, char *const argv[], char *const envp[], int flags)
 {
 	char **changed = WITH_OURSELVES(envp);
 
@@ -171,7 +169,7 @@ static int execute_list(bool search, bool has_environment, const char *file, con
 		       has_environment ? va_arg(rest, char *const *) : environ);
 }
 
-#define DEFINE_EXEC_LIST(name, search, has_environment)                                            \
+#define DEFINE_EXEC_LIST(name, file, search, has_environment)                                      \
 	EXPORTED int name(const char *file, const char *arg, ...)                                  \
 	{                                                                                          \
 		va_list rest;                                                                      \
@@ -181,26 +179,26 @@ static int execute_list(bool search, bool has_environment, const char *file, con
 		return result;                                                                     \
 	}
 
-DEFINE_EXEC_LIST(execl, false, false)
-DEFINE_EXEC_LIST(execlp, true, false)
-DEFINE_EXEC_LIST(execle, false, true)
+DEFINE_EXEC_LIST(execl, path, false, false)
+DEFINE_EXEC_LIST(execlp, file, true, false)
+DEFINE_EXEC_LIST(execle, path, false, true)
 
-#define DEFINE_SPAWN(name)                                                                         \
-	EXPORTED int name(pid_t *pid, const char *file, const posix_spawn_file_actions_t *actions, \
-			  const posix_spawnattr_t *attributes, char *const argv[],                 \
-			  char *const envp[])                                                      \
+#define DEFINE_SPAWN(name, file)                                                                   \
+	EXPORTED int name(pid_t *pid, const char *file,                                            \
+			  const posix_spawn_file_actions_t *file_actions,                          \
+			  const posix_spawnattr_t *attrp, char *const argv[], char *const envp[])  \
 	{                                                                                          \
 		char **changed = WITH_OURSELVES(envp);                                             \
 		uint64_t time_ns = session_now();                                                  \
 		pid_t own_slot, *child = pid ?: &own_slot;                                         \
-		int error = next.name(child, file, actions, attributes, argv, changed);            \
+		int error = next.name(child, file, file_actions, attrp, argv, changed);            \
 		if (!error)                                                                        \
 			announce_child(*child, argv, time_ns);                                     \
 		return error;                                                                      \
 	}
 
-DEFINE_SPAWN(posix_spawn)
-DEFINE_SPAWN(posix_spawnp)
+DEFINE_SPAWN(posix_spawn, path)
+DEFINE_SPAWN(posix_spawnp, file)
 
 // These start a shell without calling any of the above, and take its environment from `environ`.
 #define WITH_ENVIRON_CHANGED(call)                                                                 \

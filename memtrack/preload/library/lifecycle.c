@@ -133,7 +133,7 @@ void *before_vfork(struct caller *caller)
 {
 	(void)caller;
 	expect_guests(GUESTS_UNTIL_RETURN);
-	return NEXT(vfork);
+	return NEXT_ADDRESS("vfork");
 }
 
 void *before_clone(struct caller *caller)

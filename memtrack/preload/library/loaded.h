@@ -24,13 +24,14 @@ struct definition loaded_next(const char *name);
 struct definition loaded_first(const char *name);
 
 // The function that this library's one of the same name hides.
-#define NEXT(name)                                                                                 \
+#define NEXT_ADDRESS(symbol)                                                                       \
 	({                                                                                         \
 		static void *next_;                                                                \
 		if (!next_)                                                                        \
-			next_ = loaded_next(#name).address;                                        \
-		(__typeof__(&(name)))next_;                                                        \
+			next_ = loaded_next(symbol).address;                                       \
+		next_;                                                                             \
 	})
+#define NEXT(name) ((__typeof__(&(name)))NEXT_ADDRESS(#name))
 
 // The linker puts the code between these two.
 extern const char library_start[] __asm__("__ehdr_start") __attribute__((visibility("hidden")));
