@@ -13,6 +13,7 @@
 #include "util/log.h"
 
 #define INITIAL_PID_NAMESPACE 0xeffffffcU
+#define MAX_LOAD_RETRIES 20
 
 enum program_group programs_group_of(const struct bpf_program *program)
 {
@@ -56,8 +57,8 @@ void programs_close(struct probes *skeleton)
 	probes__destroy(skeleton);
 }
 
-// NULL, with errno set, if it fails.
-static struct probes *load(const struct program_settings *settings, const struct probes *maps_from)
+static struct probes *try_load(const struct program_settings *settings,
+			       const struct probes *maps_from)
 {
 	struct probes *skeleton = programs_open(settings);
 	struct bpf_map *map;
@@ -76,6 +77,17 @@ static struct probes *load(const struct program_settings *settings, const struct
 	programs_close(skeleton);
 	errno = -error;
 	return NULL;
+}
+
+// NULL, with errno set, if it fails. The verifier gives up when a signal arrives, a stop included,
+// and libbpf tries only five times.
+static struct probes *load(const struct program_settings *settings, const struct probes *maps_from)
+{
+	struct probes *skeleton = try_load(settings, maps_from);
+
+	for (int i = 0; !skeleton && errno == EAGAIN && i < MAX_LOAD_RETRIES; i++)
+		skeleton = try_load(settings, maps_from);
+	return skeleton;
 }
 
 // Tracepoints and fentry fire for every process; the programs ignore those that are not recorded.
