@@ -50,10 +50,10 @@ static __attribute__((noinline)) void *churn(void *pairs)
 	for (long i = 0; i < *(const long *)pairs; i++) {
 		random = random * 6364136223846793005U + 1442695040888963407U;
 		unsigned path = (random >> 33) % PATHS;
-		// Sixteen sizes for each stack, from 8 bytes to 2 KiB. With many more pairs of size and
-		// stack, heaptrack 1.4 runs out of memory, and could not be compared.
-		unsigned choice = random >> 60;
-		size_t size = 8 + (path * 16 + choice) * 2654435761U / 256 % (16U << choice / 2);
+		// Four sizes for each stack, from 8 bytes to 2 KiB. With many more pairs of size
+		// and stack, heaptrack 1.4 runs out of memory, and could not be compared.
+		unsigned choice = random >> 62;
+		size_t size = 8 + (path * 16 + choice) * 2654435761U / 256 % (32U << choice * 2);
 		void **slot = &live[i % LIVE_BLOCKS];
 
 		if (*slot)
