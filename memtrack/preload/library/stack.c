@@ -4,6 +4,7 @@
 
 #include "preload/library/bindings.h"
 #include "preload/library/loaded.h"
+#include "preload/library/plain_frames.h"
 #include "unwind/lookup.h"
 #include "unwind/step.h"
 
@@ -153,8 +154,13 @@ static __attribute__((noinline)) uintptr_t find_stack_top(const struct thread *t
 
 static uint32_t catch_up_with_unloading(struct ring *ring)
 {
+	static uint32_t plain_generation = 1;
 	uint32_t generation = LOAD(code_generation);
 
+	if (unlikely(LOAD(plain_generation) != generation)) {
+		plain_frames_forget();
+		STORE(plain_generation, generation);
+	}
 	if (unlikely(LOAD(session->refreshed_generation) != generation) &&
 	    message_say(ring, MESSAGE_UNLOADED, 0, true))
 		STORE(session->refreshed_generation, generation);
@@ -185,7 +191,18 @@ struct walked_stack stack_walk(struct thread *thread, const struct caller *calle
 
 	if (unlikely(!thread->stack_top))
 		thread->stack_top = find_stack_top(thread);
-	while (result == UNWIND_MORE && hidden < MAX_HIDDEN_FRAMES && !(registers.pc >> 48)) {
+	while (result == UNWIND_MORE && hidden < MAX_HIDDEN_FRAMES) {
+		if (likely(on_known_stack && !hidden && !registers.sp_is_estimate &&
+			   registers.sp - first_sp < thread->stack_high - first_sp))
+			count = (uint32_t)(plain_frames_walk(&registers, thread->stack_high,
+							     ring->frames + count,
+							     ring->frames + max_frames, &hash) -
+					   ring->frames);
+		if (unlikely(!registers.pc || registers.pc >> 48)) {
+			result = registers.pc ? UNWIND_CUT : UNWIND_WHOLE;
+			break;
+		}
+
 		uint64_t frame =
 			registers.pc | (registers.at_return_address ? 0 : FRAME_INTERRUPTED);
 		struct unwind_rule rule = rule_for(ring, frame, salt);
@@ -196,8 +213,9 @@ struct walked_stack stack_walk(struct thread *thread, const struct caller *calle
 			break;
 		} else {
 			ring->frames[count++] = frame;
-			hash = (hash ^ frame) * 0xd6e8feb86659fd93ULL;
-			hash ^= hash >> 32;
+			hash = frame_hash(hash, frame);
+			if (registers.at_return_address)
+				plain_frames_learn(frame, &rule);
 		}
 		result = unwind_step(&rule, &registers, thread->stack_top, read_word, &readable);
 	}
