@@ -340,19 +340,18 @@ static void collect_owed_pages(struct tracker *tracker)
 	}
 }
 
-size_t decode_ring(struct tracker *tracker)
+void decode_ring(struct tracker *tracker)
 {
 	struct shared_state *shared = tracker->programs.shared;
 
 	tracker->recording->stacks.batch++;
+	ring_drain(&tracker->ring, decode_record, tracker);
 
-	size_t size = ring_drain(&tracker->ring, decode_record, tracker);
 	uint64_t lost = __atomic_load_n(&shared->lost, __ATOMIC_RELAXED);
 
 	recording_lost(tracker->recording, lost - TAKE(tracker->lost, lost));
 	if (shared->owes_pages && __atomic_exchange_n(&shared->owes_pages, 0, __ATOMIC_SEQ_CST))
 		collect_owed_pages(tracker);
-	return size;
 }
 
 void decode_forget_thread(struct tracker *tracker, struct thread *thread)

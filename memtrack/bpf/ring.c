@@ -38,10 +38,10 @@ void ring_close(struct ring *ring)
 		munmap((void *)ring->producer, producer_size());
 }
 
-size_t ring_drain(struct ring *ring, void (*visit)(void *context, const struct record *record),
-		  void *context)
+void ring_drain(struct ring *ring, void (*visit)(void *context, const struct record *record),
+		void *context)
 {
-	uint64_t start = *ring->consumer, position = start, published = start;
+	uint64_t position = *ring->consumer, published = position;
 	uint64_t end = __atomic_load_n(ring->producer, __ATOMIC_ACQUIRE);
 
 	while (position < end) {
@@ -61,5 +61,4 @@ size_t ring_drain(struct ring *ring, void (*visit)(void *context, const struct r
 			__atomic_store_n(ring->consumer, position, __ATOMIC_RELEASE);
 		}
 	}
-	return position - start;
 }

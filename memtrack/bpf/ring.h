@@ -14,6 +14,6 @@ struct ring {
 // 0 or a negative errno.
 int ring_open(struct ring *ring, int map);
 void ring_close(struct ring *ring);
-// Visits every record that had been reserved when it was called. Returns their size in bytes.
-size_t ring_drain(struct ring *ring, void (*visit)(void *context, const struct record *record),
-		  void *context);
+// Visits every record that had been reserved when it was called.
+void ring_drain(struct ring *ring, void (*visit)(void *context, const struct record *record),
+		void *context);

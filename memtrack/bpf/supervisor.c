@@ -10,6 +10,7 @@
 #include "bpf/tracker.h"
 #include "util/log.h"
 
+#define SHORTEST_POLL_NS (NS_PER_MS / 50)
 #define BUSY_POLL_NS NS_PER_MS
 #define IDLE_POLL_NS (16 * NS_PER_MS)
 #define ORPHAN_WAIT_NS (5 * NS_PER_SECOND)
@@ -285,6 +286,18 @@ static bool is_finished(const struct tracker *tracker, uint64_t released_ns)
 	return !tracker->threads.count && !tracker->orphans.count;
 }
 
+// Producers never wake the recorder, which would cost them more than their records do. It sleeps
+// for as long as lets the ring fill a little, well short of holding anyone.
+static uint64_t next_timeout(uint64_t timeout_ns, size_t bytes_read)
+{
+	if (bytes_read > RING_WATERMARK / 4)
+		return timeout_ns > SHORTEST_POLL_NS ? MIN(timeout_ns / 2, BUSY_POLL_NS) : 0;
+	if (bytes_read > RING_WATERMARK / 16)
+		return MIN(timeout_ns, BUSY_POLL_NS);
+	return MIN(timeout_ns + timeout_ns / 2 + SHORTEST_POLL_NS,
+		   bytes_read ? BUSY_POLL_NS : IDLE_POLL_NS);
+}
+
 void supervisor_run(struct tracker *tracker)
 {
 	uint64_t released_ns = 0, timeout_ns = BUSY_POLL_NS;
@@ -297,19 +310,19 @@ void supervisor_run(struct tracker *tracker)
 			released_ns = monotonic_ns();
 		}
 
-		size_t read = decode_ring(tracker);
+		uint64_t position = *tracker->ring.consumer;
 		int changes = 0;
+
+		decode_ring(tracker);
 
 		while (changes < MAX_STOPS_IN_A_ROW && handle_next_change(tracker))
 			changes++;
 		adopt_orphans(tracker);
 		if (tracker->parked_threads)
 			resume_parked_threads(tracker);
-		if (changes == MAX_STOPS_IN_A_ROW || read > RING_WATERMARK / 4)
-			timeout_ns = 0;
-		else
-			timeout_ns =
-				read ? BUSY_POLL_NS : MIN(timeout_ns + BUSY_POLL_NS, IDLE_POLL_NS);
+		timeout_ns = changes == MAX_STOPS_IN_A_ROW
+				     ? 0
+				     : next_timeout(timeout_ns, *tracker->ring.consumer - position);
 	}
 }
 

@@ -116,6 +116,6 @@ struct layout *layout_share(struct layout *layout);
 void layout_release(struct tracker *tracker, struct layout *layout);
 uint64_t layout_id(const struct layout *layout);
 
-// Reads everything that is in the ring. Returns how many bytes that was.
-size_t decode_ring(struct tracker *tracker);
+// Reads everything that is in the ring.
+void decode_ring(struct tracker *tracker);
 void decode_forget_thread(struct tracker *tracker, struct thread *thread);
