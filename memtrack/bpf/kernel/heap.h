@@ -283,9 +283,22 @@ static __always_inline void abandon_throwing_calls(struct thread_state *thread)
 	}
 }
 
+const volatile bool never;
+
+// From Linux 6.13, a program's variables may live in a stack that belongs to the CPU. A uprobe can
+// be preempted, and the next thread to run it there then overwrites them, so that events vanish.
+// A program with a tail call keeps the thread's own stack, even if the call is dead code.
+static __always_inline void keep_own_stack(struct pt_regs *regs)
+{
+	if (never)
+		bpf_tail_call(regs, NULL, 0);
+}
+
 SEC("uprobe")
 int on_probe(struct pt_regs *regs)
 {
+	keep_own_stack(regs);
+
 	__u32 tid = current_tid();
 	struct thread_state *thread = find_thread(tid);
 
@@ -316,6 +329,7 @@ int on_probe(struct pt_regs *regs)
 SEC("uretprobe")
 int on_return(struct pt_regs *regs)
 {
+	keep_own_stack(regs);
 	complete_call(regs, current_tid(), regs->words[REGS_SP], regs->words[REGS_RESULT], false);
 	return 0;
 }
