@@ -55,10 +55,15 @@ static struct command command_for(const struct cell *cell, const struct launch *
 }
 
 // Keeps the tracker's first process off the CPU for most of the time.
-static void starve(const struct command *command)
+static void starve(const struct command *command, const char *output)
 {
+	useconds_t start_up_us = STARVED_RUN_US;
+
 	while (command_is_running(command)) {
-		usleep(STARVED_RUN_US);
+		// A stop makes the kernel's verifier begin again, so a slow machine needs longer
+		// turns until the program is under way.
+		usleep(*file_tail(output) ? STARVED_RUN_US : start_up_us);
+		start_up_us = MIN(start_up_us + start_up_us / 4, 30 * STARVED_RUN_US);
 		kill(command->pid, SIGSTOP);
 		usleep(STARVED_STOP_US);
 		kill(command->pid, SIGCONT);
@@ -128,7 +133,7 @@ struct launches launch_cell(const struct cell *cell, const char *folder, bool tr
 		command_start(&commands[i]);
 	}
 	if (traced && directive_lists(asked, "starve"))
-		starve(&commands[0]);
+		starve(&commands[0], output_of(&launches.items[0]));
 	for (size_t i = 0; i < launches.count; i++) {
 		struct launch *launch = &launches.items[i];
 
