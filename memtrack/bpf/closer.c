@@ -16,6 +16,12 @@ enum {
 	WORKER_STACK_SIZE = 256 << 10
 };
 
+// Perf events close one at a time under a lock that each new one needs too, so closing them as they
+// come would stall every new process. But each one left open makes every hit a little slower.
+enum {
+	MAX_POSTPONED_PERF_LINKS = 8192
+};
+
 union batch {
 	struct cmsghdr header;
 	char bytes[CMSG_SPACE(MAX_BATCH * sizeof(int))];
@@ -25,13 +31,14 @@ static struct {
 	pthread_mutex_t lock;
 	pthread_cond_t progress;
 	fd_list links;
-	size_t workers;
+	size_t workers, max_workers;
+	size_t postponed; // this many are left open until the recording is over
 } queue = {.lock = PTHREAD_MUTEX_INITIALIZER, .progress = PTHREAD_COND_INITIALIZER};
 
 static void *close_queued(MAYBE_UNUSED void *unused)
 {
 	pthread_mutex_lock(&queue.lock);
-	while (queue.links.count) {
+	while (queue.links.count > queue.postponed) {
 		int link = queue.links.items[--queue.links.count];
 
 		pthread_mutex_unlock(&queue.lock);
@@ -45,7 +52,8 @@ static void *close_queued(MAYBE_UNUSED void *unused)
 	return NULL;
 }
 
-static void enqueue(const int *links, size_t count, size_t max_workers, size_t max_backlog)
+// Call this with the lock held. Returns once no more than `backlog` links are waiting.
+static void work_off(size_t backlog)
 {
 	pthread_attr_t attributes;
 	pthread_t worker;
@@ -53,17 +61,21 @@ static void enqueue(const int *links, size_t count, size_t max_workers, size_t m
 	pthread_attr_init(&attributes);
 	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
 	pthread_attr_setstacksize(&attributes, WORKER_STACK_SIZE);
-	pthread_mutex_lock(&queue.lock);
-	for (size_t i = 0; i < count; i++) {
-		vec_push(&queue.links, links[i]);
-		if (queue.workers < max_workers &&
-		    !pthread_create(&worker, &attributes, close_queued, NULL))
-			queue.workers++;
-	}
-	while (queue.workers && queue.links.count > max_backlog)
-		pthread_cond_wait(&queue.progress, &queue.lock);
-	pthread_mutex_unlock(&queue.lock);
+	for (size_t i = queue.postponed; i < queue.links.count && queue.workers < queue.max_workers;
+	     i++)
+		queue.workers += !pthread_create(&worker, &attributes, close_queued, NULL);
 	pthread_attr_destroy(&attributes);
+	while (queue.workers && queue.links.count > backlog)
+		pthread_cond_wait(&queue.progress, &queue.lock);
+}
+
+static void enqueue(const int *links, size_t count, size_t backlog)
+{
+	pthread_mutex_lock(&queue.lock);
+	for (size_t i = 0; i < count; i++)
+		vec_push(&queue.links, links[i]);
+	work_off(backlog);
+	pthread_mutex_unlock(&queue.lock);
 }
 
 // Whoever waits for memtrack's pipes or terminal must not have to wait for this process.
@@ -79,7 +91,7 @@ static void leave_surroundings(int channel)
 		return;
 }
 
-static __attribute__((noreturn)) void run_helper(int channel, size_t max_workers)
+static __attribute__((noreturn)) void run_helper(int channel, bool side_by_side)
 {
 	struct rlimit limit = {0};
 	union batch batch;
@@ -87,6 +99,8 @@ static __attribute__((noreturn)) void run_helper(int channel, size_t max_workers
 
 	leave_surroundings(channel);
 	getrlimit(RLIMIT_NOFILE, &limit);
+	queue.max_workers = side_by_side ? MAX_WORKERS : 1;
+	queue.postponed = side_by_side ? 0 : MIN(limit.rlim_cur / 2, MAX_POSTPONED_PERF_LINKS);
 	for (;;) {
 		struct iovec payload = {&byte, 1};
 		struct msghdr message = {.msg_iov = &payload,
@@ -101,10 +115,12 @@ static __attribute__((noreturn)) void run_helper(int channel, size_t max_workers
 		TEMP_FAILURE_RETRY(recv(0, &byte, 1, 0));
 		if (message.msg_controllen)
 			enqueue((const int *)CMSG_DATA(&batch.header),
-				(batch.header.cmsg_len - CMSG_LEN(0)) / sizeof(int), max_workers,
-				limit.rlim_cur / 2);
+				(batch.header.cmsg_len - CMSG_LEN(0)) / sizeof(int),
+				limit.rlim_cur / 4 * 3);
 	}
 	pthread_mutex_lock(&queue.lock);
+	queue.postponed = 0;
+	work_off(0);
 	while (queue.workers)
 		pthread_cond_wait(&queue.progress, &queue.lock);
 	_exit(0);
@@ -119,7 +135,7 @@ void closer_start(struct closer *closer, bool side_by_side)
 		return;
 	closer->pid = fork();
 	if (!closer->pid)
-		run_helper(ends[1], side_by_side ? MAX_WORKERS : 1);
+		run_helper(ends[1], side_by_side);
 	close(ends[1]);
 	closer->channel = ends[0];
 }

@@ -85,7 +85,6 @@ void bpf_engine_run(struct recording *recording)
 {
 	struct tracker tracker = {.recording = recording, .watches_exec = !may_trace_setuid()};
 
-	// Perf events close under one global lock, which new ones need too: more would only queue.
 	closer_start(&tracker.closer, features_choose_multi(recording->options->fallbacks));
 	if (start(&tracker))
 		supervisor_run(&tracker);
