@@ -1,4 +1,4 @@
-"""memtrack never lends its privileges, whether they come from sudo, from its file or from a token."""
+"""memtrack never lends its privileges, whether they come from sudo, its file or a token."""
 
 import os
 import shutil

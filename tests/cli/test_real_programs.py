@@ -7,7 +7,8 @@ import pytest
 from recording import both_engines, record_command
 from support import REPO, events, folded, report, run
 
-INSERT = """CREATE TABLE item(id INTEGER PRIMARY KEY, name TEXT); CREATE INDEX by_name ON item(name);
+INSERT = """CREATE TABLE item(id INTEGER PRIMARY KEY, name TEXT);
+CREATE INDEX by_name ON item(name);
 WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
 INSERT INTO item SELECT i, printf('item-%%08x', i * 2654435761 %% 4294967296) FROM n;"""
 
