@@ -40,7 +40,7 @@ record_verdict() {
 
 # Passes on all but the lines of tests that passed.
 show_output() {
-	tee "$results/output.log" | { grep --line-buffered -av '^PASS ' || true; }
+	tee -a "$results/output.log" | { grep --line-buffered -av '^PASS ' || true; }
 }
 
 # build_static ARCH: sets $static to a folder with a static memtrack and memtrack-conform.

@@ -48,7 +48,7 @@ add_cross_bundle() {
 add_fixture_sources() {
 	choose_fixtures
 	get_allocators
-	cp -r "$repo/fixtures" "$repo/matrix/container" "$payload"
+	cp -rL "$repo/fixtures" "$repo/matrix/container" "$payload"
 	cp -r "$allocators" "$payload/allocators"
 	# For the static mimalloc, in a userland that has none of its own.
 	cp /usr/include/mimalloc.h "$payload/allocators"
@@ -76,9 +76,9 @@ suite_command() {
 
 # Adds the harness's results to cases.tsv: suite, name, outcome, message.
 tabulate_junit() {
-	[[ -f $results/junit.xml ]] || return 0
+	compgen -G "$results/junit*.xml" >/dev/null || return 0
 	awk -F '"' -v OFS='\t' '/<testcase / { print $2, $4, (NF > 7 ? $8 : "pass"), $10 }' \
-		"$results/junit.xml" | sed "s/&#34;/\"/g; s/&#39;/'/g; s/&#60;/</g; s/&#62;/>/g; s/&#38;/\&/g" \
+		"$results"/junit*.xml | sed "s/&#34;/\"/g; s/&#39;/'/g; s/&#60;/</g; s/&#62;/>/g; s/&#38;/\&/g" \
 		>>"$results/cases.tsv"
 }
 

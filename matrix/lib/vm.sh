@@ -84,32 +84,69 @@ choose_accelerator() {
 	fi
 }
 
-# Boots the guest on $payload, and leaves in $results what it sends back. Sets $ending.
+# Linux 6.1 waits for a grace period, under a global lock, for each probe that closes. Its guests are
+# mostly idle, so several share the suite.
+count_guests() {
+	guests=1
+	[[ $release != bookworm || ${#filters[@]} != 0 || -n $own_command ]] || guests=4
+	# On a small host, a guest's CPUs would spin waiting for each other.
+	((guests <= $(nproc))) || guest_cpus=1
+}
+
+# boot_guest NUMBER: leaves what the guest sends back, and QEMU's status, in $scratch/NUMBER.
 boot_guest() {
-	local disk drives=()
-	cp "$repo/matrix/guest/supervise" "$payload"
-	make_initramfs
-	make_disk "$payload" "$scratch/payload.img" 256
-	truncate -s 256M "$scratch/results.img"
-	ln -s "$userland/root.img" "$scratch/root.img"
-	for disk in root.img,snapshot=on payload.img results.img; do
+	local disk drives=() status=0
+	mkdir "$scratch/$1"
+	cd "$scratch/$1" || exit
+	truncate -s 256M results.img
+	ln -s "$userland/root.img" ../payload.img .
+	for disk in root.img,snapshot=on payload.img,snapshot=on results.img; do
 		drives+=(-drive "if=none,id=${disk%%.*},format=raw,cache=unsafe,file=$disk"
 			-device "virtio-blk-pci,drive=${disk%%.*}")
 	done
+	((guests == 1)) || command_line+=" shard=$1/$guests"
+	timeout --foreground -k 5 "$deadline" "${qemu[@]}" -append "$command_line" -initrd ../initrd \
+		"${drives[@]}" -serial file:serial -chardev file,id=output,path=/dev/stdout \
+		-device virtio-serial-pci -device virtserialport,chardev=output </dev/null 2>&1 |
+		show_output || status=$?
+	touch serial
+	tr -d '\r' <serial >kernel.log
+	tar -xf results.img --no-same-owner --no-overwrite-dir
+	echo "$status" >ending
+	rm ./*.img serial
+}
+
+# Runs the job in each guest, and gathers their results in $results.
+run_guests() {
+	local number folder suffix
+	cp "$repo/matrix/guest/supervise" "$payload"
+	make_initramfs
+	make_disk "$payload" "$scratch/payload.img" 256
+	count_guests
 	qemu_machine "$accelerator"
-	ending=0
-	(cd "$scratch" && exec timeout --foreground -k 5 "$deadline" "${qemu[@]}" -append "$command_line" \
-		-initrd initrd "${drives[@]}" -serial file:kernel.log -chardev file,id=output,path=/dev/stdout \
-		-device virtio-serial-pci -device virtserialport,chardev=output </dev/null 2>&1) |
-		show_output || ending=$?
-	[[ ! -f $scratch/kernel.log ]] || tr -d '\r' <"$scratch/kernel.log" >"$results/kernel.log"
-	tar -xf "$scratch/results.img" -C "$results" --no-same-owner --no-overwrite-dir
+	# A pipeline, unlike background jobs, still hears Ctrl-C.
+	boot_from() {
+		if (($1 < guests)); then boot_guest "$1" >&3 | boot_from $(($1 + 1)); else (boot_guest "$1" >&3); fi
+	}
+	boot_from 1 3>&1
+	cat "$scratch"/[0-9]/kernel.log >"$results/kernel.log"
+	for ((number = 1; number <= guests; number++)); do
+		folder=$scratch/$number
+		judge_guest "$folder"
+		[[ ! -f $folder/junit.xml ]] || mv "$folder/junit.xml" "$results/junit${suffix-}.xml"
+		suffix=-$((number + 1))
+		rm "$folder"/{kernel.log,ending}
+		# One guest's failure must not be overwritten by the next one's success.
+		((number == 1)) || [[ $(cat "$folder"/{verifier.status,status} 2>&1) != $'0\n0' ]] || continue
+		rm -f "$results/status"
+		cp "$folder"/* "$results"
+	done
 }
 
 # Ends the cell if the guest itself went wrong, whatever its tests said.
 judge_guest() {
-	local log=$results/kernel.log line
-	touch "$log"
+	local log=$1/kernel.log line ending
+	ending=$(<"$1/ending")
 	if ! grep -q 'matrix: booted' "$log"; then
 		tail -n 15 "$log" >&2
 		conclude boot-failure "the guest did not reach its userland; see kernel.log"
@@ -120,10 +157,10 @@ judge_guest() {
 		conclude timeout "still running after $deadline s"
 	elif line=$(grep -m 1 -oE '(WARNING: (CPU|.* at )|BUG: |Oops|general protection fault,).*' "$log"); then
 		conclude kernel-warning "$line"
-	elif [[ ! -s $results/tainted ]]; then
+	elif [[ ! -s $1/tainted ]]; then
 		conclude crash "the guest ended without results (QEMU's status was $ending)"
-	elif (($(<"$results/tainted") & (1 << 5 | 1 << 7 | 1 << 9))); then
-		conclude kernel-warning "the kernel is tainted: $(<"$results/tainted")"
+	elif (($(<"$1/tainted") & (1 << 5 | 1 << 7 | 1 << 9))); then
+		conclude kernel-warning "the kernel is tainted: $(<"$1/tainted")"
 	fi
 }
 
@@ -140,7 +177,6 @@ run_vm_cell() {
 	failing_as boot-failure "QEMU could not be started"
 	choose_accelerator
 	write_job
-	boot_guest
-	judge_guest
+	run_guests
 	judge_job
 }
