@@ -55,7 +55,7 @@ static void remove_sites(struct tracker *tracker, uint64_t id, const struct plac
 {
 	vec_for_each (probe, &plan_of(tracker, placed->file)->probes)
 		bpf_map_delete_elem(tracker->programs.sites,
-				    &(struct site_key){probe->address + placed->bias, id});
+				    &(__u64){site_key(probe->address + placed->bias, id)});
 	placed->file->users--;
 }
 
@@ -76,7 +76,7 @@ static int add_sites(struct tracker *tracker, struct layout *layout, struct plac
 	placed.file->users++;
 	vec_push(&layout->files, placed);
 	vec_for_each (probe, &plan_of(tracker, placed.file)->probes) {
-		struct site_key key = {probe->address + placed.bias, layout->id};
+		__u64 key = site_key(probe->address + placed.bias, layout->id);
 		struct site site = site_for_probe(probe);
 
 		error = error ?: bpf_map_update_elem(tracker->programs.sites, &key, &site, BPF_ANY);

@@ -20,6 +20,7 @@
 // Words of struct pt_regs.
 #if defined(__TARGET_ARCH_arm64) || defined(__aarch64__)
 enum {
+	REGS_FIRST_ARGUMENT = 0,
 	REGS_RESULT = 0,
 	REGS_FP = 29,
 	REGS_SPARE = 30,
@@ -31,6 +32,7 @@ enum {
 	REGS_FP = 4,
 	REGS_SPARE = 5,
 	REGS_RESULT = 10,
+	REGS_FIRST_ARGUMENT = 14,
 	REGS_PC = 16,
 	REGS_FLAGS = 18,
 	REGS_SP = 19
@@ -59,9 +61,11 @@ enum site_flag {
 };
 
 // Processes that have the same probes at the same addresses share a layout.
-struct site_key {
-	__u64 address, layout;
-};
+// A key of one word hashes faster than two; layouts are scattered, so that they do not collide.
+static inline __attribute__((always_inline)) __u64 site_key(__u64 address, __u64 layout)
+{
+	return address ^ layout * 0x9e3779b97f4a7c15ULL;
+}
 
 // A probed address. Attach cookies could carry this, but not before Linux 5.15.
 struct site {

@@ -7,7 +7,9 @@
 
 // Producers read the consumer's position for each record, so it is published seldom.
 enum {
-	PUBLISH_STEP = 256 << 10
+	PUBLISH_STEP = 256 << 10,
+	CACHE_LINE = 64,
+	PREFETCH_DISTANCE = 2048
 };
 
 // The data is mapped twice in a row, so that no record wraps.
@@ -41,7 +43,7 @@ void ring_close(struct ring *ring)
 void ring_drain(struct ring *ring, void (*visit)(void *context, const struct record *record),
 		void *context)
 {
-	uint64_t position = *ring->consumer, published = position;
+	uint64_t position = *ring->consumer, published = position, fetched = position;
 	uint64_t end = __atomic_load_n(ring->producer, __ATOMIC_ACQUIRE);
 
 	while (position < end) {
@@ -53,7 +55,10 @@ void ring_drain(struct ring *ring, void (*visit)(void *context, const struct rec
 			continue;
 		}
 		position += roundup((length & ~BPF_RINGBUF_DISCARD_BIT) + BPF_RINGBUF_HDR_SZ, 8);
-		__builtin_prefetch(ring->data + (position & (RING_SIZE - 1)));
+		// The bytes are in another CPU's cache, and a walk would wait for each in turn.
+		for (fetched = MAX(fetched, position);
+		     fetched < MIN(position + PREFETCH_DISTANCE, end); fetched += CACHE_LINE)
+			__builtin_prefetch(ring->data + (fetched & (RING_SIZE - 1)));
 		if (!(length & BPF_RINGBUF_DISCARD_BIT))
 			visit(context, (const struct record *)(header + BPF_RINGBUF_HDR_SZ));
 		if (position - published >= PUBLISH_STEP || position == end) {

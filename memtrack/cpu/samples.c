@@ -76,9 +76,9 @@ static uint32_t stack_of_copy(struct samples *samples, const struct task *task,
 							   .copy_size = sample->stack_size});
 
 	struct code_point **points = recording->walk.points.items;
-	size_t count = recording->stacks.previous.count;
+	size_t count = recording->stacks.locations.count;
 
-	if (recording->stacks.previous_root != TRACE_STACK_CUT)
+	if (!recording->stacks.was_cut)
 		return stack;
 	if (count && is_in_entry_stub(points[count - 1]))
 		return stacks_intern(&recording->stacks, task->space, record->tid, points, count,
@@ -89,8 +89,8 @@ static uint32_t stack_of_copy(struct samples *samples, const struct task *task,
 
 static bool lacks_names(const struct stacks *stacks)
 {
-	vec_for_each (node, &stacks->previous)
-		if (node->location == stacks->unknown_jit_location)
+	vec_for_each (location, &stacks->locations)
+		if (*location == stacks->unknown_jit_location)
 			return true;
 	return false;
 }

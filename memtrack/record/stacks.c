@@ -1,5 +1,8 @@
 #include "record/stacks.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 static uint32_t write_jit_location(struct stacks *stacks, const char *name)
 {
 	struct trace_frame frame = {.function = name};
@@ -66,22 +69,24 @@ uint32_t stacks_intern(struct stacks *stacks, struct space *space, pid_t tid,
 		       struct code_point *const *points, size_t count, bool cut)
 {
 	uint32_t stack = cut ? TRACE_STACK_CUT : TRACE_STACK_ROOT;
-	size_t shared = TAKE(stacks->previous_root, stack) == stack ? stacks->previous.count : 0;
 
-	vec_reserve(&stacks->previous, count);
-	for (size_t depth = 0; depth < count; depth++) {
-		struct code_point *point = points[count - 1 - depth];
-		struct stack_node *node = &stacks->previous.items[depth];
-		uint32_t location = point->location ?: point_location(stacks, space, tid, point);
+	vec_reserve(&stacks->locations, count + 1);
+	stacks->locations.count = count;
+	stacks->was_cut = cut;
 
-		if (depth >= shared || node->location != location) {
-			shared = 0;
-			*node = (struct stack_node){location,
-						    stacks_extend(stacks, stack, location)};
-		}
-		stack = node->stack;
-	}
-	stacks->previous.count = count;
+	uint32_t *locations = stacks->locations.items;
+
+	for (size_t i = 0; i < count; i++)
+		locations[i] = points[i]->location ?: point_location(stacks, space, tid, points[i]);
+
+	uint64_t hash = XXH3_64bits_withSeed(locations, count * sizeof(*locations), stack) ?: 1;
+	const struct map_slot *known = map_find(&stacks->by_hash, hash);
+
+	if (known)
+		return (uint32_t)known->value;
+	while (count)
+		stack = stacks_extend(stacks, stack, locations[--count]);
+	map_slot(&stacks->by_hash, hash)->value = stack;
 	return stack;
 }
 
@@ -134,7 +139,8 @@ void stacks_forget_space(struct stacks *stacks, const struct space *space)
 
 void stacks_free(struct stacks *stacks)
 {
-	vec_free(&stacks->previous);
+	vec_free(&stacks->locations);
+	map_free(&stacks->by_hash);
 	vec_free(&stacks->late_names);
 	vec_free(&stacks->late_stacks);
 	map_free(&stacks->late_name_ids);

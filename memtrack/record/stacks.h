@@ -13,9 +13,10 @@ struct stacks {
 	struct trace_writer *writer;
 	uint64_t batch; // see space.h; the engine advances it each time that it looks for events
 	uint32_t unknown_jit_location;
-	// The previous stack from its outermost frame in: the next one mostly starts the same.
-	VEC(struct stack_node { uint32_t location, stack; }) previous;
-	uint32_t previous_root;
+	// Of the last stack that was interned.
+	VEC(uint32_t) locations;
+	bool was_cut;
+	struct map by_hash; // of locations: one look-up, instead of one for each frame
 	VEC(struct late_name {
 		struct space *space;
 		pid_t tid;

@@ -13,7 +13,7 @@
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, MAX_SITES);
-	__type(key, struct site_key);
+	__type(key, __u64);
 	__type(value, struct site);
 } sites SEC(".maps");
 
@@ -102,11 +102,20 @@ static __always_inline void drop_finished_calls(struct thread_state *thread,
 	}
 }
 
+// The context can be indexed only by constants. Mostly the first argument is wanted, where it came.
+static __always_inline __u64 read_argument(const struct pt_regs *regs, __u32 index)
+{
+	__u64 first = regs->words[REGS_FIRST_ARGUMENT];
+
+	KEEP_IN_REGISTER(first);
+	return index == REGS_FIRST_ARGUMENT ? first : read_register(regs, index);
+}
+
 static __always_inline void read_arguments(const struct pt_regs *regs, const struct site *site,
 					   struct call *call)
 {
 	if (site->size_register != NO_INDEX)
-		call->size = read_register(regs, site->size_register);
+		call->size = read_argument(regs, site->size_register);
 	if (site->count_register != NO_INDEX) {
 		__u64 count = read_register(regs, site->count_register);
 		bool is_zero = !count || !call->size;
@@ -117,7 +126,7 @@ static __always_inline void read_arguments(const struct pt_regs *regs, const str
 			call->size = ~0ULL;
 	}
 	if (site->pointer_register != NO_INDEX)
-		call->pointer = read_register(regs, site->pointer_register);
+		call->pointer = read_argument(regs, site->pointer_register);
 	if (site->out_register != NO_INDEX)
 		call->out = read_register(regs, site->out_register);
 }
@@ -305,7 +314,7 @@ int on_probe(struct pt_regs *regs)
 	if (!thread)
 		return 0;
 
-	struct site_key key = {regs->words[REGS_PC], thread->layout};
+	__u64 key = site_key(regs->words[REGS_PC], thread->layout);
 	const struct site *site = bpf_map_lookup_elem(&sites, &key);
 
 	if (!site)

@@ -55,30 +55,42 @@ static __always_inline bool copy_stack_into(const struct call_record *fields, __
 
 	if (!record)
 		return false;
+	*record = *fields;
+	record->stack_size = size;
+	// The next record mostly starts in this cache line. Asking for it now overlaps the waits.
+	record->stack[room - 1] = 0;
 	KEEP_IN_REGISTER(size);
 	if (size > room || bpf_probe_read_user(record->stack, size, (void *)fields->sp)) {
 		bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
 		return false;
 	}
-	*record = *fields;
-	record->stack_size = size;
 	bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
 	return true;
 }
 
+// The steps are fine at first, since gaps in the ring defeat the processor's prefetching.
 static __always_inline bool copy_stack(const struct call_record *fields, __u64 size)
 {
-	if (size <= 1 << 10)
-		return copy_stack_into(fields, size, 1 << 10);
-	if (size <= 1 << 12)
-		return copy_stack_into(fields, size, 1 << 12);
-	if (size <= 1 << 14)
-		return copy_stack_into(fields, size, 1 << 14);
-	if (size <= 40 << 10)
-		return copy_stack_into(fields, size, 40 << 10);
-	if (size <= 96 << 10)
-		return copy_stack_into(fields, size, 96 << 10);
-	return size <= MAX_STACK_COPY && copy_stack_into(fields, size, MAX_STACK_COPY);
+#define COPY_IF_IT_FITS(room)                                                                      \
+	if (size <= (room))                                                                        \
+	return copy_stack_into(fields, size, room)
+	if (size <= 1024) {
+		COPY_IF_IT_FITS(256);
+		COPY_IF_IT_FITS(384);
+		COPY_IF_IT_FITS(512);
+		COPY_IF_IT_FITS(768);
+		return copy_stack_into(fields, size, 1024);
+	}
+	COPY_IF_IT_FITS(1536);
+	COPY_IF_IT_FITS(2560);
+	COPY_IF_IT_FITS(4 << 10);
+	COPY_IF_IT_FITS(8 << 10);
+	COPY_IF_IT_FITS(16 << 10);
+	COPY_IF_IT_FITS(40 << 10);
+	COPY_IF_IT_FITS(96 << 10);
+	COPY_IF_IT_FITS(MAX_STACK_COPY);
+#undef COPY_IF_IT_FITS
+	return false;
 }
 
 // Whenever the live stack cannot be copied whole (it is huge, has a page that is not resident, is a
