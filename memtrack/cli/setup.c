@@ -29,14 +29,19 @@ enum {
 	NOBODY = 65534
 };
 
-// The fewest first. Some kernels allow perf-event uprobes only with CAP_SYS_ADMIN.
+#define READS_MEMORY "These can read the memory of the kernel and of every process."
+#define NEARLY_ROOT                                                                                \
+	"This kernel accepts nothing less, and CAP_SYS_ADMIN is nearly all of root's power."
+
+// The fewest first. Some kernels allow perf-event uprobes only with CAP_SYS_ADMIN, and before 5.11
+// maps count against the limit on locked memory, which CAP_SYS_RESOURCE lifts.
 static const struct grant {
 	const char *capabilities, *meaning;
 } grants[] = {
-	{"cap_bpf,cap_perfmon=ep",
-	 "Together these can read the memory of the kernel and of every process."},
-	{"cap_sys_admin=ep", "This kernel accepts nothing less for uprobes. CAP_SYS_ADMIN is "
-			     "nearly all of root's power."},
+	{"cap_bpf,cap_perfmon=ep", READS_MEMORY},
+	{"cap_bpf,cap_perfmon,cap_sys_resource=ep", READS_MEMORY},
+	{"cap_sys_admin=ep", NEARLY_ROOT},
+	{"cap_sys_admin,cap_sys_resource=ep", NEARLY_ROOT},
 };
 
 static bool find_group(const char *name, gid_t *gid)

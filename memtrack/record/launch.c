@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -16,6 +17,14 @@ struct failure {
 	bool in_exec;
 	int error;
 };
+
+// Before Linux 5.11, libbpf lifts this limit as soon as it is asked what the kernel offers.
+static struct rlimit locked_memory;
+
+__attribute__((constructor)) static void note_limit(void)
+{
+	getrlimit(RLIMIT_MEMLOCK, &locked_memory);
+}
 
 // Each message is a variable; a lone NUL says to go. If memtrack dies first, nothing runs.
 static void receive_variables(int channel)
@@ -38,6 +47,7 @@ static __attribute__((noreturn)) void run_child(int channel, char **command,
 {
 	struct failure failure = {.error = -user_become(user)};
 
+	setrlimit(RLIMIT_MEMLOCK, &locked_memory);
 	capabilities_restore_environment();
 	send(channel, "", 1, MSG_NOSIGNAL);
 	receive_variables(channel);
