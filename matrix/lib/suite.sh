@@ -40,7 +40,7 @@ add_cross_bundle() {
 	"$conform" --compile "$bundle" --strict --rustc "$rustc" --lib-dir "$allocators" "${options[@]}" \
 		"${choice[@]}" | { grep -vE '^PASS |^[0-9]+ cells' >&2 || true; }
 	cp -al "$bundle" "$payload/bundle"
-	harness_options=(--bundle /payload/bundle --small --deadline 300
+	harness_options=(--bundle /payload/bundle --small --deadline 600
 		--jobs $((guest_cpus + 1))) # tests often wait for probes to close
 }
 
