@@ -10,7 +10,8 @@ target_include_directories(memtrack-preload PRIVATE ..)
 target_compile_options(memtrack-preload PRIVATE
   -O2 -fvisibility=hidden -ftls-model=initial-exec -fno-stack-protector -U_FORTIFY_SOURCE
   -fno-sanitize=all -fasynchronous-unwind-tables
-  $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},aarch64>:-mno-outline-atomics>)
+  $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},aarch64>:-mno-outline-atomics>
+  $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mprfchw>)
 # Lazy binding would need stack that a thread may not have.
 target_link_options(memtrack-preload PRIVATE -nostdlib -fno-sanitize=all LINKER:-z,now)
 set_target_properties(memtrack-preload PROPERTIES

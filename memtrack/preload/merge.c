@@ -10,6 +10,7 @@
 #include "preload/collector.h"
 
 enum {
+	PREFETCH_DISTANCE = 1024,
 	PUBLISH_STEP = RING_BYTES / 4,
 	SHORTEST_MESSAGE = MESSAGE_UP_TO(address)
 };
@@ -52,6 +53,9 @@ static bool advance(struct collector *collector, struct stream *stream)
 			collector->has_later_messages = true;
 			break;
 		} else {
+			__builtin_prefetch(stream->ring->bytes +
+					   MIN(stream->tail + PREFETCH_DISTANCE, stream->head - 1) %
+						   RING_BYTES);
 			stream->length = length;
 			stream->sort_key = message->time_ns * 2 + (message->kind >= MESSAGE_ALLOC);
 			return true;

@@ -2,6 +2,7 @@
 
 #include <libdeflate.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <zstd.h>
 
 enum {
@@ -67,6 +68,19 @@ static bool unpack(const struct part *part, uint8_t *out)
 	return worked;
 }
 
+// Huge pages, since faulting in small ones takes a third as long as inflating into them.
+static struct image_start *allocate_image(size_t size)
+{
+	const size_t huge_page = 2 << 20;
+	bool is_large = size > huge_page;
+	struct image_start *image =
+		is_large ? aligned_alloc(huge_page, roundup(size, huge_page)) : malloc(size);
+
+	if (image && is_large)
+		madvise(image, roundup(size, huge_page), MADV_HUGEPAGE);
+	return image ? memset(image, 0, sizeof(*image)) : NULL;
+}
+
 void *inflate_dwarf(const struct elf_file *file, size_t *size)
 {
 	struct part parts[ARRAY_SIZE(wanted)];
@@ -78,7 +92,7 @@ void *inflate_dwarf(const struct elf_file *file, size_t *size)
 	}
 
 	// A damaged size may ask for more than there is, which must cost only the names.
-	AUTO_FREE struct image_start *image = parts[0].compression ? calloc(1, *size) : NULL;
+	AUTO_FREE struct image_start *image = parts[0].compression ? allocate_image(*size) : NULL;
 	size_t offset = sizeof(*image), name = 1, count = 2;
 
 	if (!image)

@@ -189,7 +189,7 @@ DEFINE_EXEC_LIST(execle, path, false, true)
 			  const posix_spawnattr_t *attrp, char *const argv[], char *const envp[])  \
 	{                                                                                          \
 		char **changed = WITH_OURSELVES(envp);                                             \
-		uint64_t time_ns = session_now();                                                  \
+		uint64_t time_ns = clock_ordered_ns();                                             \
 		pid_t own_slot, *child = pid ?: &own_slot;                                         \
 		int error = next.name(child, file, file_actions, attrp, argv, changed);            \
 		if (!error)                                                                        \

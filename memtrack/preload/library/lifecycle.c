@@ -113,7 +113,7 @@ EXPORTED void _Exit(int status)
 // The child says hello at once, before it can close its way to the socket.
 EXPORTED pid_t fork(void)
 {
-	uint64_t time_ns = session_now();
+	uint64_t time_ns = clock_ordered_ns();
 	pid_t pid = NEXT(fork)();
 
 	if (!pid)

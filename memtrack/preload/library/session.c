@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "preload/library/bindings.h"
@@ -21,21 +20,10 @@ static char variable[sizeof(SOCKET_VARIABLE) + 64];
 static uint32_t last_epoch;
 static int32_t recorded_pid;
 static bool has_own_malloc;
-static int (*vdso_clock)(clockid_t, struct timespec *);
 
 const char *session_variable(void)
 {
 	return variable[0] ? variable : NULL;
-}
-
-// Not libc's clock_gettime, which a program may have had replaced.
-uint64_t session_now(void)
-{
-	struct timespec now = {0};
-
-	if (unlikely(!vdso_clock || vdso_clock(CLOCK_MONOTONIC, &now)))
-		SYSTEM(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
 }
 
 static void *map_shared(int fd, size_t size)
@@ -113,8 +101,7 @@ static void prepare(void)
 
 	if (is_failure(page) || SYSTEM(SYS_madvise, page, sizeof(*session), MADV_WIPEONFORK))
 		return;
-	vdso_clock = loaded_first("__vdso_clock_gettime").address
-			     ?: loaded_first("__kernel_clock_gettime").address;
+	clock_prepare();
 	has_own_malloc = loaded_first("malloc").precedes_us;
 	bindings_prepare();
 	session = (struct session *)page;

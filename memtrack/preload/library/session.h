@@ -1,7 +1,7 @@
 // This process's connection to the recorder, and each thread's ring.
 #pragma once
 
-#include "preload/library/system.h"
+#include "preload/library/clock.h"
 #include "preload/protocol.h"
 
 enum session_state {
@@ -34,6 +34,7 @@ struct thread {
 	struct ring *ring;
 	uintptr_t stack_low, stack_high; // known to be readable
 	uintptr_t stack_top;
+	uint64_t entry_pc; // of the frame at stack_high
 	// After vfork or CLONE_VM, another process may be running on this thread's TLS.
 	enum {
 		GUESTS_NONE,
@@ -58,7 +59,6 @@ void session_start(void);
 bool thread_join_session(struct thread *thread);
 // NULL until the session has started.
 const char *session_variable(void);
-uint64_t session_now(void);
 
 // False if nothing is being recorded.
 static inline bool thread_is_recorded(struct thread *thread)
@@ -83,14 +83,22 @@ static inline struct message *message_begin(struct ring *ring, enum message_kind
 		message->length = (uint32_t)length;
 		message->kind = kind;
 		message->flags = 0;
-		message->time_ns = session_now();
+		message->time_ns =
+			LOAD(session->area->ring_count) == 1 ? clock_lone_ns() : clock_ordered_ns();
 	}
 	return message;
 }
 
 static inline void message_send(struct ring *ring, const struct message *message)
 {
-	STORE(ring->head, ring->head + message->length);
+	enum {
+		PREFETCH_DISTANCE = 512
+	};
+	uint64_t head = ring->head + message->length;
+
+	STORE(ring->head, head);
+	// The recorder's CPU has these lines, and a store would wait for them.
+	__builtin_prefetch(ring->bytes + (head + PREFETCH_DISTANCE) % RING_BYTES, 1);
 }
 
 // Sends a message that has only an address. With `wait`, returns once the recorder has acted on it.

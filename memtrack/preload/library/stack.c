@@ -198,6 +198,13 @@ struct walked_stack stack_walk(struct thread *thread, const struct caller *calle
 							     ring->frames + count,
 							     ring->frames + max_frames, &hash) -
 					   ring->frames);
+		// This thread's entry, which the last walk ended in too.
+		if (likely(registers.pc == thread->entry_pc && registers.sp == thread->stack_high &&
+			   on_known_stack && !hidden && count < max_frames)) {
+			ring->frames[count++] = registers.pc;
+			return (struct walked_stack){frame_hash(hash, registers.pc) ?: 1, count,
+						     false};
+		}
 		if (unlikely(!registers.pc || registers.pc >> 48)) {
 			result = registers.pc ? UNWIND_CUT : UNWIND_WHOLE;
 			break;
@@ -223,6 +230,7 @@ struct walked_stack stack_walk(struct thread *thread, const struct caller *calle
 	if (unlikely(!on_known_stack) && result == UNWIND_WHOLE && !hidden) {
 		thread->stack_low = first_sp;
 		thread->stack_high = registers.sp;
+		thread->entry_pc = registers.pc ?: UINT64_MAX;
 	}
 	return (struct walked_stack){(hash + (result != UNWIND_WHOLE)) ?: 1, count,
 				     result != UNWIND_WHOLE};
