@@ -58,24 +58,31 @@ static void probe_return(struct finder *finder, uint64_t return_address)
 		map_slot(&finder->probed_returns, return_address);
 }
 
+static bool end_alike(const struct run *a, const struct run *b)
+{
+	return a->return_address && a->return_address == b->return_address && a->usable &&
+	       b->usable && a->exit.result_register == b->exit.result_register &&
+	       a->exit.frame_offset == b->exit.frame_offset;
+}
+
 static void follow_branch(struct finder *finder, const struct instruction *branch)
 {
-	bool branch_is_free = branch->condition >= 0;
+	struct run runs[] = {follow_run(&finder->body, branch->target),
+			     follow_run(&finder->body, branch->next)};
+	bool either_way = end_alike(&runs[0], &runs[1]), branch_is_free = branch->condition >= 0;
 
-	for (enum exit_when when = EXIT_IF_TAKEN; when <= EXIT_IF_NOT_TAKEN; when++) {
-		struct run run = follow_run(&finder->body,
-					    when == EXIT_IF_TAKEN ? branch->target : branch->next);
-
-		if (!run.return_address)
+	runs[0].exit.when = either_way ? EXIT_ALWAYS : EXIT_IF_TAKEN;
+	runs[1].exit.when = EXIT_IF_NOT_TAKEN;
+	for (struct run *run = runs; run < runs + (either_way ? 1 : 2); run++) {
+		if (!run->return_address)
 			continue;
-		if (!run.usable || !TAKE(branch_is_free, false)) {
-			probe_return(finder, run.return_address);
+		if (!run->usable || !TAKE(branch_is_free, false)) {
+			probe_return(finder, run->return_address);
 			continue;
 		}
-		run.exit.address = branch->address;
-		run.exit.when = when;
-		run.exit.condition = branch->condition;
-		vec_push(&finder->runs, run);
+		run->exit.address = branch->address;
+		run->exit.condition = branch->condition;
+		vec_push(&finder->runs, *run);
 	}
 }
 

@@ -1,5 +1,9 @@
 #include "util/map.h"
 
+enum {
+	SPARSE_BELOW = 8192
+};
+
 static void grow(struct map *map)
 {
 	struct map old = *map;
@@ -18,7 +22,8 @@ static void grow(struct map *map)
 
 struct map_slot *map_slot(struct map *map, uint64_t key)
 {
-	if (map->count * 2 >= map->capacity)
+	// A small table is kept sparse: room is cheap there, and each collision is a missed branch.
+	if (map->count * (map->capacity < SPARSE_BELOW ? 16 : 2) >= map->capacity)
 		grow(map);
 
 	size_t i = map_home(map, key);

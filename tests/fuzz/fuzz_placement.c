@@ -17,8 +17,7 @@ static void check(const struct code_image *image, unsigned int needed, bool need
 	place_exits(image, BASE, &exits);
 	vec_for_each (exit, &exits)
 		REQUIRE(code_decode(&image->code, exit->address, &instruction) &&
-			instruction.flow ==
-				(exit->when == EXIT_ALWAYS ? FLOW_RETURN : FLOW_BRANCH) &&
+			instruction.flow == (exit->condition < 0 ? FLOW_RETURN : FLOW_BRANCH) &&
 			exit->result_register < REGISTER_COUNT);
 	vec_free(&exits);
 	unwind_guess(&image->code, BASE, needs_frame);

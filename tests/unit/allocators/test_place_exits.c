@@ -37,6 +37,8 @@ static void uses_the_last_branch(MAYBE_UNUSED void **state)
 {
 	check(X86(TEST_RAX JE "\x09" MOV_R11_TO_RAX ADD_RSP POP_RBX RET TRAP), true,
 	      EXITS({3, EXIT_IF_NOT_TAKEN, IF_EQUAL, X86_R11, 24}));
+	check(X86(TEST_RAX JE "\x03" LONG_NOP MOV_R11_TO_RAX RET), true,
+	      EXITS({3, EXIT_ALWAYS, IF_EQUAL, X86_R11, 8}));
 	check(X86(TEST_RAX JE "\x02" TRAP RET), true,
 	      EXITS({3, EXIT_IF_TAKEN, IF_EQUAL, X86_RAX, 8}));
 }
