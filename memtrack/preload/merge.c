@@ -94,6 +94,16 @@ static void gather_streams(struct collector *collector)
 		sift_down(collector->heap.items, collector->heap.count, i);
 }
 
+// A child can be born and end within one round, after its ring's head was noted.
+static bool may_hold_more_of(const struct stream *stream, const struct process *process)
+{
+	if (stream->process == process)
+		return stream->is_due ||
+		       stream->tail !=
+			       (__atomic_load_n(&stream->ring->head, __ATOMIC_ACQUIRE) & ~7ULL);
+	return stream->is_due && (!stream->process || process->memory->users == 1);
+}
+
 // An exit goes straight after its process's last message, so that what the parent allocates after
 // waiting for it does not count towards one peak with it.
 static void end_if_read_out(struct collector *collector, struct process *process, uint64_t time_ns)
@@ -102,10 +112,10 @@ static void end_if_read_out(struct collector *collector, struct process *process
 		return;
 	if (process->memory)
 		vec_for_each (stream, &process->memory->streams)
-			if ((*stream)->is_due &&
-			    (!(*stream)->process || (*stream)->process == process ||
-			     process->memory->users == 1))
+			if (may_hold_more_of(*stream, process)) {
+				collector->has_ended_processes = true;
 				return;
+			}
 	process->exit_ns = MAX(time_ns, collector->previous_round_ns);
 	process_remove(collector, process);
 }
