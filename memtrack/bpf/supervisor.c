@@ -72,6 +72,7 @@ static void handle_birth(struct tracker *tracker, struct thread *thread)
 
 	child->creator_sp = state.sp;
 	child->stack_top = thread->stack_top;
+	child->interruptions = thread->interruptions;
 	resume(tracker, thread, 0);
 	vec_for_each (orphan, &tracker->orphans)
 		if (orphan->tid == tid) {
@@ -110,6 +111,7 @@ static void handle_exec(struct tracker *tracker, struct thread *thread, const st
 		launch_result(&recording->launch);
 		recording_begin(recording, (struct trace_info){"bpf", .flags = TRACE_HAS_HEAP});
 	}
+	thread->interruptions = (struct interruptions){0};
 	thread->stack_top = tracee_state(thread->tid).sp + MAIN_STACK_SLACK;
 	if (!process->is_being_released)
 		tree_executed(tracker, thread, usage);
@@ -129,7 +131,7 @@ static void handle_signal(struct tracker *tracker, struct thread *thread, int si
 	}
 	if (is_command(tracker, thread->process->pid) && info.si_code == SI_USER)
 		signals_note_delivery(&tracker->recording->signals, signal, info.si_pid);
-	tracee_undo_interruption(thread->tid, signal);
+	interruption_undo(&thread->interruptions, thread->tid, signal);
 	resume(tracker, thread, signal);
 }
 
@@ -145,7 +147,7 @@ static void handle_trap(struct tracker *tracker, struct thread *thread, int sign
 		return;
 	}
 	if (!stopped && thread->process->is_being_released)
-		tracee_undo_interruption(thread->tid, 0);
+		interruption_undo(&thread->interruptions, thread->tid, 0);
 	resume(tracker, thread, 0);
 }
 

@@ -9,7 +9,6 @@
 #include <sys/user.h>
 
 #include "record/proc.h"
-#include "util/log.h"
 
 int tracee_seize(pid_t tid)
 {
@@ -19,8 +18,7 @@ int tracee_seize(pid_t tid)
 	return ptrace(PTRACE_SEIZE, tid, NULL, options) ? -errno : 0;
 }
 
-// False for a 32-bit program too.
-static bool read_registers(pid_t tid, struct user_regs_struct *registers)
+bool tracee_registers(pid_t tid, struct user_regs_struct *registers)
 {
 	struct iovec buffer = {registers, sizeof(*registers)};
 
@@ -32,7 +30,7 @@ struct tracee_state tracee_state(pid_t tid)
 {
 	struct user_regs_struct registers;
 
-	if (!read_registers(tid, &registers))
+	if (!tracee_registers(tid, &registers))
 		return (struct tracee_state){0};
 #ifdef __aarch64__
 	return (struct tracee_state){registers.sp, registers.regs[8], registers.regs[0]};
@@ -77,47 +75,3 @@ bool tracee_has_pending_hold(pid_t tid)
 			return true;
 	return false;
 }
-
-static bool is_ignored(pid_t tid, int signal)
-{
-	AUTO_FREE char *status = proc_read(tid, "status", NULL);
-	uint64_t bit = 1ULL << (signal - 1);
-
-	if (proc_field(status, "SigCgt", 16) & bit)
-		return false;
-	return (proc_field(status, "SigIgn", 16) & bit) || signal == SIGCHLD || signal == SIGURG ||
-	       signal == SIGWINCH;
-}
-
-#ifdef __aarch64__
-// By the time of the stop, the kernel has overwritten the call's first argument with its result,
-// and ptrace cannot read the original. So the call cannot be made again.
-void tracee_undo_interruption(pid_t tid, int signal)
-{
-	static bool warned;
-	struct user_regs_struct registers;
-
-	if (!warned && signal && read_registers(tid, &registers) &&
-	    (long long)registers.regs[0] == -EINTR && is_ignored(tid, signal)) {
-		warned = true;
-		log_warning("an ignored signal made a call such as epoll_wait fail with EINTR in "
-			    "thread %d, as it does under any tracer on arm64; if the program does "
-			    "not retry, use --engine preload",
-			    tid);
-	}
-}
-#else
-void tracee_undo_interruption(pid_t tid, int signal)
-{
-	enum {
-		ERESTARTNOHAND = 514
-	}; // restart, unless a handler runs first
-	struct user_regs_struct registers;
-
-	if (read_registers(tid, &registers) && (long long)registers.orig_rax >= 0 &&
-	    (long long)registers.rax == -EINTR && registers.orig_rax != SYS_close &&
-	    (!signal || is_ignored(tid, signal)))
-		ptrace(PTRACE_POKEUSER, tid, offsetof(struct user, regs.rax),
-		       (long)-ERESTARTNOHAND);
-}
-#endif

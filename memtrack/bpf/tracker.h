@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 
 #include "bpf/closer.h"
+#include "bpf/interruption.h"
 #include "bpf/programs.h"
 #include "bpf/ring.h"
 #include "bpf/tripwire.h"
@@ -56,6 +57,7 @@ struct thread {
 	uint64_t last_freed_key;
 	pid_t awaited_process; // it is kept stopped until that one has been released
 	bool is_parked;
+	struct interruptions interruptions;
 };
 
 struct tracker {

@@ -1,0 +1,131 @@
+#include "bpf/interruption.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/user.h>
+
+#include "bpf/tracee.h"
+#include "record/proc.h"
+
+enum disposition {
+	IGNORED,
+	HANDLED,
+	STOPS_OR_KILLS
+};
+
+static enum disposition disposition_of(pid_t tid, int signal)
+{
+	if (!signal)
+		return IGNORED;
+
+	AUTO_FREE char *status = proc_read(tid, "status", NULL);
+	uint64_t bit = 1ULL << (signal - 1);
+
+	if (proc_field(status, "SigCgt", 16) & bit)
+		return HANDLED;
+	if ((proc_field(status, "SigIgn", 16) & bit) || signal == SIGCHLD || signal == SIGURG ||
+	    signal == SIGWINCH)
+		return IGNORED;
+	return STOPS_OR_KILLS;
+}
+
+#ifdef __aarch64__
+enum {
+	INSTRUCTION_SIZE = 4,
+	CALL_NUMBER_REGISTER = 8
+};
+
+static bool is_system_call(pid_t tid, uint64_t address)
+{
+	const uint32_t svc = 0xd4000001;
+
+	// Unlike a plain read, this also sees code that is mapped execute-only.
+	return (uint32_t)ptrace(PTRACE_PEEKTEXT, tid, address, NULL) == svc;
+}
+
+static bool write_registers(pid_t tid, int set, void *values, size_t size)
+{
+	return !ptrace(PTRACE_SETREGSET, tid, set, &(struct iovec){values, size});
+}
+
+// The call's result has replaced its first argument. The kernel keeps the original, but shows it only
+// in /proc, and only for a thread in a call; so the thread is marked as in one while that is read.
+static bool read_first_argument(pid_t tid, int call, unsigned long long *argument)
+{
+	int no_call = -1;
+
+	if (!write_registers(tid, NT_ARM_SYSTEM_CALL, &call, sizeof(call)))
+		return false;
+
+	AUTO_FREE char *line = proc_read(tid, "syscall", NULL);
+	const char *field = line ? strstr(line, " 0x") : NULL;
+
+	write_registers(tid, NT_ARM_SYSTEM_CALL, &no_call, sizeof(no_call));
+	if (field)
+		*argument = strtoull(field, NULL, 16);
+	return field != NULL;
+}
+
+// The kernel has dealt with restarts before the stop, so the thread is moved back to the call here.
+// A thread just back from a handler looks the same as one in a call, with an EINTR that is real.
+// So a call that a handler has ever cut short is left alone: the program has to expect EINTR there.
+void interruption_undo(struct interruptions *interruptions, pid_t tid, int signal)
+{
+	struct user_regs_struct registers;
+
+	if (!tracee_registers(tid, &registers))
+		return;
+
+	uint64_t call = registers.regs[CALL_NUMBER_REGISTER];
+	bool has_failed = (long long)registers.regs[0] == -EINTR &&
+			  is_system_call(tid, registers.pc - INSTRUCTION_SIZE);
+
+	if (call >= 64 * ARRAY_SIZE(interruptions->handled_calls) || call == SYS_close ||
+	    !(has_failed || is_system_call(tid, registers.pc)))
+		return;
+
+	uint64_t *handled = &interruptions->handled_calls[call / 64], bit = 1ULL << call % 64;
+	enum disposition disposition = disposition_of(tid, signal);
+	uint64_t sleeps = proc_status_field(tid, "voluntary_ctxt_switches"); // a stop is one
+	bool is_rewound = registers.pc == interruptions->rewound_pc &&
+			  sleeps == interruptions->sleeps_when_rewound + 1;
+
+	if (disposition == HANDLED)
+		*handled |= bit;
+	if (is_rewound && disposition == IGNORED) {
+		interruptions->sleeps_when_rewound = sleeps;
+		return;
+	}
+	if (is_rewound) {
+		// This signal came with an ignored one, and does cut the call short.
+		registers.pc += INSTRUCTION_SIZE;
+		registers.regs[0] = (uint64_t)-EINTR;
+	} else if (disposition == IGNORED && has_failed && !(*handled & bit) &&
+		   read_first_argument(tid, (int)call, &registers.regs[0])) {
+		registers.pc -= INSTRUCTION_SIZE;
+		interruptions->rewound_pc = registers.pc;
+		interruptions->sleeps_when_rewound = sleeps;
+	} else {
+		return;
+	}
+	write_registers(tid, NT_PRSTATUS, &registers, sizeof(registers));
+}
+#else
+void interruption_undo(struct interruptions *interruptions MAYBE_UNUSED, pid_t tid, int signal)
+{
+	enum {
+		ERESTARTNOHAND = 514
+	}; // restart, unless a handler runs first
+	struct user_regs_struct registers;
+
+	if (tracee_registers(tid, &registers) && (long long)registers.orig_rax >= 0 &&
+	    (long long)registers.rax == -EINTR && registers.orig_rax != SYS_close &&
+	    disposition_of(tid, signal) == IGNORED)
+		ptrace(PTRACE_POKEUSER, tid, offsetof(struct user, regs.rax),
+		       (long)-ERESTARTNOHAND);
+}
+#endif
