@@ -28,6 +28,14 @@ time_command() {
 			cpu: (.user + .system)}' "$scratch/times.json"
 }
 
+# Sums up several of time_command's results, each of one run.
+merge_times() {
+	jq -cs 'length as $runs | (map(.wall.median) | sort) as $times | ($times | add / $runs) as $mean
+		| {wall: {median: (($times[($runs - 1) / 2 | floor] + $times[$runs / 2 | floor]) / 2), $mean,
+			stddev: ($times | map(pow(. - $mean; 2)) | add / ($runs - 1) | sqrt),
+			min: $times[0], max: $times[-1], $runs}, cpu: (map(.cpu) | add / $runs)}' "$1"
+}
+
 # watch_command PREFIX COMMAND...: prints what benchmarks/watch.c measures.
 watch_command() {
 	env "${environment[@]}" "$watch" "$scratch/watch.json" "$@" >/dev/null 2>"$scratch/log" &&
@@ -58,36 +66,57 @@ describe_trace() {
 	esac
 }
 
-# measure SECTION NAME TOOL: the loaded command under TOOL. The watched run is also the warm-up.
-measure() {
-	local watched timed traced prepare repeats=("${run_options[@]}")
-	load_tool "$3"
-	say "$2 under $3"
-	# memleak takes several times as long as any other tool.
-	[[ $3 != memleak ]] || repeats=(--runs 2)
-	# The pause lets the last run's links close.
+# Times the loaded command once under the loaded tool. The pause lets the last run's links close.
+time_once() {
 	# shellcheck disable=SC2016
-	prepare=$(shell_words sh -c ': >"$0"; rm -f "$1" "$1".*; sleep "$2"' "$output" "$trace" \
-		"$([[ $3 == untraced || $3 == heaptrack || $3 == preload ]] && echo 0 || echo 0.1)")
-	if watched=$([[ $3 == memleak && -n $only_pairs ]] ||
-		watch_command "$own_program" "${wrapper[@]}" "${command[@]}") &&
-		timed=$(time_command "${repeats[@]}" --prepare "$prepare" -- "${wrapper[@]}" "${command[@]}") &&
-		traced=$(describe_trace "$3"); then
-		add_row "$@" "$watched" "$timed" "$traced" "${details-}"
-	else
-		add_failure "$@"
+	time_command --runs 1 --prepare "$(shell_words sh -c ': >"$0"; rm -f "$1" "$1".*; sleep 0.2' \
+		"$output" "$trace")" -- "${wrapper[@]}" "${command[@]}"
+}
+
+# take_turn ROUND TOOL: the first turn starts with a watched run, which is also the warm-up.
+take_turn() {
+	local facts=$scratch/$2.facts times=$scratch/$2.times
+	load_tool "$2"
+	if (($1 > 1)); then
+		# memleak takes several times as long as any other tool.
+		[[ $2 == memleak && $1 -gt 2 ]] || time_once >>"$times"
+		return
 	fi
+	: >"$facts"
+	: >"$output"
+	{ [[ $2 == memleak && -n $only_pairs ]] ||
+		watch_command "$own_program" "${wrapper[@]}" "${command[@]}" >"$facts"; } &&
+		time_once >"$times" && describe_trace "$2" >>"$facts"
+}
+
+# measure SECTION NAME TOOL...: the loaded command under each tool. A machine's speed drifts, so the
+# tools take turns.
+measure() {
+	local section=$1 name=$2 running=("${@:3}") round index tool started=$SECONDS
+	say "$name under ${running[*]}"
+	for ((round = 1; round <= max_rounds; round++)); do
+		((round <= min_rounds || SECONDS - started < seconds_for_rounds)) || break
+		for index in "${!running[@]}"; do
+			if ! take_turn "$round" "${running[index]}"; then
+				add_failure "$section" "$name" "${running[index]}"
+				unset 'running[index]'
+			fi
+		done
+	done
+	for tool in "${running[@]}"; do
+		add_row "$section" "$name" "$tool" "$(<"$scratch/$tool.facts")" \
+			"$(merge_times "$scratch/$tool.times")" "${details-}"
+	done
 }
 
 measure_workload() {
-	local tool details
+	local tool details applicable=()
 	load_workload "$1"
 	rm -f "$scratch/report.json"
 	details=$(jq -cn --arg description "$description" "{\$description, processes: $processes}")
 	for tool in "${tools[@]}"; do
-		if tool_applies "$tool"; then
-			measure workload "$1" "$tool"
-		fi
+		! tool_applies "$tool" || applicable+=("$tool")
 	done
+	measure workload "$1" "${applicable[@]}"
 	rm -f "$output"
 }

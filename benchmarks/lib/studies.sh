@@ -26,8 +26,11 @@ study_startup() {
 
 # A malloc/free pair and a new/delete pair under each allocator.
 study_allocators() {
-	local entry allocator library program tool pairs=300000 run_options=(--runs "${runs:-3}") details
+	local entry allocator library program tool pairs=300000 max_rounds=${runs:-5} details engines=()
 	load_workload churn
+	for tool in untraced bpf preload; do
+		! chosen "$tool" || engines+=("$tool")
+	done
 	for entry in glibc: jemalloc:libjemalloc.so mimalloc:libmimalloc.so tcmalloc:libtcmalloc_minimal.so; do
 		allocator=${entry%:*} library=${entry#*:}
 		if [[ -n $library ]]; then
@@ -41,11 +44,7 @@ study_allocators() {
 		for program in churn:malloc/free churn-new:new/delete; do
 			command=(env "LD_PRELOAD=$library" "$programs/${program%:*}" "$pairs")
 			details="{\"pairs\": $pairs}"
-			for tool in untraced bpf preload; do
-				if chosen "$tool"; then
-					measure allocators "$allocator ${program#*:}" "$tool"
-				fi
-			done
+			measure allocators "$allocator ${program#*:}" "${engines[@]}"
 		done
 	done
 }
