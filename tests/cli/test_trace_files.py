@@ -151,6 +151,25 @@ def repeat_chunk(trace, times):
         trace.chunk(EVENTS_CHUNK, payload)
 
 
+@pytest.mark.parametrize(
+    "definition, count",
+    [(varints(0) + counted("x" * 65536), 200), (varints(2, 2048, 1), 1 << 21)],
+    ids=["strings", "stack nodes"],
+)
+def test_too_many_definitions_are_refused_within_caps(save, definition, count):
+    trace = Trace()
+    trace.alloc(8, "main")
+    # Nodes name a caller 2,048 back, so that no stack gets too deep first.
+    for number in range(2048):
+        trace.stack(f"f{number}")
+    trace.flush()
+    trace.columns[DEFINITIONS] += definition * count
+    repeat_chunk(trace, 100)
+    result = report(save(trace), **capped(megabytes=3072, seconds=60))
+    assert_has(result, complete=False, allocations=1)
+    assert "more names or stacks than the limit" in result["incomplete_reason"]
+
+
 def test_too_many_processes_are_refused_within_caps(save):
     trace = Trace()
     trace.flush()
