@@ -1,8 +1,8 @@
 // usage: floor [--copy-stack] COMMAND...
 //
 // Runs COMMAND under three empty probes, on entering and leaving glibc's malloc and on entering
-// free, placed and attached as memtrack would. With --copy-stack, each malloc of the main thread
-// also copies the live stack to a ring, which is read and thrown away.
+// free, each on an instruction that the kernel emulates. With --copy-stack, each malloc of the main
+// thread also copies the live stack to a ring, which is read and thrown away.
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -36,7 +36,7 @@ static const char *place_probes(uint64_t offsets[2])
 		fail(libc.dli_fname);
 	struct module *module = module_new(file, "/", libc.dli_fname, &(struct debug_search){0});
 
-	probe_plan_make(&plan, module, false);
+	probe_plan_make(&plan, module, STYLE_FEW_PROBES);
 	for (size_t i = 0; i < ARRAY_SIZE(symbols); i++) {
 		vec_for_each (probe, &plan.probes)
 			if (probe->purpose == PROBE_ENTRY_POINT &&

@@ -6,7 +6,7 @@ file(GLOB versioned_bpftool_folders /usr/lib/linux-tools/*)
 find_program(MEMTRACK_BPFTOOL bpftool HINTS ${versioned_bpftool_folders} PATHS /usr/sbin /sbin
   NO_CMAKE_FIND_ROOT_PATH REQUIRED)
 
-# memtrack_bpf_skeleton(TARGET NAME SOURCE)
+# memtrack_bpf_skeleton(TARGET NAME SOURCE [CLANG OPTION...])
 # Compiles SOURCE for BPF and lets TARGET include it as NAME.skel.h. Kernel types come from the
 # source's own declarations, never from the build host's BTF.
 function(memtrack_bpf_skeleton target name source)
@@ -29,7 +29,7 @@ function(memtrack_bpf_skeleton target name source)
     COMMAND ${MEMTRACK_BPF_CLANG} -target bpf -mcpu=v2 -O2 -g -Wall -Wextra
       $<$<BOOL:${MEMTRACK_WERROR}>:-Werror> -Wno-unused-parameter -D__TARGET_ARCH_${architecture}
       -ffile-prefix-map=${PROJECT_SOURCE_DIR}=. -I${PROJECT_SOURCE_DIR}/memtrack ${includes}
-      -c ${source} -o ${object}.full
+      ${ARGN} -c ${source} -o ${object}.full
     # Linking drops the DWARF and keeps the BTF.
     COMMAND ${MEMTRACK_BPFTOOL} gen object ${object} ${object}.full
     COMMAND ${MEMTRACK_BPFTOOL} gen skeleton ${object} name ${name} > ${skeleton}

@@ -15,6 +15,7 @@ struct code_image {
 	bool (*function_bounds)(void *context, uint64_t address, uint64_t *start, uint64_t *end);
 	// The function in this image that a GOT slot names, or 0.
 	uint64_t (*slot_target)(void *context, uint64_t slot);
+	uint64_t abort; // the address of that function, or 0
 };
 
 struct entry_placement {
@@ -49,3 +50,23 @@ typedef VEC(struct exit_placement) exit_list;
 // For a function that may throw, where a return probe's trampoline would break the unwinding.
 // Follows tail calls. False if some path leaves for code that cannot be followed.
 bool place_exits(const struct code_image *image, uint64_t function, exit_list *exits);
+
+// A place inside a function at which its size argument is still known.
+struct late_entry {
+	uint64_t address;
+	uint8_t size_register;
+	int32_t frame_offset;
+};
+
+struct shortcut_placement {
+	VEC(struct late_entry) entries;
+	exit_list exits;
+};
+
+// For an x86-64 malloc with a shortcut: a way to its result that calls nothing, as through a
+// thread's cache. One probe there is both entry and exit, and spares the return probe. A call that
+// takes another way passes an entry before it calls anything, and an exit once its result is
+// settled; it may pass several of each, but no entry after an exit. False if that cannot be shown.
+bool place_shortcut(const struct code_image *image, uint64_t function,
+		    struct shortcut_placement *placement);
+void shortcut_placement_free(struct shortcut_placement *placement);

@@ -8,11 +8,11 @@
 struct planner {
 	struct probe_plan *plan;
 	struct module *module;
-	bool first_instructions;
+	enum probe_style style;
 	struct map entry_points; // address -> the first entry point with it, counting from 1
 	struct map hooks;        // address -> purpose
 	bool has_signature;
-	uint64_t malloc, free, malloc_info; // the addresses of these functions
+	uint64_t malloc, free, malloc_info, abort; // the addresses of these functions
 };
 
 static void note_symbol(void *context, const struct elf_symbol *symbol)
@@ -35,6 +35,8 @@ static void note_symbol(void *context, const struct elf_symbol *symbol)
 		planner->free = symbol->address;
 	else if (!strcmp(symbol->name, "malloc_info"))
 		planner->malloc_info = symbol->address;
+	else if (!strcmp(symbol->name, "abort"))
+		planner->abort = symbol->address;
 	if (index >= 0) {
 		struct map_slot *slot = map_slot(&planner->entry_points, symbol->address);
 
@@ -47,6 +49,17 @@ static void note_symbol(void *context, const struct elf_symbol *symbol)
 		if (!strcmp(symbol->name, hooks[i].symbol))
 			map_slot(&planner->hooks, symbol->address)->value = hooks[i].purpose;
 	planner->plan->has_leak_sanitizer |= !strcmp(symbol->name, "__lsan_do_leak_check");
+}
+
+// Its malloc.c runs from malloc to malloc_info.
+static bool is_glibc(const struct planner *planner)
+{
+	enum {
+		MAX_SPAN = 64 << 10
+	};
+
+	return planner->malloc && planner->free && !planner->has_signature &&
+	       planner->malloc_info - planner->malloc <= MAX_SPAN;
 }
 
 static bool function_bounds(void *module, uint64_t address, uint64_t *start, uint64_t *end)
@@ -62,7 +75,7 @@ static uint64_t slot_target(void *module, uint64_t slot)
 static struct code_image image_at(const struct planner *planner, uint64_t address)
 {
 	return (struct code_image){elf_file_code_at(module_file(planner->module), address),
-				   planner->module, function_bounds, slot_target};
+				   planner->module, function_bounds, slot_target, planner->abort};
 }
 
 static struct probe *probe_at(struct planner *planner, uint64_t address)
@@ -83,7 +96,7 @@ static struct probe *add_entry_probe(struct planner *planner, uint64_t function,
 {
 	struct code_image image = image_at(planner, function);
 
-	if (planner->first_instructions)
+	if (planner->style == STYLE_FIRST_INSTRUCTIONS)
 		image.code.size = 0; // with nothing to decode, placement falls back
 
 	struct entry_placement entry = place_entry(&image, function, needed, needs_frame);
@@ -91,6 +104,16 @@ static struct probe *add_entry_probe(struct planner *planner, uint64_t function,
 
 	probe->entry = entry;
 	return probe;
+}
+
+static void add_exits(struct planner *planner, const exit_list *exits)
+{
+	vec_for_each (exit, exits) {
+		struct probe *probe = probe_at(planner, exit->address);
+
+		probe->is_exit = true;
+		probe->exit = *exit;
+	}
 }
 
 // Returns whether the exits are all known. Adds none if they are not and `must_be_complete`.
@@ -101,14 +124,38 @@ static bool add_exit_probes(struct planner *planner, uint64_t function, bool mus
 	bool complete = place_exits(&image, function, &exits);
 
 	if (complete || !must_be_complete)
-		vec_for_each (exit, &exits) {
-			struct probe *probe = probe_at(planner, exit->address);
-
-			probe->is_exit = true;
-			probe->exit = *exit;
-		}
+		add_exits(planner, &exits);
 	vec_free(&exits);
 	return complete;
+}
+
+// Only glibc's: it never catches an exception, and has no restartable sequence that a trap would
+// abort.
+static bool add_shortcut_probes(struct planner *planner, uint64_t function, size_t index)
+{
+	struct code_image image = image_at(planner, function);
+	struct shortcut_placement placement;
+
+	if (planner->style != STYLE_FEW_HITS || function != planner->malloc || !is_glibc(planner) ||
+	    !place_shortcut(&image, function, &placement))
+		return false;
+	vec_for_each (entry, &placement.entries) {
+		struct probe *probe = probe_at(planner, entry->address);
+
+		probe->purpose = PROBE_ENTRY_POINT;
+		probe->entry_point = (uint16_t)index;
+		probe->result = RESULT_OWN_EXITS;
+		probe->entry =
+			(struct entry_placement){entry->address, true, {entry->size_register}};
+		probe->entry_distance = (uint16_t)(entry->address - function);
+		probe->entry_pushed_bytes = entry->frame_offset - 8;
+	}
+	add_exits(planner, &placement.exits);
+	planner->plan->has_allocator = true;
+	log_debug("%s: malloc by its shortcut, %zu entries and %zu exits",
+		  module_path(planner->module), placement.entries.count, placement.exits.count);
+	shortcut_placement_free(&placement);
+	return true;
 }
 
 static bool has_prefix(const char *text, const char *prefix)
@@ -157,18 +204,14 @@ static void add_entry_point(struct planner *planner, uint64_t function, size_t i
 }
 
 // As a thread ends, glibc passes its cached blocks to free() a second time, from a function that
-// has no exported name. It is known by its place: inside malloc.c, which runs up to malloc_info.
+// has no exported name. It is known by its place: inside malloc.c.
 static void add_glibc_housekeeping(struct planner *planner)
 {
-	enum {
-		MAX_SPAN = 64 << 10
-	};
 	struct code code = elf_file_code_at(module_file(planner->module), planner->malloc);
 	struct instruction call;
 	uint64_t start, end;
 
-	if (!planner->malloc || !planner->free || planner->has_signature ||
-	    planner->malloc_info - planner->malloc > MAX_SPAN)
+	if (!is_glibc(planner))
 		return;
 	for (uint64_t at = planner->malloc;
 	     at < planner->malloc_info && code_decode(&code, at, &call); at = call.next) {
@@ -185,23 +228,24 @@ static void add_glibc_housekeeping(struct planner *planner)
 	}
 }
 
-void probe_plan_make(struct probe_plan *plan, struct module *module, bool first_instructions)
+void probe_plan_make(struct probe_plan *plan, struct module *module, enum probe_style style)
 {
-	struct planner planner = {plan, module, .first_instructions = first_instructions};
+	struct planner planner = {plan, module, .style = style};
 	const struct elf_file *file = module_file(module);
 	const char *soname = elf_file_soname(file);
 
 	*plan = (struct probe_plan){0};
 	elf_file_each_function(file, note_symbol, &planner);
 	// A stripped program may have an allocator linked in; a library exports its own.
-	if (module_debug_file(module) && !*soname)
+	if (!*soname && module_debug_file(module))
 		elf_file_each_function(module_debug_file(module), note_symbol, &planner);
 	// Before glibc 2.32 the loader exports a private allocator for its own start-up.
 	if (has_prefix(soname, "ld-linux"))
 		map_free(&planner.entry_points);
 
 	map_for_each (slot, &planner.entry_points)
-		if (elf_file_offset_of(file, slot->key))
+		if (elf_file_offset_of(file, slot->key) &&
+		    !add_shortcut_probes(&planner, slot->key, slot->value - 1))
 			add_entry_point(&planner, slot->key, slot->value - 1);
 	add_glibc_housekeeping(&planner);
 	map_for_each (slot, &planner.hooks)

@@ -19,6 +19,7 @@ enum probe_result {
 	RESULT_IGNORED,      // a free
 	RESULT_RETURN_PROBE, // a return probe goes at the same address
 	RESULT_EXITS,        // seen at the function's exits
+	RESULT_OWN_EXITS,    // the same, and all lie in the function itself
 };
 
 struct probe {
@@ -27,6 +28,9 @@ struct probe {
 	enum probe_purpose purpose;
 	uint16_t entry_point;
 	struct entry_placement entry;
+	// Of an entry that lies deep in its function.
+	uint16_t entry_distance;
+	int32_t entry_pushed_bytes;
 	enum probe_result result;
 	bool forwards; // may return what an allocation inside it returned, unseen
 	bool is_exit;
@@ -39,6 +43,11 @@ struct probe_plan {
 	bool has_leak_sanitizer; // it uses ptrace on its own threads
 };
 
-// With `first_instructions`, probes go on functions' first instructions, whatever they cost.
-void probe_plan_make(struct probe_plan *plan, struct module *module, bool first_instructions);
+enum probe_style {
+	STYLE_FIRST_INSTRUCTIONS, // whatever they cost
+	STYLE_FEW_PROBES,
+	STYLE_FEW_HITS, // adds probes to malloc, so that most calls hit only one
+};
+
+void probe_plan_make(struct probe_plan *plan, struct module *module, enum probe_style style);
 void probe_plan_free(struct probe_plan *plan);

@@ -140,8 +140,13 @@ static void decode_allocation(struct tracker *tracker, struct thread *thread,
 	event.size = head->flags & RECORD_UNMEASURED ? string_size(thread->tid, head->address)
 						     : record->size;
 	event.old_addr = record->old_address;
-	event.stack = decode_stack(tracker, thread, record,
-				   (struct stack_sample){.first_return = record->returns[0]});
+	// At an exit, the stack starts with the return address if that is known, or else one frame
+	// up.
+	event.stack = decode_stack(
+		tracker, thread, record,
+		(struct stack_sample){.first_return = record->returns[0],
+				      .skipped_frames = !(head->flags & RECORD_AT_RETURN) &&
+							!record->returns[0]});
 	map_remove(&tracker->last_freed, space_block_key(space_of(thread), head->address));
 	if (head->kind != RECORD_REALLOC)
 		end_move(tracker, thread, NULL);
@@ -342,7 +347,7 @@ static void collect_owed_pages(struct tracker *tracker)
 
 void decode_ring(struct tracker *tracker)
 {
-	struct shared_state *shared = tracker->programs.shared;
+	struct shared_state *shared = tracker->programs.tables.shared;
 
 	tracker->recording->stacks.batch++;
 	ring_drain(&tracker->ring, decode_record, tracker);

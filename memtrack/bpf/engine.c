@@ -29,20 +29,26 @@ static void catch_up(void *engine, bool paused)
 
 	// Stacks come on before a region starts, and go off only after it has been read.
 	if (!paused)
-		tracker->programs.shared->want_stacks = tracker->recording->options->stacks;
+		tracker->programs.tables.shared->want_stacks = tracker->recording->options->stacks;
 	decode_ring(tracker);
 	if (paused)
-		tracker->programs.shared->want_stacks = false;
+		tracker->programs.tables.shared->want_stacks = false;
 }
 
 static bool start(struct tracker *tracker)
 {
 	struct recording *recording = tracker->recording;
 
-	if (!programs_load(&tracker->programs, recording->options))
+	probing_begin_planning(tracker);
+
+	bool loaded = programs_load(&tracker->programs, recording->options);
+
+	probing_end_planning(tracker);
+	if (!loaded)
 		return false;
 
-	int error = ring_open(&tracker->ring, tracker->programs.ring);
+	int error = ring_open(&tracker->ring, tracker->programs.ring,
+			      tracker->programs.settings.direct);
 
 	if (error) {
 		log_error("cannot map the BPF ring: %s; raise the memory limit (ulimit -v)",
@@ -77,13 +83,22 @@ static void free_tracker(struct tracker *tracker)
 	map_free(&tracker->processes);
 	map_free(&tracker->threads);
 	map_free(&tracker->last_freed);
-	vec_free(&tracker->free_slots);
 	vec_free(&tracker->orphans);
+}
+
+static enum probe_style choose_probe_style(unsigned int fallbacks)
+{
+	if (fallbacks & FALLBACK_ENTRY_PLACEMENT)
+		return STYLE_FIRST_INSTRUCTIONS;
+	// As a perf event, each probe is slow to add and slower to remove.
+	return features_choose_multi(fallbacks) ? STYLE_FEW_HITS : STYLE_FEW_PROBES;
 }
 
 void bpf_engine_run(struct recording *recording)
 {
-	struct tracker tracker = {.recording = recording, .watches_exec = !may_trace_setuid()};
+	struct tracker tracker = {.recording = recording,
+				  .probe_style = choose_probe_style(recording->options->fallbacks),
+				  .watches_exec = !may_trace_setuid()};
 
 	closer_start(&tracker.closer, features_choose_multi(recording->options->fallbacks));
 	if (start(&tracker))

@@ -2,7 +2,6 @@
 
 #include <elf.h>
 #include <errno.h>
-#include <string.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -47,33 +46,23 @@ static bool is_system_call(pid_t tid, uint64_t address)
 	return (uint32_t)ptrace(PTRACE_PEEKTEXT, tid, address, NULL) == svc;
 }
 
-static bool write_registers(pid_t tid, int set, void *values, size_t size)
+// The call's result has replaced its first argument, but a BPF program has noted the original.
+static bool restore_first_argument(const struct tables *tables, pid_t tid,
+				   struct user_regs_struct *registers)
 {
-	return !ptrace(PTRACE_SETREGSET, tid, set, &(struct iovec){values, size});
-}
+	struct stopped_call call;
 
-// The call's result has replaced its first argument. The kernel keeps the original, but shows it only
-// in /proc, and only for a thread in a call; so the thread is marked as in one while that is read.
-static bool read_first_argument(pid_t tid, int call, unsigned long long *argument)
-{
-	int no_call = -1;
-
-	if (!write_registers(tid, NT_ARM_SYSTEM_CALL, &call, sizeof(call)))
+	if (!tables_find_stopped_call(tables, tid, &call) || call.pc != registers->pc)
 		return false;
-
-	AUTO_FREE char *line = proc_read(tid, "syscall", NULL);
-	const char *field = line ? strstr(line, " 0x") : NULL;
-
-	write_registers(tid, NT_ARM_SYSTEM_CALL, &no_call, sizeof(no_call));
-	if (field)
-		*argument = strtoull(field, NULL, 16);
-	return field != NULL;
+	registers->regs[0] = call.first_argument;
+	return true;
 }
 
 // The kernel has dealt with restarts before the stop, so the thread is moved back to the call here.
 // A thread just back from a handler looks the same as one in a call, with an EINTR that is real.
 // So a call that a handler has ever cut short is left alone: the program has to expect EINTR there.
-void interruption_undo(struct interruptions *interruptions, pid_t tid, int signal)
+void interruption_undo(struct interruptions *interruptions, const struct tables *tables, pid_t tid,
+		       int signal)
 {
 	struct user_regs_struct registers;
 
@@ -105,17 +94,18 @@ void interruption_undo(struct interruptions *interruptions, pid_t tid, int signa
 		registers.pc += INSTRUCTION_SIZE;
 		registers.regs[0] = (uint64_t)-EINTR;
 	} else if (disposition == IGNORED && has_failed && !(*handled & bit) &&
-		   read_first_argument(tid, (int)call, &registers.regs[0])) {
+		   restore_first_argument(tables, tid, &registers)) {
 		registers.pc -= INSTRUCTION_SIZE;
 		interruptions->rewound_pc = registers.pc;
 		interruptions->sleeps_when_rewound = sleeps;
 	} else {
 		return;
 	}
-	write_registers(tid, NT_PRSTATUS, &registers, sizeof(registers));
+	ptrace(PTRACE_SETREGSET, tid, NT_PRSTATUS, &(struct iovec){&registers, sizeof(registers)});
 }
 #else
-void interruption_undo(struct interruptions *interruptions MAYBE_UNUSED, pid_t tid, int signal)
+void interruption_undo(struct interruptions *interruptions MAYBE_UNUSED,
+		       const struct tables *tables MAYBE_UNUSED, pid_t tid, int signal)
 {
 	enum {
 		ERESTARTNOHAND = 514

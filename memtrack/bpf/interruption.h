@@ -2,6 +2,7 @@
 // and a few other calls fail with EINTR, which they would not do untraced.
 #pragma once
 
+#include "bpf/tables.h"
 #include "util/base.h"
 
 // What arm64 needs to remember of a thread. A child starts with a copy of its creator's.
@@ -11,4 +12,5 @@ struct interruptions {
 };
 
 // At the stop for `signal`, or 0 for PTRACE_INTERRUPT: has such a call made again instead.
-void interruption_undo(struct interruptions *interruptions, pid_t tid, int signal);
+void interruption_undo(struct interruptions *interruptions, const struct tables *tables, pid_t tid,
+		       int signal);

@@ -1,4 +1,3 @@
-#include <bpf/bpf.h>
 #include <errno.h>
 #include <string.h>
 
@@ -29,14 +28,39 @@ static const struct probe_plan *plan_of(const struct tracker *tracker, struct co
 
 	struct probe_plan *plan = xmalloc(sizeof(*plan));
 
-	probe_plan_make(plan, file->module,
-			tracker->recording->options->fallbacks & FALLBACK_ENTRY_PLACEMENT);
+	probe_plan_make(plan, file->module, tracker->probe_style);
 	for (size_t i = plan->probes.count; i-- && !tracker->watches_exec;)
 		if (plan->probes.items[i].purpose == PROBE_EXEC)
 			vec_swap_remove(&plan->probes, &plan->probes.items[i]);
 	file->engine_data = plan;
 	file->free_engine_data = free_plan;
 	return plan;
+}
+
+static void *plan_ahead(void *context)
+{
+	const struct tracker *tracker = context;
+
+	plan_of(tracker, tracker->likely_file);
+	if (tracker->recording->options->stacks)
+		module_read_ahead(tracker->likely_file->module);
+	return NULL;
+}
+
+void probing_begin_planning(struct tracker *tracker)
+{
+	if (tracker->recording->options->command)
+		tracker->likely_file = code_files_own_libc(&tracker->recording->files);
+	if (tracker->likely_file && pthread_create(&tracker->planner, NULL, plan_ahead, tracker))
+		TAKE_PTR(tracker->likely_file)->users--;
+}
+
+void probing_end_planning(struct tracker *tracker)
+{
+	if (!tracker->likely_file)
+		return;
+	pthread_join(tracker->planner, NULL);
+	TAKE_PTR(tracker->likely_file)->users--;
 }
 
 struct layout *layout_share(struct layout *layout)
@@ -54,8 +78,8 @@ uint64_t layout_id(const struct layout *layout)
 static void remove_sites(struct tracker *tracker, uint64_t id, const struct placed_file *placed)
 {
 	vec_for_each (probe, &plan_of(tracker, placed->file)->probes)
-		bpf_map_delete_elem(tracker->programs.sites,
-				    &(__u64){site_key(probe->address + placed->bias, id)});
+		tables_remove_site(&tracker->programs.tables,
+				   site_key(probe->address + placed->bias, id));
 	placed->file->users--;
 }
 
@@ -79,7 +103,7 @@ static int add_sites(struct tracker *tracker, struct layout *layout, struct plac
 		__u64 key = site_key(probe->address + placed.bias, layout->id);
 		struct site site = site_for_probe(probe);
 
-		error = error ?: bpf_map_update_elem(tracker->programs.sites, &key, &site, BPF_ANY);
+		error = error ?: tables_add_site(&tracker->programs.tables, key, &site);
 	}
 	return error;
 }

@@ -4,7 +4,7 @@
 #include <bpf/libbpf.h>
 
 #include "bpf/links.h"
-#include "bpf/protocol.h"
+#include "bpf/tables.h"
 #include "record/options.h"
 
 enum program_group {
@@ -12,24 +12,23 @@ enum program_group {
 	GROUP_MAPPINGS = 1 << 1,
 	GROUP_RSS = 1 << 2,
 	GROUP_RMAP = 1 << 3,
+	GROUP_STOPS = 1 << 4,
 };
 
 struct program_settings {
 	unsigned int groups;
+	bool direct; // which of the two objects
 	bool multi, remote_stacks;
 	uint32_t pid_namespace;
 };
 
-struct probes;
-
 struct programs {
 	struct program_settings settings;
-	struct probes *main;
-	struct probes *perf, *rmap; // loaded apart when needed, on the same maps
-	fd_list links;              // of tracepoints and fentry
-	int thread_slots, sites, ring;
-	struct thread_state *threads;
-	struct shared_state *shared;
+	struct bpf_object *main;
+	struct bpf_object *perf, *rmap; // loaded apart when needed, on the same maps
+	fd_list links;                  // of tracepoints and fentry
+	int ring;
+	struct tables tables;
 };
 
 // Reports a failure and returns false. Rmap programs are left out where the kernel refuses them.
@@ -40,7 +39,5 @@ int programs_uprobe(struct programs *programs, bool multi, bool on_return);
 bool programs_rmap_works(void);
 
 // For checking programs one at a time.
-struct probes *programs_open(const struct program_settings *settings);
-struct bpf_object *programs_object(const struct probes *skeleton);
-void programs_close(struct probes *skeleton);
+struct bpf_object *programs_open(const struct program_settings *settings);
 enum program_group programs_group_of(const struct bpf_program *program);

@@ -15,7 +15,20 @@
 #define RING_SIZE (8 << 20)
 #define RING_WATERMARK (RING_SIZE / 2)
 
+#define SLOT_HINTS 4096
+#define SITE_CACHE_BITS 12
+
 #define NO_INDEX 0xff
+
+#define SETTINGS_SECTION ".rodata.settings"
+
+struct kernel_settings {
+	__u32 pid_namespace; // the recorder's, or 0 for the initial one
+	__u32 recorder_tid;
+	__u32 page_size;
+	__u32 remote_stacks;
+	__u32 never; // 0, which the compiler does not know
+};
 
 // Words of struct pt_regs.
 #if defined(__TARGET_ARCH_arm64) || defined(__aarch64__)
@@ -58,6 +71,8 @@ enum site_flag {
 	SITE_CALLS_HANDLER = 1 << 2,
 	SITE_FORWARDS = 1 << 3,
 	SITE_FREES_ON_FAILURE = 1 << 4,
+	SITE_OWN_EXITS =
+		1 << 5, // it makes no tail call, and its exits are one frame from its caller
 };
 
 // Processes that have the same probes at the same addresses share a layout.
@@ -67,16 +82,30 @@ static inline __attribute__((always_inline)) __u64 site_key(__u64 address, __u64
 	return address ^ layout * 0x9e3779b97f4a7c15ULL;
 }
 
+static inline __attribute__((always_inline)) __u64 site_cache_index(__u64 key)
+{
+	return key * 0x9e3779b97f4a7c15ULL >> (64 - SITE_CACHE_BITS);
+}
+
 // A probed address. Attach cookies could carry this, but not before Linux 5.15.
 struct site {
-	__u8 kind, flags;
+	_Alignas(8) __u8 kind;
+	__u8 flags;
 	__u16 function;
 	__u8 size_register, count_register, pointer_register, out_register;
 	// As an exit: bit N says whether the function returns when the flags, as x86_flags() packs
 	// them, are N. 0 if the site is no exit.
 	__u32 exit_condition;
 	__s32 exit_frame_offset;
-	__u32 result_register;
+	__u16 result_register;
+	// As one of a function's several entries: how far in it lies, in the code and on the stack.
+	__u16 entry_distance;
+	__s32 entry_pushed_bytes;
+};
+
+struct cached_site {
+	__u64 key; // 0 if the entry is free
+	struct site site;
 };
 
 // An allocator call that is under way.
@@ -90,6 +119,7 @@ struct call {
 
 struct thread_state {
 	// The recorder writes these.
+	__u32 tid;
 	__u64 layout, stack_top;
 	// Both add to and take from these: rmap changes for which the ring had no room.
 	__s64 owed_pages[3];
@@ -99,9 +129,17 @@ struct thread_state {
 	struct call calls[MAX_CALL_DEPTH];
 };
 
+// Where a thread last stopped.
+struct stopped_call {
+	__u64 pc, first_argument;
+};
+
 struct shared_state {
 	__u64 lost;
 	__u32 want_stacks, owes_pages;
+	// The recorder keeps these in front of the hash maps, which cost several calls to ask.
+	__u16 slot_hints[SLOT_HINTS];
+	struct cached_site cached_sites[1 << SITE_CACHE_BITS];
 	char scratch[MAX_MEASURED_STRING]; // written to measure strings, and never read
 };
 
@@ -150,4 +188,29 @@ struct call_record {
 struct pages_record {
 	struct record head;
 	__s64 pages[3]; // anonymous, file, shared
+};
+
+#define DIRECT_ALIGNMENT 64 // a cache line, which makes copies faster
+
+// Comes before each record in the direct ring. The seal is written last.
+struct direct_header {
+	__u64 seal; // the position xor the salt, which nothing left from an earlier lap can be
+	__u32 size, is_discarded;
+};
+
+static inline __attribute__((always_inline)) __u64 direct_room(__u64 size)
+{
+	return (sizeof(struct direct_header) + size + DIRECT_ALIGNMENT - 1) &
+	       -(__u64)DIRECT_ALIGNMENT;
+}
+
+// Positions count bytes from the start of the recording. Each side writes its own cache line.
+struct direct_ring {
+	_Alignas(128) __u64 admitted;
+	__u64 producer;
+	_Alignas(128) __u64 consumer;
+	__u64 salt;
+	// A record does not wrap, but runs on past the end.
+	_Alignas(128) __u8 data[RING_SIZE + sizeof(struct direct_header) +
+				sizeof(struct call_record) + MAX_STACK_COPY];
 };

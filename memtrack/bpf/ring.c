@@ -4,6 +4,7 @@
 #include <linux/bpf.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 
 // Producers read the consumer's position for each record, so it is published seldom.
 enum {
@@ -18,7 +19,7 @@ static size_t producer_size(void)
 	return (size_t)getpagesize() + 2 * (size_t)RING_SIZE;
 }
 
-int ring_open(struct ring *ring, int map)
+static int open_ring_buffer(struct ring *ring, int map)
 {
 	size_t page = (size_t)getpagesize();
 	void *consumer = mmap(NULL, page, PROT_READ | PROT_WRITE, MAP_SHARED, map, 0);
@@ -32,12 +33,63 @@ int ring_open(struct ring *ring, int map)
 	return 0;
 }
 
+static int open_direct(struct ring *ring, int map)
+{
+	struct direct_ring *direct =
+		mmap(NULL, sizeof(*direct), PROT_READ | PROT_WRITE, MAP_SHARED, map, 0);
+
+	if (direct == MAP_FAILED)
+		return -errno;
+	*ring = (struct ring){direct, (uint64_t *)&direct->consumer,
+			      (const uint64_t *)&direct->producer, direct->data};
+	return getrandom(&direct->salt, sizeof(direct->salt), GRND_INSECURE) < 0 ? -errno : 0;
+}
+
+int ring_open(struct ring *ring, int map, bool direct)
+{
+	return direct ? open_direct(ring, map) : open_ring_buffer(ring, map);
+}
+
 void ring_close(struct ring *ring)
 {
+	if (ring->direct) {
+		munmap(ring->direct, sizeof(*ring->direct));
+		return;
+	}
 	if (ring->consumer)
 		munmap(ring->consumer, (size_t)getpagesize());
 	if (ring->producer)
 		munmap((void *)ring->producer, producer_size());
+}
+
+struct entry {
+	size_t room;                 // 0 while it is being written
+	const struct record *record; // NULL if it was discarded
+};
+
+static struct entry entry_at(const struct ring *ring, uint64_t position)
+{
+	const uint8_t *start = ring->data + (position & (RING_SIZE - 1));
+
+	if (ring->direct) {
+		const struct direct_header *header = (const struct direct_header *)start;
+
+		if (__atomic_load_n(&header->seal, __ATOMIC_ACQUIRE) !=
+		    (position ^ ring->direct->salt))
+			return (struct entry){0};
+		return (struct entry){direct_room(header->size),
+				      header->is_discarded ? NULL
+							   : (const struct record *)(header + 1)};
+	}
+
+	uint32_t length = __atomic_load_n((const uint32_t *)start, __ATOMIC_ACQUIRE);
+
+	if (length & BPF_RINGBUF_BUSY_BIT)
+		return (struct entry){0};
+	return (struct entry){roundup((length & ~BPF_RINGBUF_DISCARD_BIT) + BPF_RINGBUF_HDR_SZ, 8),
+			      length & BPF_RINGBUF_DISCARD_BIT
+				      ? NULL
+				      : (const struct record *)(start + BPF_RINGBUF_HDR_SZ)};
 }
 
 void ring_drain(struct ring *ring, void (*visit)(void *context, const struct record *record),
@@ -47,20 +99,19 @@ void ring_drain(struct ring *ring, void (*visit)(void *context, const struct rec
 	uint64_t end = __atomic_load_n(ring->producer, __ATOMIC_ACQUIRE);
 
 	while (position < end) {
-		const uint8_t *header = ring->data + (position & (RING_SIZE - 1));
-		uint32_t length = __atomic_load_n((const uint32_t *)header, __ATOMIC_ACQUIRE);
+		struct entry entry = entry_at(ring, position);
 
-		if (length & BPF_RINGBUF_BUSY_BIT) {
+		if (!entry.room) {
 			sched_yield(); // its writer is in the kernel, and about to finish
 			continue;
 		}
-		position += roundup((length & ~BPF_RINGBUF_DISCARD_BIT) + BPF_RINGBUF_HDR_SZ, 8);
+		position += entry.room;
 		// The bytes are in another CPU's cache, and a walk would wait for each in turn.
 		for (fetched = MAX(fetched, position);
 		     fetched < MIN(position + PREFETCH_DISTANCE, end); fetched += CACHE_LINE)
 			__builtin_prefetch(ring->data + (fetched & (RING_SIZE - 1)));
-		if (!(length & BPF_RINGBUF_DISCARD_BIT))
-			visit(context, (const struct record *)(header + BPF_RINGBUF_HDR_SZ));
+		if (entry.record)
+			visit(context, entry.record);
 		if (position - published >= PUBLISH_STEP || position == end) {
 			published = position;
 			__atomic_store_n(ring->consumer, position, __ATOMIC_RELEASE);

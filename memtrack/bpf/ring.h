@@ -1,18 +1,19 @@
-// Reads the BPF ring buffer. Unlike libbpf's reader it can stop at a known point, which is what
-// makes "everything before this fork, exec or dlclose has been read" true.
+// Reads the ring, of either kind. Unlike libbpf's reader it can stop at a known point, which is
+// what makes "everything before this fork, exec or dlclose has been read" true.
 #pragma once
 
 #include "bpf/protocol.h"
 #include "util/base.h"
 
 struct ring {
+	struct direct_ring *direct; // NULL for the kernel's ring buffer
 	uint64_t *consumer;
 	const uint64_t *producer;
 	const uint8_t *data;
 };
 
 // 0 or a negative errno.
-int ring_open(struct ring *ring, int map);
+int ring_open(struct ring *ring, int map, bool direct);
 void ring_close(struct ring *ring);
 // Visits every record that had been reserved when it was called.
 void ring_drain(struct ring *ring, void (*visit)(void *context, const struct record *record),

@@ -59,7 +59,10 @@ static void describe_entry_point(const struct probe *probe, struct site *site)
 
 	site->kind = kinds[entry_point->shape.kind];
 	site->function = probe->entry_point;
+	site->entry_distance = probe->entry_distance;
+	site->entry_pushed_bytes = probe->entry_pushed_bytes;
 	site->flags |= (probe->result == RESULT_EXITS ? SITE_BY_EXITS : 0) |
+		       (probe->result == RESULT_OWN_EXITS ? SITE_BY_EXITS | SITE_OWN_EXITS : 0) |
 		       (probe->forwards ? SITE_FORWARDS : 0) |
 		       (entry_point->traits & TRAIT_CALLS_HANDLER ? SITE_CALLS_HANDLER : 0) |
 		       (entry_point->traits & TRAIT_FREES_ON_FAILURE ? SITE_FREES_ON_FAILURE : 0);

@@ -131,7 +131,7 @@ static void handle_signal(struct tracker *tracker, struct thread *thread, int si
 	}
 	if (is_command(tracker, thread->process->pid) && info.si_code == SI_USER)
 		signals_note_delivery(&tracker->recording->signals, signal, info.si_pid);
-	interruption_undo(&thread->interruptions, thread->tid, signal);
+	interruption_undo(&thread->interruptions, &tracker->programs.tables, thread->tid, signal);
 	resume(tracker, thread, signal);
 }
 
@@ -147,7 +147,8 @@ static void handle_trap(struct tracker *tracker, struct thread *thread, int sign
 		return;
 	}
 	if (!stopped && thread->process->is_being_released)
-		interruption_undo(&thread->interruptions, thread->tid, 0);
+		interruption_undo(&thread->interruptions, &tracker->programs.tables, thread->tid,
+				  0);
 	resume(tracker, thread, 0);
 }
 

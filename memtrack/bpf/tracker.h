@@ -6,8 +6,10 @@
 //   decode      turns the ring's records into events
 #pragma once
 
+#include <pthread.h>
 #include <sys/resource.h>
 
+#include "allocators/plan.h"
 #include "bpf/closer.h"
 #include "bpf/interruption.h"
 #include "bpf/programs.h"
@@ -66,10 +68,12 @@ struct tracker {
 	struct ring ring;
 	struct closer closer;
 	struct map processes, threads;
-	VEC(uint32_t) free_slots;
-	uint32_t slots_used;
 	uint64_t last_layout_id;
+	enum probe_style probe_style;
 	bool watches_exec; // a setuid program would lose its privileges under this tracer
+
+	pthread_t planner; // runs while `likely_file` is set
+	struct code_file *likely_file;
 
 	struct map last_freed; // a block's key -> the thread whose last event freed it
 
@@ -107,6 +111,10 @@ void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait
 void tree_release(struct tracker *tracker, struct process *process, const char *reason);
 void tree_mark_unseen(struct tracker *tracker, struct process *process, const char *reason);
 
+// The command most likely uses memtrack's own C library. Between these two calls another thread
+// gets that file ready, and no code file may be touched.
+void probing_begin_planning(struct tracker *tracker);
+void probing_end_planning(struct tracker *tracker);
 // Attaches to the allocators among the process's mappings that it has no links for yet.
 void probing_update(struct tracker *tracker, struct process *process);
 // The same, after reading the mappings anew, for every process that shares them.

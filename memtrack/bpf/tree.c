@@ -1,4 +1,4 @@
-#include <bpf/bpf.h>
+#include <errno.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/ptrace.h>
@@ -36,10 +36,8 @@ static void stop_recording_thread(struct tracker *tracker, struct thread *thread
 {
 	if (!thread->state)
 		return;
-	bpf_map_delete_elem(tracker->programs.thread_slots, &thread->tid);
+	tables_remove_thread(&tracker->programs.tables, TAKE_PTR(thread->state));
 	decode_forget_thread(tracker, thread);
-	vec_push(&tracker->free_slots, (uint32_t)(thread->state - tracker->programs.threads));
-	thread->state = NULL;
 }
 
 void tree_record_thread(struct tracker *tracker, struct thread *thread)
@@ -48,20 +46,16 @@ void tree_record_thread(struct tracker *tracker, struct thread *thread)
 
 	if (!process->memory)
 		return;
-	if (!tracker->free_slots.count && tracker->slots_used == MAX_THREADS) {
+	thread->state = tables_add_thread(
+		&tracker->programs.tables,
+		(struct thread_state){.tid = (__u32)thread->tid,
+				      .layout = layout_id(process->memory->layout),
+				      .stack_top = thread->stack_top});
+	if (!thread->state)
 		tree_release(tracker, process,
-			     "over 32,768 threads are running; record fewer at once");
-		return;
-	}
-
-	uint32_t slot = tracker->free_slots.count
-				? tracker->free_slots.items[--tracker->free_slots.count]
-				: tracker->slots_used++;
-
-	thread->state = &tracker->programs.threads[slot];
-	*thread->state = (struct thread_state){.layout = layout_id(process->memory->layout),
-					       .stack_top = thread->stack_top};
-	bpf_map_update_elem(tracker->programs.thread_slots, &thread->tid, &slot, BPF_ANY);
+			     errno == E2BIG
+				     ? "over 32,768 threads are running; record fewer at once"
+				     : "the kernel has no memory for another thread; free some");
 }
 
 static struct memory *new_memory(struct space *space, struct layout *layout)

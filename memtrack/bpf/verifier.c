@@ -17,26 +17,15 @@ enum {
 struct subject {
 	const char *object_path;
 	struct program_settings settings;
-	struct probes *skeleton;
 	struct bpf_object *object;
 };
 
 static bool open_subject(struct subject *subject)
 {
 	library_log_start();
-	subject->skeleton = subject->object_path ? NULL : programs_open(&subject->settings);
 	subject->object = subject->object_path ? bpf_object__open(subject->object_path)
-			  : subject->skeleton  ? programs_object(subject->skeleton)
-					       : NULL;
+					       : programs_open(&subject->settings);
 	return subject->object != NULL;
-}
-
-static void close_subject(struct subject *subject)
-{
-	if (subject->skeleton)
-		programs_close(subject->skeleton);
-	else
-		bpf_object__close(subject->object);
 }
 
 static int load_alone(struct subject subject, const char *name, char *log, __u32 log_level)
@@ -55,7 +44,7 @@ static int load_alone(struct subject subject, const char *name, char *log, __u32
 
 	int error = bpf_object__load(subject.object);
 
-	close_subject(&subject);
+	bpf_object__close(subject.object);
 	return error;
 }
 
@@ -108,6 +97,15 @@ static bool check_program(const struct subject *subject, const char *name, const
 	return !rejected;
 }
 
+static const struct {
+	const char *of_uprobe, *of_hook;
+	bool direct, multi;
+} variants[] = {
+	{"perf", "default", false, false},
+	{"multi", NULL, true, true},
+	{"direct-perf", "direct", true, false},
+};
+
 bool verifier_report(const char *object_path)
 {
 	// In a pid namespace, ids are looked up the long way.
@@ -125,14 +123,20 @@ bool verifier_report(const char *object_path)
 		const char *name = bpf_program__name(program);
 		enum program_group group = object_path ? 0 : programs_group_of(program);
 
-		subject.settings.multi = false;
-		accepted &= check_program(&subject, name, group == GROUP_HEAP ? "perf" : "default",
-					  true, group == GROUP_RMAP);
-		subject.settings.multi = true;
-		if (group == GROUP_HEAP)
-			accepted &= check_program(&subject, name, "multi",
-						  feature_present(FEATURE_UPROBE_MULTI), false);
+		for (size_t i = 0; i < (object_path ? 1 : ARRAY_SIZE(variants)); i++) {
+			const char *variant =
+				group == GROUP_HEAP ? variants[i].of_uprobe : variants[i].of_hook;
+
+			subject.settings.direct = variants[i].direct;
+			subject.settings.multi = variants[i].multi;
+			if (variant)
+				accepted &=
+					check_program(&subject, name, variant,
+						      !variants[i].direct ||
+							      feature_present(FEATURE_UPROBE_MULTI),
+						      group == GROUP_RMAP);
+		}
 	}
-	close_subject(&subject);
+	bpf_object__close(subject.object);
 	return accepted;
 }

@@ -62,9 +62,11 @@ struct instruction {
 	bool emulated;       // the kernel emulates it under a uprobe, instead of single-stepping it
 	bool uses_link;      // reads, signs or writes arm64's link register
 	bool is_landing_pad; // endbr64
+	bool is_padding;     // an x86 nop
 	uint32_t written;    // a bit for each register
 	uint8_t copy_from, copy_to; // a whole-register move, or NO_REGISTER
 	uint8_t popped;             // or NO_REGISTER
+	uint8_t cleared;            // set to 0 by x86's xor, or NO_REGISTER
 	int8_t condition;           // the x86 condition code of a FLOW_BRANCH, or -1
 	enum stack_effect stack_effect;
 	int64_t stack_change;

@@ -158,12 +158,17 @@ bool x86_64_decode(const struct code *code, struct instruction *out)
 
 	out->next = out->address + decoded->size;
 	out->emulated = is_emulated_push_or_nop(decoded->bytes, decoded->size);
+	out->is_padding = decoded->id == X86_INS_NOP;
 	out->written = written_registers(handle, decoded);
 	if (decoded->id == X86_INS_MOV && whole_register(x86, 0) != NO_REGISTER &&
 	    whole_register(x86, 1) != NO_REGISTER) {
 		out->copy_to = whole_register(x86, 0);
 		out->copy_from = whole_register(x86, 1);
 	}
+	if (decoded->id == X86_INS_XOR && x86->operands[0].type == X86_OP_REG &&
+	    x86->operands[1].type == X86_OP_REG && x86->operands[0].reg == x86->operands[1].reg &&
+	    x86->operands[0].size >= 4)
+		out->cleared = register_number(x86->operands[0].reg);
 	describe_flow(handle, decoded, out);
 	describe_stack_effect(decoded, out);
 	return true;

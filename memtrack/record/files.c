@@ -140,6 +140,17 @@ struct code_file *code_files_get(struct code_files *files, pid_t tid,
 	return file;
 }
 
+struct code_file *code_files_own_libc(struct code_files *files)
+{
+	AUTO_FREE char *maps = proc_read(getpid(), "maps", NULL);
+	struct proc_mapping mapping;
+
+	for (char *rest = maps; rest && proc_next_code_mapping(&rest, &mapping);)
+		if (strstr(mapping.path, "/libc.so") || strstr(mapping.path, "/libc-"))
+			return code_files_get(files, getpid(), &mapping);
+	return NULL;
+}
+
 struct code_point *code_file_point(struct code_file *file, uint64_t pc, bool is_return_address)
 {
 	struct map_slot *slot = map_slot(&file->points, code_point_key(pc, is_return_address));

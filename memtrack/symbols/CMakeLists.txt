@@ -1,2 +1,2 @@
 memtrack_component(symbols USES util code unwind PACKAGES libdw libelf libdeflate libzstd)
-target_link_libraries(memtrack_symbols PUBLIC iberty ${CMAKE_DL_LIBS})
+target_link_libraries(memtrack_symbols PUBLIC iberty Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,5 +1,6 @@
 #include "symbols/module.h"
 
+#include <pthread.h>
 #include <string.h>
 
 #include "symbols/names.h"
@@ -21,6 +22,8 @@ struct module {
 	struct source_map *sources;
 	bool has_eh_frame, has_debug_frame, has_symbols, has_sources;
 	VEC(struct trace_frame) located;
+	pthread_t reader; // while `is_being_read`, it owns `debug_file` and `sources`
+	bool is_being_read;
 };
 
 struct module *module_new(struct elf_file *file, const char *root, const char *path,
@@ -36,6 +39,27 @@ struct module *module_new(struct elf_file *file, const char *root, const char *p
 	return module;
 }
 
+static void *read_sources(void *context)
+{
+	struct module *module = context;
+
+	module->sources = source_map_open(module->debug_file);
+	return NULL;
+}
+
+void module_read_ahead(struct module *module)
+{
+	if (module->debug_file && !module->has_sources)
+		module->has_sources = module->is_being_read =
+			!pthread_create(&module->reader, NULL, read_sources, module);
+}
+
+static void await_reader(struct module *module)
+{
+	if (TAKE(module->is_being_read, false))
+		pthread_join(module->reader, NULL);
+}
+
 static void forget_located(struct module *module)
 {
 	vec_for_each (frame, &module->located)
@@ -47,6 +71,7 @@ void module_free(struct module *module)
 {
 	if (!module)
 		return;
+	await_reader(module);
 	forget_located(module);
 	vec_free(&module->located);
 	source_map_close(module->sources);
@@ -69,8 +94,9 @@ const struct elf_file *module_file(const struct module *module)
 	return module->file;
 }
 
-const struct elf_file *module_debug_file(const struct module *module)
+const struct elf_file *module_debug_file(struct module *module)
 {
+	await_reader(module);
 	return module->debug_file;
 }
 
@@ -104,8 +130,8 @@ static const struct cfi_table *debug_frame(struct module *module)
 
 	if (!TAKE(module->has_debug_frame, true)) {
 		table->is_debug_frame = true;
-		table->frames =
-			elf_file_section_span(module->debug_file ?: module->file, ".debug_frame");
+		table->frames = elf_file_section_span(module_debug_file(module) ?: module->file,
+						      ".debug_frame");
 		cfi_index_build(table);
 	}
 	return table;
@@ -138,7 +164,7 @@ static const struct range *find_symbol(struct module *module, uint64_t address)
 {
 	if (!TAKE(module->has_symbols, true)) {
 		elf_file_each_function(module->file, add_symbol, &module->symbols);
-		if (module->debug_file)
+		if (module_debug_file(module))
 			elf_file_each_function(module->debug_file, add_symbol, &module->symbols);
 		ranges_sort(&module->symbols);
 	}
@@ -170,6 +196,7 @@ struct trace_location module_locate(struct module *module, uint64_t address)
 	const struct range *symbol = find_symbol(module, address);
 	size_t count = 0;
 
+	await_reader(module);
 	if (!TAKE(module->has_sources, true))
 		module->sources = source_map_open(module->debug_file ?: module->file);
 	if (module->sources)

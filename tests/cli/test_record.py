@@ -218,3 +218,12 @@ def test_doctor_names_the_path_and_the_fix():
     if not os.geteuid():
         text = run(installed(), "doctor", **AS_NOBODY).stdout
         assert "engine: preload\n" in text and "sudo" in text
+
+
+@both_engines
+def test_each_of_thousands_of_threads_is_recorded(tmp_path, engine):
+    trace = tmp_path / "trace"
+    run(*record_command(engine, trace, program("crowd", "-pthread"), 5000))
+    assert sorted(size for size in sizes(trace) if 100000 <= size < 105000) == list(
+        range(100000, 105000)
+    )

@@ -4,6 +4,67 @@
 #include "fuzz.h"
 #include "unwind/guess.h"
 
+// Takes one way through the function, as `choices` says, and plays the BPF program along it.
+static void walk_shortcut(const struct code_image *image,
+			  const struct shortcut_placement *placement, uint64_t choices)
+{
+	struct instruction step = {.next = BASE};
+	uint32_t holders = 1U << X86_RDI;
+	int64_t frame_offset = 8;
+	bool is_entered = false, is_null = false;
+	int reports = 0;
+
+	for (int i = 0; i < 200 && code_decode(&image->code, step.next, &step); i++) {
+		bool is_taken = step.flow == FLOW_JUMP ||
+				(step.flow == FLOW_BRANCH && choices >> i % 64 & 1);
+
+		vec_for_each (entry, &placement->entries)
+			if (entry->address == step.address) {
+				REQUIRE(step.emulated && holders >> entry->size_register & 1 &&
+					entry->frame_offset == frame_offset);
+				is_entered = true;
+			}
+		vec_for_each (exit, &placement->exits)
+			if (exit->address == step.address &&
+			    (exit->when == EXIT_ALWAYS ||
+			     is_taken == (exit->when == EXIT_IF_TAKEN))) {
+				REQUIRE(exit->frame_offset == frame_offset);
+				reports += TAKE(is_entered, false);
+			}
+		if (step.flow == FLOW_RETURN) {
+			REQUIRE(!is_entered && (reports == 1 || (!reports && is_null)));
+			return;
+		}
+		// Such a way may be one that aborts, which needs no probe.
+		if (step.flow == FLOW_TRAP || (step.flow == FLOW_CALL && !is_entered) ||
+		    (step.flow == FLOW_CALL && step.target >= BASE && step.target < image_end) ||
+		    (is_taken && step.target >= image_split))
+			return;
+		if (step.flow == FLOW_CALL || step.written & 1U << X86_RAX) {
+			REQUIRE(!reports);
+			is_null = step.cleared == X86_RAX;
+		}
+
+		bool copies = step.copy_to != NO_REGISTER && holders >> step.copy_from & 1;
+
+		holders &= step.flow == FLOW_CALL ? 0xf048 : ~step.written;
+		holders |= copies ? 1U << step.copy_to : 0;
+		frame_offset -= step.stack_change;
+		step.next = is_taken ? step.target : step.next;
+	}
+}
+
+static void check_shortcut(const struct code_image *image)
+{
+	struct shortcut_placement placement;
+
+	if (!place_shortcut(image, BASE, &placement))
+		return;
+	for (uint64_t i = 0; i < 32; i++)
+		walk_shortcut(image, &placement, i * 0x9e3779b97f4a7c15ULL);
+	shortcut_placement_free(&placement);
+}
+
 static void check(const struct code_image *image, unsigned int needed, bool needs_frame)
 {
 	struct entry_placement entry = place_entry(image, BASE, needed, needs_frame);
@@ -20,6 +81,7 @@ static void check(const struct code_image *image, unsigned int needed, bool need
 			instruction.flow == (exit->condition < 0 ? FLOW_RETURN : FLOW_BRANCH) &&
 			exit->result_register < REGISTER_COUNT);
 	vec_free(&exits);
+	check_shortcut(image);
 	unwind_guess(&image->code, BASE, needs_frame);
 }
 

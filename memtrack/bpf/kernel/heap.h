@@ -12,10 +12,28 @@
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, HASH_FLAGS);
 	__uint(max_entries, MAX_SITES);
 	__type(key, __u64);
 	__type(value, struct site);
 } sites SEC(".maps");
+
+// A copy, so that the verifier does not follow each of its two sources as a path of its own.
+static __always_inline bool find_site(__u64 key, struct site *site)
+{
+	const struct shared_state *state = shared_state();
+
+	if (!state)
+		return false;
+
+	const struct cached_site *cached = &state->cached_sites[site_cache_index(key)];
+	const struct site *found =
+		cached->key == key ? &cached->site : bpf_map_lookup_elem(&sites, &key);
+
+	if (found)
+		*site = *found;
+	return found;
+}
 
 // Laid out as the architecture's. The verifier knows a function's context argument by this name.
 #ifdef __TARGET_ARCH_arm64
@@ -31,7 +49,7 @@ static __always_inline __u64 caller_frame(const struct pt_regs *regs)
 	return regs->words[REGS_SP];
 }
 
-static __always_inline __u64 return_address(const struct pt_regs *regs)
+static __always_inline __u64 return_address(const struct pt_regs *regs, __u64 frame)
 {
 	return regs->words[REGS_SPARE];
 }
@@ -46,11 +64,11 @@ static __always_inline __u64 caller_frame(const struct pt_regs *regs)
 	return regs->words[REGS_SP] + 8;
 }
 
-static __always_inline __u64 return_address(const struct pt_regs *regs)
+static __always_inline __u64 return_address(const struct pt_regs *regs, __u64 frame)
 {
 	__u64 address = 0;
 
-	bpf_probe_read_user(&address, sizeof(address), (void *)regs->words[REGS_SP]);
+	bpf_probe_read_user(&address, sizeof(address), (void *)(frame - 8));
 	return address;
 }
 
@@ -111,6 +129,14 @@ static __always_inline __u64 read_argument(const struct pt_regs *regs, __u32 ind
 	return index == REGS_FIRST_ARGUMENT ? first : read_register(regs, index);
 }
 
+static __always_inline __u64 read_result(const struct pt_regs *regs, __u32 index)
+{
+	__u64 usual = regs->words[REGS_RESULT];
+
+	KEEP_IN_REGISTER(usual);
+	return index == REGS_RESULT ? usual : read_register(regs, index);
+}
+
 static __always_inline void read_arguments(const struct pt_regs *regs, const struct site *site,
 					   struct call *call)
 {
@@ -135,26 +161,30 @@ static __always_inline void enter_call(const struct pt_regs *regs, const struct 
 				       struct thread_state *thread, __u32 tid)
 {
 	struct call entered = {
-		.frame = caller_frame(regs),
-		.site = (__u16)regs->words[REGS_PC],
+		.frame = caller_frame(regs) + site->entry_pushed_bytes,
+		.site = (__u16)(regs->words[REGS_PC] - site->entry_distance),
 		.function = site->function,
 		.kind = site->kind,
 		.flags = site->flags,
 	};
 
-	if (thread->depth || (site->flags & SITE_BY_EXITS))
-		entered.return_address = return_address(regs);
+	if (thread->depth || (site->flags & (SITE_BY_EXITS | SITE_OWN_EXITS)) == SITE_BY_EXITS)
+		entered.return_address = return_address(regs, entered.frame);
 	drop_finished_calls(thread, &entered);
 
 	struct call *outer = innermost_call(thread);
 
 	if (outer && !(outer->flags & SITE_CALLS_HANDLER))
 		return;
+	// A tail call: the stack has a trampoline in it until the caller's return probe reports it.
+	if (outer && outer->frame == entered.frame && (site->flags & SITE_OWN_EXITS) &&
+	    !(outer->flags & SITE_BY_EXITS))
+		return;
 	read_arguments(regs, site, &entered);
 	entered.origin = thread->depth;
 	if (site->kind == SITE_FREE) {
 		if (entered.pointer)
-			emit_small(RECORD_FREE, tid, site->function, entered.pointer);
+			emit_small_inline(RECORD_FREE, tid, site->function, entered.pointer);
 		if (!(site->flags & SITE_RETURN_PROBE))
 			return;
 		entered.origin = NO_INDEX;
@@ -249,8 +279,8 @@ static __always_inline __u32 leave_call(struct thread_state *thread, __u32 tid, 
 
 // The stack is taken here and not on entry: it has no trampoline in it now, and a failed call
 // costs no copy.
-__noinline int complete_call(struct pt_regs *regs, __u32 tid, __u64 frame, __u64 result,
-			     __u32 at_exit)
+static __always_inline int complete_call(struct pt_regs *regs, __u32 tid, __u64 frame, __u64 result,
+					 bool at_exit)
 {
 	struct thread_state *thread = find_thread(tid);
 
@@ -280,6 +310,12 @@ __noinline int complete_call(struct pt_regs *regs, __u32 tid, __u64 frame, __u64
 	return 0;
 }
 
+// A function of its own, so that it is verified once and not after each path of on_probe.
+__noinline int complete_at_exit(struct pt_regs *regs, __u32 tid, __u64 frame, __u64 result)
+{
+	return complete_call(regs, tid, frame, result, true);
+}
+
 // An exception is being made, so no call that runs a new-handler is going to return.
 static __always_inline void abandon_throwing_calls(struct thread_state *thread)
 {
@@ -292,14 +328,12 @@ static __always_inline void abandon_throwing_calls(struct thread_state *thread)
 	}
 }
 
-const volatile bool never;
-
 // From Linux 6.13, a program's variables may live in a stack that belongs to the CPU. A uprobe can
 // be preempted, and the next thread to run it there then overwrites them, so that events vanish.
 // A program with a tail call keeps the thread's own stack, even if the call is dead code.
 static __always_inline void keep_own_stack(struct pt_regs *regs)
 {
-	if (never)
+	if (settings.never)
 		bpf_tail_call(regs, NULL, 0);
 }
 
@@ -314,10 +348,10 @@ int on_probe(struct pt_regs *regs)
 	if (!thread)
 		return 0;
 
-	__u64 key = site_key(regs->words[REGS_PC], thread->layout);
-	const struct site *site = bpf_map_lookup_elem(&sites, &key);
+	struct site copy;
+	const struct site *site = &copy;
 
-	if (!site)
+	if (!find_site(site_key(regs->words[REGS_PC], thread->layout), &copy))
 		return 0;
 	if (site->kind == SITE_LOADER)
 		emit_small(RECORD_LOADER, tid, 0, 0);
@@ -330,8 +364,8 @@ int on_probe(struct pt_regs *regs)
 	else if (site->kind != SITE_EXIT_ONLY)
 		enter_call(regs, site, thread, tid);
 	if (thread->depth && (site->exit_condition >> x86_flags(regs) & 1))
-		complete_call(regs, tid, regs->words[REGS_SP] + site->exit_frame_offset,
-			      read_register(regs, site->result_register), true);
+		complete_at_exit(regs, tid, regs->words[REGS_SP] + site->exit_frame_offset,
+				 read_result(regs, site->result_register));
 	return 0;
 }
 

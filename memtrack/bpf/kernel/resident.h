@@ -113,7 +113,7 @@ static __always_inline int count_mapped(__u64 folio_address, __u64 vma, __s64 pa
 	return 0;
 }
 
-#define PMD_PAGES ((__s64)page_size / 8)
+#define PMD_PAGES ((__s64)settings.page_size / 8)
 
 #define RMAP_PROGRAM(function, vma_argument, pages, is_anon)                                       \
 	SEC("fentry/folio_" #function)                                                             \

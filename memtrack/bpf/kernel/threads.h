@@ -10,14 +10,19 @@
 // cannot follow.
 #define KEEP_IN_REGISTER(variable) asm volatile("" : "+r"(variable))
 
-// The recorder's pid namespace, or 0 for the initial one.
-const volatile __u32 pid_namespace;
-const volatile __u32 page_size;
-const volatile bool remote_stacks;
+const volatile struct kernel_settings settings SEC(SETTINGS_SECTION);
+
+// Old kernels warn of a tracing program's hash map unless all its memory is taken up front.
+#ifdef DIRECT
+#define HASH_FLAGS BPF_F_NO_PREALLOC
+#else
+#define HASH_FLAGS 0
+#endif
 
 // The recorder adds each thread before it runs, under the id that the recorder knows it by.
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, HASH_FLAGS);
 	__uint(max_entries, MAX_THREADS);
 	__type(key, __u32);
 	__type(value, __u32);
@@ -39,10 +44,33 @@ struct {
 	__type(value, struct shared_state);
 } shared SEC(".maps");
 
+// Every call costs a mispredicted return under the kernel's mitigations, so the common paths load
+// fields directly where the verifier allows it.
+#ifdef DIRECT
+#define CURRENT_FIELD(task, field) ((task)->field)
+
+static __always_inline struct task_struct *current_task(void)
+{
+	return bpf_get_current_task_btf();
+}
+
+static __always_inline __u32 global_tid(void)
+{
+	return current_task()->pid;
+}
+#else
+#define CURRENT_FIELD BPF_CORE_READ
+
 static __always_inline struct task_struct *current_task(void)
 {
 	return (struct task_struct *)bpf_get_current_task();
 }
+
+static __always_inline __u32 global_tid(void)
+{
+	return (__u32)bpf_get_current_pid_tgid();
+}
+#endif
 
 static __always_inline struct shared_state *shared_state(void)
 {
@@ -65,7 +93,8 @@ __noinline __u32 task_tid(__u64 task)
 		struct upid *number = (void *)pid + bpf_core_field_offset(pid->numbers) +
 				      level * bpf_core_type_size(struct upid);
 
-		if (!pid_namespace || BPF_CORE_READ(number, ns, ns.inum) == pid_namespace)
+		if (!settings.pid_namespace ||
+		    BPF_CORE_READ(number, ns, ns.inum) == settings.pid_namespace)
 			return BPF_CORE_READ(number, nr);
 	}
 	return 0;
@@ -73,12 +102,20 @@ __noinline __u32 task_tid(__u64 task)
 
 static __always_inline __u32 current_tid(void)
 {
-	return pid_namespace ? task_tid(bpf_get_current_task()) : (__u32)bpf_get_current_pid_tgid();
+	return settings.pid_namespace ? task_tid(bpf_get_current_task()) : global_tid();
 }
 
 static __always_inline struct thread_state *find_thread(__u32 tid)
 {
-	__u32 *slot = bpf_map_lookup_elem(&thread_slots, &tid);
+	const struct shared_state *state = shared_state();
+	__u32 hint = state ? state->slot_hints[tid % SLOT_HINTS] : 0;
+	struct thread_state *thread = bpf_map_lookup_elem(&thread_states, &hint);
+
+	if (tid && thread && thread->tid == tid)
+		return thread;
+
+	__u32 key = tid;
+	const __u32 *slot = bpf_map_lookup_elem(&thread_slots, &key);
 
 	return slot ? bpf_map_lookup_elem(&thread_states, slot) : NULL;
 }

@@ -58,8 +58,19 @@ struct mm_struct___atomic {
 	struct mm_rss_stat rss_stat;
 };
 
+struct vm_struct {
+	unsigned int nr_pages;
+};
+
+struct pt_regs___kernel {
+	__u64 pc, orig_x0;
+};
+
 struct task_struct {
+	void *stack;
+	struct vm_struct *stack_vm_area;
 	unsigned int flags, ptrace;
+	int pid;
 	struct task_struct *parent;
 	struct mm_struct *mm;
 	struct pid *thread_pid;
@@ -93,6 +104,7 @@ enum {
 };
 enum {
 	PF_EXITING = 4,
+	SIGCHLD = 17,
 	SIGCONT = 18,
 	SIGSTOP = 19
 };
