@@ -1,7 +1,8 @@
 #include "allocators/function_body.h"
 
 enum {
-	MAX_PROLOGUE_INSTRUCTIONS = 32
+	MAX_PROLOGUE_INSTRUCTIONS = 32,
+	X86_IF_ZERO = 4
 };
 
 static uint8_t argument_register(enum architecture architecture, int position)
@@ -46,14 +47,16 @@ static bool is_passed_once(const struct code_image *image, uint64_t first, uint6
 	return once;
 }
 
-struct entry_placement place_entry(const struct code_image *image, uint64_t function,
-				   unsigned int needed, bool needs_frame)
+// `optional` is a register whose null value needs no probe, or NO_REGISTER.
+static struct entry_placement place(const struct code_image *image, uint64_t function,
+				   unsigned int needed, bool needs_frame, uint8_t optional)
 {
 	enum architecture architecture = image->code.architecture;
 	struct entry_placement fallback = {.address = function}, candidate;
 	struct provenance provenance;
 	struct instruction instruction;
 	uint64_t address = function;
+	bool follows_null_test = false;
 
 	provenance_start(&provenance);
 	find_arguments(architecture, &provenance, needed, &fallback);
@@ -61,6 +64,11 @@ struct entry_placement place_entry(const struct code_image *image, uint64_t func
 		if (!code_decode(&image->code, address, &instruction) ||
 		    !find_arguments(architecture, &provenance, needed, &candidate))
 			break;
+		if (TAKE(follows_null_test, false) && instruction.flow == FLOW_BRANCH &&
+		    instruction.condition == X86_IF_ZERO)
+			continue;
+		follows_null_test = optional != NO_REGISTER && instruction.tested != NO_REGISTER &&
+				    provenance.origin[instruction.tested] == optional;
 		if (instruction.emulated) {
 			candidate.address = address;
 			candidate.emulated = true;
@@ -74,4 +82,18 @@ struct entry_placement place_entry(const struct code_image *image, uint64_t func
 		provenance_apply(&provenance, &instruction);
 	}
 	return fallback;
+}
+
+struct entry_placement place_entry(const struct code_image *image, uint64_t function,
+				   unsigned int needed, bool needs_frame)
+{
+	return place(image, function, needed, needs_frame, NO_REGISTER);
+}
+
+struct entry_placement place_free(const struct code_image *image, uint64_t function, int position)
+{
+	struct entry_placement past_null = place(image, function, 1U << position, false,
+						 argument_register(image->code.architecture, position));
+
+	return past_null.emulated ? past_null : place_entry(image, function, 1U << position, false);
 }

@@ -30,6 +30,10 @@ struct entry_placement {
 struct entry_placement place_entry(const struct code_image *image, uint64_t function,
 				   unsigned int needed, bool needs_frame);
 
+// The same for a function that frees argument `position`. Programs often free null, which is no
+// event, so the place lies past the function's own test for that where it can.
+struct entry_placement place_free(const struct code_image *image, uint64_t function, int position);
+
 enum exit_when {
 	EXIT_ALWAYS,
 	EXIT_IF_TAKEN,

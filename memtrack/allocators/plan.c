@@ -91,15 +91,17 @@ static struct probe *probe_at(struct planner *planner, uint64_t address)
 	return &plan->probes.items[plan->probes.count - 1];
 }
 
+// `freed` is the position of the only needed argument of a free, or NO_ARGUMENT.
 static struct probe *add_entry_probe(struct planner *planner, uint64_t function,
-				     unsigned int needed, bool needs_frame)
+				     unsigned int needed, bool needs_frame, uint8_t freed)
 {
 	struct code_image image = image_at(planner, function);
 
 	if (planner->style == STYLE_FIRST_INSTRUCTIONS)
 		image.code.size = 0; // with nothing to decode, placement falls back
 
-	struct entry_placement entry = place_entry(&image, function, needed, needs_frame);
+	struct entry_placement entry = freed == NO_ARGUMENT ? place_entry(&image, function, needed, needs_frame)
+		: place_free(&image, function, freed);
 	struct probe *probe = probe_at(planner, entry.address);
 
 	probe->entry = entry;
@@ -191,7 +193,9 @@ static void add_entry_point(struct planner *planner, uint64_t function, size_t i
 		if (entry_point->shape.arguments[role] != NO_ARGUMENT)
 			needed |= 1U << entry_point->shape.arguments[role];
 
-	struct probe *probe = add_entry_probe(planner, function, needed, result != RESULT_IGNORED);
+	bool is_plain_free = result == RESULT_IGNORED && __builtin_popcount(needed) == 1;
+	struct probe *probe = add_entry_probe(planner, function, needed, result != RESULT_IGNORED,
+		is_plain_free ? entry_point->shape.arguments[ROLE_PTR] : NO_ARGUMENT);
 
 	probe->purpose = PROBE_ENTRY_POINT;
 	probe->entry_point = (uint16_t)index;
@@ -220,7 +224,7 @@ static void add_glibc_housekeeping(struct planner *planner)
 		    map_find(&planner->entry_points, start))
 			continue;
 
-		struct probe *probe = add_entry_probe(planner, start, 0, true);
+		struct probe *probe = add_entry_probe(planner, start, 0, true, NO_ARGUMENT);
 
 		probe->purpose = PROBE_HOUSEKEEPING;
 		probe->result = RESULT_RETURN_PROBE;
@@ -251,7 +255,7 @@ void probe_plan_make(struct probe_plan *plan, struct module *module, enum probe_
 	map_for_each (slot, &planner.hooks)
 		if (elf_file_offset_of(file, slot->key))
 			add_entry_probe(&planner, slot->key, slot->value >= PROBE_PTRACE ? 3 : 0,
-					false)
+					false, NO_ARGUMENT)
 				->purpose = (enum probe_purpose)slot->value;
 	map_free(&planner.entry_points);
 	map_free(&planner.hooks);

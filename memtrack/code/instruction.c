@@ -33,6 +33,7 @@ bool code_decode(const struct code *code, uint64_t address, struct instruction *
 		.copy_from = NO_REGISTER,
 		.copy_to = NO_REGISTER,
 		.popped = NO_REGISTER,
+		.tested = NO_REGISTER,
 		.cleared = NO_REGISTER,
 		.condition = -1,
 	};

@@ -66,6 +66,7 @@ struct instruction {
 	uint32_t written;    // a bit for each register
 	uint8_t copy_from, copy_to; // a whole-register move, or NO_REGISTER
 	uint8_t popped;             // or NO_REGISTER
+	uint8_t tested;             // compared with 0 by x86's test, or NO_REGISTER
 	uint8_t cleared;            // set to 0 by x86's xor, or NO_REGISTER
 	int8_t condition;           // the x86 condition code of a FLOW_BRANCH, or -1
 	enum stack_effect stack_effect;

@@ -169,6 +169,8 @@ bool x86_64_decode(const struct code *code, struct instruction *out)
 	    x86->operands[1].type == X86_OP_REG && x86->operands[0].reg == x86->operands[1].reg &&
 	    x86->operands[0].size >= 4)
 		out->cleared = register_number(x86->operands[0].reg);
+	if (decoded->id == X86_INS_TEST && whole_register(x86, 0) == whole_register(x86, 1))
+		out->tested = whole_register(x86, 0);
 	describe_flow(handle, decoded, out);
 	describe_stack_effect(decoded, out);
 	return true;

@@ -44,13 +44,6 @@ static void drop_unused(struct code_files *files)
 	files->by_identity = kept;
 }
 
-void code_files_free(struct code_files *files)
-{
-	map_for_each (slot, &files->by_identity)
-		code_file_free(slot->pointer);
-	map_free(&files->by_identity);
-}
-
 // map_files leads to the very file that is mapped, but needs CAP_SYS_ADMIN.
 static int open_mapped(pid_t tid, const struct proc_mapping *mapping, struct stat *status)
 {

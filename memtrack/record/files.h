@@ -33,7 +33,6 @@ struct code_file *code_files_get(struct code_files *files, pid_t tid,
 				 const struct proc_mapping *mapping);
 // The same, for the C library that memtrack itself uses. NULL if it is linked statically.
 struct code_file *code_files_own_libc(struct code_files *files);
-void code_files_free(struct code_files *files);
 
 static inline uint64_t code_point_key(uint64_t pc, bool is_return_address)
 {

@@ -68,17 +68,21 @@ static bool unpack(const struct part *part, uint8_t *out)
 	return worked;
 }
 
-// Huge pages, since faulting in small ones takes a third as long as inflating into them.
+// Faulting its pages in one by one takes a third as long as inflating into them. Huge pages are no
+// help: a virtual machine mostly has to get those back from its host first.
 static struct image_start *allocate_image(size_t size)
 {
-	const size_t huge_page = 2 << 20;
-	bool is_large = size > huge_page;
-	struct image_start *image =
-		is_large ? aligned_alloc(huge_page, roundup(size, huge_page)) : malloc(size);
+	enum {
+		POPULATE_WRITE = 23,
+		MAX_POPULATED = 64 << 20 // the size may be damaged
+	};
+	size_t page = (size_t)getpagesize();
+	struct image_start *image = aligned_alloc(page, roundup(size, page));
 
-	if (image && is_large)
-		madvise(image, roundup(size, huge_page), MADV_HUGEPAGE);
-	return image ? memset(image, 0, sizeof(*image)) : NULL;
+	if (!image)
+		return NULL;
+	madvise(image, MIN(size, MAX_POPULATED), POPULATE_WRITE);
+	return memset(image, 0, sizeof(*image));
 }
 
 void *inflate_dwarf(const struct elf_file *file, size_t *size)

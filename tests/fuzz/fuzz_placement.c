@@ -75,6 +75,8 @@ static void check(const struct code_image *image, unsigned int needed, bool need
 		(code_decode(&image->code, entry.address, &instruction) && instruction.emulated));
 	for (int i = 0; i < SHAPE_MAX_ARGUMENTS; i++)
 		REQUIRE(!(needed >> i & 1) || entry.registers[i] < REGISTER_COUNT);
+	entry = place_free(image, BASE, 0);
+	REQUIRE(entry.registers[0] < REGISTER_COUNT);
 	place_exits(image, BASE, &exits);
 	vec_for_each (exit, &exits)
 		REQUIRE(code_decode(&image->code, exit->address, &instruction) &&

@@ -90,9 +90,29 @@ static void leaves_arm64s_link_register_whole(MAYBE_UNUSED void **state)
 	check(ARM64(A64_PACIASP, A64_PUSH_FRAME, A64_ADRP_X1, A64_RET), FIRST, false, 8, true, 0);
 }
 
+static uint64_t free_probed_at(struct code_image image)
+{
+	return place_free(&image, BASE, 0).address - BASE;
+}
+
+static void lets_a_free_of_null_pass(MAYBE_UNUSED void **state)
+{
+	assert_int_equal(free_probed_at(X86(TEST_RDI JE "\x02" PUSH_RBX POP_RBX RET)), 5);
+	assert_int_equal(free_probed_at(X86(MOV_RDI_TO_RAX TEST_RAX JE "\x02" PUSH_RBX POP_RBX RET)), 8);
+	// Another register, half of the pointer, another condition, and flags that are set anew.
+	assert_int_equal(free_probed_at(X86(TEST_RAX JE "\x02" PUSH_RBX POP_RBX RET)), 3);
+	assert_int_equal(free_probed_at(X86("\x85\xff" JE "\x02" PUSH_RBX POP_RBX RET)), 2);
+	assert_int_equal(free_probed_at(X86(TEST_RDI "\x75\x02" PUSH_RBX POP_RBX RET)), 3);
+	assert_int_equal(free_probed_at(X86(TEST_RDI TEST_RAX JE "\x02" PUSH_RBX POP_RBX RET)), 6);
+	// Past the test the pointer is gone, or a loop comes round again.
+	assert_int_equal(free_probed_at(X86(TEST_RDI JE "\x05" SHIFT_RDI PUSH_RBX RET)), 3);
+	assert_int_equal(free_probed_at(X86(TEST_RDI JE "\x04" PUSH_RBX POP_RBX JE "\xfc" RET)), 3);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(lets_a_free_of_null_pass),
 		cmocka_unit_test(takes_the_first_emulated_instruction),
 		cmocka_unit_test(passes_endbr64),
 		cmocka_unit_test(follows_an_argument_that_was_moved),
