@@ -49,7 +49,7 @@ static bool is_passed_once(const struct code_image *image, uint64_t first, uint6
 
 // `optional` is a register whose null value needs no probe, or NO_REGISTER.
 static struct entry_placement place(const struct code_image *image, uint64_t function,
-				   unsigned int needed, bool needs_frame, uint8_t optional)
+				    unsigned int needed, bool needs_frame, uint8_t optional)
 {
 	enum architecture architecture = image->code.architecture;
 	struct entry_placement fallback = {.address = function}, candidate;
@@ -92,8 +92,9 @@ struct entry_placement place_entry(const struct code_image *image, uint64_t func
 
 struct entry_placement place_free(const struct code_image *image, uint64_t function, int position)
 {
-	struct entry_placement past_null = place(image, function, 1U << position, false,
-						 argument_register(image->code.architecture, position));
+	struct entry_placement past_null =
+		place(image, function, 1U << position, false,
+		      argument_register(image->code.architecture, position));
 
 	return past_null.emulated ? past_null : place_entry(image, function, 1U << position, false);
 }

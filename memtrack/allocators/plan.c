@@ -100,8 +100,9 @@ static struct probe *add_entry_probe(struct planner *planner, uint64_t function,
 	if (planner->style == STYLE_FIRST_INSTRUCTIONS)
 		image.code.size = 0; // with nothing to decode, placement falls back
 
-	struct entry_placement entry = freed == NO_ARGUMENT ? place_entry(&image, function, needed, needs_frame)
-		: place_free(&image, function, freed);
+	struct entry_placement entry = freed == NO_ARGUMENT
+					       ? place_entry(&image, function, needed, needs_frame)
+					       : place_free(&image, function, freed);
 	struct probe *probe = probe_at(planner, entry.address);
 
 	probe->entry = entry;
@@ -195,7 +196,8 @@ static void add_entry_point(struct planner *planner, uint64_t function, size_t i
 
 	bool is_plain_free = result == RESULT_IGNORED && __builtin_popcount(needed) == 1;
 	struct probe *probe = add_entry_probe(planner, function, needed, result != RESULT_IGNORED,
-		is_plain_free ? entry_point->shape.arguments[ROLE_PTR] : NO_ARGUMENT);
+					      is_plain_free ? entry_point->shape.arguments[ROLE_PTR]
+							    : NO_ARGUMENT);
 
 	probe->purpose = PROBE_ENTRY_POINT;
 	probe->entry_point = (uint16_t)index;

@@ -7,9 +7,15 @@
 #include <sys/syscall.h>
 
 #include "bpf/features.h"
+#include "bpf/protocol.h"
 
 int links_create_multi(const struct link_request *request)
 {
+	AUTO_FREE uint64_t *cookies = xcalloc(request->count, sizeof(*cookies));
+
+	for (size_t i = 0; request->on_return && i < request->count; i++)
+		cookies[i] = RETURN_COOKIE;
+
 	// The uprobe_multi form of bpf_attr's link_create.
 	struct {
 		uint32_t program, target, attach_type, flags;
@@ -20,6 +26,7 @@ int links_create_multi(const struct link_request *request)
 		.attach_type = ATTACH_UPROBE_MULTI,
 		.path = (uintptr_t)request->path,
 		.offsets = (uintptr_t)request->offsets,
+		.cookies = (uintptr_t)cookies,
 		.count = (uint32_t)request->count,
 		.on_return = request->on_return,
 		.pid = (uint32_t)request->pid,

@@ -55,6 +55,7 @@ struct bpf_object *programs_open(const struct program_settings *settings)
 	const struct kernel_settings constants = {.pid_namespace = settings->pid_namespace,
 						  .recorder_tid = (__u32)getpid(),
 						  .page_size = (__u32)getpagesize(),
+						  .multi = settings->multi,
 						  .remote_stacks = settings->remote_stacks};
 	size_t size;
 	const void *image =
@@ -75,6 +76,9 @@ struct bpf_object *programs_open(const struct program_settings *settings)
 		if (settings->multi && programs_group_of(program) == GROUP_HEAP)
 			bpf_program__set_expected_attach_type(program, ATTACH_UPROBE_MULTI);
 	}
+	if (settings->multi)
+		bpf_program__set_autoload(bpf_object__find_program_by_name(object, "on_return"),
+					  false);
 	return object;
 }
 
@@ -227,8 +231,8 @@ int programs_uprobe(struct programs *programs, bool multi, bool on_return)
 	}
 	if (!object)
 		return -errno;
-	return bpf_program__fd(
-		bpf_object__find_program_by_name(object, on_return ? "on_return" : "on_probe"));
+	return bpf_program__fd(bpf_object__find_program_by_name(
+		object, on_return && !multi ? "on_return" : "on_probe"));
 }
 
 void programs_free(struct programs *programs)

@@ -19,6 +19,7 @@
 #define SITE_CACHE_BITS 12
 
 #define NO_INDEX 0xff
+#define RETURN_COOKIE 1
 
 #define SETTINGS_SECTION ".rodata.settings"
 
@@ -26,7 +27,7 @@ struct kernel_settings {
 	__u32 pid_namespace; // the recorder's, or 0 for the initial one
 	__u32 recorder_tid;
 	__u32 page_size;
-	__u32 remote_stacks;
+	__u32 multi, remote_stacks;
 	__u32 never; // 0, which the compiler does not know
 };
 

@@ -145,7 +145,8 @@ int recording_close(struct recording *recording)
 	vec_free(&recording->services);
 	map_free(&recording->markers);
 	vec_free(&recording->function_ids);
-	// The code files are left to the exit: freeing them is slow, and one may still be being read.
+	// The code files are left to the exit: freeing them is slow, and one may still be being
+	// read.
 	user_free(&recording->user);
 	return whole ? recording->command_status : FAILED_STATUS;
 }

@@ -107,6 +107,7 @@ static __always_inline struct call *innermost_call(struct thread_state *thread)
 static __always_inline void drop_finished_calls(struct thread_state *thread,
 						const struct call *entered)
 {
+#pragma nounroll
 	for (int i = 0; i < MAX_CALL_DEPTH; i++) {
 		struct call *call = innermost_call(thread);
 
@@ -184,7 +185,7 @@ static __always_inline void enter_call(const struct pt_regs *regs, const struct 
 	entered.origin = thread->depth;
 	if (site->kind == SITE_FREE) {
 		if (entered.pointer)
-			emit_small_inline(RECORD_FREE, tid, site->function, entered.pointer);
+			emit_small(RECORD_FREE, tid, site->function, entered.pointer);
 		if (!(site->flags & SITE_RETURN_PROBE))
 			return;
 		entered.origin = NO_INDEX;
@@ -249,6 +250,7 @@ static __always_inline __u32 leave_call(struct thread_state *thread, __u32 tid, 
 {
 	struct call *call = NULL;
 
+#pragma nounroll
 	for (int i = 0; i <= MAX_CALL_DEPTH; i++) {
 		call = innermost_call(thread);
 		if (!call || call->frame >= frame)
@@ -268,6 +270,7 @@ static __always_inline __u32 leave_call(struct thread_state *thread, __u32 tid, 
 	if (origin == --thread->depth)
 		report_failure(call, tid);
 	// The functions that tail-called this one have returned with it.
+#pragma nounroll
 	for (int i = 0; i < MAX_CALL_DEPTH; i++) {
 		call = innermost_call(thread);
 		if (!call || call->frame != frame)
@@ -279,8 +282,8 @@ static __always_inline __u32 leave_call(struct thread_state *thread, __u32 tid, 
 
 // The stack is taken here and not on entry: it has no trampoline in it now, and a failed call
 // costs no copy.
-static __always_inline int complete_call(struct pt_regs *regs, __u32 tid, __u64 frame, __u64 result,
-					 bool at_exit)
+__noinline int complete_call(struct pt_regs *regs, __u32 tid, __u64 frame, __u64 result,
+			     __u32 at_exit)
 {
 	struct thread_state *thread = find_thread(tid);
 
@@ -310,15 +313,10 @@ static __always_inline int complete_call(struct pt_regs *regs, __u32 tid, __u64 
 	return 0;
 }
 
-// A function of its own, so that it is verified once and not after each path of on_probe.
-__noinline int complete_at_exit(struct pt_regs *regs, __u32 tid, __u64 frame, __u64 result)
-{
-	return complete_call(regs, tid, frame, result, true);
-}
-
 // An exception is being made, so no call that runs a new-handler is going to return.
 static __always_inline void abandon_throwing_calls(struct thread_state *thread)
 {
+#pragma nounroll
 	for (int i = 0; i < MAX_CALL_DEPTH; i++) {
 		struct call *call = innermost_call(thread);
 
@@ -343,6 +341,16 @@ int on_probe(struct pt_regs *regs)
 	keep_own_stack(regs);
 
 	__u32 tid = current_tid();
+
+#ifdef DIRECT
+	// With uprobe_multi it serves return probes too: loading on_return would take half as long
+	// again.
+	if (settings.multi && bpf_get_attach_cookie(regs) == RETURN_COOKIE) {
+		complete_call(regs, tid, regs->words[REGS_SP], regs->words[REGS_RESULT], false);
+		return 0;
+	}
+#endif
+
 	struct thread_state *thread = find_thread(tid);
 
 	if (!thread)
@@ -364,8 +372,8 @@ int on_probe(struct pt_regs *regs)
 	else if (site->kind != SITE_EXIT_ONLY)
 		enter_call(regs, site, thread, tid);
 	if (thread->depth && (site->exit_condition >> x86_flags(regs) & 1))
-		complete_at_exit(regs, tid, regs->words[REGS_SP] + site->exit_frame_offset,
-				 read_result(regs, site->result_register));
+		complete_call(regs, tid, regs->words[REGS_SP] + site->exit_frame_offset,
+			      read_result(regs, site->result_register), true);
 	return 0;
 }
 

@@ -22,7 +22,7 @@ static __always_inline void output(void *record, __u64 size)
 		count_lost();
 }
 
-static __always_inline int emit_small_inline(__u32 kind, __u32 tid, __u32 function, __u64 address)
+__noinline int emit_small(__u32 kind, __u32 tid, __u32 function, __u64 address)
 {
 	struct record record = {kind, 0, function, tid, bpf_ktime_get_ns(), address};
 
@@ -31,11 +31,6 @@ static __always_inline int emit_small_inline(__u32 kind, __u32 tid, __u32 functi
 		record.flags = RECORD_HELD;
 	output(&record, sizeof(record));
 	return 0;
-}
-
-__noinline int emit_small(__u32 kind, __u32 tid, __u32 function, __u64 address)
-{
-	return emit_small_inline(kind, tid, function, address);
 }
 
 static __always_inline bool is_on_signal_stack(__u64 sp)

@@ -98,7 +98,8 @@ static uint64_t free_probed_at(struct code_image image)
 static void lets_a_free_of_null_pass(MAYBE_UNUSED void **state)
 {
 	assert_int_equal(free_probed_at(X86(TEST_RDI JE "\x02" PUSH_RBX POP_RBX RET)), 5);
-	assert_int_equal(free_probed_at(X86(MOV_RDI_TO_RAX TEST_RAX JE "\x02" PUSH_RBX POP_RBX RET)), 8);
+	assert_int_equal(
+		free_probed_at(X86(MOV_RDI_TO_RAX TEST_RAX JE "\x02" PUSH_RBX POP_RBX RET)), 8);
 	// Another register, half of the pointer, another condition, and flags that are set anew.
 	assert_int_equal(free_probed_at(X86(TEST_RAX JE "\x02" PUSH_RBX POP_RBX RET)), 3);
 	assert_int_equal(free_probed_at(X86("\x85\xff" JE "\x02" PUSH_RBX POP_RBX RET)), 2);
