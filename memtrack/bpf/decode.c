@@ -26,6 +26,13 @@ static struct space *space_of(const struct thread *thread)
 	return thread->process->memory->space;
 }
 
+// Of malloc, probed by its shortcut. Other exits know the return address, and start the stack
+// there.
+static bool is_at_own_exit(const struct call_record *record)
+{
+	return !(record->head.flags & RECORD_AT_RETURN) && !record->returns[0];
+}
+
 static void end_move(struct tracker *tracker, struct thread *thread, struct trace_event *event)
 {
 	if (thread->move)
@@ -40,30 +47,48 @@ static void begin_move(struct tracker *tracker, struct thread *thread, struct tr
 	end_move(tracker, thread, NULL);
 	thread->move = recording_begin_move(tracker->recording, space_of(thread), &release);
 	thread->moving_address = release.addr;
+	map_remove(&tracker->last_allocated, space_block_key(space_of(thread), release.addr));
 }
 
-static void forget_last_free(struct tracker *tracker, struct thread *thread)
+static void forget_last(struct map *lasts, const struct thread *thread, uint64_t *last_key)
 {
-	struct map_slot *slot = thread->last_freed_key ? map_find(&tracker->last_freed,
-								  TAKE(thread->last_freed_key, 0))
-						       : NULL;
+	struct map_slot *slot = *last_key ? map_find(lasts, TAKE(*last_key, 0)) : NULL;
 
 	if (slot && slot->pointer == thread)
-		map_remove_slot(&tracker->last_freed, slot);
+		map_remove_slot(lasts, slot);
+}
+
+// Whether the thread did the same to this block last time, with nothing to undo it in between.
+static bool repeats_last(struct map *lasts, struct thread *thread, uint64_t *last_key, uint64_t key)
+{
+	if (*last_key == key && map_pointer(lasts, key) == thread)
+		return true;
+	forget_last(lasts, thread, last_key);
+	*last_key = key;
+	map_slot(lasts, key)->pointer = thread;
+	return false;
 }
 
 // Frees have no return probe, so the kernel side cannot tell that one runs inside another, as in
-// mi_free_size calling mi_free. It does if nobody has been given the block in between.
+// mi_free_size calling mi_free.
 static bool repeats_last_free(struct tracker *tracker, struct thread *thread, uint64_t address)
 {
 	uint64_t key = space_block_key(space_of(thread), address);
 
-	if (thread->last_freed_key == key && map_pointer(&tracker->last_freed, key) == thread)
-		return true;
-	forget_last_free(tracker, thread);
-	thread->last_freed_key = key;
-	map_slot(&tracker->last_freed, key)->pointer = thread;
-	return false;
+	map_remove(&tracker->last_allocated, key);
+	return repeats_last(&tracker->last_freed, thread, &thread->last_freed_key, key);
+}
+
+// Nor can it tell that two links have fired for one hit of a probe that is both entry and exit.
+static bool repeats_last_allocation(struct tracker *tracker, struct thread *thread,
+				    const struct call_record *record)
+{
+	uint64_t key = space_block_key(space_of(thread), record->head.address);
+	bool repeats =
+		repeats_last(&tracker->last_allocated, thread, &thread->last_allocated_key, key);
+
+	map_remove(&tracker->last_freed, key);
+	return repeats && is_at_own_exit(record);
 }
 
 static void decode_free(struct tracker *tracker, struct thread *thread, const struct record *record)
@@ -137,17 +162,15 @@ static void decode_allocation(struct tracker *tracker, struct thread *thread,
 		event_of(thread, head, head->kind == RECORD_REALLOC ? TRACE_REALLOC : TRACE_ALLOC,
 			 recording_function_id(tracker->recording, head->function));
 
+	if (repeats_last_allocation(tracker, thread, record))
+		return;
 	event.size = head->flags & RECORD_UNMEASURED ? string_size(thread->tid, head->address)
 						     : record->size;
 	event.old_addr = record->old_address;
-	// At an exit, the stack starts with the return address if that is known, or else one frame
 	// up.
-	event.stack = decode_stack(
-		tracker, thread, record,
-		(struct stack_sample){.first_return = record->returns[0],
-				      .skipped_frames = !(head->flags & RECORD_AT_RETURN) &&
-							!record->returns[0]});
-	map_remove(&tracker->last_freed, space_block_key(space_of(thread), head->address));
+	event.stack = decode_stack(tracker, thread, record,
+				   (struct stack_sample){.first_return = record->returns[0],
+							 .skipped_frames = is_at_own_exit(record)});
 	if (head->kind != RECORD_REALLOC)
 		end_move(tracker, thread, NULL);
 	end_move(tracker, thread, &event);
@@ -363,5 +386,6 @@ void decode_forget_thread(struct tracker *tracker, struct thread *thread)
 {
 	end_move(tracker, thread, NULL);
 	abandon_unmapping(tracker, thread);
-	forget_last_free(tracker, thread);
+	forget_last(&tracker->last_freed, thread, &thread->last_freed_key);
+	forget_last(&tracker->last_allocated, thread, &thread->last_allocated_key);
 }

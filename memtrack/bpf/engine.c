@@ -83,6 +83,7 @@ static void free_tracker(struct tracker *tracker)
 	map_free(&tracker->processes);
 	map_free(&tracker->threads);
 	map_free(&tracker->last_freed);
+	map_free(&tracker->last_allocated);
 	vec_free(&tracker->orphans);
 }
 

@@ -56,7 +56,7 @@ struct thread {
 
 	struct move *move, *unmapping; // a realloc may unmap
 	uint64_t moving_address;
-	uint64_t last_freed_key;
+	uint64_t last_freed_key, last_allocated_key;
 	pid_t awaited_process; // it is kept stopped until that one has been released
 	bool is_parked;
 	struct interruptions interruptions;
@@ -75,7 +75,8 @@ struct tracker {
 	pthread_t planner; // runs while `likely_file` is set
 	struct code_file *likely_file;
 
-	struct map last_freed; // a block's key -> the thread whose last event freed it
+	// A block's key -> the thread whose last free, or last allocation, it was.
+	struct map last_freed, last_allocated;
 
 	uint64_t lost, peak_rss_bytes;
 	unsigned int parked_threads;

@@ -227,3 +227,9 @@ def test_each_of_thousands_of_threads_is_recorded(tmp_path, engine):
     assert sorted(size for size in sizes(trace) if 100000 <= size < 105000) == list(
         range(100000, 105000)
     )
+
+
+def test_no_call_counts_twice_while_links_move_to_another_thread(tmp_path):
+    trace = tmp_path / "trace"
+    run(*record_command("bpf", trace, program("relay", "-pthread"), 20000))
+    assert sizes(trace).count(777) == 6 * 20000

@@ -5,7 +5,8 @@
 // exception: the program's new-handler runs inside it, and it may only forward to malloc.
 //
 // A probe may fire twice for one hit, when two links cover one address space. Entering a call again
-// replaces it, completing it again finds nothing, and the recorder drops a repeated free.
+// replaces it, completing it again finds nothing, and the recorder drops a repeated free,
+// and a repeated allocation from a probe that is both entry and exit.
 #pragma once
 
 #include "bpf/kernel/records.h"
@@ -158,6 +159,12 @@ static __always_inline void read_arguments(const struct pt_regs *regs, const str
 		call->out = read_register(regs, site->out_register);
 }
 
+// To tell the caller's frame from those of the allocator in which an exit lies.
+static __always_inline bool needs_return_address(__u8 flags)
+{
+	return (flags & (SITE_BY_EXITS | SITE_OWN_EXITS)) == SITE_BY_EXITS;
+}
+
 static __always_inline void enter_call(const struct pt_regs *regs, const struct site *site,
 				       struct thread_state *thread, __u32 tid)
 {
@@ -169,7 +176,7 @@ static __always_inline void enter_call(const struct pt_regs *regs, const struct 
 		.flags = site->flags,
 	};
 
-	if (thread->depth || (site->flags & (SITE_BY_EXITS | SITE_OWN_EXITS)) == SITE_BY_EXITS)
+	if (thread->depth || needs_return_address(site->flags))
 		entered.return_address = return_address(regs, entered.frame);
 	drop_finished_calls(thread, &entered);
 
@@ -304,7 +311,7 @@ __noinline int complete_call(struct pt_regs *regs, __u32 tid, __u64 frame, __u64
 		.sp = regs->words[REGS_SP],
 		.fp = regs->words[REGS_FP],
 		.spare = regs->words[REGS_SPARE],
-		.returns = {call->flags & SITE_BY_EXITS ? call->return_address : 0},
+		.returns = {needs_return_address(call->flags) ? call->return_address : 0},
 	};
 
 	if (call->kind == SITE_STRING)
