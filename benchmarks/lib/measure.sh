@@ -67,10 +67,14 @@ describe_trace() {
 }
 
 # Times the loaded command once under the loaded tool. The pause lets the last run's links close.
+# A virtual machine may give freed memory back to its host, and is slow to get it again; so as much
+# as the command and any tool will need is touched first.
 time_once() {
 	# shellcheck disable=SC2016
-	time_command --runs 1 --prepare "$(shell_words sh -c ': >"$0"; rm -f "$1" "$1".*; sleep 0.2' \
-		"$output" "$trace")" -- "${wrapper[@]}" "${command[@]}"
+	local prepare=': >"$0"; rm -f "$1" "$1".*; sleep 0.2' touch_mib=$((cache_mib + 150))
+	((!cache_mib)) || prepare+="; dd if=/dev/zero of=/dev/null bs=${touch_mib}M count=1 iflag=fullblock"
+	time_command --runs 1 --prepare "$(shell_words sh -c "$prepare" "$output" "$trace")" \
+		-- "${wrapper[@]}" "${command[@]}"
 }
 
 # take_turn ROUND TOOL: the first turn starts with a watched run, which is also the warm-up.
@@ -112,6 +116,7 @@ measure() {
 measure_workload() {
 	local tool details applicable=()
 	load_workload "$1"
+	local min_rounds=${runs:-${rounds:-$min_rounds}} max_rounds=${runs:-${rounds:-$max_rounds}}
 	rm -f "$scratch/report.json"
 	details=$(jq -cn --arg description "$description" "{\$description, processes: $processes}")
 	for tool in "${tools[@]}"; do

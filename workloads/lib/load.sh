@@ -7,6 +7,8 @@
 #   processes     how many the command makes, if more than one
 #   threads       likewise
 #   only_pairs    set if it calls only malloc and free, so that the floors apply
+#   rounds        how often benchmarks time it, if it is too noisy for their default
+#   cache_mib     how much page cache it fills, if that is a lot
 
 build=${MEMTRACK_BUILD:-$repo/build}
 programs=$build/workloads
@@ -18,7 +20,7 @@ list_workloads() {
 load_workload() {
 	[[ $1 != */* && -f $repo/workloads/$1.sh ]] ||
 		die "no workload is named '$1'; choose from: $(list_workloads | xargs)"
-	environment=() output=$scratch/unused processes=1 threads=1 only_pairs=''
+	environment=() output=$scratch/unused processes=1 threads=1 only_pairs='' rounds='' cache_mib=0
 	# shellcheck source=/dev/null
 	. "$repo/workloads/$1.sh"
 	: >"$output"
