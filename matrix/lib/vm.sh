@@ -116,6 +116,14 @@ boot_guest() {
 	rm ./*.img serial
 }
 
+# While the kernel patches its own code, QEMU 7.2 can keep a translation of the int3 that was there
+# for a moment. The kernel then dies of an int3 although its dump shows another byte in that place.
+ran_stale_breakpoint() {
+	awk '/ int3: [0-9]+ / { trapped = 1 }
+		trapped && / Code: / { stale = !/ cc </; exit }
+		END { exit !stale }' "$@"
+}
+
 # Runs the job in each guest, and gathers their results in $results.
 run_guests() {
 	local number folder suffix
@@ -129,6 +137,12 @@ run_guests() {
 		if (($1 < guests)); then boot_guest "$1" >&3 | boot_from $(($1 + 1)); else (boot_guest "$1" >&3); fi
 	}
 	boot_from 1 3>&1
+	if [[ $accelerator == tcg ]] && ran_stale_breakpoint "$scratch"/[0-9]/kernel.log; then
+		say "$label: QEMU ran a breakpoint that was no longer there; booting once more"
+		cat "$scratch"/[0-9]/kernel.log >"$results/first-kernel.log"
+		rm -r "${scratch:?}"/[0-9] "$results/output.log"
+		boot_from 1 3>&1
+	fi
 	cat "$scratch"/[0-9]/kernel.log >"$results/kernel.log"
 	for ((number = 1; number <= guests; number++)); do
 		folder=$scratch/$number
