@@ -10,11 +10,22 @@
 #include "bpf/tracee.h"
 #include "record/proc.h"
 
+#define MAX_SIBLING_WAIT_NS (50 * NS_PER_MS)
+
 enum disposition {
 	IGNORED,
 	HANDLED,
 	STOPS_OR_KILLS
 };
+
+static bool is_ignored(const char *status, int signal)
+{
+	uint64_t bit = 1ULL << (signal - 1);
+
+	return !(proc_field(status, "SigCgt", 16) & bit) &&
+	       ((proc_field(status, "SigIgn", 16) & bit) || signal == SIGCHLD || signal == SIGURG ||
+		signal == SIGWINCH);
+}
 
 static enum disposition disposition_of(pid_t tid, int signal)
 {
@@ -22,14 +33,52 @@ static enum disposition disposition_of(pid_t tid, int signal)
 		return IGNORED;
 
 	AUTO_FREE char *status = proc_read(tid, "status", NULL);
-	uint64_t bit = 1ULL << (signal - 1);
 
-	if (proc_field(status, "SigCgt", 16) & bit)
-		return HANDLED;
-	if ((proc_field(status, "SigIgn", 16) & bit) || signal == SIGCHLD || signal == SIGURG ||
-	    signal == SIGWINCH)
+	if (is_ignored(status, signal))
 		return IGNORED;
-	return STOPS_OR_KILLS;
+	return proc_field(status, "SigCgt", 16) >> (signal - 1) & 1 ? HANDLED : STOPS_OR_KILLS;
+}
+
+static bool sibling_is_about_to_take(pid_t tid, int signal)
+{
+	tid_list siblings = {0};
+	bool found = false;
+
+	proc_threads(tid, &siblings);
+	for (size_t i = 0; i < siblings.count && !found; i++) {
+		AUTO_FREE char *status = proc_read(siblings.items[i], "status", NULL);
+
+		found = status && strstr(status, "\nState:\tR") &&
+			!(proc_field(status, "SigBlk", 16) >> (signal - 1) & 1);
+	}
+	vec_free(&siblings);
+	return found;
+}
+
+static bool would_take_ignored_signal(pid_t tid)
+{
+	struct __ptrace_peeksiginfo_args request = {.flags = PTRACE_PEEKSIGINFO_SHARED, .nr = 1};
+
+	if (ptrace(PTRACE_PEEKSIGINFO, tid, &request, &(siginfo_t){0}) <= 0)
+		return false;
+
+	AUTO_FREE char *status = proc_read(tid, "status", NULL);
+	uint64_t pending = proc_field(status, "ShdPnd", 16) & ~proc_field(status, "SigBlk", 16);
+
+	for (; pending; pending &= pending - 1)
+		if (is_ignored(status, __builtin_ctzll(pending) + 1) &&
+		    sibling_is_about_to_take(tid, __builtin_ctzll(pending) + 1))
+			return true;
+	return false;
+}
+
+// The wait has a limit, since the signal may have woken nobody but this thread.
+void interruption_await_sibling(pid_t tid)
+{
+	uint64_t start_ns = monotonic_ns();
+
+	while (would_take_ignored_signal(tid) && monotonic_ns() - start_ns < MAX_SIBLING_WAIT_NS)
+		usleep(100);
 }
 
 #ifdef __aarch64__

@@ -14,3 +14,6 @@ struct interruptions {
 // At the stop for `signal`, or 0 for PTRACE_INTERRUPT: has such a call made again instead.
 void interruption_undo(struct interruptions *interruptions, const struct tables *tables, pid_t tid,
 		       int signal);
+// Before a thread goes on from a signal's stop. It would take an ignored signal that has just woken
+// another thread, which would then fail with EINTR and never stop to have that undone.
+void interruption_await_sibling(pid_t tid);

@@ -122,6 +122,8 @@ static void handle_signal(struct tracker *tracker, struct thread *thread, int si
 	siginfo_t info = {0};
 
 	ptrace(PTRACE_GETSIGINFO, thread->tid, NULL, &info);
+	if (thread->process->threads.count > 1)
+		interruption_await_sibling(thread->tid);
 	if (signal_is_hold(&info)) {
 		thread->is_parked = thread->awaited_process != 0;
 		tracker->parked_threads += thread->is_parked;
