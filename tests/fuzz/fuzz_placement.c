@@ -11,7 +11,7 @@ static void walk_shortcut(const struct code_image *image,
 	struct instruction step = {.next = BASE};
 	uint32_t holders = 1U << X86_RDI;
 	int64_t frame_offset = 8;
-	bool is_entered = false, is_null = false;
+	bool is_entered = false, is_null = false, is_outdated = false;
 	int reports = 0;
 
 	for (int i = 0; i < 200 && code_decode(&image->code, step.next, &step); i++) {
@@ -32,7 +32,8 @@ static void walk_shortcut(const struct code_image *image,
 				reports += TAKE(is_entered, false);
 			}
 		if (step.flow == FLOW_RETURN) {
-			REQUIRE(!is_entered && (reports == 1 || (!reports && is_null)));
+			REQUIRE(!is_entered && !is_outdated &&
+				(reports == 1 || (!reports && is_null)));
 			return;
 		}
 		// Such a way may be one that aborts, which needs no probe.
@@ -41,7 +42,7 @@ static void walk_shortcut(const struct code_image *image,
 		    (is_taken && step.target >= image_split))
 			return;
 		if (step.flow == FLOW_CALL || step.written & 1U << X86_RAX) {
-			REQUIRE(!reports);
+			is_outdated |= reports > 0; // fine on a way that never returns
 			is_null = step.cleared == X86_RAX;
 		}
 
