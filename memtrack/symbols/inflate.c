@@ -2,7 +2,6 @@
 
 #include <libdeflate.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <zstd.h>
 
 enum {
@@ -68,21 +67,12 @@ static bool unpack(const struct part *part, uint8_t *out)
 	return worked;
 }
 
-// Faulting its pages in one by one takes a third as long as inflating into them. Huge pages are no
-// help: a virtual machine mostly has to get those back from its host first.
+// Its pages are left to be faulted in: populating them would hold up the other threads' mmap calls.
 static struct image_start *allocate_image(size_t size)
 {
-	enum {
-		POPULATE_WRITE = 23,
-		MAX_POPULATED = 64 << 20 // the size may be damaged
-	};
-	size_t page = (size_t)getpagesize();
-	struct image_start *image = aligned_alloc(page, roundup(size, page));
+	struct image_start *image = malloc(size);
 
-	if (!image)
-		return NULL;
-	madvise(image, MIN(size, MAX_POPULATED), POPULATE_WRITE);
-	return memset(image, 0, sizeof(*image));
+	return image ? memset(image, 0, sizeof(*image)) : NULL;
 }
 
 void *inflate_dwarf(const struct elf_file *file, size_t *size)
