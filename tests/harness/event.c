@@ -22,6 +22,7 @@ static const char *const type_names[] = {"alloc",  "free", "realloc", "mmap", "m
 
 enum field_kind {
 	NUMBER,
+	STATUS, // null is not 0
 	STRING,
 	FLAG
 };
@@ -44,7 +45,7 @@ static const struct field event_fields[] = {
 	EVENT_FIELD("truncated", FLAG, truncated),
 	EVENT_FIELD("parent_pid", NUMBER, parent_pid),
 	EVENT_FIELD("shares_memory", FLAG, shares_memory),
-	EVENT_FIELD("status", NUMBER, status),
+	EVENT_FIELD("status", STATUS, status),
 	EVENT_FIELD("anon", NUMBER, resident[MEMBER_ANON]),
 	EVENT_FIELD("file", NUMBER, resident[MEMBER_FILE]),
 	EVENT_FIELD("shared", NUMBER, resident[MEMBER_SHARED]),
@@ -129,7 +130,9 @@ static void take_field(struct cursor *cursor, const char *key, const struct fiel
 	bool quoted = cursor->token->type == JSMN_STRING;
 	char *value = take_text(cursor);
 
-	if (field->kind == NUMBER)
+	if (field->kind == STATUS && same(value, "null"))
+		*(uint64_t *)target = UINT64_MAX;
+	else if (field->kind == NUMBER || field->kind == STATUS)
 		*(uint64_t *)target = strtoull(value, NULL, 0);
 	else if (field->kind == FLAG)
 		*(bool *)target = *value == 't';

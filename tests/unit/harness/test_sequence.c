@@ -83,6 +83,7 @@ static void each_fault_fails_by_name(MAYBE_UNUSED void **state)
 		{"'tid':6", "'tid':5", "called BEGIN"},
 		{FORK, "", "never forked"},
 		{"'status':7", "'status':0", "wrong exit"},
+		{"'status':7", "'status':null", "actual    none"},
 		{MARKER(6, 77003), "", "was not seen"},
 		{FREE_A, "{'type':'free',\n", "not a JSON event"},
 		{FREE_A, "{'type'}\n", "not a JSON event"},
