@@ -92,22 +92,9 @@ void announce_failed_exec(void)
 	announce(MESSAGE_EXEC_FAILED, 0, NULL, 0);
 }
 
-static void announce_exit(int status, void *unused)
+void announce_exit(int status)
 {
-	(void)unused;
 	announce(MESSAGE_EXIT, (uint64_t)status & 0xff, NULL, 0);
-}
-
-EXPORTED void _exit(int status)
-{
-	announce_exit(status, NULL);
-	for (;;)
-		SYSTEM(SYS_exit_group, status);
-}
-
-EXPORTED void _Exit(int status)
-{
-	_exit(status);
 }
 
 // The child says hello at once, before it can close its way to the socket.
@@ -136,12 +123,43 @@ void *before_vfork(struct caller *caller)
 	return NEXT_ADDRESS("vfork");
 }
 
+// It lies at the top of the child's stack.
+struct clone_start {
+	int (*function)(void *);
+	void *argument;
+};
+
+// The child's stack ends here. musl's clone on arm64 leaves it its parent's frame pointer.
+static int run_clone_child(struct clone_start *start)
+{
+	struct thread *thread = current_thread();
+	bool is_process = SYSTEM(SYS_getpid) == SYSTEM(SYS_gettid);
+
+	thread->stack_top = (uintptr_t)start;
+	thread->stack_low = thread->stack_high = 0;
+
+	int status = start->function(start->argument);
+
+	if (is_process)
+		announce_exit(status);
+	return status;
+}
+
 void *before_clone(struct caller *caller)
 {
-	uint64_t flags = caller->arguments[2];
+	uint64_t *arguments = caller->arguments, flags = arguments[2];
 
-	if ((flags & CLONE_VM) && !(flags & CLONE_SETTLS))
+	if (is_sandboxed || (flags & CLONE_SETTLS) || !arguments[0] || !arguments[1])
+		return NEXT(clone);
+	if (flags & CLONE_VM)
 		expect_guests(flags & CLONE_VFORK ? GUESTS_UNTIL_RETURN : GUESTS_ALWAYS);
+	if (own_thread.guests || !(flags & CLONE_VM)) {
+		struct clone_start *start = (struct clone_start *)(arguments[1] & ~15ULL) - 1;
+
+		*start = (struct clone_start){(int (*)(void *))arguments[0], (void *)arguments[3]};
+		arguments[0] = (uintptr_t)run_clone_child;
+		arguments[1] = arguments[3] = (uintptr_t)start;
+	}
 	return NEXT(clone);
 }
 
@@ -179,14 +197,10 @@ void *before_syscall(struct caller *caller)
 	return NEXT(syscall);
 }
 
-// musl has none; there, the status comes from the kernel if it can.
-#pragma weak on_exit
-
 __attribute__((constructor)) static void start(void)
 {
 	join_session();
 	// A child must not need the loader's lock, which another thread may hold at the fork.
 	exec_prepare();
-	if (on_exit)
-		on_exit(announce_exit, NULL);
+	exit_prepare();
 }

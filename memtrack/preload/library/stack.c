@@ -12,7 +12,7 @@ enum {
 	RULE_SET_BITS = 12,
 	RULE_WAYS = 4,
 	SMALLEST_PAGE = 4096,
-	MAX_HIDDEN_FRAMES = 256
+	MAX_SIGNAL_FRAMES = 256
 };
 
 #define KEY_BEING_WRITTEN 1
@@ -187,12 +187,12 @@ struct walked_stack stack_walk(struct thread *thread, const struct caller *calle
 	struct readable readable = {first_sp, on_known_stack ? thread->stack_high - first_sp : 0};
 	enum unwind_result result = UNWIND_MORE;
 	uint64_t hash = generation * 0x9e3779b97f4a7c15ULL;
-	uint32_t count = 0, hidden = 0;
+	uint32_t count = 0, signals = 0;
 
 	if (unlikely(!thread->stack_top))
 		thread->stack_top = find_stack_top(thread);
-	while (result == UNWIND_MORE && hidden < MAX_HIDDEN_FRAMES) {
-		if (likely(on_known_stack && !hidden && !registers.sp_is_estimate &&
+	while (result == UNWIND_MORE && signals < MAX_SIGNAL_FRAMES) {
+		if (likely(on_known_stack && !signals && !registers.sp_is_estimate &&
 			   registers.sp - first_sp < thread->stack_high - first_sp))
 			count = (uint32_t)(plain_frames_walk(&registers, thread->stack_high,
 							     ring->frames + count,
@@ -200,7 +200,7 @@ struct walked_stack stack_walk(struct thread *thread, const struct caller *calle
 					   ring->frames);
 		// This thread's entry, which the last walk ended in too.
 		if (likely(registers.pc == thread->entry_pc && registers.sp == thread->stack_high &&
-			   on_known_stack && !hidden && count < max_frames)) {
+			   on_known_stack && !signals && count < max_frames)) {
 			ring->frames[count++] = registers.pc;
 			return (struct walked_stack){frame_hash(hash, registers.pc) ?: 1, count,
 						     false};
@@ -215,7 +215,7 @@ struct walked_stack stack_walk(struct thread *thread, const struct caller *calle
 		struct unwind_rule rule = rule_for(ring, frame, salt);
 
 		if (unlikely(rule.kind == RULE_SIGNAL || is_our_code(registers.pc))) {
-			hidden++;
+			signals += rule.kind == RULE_SIGNAL;
 		} else if (unlikely(rule.kind == RULE_NONE || count == max_frames)) {
 			break;
 		} else {
@@ -227,7 +227,7 @@ struct walked_stack stack_walk(struct thread *thread, const struct caller *calle
 		result = unwind_step(&rule, &registers, thread->stack_top, read_word, &readable);
 	}
 	// One unbroken stack, up to its entry: next time it needs no checking.
-	if (unlikely(!on_known_stack) && result == UNWIND_WHOLE && !hidden) {
+	if (unlikely(!on_known_stack) && result == UNWIND_WHOLE && !signals) {
 		thread->stack_low = first_sp;
 		thread->stack_high = registers.sp;
 		thread->entry_pc = registers.pc ?: UINT64_MAX;

@@ -143,21 +143,23 @@ enter:
 
 // These must run on their caller's frame: vfork returns twice on it, and the loader looks at who
 // called. Others take any arguments. So a hook runs first, and gives the function to go on to.
-.macro hooked name
+.macro hooked name, hook
 	function \name
 	.cfi_startproc
 	LANDING_PAD
 	save_caller
-	call_and_go_on before_\name
+	call_and_go_on \hook
 	.cfi_endproc
 	.size \name, . - \name
 .endm
 
-	hooked vfork
-	hooked clone
-	hooked dlopen
-	hooked dlsym
-	hooked prctl
-	hooked syscall
+	hooked vfork, before_vfork
+	hooked clone, before_clone
+	hooked dlopen, before_dlopen
+	hooked dlsym, before_dlsym
+	hooked prctl, before_prctl
+	hooked syscall, before_syscall
+	hooked exit, before_exit
+	hooked __libc_start_main, before_main
 
 	.section .note.GNU-stack, "", %progbits

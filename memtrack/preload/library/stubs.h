@@ -27,4 +27,6 @@ void *before_dlopen(struct caller *caller);
 void *before_dlsym(struct caller *caller);
 void *before_prctl(struct caller *caller);
 void *before_syscall(struct caller *caller);
+void *before_exit(struct caller *caller);
+void *before_main(struct caller *caller);
 #endif
