@@ -25,7 +25,7 @@ conclude() {
 record_verdict() {
 	local fact facts=() scope=full
 	((!quick)) || scope=quick
-	[[ ${#filters[@]} == 0 && ${#conform_words[@]} == 0 && -z $own_command ]] || scope=partial
+	[[ ${#filters[@]} == 0 && ${#conform_words[@]} == 0 && -z $own_command$only_engine ]] || scope=partial
 	for fact in kernel libc; do
 		facts+=(--arg "$fact" "$(cat "$results/$fact" 2>/dev/null || true)")
 	done
@@ -61,6 +61,7 @@ make_payload() {
 	say "$label: building"
 	build_static "$arch"
 	cp "$static"/* "$payload/bin"
+	cp -r "$static/../lib" "$payload"
 }
 
 write_job() {
@@ -68,6 +69,7 @@ write_job() {
 	[[ -n $own_command ]] || suite_command
 	cp "$repo/matrix/guest/job" "$payload"
 	jq -rn '"set -- \($ARGS.positional | @sh)"' --args -- "${job[@]}" >"$payload/settings"
+	[[ -n $own_command ]] || echo "engines='${only_engine:-bpf preload}'" >>"$payload/settings"
 	if [[ -n $bpf_object ]]; then
 		cp "$bpf_object" "$payload/extra.bpf.o"
 		echo object=/payload/extra.bpf.o >>"$payload/settings"

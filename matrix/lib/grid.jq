@@ -9,7 +9,7 @@ def tally:
     count("fail|broken|xpass") as $bad
     | {state: (if $bad > 0 then "bad" else "good" end),
        text: ([count("pass"), ($bad | select(. > 0) | "\(.) FAILED"),
-               (("skip", "xfail") as $outcome | count($outcome) | select(. > 0) | "\(.) \($outcome)")]
+               (("skip", "xfail", "not offered") as $outcome | count($outcome) | select(. > 0) | "\(.) \($outcome)")]
               | map(tostring) | join(", "))}
   end;
 
@@ -37,7 +37,7 @@ def exceptions_table:
   {title: "Failures, skips and expected failures",
    head: ["outcome", "tests", "cells", "reason"],
    rows: (map(select(.detail // "" | . != "") | [.verdict, "", .name, .detail])
-     + ([.[] | .name as $cell | .cases[] | select(.outcome != "pass") | .cell = $cell]
+     + ([.[] | .name as $cell | .cases[] | select(.outcome != "pass" and .outcome != "not offered") | .cell = $cell]
        | group_by([.outcome, .message]) | map(
          (map(.name | split(":")[0]) | unique) as $tests
          | [.[0].outcome, (if ($tests | length) > 6 then "\($tests | length) fixtures" else $tests | join(", ") end),

@@ -67,19 +67,24 @@ expectations() {
 
 suite_command() {
 	local rule
-	job=(memtrack-conform --engine bpf --junit /results/junit.xml "${harness_options[@]}")
+	job=(memtrack-conform "${harness_options[@]}")
 	while read -r rule; do
 		job+=(--xfail "$rule")
 	done < <(expectations xfail)
 	job+=("${conform_words[@]}" "${choice[@]}")
 }
 
-# Adds the harness's results to cases.tsv: suite, name, outcome, message.
+# Adds the harness's results to cases.tsv: suite, name, outcome, message. The preload engine's count
+# as one suite, and what that engine offers nowhere is not the cell's skip.
 tabulate_junit() {
 	compgen -G "$results/junit*.xml" >/dev/null || return 0
-	awk -F '"' -v OFS='\t' '/<testcase / { print $2, $4, (NF > 7 ? $8 : "pass"), $10 }' \
-		"$results"/junit*.xml | sed "s/&#34;/\"/g; s/&#39;/'/g; s/&#60;/</g; s/&#62;/>/g; s/&#38;/\&/g" \
-		>>"$results/cases.tsv"
+	awk -F '"' -v OFS='\t' '/<testcase / {
+			suite = FILENAME ~ /junit-preload[^\/]*$/ ? "preload" : $2
+			outcome = NF > 7 ? $8 : "pass"
+			if (suite == "preload" && outcome == "skip" && $10 ~ /^not offered: /) outcome = "not offered"
+			print suite, $4, outcome, $10
+		}' "$results"/junit*.xml |
+		sed "s/&#34;/\"/g; s/&#39;/'/g; s/&#60;/</g; s/&#62;/>/g; s/&#38;/\&/g" >>"$results/cases.tsv"
 }
 
 is_expected_skip() {
@@ -95,7 +100,7 @@ is_expected_skip() {
 judge_cases() {
 	local name outcome message failed
 	grep -qs $'\tpass\t' "$results/cases.tsv" || conclude test-failure "no test passed; see output.log"
-	failed=$(awk -F '\t' '$3 !~ /^(pass|skip|xfail)$/ { if (!count++) first = $2 }
+	failed=$(awk -F '\t' '$3 !~ /^(pass|skip|xfail|not offered)$/ { if (!count++) first = $2 }
 		END { if (count) print count " failed, the first being " first }' "$results/cases.tsv")
 	[[ -z $failed ]] || conclude test-failure "$failed"
 	while IFS=$'\t' read -r _ name outcome message; do

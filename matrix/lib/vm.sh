@@ -126,7 +126,7 @@ ran_stale_breakpoint() {
 
 # Runs the job in each guest, and gathers their results in $results.
 run_guests() {
-	local number folder suffix
+	local number folder file suffix
 	cp "$repo/matrix/guest/supervise" "$payload"
 	make_initramfs
 	make_disk "$payload" "$scratch/payload.img" 256
@@ -147,7 +147,9 @@ run_guests() {
 	for ((number = 1; number <= guests; number++)); do
 		folder=$scratch/$number
 		judge_guest "$folder"
-		[[ ! -f $folder/junit.xml ]] || mv "$folder/junit.xml" "$results/junit${suffix-}.xml"
+		for file in "$folder"/junit*.xml; do
+			[[ ! -f $file ]] || mv "$file" "$results/$(basename "$file" .xml)${suffix-}.xml"
+		done
 		suffix=-$((number + 1))
 		rm "$folder"/{kernel.log,ending}
 		# One guest's failure must not be overwritten by the next one's success.
