@@ -136,6 +136,10 @@ UNWIND_INLINE bool read_word(void *context, uint64_t address, uint64_t *word)
 }
 
 extern const char *gnu_get_libc_version(void) __attribute__((weak));
+// Only musl's are called. Before glibc 2.34 these are in libpthread, which a program may not link.
+#pragma weak pthread_self
+#pragma weak pthread_getattr_np
+#pragma weak pthread_attr_getstack
 
 // Only start-up code without CFI needs this: the loader's, and musl's for threads.
 static __attribute__((noinline)) uintptr_t find_stack_top(const struct thread *thread)
