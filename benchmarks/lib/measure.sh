@@ -68,11 +68,12 @@ describe_trace() {
 
 # Times the loaded command once under the loaded tool. The pause lets the last run's links close.
 # A virtual machine may give freed memory back to its host, and is slow to get it again; so as much
-# as the command and any tool will need is touched first.
+# as the command and any tool will need is touched first, once the disk has let go of the last output.
 time_once() {
 	# shellcheck disable=SC2016
 	local prepare=': >"$0"; rm -f "$1" "$1".*; sleep 0.2' touch_mib=$((cache_mib + 150))
-	((!cache_mib)) || prepare+="; dd if=/dev/zero of=/dev/null bs=${touch_mib}M count=1 iflag=fullblock"
+	# shellcheck disable=SC2016
+	((!cache_mib)) || prepare+='; sync -f "$0"'"; dd if=/dev/zero of=/dev/null bs=${touch_mib}M count=1 iflag=fullblock"
 	time_command --runs 1 --prepare "$(shell_words sh -c "$prepare" "$output" "$trace")" \
 		-- "${wrapper[@]}" "${command[@]}"
 }
@@ -94,13 +95,15 @@ take_turn() {
 }
 
 # measure SECTION NAME TOOL...: the loaded command under each tool. A machine's speed drifts, so the
-# tools take turns.
+# tools take turns; after the first round, in a random order, so that none always follows the same one.
 measure() {
-	local section=$1 name=$2 running=("${@:3}") round index tool started=$SECONDS
+	local section=$1 name=$2 running=("${@:3}") round turns index tool started=$SECONDS
 	say "$name under ${running[*]}"
 	for ((round = 1; round <= max_rounds; round++)); do
 		((round <= min_rounds || SECONDS - started < seconds_for_rounds)) || break
-		for index in "${!running[@]}"; do
+		turns=("${!running[@]}")
+		((round == 1)) || mapfile -t turns < <(shuf -e "${turns[@]}")
+		for index in "${turns[@]}"; do
 			if ! take_turn "$round" "${running[index]}"; then
 				add_failure "$section" "$name" "${running[index]}"
 				unset 'running[index]'
