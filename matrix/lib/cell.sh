@@ -38,9 +38,9 @@ record_verdict() {
 	exit 1
 }
 
-# Passes on all but the lines of tests that passed.
+# Passes on all but the lines of tests that passed, or that the engine offers nowhere.
 show_output() {
-	tee -a "$results/output.log" | { grep --line-buffered -av '^PASS ' || true; }
+	tee -a "$results/output.log" | { grep --line-buffered -avE '^PASS |^SKIP .*: not offered: ' || true; }
 }
 
 # build_static ARCH: sets $static to a folder with a static memtrack and memtrack-conform.

@@ -59,12 +59,32 @@ make_initramfs() {
 	(cd "$folder" && find . | cpio --quiet -o -H newc -R 0:0) >"$scratch/initrd"
 }
 
+unpack_emulator() {
+	say "unpacking Debian 13's QEMU"
+	archive_open trixie "$(uname -m)"
+	archive_unpack "$1" qemu-system-x86
+}
+
+# Sets $emulator. Before 8.1, QEMU can keep a translation of the int3 that an x86 kernel puts in its
+# own code while it patches it, and the guest then hangs or panics.
+get_emulator() {
+	local root=$cache/qemu version libraries
+	emulator=("qemu-system-$arch")
+	version=$("${emulator[@]}" --version | sed -n 's/^QEMU emulator version \([0-9.]*\).*/\1/p')
+	if [[ $arch == x86_64 ]] && dpkg --compare-versions "$version" lt 8.1; then
+		cached "$root" trixie unpack_emulator
+		libraries=$root/usr/lib/$(uname -m)-linux-gnu
+		emulator=(env "QEMU_MODULE_DIR=$libraries/qemu" "$libraries"/ld-linux-*.so.? --library-path "$libraries"
+			"$root/usr/bin/qemu-system-$arch" -L "$root/usr/share/qemu" -L "$root/usr/share/seabios")
+	fi
+}
+
 # qemu_machine ACCELERATOR: sets $qemu to a command that boots the kernel.
 qemu_machine() {
 	local model=$cpu console=ttyS0 machine=pc
 	[[ $1 == tcg ]] || model=host
 	[[ $arch == x86_64 ]] || console=ttyAMA0 machine=virt,gic-version=max
-	qemu=("qemu-system-$arch" -nodefaults -display none -no-reboot -machine "$machine" -accel "$1"
+	qemu=("${emulator[@]}" -nodefaults -display none -no-reboot -machine "$machine" -accel "$1"
 		-cpu "$model" -smp "$guest_cpus" -m 6G -kernel "$kernel/vmlinuz")
 	# Closing a probe waits for RCU. A guest that the host starves must not report lock-ups.
 	command_line="console=$console panic=-1 oops=panic loglevel=6 printk.devkmsg=on mitigations=off"
@@ -116,14 +136,6 @@ boot_guest() {
 	rm ./*.img serial
 }
 
-# While the kernel patches its own code, QEMU 7.2 can keep a translation of the int3 that was there
-# for a moment. The kernel then dies of an int3 although its dump shows another byte in that place.
-ran_stale_breakpoint() {
-	awk '/ int3: [0-9]+ / { trapped = 1 }
-		trapped && / Code: / { stale = !/ cc </; exit }
-		END { exit !stale }' "$@"
-}
-
 # Runs the job in each guest, and gathers their results in $results.
 run_guests() {
 	local number folder file suffix
@@ -137,12 +149,6 @@ run_guests() {
 		if (($1 < guests)); then boot_guest "$1" >&3 | boot_from $(($1 + 1)); else (boot_guest "$1" >&3); fi
 	}
 	boot_from 1 3>&1
-	if [[ $accelerator == tcg ]] && ran_stale_breakpoint "$scratch"/[0-9]/kernel.log; then
-		say "$label: QEMU ran a breakpoint that was no longer there; booting once more"
-		cat "$scratch"/[0-9]/kernel.log >"$results/first-kernel.log"
-		rm -r "${scratch:?}"/[0-9] "$results/output.log"
-		boot_from 1 3>&1
-	fi
 	cat "$scratch"/[0-9]/kernel.log >"$results/kernel.log"
 	for ((number = 1; number <= guests; number++)); do
 		folder=$scratch/$number
@@ -183,6 +189,8 @@ judge_guest() {
 run_vm_cell() {
 	failing_as unavailable "a tool is missing"
 	require test-matrix "qemu-system-$arch" "$arch-linux-gnu-gcc" mke2fs cpio depmod
+	failing_as unavailable "QEMU could not be had"
+	get_emulator
 	failing_as unavailable "the kernel could not be had"
 	get_kernel
 	failing_as unavailable "the userland could not be had"
