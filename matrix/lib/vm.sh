@@ -189,10 +189,10 @@ judge_guest() {
 run_vm_cell() {
 	failing_as unavailable "a tool is missing"
 	require test-matrix "qemu-system-$arch" "$arch-linux-gnu-gcc" mke2fs cpio depmod
-	failing_as unavailable "QEMU could not be had"
-	get_emulator
 	failing_as unavailable "the kernel could not be had"
 	get_kernel
+	failing_as unavailable "QEMU could not be had"
+	get_emulator
 	failing_as unavailable "the userland could not be had"
 	get_userland "$arch"
 	failing_as build-failure "memtrack or the fixtures did not build"
