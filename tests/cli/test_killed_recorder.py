@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 from recording import (
     both_engines,
@@ -40,14 +41,20 @@ def is_held(pid, engine):
         return "R" not in states and ("t" in states if engine == "bpf" else len(tasks) > 1)
 
 
-def kill_at_a_moment(folder, engine, seed, start_up_seconds):
-    """Returns the phase in which the recorder really died."""
+def kill_at_a_moment(folder, engine, seed, start_ups):
+    """Returns the phase in which the recorder really died, and adds to the start-up times seen."""
     dice, plan = random.Random(seed), ["start-up", "running", "held"][seed % 3]
     command = record_command(engine, folder / f"{seed}.trace", worker(), PAIRS[engine])
     environment = {**os.environ, "TMPDIR": str(folder / "tmp")}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as recorder:
-        first = "" if plan == "start-up" else recorder.stdout.readline()
-        time.sleep(dice.uniform(0, start_up_seconds if plan == "start-up" else 0.01))
+        if plan == "start-up":
+            # Start-up follows the machine's load, so only the latest runs tell how long it takes.
+            first, window = "", 1.5 * median(start_ups[-9:])
+        else:
+            launched = time.monotonic()
+            first, window = recorder.stdout.readline(), 0.01
+            start_ups.append(time.monotonic() - launched)
+        time.sleep(dice.uniform(0, window))
         if plan == "held":
             recorder.send_signal(signal.SIGSTOP)
             deadline = time.monotonic() + 1
@@ -67,10 +74,10 @@ def test_the_program_survives_at_any_moment(tmp_path, engine):
     (tmp_path / "tmp").mkdir()
     began = time.monotonic()
     with echoing(record_command(engine, os.devnull, worker())):
-        start_up_seconds = 2 * (time.monotonic() - began)
+        start_ups = [time.monotonic() - began]
     with ThreadPoolExecutor(4) as pool:
         seeds = range(MOMENTS)
-        runs = [pool.submit(kill_at_a_moment, tmp_path, engine, s, start_up_seconds) for s in seeds]
+        runs = [pool.submit(kill_at_a_moment, tmp_path, engine, s, start_ups) for s in seeds]
         phases = [run.result() for run in runs]
     for phase in "before the start", "running", "held":
         assert phases.count(phase) >= 5, phase
