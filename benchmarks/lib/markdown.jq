@@ -18,6 +18,12 @@ def table($title; $head; cells):
   .tool, "\(.wall.median | seconds) ± \(.wall.stddev // 0 | seconds)",
   (.ratio | ratio) + (.ratio_stddev | show(" ± \(digits)")), (.cpu | seconds), (.seconds_per_event | seconds),
   (.recorder_bytes | bytes), (.trace_bytes | bytes), (.background_seconds | if . < 1e-3 then "" else seconds end))),
+(.races | in_order(.name)[] | table(.[0].name;
+  ["command", "wall time", "against the first", "CPU time", "against the first"];
+  .tool, "\(.wall.median | seconds) ± \(.wall.stddev // 0 | seconds)", (.ratio | ratio), (.cpu | seconds), (.cpu_ratio | ratio))),
+(.figures | in_order(.name)[] | table(.[0].name; ["figure", "measured"];
+  .what, (.unit as $unit | .value | if $unit == "s" then seconds elif $unit == "B" then bytes
+    elif $unit == "×" then ratio else "\(digits) \($unit)" end))),
 (.startup | table("Start-up and teardown"; ["tool", "before `main`", "after `main`", "goes on after exit"];
   .tool, (.startup_seconds, .teardown_seconds | seconds), (.background_seconds | if . < 1e-3 then "" else seconds end))),
 (.allocators | table("A pair under each allocator"; ["pair", "engine", "added", "against glibc malloc/free"];

@@ -45,10 +45,21 @@ watch_command() {
 # heaptrack can die halfway and still exit 0, so its count is held against memtrack's, if there is one.
 heaptrack_is_whole() {
 	local counted expected=1
-	counted=$(heaptrack_print -p0 -a0 -T0 -f "$trace".* 2>&1 | sed -n 's/^calls to allocation functions: \([0-9]*\).*/\1/p')
+	counted=$(heaptrack_print -p0 -a0 -T0 -f "$trace".*z* 2>&1 | sed -n 's/^calls to allocation functions: \([0-9]*\).*/\1/p')
 	[[ ! -s $scratch/report.json ]] || expected=$(jq '.allocations * 0.9 | floor' "$scratch/report.json")
 	((${counted:-0} >= expected)) || {
 		echo "heaptrack kept only ${counted:-0} allocations" >"$scratch/log"
+		return 1
+	}
+}
+
+# A tracker that records nothing would look fast. Prints the size of its files.
+adapter_saw_something() {
+	echo "{\"trace_bytes\": $(find "$trace.folder" -type f -printf '%s\n' | jq -s 'add // 0')}"
+	"${adapters[$1]}" events "$trace.folder" 2>"$scratch/log" >"$scratch/events" || return
+	# A sampling tracker may rightly have nothing to say about a short run.
+	[[ -s $scratch/events || -n $(described "$1" sample-bytes) ]] || {
+		echo "the tracker reported nothing" >"$scratch/log"
 		return 1
 	}
 }
@@ -62,7 +73,8 @@ describe_trace() {
 				if .complete and .lost_events == 0 then {events: (.allocations + .frees), trace_bytes: $size}
 				else "the trace is incomplete\n" | halt_error end' 2>>"$scratch/log"
 		;;
-	heaptrack) heaptrack_is_whole && stat -c '{"trace_bytes": %s}' "$trace".* 2>"$scratch/log" ;;
+	heaptrack) heaptrack_is_whole && stat -c '{"trace_bytes": %s}' "$trace".*z* 2>"$scratch/log" ;;
+	*) [[ ! -v adapters[$1] ]] || adapter_saw_something "$1" ;;
 	esac
 }
 
@@ -71,7 +83,7 @@ describe_trace() {
 # as the command and any tool will need is touched first, once the disk has let go of the last output.
 time_once() {
 	# shellcheck disable=SC2016
-	local prepare=': >"$0"; rm -f "$1" "$1".*; sleep 0.2' touch_mib=$((cache_mib + 150))
+	local prepare=': >"$0"; rm -rf "$1" "$1".*; mkdir "$1.folder"; sleep 0.2' touch_mib=$((cache_mib + 150))
 	# shellcheck disable=SC2016
 	((!cache_mib)) || prepare+='; sync -f "$0"'"; dd if=/dev/zero of=/dev/null bs=${touch_mib}M count=1 iflag=fullblock"
 	time_command --runs 1 --prepare "$(shell_words sh -c "$prepare" "$output" "$trace")" \

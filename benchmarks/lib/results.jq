@@ -42,6 +42,10 @@ def bystanders:
     | {name, tool, cpu_ratio: (.cpu | over($base.cpu)),
        wall_ratio: (.wall.median | over($base.wall.median))});
 
+def races:
+  . as $rows | map(.name as $name | first($rows[] | select(.name == $name)) as $base
+    | {name, tool, wall, cpu, ratio: (.wall.median | over($base.wall.median)), cpu_ratio: (.cpu | over($base.cpu))});
+
 def lengths: map({name, tool, recorder_bytes: .tool_bytes, reader_seconds: .wall.median, reader_bytes});
 
 def targets:
@@ -84,13 +88,16 @@ def targets:
 
 def section($name): map(select(.section == $name and .failed == null));
 
-{
+(section("target") | map({what, limit, unit, measured, met: (.measured <= .limit)})) as $own_targets
+| {
   run: $run,
   workloads: (section("workload") | workloads),
   startup: (section("startup") | startup),
   allocators: (section("allocators") | allocators),
   bystanders: (section("bystanders") | bystanders),
   lengths: (section("length") | lengths),
+  races: (section("race") | races),
+  figures: (section("figure") | map({name, what, value, unit})),
   omitted: (section("omitted") | map({name, reason})),
   failures: map(select(.failed != null) | {section, name, tool, reason: .failed})
-} | .targets = targets
+} | .targets = targets + $own_targets

@@ -86,7 +86,7 @@ measure_length() {
 	shift 2
 	load_tool "$tool"
 	say "recording and reading $((2 * pairs)) events with $tool"
-	rm -f "$trace" "$trace".*
+	rm -rf "$trace" "$trace".*
 	if recorded=$(watch_command "$own_program" "${wrapper[@]}" "$programs/churn" "$pairs") &&
 		set -- "$@" "$trace"* &&
 		watched=$(watch_command '' "$@") &&

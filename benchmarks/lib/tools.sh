@@ -5,6 +5,26 @@ all_tools=(untraced bpf bpf-no-stacks bpf-rss preload heaptrack memleak floor fl
 memtrack=${MEMTRACK_BINARY:-$build/bin/memtrack}
 memleak_root=$cache/memleak
 
+declare -A adapters=() # from a tool's name to its adapter's path
+
+# add_adapter NAME: makes a tool of an adapter (docs/adapters.md), found as memtrack-conform finds it.
+add_adapter() {
+	local path=$1 name
+	[[ $path == */* ]] || path=$repo/tests/adapters/$1.py
+	[[ -f $path && -x $path ]] || die "no tracker is named '$1'; give an adapter's path, or one in tests/adapters"
+	name=$(basename -s .py -- "$path" | tr -c 'A-Za-z0-9._\n-' _)
+	[[ " ${all_tools[*]} " != *" $name "* ]] || name+=-adapter
+	[[ ${adapters[$name]-} == '' || ${adapters[$name]} -ef $path ]] || die "two trackers are named '$name'; rename one"
+	adapters[$name]=$(realpath -- "$path")
+	[[ -n $(described "$name" offers) ]] || die "'$path describe' must print an 'offers:' line; see docs/adapters.md"
+	tools+=("$name")
+}
+
+# described TOOL KEY: prints one line of what its adapter says about itself.
+described() {
+	"${adapters[$1]}" describe | sed -n "s/^$2: *//p"
+}
+
 # Sets $wrapper, $own_program (how the names of its processes start) and $trace.
 load_tool() {
 	trace=$scratch/trace own_program=memtrack
@@ -19,7 +39,11 @@ load_tool() {
 	memleak) wrapper=("$repo/benchmarks/memleak" "$memleak_root") own_program=ld-linux ;;
 	floor) wrapper=("$build/benchmarks/floor") own_program='' ;;
 	floor-copy) wrapper=("$build/benchmarks/floor" --copy-stack) own_program='' ;;
-	*) die "no tool is named '$1'; choose from: ${all_tools[*]}" ;;
+	*)
+		[[ -v adapters[$1] ]] || die "no tool is named '$1'; choose from: ${all_tools[*]}"
+		wrapper=("${adapters[$1]}" record "$trace.folder") own_program=''
+		mkdir -p "$trace.folder"
+		;;
 	esac
 }
 
@@ -29,6 +53,7 @@ tool_applies() {
 	heaptrack | memleak) ((processes == 1)) ;;
 	floor) [[ -n $only_pairs ]] ;;
 	floor-copy) [[ -n $only_pairs ]] && ((threads == 1)) ;;
+	*) [[ ! -v adapters[$1] || $processes == 1 || " $(described "$1" offers) " == *' children '* ]] ;;
 	esac
 }
 
@@ -46,5 +71,6 @@ why_unavailable() {
 		;;
 	heaptrack) have heaptrack || echo "heaptrack is not installed" ;;
 	memleak) [[ -d $memleak_root ]] || echo "Debian 13's libbpf-tools could not be fetched" ;;
+	*) [[ ! -v adapters[$1] ]] || described "$1" unavailable ;;
 	esac
 }
