@@ -10,7 +10,7 @@ static uint32_t syscall_id(struct tracker *tracker, enum record_kind kind)
 {
 	static const char *const names[] = {"mmap", "munmap", "mremap", "brk"};
 
-	return trace_writer_string(tracker->recording->writer, names[kind - RECORD_MMAP]);
+	return recording_string(tracker->recording, names[kind - RECORD_MMAP]);
 }
 
 static struct trace_event event_of(const struct thread *thread, const struct record *record,
@@ -108,7 +108,7 @@ static uint32_t decode_stack(struct tracker *tracker, struct thread *thread,
 {
 	struct recording *recording = tracker->recording;
 
-	if (!(record->head.flags & RECORD_HAS_STACK) || recording->paused)
+	if (!(record->head.flags & RECORD_HAS_STACK) || recording_is_paused(recording))
 		return TRACE_STACK_ROOT;
 	sample.space = space_of(thread);
 	sample.tid = thread->tid;
@@ -124,11 +124,12 @@ static uint32_t decode_stack(struct tracker *tracker, struct thread *thread,
 	sample.thread_is_held = record->head.flags & RECORD_HELD;
 	sample.first_return = unwind_strip_signature(sample.first_return);
 
-	uint32_t stack = walk_stack(&recording->walk, &recording->stacks, &sample);
+	uint32_t stack =
+		walk_stack(recording_walk(recording), recording_stacks(recording), &sample);
 
 	// A thread that ran before the attach shows where its stack ends by being unwound once.
 	if (!thread->stack_top)
-		thread->state->stack_top = thread->stack_top = recording->walk.entry_sp;
+		thread->state->stack_top = thread->stack_top = recording_walk(recording)->entry_sp;
 	// A hole in the stack makes the kernel's copy fail. Reading it maps the zero page there.
 	if (sample.thread_is_held && thread->stack_top - record->sp <= MAX_STACK_COPY &&
 	    thread->stack_top - record->sp > (uint64_t)getpagesize()) {
@@ -372,12 +373,12 @@ void decode_ring(struct tracker *tracker)
 {
 	struct shared_state *shared = tracker->programs.tables.shared;
 
-	tracker->recording->stacks.batch++;
+	recording_stacks(tracker->recording)->batch++;
 	ring_drain(&tracker->ring, decode_record, tracker);
 
 	uint64_t lost = __atomic_load_n(&shared->lost, __ATOMIC_RELAXED);
 
-	recording_lost(tracker->recording, lost - TAKE(tracker->lost, lost));
+	lifecycle_lost(tracker->recording, lost - TAKE(tracker->lost, lost), NULL);
 	if (shared->owes_pages && __atomic_exchange_n(&shared->owes_pages, 0, __ATOMIC_SEQ_CST))
 		collect_owed_pages(tracker);
 }

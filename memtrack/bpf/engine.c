@@ -29,7 +29,8 @@ static void catch_up(void *engine, bool paused)
 
 	// Stacks come on before a region starts, and go off only after it has been read.
 	if (!paused)
-		tracker->programs.tables.shared->want_stacks = tracker->recording->options->stacks;
+		tracker->programs.tables.shared->want_stacks =
+			recording_options(tracker->recording)->stacks;
 	decode_ring(tracker);
 	if (paused)
 		tracker->programs.tables.shared->want_stacks = false;
@@ -41,7 +42,7 @@ static bool start(struct tracker *tracker)
 
 	probing_begin_planning(tracker);
 
-	bool loaded = programs_load(&tracker->programs, recording->options);
+	bool loaded = programs_load(&tracker->programs, recording_options(recording));
 
 	probing_end_planning(tracker);
 	if (!loaded)
@@ -55,9 +56,8 @@ static bool start(struct tracker *tracker)
 			  strerror(-error));
 		return false;
 	}
-	recording->engine = tracker;
-	recording->catch_up = catch_up;
-	catch_up(tracker, recording->paused);
+	recording_on_catch_up(recording, catch_up, tracker);
+	catch_up(tracker, recording_is_paused(recording));
 	return supervisor_start(tracker);
 }
 
@@ -77,7 +77,7 @@ static void free_tracker(struct tracker *tracker)
 	vec_free(&remaining);
 	closer_take(&tracker->closer, &tracker->programs.links);
 	// A process that lives on is to be free of probes by the time that memtrack ends.
-	closer_stop(&tracker->closer, !tracker->recording->options->command);
+	closer_stop(&tracker->closer, !recording_options(tracker->recording)->command);
 	ring_close(&tracker->ring);
 	programs_free(&tracker->programs);
 	map_free(&tracker->processes);
@@ -97,14 +97,16 @@ static enum probe_style choose_probe_style(unsigned int fallbacks)
 
 void bpf_engine_run(struct recording *recording)
 {
-	struct tracker tracker = {.recording = recording,
-				  .probe_style = choose_probe_style(recording->options->fallbacks),
-				  .watches_exec = !may_trace_setuid()};
+	struct tracker tracker = {
+		.recording = recording,
+		.probe_style = choose_probe_style(recording_options(recording)->fallbacks),
+		.watches_exec = !may_trace_setuid()};
 
-	closer_start(&tracker.closer, features_choose_multi(recording->options->fallbacks));
+	closer_start(&tracker.closer,
+		     features_choose_multi(recording_options(recording)->fallbacks));
 	if (start(&tracker))
 		supervisor_run(&tracker);
 	else
-		recording->failed = true;
+		recording_fail(recording);
 	free_tracker(&tracker);
 }

@@ -42,15 +42,15 @@ static void *plan_ahead(void *context)
 	const struct tracker *tracker = context;
 
 	plan_of(tracker, tracker->likely_file);
-	if (tracker->recording->options->stacks)
+	if (recording_options(tracker->recording)->stacks)
 		module_read_ahead(tracker->likely_file->module);
 	return NULL;
 }
 
 void probing_begin_planning(struct tracker *tracker)
 {
-	if (tracker->recording->options->command)
-		tracker->likely_file = code_files_own_libc(&tracker->recording->files);
+	if (recording_options(tracker->recording)->command)
+		tracker->likely_file = code_files_own_libc(recording_files(tracker->recording));
 	if (tracker->likely_file && pthread_create(&tracker->planner, NULL, plan_ahead, tracker))
 		TAKE_PTR(tracker->likely_file)->users--;
 }
@@ -220,8 +220,10 @@ void probing_update(struct tracker *tracker, struct process *process)
 		error = error ?: attach_file(tracker, process, mapping->file);
 		if (error)
 			report_failure(tracker, process, mapping->file, error);
-		else if (plan->has_allocator)
-			process->has_allocator = tracker->recording->saw_allocator = true;
+		else if (plan->has_allocator) {
+			process->has_allocator = true;
+			lifecycle_saw_allocator(tracker->recording);
+		}
 	}
 	vec_for_each (thread, &process->threads)
 		if ((*thread)->state)

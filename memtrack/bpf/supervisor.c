@@ -25,11 +25,6 @@ enum {
 static void handle_stop(struct tracker *tracker, struct thread *thread, int status,
 			const struct rusage *usage);
 
-static bool is_command(const struct tracker *tracker, pid_t pid)
-{
-	return tracker->recording->options->command && pid == tracker->recording->launch.pid;
-}
-
 static void resume(struct tracker *tracker, struct thread *thread, int signal)
 {
 	// A pending hold must be taken first, or it would stop the thread for good.
@@ -107,8 +102,8 @@ static void handle_exec(struct tracker *tracker, struct thread *thread, const st
 		tree_remove_thread(tracker, former, 0, NULL);
 		process->anchor = 0;
 	}
-	if (!recording->writer) {
-		launch_result(&recording->launch);
+	if (!recording_has_begun(recording)) {
+		lifecycle_confirm_start(recording);
 		recording_begin(recording, (struct trace_info){"bpf", .flags = TRACE_HAS_HEAP});
 	}
 	thread->interruptions = (struct interruptions){0};
@@ -131,8 +126,9 @@ static void handle_signal(struct tracker *tracker, struct thread *thread, int si
 			resume(tracker, thread, 0);
 		return;
 	}
-	if (is_command(tracker, thread->process->pid) && info.si_code == SI_USER)
-		signals_note_delivery(&tracker->recording->signals, signal, info.si_pid);
+	if (info.si_code == SI_USER)
+		lifecycle_note_signal(tracker->recording, thread->process->pid, signal,
+				      info.si_pid);
 	interruption_undo(&thread->interruptions, &tracker->programs.tables, thread->tid, signal);
 	resume(tracker, thread, signal);
 }
@@ -142,8 +138,7 @@ static void handle_trap(struct tracker *tracker, struct thread *thread, int sign
 {
 	bool stopped = signal != SIGTRAP;
 
-	if (is_command(tracker, thread->process->pid))
-		tracker->recording->signals.command_is_stopped = stopped;
+	lifecycle_note_stop(tracker->recording, thread->process->pid, stopped);
 	if (stopped && !thread->process->is_being_released) {
 		ptrace(PTRACE_LISTEN, thread->tid, NULL, NULL);
 		return;
@@ -189,12 +184,9 @@ static void handle_death(struct tracker *tracker, struct thread *thread, pid_t t
 			vec_swap_remove(&tracker->orphans, orphan);
 	if (thread)
 		tree_remove_thread(tracker, thread, status, usage);
-	if (!is_command(tracker, tid) || recording->command_ended_ns)
-		return;
-	recording_command_ended(recording, status);
-	if (!recording->writer)
-		recording->command_status =
-			launch_result(&recording->launch) ?: recording->command_status;
+	lifecycle_note_end(recording, tid, status);
+	if (tid == lifecycle_command(recording) && !recording_has_begun(recording))
+		lifecycle_confirm_start(recording);
 }
 
 // A signal's stop is only looked at, not collected: if memtrack dies before passing the signal on,
@@ -224,8 +216,8 @@ static bool handle_next_change(struct tracker *tracker)
 		handle_stop(tracker, thread, status, &usage);
 	else if (info.si_code == CLD_TRAPPED)
 		vec_push(&tracker->orphans, {tid, status, monotonic_ns()});
-	else if (is_command(tracker, tid))
-		tracker->recording->signals.command_is_stopped = true;
+	else
+		lifecycle_note_stop(tracker->recording, tid, true);
 	return true;
 }
 
@@ -243,7 +235,7 @@ static void adopt_orphans(struct tracker *tracker)
 		struct process *parent = pid ? map_pointer(&tracker->processes, pid) : NULL;
 
 		if (!parent)
-			recording_unseen(tracker->recording, orphan.tid, "?",
+			lifecycle_unseen(tracker->recording, orphan.tid, "?",
 					 "its parent was killed while starting it");
 		handle_stop(tracker, add_child(tracker, parent, orphan.tid, false), orphan.status,
 			    &(struct rusage){0});
@@ -281,14 +273,11 @@ static bool has_threads_to_release(const struct tracker *tracker)
 
 static bool is_finished(const struct tracker *tracker, uint64_t released_ns)
 {
-	const struct recording *recording = tracker->recording;
+	bool has_threads = released_ns ? has_threads_to_release(tracker) &&
+						 monotonic_ns() - released_ns <= RELEASE_WAIT_NS
+				       : tracker->threads.count || tracker->orphans.count;
 
-	if (recording->options->command && !recording->command_ended_ns)
-		return false;
-	if (released_ns)
-		return !has_threads_to_release(tracker) ||
-		       monotonic_ns() - released_ns > RELEASE_WAIT_NS;
-	return !tracker->threads.count && !tracker->orphans.count;
+	return lifecycle_tree_has_ended(tracker->recording, has_threads);
 }
 
 // Producers never wake the recorder, which would cost them more than their records do. It sleeps
@@ -370,8 +359,8 @@ static void report_refusal(pid_t pid, int error)
 bool supervisor_start(struct tracker *tracker)
 {
 	struct recording *recording = tracker->recording;
-	bool launches = recording->options->command != NULL;
-	pid_t pid = launches ? recording->launch.pid : recording->options->pid;
+	bool launches = recording_options(recording)->command != NULL;
+	pid_t pid = launches ? lifecycle_command(recording) : recording_options(recording)->pid;
 
 	pid = (pid_t)proc_status_field(pid, "Tgid") ?: pid;
 
@@ -385,7 +374,7 @@ bool supervisor_start(struct tracker *tracker)
 		return false;
 	}
 	if (launches) {
-		launch_start(&recording->launch);
+		lifecycle_start_command(recording);
 		return true;
 	}
 

@@ -15,7 +15,7 @@
 #include "bpf/programs.h"
 #include "bpf/ring.h"
 #include "bpf/tripwire.h"
-#include "record/recording.h"
+#include "record/lifecycle.h"
 
 struct layout;
 
@@ -39,7 +39,7 @@ struct process {
 	fd_list links;
 
 	char *program; // its path
-	bool has_allocator, is_unseen;
+	bool has_allocator;
 	bool is_being_released;
 	uint64_t peak_rss_bytes;
 };

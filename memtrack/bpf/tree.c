@@ -28,8 +28,7 @@ struct thread *tree_add_thread(struct tracker *tracker, struct process *process,
 
 void tree_mark_unseen(struct tracker *tracker, struct process *process, const char *reason)
 {
-	if (!TAKE(process->is_unseen, true))
-		recording_unseen(tracker->recording, process->pid, process->program ?: "?", reason);
+	lifecycle_unseen(tracker->recording, process->pid, process->program ?: "?", reason);
 }
 
 static void stop_recording_thread(struct tracker *tracker, struct thread *thread)
@@ -100,10 +99,7 @@ void tree_forked(struct tracker *tracker, struct process *child, const struct pr
 		child->memory->program_break = parent->memory->program_break;
 	}
 	child->program = xstrdup(parent->program);
-	recording_event(tracker->recording, NULL,
-			&(struct trace_event){TRACE_FORK, (uint32_t)child->pid,
-					      (uint32_t)child->pid,
-					      .fork = {(uint32_t)parent->pid, shares_memory}});
+	lifecycle_forked(tracker->recording, child->pid, parent->pid, shares_memory, 0);
 	if (!shares_memory)
 		recording_rss(tracker->recording, child->pid, child->pid);
 	start_probing(tracker, child);
@@ -127,8 +123,8 @@ static void start_program(struct tracker *tracker, struct process *process)
 
 	free(process->program);
 	process->program = length > 0 ? xasprintf("%.*s", (int)length, path) : xstrdup("?");
-	process->has_allocator = process->is_unseen = false;
-	process->memory = new_memory(space_new(&tracker->recording->files), NULL);
+	process->has_allocator = false;
+	process->memory = new_memory(space_new(recording_files(tracker->recording)), NULL);
 	recording_exec(tracker->recording, process->pid, process->anchor);
 	recording_rss(tracker->recording, process->pid, process->anchor);
 	space_refresh(process->memory->space, process->anchor);
@@ -203,7 +199,7 @@ void tree_thread_exiting(struct tracker *tracker, struct thread *thread, bool al
 		note_peak_rss(tracker, process, proc_status_field(thread->tid, "VmHWM") << 10);
 	// The runtime has written its last names, and /proc still leads to them.
 	if (!survivor && process->memory->users == 1)
-		stacks_forget_space(&tracker->recording->stacks, process->memory->space);
+		stacks_forget_space(recording_stacks(tracker->recording), process->memory->space);
 	if (survivor && alone && thread->tid == process->anchor)
 		probing_reanchor(tracker, process, survivor->tid);
 }
@@ -243,10 +239,7 @@ void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait
 		note_peak_rss(tracker, process, (uint64_t)usage->ru_maxrss << 10);
 	stop_recording_process(tracker, process);
 	if (exited)
-		recording_event(tracker->recording, NULL,
-				&(struct trace_event){TRACE_EXIT, (uint32_t)process->pid,
-						      (uint32_t)process->pid,
-						      .status = launch_exit_status(wait_status)});
+		lifecycle_exited(tracker->recording, process->pid, wait_status, 0);
 	tripwire_clear(&process->tripwire);
 	map_remove(&tracker->processes, (uint64_t)process->pid);
 	vec_free(&process->threads);

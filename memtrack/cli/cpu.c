@@ -79,7 +79,6 @@ int cpu_command(int argc, char **argv)
 		return EXIT_RECORDER_FAILED;
 
 	AUTO_FREE char *perf = perf_find("");
-	struct recording recording;
 
 	if (!perf) {
 		perf_report_missing();
@@ -87,12 +86,15 @@ int cpu_command(int argc, char **argv)
 	}
 	log_debug("perf is %s", perf);
 	cpu.perf = perf;
-	if (recording_open(&recording, &options)) {
-		struct region_server *server = region_server_open(&recording, &regions);
 
-		if (!recording.failed)
-			cpu_engine_run(&recording, &cpu);
+	struct recording *recording = recording_open(&options);
+
+	if (!recording_has_failed(recording)) {
+		struct region_server *server = region_server_open(recording, &regions);
+
+		if (!recording_has_failed(recording))
+			cpu_engine_run(recording, &cpu);
 		region_server_close(server);
 	}
-	return recording_close(&recording);
+	return recording_close(recording);
 }

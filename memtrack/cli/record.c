@@ -125,16 +125,18 @@ int record_command(int argc, char **argv)
 		return EXIT_RECORDER_FAILED;
 
 	const struct engine *engine = engine_choose(engine_name, &options);
-	struct recording recording;
 
 	if (!engine)
 		return EXIT_RECORDER_FAILED;
-	if (recording_open(&recording, &options)) {
-		struct region_server *server = region_server_open(&recording, &regions);
 
-		if (!recording.failed)
-			engine->run(&recording);
+	struct recording *recording = recording_open(&options);
+
+	if (!recording_has_failed(recording)) {
+		struct region_server *server = region_server_open(recording, &regions);
+
+		if (!recording_has_failed(recording))
+			engine->run(recording);
 		region_server_close(server);
 	}
-	return recording_close(&recording);
+	return recording_close(recording);
 }

@@ -4,10 +4,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <time.h>
 
 #include "cpu/perf_process.h"
@@ -26,12 +23,7 @@ struct profiler {
 	struct samples samples;
 	uint64_t lost_total, throttles;
 	uint64_t command_seen_ns; // when it was last known to run
-	VEC(struct ending {
-		pid_t pid;
-		int wait_status;
-		struct rusage usage;
-	})
-	endings;
+	VEC(struct child_ending) endings;
 };
 
 static void take_record(void *context, const struct perf_record *record)
@@ -39,7 +31,7 @@ static void take_record(void *context, const struct perf_record *record)
 	struct profiler *profiler = context;
 
 	if (record->kind == PERF_LOST)
-		recording_lost(profiler->recording, record->lost);
+		lifecycle_lost(profiler->recording, record->lost, NULL);
 	else if (record->kind == PERF_LOST_TOTAL)
 		profiler->lost_total += record->lost;
 	else if (record->kind == PERF_THROTTLE)
@@ -54,11 +46,13 @@ static void take_record(void *context, const struct perf_record *record)
 
 static void read_until(struct profiler *profiler, uint64_t until_ns)
 {
-	profiler->recording->stacks.batch++;
+	recording_stacks(profiler->recording)->batch++;
 	perf_stream_read(&profiler->stream, until_ns, take_record, profiler);
-	if (profiler->stream.is_damaged && !TAKE(profiler->recording->failed, true))
+	if (profiler->stream.is_damaged && !recording_has_failed(profiler->recording)) {
 		log_error("perf's output cannot be read, so the profile stops there; set "
 			  "MEMTRACK_PERF to another perf");
+		recording_fail(profiler->recording);
+	}
 }
 
 static void read_all_so_far(struct profiler *profiler)
@@ -76,7 +70,7 @@ static void catch_up(void *engine, bool paused)
 	if (paused)
 		perf_process_sample(&profiler->perf, false);
 	read_all_so_far(profiler);
-	if (!paused && profiler->recording->paused)
+	if (!paused && recording_is_paused(profiler->recording))
 		perf_process_sample(&profiler->perf, true);
 }
 
@@ -101,12 +95,8 @@ static void write_endings(struct profiler *profiler)
 
 		if (map_find(&profiler->tasks.known_pids, event.pid))
 			recording_event(recording, NULL, &event);
-		if (ending->pid == recording->launch.pid)
-			recording_event(recording, NULL,
-					&(struct trace_event){
-						TRACE_EXIT, event.pid, event.pid,
-						.time_ns = time_ns,
-						.status = launch_exit_status(ending->wait_status)});
+		if (ending->pid == lifecycle_command(recording))
+			lifecycle_exited(recording, ending->pid, ending->wait_status, time_ns);
 	}
 	profiler->endings.count = 0;
 }
@@ -115,37 +105,17 @@ static void reap(struct profiler *profiler)
 {
 	struct recording *recording = profiler->recording;
 	uint64_t now = monotonic_ns();
-	struct ending ending;
+	struct child_ending ending;
 
-	while ((ending.pid = wait4(-1, &ending.wait_status, WNOHANG | WUNTRACED | WCONTINUED,
-				   &ending.usage)) > 0) {
-		bool is_command = ending.pid == recording->launch.pid;
-
-		if (!WIFEXITED(ending.wait_status) && !WIFSIGNALED(ending.wait_status)) {
-			if (is_command)
-				recording->signals.command_is_stopped =
-					WIFSTOPPED(ending.wait_status);
-		} else if (ending.pid == profiler->perf.pid) {
+	while (lifecycle_reap(recording, &ending))
+		if (ending.pid == profiler->perf.pid) {
 			profiler->perf.pid = 0;
 			profiler->perf.wait_status = ending.wait_status;
 		} else {
 			vec_push(&profiler->endings, ending);
-			if (is_command)
-				recording_command_ended(recording, ending.wait_status);
 		}
-	}
-	if (!recording->command_ended_ns)
+	if (!lifecycle_command_has_ended(recording))
 		profiler->command_seen_ns = now;
-}
-
-// memtrack may have children of its own, from a shell's `2> >(tee log)`, so it cannot wait for all.
-static bool tree_has_ended(const struct profiler *profiler)
-{
-	pid_t last = profiler->tasks.last_exit_pid;
-	siginfo_t info;
-
-	return profiler->recording->command_ended_ns && !profiler->perf.pid &&
-	       (!last || waitid(P_PID, (id_t)last, &info, WEXITED | WNOHANG | WNOWAIT));
 }
 
 // Returns whether the whole tree has ended.
@@ -156,7 +126,7 @@ static bool follow(struct profiler *profiler)
 		reap(profiler);
 		read_all_so_far(profiler);
 		write_endings(profiler);
-		if (tree_has_ended(profiler))
+		if (lifecycle_tree_has_ended(profiler->recording, profiler->perf.pid))
 			return true;
 	}
 	return false;
@@ -168,10 +138,11 @@ static bool follow(struct profiler *profiler)
 static void report_losses(struct profiler *profiler)
 {
 	struct recording *recording = profiler->recording;
-	uint64_t unannounced = profiler->lost_total - MIN(profiler->lost_total, recording->lost);
+	uint64_t announced = lifecycle_lost_count(recording);
+	uint64_t unannounced = profiler->lost_total - MIN(profiler->lost_total, announced);
 
-	if (recording->lost || unannounced > profiler->tasks.known_pids.count) {
-		recording_lost(recording, unannounced);
+	if (announced || unannounced > profiler->tasks.known_pids.count) {
+		lifecycle_lost(recording, unannounced, NULL);
 		log_warning("perf could not keep up, and lost samples; lower --freq or "
 			    "--stack-size, or use --call-graph fp");
 	} else if (unannounced) {
@@ -191,7 +162,8 @@ static void finish(struct profiler *profiler, bool tree_ended)
 			"the kernel paused sampling %lu times, as it took too long; lower --freq",
 			profiler->throttles);
 	if (tree_ended)
-		recording->ended_ns = MAX(profiler->tasks.last_exit_ns, profiler->command_seen_ns);
+		recording_set_end(recording,
+				  MAX(profiler->tasks.last_exit_ns, profiler->command_seen_ns));
 	samples_advise(&profiler->samples);
 }
 
@@ -222,10 +194,7 @@ static int open_data(const struct user *user, const char *path)
 
 static bool overwrites_trace(const struct recording *recording, int data)
 {
-	struct stat ours, perfs;
-
-	if (fstat(recording->output, &ours) || fstat(data, &perfs) || ours.st_dev != perfs.st_dev ||
-	    ours.st_ino != perfs.st_ino)
+	if (!recording_writes_to(recording, data))
 		return false;
 	log_error("--perf-data names the trace itself; choose another file");
 	return true;
@@ -237,19 +206,18 @@ static void profile(struct profiler *profiler, const struct cpu_options *options
 	struct trace_info info = {"perf", TRACE_HAS_SAMPLES, .sample_hz = options->frequency};
 	bool tree_ended = false;
 
-	recording->engine = profiler;
-	recording->catch_up = catch_up;
-	perf_process_sample(&profiler->perf, !recording->paused);
-	prctl(PR_SET_CHILD_SUBREAPER, 1);
+	recording_on_catch_up(recording, catch_up, profiler);
+	perf_process_sample(&profiler->perf, !recording_is_paused(recording));
+	lifecycle_adopt_orphans(recording);
 	info.start_ns = profiler->command_seen_ns = monotonic_ns();
-	launch_start(&recording->launch);
-	recording->command_status = launch_result(&recording->launch);
-	if (!recording->command_status) {
+	lifecycle_start_command(recording);
+	if (lifecycle_confirm_start(recording)) {
 		recording_begin(recording, info);
 		tree_ended = follow(profiler);
 	}
-	recording->failed |= !perf_process_stop(&profiler->perf);
-	if (recording->writer)
+	if (!perf_process_stop(&profiler->perf))
+		recording_fail(recording);
+	if (recording_has_begun(recording))
 		finish(profiler, tree_ended);
 }
 
@@ -257,19 +225,20 @@ void cpu_engine_run(struct recording *recording, const struct cpu_options *optio
 {
 	struct profiler profiler = {
 		.recording = recording,
-		.stream = {open_data(&recording->user, options->perf_data),
+		.stream = {open_data(recording_user(recording), options->perf_data),
 			   .keeps_data = options->perf_data != NULL},
 		// A file's time may lag the clock by a tick.
 		.tasks = {recording, .start_time = time(NULL) - 1},
 		.samples = {&profiler.tasks, .stack_size = options->stack_size},
 	};
 
-	recording->saw_allocator = true; // none is needed
+	lifecycle_saw_allocator(recording); // none is needed
 	if (profiler.stream.fd >= 0 && !overwrites_trace(recording, profiler.stream.fd) &&
-	    perf_process_start(&profiler.perf, options, recording->launch.pid, profiler.stream.fd))
+	    perf_process_start(&profiler.perf, options, lifecycle_command(recording),
+			       profiler.stream.fd))
 		profile(&profiler, options);
 	else
-		recording->failed = true;
+		recording_fail(recording);
 	tasks_free(&profiler.tasks);
 	perf_stream_free(&profiler.stream);
 	vec_free(&profiler.endings);

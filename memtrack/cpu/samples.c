@@ -27,7 +27,7 @@ static uint32_t add_leaf(struct stacks *stacks, uint32_t stack, uint32_t *locati
 static uint32_t stack_of_chain(struct recording *recording, const struct task *task,
 			       const struct perf_record *record)
 {
-	struct walk *walk = &recording->walk;
+	struct walk *walk = recording_walk(recording);
 	bool in_user_part = false, whole = false;
 
 	walk->points.count = 0;
@@ -41,16 +41,16 @@ static uint32_t stack_of_chain(struct recording *recording, const struct task *t
 			continue;
 
 		struct code_point *point =
-			space_point(task->space, record->tid, recording->stacks.batch, address,
-				    walk->points.count > 0);
+			space_point(task->space, record->tid, recording_stacks(recording)->batch,
+				    address, walk->points.count > 0);
 
 		if (!point || walk->points.count == walk->max_frames)
 			break;
 		vec_push(&walk->points, point);
 		whole = point->rule.kind == RULE_OUTERMOST;
 	}
-	return stacks_intern(&recording->stacks, task->space, record->tid, walk->points.items,
-			     walk->points.count, !whole);
+	return stacks_intern(recording_stacks(recording), task->space, record->tid,
+			     walk->points.items, walk->points.count, !whole);
 }
 
 // The loader's entry has no CFI, and the top of a stack is not known once its process has gone.
@@ -67,7 +67,7 @@ static uint32_t stack_of_copy(struct samples *samples, const struct task *task,
 {
 	struct recording *recording = samples->tasks->recording;
 	const struct perf_sample *sample = &record->sample;
-	uint32_t stack = walk_stack(&recording->walk, &recording->stacks,
+	uint32_t stack = walk_stack(recording_walk(recording), recording_stacks(recording),
 				    &(struct stack_sample){.space = task->space,
 							   .tid = record->tid,
 							   .registers = sample->registers,
@@ -75,14 +75,14 @@ static uint32_t stack_of_copy(struct samples *samples, const struct task *task,
 							   .copy = sample->stack,
 							   .copy_size = sample->stack_size});
 
-	struct code_point **points = recording->walk.points.items;
-	size_t count = recording->stacks.locations.count;
+	struct code_point **points = recording_walk(recording)->points.items;
+	size_t count = recording_stacks(recording)->locations.count;
 
-	if (!recording->stacks.was_cut)
+	if (!recording_stacks(recording)->was_cut)
 		return stack;
 	if (count && is_in_entry_stub(points[count - 1]))
-		return stacks_intern(&recording->stacks, task->space, record->tid, points, count,
-				     false);
+		return stacks_intern(recording_stacks(recording), task->space, record->tid, points,
+				     count, false);
 	samples->outgrown += sample->stack_size == samples->stack_size;
 	return stack;
 }
@@ -98,9 +98,9 @@ static bool lacks_names(const struct stacks *stacks)
 void samples_add(struct samples *samples, const struct perf_record *record)
 {
 	struct recording *recording = samples->tasks->recording;
-	struct stacks *stacks = &recording->stacks;
+	struct stacks *stacks = recording_stacks(recording);
 
-	if (recording->paused || !samples->tasks->command_has_started)
+	if (recording_is_paused(recording) || !samples->tasks->command_has_started)
 		return;
 
 	struct task *task = tasks_get(samples->tasks, record->pid);

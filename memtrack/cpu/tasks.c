@@ -31,14 +31,14 @@ static struct task *replace_task(struct tasks *tasks, pid_t pid, struct space *s
 struct task *tasks_get(struct tasks *tasks, pid_t pid)
 {
 	return map_pointer(&tasks->by_pid, (uint64_t)pid)
-		       ?: replace_task(tasks, pid, space_new(&tasks->recording->files));
+		       ?: replace_task(tasks, pid, space_new(recording_files(tasks->recording)));
 }
 
 // These files lie in shared folders and outlive their processes, whose pids are used again.
 static void open_names(const struct tasks *tasks, struct space *space, enum jit_format format,
 		       const char *path)
 {
-	const struct user *user = &tasks->recording->user;
+	const struct user *user = recording_user(tasks->recording);
 	struct stat status;
 
 	if (!path || jit_names_has_file(space->jit_names, format))
@@ -54,7 +54,7 @@ static void open_names(const struct tasks *tasks, struct space *space, enum jit_
 
 void tasks_seek_names(const struct tasks *tasks, struct task *task)
 {
-	uint64_t batch = tasks->recording->stacks.batch;
+	uint64_t batch = recording_stacks(tasks->recording)->batch;
 	struct space *space = task->space;
 
 	if (!task->generates_code || TAKE(task->names_sought_in, batch) == batch)
@@ -67,16 +67,9 @@ void tasks_seek_names(const struct tasks *tasks, struct task *task)
 	open_names(tasks, space, JIT_DUMP, space->jitdump_path);
 }
 
-static struct trace_event event_for(enum trace_event_type type, const struct perf_record *record)
-{
-	return (struct trace_event){type, (uint32_t)record->pid, (uint32_t)record->pid,
-				    .time_ns = record->time_ns};
-}
-
 static void fork_task(struct tasks *tasks, const struct perf_record *record)
 {
 	struct task parent = *tasks_get(tasks, record->parent_pid);
-	struct trace_event event = event_for(TRACE_FORK, record);
 
 	if (record->pid == record->parent_pid) {
 		tasks_get(tasks, record->pid)->threads++;
@@ -87,8 +80,7 @@ static void fork_task(struct tasks *tasks, const struct perf_record *record)
 
 	child->stack_top = parent.stack_top;
 	child->generates_code = parent.generates_code;
-	event.fork.parent_pid = (uint32_t)record->parent_pid;
-	recording_event(tasks->recording, NULL, &event);
+	lifecycle_forked(tasks->recording, record->pid, record->parent_pid, false, record->time_ns);
 }
 
 static char *join_arguments(char *const *command, size_t *size)
@@ -130,13 +122,14 @@ static char *current_arguments(const struct perf_record *record, size_t *size)
 static void exec_task(struct tasks *tasks, const struct perf_record *record)
 {
 	struct recording *recording = tasks->recording;
-	struct trace_event event = event_for(TRACE_EXEC, record);
+	struct trace_event event = {TRACE_EXEC, (uint32_t)record->pid, (uint32_t)record->pid,
+				    .time_ns = record->time_ns};
 	AUTO_FREE char *arguments =
 		TAKE(tasks->command_has_started, true)
 			? current_arguments(record, &event.argv.size)
-			: join_arguments(recording->options->command, &event.argv.size);
+			: join_arguments(recording_options(recording)->command, &event.argv.size);
 
-	replace_task(tasks, record->pid, space_new(&recording->files))->stack_top =
+	replace_task(tasks, record->pid, space_new(recording_files(recording)))->stack_top =
 		proc_main_stack_top(record->pid);
 	event.argv.bytes = arguments ?: record->name;
 	if (!arguments)
@@ -165,21 +158,19 @@ static void map_code(struct task *task, const struct perf_record *record)
 static void exit_thread(struct tasks *tasks, const struct perf_record *record)
 {
 	struct task *task = map_pointer(&tasks->by_pid, (uint64_t)record->pid);
-	struct trace_event event = event_for(TRACE_EXIT, record);
 
-	tasks->last_exit_pid = record->pid;
 	tasks->last_exit_ns = record->time_ns;
 	if (!task || --task->threads)
 		return;
 	remove_task(tasks, task);
 	map_remove(&tasks->by_pid, (uint64_t)record->pid);
 	if (proc_status_field(record->pid, "VmSize") && proc_runs_setuid(record->pid))
-		recording_unseen(tasks->recording, record->pid, "a setuid program",
+		lifecycle_unseen(tasks->recording, record->pid, "a setuid program",
 				 "the kernel stops sampling a process that gains privileges; run "
 				 "memtrack as root, with --keep-root");
-	event.status = STATUS_UNKNOWN;
-	if (record->pid != tasks->recording->launch.pid)
-		recording_event(tasks->recording, NULL, &event);
+	if (record->pid != lifecycle_command(tasks->recording))
+		lifecycle_exited(tasks->recording, record->pid, WAIT_STATUS_UNKNOWN,
+				 record->time_ns);
 }
 
 void tasks_apply(struct tasks *tasks, const struct perf_record *record)

@@ -4,10 +4,7 @@
 #pragma once
 
 #include "cpu/perf_record.h"
-#include "record/recording.h"
-
-// perf does not say how a process ended, and only its parent may ask.
-#define STATUS_UNKNOWN (-1)
+#include "record/lifecycle.h"
 
 struct task {
 	pid_t pid;
@@ -22,7 +19,6 @@ struct tasks {
 	struct recording *recording;
 	struct map by_pid;
 	struct map known_pids; // of all the processes so far
-	pid_t last_exit_pid;
 	bool command_has_started; // until then it is still a copy of memtrack
 	uint64_t last_exit_ns;
 	time_t start_time;

@@ -31,7 +31,7 @@ struct memory *memory_new(struct collector *collector, pid_t pid, pid_t own_pid,
 		.fd = TAKE_FD(fd),
 		.area = area,
 		.space = parent ? space_fork(parent->space)
-				: space_new(&collector->recording->files),
+				: space_new(recording_files(collector->recording)),
 		.users = 1,
 		.own_pid = own_pid,
 		.pid = pid,
@@ -55,7 +55,7 @@ void memory_leave(struct collector *collector, struct process *process)
 		}
 	if (--memory->users)
 		return;
-	recording_lost(collector->recording, memory->area->has_lost_events != 0);
+	lifecycle_lost(collector->recording, memory->area->has_lost_events != 0, NULL);
 	vec_for_each (stream, &memory->streams) {
 		munmap((*stream)->ring, sizeof(struct ring));
 		free(*stream);
@@ -79,9 +79,10 @@ void memory_map_new_rings(struct collector *collector, struct memory *memory)
 		struct ring *ring = map_part(memory->fd, memory->streams.count + 1, sizeof(*ring));
 
 		if (!ring) {
-			if (!TAKE(collector->recording->failed, true))
+			if (!recording_has_failed(collector->recording))
 				log_error("cannot map a thread's ring: %m; raise ulimit -v or "
 					  "vm.max_map_count");
+			recording_fail(collector->recording);
 			return;
 		}
 

@@ -11,7 +11,7 @@
 #pragma once
 
 #include "preload/doorbell.h"
-#include "record/recording.h"
+#include "record/lifecycle.h"
 
 struct process {
 	pid_t pid;

@@ -58,30 +58,18 @@ static bool watch(const struct collector *collector, int fd, uint64_t source)
 			  &(struct epoll_event){EPOLLIN, {.u64 = source}});
 }
 
-// Returns whether memtrack has children left. Orphans of the tree are its children too.
-static bool reap_children(struct collector *collector)
+static void reap_children(struct collector *collector)
 {
-	struct recording *recording = collector->recording;
-	struct rusage usage;
-	int status;
-	pid_t pid;
+	for (struct child_ending ending; lifecycle_reap(collector->recording, &ending);) {
+		struct process *process = process_find(collector, ending.pid);
 
-	while ((pid = wait4(-1, &status, WNOHANG | WUNTRACED | WCONTINUED, &usage)) > 0) {
-		struct process *process = process_find(collector, pid);
-		bool ended = WIFEXITED(status) || WIFSIGNALED(status);
-
-		if (pid == recording->signals.command && ended)
-			recording_command_ended(recording, status);
-		else if (pid == recording->signals.command)
-			recording->signals.command_is_stopped = WIFSTOPPED(status);
-		if (!process || !ended)
+		if (!process)
 			continue;
 		collector->has_ended_processes = process->has_ended = true;
-		process->status = launch_exit_status(status);
-		if (WIFSIGNALED(status) && !process->peak_rss_bytes)
-			process->peak_rss_bytes = (uint64_t)usage.ru_maxrss << 10;
+		process->status = ending.wait_status;
+		if (WIFSIGNALED(ending.wait_status) && !process->peak_rss_bytes)
+			process->peak_rss_bytes = (uint64_t)ending.usage.ru_maxrss << 10;
 	}
-	return pid == 0;
 }
 
 // Deaths and hellos are noted before the rings are read, so that all that came before them is.
@@ -127,17 +115,14 @@ static void catch_up(void *engine, bool paused)
 
 static void sample_processes(struct collector *collector)
 {
-	uint64_t interval = collector->recording->options->rss ? RSS_INTERVAL_NS : PEAK_INTERVAL_NS;
+	uint64_t interval =
+		recording_options(collector->recording)->rss ? RSS_INTERVAL_NS : PEAK_INTERVAL_NS;
 
 	if (collector->round_ns - collector->sampled_ns < interval)
 		return;
 	collector->sampled_ns = collector->round_ns;
 	map_for_each (slot, &collector->processes)
 		process_sample(collector, slot->pointer);
-}
-
-static void do_nothing(MAYBE_UNUSED void *context)
-{
 }
 
 static bool open_collector(struct collector *collector)
@@ -155,12 +140,11 @@ static bool open_collector(struct collector *collector)
 		return false;
 	watch(collector, collector->listener, SOURCE_WAKE_UP);
 	watch(collector, collector->doorbell.event_fd, SOURCE_WAKE_UP);
-	vec_push(&recording->services, {collector->events, do_nothing, NULL});
-	collector->doorbell.control->paused = recording->paused;
-	recording->engine = collector;
-	recording->catch_up = catch_up;
-	prctl(PR_SET_CHILD_SUBREAPER, 1);
-	launch_set_variable(&recording->launch, "LD_PRELOAD", preloads);
+	recording_watch(recording, collector->events, NULL, NULL);
+	collector->doorbell.control->paused = recording_is_paused(recording);
+	recording_on_catch_up(recording, catch_up, collector);
+	lifecycle_adopt_orphans(recording);
+	lifecycle_set_variable(recording, "LD_PRELOAD", preloads);
 	return true;
 }
 
@@ -169,17 +153,14 @@ static bool start_command(struct collector *collector)
 	struct recording *recording = collector->recording;
 	VEC(char) arguments = {0};
 
-	launch_start(&recording->launch);
-	recording->command_status = launch_result(&recording->launch);
-	if (recording->command_status) {
-		waitpid(recording->launch.pid, NULL, 0);
+	lifecycle_start_command(recording);
+	if (!lifecycle_confirm_start(recording))
 		return false;
-	}
 	recording_begin(recording, (struct trace_info){"preload", .flags = TRACE_HAS_HEAP});
-	for (char **word = recording->options->command; *word; word++)
+	for (char **word = recording_options(recording)->command; *word; word++)
 		for (size_t i = 0, length = strlen(*word); i <= length; i++)
 			vec_push(&arguments, (*word)[i]);
-	process_expect_hello(process_add(collector, recording->launch.pid, 0, false, 0),
+	process_expect_hello(process_add(collector, lifecycle_command(recording), 0, false, 0),
 			     arguments.items, arguments.count);
 	vec_free(&arguments);
 	return true;
@@ -193,7 +174,8 @@ static void collect(struct collector *collector)
 	collector->sampled_ns = monotonic_ns();
 	while (goes_on) {
 		goes_on = recording_wait(collector->recording, timeout_ns);
-		goes_on &= reap_children(collector);
+		reap_children(collector);
+		goes_on &= !lifecycle_tree_has_ended(collector->recording, false);
 		if (!goes_on)
 			map_for_each (slot, &collector->processes)
 				if (kill((pid_t)slot->key, 0) && errno == ESRCH &&
@@ -226,10 +208,8 @@ static void close_collector(struct collector *collector)
 	vec_free(&remaining);
 	cleanup_close(&collector->listener);
 	cleanup_close(&collector->events);
-	vec_for_each (service, &collector->recording->services)
-		if (service->serve == do_nothing)
-			vec_swap_remove(&collector->recording->services, service);
-	collector->recording->catch_up = NULL;
+	recording_unwatch(collector->recording, collector->events);
+	recording_on_catch_up(collector->recording, NULL, NULL);
 	map_free(&collector->processes);
 	map_free(&collector->deaths);
 	vec_free(&collector->memories);
@@ -240,14 +220,15 @@ void preload_engine_run(struct recording *recording)
 {
 	struct collector collector = {.recording = recording, .listener = -1};
 
-	recording->failed = !open_collector(&collector);
+	if (!open_collector(&collector))
+		recording_fail(recording);
 
-	bool started = !recording->failed && start_command(&collector);
+	bool started = !recording_has_failed(recording) && start_command(&collector);
 
 	if (started)
 		collect(&collector);
 	close_collector(&collector);
 	// If the recording ended early, the command's status is still memtrack's to pass on.
-	while (started && reap_children(&collector) && !recording->command_ended_ns)
-		recording_wait(recording, IDLE_POLL_NS);
+	if (started)
+		lifecycle_await_command(recording);
 }

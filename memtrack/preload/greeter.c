@@ -27,7 +27,7 @@ bool greeter_start(struct collector *collector)
 		log_error("cannot listen on a local socket: %m; check ulimit -n");
 		return false;
 	}
-	launch_set_variable(&collector->recording->launch, SOCKET_VARIABLE, address.sun_path + 1);
+	lifecycle_set_variable(collector->recording, SOCKET_VARIABLE, address.sun_path + 1);
 	return true;
 }
 
@@ -40,7 +40,7 @@ static pid_t nearest_ancestor(const struct collector *collector, pid_t pid)
 		if (process_find(collector, pid))
 			return pid;
 		if (pid == getpid())
-			return collector->recording->launch.pid;
+			return lifecycle_command(collector->recording);
 	}
 	return 0;
 }
@@ -62,7 +62,7 @@ static struct process *identify(struct collector *collector, pid_t pid, const st
 static void send_welcome(const struct collector *collector, int channel,
 			 const struct process *process)
 {
-	const struct record_options *options = collector->recording->options;
+	const struct record_options *options = recording_options(collector->recording);
 	struct welcome welcome = {process->pid, options->stacks ? options->max_frames : 0,
 				  proc_main_stack_top(process->pid)};
 	const int fds[] = {collector->doorbell.control_fd, process->memory->fd};
@@ -114,7 +114,8 @@ void greeter_answer(struct collector *collector, int channel)
 			collector, process,
 			"its allocator is linked into it, where the preload engine cannot "
 			"reach; record it with sudo and --engine bpf");
-	collector->recording->saw_allocator |= !hello.has_own_malloc;
+	else
+		lifecycle_saw_allocator(collector->recording);
 	recording_rss(collector->recording, process->pid, process->pid);
 	send_welcome(collector, channel, process);
 }

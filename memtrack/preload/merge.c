@@ -44,7 +44,7 @@ static bool advance(struct collector *collector, struct stream *stream)
 		    length > MIN(stream->head - stream->tail,
 				 RING_BYTES - stream->tail % RING_BYTES)) {
 			// The program has overwritten its ring.
-			recording_lost(collector->recording, 1);
+			lifecycle_lost(collector->recording, 1, NULL);
 			stream->tail = stream->head;
 		} else if (pads) {
 			stream->tail += length;
@@ -136,7 +136,7 @@ size_t merge_rings(struct collector *collector)
 {
 	size_t count = 0;
 
-	collector->recording->stacks.batch++;
+	recording_stacks(collector->recording)->batch++;
 	collector->has_later_messages = false;
 	gather_streams(collector);
 	if (collector->has_ended_processes)

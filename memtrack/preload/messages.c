@@ -12,7 +12,8 @@ void stream_end_move(struct collector *collector, struct stream *stream, struct 
 static struct code_point *point_of(struct collector *collector, const struct stream *stream,
 				   uint64_t frame)
 {
-	return space_point(stream->memory->space, stream->tid, collector->recording->stacks.batch,
+	return space_point(stream->memory->space, stream->tid,
+			   recording_stacks(collector->recording)->batch,
 			   frame & ~FRAME_INTERRUPTED, !(frame & FRAME_INTERRUPTED));
 }
 
@@ -21,14 +22,15 @@ static uint32_t define_stack(struct collector *collector, struct stream *stream,
 {
 	struct recording *recording = collector->recording;
 	size_t count = (length - sizeof(*message)) / sizeof(uint64_t), known = 0;
-	__typeof__(recording->walk.points) *points = &recording->walk.points;
+	struct walk *walk = recording_walk(recording);
+	__typeof__(walk->points) *points = &walk->points;
 
 	vec_reserve(points, count);
-	while (known < MIN(count, recording->walk.max_frames) &&
+	while (known < MIN(count, recording_walk(recording)->max_frames) &&
 	       (points->items[known] = point_of(collector, stream, message->payload[known])))
 		known++;
-	return stacks_intern(&recording->stacks, stream->memory->space, stream->tid, points->items,
-			     known, known < count || (message->flags & MESSAGE_CUT));
+	return stacks_intern(recording_stacks(recording), stream->memory->space, stream->tid,
+			     points->items, known, known < count || (message->flags & MESSAGE_CUT));
 }
 
 static uint32_t stack_of(struct collector *collector, struct stream *stream,
@@ -112,7 +114,7 @@ static void change_owner(struct collector *collector, struct stream *stream,
 static void answer_rule(struct collector *collector, struct stream *stream, uint64_t frame)
 {
 	struct memory *memory = stream->memory;
-	struct stacks *stacks = &collector->recording->stacks;
+	struct stacks *stacks = recording_stacks(collector->recording);
 
 	stacks->batch++;
 
@@ -164,7 +166,7 @@ static void handle_lifecycle(struct collector *collector, struct stream *stream,
 	else if (kind == MESSAGE_EXEC_FAILED)
 		free(TAKE_PTR(process->pending_arguments));
 	else if (process->status < 0)
-		process->status = (int)(message->address & 0xff);
+		process->status = (int)(message->address & 0xff) << 8;
 }
 
 bool message_handle(struct collector *collector, struct stream *stream,
@@ -180,7 +182,7 @@ bool message_handle(struct collector *collector, struct stream *stream,
 
 	if (kind >= ARRAY_SIZE(shortest) || length < shortest[kind] ||
 	    (!stream->process && kind != MESSAGE_OWNER)) {
-		recording_lost(collector->recording, 1);
+		lifecycle_lost(collector->recording, 1, NULL);
 	} else if (kind <= MESSAGE_REALLOC) {
 		handle_heap_message(collector, stream, message, kind, length);
 		return false;

@@ -27,7 +27,7 @@ static void give_up_on_hello(struct collector *collector, struct process *proces
 	memory_leave(collector, process);
 	report(collector, process,
 	       (struct trace_event){TRACE_EXEC, .argv = {arguments, process->pending_size}});
-	recording_unseen(
+	lifecycle_unseen(
 		collector->recording, process->pid, arguments,
 		"the preload engine cannot reach a static, setuid or 32-bit program, or one "
 		"in another root or network namespace; record it with sudo and --engine bpf");
@@ -47,9 +47,7 @@ struct process *process_add(struct collector *collector, pid_t pid, pid_t parent
 					    &(struct epoll_event){EPOLLIN, {.u64 = (uint64_t)pid}}))
 		collector->has_ended_processes = process->has_ended = true;
 	if (parent)
-		report(collector, process,
-		       (struct trace_event){TRACE_FORK, .time_ns = time_ns,
-					    .fork = {(uint32_t)parent, shares_memory}});
+		lifecycle_forked(collector->recording, pid, parent, shares_memory, time_ns);
 	return process;
 }
 
@@ -58,7 +56,7 @@ void process_report_unseen(struct collector *collector, const struct process *pr
 {
 	AUTO_FREE char *name = proc_read(process->pid, "cmdline", NULL);
 
-	recording_unseen(collector->recording, process->pid, name ?: "?", reason);
+	lifecycle_unseen(collector->recording, process->pid, name ?: "?", reason);
 }
 
 void process_expect_hello(struct process *process, const char *arguments, size_t size)
@@ -96,7 +94,7 @@ static int status_from_pidfd(int pidfd)
 
 	if (ioctl(pidfd, _IOWR(0xff, 11, info), &info) || !(info.mask & INFO_EXIT))
 		return -1;
-	return launch_exit_status(info.wait_status);
+	return info.wait_status;
 }
 
 void process_note_end(struct collector *collector, struct process *process)
@@ -108,7 +106,7 @@ void process_note_end(struct collector *collector, struct process *process)
 
 	collector->has_ended_processes = process->has_ended = true;
 	if (proc_stat_field(process->pid, EXIT_CODE_FIELD, &wait_status))
-		process->kernel_status = launch_exit_status((int)wait_status);
+		process->kernel_status = (int)wait_status;
 	else
 		process->kernel_status = status_from_pidfd(process->pidfd);
 }
@@ -122,11 +120,9 @@ void process_remove(struct collector *collector, struct process *process)
 	       (struct trace_event){TRACE_USAGE, .time_ns = process->exit_ns,
 				    .usage.peak_rss_bytes = process->peak_rss_bytes});
 	if (process->has_ended)
-		report(collector, process,
-		       (struct trace_event){TRACE_EXIT, .time_ns = process->exit_ns,
-					    .status = process->status >= 0
-							      ? process->status
-							      : process->kernel_status});
+		lifecycle_exited(collector->recording, process->pid,
+				 process->status >= 0 ? process->status : process->kernel_status,
+				 process->exit_ns);
 	map_slot(&collector->deaths, (uint64_t)process->pid)->value = monotonic_ns();
 	map_remove(&collector->processes, (uint64_t)process->pid);
 	cleanup_close(&process->pidfd);

@@ -3,21 +3,30 @@
 #include <string.h>
 
 #include "allocators/entry_points.h"
-#include "record/recording.h"
-#include "util/log.h"
+#include "record/state.h"
 
-enum {
-	MAX_UNSEEN_WARNINGS = 5
-};
+uint32_t recording_string(struct recording *recording, const char *text)
+{
+	return trace_writer_string(recording->writer, text);
+}
 
-uint32_t recording_name_function(struct recording *recording, size_t entry_point)
+static __attribute__((noinline)) uint32_t name_function(struct recording *recording,
+							size_t entry_point)
 {
 	if (entry_point >= entry_point_count())
 		return 0;
 	while (recording->function_ids.count <= entry_point)
 		vec_push(&recording->function_ids, 0);
 	return recording->function_ids.items[entry_point] =
-		       trace_writer_string(recording->writer, entry_point_at(entry_point)->name);
+		       recording_string(recording, entry_point_at(entry_point)->name);
+}
+
+uint32_t recording_function_id(struct recording *recording, size_t entry_point)
+{
+	if (entry_point < recording->function_ids.count &&
+	    recording->function_ids.items[entry_point])
+		return recording->function_ids.items[entry_point];
+	return name_function(recording, entry_point);
 }
 
 // A mapping and a heap block may start at one address.
@@ -69,6 +78,8 @@ void recording_event(struct recording *recording, const struct space *space,
 {
 	if (!event->time_ns)
 		event->time_ns = monotonic_ns();
+	if (event->type == TRACE_EXEC || event->type == TRACE_FORK)
+		map_remove(&recording->lifecycle.unseen, event->pid);
 	if (event->type == TRACE_EXEC && recording->options->regions)
 		note_marker(recording, event);
 	else if (event->type == TRACE_FORK)
@@ -114,28 +125,6 @@ void recording_rss(struct recording *recording, pid_t pid, pid_t tid)
 					      .rss = {proc_field(status, "RssAnon", 10) << 10,
 						      proc_field(status, "RssFile", 10) << 10,
 						      proc_field(status, "RssShmem", 10) << 10}});
-}
-
-void recording_unseen(struct recording *recording, pid_t pid, const char *name, const char *reason)
-{
-	if (map_find(&recording->markers, (uint64_t)pid))
-		return;
-	recording_event(
-		recording, NULL,
-		&(struct trace_event){TRACE_UNSEEN, (uint32_t)pid, (uint32_t)pid, .text = reason});
-	if (recording->unseen_processes < MAX_UNSEEN_WARNINGS)
-		log_warning("%s (pid %d): %s", name, pid, reason);
-	else if (recording->unseen_processes == MAX_UNSEEN_WARNINGS)
-		log_warning("more processes cannot be seen; `memtrack report` marks them all");
-	recording->unseen_processes++;
-}
-
-void recording_lost(struct recording *recording, uint64_t count)
-{
-	if (!count)
-		return;
-	recording->lost += count;
-	recording_event(recording, NULL, &(struct trace_event){TRACE_LOST, .lost = count});
 }
 
 void recording_release_space(struct recording *recording, struct space *space)

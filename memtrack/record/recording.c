@@ -1,5 +1,3 @@
-#include "record/recording.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -7,10 +5,10 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "record/state.h"
 #include "util/log.h"
 
 #define FLUSH_INTERVAL_NS (500 * NS_PER_MS)
-#define STRAGGLER_NOTICE_NS NS_PER_SECOND
 
 enum {
 	MAX_SERVICES = 15,
@@ -44,8 +42,10 @@ static void raise_descriptor_limit(void)
 	}
 }
 
-bool recording_open(struct recording *recording, const struct record_options *options)
+struct recording *recording_open(const struct record_options *options)
 {
+	struct recording *recording = xmalloc(sizeof(*recording));
+
 	*recording = (struct recording){
 		.options = options,
 		.launch.channel = -1,
@@ -61,17 +61,17 @@ bool recording_open(struct recording *recording, const struct record_options *op
 	if (!proc_is_ours()) {
 		log_error("/proc does not show this pid namespace; mount one that does "
 			  "(unshare --mount-proc)");
-		return false;
+		return recording;
 	}
 	if (!user_find(&recording->user, options->keep_root) ||
 	    (options->command &&
 	     !launch_prepare(&recording->launch, options->command, &recording->user)) ||
 	    !open_output(recording))
-		return false;
+		return recording;
 	signals_start(&recording->signals, options->command ? recording->launch.pid : 0);
 	raise_descriptor_limit();
 	recording->failed = false;
-	return true;
+	return recording;
 }
 
 void recording_begin(struct recording *recording, struct trace_info info)
@@ -102,9 +102,9 @@ static bool is_nameless(const char *path)
 static bool finish_trace(struct recording *recording)
 {
 	const char *path = recording->options->output;
-	enum trace_ending ending = recording->failed           ? TRACE_ENDED_FAILED
-				   : !recording->saw_allocator ? TRACE_ENDED_NO_ALLOCATOR
-							       : TRACE_ENDED_WHOLE;
+	enum trace_ending ending = recording->failed                     ? TRACE_ENDED_FAILED
+				   : !recording->lifecycle.saw_allocator ? TRACE_ENDED_NO_ALLOCATOR
+									 : TRACE_ENDED_WHOLE;
 
 	order_flush(&recording->order, true);
 
@@ -117,19 +117,21 @@ static bool finish_trace(struct recording *recording)
 			"cannot write %s: %s; it holds the recording up to that point. Make room, "
 			"or choose another file with -o",
 			path, strerror(-error));
-	else if (recording->lost)
-		log_error("%lu events were lost, so %s is incomplete", recording->lost, path);
+	else if (recording->lifecycle.lost)
+		log_error("%lu events were lost, so %s is incomplete", recording->lifecycle.lost,
+			  path);
 	else if (ending == TRACE_ENDED_NO_ALLOCATOR)
 		log_error("no process had an allocator that could be seen, so %s is incomplete",
 			  path);
 	else if (ending == TRACE_ENDED_WHOLE && isatty(STDERR_FILENO) && !is_nameless(path))
 		log_note("recorded to %s; see it with `memtrack report %s`", path, path);
-	return !error && !recording->lost && ending == TRACE_ENDED_WHOLE;
+	return !error && !recording->lifecycle.lost && ending == TRACE_ENDED_WHOLE;
 }
 
 int recording_close(struct recording *recording)
 {
 	bool whole = recording->writer ? finish_trace(recording) : !recording->failed;
+	int status = whole ? recording->lifecycle.command_status : FAILED_STATUS;
 
 	launch_cancel(&recording->launch);
 	if (!recording->writer && recording->created_output) {
@@ -145,17 +147,89 @@ int recording_close(struct recording *recording)
 	vec_free(&recording->services);
 	map_free(&recording->markers);
 	vec_free(&recording->function_ids);
-	// The code files are left to the exit: freeing them is slow, and one may still be being
-	// read.
+	// The code files, and so the recording that holds them, are left to the exit: freeing them
+	// is slow, and one may still be being read.
 	user_free(&recording->user);
-	return whole ? recording->command_status : FAILED_STATUS;
+	lifecycle_free(&recording->lifecycle);
+	return status;
 }
 
-void recording_command_ended(struct recording *recording, int wait_status)
+void recording_fail(struct recording *recording)
 {
-	recording->command_status = launch_exit_status(wait_status);
-	recording->command_ended_ns = monotonic_ns();
-	recording->signals.command = 0;
+	recording->failed = true;
+}
+
+bool recording_has_failed(const struct recording *recording)
+{
+	return recording->failed;
+}
+
+bool recording_has_begun(const struct recording *recording)
+{
+	return recording->writer;
+}
+
+bool recording_is_paused(const struct recording *recording)
+{
+	return recording->paused;
+}
+
+bool recording_writes_to(const struct recording *recording, int fd)
+{
+	struct stat ours, other;
+
+	return !fstat(recording->output, &ours) && !fstat(fd, &other) &&
+	       ours.st_dev == other.st_dev && ours.st_ino == other.st_ino;
+}
+
+void recording_set_end(struct recording *recording, uint64_t time_ns)
+{
+	recording->ended_ns = time_ns;
+}
+
+const struct record_options *recording_options(const struct recording *recording)
+{
+	return recording->options;
+}
+
+const struct user *recording_user(const struct recording *recording)
+{
+	return &recording->user;
+}
+
+struct code_files *recording_files(struct recording *recording)
+{
+	return &recording->files;
+}
+
+struct stacks *recording_stacks(struct recording *recording)
+{
+	return &recording->stacks;
+}
+
+struct walk *recording_walk(struct recording *recording)
+{
+	return &recording->walk;
+}
+
+void recording_on_catch_up(struct recording *recording, void (*catch_up)(void *engine, bool paused),
+			   void *engine)
+{
+	recording->catch_up = catch_up;
+	recording->engine = engine;
+}
+
+void recording_watch(struct recording *recording, int fd, void (*serve)(void *context),
+		     void *context)
+{
+	vec_push(&recording->services, {fd, serve, context});
+}
+
+void recording_unwatch(struct recording *recording, int fd)
+{
+	vec_for_each (service, &recording->services)
+		if (service->fd == fd)
+			vec_swap_remove(&recording->services, service);
 }
 
 static void poll_services(struct recording *recording, uint64_t timeout_ns)
@@ -169,7 +243,7 @@ static void poll_services(struct recording *recording, uint64_t timeout_ns)
 		fds[1 + i] = (struct pollfd){recording->services.items[i].fd, POLLIN, 0};
 	ppoll(fds, recording->writer ? 1 + count : 1, &timeout, NULL);
 	for (size_t i = 0; i < count; i++)
-		if (fds[1 + i].revents)
+		if (fds[1 + i].revents && recording->services.items[i].serve)
 			recording->services.items[i].serve(recording->services.items[i].context);
 }
 
@@ -188,12 +262,7 @@ bool recording_wait(struct recording *recording, uint64_t timeout_ns)
 			recording->write_error ?: trace_writer_flush(recording->writer);
 		recording->flushed_ns = now;
 	}
-	if (recording->command_ended_ns &&
-	    now - recording->command_ended_ns > STRAGGLER_NOTICE_NS &&
-	    !TAKE(recording->told_of_stragglers, true))
-		log_note("the command has ended, but processes that it started still run; Ctrl-C "
-			 "ends "
-			 "the recording and leaves them running");
+	lifecycle_mention_stragglers(recording, now);
 	return !recording->signals.end_requested && !recording->failed && !recording->write_error &&
 	       !(duration && now - recording->start_ns >= duration);
 }

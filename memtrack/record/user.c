@@ -83,9 +83,17 @@ void user_rights_begin(const struct user *user)
 	if (!user->through_sudo)
 		return;
 	// Root has no use for its own groups, so they need not come back.
-	setgroups((size_t)user->group_count, user->groups);
+	bool has_groups = !setgroups((size_t)user->group_count, user->groups);
+
 	setfsgid(user->gid);
 	setfsuid(user->uid);
+	// These report no failure; an invalid id only asks for the present one.
+	if (!has_groups || (gid_t)setfsgid((gid_t)-1) != user->gid ||
+	    (uid_t)setfsuid((uid_t)-1) != user->uid) {
+		log_error("cannot take the rights of the user who ran sudo; pass --keep-root to "
+			  "stay root");
+		exit(log_failure_status);
+	}
 }
 
 void user_rights_end(const struct user *user)

@@ -19,6 +19,7 @@ void user_free(struct user *user);
 
 // Takes the user's ids and groups and gives up every capability, for good. 0 or a negative errno.
 int user_become(const struct user *user);
-// Between these two calls, files are opened, made and removed with the user's rights.
+// Between these two calls, files are opened, made and removed with the user's rights. If those
+// cannot be had, memtrack ends with a message rather than go on as root.
 void user_rights_begin(const struct user *user);
 void user_rights_end(const struct user *user);

@@ -210,7 +210,7 @@ static bool start_watching(struct codspeed_fifos *fifos)
 
 struct codspeed_fifos *codspeed_fifos_open(struct marks *marks, const char *folder, bool for_cpu)
 {
-	const struct user *user = &marks->recording->user;
+	const struct user *user = recording_user(marks->recording);
 	uid_t owner = user->through_sudo ? user->uid : geteuid();
 	struct codspeed_fifos *fifos = xmalloc(sizeof(*fifos));
 
@@ -227,7 +227,7 @@ struct codspeed_fifos *codspeed_fifos_open(struct marks *marks, const char *fold
 		codspeed_fifos_close(fifos);
 		return NULL;
 	}
-	vec_push(&marks->recording->services, {fifos->poller, serve, fifos});
+	recording_watch(marks->recording, fifos->poller, serve, fifos);
 	return fifos;
 }
 
@@ -243,7 +243,7 @@ void codspeed_fifos_close(struct codspeed_fifos *fifos)
 {
 	if (!fifos)
 		return;
-	if (fifos->marks->recording->writer)
+	if (recording_has_begun(fifos->marks->recording))
 		serve(fifos);
 	abandon_message(fifos);
 	close_fifo(&fifos->replies);

@@ -148,7 +148,7 @@ struct line_socket *line_socket_open(struct marks *marks, const char *path)
 		line_socket_close(server);
 		return NULL;
 	}
-	vec_push(&marks->recording->services, {server->poller, serve, server});
+	recording_watch(marks->recording, server->poller, serve, server);
 	return server;
 }
 
@@ -156,7 +156,7 @@ void line_socket_close(struct line_socket *server)
 {
 	if (!server)
 		return;
-	if (server->marks->recording->writer)
+	if (recording_has_begun(server->marks->recording))
 		serve(server);
 	while (server->clients.count)
 		drop_client(server, 0);

@@ -64,7 +64,7 @@ const char *marks_start_benchmark(struct marks *marks)
 
 	if (benchmark->running)
 		return "a benchmark has already started; stop it first";
-	recording_region(marks->recording, marks->recording->launch.pid,
+	recording_region(marks->recording, lifecycle_command(marks->recording),
 			 benchmark->in_trace ? NULL : "", true);
 	benchmark->in_trace = benchmark->running = marks->any_started = true;
 	return NULL;
@@ -73,7 +73,7 @@ const char *marks_start_benchmark(struct marks *marks)
 static void write_benchmark_stop(struct marks *marks)
 {
 	struct benchmark *benchmark = &marks->benchmark;
-	uint32_t pid = (uint32_t)marks->recording->launch.pid;
+	uint32_t pid = (uint32_t)lifecycle_command(marks->recording);
 
 	recording_event(marks->recording, NULL,
 			&(struct trace_event){TRACE_REGION, pid, pid,
@@ -126,7 +126,7 @@ void marks_finish(struct marks *marks)
 		free(*open);
 	}
 	vec_free(&marks->open);
-	if (!marks->any_started && marks->recording->writer)
+	if (!marks->any_started && recording_has_begun(marks->recording))
 		log_warning("no region was started, so nothing was recorded; mark one with "
 			    "memtrack.h or `memtrack region`, or record without regions");
 }

@@ -1,7 +1,7 @@
 // Keeps starts and stops balanced, whoever sends them, and passes them on to the recording.
 #pragma once
 
-#include "record/recording.h"
+#include "record/lifecycle.h"
 
 struct marks {
 	struct recording *recording;

@@ -37,15 +37,15 @@ static char *make_folder_in(const char *parent)
 
 static bool open_codspeed(struct region_server *server, const struct region_options *options)
 {
-	struct launch *launch = &server->marks.recording->launch;
+	struct recording *recording = server->marks.recording;
 
 	server->fifos = codspeed_fifos_open(&server->marks, options->codspeed_folder ?: "/tmp",
 					    options->for_cpu);
-	launch_set_variable(launch, "CODSPEED_ENV", "runner");
-	launch_set_variable(launch, "CODSPEED_RUNNER_MODE",
-			    options->for_cpu ? "walltime" : "memory");
+	lifecycle_set_variable(recording, "CODSPEED_ENV", "runner");
+	lifecycle_set_variable(recording, "CODSPEED_RUNNER_MODE",
+			       options->for_cpu ? "walltime" : "memory");
 	if (!getenv("CODSPEED_PROFILE_FOLDER"))
-		launch_set_variable(launch, "CODSPEED_PROFILE_FOLDER", server->folder);
+		lifecycle_set_variable(recording, "CODSPEED_PROFILE_FOLDER", server->folder);
 	return server->fifos != NULL;
 }
 
@@ -61,7 +61,7 @@ static bool listen_for_clients(struct region_server *server, const struct region
 	AUTO_FREE char *path = xasprintf("%s/regions", server->folder);
 
 	server->socket = line_socket_open(&server->marks, path);
-	launch_set_variable(&server->marks.recording->launch, "MEMTRACK_REGIONS", path);
+	lifecycle_set_variable(server->marks.recording, "MEMTRACK_REGIONS", path);
 	return server->socket && (!options->codspeed || open_codspeed(server, options));
 }
 
@@ -81,9 +81,10 @@ struct region_server *region_server_open(struct recording *recording,
 	struct region_server *server = xcalloc(1, sizeof(*server));
 
 	server->marks.recording = recording;
-	user_rights_begin(&recording->user);
-	recording->failed = !listen_for_clients(server, options);
-	user_rights_end(&recording->user);
+	user_rights_begin(recording_user(recording));
+	if (!listen_for_clients(server, options))
+		recording_fail(recording);
+	user_rights_end(recording_user(recording));
 	return server;
 }
 
@@ -95,13 +96,13 @@ void region_server_close(struct region_server *server)
 	struct recording *recording = server->marks.recording;
 
 	// The engine has gone, but the last messages may still be unanswered.
-	recording->catch_up = NULL;
-	user_rights_begin(&recording->user);
+	recording_on_catch_up(recording, NULL, NULL);
+	user_rights_begin(recording_user(recording));
 	line_socket_close(server->socket);
 	codspeed_fifos_close(server->fifos);
 	if (server->folder)
 		nftw(server->folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-	user_rights_end(&recording->user);
+	user_rights_end(recording_user(recording));
 	marks_finish(&server->marks);
 	free(server->folder);
 	free(server);

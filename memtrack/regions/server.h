@@ -1,7 +1,7 @@
 // Lets the recorded command start and stop regions.
 #pragma once
 
-#include "record/recording.h"
+#include "record/lifecycle.h"
 
 struct region_options {
 	bool enabled, codspeed, for_cpu;

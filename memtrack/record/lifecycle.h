@@ -1,0 +1,60 @@
+// What every engine needs to follow a process tree: starting the command, reaping, deciding that
+// the tree has ended, and accounting for what could not be recorded.
+#pragma once
+
+#include <sys/resource.h>
+
+#include "record/recording.h"
+
+// 0 when attached.
+pid_t lifecycle_command(const struct recording *recording);
+// Has the command get a variable, once it is started.
+void lifecycle_set_variable(struct recording *recording, const char *name, const char *value);
+
+// For an engine that does not hear of every birth: orphans of the tree become memtrack's children,
+// so that it can tell when the last one has ended. Call this before the command starts.
+void lifecycle_adopt_orphans(struct recording *recording);
+void lifecycle_start_command(struct recording *recording);
+// Waits for the command's exec. If that failed, reports why, sets the exit status and returns
+// false.
+bool lifecycle_confirm_start(struct recording *recording);
+
+struct child_ending {
+	pid_t pid;
+	int wait_status;
+	struct rusage usage;
+};
+
+// Reaps one of memtrack's children that has ended. False if none has.
+bool lifecycle_reap(struct recording *recording, struct child_ending *ending);
+// For an engine that does its own waiting, as a tracer must. Any pid may be passed.
+void lifecycle_note_end(struct recording *recording, pid_t pid, int wait_status);
+void lifecycle_note_stop(struct recording *recording, pid_t pid, bool is_stopped);
+// For an engine that sees the command's signals: one sent to the whole group is not sent twice.
+void lifecycle_note_signal(struct recording *recording, pid_t pid, int signal, pid_t sender);
+
+// True when attached, too.
+bool lifecycle_command_has_ended(const struct recording *recording);
+// The command and every adopted orphan have been reaped, and the engine follows no other process.
+bool lifecycle_tree_has_ended(struct recording *recording, bool engine_has_processes);
+// After a recording that ended early, the command's status is still memtrack's to pass on.
+void lifecycle_await_command(struct recording *recording);
+
+enum {
+	WAIT_STATUS_UNKNOWN = -1
+};
+
+// These write events. A time of 0 means now.
+void lifecycle_forked(struct recording *recording, pid_t pid, pid_t parent, bool shares_memory,
+		      uint64_t time_ns);
+void lifecycle_exited(struct recording *recording, pid_t pid, int wait_status, uint64_t time_ns);
+
+// Unless some process has an allocator that is recorded, the trace is incomplete.
+void lifecycle_saw_allocator(struct recording *recording);
+// Warns that some or all of a process's allocations are not recorded, and marks it in the trace.
+// `reason` names the cause and the fix. Each program that a process runs is marked at most once.
+void lifecycle_unseen(struct recording *recording, pid_t pid, const char *name, const char *reason);
+// Makes the trace incomplete. `cause`, a string constant, names the cause and the fix, and is
+// printed once; it may be NULL if the engine explains the loss itself.
+void lifecycle_lost(struct recording *recording, uint64_t count, const char *cause);
+uint64_t lifecycle_lost_count(const struct recording *recording);

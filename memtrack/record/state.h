@@ -1,0 +1,59 @@
+// The inside of a recording. Only files in record/ include this.
+#pragma once
+
+#include "record/launch.h"
+#include "record/lifecycle.h"
+#include "record/signals.h"
+
+// A descriptor that is served while the recording waits.
+struct recording_service {
+	int fd;
+	void (*serve)(void *context);
+	void *context;
+};
+
+struct lifecycle {
+	int command_status; // as an exit status
+	uint64_t command_ended_ns;
+	bool adopts_orphans, told_of_stragglers;
+	struct map strangers; // children that memtrack had before the command started
+	pid_t last_straggler; // a child that was still running at the last look
+
+	bool saw_allocator;
+	struct map unseen; // the pids whose present program has been marked
+	unsigned int unseen_count;
+	uint64_t lost;
+	VEC(const char *) loss_causes; // those that the user has been told
+};
+
+struct recording {
+	const struct record_options *options;
+	struct user user;
+	struct launch launch; // unless attaching
+	struct signals signals;
+	struct lifecycle lifecycle;
+	int output;
+	bool created_output;
+
+	struct trace_writer *writer; // NULL until it has begun
+	struct code_files files;
+	struct stacks stacks;
+	struct walk walk;
+	struct order order;
+	VEC(struct recording_service) services;
+	VEC(uint32_t) function_ids;
+
+	void (*catch_up)(void *engine, bool paused);
+	void *engine;
+	bool paused;
+	int open_regions;
+	struct map markers; // the pids that run `memtrack region`
+
+	bool failed;
+	int write_error;
+	uint64_t start_ns, flushed_ns, ended_ns;
+};
+
+// Says once that the command has ended and others of its tree have not.
+void lifecycle_mention_stragglers(struct recording *recording, uint64_t now_ns);
+void lifecycle_free(struct lifecycle *lifecycle);
