@@ -66,12 +66,10 @@ cpu_of() {
 
 # source_study FOLDER
 source_study() {
-	local scratch=$1 environment=() contenders=() contender_commands=()
-	local -A raced=()
+	scratch=$1 environment=() contenders=() contender_commands=()
+	declare -gA raced=()
 	# shellcheck source=/dev/null
 	. "$repo/benchmarks/studies/$study.sh"
-	# Here, so that the study's own trap still sees these variables.
-	exit
 }
 
 run_own_study() {

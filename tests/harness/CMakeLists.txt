@@ -2,7 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(memtrack_harness STATIC ${sources})
 target_include_directories(memtrack_harness PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(memtrack_harness PUBLIC memtrack_util)
+target_link_libraries(memtrack_harness PUBLIC memtrack_util m)
 
 add_executable(memtrack-conform main.c)
 target_link_libraries(memtrack-conform PRIVATE memtrack_harness)

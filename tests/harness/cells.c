@@ -119,8 +119,7 @@ static bool suite_selects(const char *suite, const struct cell *cell)
 
 static bool allocator_selects(const char *allocator, const struct cell *cell)
 {
-	return same(allocator, cell->setup->allocator) ||
-	       text_matches(allocator, setup_name(cell->setup));
+	return setup_matches(cell->setup, allocator);
 }
 
 static bool variant_selects(const char *glob, const struct cell *cell)
@@ -224,10 +223,27 @@ const char *cell_program(const struct cell *cell)
 	return text("%s/%s", cell_folder(cell), path_name(cell->fixture->name));
 }
 
+// A leak check may rightly find nothing. Anywhere else, a tracker that reports nothing must fail.
+static const char *lacks_for_comparing(const struct fixture *fixture, const char *offers)
+{
+	const struct trial trial = {.fixture = fixture,
+				    .offers = offers,
+				    .precision = tracker_precision(fixture),
+				    .scale = options.small ? SCALE_SMALL : SCALE_FULL};
+
+	if (directive_lists(&fixture->requires, "leak-check") || !judged_by_site(&trial) ||
+	    fixture->checkpoints.count || sites_can_fail(&trial))
+		return NULL;
+	return trial.precision.sample_bytes ? "exact totals; the fixture is too small to sample"
+					    : "totals";
+}
+
 const char *cell_lacks(const struct cell *cell, const char *offers)
 {
 	struct words *needs = directive_words(&cell->fixture->requires);
 
+	if (!passes(words_split(tracker.allocators ?: ""), allocator_selects, cell))
+		return text("the allocator %s", setup_name(cell->setup));
 	words_add_all(needs, words_split(cell->setup->needs));
 	// fixture.rs reaches the other allocators through their own functions.
 	if (cell->fixture->language == LANGUAGE_RUST && cell->setup->library)
@@ -240,9 +256,12 @@ const char *cell_lacks(const struct cell *cell, const char *offers)
 	vec_for_each (feature, needs)
 		if (!text_lists(offers, *feature))
 			return *feature;
-	if (text_lists(offers, "events") || text_lists(offers, "totals"))
-		return NULL;
-	return fixture_leaks(cell->fixture) ? NULL : "totals";
+	// Adding up a large fixture takes a while, and its cells come one after another.
+	static const struct fixture *last;
+	static const char *answer;
+	if (TAKE(last, cell->fixture) != cell->fixture)
+		answer = lacks_for_comparing(cell->fixture, offers);
+	return answer;
 }
 
 static const char *reason_for(const struct words *rules, const char *name)

@@ -52,10 +52,14 @@ static const struct field event_fields[] = {
 	EVENT_FIELD("member", STRING, member),
 	EVENT_FIELD("edge", STRING, edge),
 	EVENT_FIELD("pages", NUMBER, pages),
-	EVENT_FIELD("count", NUMBER, totals.count),
-	EVENT_FIELD("bytes", NUMBER, totals.bytes),
-	EVENT_FIELD("leaked_count", NUMBER, totals.leaked_count),
-	EVENT_FIELD("leaked_bytes", NUMBER, totals.leaked_bytes),
+	EVENT_FIELD("count", NUMBER, totals[CALLS]),
+	EVENT_FIELD("allocations", NUMBER, totals[CALLS]),
+	EVENT_FIELD("bytes", NUMBER, totals[BYTES]),
+	EVENT_FIELD("allocated_bytes", NUMBER, totals[BYTES]),
+	EVENT_FIELD("leaked_count", NUMBER, totals[LEAKED_BLOCKS]),
+	EVENT_FIELD("leaked_bytes", NUMBER, totals[LEAKED_BYTES]),
+	EVENT_FIELD("unreachable_bytes", NUMBER, totals[UNREACHABLE_BYTES]),
+	EVENT_FIELD("indirect_bytes", NUMBER, totals[INDIRECT_BYTES]),
 	{0},
 };
 
@@ -227,6 +231,31 @@ bool event_parse(char *line, size_t length, struct event *event)
 	return typed && cursor.token == cursor.end;
 }
 
+struct words *event_lines_of_report(const char *report)
+{
+	size_t length = strlen(report);
+	AUTO_FREE jsmntok_t *tokens = xcalloc(length + 1, sizeof(*tokens));
+	struct words *lines = NULL;
+	jsmn_parser parser;
+	int sites = 0;
+
+	jsmn_init(&parser);
+	int count = jsmn_parse(&parser, report, length, tokens, length + 1);
+	for (int i = 1; i < count; i++) {
+		const jsmntok_t *token = &tokens[i];
+
+		if (token->parent == 0 && text_after(report + token->start, "sites\"")) {
+			lines = NEW(struct words);
+			sites = i + 1;
+		} else if (lines && token->parent == sites) {
+			words_add(lines,
+				  text("{\"type\":\"site\",%.*s", token->end - token->start - 1,
+				       report + token->start + 1));
+		}
+	}
+	return lines;
+}
+
 static const char *frame_describe(const struct frame *frame)
 {
 	const char *name = text("%s%s", frame->inlined ? "inline:" : "", frame->function);
@@ -244,7 +273,7 @@ const char *event_describe(const struct event *event)
 		line = text("%s %#" PRIx64, line, event->addr);
 	if (event->type != EVENT_FREE)
 		line = text("%s %" PRIu64, line,
-			    MAX(event->size, MAX(event->totals.bytes, event->totals.leaked_bytes)));
+			    event->size ?: event->totals[BYTES] ?: event->totals[LEAKED_BYTES] ?: event->totals[UNREACHABLE_BYTES]);
 	if (event->old_addr)
 		line = text("%s from %#" PRIx64, line, event->old_addr);
 	if (*event->fn)
@@ -261,6 +290,11 @@ const char *event_describe(const struct event *event)
 	if (event->pid)
 		line = text("%s [pid %" PRIu64 ", tid %" PRIu64 "]", line, event->pid, event->tid);
 	return line;
+}
+
+bool event_is_from_marker(const struct event *event)
+{
+	return event->frame_count && strstr(event->frames[0].function, "fixture_marker");
 }
 
 uint64_t event_stack_hash(const struct event *event)

@@ -33,8 +33,15 @@ struct frame {
 	bool inlined;
 };
 
-struct totals {
-	uint64_t count, bytes, leaked_count, leaked_bytes;
+// What a tracker may total by stack.
+enum quantity {
+	CALLS,
+	BYTES,
+	LEAKED_BLOCKS,
+	LEAKED_BYTES,
+	UNREACHABLE_BYTES,
+	INDIRECT_BYTES, // the part of the unreachable bytes that other lost blocks point to
+	QUANTITY_COUNT
 };
 
 struct event {
@@ -43,7 +50,7 @@ struct event {
 	uint64_t pid, tid, time_ns, addr, old_addr, size, parent_pid, status;
 	uint64_t resident[MEMBER_COUNT];
 	uint64_t pages; // signed
-	struct totals totals;
+	uint64_t totals[QUANTITY_COUNT];
 	const struct frame *frames;
 	size_t frame_count;
 	bool truncated, shares_memory;
@@ -51,5 +58,10 @@ struct event {
 
 // Parses in place. The event is valid until the next call.
 bool event_parse(char *line, size_t length, struct event *event);
+// The entries under "sites" in the output of `memtrack report --json`, each as one line of the type
+// "site". NULL when the text is not such a report.
+struct words *event_lines_of_report(const char *report);
 const char *event_describe(const struct event *event);
+// Whether BEGIN or END made the allocation.
+bool event_is_from_marker(const struct event *event);
 uint64_t event_stack_hash(const struct event *event);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "harness/features.h"
 #include "util/log.h"
 
 #define HARNESS_ACTIONS "starve attach bystander second-recording"
@@ -101,6 +102,9 @@ static bool parse_directive(struct fixture *fixture, int line, const char *key,
 
 	if (same(key, "HARNESS") && !text_lists(HARNESS_ACTIONS, value))
 		return source_error(source, line, "HARNESS takes one of: " HARNESS_ACTIONS);
+	if (same(key, "REQUIRES") && features_unknown(value))
+		return source_error(source, line, "'%s' is no feature; choose from: %s",
+				    features_unknown(value), features_known);
 	for (size_t i = 0; i < ARRAY_SIZE(directives); i++) {
 		if (same(key, directives[i].key)) {
 			words_add((struct words *)((char *)fixture + directives[i].offset), value);
@@ -111,6 +115,13 @@ static bool parse_directive(struct fixture *fixture, int line, const char *key,
 		return true;
 	if (same(key, "RMAP"))
 		return parse_rmap(fixture, line, value);
+	if (same(key, "LOST"))
+		return loss_parse(fixture, line, value);
+	if (same(key, "SAMPLE")) {
+		words_add(&fixture->requires, "sampling");
+		return (text_to_number(value, &fixture->sample_bytes) && fixture->sample_bytes) ||
+		       source_error(source, line, "SAMPLE takes a size, such as 64K");
+	}
 	if (same(key, "EXIT")) {
 		if (!text_to_number(value, &status) || status > 255)
 			return source_error(source, line, "EXIT takes a status from 0 to 255");

@@ -32,6 +32,7 @@ struct step {
 	unsigned made, removed; // block names, numbered from 1; 0 for none
 	bool removes_any;       // any block of that name, rather than this thread's oldest
 	bool any_size;
+	bool aligned;                   // the line asks for an alignment
 	uint64_t first_size, last_size; // successive matches cycle through these
 	bool distinct_stacks, one_stack;
 	struct stack_pattern stack;
@@ -64,6 +65,14 @@ enum language {
 	LANGUAGE_RUST
 };
 
+// What a leak check must say of the blocks of one name that are live at the end.
+enum loss {
+	LOSS_NONE,
+	LOSS_DIRECT,
+	LOSS_INDIRECT,
+	LOSS_EITHER, // trackers differ over which member of a cycle is the direct loss
+};
+
 struct fixture {
 	const char *name; // "c/realloc"
 	const char *suite;
@@ -75,6 +84,8 @@ struct fixture {
 	allocators, builds, flags, record, plugins, helpers, objcopy;
 	struct words xfail, may_decline, harness, quick;
 	int exit_status;
+	uint64_t sample_bytes;                 // the interval that it asks for, or 0
+	enum loss losses[MAX_BLOCK_NAMES + 1]; // by block name
 	VEC(struct track *) tracks;
 	VEC(struct checkpoint) checkpoints;
 	struct words block_names, own_functions;
@@ -104,5 +115,6 @@ uint64_t step_size(const struct step *step, uint64_t earlier_matches);
 const char *step_describe(const struct step *step, const struct fixture *fixture);
 
 bool step_parse(struct fixture *fixture, struct track *track, int line, const char *statement);
+bool loss_parse(struct fixture *fixture, int line, const char *value);
 bool track_parse(struct fixture *fixture, struct track *track, int line, const char *attributes);
 bool track_check(const struct fixture *fixture, struct track *track);

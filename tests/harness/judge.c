@@ -41,10 +41,34 @@ const char *judge_journal(const struct trial *trial)
 	return NULL;
 }
 
+bool judged_by_site(const struct trial *trial)
+{
+	return !text_lists(trial->offers, "events") || trial->precision.sample_bytes ||
+	       directive_lists(&trial->fixture->requires, "leak-check");
+}
+
+const char *judge_report(const struct trial *trial, const char *report)
+{
+	const struct words *lines = event_lines_of_report(report);
+	struct sites *sites = sites_new(trial);
+
+	if (!lines)
+		return "the report is not JSON with a list of sites";
+	vec_for_each (line, lines) {
+		struct event event;
+
+		if (!event_parse(text("%s", *line), strlen(*line), &event))
+			return text("cannot read this site of the report: %s", *line);
+		const char *fault = sites_take(sites, &event);
+		if (fault)
+			return fault;
+	}
+	return sites_finish(sites);
+}
+
 const char *judge_stream(const struct trial *trial, FILE *stream)
 {
-	struct sequence *sequence =
-		text_lists(trial->offers, "events") ? sequence_new(trial) : NULL;
+	struct sequence *sequence = judged_by_site(trial) ? NULL : sequence_new(trial);
 	struct sites *sites = sequence ? NULL : sites_new(trial);
 	struct residency *residency = residency_new(trial);
 	AUTO_FREE char *line = NULL;
@@ -62,7 +86,8 @@ const char *judge_stream(const struct trial *trial, FILE *stream)
 		if (fault)
 			return fault;
 	}
-	if (!count)
+	// Where the fixture loses nothing, a leak checker rightly has nothing to say.
+	if (!count && !directive_lists(&trial->fixture->requires, "leak-check"))
 		return "the tracker reported nothing";
 	return (sequence ? sequence_finish(sequence) : sites_finish(sites))
 		       ?: residency_finish(residency);

@@ -45,6 +45,7 @@ static struct command command_for(const struct cell *cell, const struct launch *
 					  text("FIXTURE_MEMTRACK=%s", options.memtrack));
 	const struct words *argv = WORDS(cell_program(cell), argument);
 
+	words_add_all(environment, tracker_environment(cell->fixture));
 	if (compile_preload(cell))
 		words_add(environment,
 			  text("%s=%s", traced ? tracker_preload_variable() : "LD_PRELOAD",
@@ -81,7 +82,8 @@ static int attach(const struct cell *cell, const struct launch *launch, struct c
 {
 	wait_for_text(program, output_of(launch), "@fixture ready");
 	struct command recorder = {tracker_record(cell, launch->folder, NULL, program->pid),
-				   .output = "/dev/null", .errors = launch_errors(launch)};
+				   tracker_environment(cell->fixture), .output = "/dev/null",
+				   .errors = launch_errors(launch)};
 
 	if (launch->traced) {
 		command_start(&recorder);

@@ -18,6 +18,7 @@ static struct trial trial_of(const struct cell *cell, const struct launch *launc
 		.fixture = fixture,
 		.journal = launch->journal,
 		.offers = tracker.offers,
+		.precision = tracker_precision(fixture),
 		.scale = options.small ? SCALE_SMALL : SCALE_FULL,
 		.rules = {.file = path_name(fixture->source.path),
 			  .own_functions = &fixture->own_functions,
@@ -81,21 +82,47 @@ static const char *judge_behaviours(const struct cell *cell, const struct launch
 	return NULL;
 }
 
+// Returns what is left in the stream.
+static const char *read_rest(FILE *stream)
+{
+	char *rest = NULL;
+	size_t capacity = 0;
+	bool any = getdelim(&rest, &capacity, '\0', stream) > 0;
+
+	forever(rest);
+	return any ? rest : "";
+}
+
+// An adapter whose pipe is closed early fails in its own way, which would look like the cause.
+static void discard_rest(FILE *stream)
+{
+	char buffer[BUFSIZ];
+
+	while (!feof(stream) && !ferror(stream) && fread(buffer, 1, sizeof(buffer), stream))
+		;
+}
+
 static const char *judge_events(const struct cell *cell, const struct launch *launch)
 {
 	struct trial trial = trial_of(cell, launch);
-	struct command events = {tracker_events(launch->folder),
-				 .errors = text("%s/events.log", launch->folder)};
+
+	trial.from_report = !tracker.adapter && judged_by_site(&trial);
+	struct command events = {
+		(trial.from_report ? tracker_report : tracker_events)(launch->folder),
+		.errors = text("%s/events.log", launch->folder)};
 
 	command_start(&events);
-	const char *fault = judge_stream(&trial, events.stream);
+	const char *fault = trial.from_report ? judge_report(&trial, read_rest(events.stream))
+					      : judge_stream(&trial, events.stream);
 	bool read_all = feof(events.stream);
+	discard_rest(events.stream);
 	int status = command_wait(&events);
 
 	if (status == COMMAND_TIMED_OUT)
 		return past_deadline("reading the events");
-	if (status && read_all)
-		fault = text("reading the events failed with status %d", status);
+	if (status)
+		fault = text("%sreading the events failed with status %d",
+			     fault && !read_all ? text("%s\nand later ", fault) : "", status);
 	return fault ? with_log(with_log(fault, events.errors), launch_errors(launch)) : NULL;
 }
 

@@ -140,6 +140,20 @@ static bool is_right_block(const struct sequence *sequence, const struct run *ru
 				     removed.serial == run->removed[step->removed]);
 }
 
+static bool is_size(const struct sequence *sequence, const struct step *step, uint64_t actual,
+		    uint64_t expected)
+{
+	return actual >= expected &&
+	       actual <= size_upper_bound(sequence->trial->precision, step, expected);
+}
+
+// Rounded, a marker's size is no longer unique, so its stack must show what it is.
+static bool is_marker(const struct sequence *sequence, const struct event *event, uint64_t size)
+{
+	return event->type == EVENT_ALLOC && is_size(sequence, NULL, event->size, size) &&
+	       (event->size == size || event_is_from_marker(event));
+}
+
 static const char *step_mismatch(const struct sequence *sequence, const struct run *run,
 				 const struct event *event, union origin removed)
 {
@@ -150,7 +164,8 @@ static const char *step_mismatch(const struct sequence *sequence, const struct r
 	if (step->type != event->type)
 		return "wrong kind of event";
 	if (event->type != EVENT_FREE && !step->any_size &&
-	    event->size != step_size(step, run->matches[step - run->track->steps.items]))
+	    !is_size(sequence, step, event->size,
+		     step_size(step, run->matches[step - run->track->steps.items])))
 		return "wrong size";
 	if (step->removed && !is_right_block(sequence, run, removed))
 		return "wrong block";
@@ -198,7 +213,7 @@ static const char *match(struct sequence *sequence, struct run *run, const struc
 		return mismatch(text("track %s: wrong start", run->track->name),
 				"the free of BEGIN's marker", event_describe(event));
 	}
-	if (event->type == EVENT_ALLOC && event->size == END_MARKER_SIZE)
+	if (is_marker(sequence, event, END_MARKER_SIZE))
 		return end_run(sequence, run, "the END marker");
 
 	const char *wrong = step_mismatch(sequence, run, event, removed);
@@ -259,7 +274,7 @@ static const char *take_memory_event(struct sequence *sequence, const struct eve
 		fault = run_fault(sequence, run, "wrong process", event_describe(event));
 	else if (run)
 		fault = match(sequence, run, event, removed, &made);
-	else if (event->type == EVENT_ALLOC && event->size == BEGIN_MARKER_SIZE)
+	else if (is_marker(sequence, event, BEGIN_MARKER_SIZE))
 		fault = begin_run(sequence, process, event);
 	if (fault || !makes_block(event))
 		return fault;
@@ -315,7 +330,8 @@ static const char *finish_run(struct sequence *sequence, struct run *run)
 		return mismatch(text("track %s: wrong parent", track->name),
 				text("the process of track %s", track->parent),
 				text("pid %" PRIu64, process->parent_pid));
-	if (track->exit_status >= 0 && track->exit_status != process->exit_status)
+	if (text_lists(sequence->trial->offers, "children") && track->exit_status >= 0 &&
+	    track->exit_status != process->exit_status)
 		return mismatch(text("track %s: wrong exit event", track->name),
 				text("status %d", track->exit_status),
 				process->exit_status < 0 ? "none"

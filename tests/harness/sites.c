@@ -3,16 +3,30 @@
 
 #include "harness/judge.h"
 
+static const struct {
+	const char *label, *feature;
+	bool is_size;
+} quantities[QUANTITY_COUNT] = {
+	[CALLS] = {"calls", "totals", false},
+	[BYTES] = {"bytes", "totals", true},
+	[LEAKED_BLOCKS] = {"leaked-blocks", "leaks", false},
+	[LEAKED_BYTES] = {"leaked-bytes", "leaks", true},
+	[UNREACHABLE_BYTES] = {"unreachable-bytes", "leak-check", true},
+	[INDIRECT_BYTES] = {"indirect-bytes", "leak-check", true},
+};
+
 // Steps whose stacks the tracker cannot tell apart share a site.
 struct site {
 	const struct step *step;
 	const char *key;
-	struct totals expected, actual;
-	bool any_size;
+	struct expected_sum expected[QUANTITY_COUNT];
+	uint64_t actual[QUANTITY_COUNT];
+	bool any_size, any_kind_of_loss;
 };
 
 struct made_block {
 	struct site *site;
+	const struct step *step;
 	uint64_t size;
 };
 
@@ -40,6 +54,30 @@ static struct site *site_of(struct sites *sites, const struct step *step)
 	return site;
 }
 
+static void expect(const struct sites *sites, const struct made_block *block,
+		   enum quantity quantity)
+{
+	struct precision precision = sites->trial->precision;
+	bool is_size = quantities[quantity].is_size;
+
+	expected_sum_add(&block->site->expected[quantity], precision, block->size,
+			 is_size ? block->size : 1,
+			 is_size ? size_upper_bound(precision, block->step, block->size) : 1);
+}
+
+static void expect_live_at_end(const struct sites *sites, const struct made_block *block)
+{
+	enum loss loss = sites->trial->fixture->losses[block->step->made];
+
+	expect(sites, block, LEAKED_BLOCKS);
+	expect(sites, block, LEAKED_BYTES);
+	if (loss != LOSS_NONE)
+		expect(sites, block, UNREACHABLE_BYTES);
+	if (loss == LOSS_INDIRECT)
+		expect(sites, block, INDIRECT_BYTES);
+	block->site->any_kind_of_loss |= loss == LOSS_EITHER;
+}
+
 static void add_run(struct sites *sites, const struct track *track)
 {
 	AUTO_FREE uint64_t *matches = xcalloc(track->steps.count, sizeof(*matches));
@@ -55,11 +93,11 @@ static void add_run(struct sites *sites, const struct track *track)
 		if (!step->made)
 			continue;
 		struct site *site = step_sites[index] = step_sites[index] ?: site_of(sites, step);
-		struct made_block block = {site, step_size(step, matches[index]++)};
+		struct made_block block = {site, step, step_size(step, matches[index]++)};
 
 		site->any_size |= step->any_size;
-		site->expected.count++;
-		site->expected.bytes += block.size;
+		expect(sites, &block, CALLS);
+		expect(sites, &block, BYTES);
 		if (!track->executes)
 			vec_push(&sites->queues[step->made].blocks, block);
 	}
@@ -74,49 +112,51 @@ struct sites *sites_new(const struct trial *trial)
 		for (uint64_t run = 0; run < (*track)->runs[trial->scale]; run++)
 			add_run(sites, *track);
 	for (const struct queue *queue = sites->queues; queue <= &sites->queues[MAX_BLOCK_NAMES];
-	     queue++) {
-		for (size_t i = queue->removed; i < queue->blocks.count; i++) {
-			const struct made_block *block = &queue->blocks.items[i];
-
-			block->site->expected.leaked_count++;
-			block->site->expected.leaked_bytes += block->size;
-		}
-	}
+	     queue++)
+		for (size_t i = queue->removed; i < queue->blocks.count; i++)
+			expect_live_at_end(sites, &queue->blocks.items[i]);
 	return sites;
 }
 
-bool fixture_leaks(const struct fixture *fixture)
+// Only what the tracker offers and the fixture knows. A leak check is asked for by the fixture.
+static bool is_judged(const struct trial *trial, const struct site *site, enum quantity quantity)
 {
-	const struct trial trial = {.fixture = fixture, .scale = SCALE_SMALL};
-	struct sites *sites = sites_new(&trial);
+	const char *feature = quantities[quantity].feature;
+
+	if (same(feature, "leak-check") && !directive_lists(&trial->fixture->requires, feature))
+		return false;
+	if ((quantity == INDIRECT_BYTES && site->any_kind_of_loss) ||
+	    (quantity == LEAKED_BLOCKS && trial->from_report) ||
+	    (quantities[quantity].is_size && site->any_size))
+		return false;
+	return text_lists(trial->offers, feature) ||
+	       (!same(feature, "leak-check") && text_lists(trial->offers, "events"));
+}
+
+bool sites_can_fail(const struct trial *trial)
+{
+	struct sites *sites = sites_new(trial);
 
 	sites->trial = NULL;
 	vec_for_each (site, &sites->all)
-		if ((*site)->expected.leaked_count)
-			return true;
+		for (enum quantity quantity = 0; quantity < QUANTITY_COUNT; quantity++)
+			if (is_judged(trial, *site, quantity) &&
+			    !expected_sum_allows(&(*site)->expected[quantity], 0))
+				return true;
 	return false;
-}
-
-static bool is_marker(const struct event *event)
-{
-	return event->frame_count && strstr(event->frames[0].function, "fixture_marker");
 }
 
 const char *sites_take(struct sites *sites, const struct event *event)
 {
 	const struct stack_rules *rules = &sites->trial->rules;
 
-	if (event->type != EVENT_SITE || is_marker(event))
+	if (event->type != EVENT_SITE || event_is_from_marker(event))
 		return NULL;
-	vec_for_each (entry, &sites->all) {
-		struct totals *actual = &(*entry)->actual;
-
-		if (stack_mismatch(&(*entry)->step->stack, event, rules))
+	vec_for_each (site, &sites->all) {
+		if (stack_mismatch(&(*site)->step->stack, event, rules))
 			continue;
-		actual->count += event->totals.count;
-		actual->bytes += event->totals.bytes;
-		actual->leaked_count += event->totals.leaked_count;
-		actual->leaked_bytes += event->totals.leaked_bytes;
+		for (enum quantity quantity = 0; quantity < QUANTITY_COUNT; quantity++)
+			(*site)->actual[quantity] += event->totals[quantity];
 		return NULL;
 	}
 	if (event->frame_count && frame_is_own(event->frames, rules))
@@ -124,32 +164,38 @@ const char *sites_take(struct sites *sites, const struct event *event)
 	return NULL;
 }
 
-// Says only what the tracker offers and the fixture knows.
-static const char *describe(const struct sites *sites, const struct site *site,
-			    const struct totals *totals)
+static const char *describe_sum(const struct expected_sum *sum)
 {
-	const char *offers = sites->trial->offers, *line = "";
+	uint64_t noise = expected_sum_noise(sum);
 
-	if (text_lists(offers, "totals"))
-		line = text("calls=%" PRIu64 " ", totals->count);
-	if (text_lists(offers, "totals") && !site->any_size)
-		line = text("%sbytes=%" PRIu64 " ", line, totals->bytes);
-	if (text_lists(offers, "leaks"))
-		line = text("%sleaked-blocks=%" PRIu64 " ", line, totals->leaked_count);
-	if (text_lists(offers, "leaks") && !site->any_size)
-		line = text("%sleaked-bytes=%" PRIu64, line, totals->leaked_bytes);
-	return line;
+	return text("%" PRIu64 "%s%s", sum->value,
+		    sum->rounding ? text("..%" PRIu64, sum->value + sum->rounding) : "",
+		    noise ? text("+-%" PRIu64, noise) : "");
+}
+
+static const char *judge_site(const struct trial *trial, const struct site *site)
+{
+	const char *expected = "", *actual = "";
+	bool right = true;
+
+	for (enum quantity quantity = 0; quantity < QUANTITY_COUNT; quantity++) {
+		const struct expected_sum *sum = &site->expected[quantity];
+		const char *label = quantities[quantity].label;
+
+		if (!is_judged(trial, site, quantity))
+			continue;
+		right &= expected_sum_allows(sum, site->actual[quantity]);
+		expected = text("%s%s=%s ", expected, label, describe_sum(sum));
+		actual = text("%s%s=%" PRIu64 " ", actual, label, site->actual[quantity]);
+	}
+	return right ? NULL : mismatch(text("wrong totals at %s", site->key), expected, actual);
 }
 
 const char *sites_finish(const struct sites *sites)
 {
-	vec_for_each (entry, &sites->all) {
-		const struct site *site = *entry;
-		const char *expected = describe(sites, site, &site->expected);
-		const char *actual = describe(sites, site, &site->actual);
+	const char *fault = NULL;
 
-		if (!same(expected, actual))
-			return mismatch(text("wrong totals at %s", site->key), expected, actual);
-	}
-	return NULL;
+	vec_for_each (site, &sites->all)
+		fault = fault ?: judge_site(sites->trial, *site);
+	return fault;
 }

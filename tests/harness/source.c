@@ -75,6 +75,14 @@ static bool mentions(const char *code, const char *function)
 	return false;
 }
 
+bool source_mentions(const struct source *source, const char *function)
+{
+	vec_for_each (line, &source->lines)
+		if (mentions(line->code, function))
+			return true;
+	return false;
+}
+
 // A definition starts in the first column, and so does the brace that ends it.
 int source_call_line(const struct source *source, const char *caller, const char *callee)
 {

@@ -18,6 +18,28 @@ static int line_of(const struct stack_pattern *pattern, const struct source *sou
 	return source_described_line(source, line);
 }
 
+// A caller's line is found through two names, its own and its callee's. Either may be misspelt.
+static bool explain_missing_line(const struct stack_pattern *pattern, const struct source *source,
+				 int line, const char *function, const char *label)
+{
+	const struct frame_pattern *callee = last_frame(pattern);
+	const char *unknown = source_mentions(source, function) ? NULL : function;
+
+	if (label)
+		return source_error(source, line, "exactly one line must be marked '// LINE: %s'",
+				    label);
+	if (callee && callee->kind == PATTERN_OWN && !source_mentions(source, callee->function))
+		unknown = callee->function;
+	if (unknown)
+		return source_error(source, line,
+				    "this file has no function named %s; check the spelling",
+				    unknown);
+	return source_error(source, line,
+			    "%s does not call %s on exactly one line; mark the line with "
+			    "'// LINE: label' and write %s@label",
+			    function, callee ? callee->function : "the allocator", function);
+}
+
 static bool add_frame(struct stack_pattern *pattern, const struct source *source, int line,
 		      const char *word)
 {
@@ -38,10 +60,7 @@ static bool add_frame(struct stack_pattern *pattern, const struct source *source
 	else
 		frame.line = line_of(pattern, source, line, frame.function);
 	if (frame.kind == PATTERN_OWN && !frame.line)
-		return source_error(source, line,
-				    "the frame %s has no single line; mark one with "
-				    "'// LINE: label' and write %s@label",
-				    word, frame.function);
+		return explain_missing_line(pattern, source, line, frame.function, label);
 	vec_push(&pattern->frames, frame);
 	return true;
 }

@@ -94,6 +94,15 @@ static bool take_stack(struct parser *parser)
 	return true;
 }
 
+static bool asks_for_alignment(const struct source *source, const struct step *step)
+{
+	int line = source_described_line(source, step->line);
+	const char *said =
+		text("%s %s", line ? source->lines.items[line - 1].code : "", step->summary);
+
+	return strcasestr(said, "align") || strstr(said, "valloc");
+}
+
 static bool parse_event(struct parser *parser, const struct verb *verb)
 {
 	struct step *step = &parser->step;
@@ -111,6 +120,7 @@ static bool parse_event(struct parser *parser, const struct verb *verb)
 	}
 	if (accept(parser, "by"))
 		step->functions = take(parser);
+	step->aligned = asks_for_alignment(&parser->fixture->source, step);
 	step->distinct_stacks = accept(parser, "distinct");
 	step->one_stack = accept(parser, "identical");
 	if (verb->makes)
@@ -148,6 +158,26 @@ bool step_parse(struct fixture *fixture, struct track *track, int line, const ch
 	bool parsed = parse_statement(&parser);
 	vec_push(&track->steps, parser.step);
 	return parsed;
+}
+
+// "NAME", "NAME direct" or "NAME indirect"
+bool loss_parse(struct fixture *fixture, int line, const char *value)
+{
+	struct parser parser = {fixture, words_split(value)->items, {.line = line}};
+	size_t known = fixture->block_names.count;
+	unsigned block = 0;
+
+	if (!parser.word)
+		return refuse(&parser, "LOST is empty; name a block");
+	if (!take_block(&parser, &block))
+		return false;
+	if (block > known)
+		return refuse(&parser, "no earlier line allocates this block; check its name");
+	fixture->losses[block] = accept(&parser, "direct")     ? LOSS_DIRECT
+				 : accept(&parser, "indirect") ? LOSS_INDIRECT
+							       : LOSS_EITHER;
+	words_add(&fixture->requires, "leak-check");
+	return !*parser.word || refuse(&parser, "write 'LOST: NAME', then direct or indirect");
 }
 
 static bool parse_attribute(struct track *track, const char *word)

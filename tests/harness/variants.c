@@ -47,6 +47,11 @@ const char *setup_name(const struct setup *setup)
 	return *name ?: (*name = text("%s-%s", setup->allocator, setup->linking));
 }
 
+bool setup_matches(const struct setup *setup, const char *word)
+{
+	return same(word, setup->allocator) || text_matches(word, setup_name(setup));
+}
+
 const struct setup *setup_named(const char *name)
 {
 	for (size_t i = 0; i < setup_count; i++)

@@ -31,4 +31,6 @@ extern const struct build builds[];
 extern const size_t setup_count, build_count;
 
 const char *setup_name(const struct setup *setup);
+// Whether the word is its allocator, such as jemalloc, or a glob of its name.
+bool setup_matches(const struct setup *setup, const char *word);
 const struct setup *setup_named(const char *name);

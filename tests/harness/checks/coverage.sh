@@ -6,7 +6,7 @@
 "$conform" --table coverage | diff "$checkout/docs/coverage.md" - ||
 	fail "run: memtrack-conform --table coverage > docs/coverage.md"
 
-# A misspelt REQUIRES would quietly take a fixture out of ctest.
+# A feature that memtrack is not said to offer would quietly take a fixture out of ctest.
 expect 0 "The suite has $("$conform" --list --engine bpf | wc -l) cells" "$conform" --table coverage
 
 # Linked dynamically, a program's symbol table holds only what its own code names.

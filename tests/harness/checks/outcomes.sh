@@ -5,7 +5,7 @@
 
 mkdir mine
 cat >mine/one.c <<'END'
-// REQUIRES: wanted
+// REQUIRES: musl
 #include "fixture.h"
 
 int main(void)
@@ -19,7 +19,7 @@ END
 cat >adapter <<'END'
 #!/bin/sh
 case $1 in
-describe) printf 'offers: totals %s\n%s\n' "${OFFER-wanted}" "${ALSO-}" ;;
+describe) printf 'offers: totals %s\n%s\n' "${OFFER-musl}" "${ALSO-}" ;;
 record) shift 2 && exec ${WRAPPER-} "$@" ;;
 events) echo "{\"type\":\"site\",\"count\":1,\"bytes\":${BYTES-100},\"stack\":[{\"function\":\"main\"}]}" ;;
 esac
@@ -33,7 +33,7 @@ expect 1 'actual    calls=1 bytes=99' env BYTES=99 "${run[@]}"
 expect 1 'FAIL ' env WRAPPER='env MISBEHAVE=1' "${run[@]}"
 expect 1 'BROKEN ' env MISBEHAVE=1 "${run[@]}"
 expect 1 'killed after 3 s' env WRAPPER="$scratch/hang" "${run[@]}" --deadline 3
-expect 0 'not offered: wanted' env OFFER= "${run[@]}" --strict
+expect 0 'not offered: musl' env OFFER= "${run[@]}" --strict
 expect 0 'SKIP ' env ALSO='unavailable: needs root' "${run[@]}"
 expect 1 'needs root' env ALSO='unavailable: needs root' "${run[@]}" --strict
 expect 0 'XFAIL ' env BYTES=99 "${run[@]}" --xfail 'mine/* a known fault'

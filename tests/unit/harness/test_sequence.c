@@ -39,7 +39,7 @@ static const char right[] = MARKER(5, 77003) ALLOC_A ALLOC_B FREE_A RUNTIME GROW
 
 static const char *judge(const char *events)
 {
-	return verdict(source, journal, "events lines entry", events);
+	return verdict(source, journal, "events lines entry children", events);
 }
 
 static void right_events_pass(MAYBE_UNUSED void **state)
@@ -123,6 +123,7 @@ static void a_failure_shows_expected_beside_actual(MAYBE_UNUSED void **state)
 
 static void a_program_that_strays_is_noticed(MAYBE_UNUSED void **state)
 {
+	assert_passes(verdict(source, journal, "events", spoil(right, "'exit'", "'other'")));
 	assert_says(verdict(source, "", "events", right), "BEGIN(main) 0 times");
 	assert_says(verdict(source, spoil(journal, "@fixture end", ""), "events", right), "END()");
 	assert_says(verdict(source, "@fixture failed x > 0", "events", right), "x > 0");
