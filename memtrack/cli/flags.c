@@ -5,9 +5,10 @@
 
 #include "cli/commands.h"
 #include "util/log.h"
+#include "util/quantity.h"
 
 enum {
-	MAX_FLAGS = 32,
+	MAX_FLAGS = 64,
 	FIRST_LONG_CODE = 256
 };
 
@@ -27,6 +28,19 @@ static bool store(const struct flag *flag, const char *value)
 		vec_push(flag->list, value);
 	} else if (flag->text) {
 		*flag->text = value;
+	} else if (flag->duration_ns) {
+		if (!duration_parse(value, flag->duration_ns) || !*flag->duration_ns) {
+			log_error("--%s is '%s'; give a positive time, such as 30 (seconds), 1.5m, "
+				  "250ms or 1h30m",
+				  flag->name, value);
+			return false;
+		}
+	} else if (flag->size) {
+		if (!size_parse(value, flag->size)) {
+			log_error("--%s is '%s'; give a size, such as 4096, 512K or 1.5GiB",
+				  flag->name, value);
+			return false;
+		}
 	} else {
 		unsigned long long number = strtoull(value, NULL, 10);
 

@@ -11,8 +11,10 @@ struct flag {
 	char letter;
 	bool *is_set;
 	const char **text;
-	uint32_t *number; // a whole number up to INT32_MAX
-	word_list *list;  // for a flag that may be repeated
+	uint32_t *number;      // a whole number up to INT32_MAX
+	word_list *list;       // for a flag that may be repeated
+	uint64_t *duration_ns; // above zero, as in 30, 30s or 1h30m
+	uint64_t *size;        // in bytes, as in 4096, 512K or 1.5GiB
 };
 
 struct usage {

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "cli/own_stack.h"
 #include "record/capabilities.h"
 #include "trace/format.h"
 #include "util/log.h"
@@ -55,7 +56,7 @@ static bool loads_bpf(const char *command)
 	       !strcmp(command, "doctor");
 }
 
-int main(int argc, char **argv)
+static int dispatch(int argc, char **argv)
 {
 	if (!capabilities_restrict(argc > 1 && loads_bpf(argv[1])))
 		return EXIT_BAD_INPUT;
@@ -74,4 +75,9 @@ int main(int argc, char **argv)
 		return EXIT_SUCCESS;
 	}
 	return run(argc - 1, argv + 1);
+}
+
+int main(int argc, char **argv)
+{
+	return run_with_enough_stack(dispatch, argc, argv);
 }

@@ -114,6 +114,42 @@ static void take_argv(struct decoder *decoder, struct trace_event *event)
 		event->argv.size++; // a shortened last argument
 }
 
+static void take_scan_result(struct decoder *decoder, struct trace_event *event)
+{
+	struct cursor *in = &decoder->columns[COLUMN_DETAILS];
+
+	switch (event->type) {
+	case TRACE_UNREACHABLE:
+		event->unreachable.addr = cursor_varint(in);
+		event->unreachable.indirect = cursor_varint(in);
+		break;
+	case TRACE_RESIDENT:
+		event->stack = (uint32_t)cursor_varint(in);
+		event->resident.live = cursor_varint(in);
+		event->resident.pinned = cursor_varint(in);
+		event->resident.mapped = cursor_varint(in);
+		break;
+	case TRACE_RSS_PART:
+		event->part.kind = (uint8_t)cursor_varint(in);
+		event->part.bytes = cursor_varint(in);
+		decoder->malformed |= event->part.kind >= TRACE_RSS_PARTS;
+		break;
+	case TRACE_READING:
+		event->size = cursor_varint(in);
+		break;
+	default:
+		decoder->malformed = true;
+	}
+}
+
+static void take_exit(struct cursor *in, struct trace_event *event)
+{
+	uint64_t signal_and_status = cursor_varint(in);
+
+	event->status = (int)(uint32_t)signal_and_status;
+	event->signal = (uint8_t)(signal_and_status >> 32);
+}
+
 static __attribute__((noinline)) void take_details(struct decoder *decoder,
 						   struct trace_event *event)
 {
@@ -133,6 +169,7 @@ static __attribute__((noinline)) void take_details(struct decoder *decoder,
 		event->stack = (uint32_t)cursor_varint(in);
 		break;
 	case TRACE_RSS:
+	case TRACE_FOOTPRINT:
 		event->rss.anon = cursor_varint(in);
 		event->rss.file = cursor_varint(in);
 		event->rss.shared = cursor_varint(in);
@@ -147,10 +184,11 @@ static __attribute__((noinline)) void take_details(struct decoder *decoder,
 		event->fork.shares_memory = cursor_varint(in);
 		break;
 	case TRACE_EXEC:
+	case TRACE_TITLE:
 		take_argv(decoder, event);
 		break;
 	case TRACE_EXIT:
-		event->status = (int)cursor_varint(in);
+		take_exit(in, event);
 		break;
 	case TRACE_USAGE:
 		event->usage.peak_rss_bytes = cursor_varint(in);
@@ -162,13 +200,21 @@ static __attribute__((noinline)) void take_details(struct decoder *decoder,
 		event->region.name = take_text(decoder, TRACE_MAX_NAME_BYTES);
 		break;
 	case TRACE_UNSEEN:
+	case TRACE_PARTLY_SEEN:
+	case TRACE_THREAD_NAME:
+	case TRACE_SCAN:
 		event->text = take_text(decoder, TRACE_MAX_NAME_BYTES);
 		break;
 	case TRACE_LOST:
 		event->lost = cursor_varint(in);
 		break;
+	case TRACE_FAILED:
+		event->fn = (uint32_t)cursor_varint(in);
+		event->size = cursor_varint(in);
+		event->stack = (uint32_t)cursor_varint(in);
+		break;
 	default:
-		decoder->malformed = true;
+		take_scan_result(decoder, event);
 	}
 	decoder->malformed |= in->overrun;
 }

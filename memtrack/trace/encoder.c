@@ -24,6 +24,11 @@ void encoder_start_chunk(struct encoder *encoder)
 	encoder->details.count = 0;
 }
 
+void encoder_restart(struct encoder *encoder)
+{
+	memset(&encoder->predictor, 0, sizeof(encoder->predictor));
+}
+
 // Stores the value if `wanted`. Neither that nor the value's length can be predicted by the CPU,
 // so the bytes are always written and only the cursors' steps depend on them.
 HOT void put_if(struct encoder *encoder, enum field field, uint64_t value, bool wanted)
@@ -160,6 +165,7 @@ static __attribute__((noinline)) void put_details(byte_buffer *out, const struct
 		PUT_NUMBERS(out, event->stack);
 		break;
 	case TRACE_RSS:
+	case TRACE_FOOTPRINT:
 		PUT_NUMBERS(out, event->rss.anon, event->rss.file, event->rss.shared);
 		break;
 	case TRACE_RMAP:
@@ -169,11 +175,12 @@ static __attribute__((noinline)) void put_details(byte_buffer *out, const struct
 		PUT_NUMBERS(out, event->fork.parent_pid, event->fork.shares_memory);
 		break;
 	case TRACE_EXEC:
+	case TRACE_TITLE:
 		buffer_put_counted(out, event->argv.bytes,
 				   MIN(event->argv.size, (size_t)TRACE_MAX_ARGV_BYTES));
 		break;
 	case TRACE_EXIT:
-		PUT_NUMBERS(out, (uint32_t)event->status);
+		PUT_NUMBERS(out, (uint64_t)(uint32_t)event->signal << 32 | (uint32_t)event->status);
 		break;
 	case TRACE_USAGE:
 		PUT_NUMBERS(out, event->usage.peak_rss_bytes, event->usage.user_ns,
@@ -184,11 +191,31 @@ static __attribute__((noinline)) void put_details(byte_buffer *out, const struct
 		put_text(out, event->region.name);
 		break;
 	case TRACE_UNSEEN:
+	case TRACE_PARTLY_SEEN:
+	case TRACE_THREAD_NAME:
+	case TRACE_SCAN:
 		put_text(out, event->text);
 		break;
 	case TRACE_LOST:
 		PUT_NUMBERS(out, event->lost);
 		break;
+	case TRACE_FAILED:
+		PUT_NUMBERS(out, event->fn, event->size, event->stack);
+		break;
+	case TRACE_UNREACHABLE:
+		PUT_NUMBERS(out, event->unreachable.addr, event->unreachable.indirect);
+		break;
+	case TRACE_RESIDENT:
+		PUT_NUMBERS(out, event->stack, event->resident.live, event->resident.pinned,
+			    event->resident.mapped);
+		break;
+	case TRACE_RSS_PART:
+		PUT_NUMBERS(out, event->part.kind, event->part.bytes);
+		break;
+	case TRACE_READING:
+		PUT_NUMBERS(out, event->size);
+		break;
+	case TRACE_EVENT_TYPES:
 	case TRACE_ALLOC:
 	case TRACE_FREE:
 	case TRACE_REALLOC:

@@ -23,6 +23,8 @@ void encoder_free(struct encoder *encoder);
 void encoder_add(struct encoder *encoder, const struct trace_event *event);
 // Empties the columns. Predictions carry on into the next chunk.
 void encoder_start_chunk(struct encoder *encoder);
+// Forgets all predictions, as a reader does at a restart point.
+void encoder_restart(struct encoder *encoder);
 
 static inline size_t encoder_column_size(const struct encoder *encoder, unsigned column)
 {

@@ -1,6 +1,8 @@
 // What a trace holds: events in their true order, and the names and stacks that they refer to.
 #pragma once
 
+#include <string.h>
+
 #include "util/base.h"
 
 // Stacks form a tree: a node is a location under the node of its caller. There are two roots.
@@ -14,7 +16,15 @@ struct trace_frame {
 	const char *function; // demangled; NULL when unknown
 	const char *file;     // NULL when unknown
 	uint32_t line;
-	bool inlined; // into the next frame
+	bool inlined;          // into the next frame
+	const char *signature; // the function with its parameters, if its name leaves them out
+};
+
+enum trace_frame_kind {
+	TRACE_FRAME_NATIVE,
+	TRACE_FRAME_JIT,
+	TRACE_FRAME_INTERPRETED, // a function of the program that an interpreter runs
+	TRACE_FRAME_KINDS,
 };
 
 struct trace_location {
@@ -22,6 +32,8 @@ struct trace_location {
 	uint64_t offset;                  // the address as the module's own symbols number it
 	const struct trace_frame *frames; // innermost first; at least one
 	uint32_t frame_count;
+	enum trace_frame_kind kind;
+	const char *build_id; // the module's, in hexadecimal; NULL when unknown
 };
 
 enum trace_event_type {
@@ -35,11 +47,40 @@ enum trace_event_type {
 	TRACE_RMAP,    // rmap
 	TRACE_FORK,    // fork; pid is the child
 	TRACE_EXEC,   // argv; also a process's first event when it is the command or is attached to
-	TRACE_EXIT,   // status
+	TRACE_EXIT,   // status, signal
 	TRACE_USAGE,  // usage; before an exit or the end of the recording
 	TRACE_REGION, // region
 	TRACE_UNSEEN, // text: why this process's allocations cannot be seen, and what to do
 	TRACE_LOST,   // lost: events (or samples) lost since the last such event
+	TRACE_FAILED, // fn, size, stack: a call that got no memory. These are never sampled
+	TRACE_THREAD_NAME, // text: the name of the thread `tid`
+	TRACE_TITLE,       // argv: what /proc/PID/cmdline has become without an exec
+	TRACE_PARTLY_SEEN, // text: which of this process's allocations are missing, and what to do
+	TRACE_FOOTPRINT,   // rss, read even without --rss: on attaching, and when a process ends
+
+	// A leak scan is one TRACE_UNREACHABLE for each lost block, then TRACE_SCAN, before the
+	// exit.
+	TRACE_UNREACHABLE, // unreachable
+	TRACE_SCAN,        // text: NULL or empty if the process was scanned, or else why it was not
+
+	// A reading of resident pages is any number of the first two, then TRACE_READING. In a
+	// sampled trace its figures are already estimates of the whole.
+	TRACE_RESIDENT, // stack, resident
+	TRACE_RSS_PART, // part
+	TRACE_READING,  // size: the kernel's figure for the process's RSS
+	TRACE_EVENT_TYPES,
+};
+
+// What a process's resident pages hold. Each byte is in exactly one part.
+enum trace_rss_part {
+	TRACE_PART_LIVE,      // live blocks
+	TRACE_PART_PINNED,    // the rest of the pages that hold a live block
+	TRACE_PART_FREE,      // the allocator's pages that hold none
+	TRACE_PART_ANONYMOUS, // other anonymous mappings
+	TRACE_PART_STACKS,    // threads' stacks
+	TRACE_PART_FILES,     // files and shared memory
+	TRACE_PART_MEMTRACK,  // memtrack's library and rings
+	TRACE_RSS_PARTS,
 };
 
 enum trace_rss_member {
@@ -73,7 +114,22 @@ struct trace_event {
 			const char *bytes; // each argument ends with a NUL
 			size_t size;
 		} argv;
-		int status; // the exit code, or 128 + N for signal N; -1 if it is not known
+		struct {
+			int status; // the exit code, or 128 + N for signal N; -1 if it is not known
+			int signal; // that killed the process, or 0
+		};
+		struct {
+			uint64_t addr;
+			bool indirect; // another lost block points to it
+		} unreachable;
+		struct {
+			uint64_t live, pinned; // of the stack's blocks
+			uint64_t mapped;       // of the anonymous mappings that the stack made
+		} resident;
+		struct {
+			enum trace_rss_part kind;
+			uint64_t bytes;
+		} part;
 		struct {
 			uint64_t peak_rss_bytes, user_ns, system_ns;
 		} usage;
@@ -86,6 +142,35 @@ struct trace_event {
 	};
 };
 
+// The field through which an event borrows text, or NULL if it borrows none. Whoever keeps the
+// event must copy `*size` bytes.
+static inline const char **trace_event_text(struct trace_event *event, size_t *size)
+{
+	const char **text;
+
+	switch (event->type) {
+	case TRACE_EXEC:
+	case TRACE_TITLE:
+		*size = event->argv.size;
+		return &event->argv.bytes;
+	case TRACE_REGION:
+		text = &event->region.name;
+		break;
+	case TRACE_UNSEEN:
+	case TRACE_PARTLY_SEEN:
+	case TRACE_THREAD_NAME:
+	case TRACE_SCAN:
+		text = &event->text;
+		break;
+	default:
+		return NULL;
+	}
+	*size = *text ? strlen(*text) + 1 : 0;
+	return text;
+}
+
+// A reader ignores a flag that it does not know in the low 16 bits. A higher one changes what
+// events mean, so a reader that does not know it refuses the trace.
 enum trace_flag {
 	TRACE_HAS_HEAP = 1 << 0,
 	TRACE_HAS_STACKS = 1 << 1,
@@ -95,6 +180,10 @@ enum trace_flag {
 	TRACE_HAS_SAMPLES = 1 << 5,
 	TRACE_ATTACHED =
 		1 << 6, // began in a running process, so frees of unknown blocks are normal
+	TRACE_HAS_LEAK_CHECK = 1 << 7,
+	TRACE_HAS_RESIDENCY = 1 << 8,
+	TRACE_HAS_PYTHON = 1 << 9,
+	TRACE_SAMPLED = 1 << 16, // the writer sets it from `sample_bytes`
 };
 
 struct trace_info {
@@ -103,11 +192,13 @@ struct trace_info {
 	uint32_t page_size;
 	uint32_t sample_hz;
 	uint64_t start_ns;
+	uint64_t sample_bytes; // the mean distance between sampled bytes; 0 for an exact trace
 };
 
-// Why a trace that was closed properly is incomplete all the same, apart from lost events.
+// How a recording ended. The second and third make a trace incomplete.
 enum trace_ending {
 	TRACE_ENDED_WHOLE,
 	TRACE_ENDED_NO_ALLOCATOR, // no recorded process had an allocator that could be seen
 	TRACE_ENDED_FAILED,       // the recorder gave up early
+	TRACE_ENDED_FULL,         // the file reached its limit; the writer sets this itself
 };

@@ -6,8 +6,9 @@
 #define TRACE_MAGIC "MEMTRACK"
 
 enum {
-	TRACE_FORMAT_VERSION = 1,
+	TRACE_FORMAT_VERSION = 2,
 	TRACE_MAGIC_SIZE = sizeof(TRACE_MAGIC) - 1,
+	TRACE_OPTIONAL_FLAGS = 0xffff,
 };
 
 // The writer shortens names, command lines and stacks to fit; the reader refuses anything larger.
@@ -25,7 +26,11 @@ enum trace_limit {
 enum chunk_kind {
 	CHUNK_INFO = 1,
 	CHUNK_EVENTS,
-	CHUNK_END
+	CHUNK_END,
+	CHUNK_RESTART, // predictions start again from zero
+	// A reader passes over any kind with this bit that it does not know.
+	CHUNK_SKIPPABLE = 1 << 30,
+	CHUNK_INDEX = CHUNK_SKIPPABLE | 1,
 };
 
 // Little-endian, like every fixed-width number in the file.
@@ -41,7 +46,8 @@ uint64_t chunk_checksum(uint64_t previous, uint32_t kind, const void *payload, s
 enum definition_kind {
 	DEFINE_STRING,
 	DEFINE_LOCATION,
-	DEFINE_STACK
+	DEFINE_STACK,
+	DEFINE_DETAILED_LOCATION, // with a kind, a build id and signatures
 };
 
 // A field's numbers are varints dealt over three columns: first bytes, second bytes and the rest.

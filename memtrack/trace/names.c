@@ -48,11 +48,17 @@ static const char *take_string(const struct trace_names *names, struct cursor *i
 	return NULL;
 }
 
-static const char *define_location(struct trace_names *names, struct cursor *in)
+static const char *define_location(struct trace_names *names, struct cursor *in, bool detailed)
 {
 	const char *module = take_string(names, in);
 	uint64_t offset = cursor_varint(in), count = cursor_varint(in);
+	uint64_t kind = detailed ? cursor_varint(in) : TRACE_FRAME_NATIVE;
+	const char *build_id = detailed ? take_string(names, in) : NULL;
 
+	if (kind >= TRACE_FRAME_KINDS)
+		return malformed;
+	if (!kind && module && !strcmp(module, "[jit]")) // all that format 1 says of such code
+		kind = TRACE_FRAME_JIT;
 	if (count > TRACE_MAX_INLINED_FRAMES)
 		return "an address has more than the limit of 1,024 inlined frames";
 	names->frame_count += MAX(count, 1);
@@ -72,9 +78,10 @@ static const char *define_location(struct trace_names *names, struct cursor *in)
 
 		frames[i].line = (uint32_t)(line >> 1);
 		frames[i].inlined = line & 1;
+		frames[i].signature = detailed ? take_string(names, in) : NULL;
 	}
 	*location = (struct trace_location){module ? module : "[unknown]", offset, frames,
-					    (uint32_t)MAX(count, 1)};
+					    (uint32_t)MAX(count, 1),       kind,   build_id};
 	vec_push(&names->locations, location);
 	return NULL;
 }
@@ -108,11 +115,11 @@ const char *trace_names_define(struct trace_names *names, struct cursor *definit
 
 		if (kind == DEFINE_STRING)
 			problem = define_string(names, definitions);
-		else if (kind == DEFINE_LOCATION)
-			problem = define_location(names, definitions);
+		else if (kind == DEFINE_LOCATION || kind == DEFINE_DETAILED_LOCATION)
+			problem = define_location(names, definitions, kind != DEFINE_LOCATION);
 		else if (kind == DEFINE_STACK)
 			problem = define_stack(names, definitions);
-		if (kind > DEFINE_STACK || definitions->overrun)
+		if (kind > DEFINE_DETAILED_LOCATION || definitions->overrun)
 			problem = malformed;
 	}
 	return problem;

@@ -8,13 +8,16 @@
 #include <zstd.h>
 
 #include "trace/decoder.h"
+#include "trace/index.h"
 #include "util/log.h"
 
 struct trace_reader {
 	FILE *file;
 	uint64_t file_size, position, chunk_position;
 	uint64_t checksum;
-	bool ended;
+	uint64_t skip_until; // chunks before this offset give only their definitions
+	uint32_t version;
+	bool ended, follows;
 	ZSTD_DCtx *zstd;
 	byte_buffer stored, unpacked;
 	char engine[32];
@@ -54,6 +57,10 @@ static bool read_exactly(struct trace_reader *reader, void *bytes, size_t size)
 		return true;
 	if (ferror(reader->file))
 		return stop(reader, "reading it failed: %s", strerror(errno));
+	if (reader->follows && !fseeko(reader->file, (off_t)reader->chunk_position, SEEK_SET)) {
+		reader->position = reader->chunk_position;
+		return false;
+	}
 	return stop(reader, "the file is cut short, or is still being written");
 }
 
@@ -83,10 +90,14 @@ static bool read_chunk(struct trace_reader *reader, uint32_t *kind, struct curso
 	return true;
 }
 
-static bool unpack_column(struct trace_reader *reader, struct cursor *payload, uint64_t size)
+// A column that is not `wanted` is passed over, and its size becomes 0.
+static bool unpack_column(struct trace_reader *reader, struct cursor *payload, bool wanted,
+			  uint64_t *kept_size)
 {
 	byte_buffer *unpacked = &reader->unpacked;
+	uint64_t size = cursor_varint(payload);
 
+	*kept_size = wanted ? size : 0;
 	if (size > TRACE_MAX_CHUNK_BYTES - unpacked->count)
 		return damaged(reader, "a chunk unpacks to more than the limit of 16 MiB");
 	vec_reserve(unpacked, unpacked->count + size + 1);
@@ -97,11 +108,11 @@ static bool unpack_column(struct trace_reader *reader, struct cursor *payload, u
 		ZSTD_findFrameCompressedSize(payload->next, (size_t)(payload->end - payload->next));
 
 	if (ZSTD_isError(packed) ||
-	    ZSTD_decompressDCtx(reader->zstd, unpacked->items + unpacked->count, size,
-				payload->next, packed) != size)
+	    (wanted && ZSTD_decompressDCtx(reader->zstd, unpacked->items + unpacked->count, size,
+					   payload->next, packed) != size))
 		return damaged(reader, "a column does not unpack");
 	payload->next += packed;
-	unpacked->count += size;
+	unpacked->count += *kept_size;
 	return true;
 }
 
@@ -112,8 +123,10 @@ static bool unpack_events(struct trace_reader *reader, struct cursor *payload)
 
 	reader->unpacked.count = 0;
 	for (unsigned column = 0; column < COLUMN_COUNT; column++) {
-		sizes[column] = cursor_varint(payload);
-		if (!unpack_column(reader, payload, sizes[column]))
+		bool wanted = column == COLUMN_DEFINITIONS ||
+			      reader->chunk_position >= reader->skip_until;
+
+		if (!unpack_column(reader, payload, wanted, &sizes[column]))
 			return false;
 	}
 	if (payload->overrun || !cursor_at_end(payload))
@@ -145,7 +158,8 @@ static bool read_ending(struct trace_reader *reader, struct cursor *payload)
 		return damaged(reader, "more follows its ending");
 	if (ending == TRACE_ENDED_NO_ALLOCATOR)
 		return stop(reader, "no recorded process had an allocator that could be seen");
-	if (ending != TRACE_ENDED_WHOLE)
+	reader->outcome.reached_size_limit = ending == TRACE_ENDED_FULL;
+	if (ending != TRACE_ENDED_WHOLE && ending != TRACE_ENDED_FULL)
 		return stop(reader, "the recorder failed before the program ended");
 	if (lost)
 		return stop(reader, "%" PRIu64 " %s%s lost", lost,
@@ -165,7 +179,11 @@ static bool next_chunk(struct trace_reader *reader)
 		return unpack_events(reader, &payload);
 	if (kind == CHUNK_END)
 		return read_ending(reader, &payload);
-	return damaged(reader, "a chunk is of an unknown kind");
+	if (kind == CHUNK_RESTART)
+		memset(&reader->decoder.predictor, 0, sizeof(reader->decoder.predictor));
+	else if (!(kind & CHUNK_SKIPPABLE))
+		return damaged(reader, "a chunk is of an unknown kind");
+	return true;
 }
 
 size_t trace_reader_read(struct trace_reader *reader, struct trace_event *events, size_t limit)
@@ -185,6 +203,39 @@ size_t trace_reader_read(struct trace_reader *reader, struct trace_event *events
 	if (count && events[count - 1].type == TRACE_LOST)
 		outcome->lost_events += events[count - 1].lost;
 	return count;
+}
+
+void trace_reader_follow(struct trace_reader *reader, bool follows)
+{
+	reader->follows = follows;
+}
+
+bool trace_reader_has_ended(const struct trace_reader *reader)
+{
+	return reader->ended;
+}
+
+bool trace_reader_indexed_end(struct trace_reader *reader, uint64_t *end_ns)
+{
+	CLEANUP(trace_index_free) struct trace_index index = {0};
+	bool found = trace_index_load(&index, fileno(reader->file), reader->file_size);
+
+	*end_ns = index.end_ns;
+	return found;
+}
+
+void trace_reader_skip_to(struct trace_reader *reader, uint64_t time_ns)
+{
+	CLEANUP(trace_index_free) struct trace_index index = {0};
+
+	if (!trace_index_load(&index, fileno(reader->file), reader->file_size))
+		return;
+	vec_for_each (point, &index.points) {
+		if (point->latest_ns < time_ns) {
+			reader->skip_until = point->offset;
+			reader->outcome.lost_events = point->lost_events;
+		}
+	}
 }
 
 void trace_reader_abandon(struct trace_reader *reader, const char *reason)
@@ -210,27 +261,74 @@ static bool read_info(struct trace_reader *reader)
 	info->page_size = (uint32_t)cursor_varint(&payload);
 	info->sample_hz = (uint32_t)cursor_varint(&payload);
 	info->start_ns = reader->outcome.end_ns = cursor_varint(&payload);
-	if (kind != CHUNK_INFO || payload.overrun)
+	if (reader->version >= 2)
+		info->sample_bytes = cursor_varint(&payload);
+	if (kind != CHUNK_INFO || payload.overrun ||
+	    !(info->flags & TRACE_SAMPLED) != !info->sample_bytes)
 		return damaged(reader, "its header is malformed");
 	return true;
 }
 
+static bool understands_flags(const struct trace_reader *reader, const char *name)
+{
+	uint32_t unknown = reader->info.flags & ~(TRACE_OPTIONAL_FLAGS | TRACE_SAMPLED);
+
+	if (unknown)
+		log_error("%s uses a feature that memtrack " MEMTRACK_VERSION
+			  " does not know (flag %d); use a newer memtrack",
+			  name, __builtin_ctz(unknown));
+	return !unknown;
+}
+
+// Files that people mistake for a trace, by their first bytes.
+static void log_foreign_file(const char *name, const char *start)
+{
+	static const char *const kinds[][2] = {
+		{"\x1f\x8b", "compressed with gzip; unpack it with gunzip, if it holds a trace"},
+		{"\x28\xb5\x2f\xfd",
+		 "compressed with zstd; unpack it with unzstd, if it holds a trace"},
+		{"\xfd"
+		 "7zXZ",
+		 "compressed with xz; unpack it with unxz, if it holds a trace"},
+		{"BZh", "compressed with bzip2; unpack it with bunzip2, if it holds a trace"},
+		{"PK\x03\x04", "a zip archive; unzip it, and name the trace inside"},
+		{"v 1", "in heaptrack's format; read it with heaptrack_print"},
+		{"PERFILE2", "a recording of perf; read it with `perf report`"},
+		{"\x7f"
+		 "ELF",
+		 "a program; record it with `memtrack record -o FILE -- PROGRAM`"},
+		{"{", "JSON; name the trace that it was made from"},
+		{"<", "a page or a graph; open it in a browser"},
+		{"", "of no known kind; make one with `memtrack record -o FILE -- CMD`"},
+	};
+	size_t i = 0;
+
+	while (strncmp(start, kinds[i][0], strlen(kinds[i][0])) != 0)
+		i++;
+	log_error("%s is not a memtrack trace: it is %s", name, kinds[i][1]);
+}
+
 static bool read_header(struct trace_reader *reader, const char *name)
 {
-	char magic[TRACE_MAGIC_SIZE];
+	char magic[TRACE_MAGIC_SIZE] = "";
 	uint32_t version = 0;
 
 	if (!read_exactly(reader, magic, sizeof(magic)) && ferror(reader->file)) {
 		log_error("cannot read %s: %s; name a trace file", name, strerror(errno));
 		return false;
 	}
-	if (!reader->position || memcmp(magic, TRACE_MAGIC, reader->position) != 0) {
-		log_error("%s is %s; make one with `memtrack record -o FILE -- CMD`", name,
-			  reader->position ? "not a memtrack trace" : "empty, not a trace");
+	if (!reader->position) {
+		log_error(
+			"%s is empty, not a trace; make one with `memtrack record -o FILE -- CMD`",
+			name);
+		return false;
+	}
+	if (memcmp(magic, TRACE_MAGIC, reader->position) != 0) {
+		log_foreign_file(name, magic);
 		return false;
 	}
 	if (read_exactly(reader, &version, sizeof(version))) {
-		version = le32toh(version);
+		reader->version = version = le32toh(version);
 		if (version > TRACE_FORMAT_VERSION) {
 			log_error("%s has trace format %u, and memtrack " MEMTRACK_VERSION
 				  " reads up to format %d; use a newer memtrack",
@@ -238,7 +336,7 @@ static bool read_header(struct trace_reader *reader, const char *name)
 			return false;
 		}
 		if (version ? read_info(reader) : damaged(reader, "its version is 0"))
-			return true;
+			return understands_flags(reader, name);
 	}
 	log_error("%s holds no events: %s; record it again", name, reader->outcome.incomplete);
 	return false;

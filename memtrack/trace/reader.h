@@ -6,11 +6,12 @@
 
 struct trace_reader;
 
-// Final once trace_reader_next has returned false.
+// Final once the last event has been read.
 struct trace_outcome {
 	char incomplete[256]; // why; empty when the trace is complete
 	uint64_t lost_events;
 	uint64_t end_ns;
+	bool reached_size_limit; // so the recording ended before the program did
 };
 
 // On failure returns NULL, having logged the cause.
@@ -27,6 +28,17 @@ static inline bool trace_reader_next(struct trace_reader *reader, struct trace_e
 {
 	return trace_reader_read(reader, event, 1);
 }
+
+// For a recording in progress: at the end of the file, reading gives 0 events without ending the
+// trace, and a later call carries on from there.
+void trace_reader_follow(struct trace_reader *reader, bool follows);
+bool trace_reader_has_ended(const struct trace_reader *reader);
+
+// The time at which the trace ends, if its index gives that without reading the events.
+bool trace_reader_indexed_end(struct trace_reader *reader, uint64_t *end_ns);
+// Before any event is read: passes over the events up to the last restart point that comes before
+// `time_ns`, and keeps only their definitions. Without an index it does nothing.
+void trace_reader_skip_to(struct trace_reader *reader, uint64_t time_ns);
 
 // Ends the reading early, and marks the trace as incomplete for the given reason.
 void trace_reader_abandon(struct trace_reader *reader, const char *reason);

@@ -6,17 +6,29 @@
 #include <zstd.h>
 
 #include "trace/encoder.h"
+#include "trace/index.h"
+#include "trace/sink.h"
 #include "trace/string_table.h"
 
-// Details and definitions have no fixed size, so they can end a chunk before it has all its events.
 enum {
-	CHUNK_FULL_BYTES = 1 << 20
+	// Details and definitions have no fixed size, so they can end a chunk before it has all
+	// its events.
+	CHUNK_FULL_BYTES = 1 << 20,
+	// Rare enough that learning the predictions again costs next to nothing.
+	RESTART_EVENTS = 1 << 22,
+	// For the ending, the index and one more restart point, besides the index's entries.
+	ENDING_BYTES = 256,
 };
 
 struct trace_writer {
-	int fd;
-	int error;
+	struct sink sink;
 	uint64_t checksum;
+	uint64_t size_limit;
+	bool is_full;
+	size_t chunk_events, chunk_bytes; // either ends a chunk
+	uint64_t latest_ns, written_ns;   // the highest times of the events given, and written
+	uint64_t events_since_restart, lost_events;
+	struct trace_index index;
 	ZSTD_CCtx *zstd;
 	byte_buffer chunk;
 	byte_buffer definitions;
@@ -27,18 +39,6 @@ struct trace_writer {
 	VEC(uint32_t) stack_depths; // by id
 	struct encoder encoder;
 };
-
-static void write_all(struct trace_writer *writer, const void *bytes, size_t size)
-{
-	for (size_t done = 0; done < size && !writer->error;) {
-		ssize_t written = write(writer->fd, (const char *)bytes + done, size - done);
-
-		if (written > 0)
-			done += (size_t)written;
-		else if (!written || errno != EINTR)
-			writer->error = written ? -errno : -EIO;
-	}
-}
 
 static byte_buffer *begin_chunk(struct trace_writer *writer)
 {
@@ -56,7 +56,38 @@ static void end_chunk(struct trace_writer *writer, enum chunk_kind kind)
 		chunk_checksum(writer->checksum, kind, writer->chunk.items + sizeof(header), size);
 	header = (struct chunk_header){htole32(kind), htole32(size), htole64(writer->checksum)};
 	memcpy(writer->chunk.items, &header, sizeof(header));
-	write_all(writer, writer->chunk.items, writer->chunk.count);
+	sink_write(&writer->sink, writer->chunk.items, writer->chunk.count);
+}
+
+static uint64_t room_left(const struct trace_writer *writer)
+{
+	uint64_t taken = writer->sink.size + ENDING_BYTES +
+			 writer->index.points.count * INDEX_POINT_MAX_BYTES;
+
+	return writer->size_limit - MIN(taken, writer->size_limit);
+}
+
+// Chunks shrink as the limit nears, so that little room is left when one no longer fits.
+void trace_writer_limit_size(struct trace_writer *writer, uint64_t bytes)
+{
+	writer->size_limit = bytes;
+	writer->chunk_events = MIN(room_left(writer) / 32 + 16, TRACE_MAX_CHUNK_EVENTS);
+	writer->chunk_bytes = MIN(room_left(writer) / 2 + 256, CHUNK_FULL_BYTES);
+}
+
+bool trace_writer_is_full(const struct trace_writer *writer)
+{
+	return writer->is_full;
+}
+
+uint64_t trace_writer_size(const struct trace_writer *writer)
+{
+	return writer->sink.size;
+}
+
+void trace_writer_hurry(struct trace_writer *writer)
+{
+	writer->sink.hurried = true;
 }
 
 static void pack_column(struct trace_writer *writer, const uint8_t *bytes, size_t size)
@@ -73,9 +104,40 @@ static void pack_column(struct trace_writer *writer, const uint8_t *bytes, size_
 		ZSTD_compress2(writer->zstd, chunk->items + chunk->count, room, bytes, size);
 
 	if (ZSTD_isError(packed))
-		writer->error = -ENOMEM;
+		writer->sink.error = -ENOMEM;
 	else
 		chunk->count += packed;
+}
+
+static void restart(struct trace_writer *writer)
+{
+	vec_push(
+		&writer->index.points,
+		(struct restart_point){writer->sink.size, writer->written_ns, writer->lost_events});
+	begin_chunk(writer);
+	end_chunk(writer, CHUNK_RESTART);
+	encoder_restart(&writer->encoder);
+	writer->events_since_restart = 0;
+}
+
+static void write_events(struct trace_writer *writer)
+{
+	struct encoder *encoder = &writer->encoder;
+
+	begin_chunk(writer);
+	for (unsigned column = 0; column <= COLUMN_HEADS; column++)
+		pack_column(writer, encoder->start[column], encoder_column_size(encoder, column));
+	pack_column(writer, encoder->details.items, encoder->details.count);
+	pack_column(writer, writer->definitions.items, writer->definitions.count);
+	writer->is_full = writer->chunk.count > room_left(writer);
+	if (writer->is_full)
+		return;
+	end_chunk(writer, CHUNK_EVENTS);
+	writer->written_ns = writer->latest_ns;
+	writer->events_since_restart += encoder_column_size(encoder, COLUMN_HEADS);
+	if (writer->events_since_restart >= RESTART_EVENTS)
+		restart(writer);
+	trace_writer_limit_size(writer, writer->size_limit);
 }
 
 int trace_writer_flush(struct trace_writer *writer)
@@ -83,18 +145,11 @@ int trace_writer_flush(struct trace_writer *writer)
 	struct encoder *encoder = &writer->encoder;
 	bool has_news = encoder_column_size(encoder, COLUMN_HEADS) || writer->definitions.count;
 
-	if (has_news && !writer->error) {
-		begin_chunk(writer);
-		for (unsigned column = 0; column <= COLUMN_HEADS; column++)
-			pack_column(writer, encoder->start[column],
-				    encoder_column_size(encoder, column));
-		pack_column(writer, encoder->details.items, encoder->details.count);
-		pack_column(writer, writer->definitions.items, writer->definitions.count);
-		end_chunk(writer, CHUNK_EVENTS);
-	}
+	if (has_news && !writer->sink.error && !writer->is_full)
+		write_events(writer);
 	encoder_start_chunk(encoder);
 	writer->definitions.count = 0;
-	return writer->error;
+	return writer->sink.error;
 }
 
 // Columns are mostly noise with a skewed distribution: searching them for matches is slow and
@@ -118,24 +173,27 @@ struct trace_writer *trace_writer_new(int fd, const struct trace_info *info)
 	uint32_t version = htole32(TRACE_FORMAT_VERSION);
 	const char *engine = info->engine ? info->engine : "";
 
-	writer->fd = fd;
+	sink_open(&writer->sink, fd);
+	writer->latest_ns = writer->written_ns = info->start_ns;
 	writer->zstd = new_compressor();
-	writer->error = writer->zstd ? 0 : -ENOMEM;
+	writer->sink.error = writer->zstd ? 0 : -ENOMEM;
 	encoder_init(&writer->encoder);
 	vec_push(&writer->stack_depths, 0); // TRACE_STACK_ROOT
 	vec_push(&writer->stack_depths, 0); // TRACE_STACK_CUT
 
-	write_all(writer, TRACE_MAGIC, TRACE_MAGIC_SIZE);
-	write_all(writer, &version, sizeof(version));
+	sink_write(&writer->sink, TRACE_MAGIC, TRACE_MAGIC_SIZE);
+	sink_write(&writer->sink, &version, sizeof(version));
 
 	byte_buffer *chunk = begin_chunk(writer);
 
 	buffer_put_counted(chunk, engine, strlen(engine));
-	buffer_put_varint(chunk, info->flags);
+	buffer_put_varint(chunk, info->flags | (info->sample_bytes ? TRACE_SAMPLED : 0));
 	buffer_put_varint(chunk, info->page_size);
 	buffer_put_varint(chunk, info->sample_hz);
 	buffer_put_varint(chunk, info->start_ns);
+	buffer_put_varint(chunk, info->sample_bytes);
 	end_chunk(writer, CHUNK_INFO);
+	trace_writer_limit_size(writer, UINT64_MAX);
 	return writer;
 }
 
@@ -144,10 +202,10 @@ static void end_definition(struct trace_writer *writer)
 	size_t most = MAX(MAX(writer->strings.strings.count, writer->frame_count),
 			  writer->stack_depths.count);
 
-	if (!writer->error &&
+	if (!writer->sink.error &&
 	    (most > TRACE_MAX_DEFINITIONS || writer->string_bytes > TRACE_MAX_NAME_TOTAL_BYTES))
-		writer->error = -EOVERFLOW;
-	if (writer->definitions.count >= CHUNK_FULL_BYTES)
+		writer->sink.error = -EOVERFLOW;
+	if (writer->definitions.count >= writer->chunk_bytes)
 		trace_writer_flush(writer);
 }
 
@@ -174,10 +232,12 @@ uint32_t trace_writer_location(struct trace_writer *writer, const struct trace_l
 	uint32_t count = MIN(location->frame_count, (uint32_t)TRACE_MAX_INLINED_FRAMES);
 	byte_buffer record = {0}; // apart, because its strings are defined before it
 
-	buffer_put_varint(&record, DEFINE_LOCATION);
+	buffer_put_varint(&record, DEFINE_DETAILED_LOCATION);
 	buffer_put_varint(&record, trace_writer_string(writer, location->module));
 	buffer_put_varint(&record, location->offset);
 	buffer_put_varint(&record, count);
+	buffer_put_varint(&record, location->kind);
+	buffer_put_varint(&record, trace_writer_string(writer, location->build_id));
 	for (uint32_t i = 0; i < count; i++) {
 		// Too long a chain loses its middle, not the function that holds it.
 		const struct trace_frame *frame =
@@ -186,6 +246,7 @@ uint32_t trace_writer_location(struct trace_writer *writer, const struct trace_l
 		buffer_put_varint(&record, trace_writer_string(writer, frame->function));
 		buffer_put_varint(&record, trace_writer_string(writer, frame->file));
 		buffer_put_varint(&record, (uint64_t)frame->line << 1 | frame->inlined);
+		buffer_put_varint(&record, trace_writer_string(writer, frame->signature));
 	}
 	buffer_put_raw(&writer->definitions, record.items, record.count);
 	vec_free(&record);
@@ -217,25 +278,39 @@ void trace_writer_event(struct trace_writer *writer, const struct trace_event *e
 	struct encoder *encoder = &writer->encoder;
 
 	encoder_add(encoder, event);
-	if (encoder_column_size(encoder, COLUMN_HEADS) == TRACE_MAX_CHUNK_EVENTS ||
-	    encoder->details.count >= CHUNK_FULL_BYTES)
+	writer->latest_ns = MAX(writer->latest_ns, event->time_ns);
+	if (event->type == TRACE_LOST)
+		writer->lost_events += event->lost;
+	if (encoder_column_size(encoder, COLUMN_HEADS) >= writer->chunk_events ||
+	    encoder->details.count >= writer->chunk_bytes)
 		trace_writer_flush(writer);
+}
+
+static void write_ending(struct trace_writer *writer, enum trace_ending ending, uint64_t end_ns)
+{
+	uint64_t index_offset = htole64(writer->sink.size);
+
+	writer->index.end_ns = MAX(writer->written_ns, writer->is_full ? 0 : end_ns);
+	trace_index_put(begin_chunk(writer), &writer->index, writer->checksum);
+	end_chunk(writer, CHUNK_INDEX);
+
+	byte_buffer *chunk = begin_chunk(writer);
+
+	buffer_put_varint(chunk, writer->is_full && ending == TRACE_ENDED_WHOLE ? TRACE_ENDED_FULL
+										: ending);
+	buffer_put_varint(chunk, writer->index.end_ns);
+	buffer_put_raw(chunk, &index_offset, sizeof(index_offset));
+	end_chunk(writer, CHUNK_END);
 }
 
 int trace_writer_finish(struct trace_writer *writer, enum trace_ending ending, uint64_t end_ns)
 {
 	trace_writer_flush(writer);
+	write_ending(writer, ending, end_ns);
 
-	byte_buffer *chunk = begin_chunk(writer);
+	int error = sink_close(&writer->sink);
 
-	buffer_put_varint(chunk, ending);
-	buffer_put_varint(chunk, end_ns);
-	end_chunk(writer, CHUNK_END);
-
-	int error = writer->error;
-
-	if (close(writer->fd) && !error)
-		error = -errno;
+	trace_index_free(&writer->index);
 	ZSTD_freeCCtx(writer->zstd);
 	encoder_free(&writer->encoder);
 	string_table_free(&writer->strings);

@@ -4,6 +4,10 @@
 
 #include "trace/event.h"
 
+enum {
+	TRACE_SMALLEST_LIMIT = 4096
+};
+
 struct trace_writer;
 
 // Takes ownership of fd, and writes the header at once.
@@ -18,6 +22,17 @@ uint32_t trace_writer_stack(struct trace_writer *writer, uint32_t caller, uint32
 
 // Times may step back a little between threads; the order of calls is the order of events.
 void trace_writer_event(struct trace_writer *writer, const struct trace_event *event);
+
+// Keeps the file within `bytes`, which is at least TRACE_SMALLEST_LIMIT. The writer is full once
+// the next events do not fit. It then ignores all later ones, and the trace ends, complete, at the
+// time of the last one that it kept.
+void trace_writer_limit_size(struct trace_writer *writer, uint64_t bytes);
+bool trace_writer_is_full(const struct trace_writer *writer);
+// The bytes written so far.
+uint64_t trace_writer_size(const struct trace_writer *writer);
+
+// Says that the user has asked memtrack to end; see sink.h.
+void trace_writer_hurry(struct trace_writer *writer);
 
 // Ends the current chunk, so that a reader sees everything so far. Returns 0 or a negative errno.
 int trace_writer_flush(struct trace_writer *writer);

@@ -4,6 +4,13 @@
 
 #include "views/text.h"
 
+const char *const rss_part_keys[TRACE_RSS_PARTS] = {
+	[TRACE_PART_LIVE] = "live",         [TRACE_PART_PINNED] = "pinned",
+	[TRACE_PART_FREE] = "free",         [TRACE_PART_ANONYMOUS] = "anonymous",
+	[TRACE_PART_STACKS] = "stacks",     [TRACE_PART_FILES] = "files",
+	[TRACE_PART_MEMTRACK] = "memtrack",
+};
+
 FILE *json_value(struct json *json, const char *key)
 {
 	if (json->depth)
@@ -88,6 +95,9 @@ void json_put_frame(FILE *out, const struct trace_frame *frame,
 	text_put_json(out, frame->file);
 	fprintf(out, ",\"line\":%u,\"module\":", frame->line);
 	text_put_json(out, trace_module_name(location));
+	if (location->kind != TRACE_FRAME_NATIVE)
+		fprintf(out, ",\"kind\":\"%s\"",
+			location->kind == TRACE_FRAME_JIT ? "jit" : "interpreted");
 	fprintf(out, ",\"offset\":\"0x%" PRIx64 "\",\"inlined\":%s}", location->offset,
 		frame->inlined ? "true" : "false");
 }

@@ -4,6 +4,8 @@
 
 #include "profile/call_tree.h"
 
+extern const char *const rss_part_keys[TRACE_RSS_PARTS];
+
 struct json {
 	FILE *out;
 	unsigned depth;

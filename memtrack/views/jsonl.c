@@ -2,6 +2,7 @@
 // because a trace has millions of events.
 #include <inttypes.h>
 
+#include "trace/sampling.h"
 #include "views/export.h"
 #include "views/json.h"
 #include "views/text.h"
@@ -11,15 +12,36 @@ typedef VEC(char *) text_cache;
 struct jsonl {
 	FILE *out;
 	const struct trace_names *names;
+	uint64_t sample_bytes;
 	text_cache locations, functions;
 };
 
 static const char *const type_names[] = {
-	[TRACE_ALLOC] = "alloc",   [TRACE_FREE] = "free",     [TRACE_REALLOC] = "realloc",
-	[TRACE_MMAP] = "mmap",     [TRACE_MUNMAP] = "munmap", [TRACE_SAMPLE] = "sample",
-	[TRACE_RSS] = "rss",       [TRACE_RMAP] = "rmap",     [TRACE_FORK] = "fork",
-	[TRACE_EXEC] = "exec",     [TRACE_EXIT] = "exit",     [TRACE_USAGE] = "usage",
-	[TRACE_REGION] = "region", [TRACE_UNSEEN] = "unseen", [TRACE_LOST] = "lost",
+	[TRACE_ALLOC] = "alloc",
+	[TRACE_FREE] = "free",
+	[TRACE_REALLOC] = "realloc",
+	[TRACE_MMAP] = "mmap",
+	[TRACE_MUNMAP] = "munmap",
+	[TRACE_SAMPLE] = "sample",
+	[TRACE_RSS] = "rss",
+	[TRACE_RMAP] = "rmap",
+	[TRACE_FORK] = "fork",
+	[TRACE_EXEC] = "exec",
+	[TRACE_EXIT] = "exit",
+	[TRACE_USAGE] = "usage",
+	[TRACE_REGION] = "region",
+	[TRACE_UNSEEN] = "unseen",
+	[TRACE_LOST] = "lost",
+	[TRACE_FAILED] = "failed",
+	[TRACE_THREAD_NAME] = "thread_name",
+	[TRACE_TITLE] = "title",
+	[TRACE_PARTLY_SEEN] = "partly_seen",
+	[TRACE_FOOTPRINT] = "footprint",
+	[TRACE_UNREACHABLE] = "unreachable",
+	[TRACE_SCAN] = "scan",
+	[TRACE_RESIDENT] = "resident",
+	[TRACE_RSS_PART] = "rss_part",
+	[TRACE_READING] = "reading",
 };
 
 static const char *const member_names[] = {
@@ -97,14 +119,40 @@ static void put_call(struct jsonl *jsonl, const struct trace_event *event)
 	fputs_unlocked(",\"fn\":\"", out);
 	fputs_unlocked(*function, out);
 	putc_unlocked('"', out);
-	PUT_ADDRESS(out, "addr", event->addr);
+	if (event->type != TRACE_FAILED)
+		PUT_ADDRESS(out, "addr", event->addr);
 	if (event->type == TRACE_FREE)
 		return;
 	if (event->type == TRACE_REALLOC)
 		PUT_ADDRESS(out, "old_addr", event->old_addr);
 	PUT_NUMBER(out, "size", event->size);
+	if (jsonl->sample_bytes && event->type <= TRACE_REALLOC)
+		fprintf(out, ",\"weight\":%.9g", sample_weight(event->size, jsonl->sample_bytes));
 	if (event->type != TRACE_MUNMAP)
 		put_stack(jsonl, event->stack);
+}
+
+static void put_scan_result(struct jsonl *jsonl, const struct trace_event *event)
+{
+	FILE *out = jsonl->out;
+
+	if (event->type == TRACE_UNREACHABLE) {
+		PUT_ADDRESS(out, "addr", event->unreachable.addr);
+		fprintf(out, ",\"indirect\":%s", event->unreachable.indirect ? "true" : "false");
+	} else if (event->type == TRACE_SCAN) {
+		fprintf(out, ",\"scanned\":%s,\"reason\":", *event->text ? "false" : "true");
+		text_put_json(out, *event->text ? event->text : NULL);
+	} else if (event->type == TRACE_RESIDENT) {
+		PUT_NUMBER(out, "resident", event->resident.live);
+		PUT_NUMBER(out, "pinned", event->resident.pinned);
+		PUT_NUMBER(out, "mapped", event->resident.mapped);
+		put_stack(jsonl, event->stack);
+	} else if (event->type == TRACE_RSS_PART) {
+		fprintf(out, ",\"part\":\"%s\"", rss_part_keys[event->part.kind]);
+		PUT_NUMBER(out, "size", event->part.bytes);
+	} else {
+		PUT_NUMBER(out, "rss", event->size);
+	}
 }
 
 static void put_details(struct jsonl *jsonl, const struct trace_event *event)
@@ -117,12 +165,14 @@ static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 	case TRACE_REALLOC:
 	case TRACE_MMAP:
 	case TRACE_MUNMAP:
+	case TRACE_FAILED:
 		put_call(jsonl, event);
 		break;
 	case TRACE_SAMPLE:
 		put_stack(jsonl, event->stack);
 		break;
 	case TRACE_RSS:
+	case TRACE_FOOTPRINT:
 		PUT_NUMBER(out, "anon", event->rss.anon);
 		PUT_NUMBER(out, "file", event->rss.file);
 		PUT_NUMBER(out, "shared", event->rss.shared);
@@ -136,12 +186,15 @@ static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 		fprintf(out, ",\"shares_memory\":%s", event->fork.shares_memory ? "true" : "false");
 		break;
 	case TRACE_EXEC:
+	case TRACE_TITLE:
 		fputs(",\"argv\":", out);
 		json_put_argv(out, event->argv.bytes, event->argv.size);
 		break;
 	case TRACE_EXIT:
 		fprintf(out, event->status < 0 ? ",\"status\":null" : ",\"status\":%d",
 			event->status);
+		if (event->signal)
+			PUT_NUMBER(out, "signal", (uint64_t)event->signal);
 		break;
 	case TRACE_USAGE:
 		PUT_NUMBER(out, "peak_rss_bytes", event->usage.peak_rss_bytes);
@@ -153,13 +206,20 @@ static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 		text_put_json(out, event->region.name);
 		fprintf(out, ",\"edge\":\"%s\"", event->region.start ? "start" : "stop");
 		break;
+	case TRACE_THREAD_NAME:
+		fputs(",\"name\":", out);
+		text_put_json(out, event->text);
+		break;
 	case TRACE_UNSEEN:
+	case TRACE_PARTLY_SEEN:
 		fputs(",\"reason\":", out);
 		text_put_json(out, event->text);
 		break;
 	case TRACE_LOST:
 		PUT_NUMBER(out, "count", event->lost);
 		break;
+	default:
+		put_scan_result(jsonl, event);
 	}
 }
 
@@ -180,7 +240,9 @@ static void put_event(struct jsonl *jsonl, const struct trace_event *event)
 void export_jsonl(const struct view *view, struct replay *replay)
 {
 	FILE *out = view->out;
-	struct jsonl jsonl = {.out = out, .names = replay->profile.names};
+	struct jsonl jsonl = {.out = out,
+			      .names = replay->profile.names,
+			      .sample_bytes = replay->profile.info->sample_bytes};
 	const struct trace_outcome *outcome = replay->profile.outcome;
 	struct trace_event event;
 

@@ -23,7 +23,7 @@ from tracefile import DEFINITIONS, DETAILS, EVENTS_CHUNK, HEADS, Trace, counted,
 
 def test_the_version_names_the_release_and_the_format():
     assert re.fullmatch(
-        r"memtrack \d+\.\d+\.\d+ \(trace format 1\)\n", memtrack("--version").stdout
+        r"memtrack \d+\.\d+\.\d+ \(trace format 2\)\n", memtrack("--version").stdout
     )
 
 

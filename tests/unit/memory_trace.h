@@ -32,7 +32,7 @@ static inline uint32_t memory_trace_call(struct memory_trace *trace, uint32_t ca
 					 const char *function)
 {
 	struct trace_frame frame = {.function = function, .file = "a.c", .line = 1};
-	struct trace_location location = {"/bin/app", 0x1000, &frame, 1};
+	struct trace_location location = {"/bin/app", 0x1000, &frame, .frame_count = 1};
 
 	return trace_writer_stack(trace->writer, caller,
 				  trace_writer_location(trace->writer, &location));

@@ -50,7 +50,9 @@ struct trace_event next_event(struct event_source *source)
 	struct trace_event event;
 
 	memset(&event, 0, sizeof(event));
-	event.type = seeded_below(random, seeded_below(random, 4) ? TRACE_MMAP : TRACE_LOST);
+	event.type = seeded_below(random, seeded_below(random, 4) ? TRACE_MMAP : TRACE_EVENT_TYPES);
+	if (event.type == TRACE_LOST) // it would make the trace incomplete
+		event.type = TRACE_ALLOC;
 	event.pid = seeded_below(random, 20) ? 7 : (uint32_t)any_width(random);
 	event.tid = event.pid + !seeded_below(random, 3);
 	source->time_ns +=
@@ -58,7 +60,9 @@ struct trace_event next_event(struct event_source *source)
 	event.time_ns = source->time_ns;
 	if (event.type <= TRACE_SAMPLE) {
 		fill_call(source, &event);
-	} else if (event.type == TRACE_RSS || event.type == TRACE_USAGE) {
+	} else if (event.type == TRACE_RSS || event.type == TRACE_USAGE ||
+		   event.type == TRACE_FOOTPRINT || event.type == TRACE_RESIDENT) {
+		event.stack = event.type == TRACE_RESIDENT ? seeded_below(random, EVENT_STACKS) : 0;
 		event.rss.anon = any_width(random);
 		event.rss.file = any_width(random);
 		event.rss.shared = any_width(random);
@@ -68,11 +72,20 @@ struct trace_event next_event(struct event_source *source)
 	} else if (event.type == TRACE_FORK) {
 		event.fork.parent_pid = (uint32_t)any_width(random);
 		event.fork.shares_memory = seeded_below(random, 2);
-	} else if (event.type == TRACE_EXEC) {
+	} else if (event.type == TRACE_EXEC || event.type == TRACE_TITLE) {
 		event.argv.bytes = "ls\0\0-l";
 		event.argv.size = sizeof("ls\0\0-l");
 	} else if (event.type == TRACE_EXIT) {
 		event.status = (int)seeded_below(random, 256);
+		event.signal = event.status > 128 ? event.status - 128 : 0;
+	} else if (event.type == TRACE_FAILED || event.type == TRACE_READING) {
+		event.size = any_width(random);
+	} else if (event.type == TRACE_UNREACHABLE) {
+		event.unreachable.addr = some_address(source);
+		event.unreachable.indirect = seeded_below(random, 2);
+	} else if (event.type == TRACE_RSS_PART) {
+		event.part.kind = seeded_below(random, TRACE_RSS_PARTS);
+		event.part.bytes = any_width(random);
 	} else if (event.type == TRACE_REGION) {
 		event.region.name = seeded_below(random, 2) ? "" : "parse";
 		event.region.start = seeded_below(random, 2);
@@ -90,13 +103,14 @@ void assert_same_event(const struct trace_event *actual, const struct trace_even
 	assert_int_equal(actual->time_ns, expected->time_ns);
 	assert_int_equal(actual->fn, expected->fn);
 	assert_int_equal(actual->stack, expected->stack);
-	if (expected->type == TRACE_EXEC) {
+	if (expected->type == TRACE_EXEC || expected->type == TRACE_TITLE) {
 		assert_int_equal(actual->argv.size, expected->argv.size);
 		assert_memory_equal(actual->argv.bytes, expected->argv.bytes, expected->argv.size);
 	} else if (expected->type == TRACE_REGION) {
 		assert_string_equal(actual->region.name, expected->region.name);
 		assert_int_equal(actual->region.start, expected->region.start);
-	} else if (expected->type == TRACE_UNSEEN) {
+	} else if (expected->type == TRACE_UNSEEN || expected->type == TRACE_PARTLY_SEEN ||
+		   expected->type == TRACE_THREAD_NAME || expected->type == TRACE_SCAN) {
 		assert_string_equal(actual->text, expected->text);
 	} else if (expected->type == TRACE_FORK) {
 		assert_int_equal(actual->fork.parent_pid, expected->fork.parent_pid);
@@ -106,8 +120,9 @@ void assert_same_event(const struct trace_event *actual, const struct trace_even
 		assert_int_equal(actual->rmap.pages, expected->rmap.pages);
 	} else if (expected->type == TRACE_EXIT) {
 		assert_int_equal(actual->status, expected->status);
+		assert_int_equal(actual->signal, expected->signal);
 	} else {
-		// These three numbers overlay those of rss and usage.
+		// These three numbers overlay those of the remaining types.
 		assert_int_equal(actual->addr, expected->addr);
 		assert_int_equal(actual->size, expected->size);
 		assert_int_equal(actual->old_addr, expected->old_addr);

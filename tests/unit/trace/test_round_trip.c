@@ -125,6 +125,88 @@ static void a_write_error_sticks(MAYBE_UNUSED void **state)
 	assert_int_equal(trace_writer_finish(writer, TRACE_ENDED_WHOLE, 0), -ENOSPC);
 }
 
+static void a_location_keeps_its_kind_build_id_and_signatures(MAYBE_UNUSED void **state)
+{
+	struct memory_trace trace = memory_trace_new(0);
+	struct trace_frame frame = {.function = "fill", .signature = "fill(int)"};
+	struct trace_event event;
+
+	trace_writer_location(
+		trace.writer,
+		&(struct trace_location){"app.py", 0, &frame, 1, TRACE_FRAME_INTERPRETED, "ab12"});
+
+	struct trace_reader *reader = finish_and_read(&trace);
+
+	assert_false(trace_reader_next(reader, &event));
+
+	const struct trace_location *location = trace_location(trace_reader_names(reader), 1);
+
+	assert_int_equal(location->kind, TRACE_FRAME_INTERPRETED);
+	assert_string_equal(location->build_id, "ab12");
+	assert_string_equal(location->frames[0].signature, "fill(int)");
+	trace_reader_free(reader);
+}
+
+static void a_limited_trace_nearly_fills_its_limit_and_is_complete(MAYBE_UNUSED void **state)
+{
+	for (uint64_t limit = TRACE_SMALLEST_LIMIT; limit <= 1 << 20; limit *= 4) {
+		struct memory_trace trace = memory_trace_new(TRACE_HAS_HEAP);
+		struct event_source written = {.random = limit}, expected = written;
+		struct trace_event event;
+
+		trace_writer_limit_size(trace.writer, limit);
+		define_names(&trace);
+		for (int extra = 0; extra < 1000; extra += trace_writer_is_full(trace.writer)) {
+			event = next_event(&written);
+			trace_writer_event(trace.writer, &event);
+		}
+		assert_int_equal(trace_writer_finish(trace.writer, TRACE_ENDED_WHOLE, 0), 0);
+		assert_in_range(memory_trace_size(&trace), limit - 2048, limit);
+
+		struct trace_reader *reader = trace_reader_open(trace.path);
+
+		while (trace_reader_next(reader, &event)) {
+			struct trace_event wanted = next_event(&expected);
+
+			assert_same_event(&event, &wanted);
+		}
+		assert_true(trace_reader_outcome(reader)->reached_size_limit);
+		assert_ends_whole(reader);
+		close(trace.fd);
+	}
+}
+
+static void the_index_gives_the_end_and_a_place_to_start(MAYBE_UNUSED void **state)
+{
+	enum {
+		RESTART = 1 << 22,
+		EVENTS = RESTART + 1000
+	};
+	struct memory_trace trace = memory_trace_new(TRACE_HAS_HEAP);
+	uint32_t stack = memory_trace_call(&trace, TRACE_STACK_ROOT, "main");
+	struct trace_event event;
+	uint64_t end_ns, number = RESTART;
+
+	for (uint64_t i = 0; i < EVENTS; i++)
+		trace_writer_event(trace.writer, &(struct trace_event){.stack = stack,
+								       .time_ns = i,
+								       .addr = 32 * i,
+								       .size = 8});
+
+	struct trace_reader *reader = finish_and_read(&trace);
+
+	assert_true(trace_reader_indexed_end(reader, &end_ns));
+	assert_int_equal(end_ns, EVENTS - 1);
+	trace_reader_skip_to(reader, RESTART + 500);
+	for (; trace_reader_next(reader, &event); number++)
+		assert_same_event(&event, &(struct trace_event){.stack = stack,
+								.time_ns = number,
+								.addr = 32 * number,
+								.size = 8});
+	assert_int_equal(number, EVENTS);
+	assert_ends_whole(reader);
+}
+
 // Sizes, stacks and times are as random as the churn workload's; addresses are a free list's.
 static void churn_takes_at_most_four_bytes_an_event(MAYBE_UNUSED void **state)
 {
@@ -166,6 +248,9 @@ int main(void)
 		cmocka_unit_test(equal_strings_and_stacks_share_ids),
 		cmocka_unit_test(what_exceeds_a_limit_is_shortened_to_fit),
 		cmocka_unit_test(a_write_error_sticks),
+		cmocka_unit_test(a_location_keeps_its_kind_build_id_and_signatures),
+		cmocka_unit_test(a_limited_trace_nearly_fills_its_limit_and_is_complete),
+		cmocka_unit_test(the_index_gives_the_end_and_a_place_to_start),
 		cmocka_unit_test(churn_takes_at_most_four_bytes_an_event),
 	};
 
