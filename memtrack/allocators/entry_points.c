@@ -89,13 +89,27 @@ static int find_exact(const char *symbol)
 	return slot && !strcmp(table.items[slot->value].symbol, symbol) ? (int)slot->value : -1;
 }
 
+// Clang's -fsanitize=alloc-token calls malloc as __alloc_token_malloc or __alloc_token_N_malloc.
+static const char *without_token(const char *symbol)
+{
+	static const char prefix[] = "__alloc_token_";
+
+	if (strncmp(symbol, prefix, strlen(prefix)) != 0)
+		return symbol;
+	symbol += strlen(prefix);
+
+	size_t digits = strspn(symbol, "0123456789");
+
+	return digits && symbol[digits] == '_' ? symbol + digits + 1 : symbol;
+}
+
 int entry_point_find(const char *symbol)
 {
 	static const char *const prefixes[] = {"je_", "_rjem_"};
 
 	load_table();
 
-	int index = find_exact(symbol);
+	int index = find_exact(without_token(symbol));
 
 	for (size_t i = 0; index < 0 && i < ARRAY_SIZE(prefixes); i++)
 		if (!strncmp(symbol, prefixes[i], strlen(prefixes[i]))) {

@@ -112,21 +112,22 @@ static void follow_unknown_entries(struct finder *finder)
 bool place_exits(const struct code_image *image, uint64_t function, exit_list *exits)
 {
 	bool x86 = image->code.architecture == ARCH_X86_64;
+	bool uses_branches = x86 && !image->has_restartable_sequences;
 	struct finder finder = {0};
 
 	function_body_read(&finder.body, image, function, MAX_TAIL_CALLS);
 	vec_for_each (instruction, &finder.body.instructions) {
-		if (!x86 && instruction->flow == FLOW_RETURN)
+		if (!uses_branches && instruction->flow == FLOW_RETURN)
 			probe_return(&finder, instruction->address);
-		else if (x86 && instruction->flow == FLOW_BRANCH)
+		else if (uses_branches && instruction->flow == FLOW_BRANCH)
 			follow_branch(&finder, instruction);
-		else if (x86 && instruction->flow == FLOW_CALL)
+		else if (uses_branches && instruction->flow == FLOW_CALL)
 			probe_return(&finder,
 				     follow_run(&finder.body, instruction->next).return_address);
 	}
-	if (x86)
+	if (uses_branches)
 		probe_return(&finder, follow_run(&finder.body, function).return_address);
-	if (x86 && !finder.body.complete)
+	if (uses_branches && !finder.body.complete)
 		follow_unknown_entries(&finder);
 
 	vec_for_each (run, &finder.runs)

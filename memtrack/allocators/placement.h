@@ -16,6 +16,9 @@ struct code_image {
 	// The function in this image that a GOT slot names, or 0.
 	uint64_t (*slot_target)(void *context, uint64_t slot);
 	uint64_t abort; // the address of that function, or 0
+	// A probe inside a restartable sequence may see a result that is never committed. With this
+	// set, exits are only the return instructions themselves.
+	bool has_restartable_sequences;
 };
 
 struct entry_placement {

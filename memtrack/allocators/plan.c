@@ -11,7 +11,7 @@ struct planner {
 	enum probe_style style;
 	struct map entry_points; // address -> the first entry point with it, counting from 1
 	struct map hooks;        // address -> purpose
-	bool has_signature;
+	bool has_signature, has_restartable_sequences, is_go;
 	uint64_t malloc, free, malloc_info, abort; // the addresses of these functions
 };
 
@@ -37,6 +37,12 @@ static void note_symbol(void *context, const struct elf_symbol *symbol)
 		planner->malloc_info = symbol->address;
 	else if (!strcmp(symbol->name, "abort"))
 		planner->abort = symbol->address;
+	// Go's functions, whose names all have a dot, take arguments in other registers, and their
+	// stacks move.
+	if (index >= 0 && planner->is_go && strchr(symbol->name, '.')) {
+		planner->plan->has_go_allocator = true;
+		return;
+	}
 	if (index >= 0) {
 		struct map_slot *slot = map_slot(&planner->entry_points, symbol->address);
 
@@ -48,6 +54,7 @@ static void note_symbol(void *context, const struct elf_symbol *symbol)
 	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++)
 		if (!strcmp(symbol->name, hooks[i].symbol))
 			map_slot(&planner->hooks, symbol->address)->value = hooks[i].purpose;
+	planner->has_signature |= !strcmp(symbol->name, "TCMallocInternalMalloc");
 	planner->plan->has_leak_sanitizer |= !strcmp(symbol->name, "__lsan_do_leak_check");
 }
 
@@ -59,6 +66,7 @@ static bool is_glibc(const struct planner *planner)
 	};
 
 	return planner->malloc && planner->free && !planner->has_signature &&
+	       !planner->has_restartable_sequences &&
 	       planner->malloc_info - planner->malloc <= MAX_SPAN;
 }
 
@@ -75,7 +83,11 @@ static uint64_t slot_target(void *module, uint64_t slot)
 static struct code_image image_at(const struct planner *planner, uint64_t address)
 {
 	return (struct code_image){elf_file_code_at(module_file(planner->module), address),
-				   planner->module, function_bounds, slot_target, planner->abort};
+				   planner->module,
+				   function_bounds,
+				   slot_target,
+				   planner->abort,
+				   planner->has_restartable_sequences};
 }
 
 static struct probe *probe_at(struct planner *planner, uint64_t address)
@@ -97,7 +109,7 @@ static struct probe *add_entry_probe(struct planner *planner, uint64_t function,
 {
 	struct code_image image = image_at(planner, function);
 
-	if (planner->style == STYLE_FIRST_INSTRUCTIONS)
+	if (planner->style == STYLE_FIRST_INSTRUCTIONS || planner->has_restartable_sequences)
 		image.code.size = 0; // with nothing to decode, placement falls back
 
 	struct entry_placement entry = freed == NO_ARGUMENT
@@ -139,7 +151,7 @@ static bool add_shortcut_probes(struct planner *planner, uint64_t function, size
 	struct code_image image = image_at(planner, function);
 	struct shortcut_placement placement;
 
-	if (planner->style != STYLE_FEW_HITS || function != planner->malloc || !is_glibc(planner) ||
+	if (planner->style < STYLE_FEW_HITS || function != planner->malloc || !is_glibc(planner) ||
 	    !place_shortcut(&image, function, &placement))
 		return false;
 	vec_for_each (entry, &placement.entries) {
@@ -159,6 +171,13 @@ static bool add_shortcut_probes(struct planner *planner, uint64_t function, size
 		  module_path(planner->module), placement.entries.count, placement.exits.count);
 	shortcut_placement_free(&placement);
 	return true;
+}
+
+static enum probe_result result_for_return(struct planner *planner, uint64_t function)
+{
+	return planner->style == STYLE_EXITS && add_exit_probes(planner, function, true)
+		       ? RESULT_EXITS
+		       : RESULT_RETURN_PROBE;
 }
 
 static bool has_prefix(const char *text, const char *prefix)
@@ -190,6 +209,8 @@ static void add_entry_point(struct planner *planner, uint64_t function, size_t i
 	} else if ((traits & TRAIT_CUSTOM) && add_exit_probes(planner, function, true)) {
 		result = RESULT_EXITS; // it may throw, for all we know
 	}
+	if (result == RESULT_RETURN_PROBE)
+		result = result_for_return(planner, function);
 	for (int role = 0; role < ROLE_TOTAL; role++)
 		if (entry_point->shape.arguments[role] != NO_ARGUMENT)
 			needed |= 1U << entry_point->shape.arguments[role];
@@ -226,10 +247,11 @@ static void add_glibc_housekeeping(struct planner *planner)
 		    map_find(&planner->entry_points, start))
 			continue;
 
+		enum probe_result result = result_for_return(planner, start);
 		struct probe *probe = add_entry_probe(planner, start, 0, true, NO_ARGUMENT);
 
 		probe->purpose = PROBE_HOUSEKEEPING;
-		probe->result = RESULT_RETURN_PROBE;
+		probe->result = result;
 		call.next = end;
 	}
 }
@@ -239,8 +261,11 @@ void probe_plan_make(struct probe_plan *plan, struct module *module, enum probe_
 	struct planner planner = {plan, module, .style = style};
 	const struct elf_file *file = module_file(module);
 	const char *soname = elf_file_soname(file);
+	GElf_Shdr header;
 
 	*plan = (struct probe_plan){0};
+	planner.has_restartable_sequences = elf_file_section(file, "__rseq_cs", &header);
+	planner.is_go = elf_file_section(file, ".go.buildinfo", &header);
 	elf_file_each_function(file, note_symbol, &planner);
 	// A stripped program may have an allocator linked in; a library exports its own.
 	if (!*soname && module_debug_file(module))

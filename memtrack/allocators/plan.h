@@ -41,12 +41,14 @@ struct probe_plan {
 	VEC(struct probe) probes;
 	bool has_allocator;
 	bool has_leak_sanitizer; // it uses ptrace on its own threads
+	bool has_go_allocator;   // the user named a function of Go's, which cannot be probed
 };
 
 enum probe_style {
 	STYLE_FIRST_INSTRUCTIONS, // whatever they cost
 	STYLE_FEW_PROBES,
 	STYLE_FEW_HITS, // adds probes to malloc, so that most calls hit only one
+	STYLE_EXITS,    // like that, with probes on exits in place of return probes where it can
 };
 
 void probe_plan_make(struct probe_plan *plan, struct module *module, enum probe_style style);

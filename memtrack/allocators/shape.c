@@ -6,7 +6,7 @@
 #define ROLE(name) (1U << ROLE_##name)
 
 static const char *const kind_names[] = {"alloc", "realloc", "resize", "string", "free"};
-static const char *const role_names[] = {"size", "count", "ptr", "out", "_"};
+static const char *const role_names[] = {"size", "count", "ptr", "out", "buffer", "_"};
 
 static const struct {
 	unsigned int required, optional;
@@ -17,7 +17,7 @@ static const struct {
 	[SHAPE_REALLOC] = {ROLE(PTR) | ROLE(SIZE), ROLE(COUNT),
 			   "realloc takes ptr and size, and may take count"},
 	[SHAPE_RESIZE] = {ROLE(PTR) | ROLE(SIZE), 0, "resize takes ptr and size"},
-	[SHAPE_STRING] = {0, 0, "string takes no named argument"},
+	[SHAPE_STRING] = {0, ROLE(BUFFER), "string may take only buffer"},
 	[SHAPE_FREE] = {ROLE(PTR), 0, "free takes ptr"},
 };
 
@@ -61,7 +61,7 @@ const char *shape_parse(const char *text, struct shape *shape)
 		int role = take_word(&text, role_names, ARRAY_SIZE(role_names));
 
 		if (role < 0)
-			return "each argument must be size, count, ptr, out or _";
+			return "each argument must be size, count, ptr, out, buffer or _";
 		if (role == ROLE_TOTAL)
 			continue;
 		if (position >= SHAPE_MAX_ARGUMENTS)

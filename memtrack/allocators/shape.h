@@ -4,8 +4,8 @@
 //   realloc  returns the block, resized    count  multiplies the size
 //   resize   resizes in place, and         ptr    the block to free or resize
 //            returns the size it reached   out    where the block is stored; 0 is returned
-//   string   returns a new C string        _      any other argument
-//   free
+//   string   returns a new C string        buffer if not null, it is used and nothing is allocated
+//   free                                   _      any other argument
 #pragma once
 
 #include "util/base.h"
@@ -22,6 +22,7 @@ enum shape_role {
 	ROLE_COUNT,
 	ROLE_PTR,
 	ROLE_OUT,
+	ROLE_BUFFER,
 	ROLE_TOTAL
 };
 enum {

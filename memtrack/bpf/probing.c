@@ -204,6 +204,11 @@ void probing_update(struct tracker *tracker, struct process *process)
 			mapping->file ? plan_of(tracker, mapping->file) : NULL;
 		int error = 0;
 
+		if (plan && plan->has_go_allocator)
+			tree_mark_unseen(
+				tracker, process,
+				"--allocator names a Go function, and Go's own heap cannot be "
+				"recorded; use Go's heap profiler for that");
 		if (!plan || !plan->probes.count)
 			continue;
 		if (plan->has_leak_sanitizer) {

@@ -61,15 +61,15 @@ static void describe_entry_point(const struct probe *probe, struct site *site)
 	site->function = probe->entry_point;
 	site->entry_distance = probe->entry_distance;
 	site->entry_pushed_bytes = probe->entry_pushed_bytes;
-	site->flags |= (probe->result == RESULT_EXITS ? SITE_BY_EXITS : 0) |
-		       (probe->result == RESULT_OWN_EXITS ? SITE_BY_EXITS | SITE_OWN_EXITS : 0) |
+	site->flags |= (probe->result == RESULT_OWN_EXITS ? SITE_BY_EXITS | SITE_OWN_EXITS : 0) |
 		       (probe->forwards ? SITE_FORWARDS : 0) |
 		       (entry_point->traits & TRAIT_CALLS_HANDLER ? SITE_CALLS_HANDLER : 0) |
 		       (entry_point->traits & TRAIT_FREES_ON_FAILURE ? SITE_FREES_ON_FAILURE : 0);
 	site->size_register = argument_word(probe, arguments[ROLE_SIZE]);
 	site->count_register = argument_word(probe, arguments[ROLE_COUNT]);
 	site->pointer_register = argument_word(probe, arguments[ROLE_PTR]);
-	site->out_register = argument_word(probe, arguments[ROLE_OUT]);
+	site->out_register =
+		argument_word(probe, arguments[site->kind == SITE_STRING ? ROLE_BUFFER : ROLE_OUT]);
 }
 
 struct site site_for_probe(const struct probe *probe)
@@ -81,7 +81,9 @@ struct site site_for_probe(const struct probe *probe)
 	};
 	struct site site = {
 		.kind = kinds[probe->purpose],
-		.flags = probe->result == RESULT_RETURN_PROBE ? SITE_RETURN_PROBE : 0,
+		.flags = probe->result == RESULT_RETURN_PROBE ? SITE_RETURN_PROBE
+			 : probe->result == RESULT_EXITS      ? SITE_BY_EXITS
+							      : 0,
 		.size_register = NO_INDEX,
 		.count_register = NO_INDEX,
 		.pointer_register = NO_INDEX,

@@ -111,8 +111,10 @@ static void check_for_allocator(struct tracker *tracker, struct process *process
 	if (process->memory && !process->has_allocator)
 		tree_mark_unseen(
 			tracker, process,
-			"no allocator was found, as in a Go, 32-bit, or stripped static "
-			"program; keep its symbols, or name its allocator with --allocator");
+			"no allocator was found; if it is a stripped static program, keep its "
+			"symbols, "
+			"or name its allocator with --allocator. 32-bit programs and Go's own heap "
+			"cannot be recorded");
 }
 
 static void start_program(struct tracker *tracker, struct process *process)

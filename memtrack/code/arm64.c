@@ -101,6 +101,7 @@ bool arm64_decode(const struct code *code, struct instruction *out)
 	if ((word & 0xfffff01f) == 0xd503201f) { // hints: all but nop and bti may sign the link
 		out->uses_link = word != 0xd503201f && (word & 0xffffff3f) != 0xd503241f;
 	} else if ((word & 0xffe0001f) == 0xd4000001) { // svc
+		out->is_system_call = true;
 		out->flow = FLOW_CALL;
 	} else if ((word & 0xffe0001f) == 0xd4200000 || !(word >> 16)) { // brk, udf
 		out->flow = FLOW_TRAP;

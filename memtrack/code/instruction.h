@@ -63,7 +63,9 @@ struct instruction {
 	bool uses_link;      // reads, signs or writes arm64's link register
 	bool is_landing_pad; // endbr64
 	bool is_padding;     // an x86 nop
-	uint32_t written;    // a bit for each register
+	bool is_system_call;
+	uint8_t rip_offset; // where in an x86 instruction a displacement from rip lies, or 0
+	uint32_t written;   // a bit for each register
 	uint8_t copy_from, copy_to; // a whole-register move, or NO_REGISTER
 	uint8_t popped;             // or NO_REGISTER
 	uint8_t tested;             // compared with 0 by x86's test, or NO_REGISTER

@@ -134,6 +134,15 @@ static bool is_emulated_push_or_nop(const uint8_t *bytes, size_t size)
 	return size == 1 && (bytes[0] == 0x90 || (bytes[0] & 0xf8) == 0x50);
 }
 
+// Such a displacement has four bytes, and follows the ModRM byte at once.
+static uint8_t rip_offset(const cs_x86 *x86)
+{
+	for (int i = 0; i < x86->op_count; i++)
+		if (x86->operands[i].type == X86_OP_MEM && x86->operands[i].mem.base == X86_REG_RIP)
+			return x86->encoding.modrm_offset + 1;
+	return 0;
+}
+
 static bool starts_with(const struct code *code, uint64_t address, const void *bytes, size_t size)
 {
 	return code_contains(code, address, size) &&
@@ -159,6 +168,8 @@ bool x86_64_decode(const struct code *code, struct instruction *out)
 	out->next = out->address + decoded->size;
 	out->emulated = is_emulated_push_or_nop(decoded->bytes, decoded->size);
 	out->is_padding = decoded->id == X86_INS_NOP;
+	out->is_system_call = decoded->id == X86_INS_SYSCALL;
+	out->rip_offset = rip_offset(x86);
 	out->written = written_registers(handle, decoded);
 	if (decoded->id == X86_INS_MOV && whole_register(x86, 0) != NO_REGISTER &&
 	    whole_register(x86, 1) != NO_REGISTER) {

@@ -25,6 +25,8 @@ struct record_options {
 	uint64_t duration_ns;    // 0 for no limit
 	bool has_own_allocators; // named with --allocator
 	bool stacks, rss, mmap, regions, keep_root;
+	uint64_t sample_bytes; // the mean distance between sampled bytes; 0 records every call
+	bool never_block;      // drop and count events, rather than hold the program
 	uint32_t max_frames;
 	unsigned int fallbacks;
 	struct debug_search debug_search;

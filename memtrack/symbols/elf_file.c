@@ -128,32 +128,85 @@ struct span elf_file_section_span(const struct elf_file *file, const char *name)
 	return (struct span){data->d_buf, data->d_size, header.sh_addr};
 }
 
-static Elf_Data *next_section_data(const struct elf_file *file, uint32_t type, Elf_Scn **section,
-				   GElf_Shdr *header)
+// What the loader needs is read as the loader reads it, since a file may have no section headers.
+// 0 if the dynamic segment has no such entry.
+static uint64_t dynamic_value(const struct elf_file *file, int64_t tag)
 {
-	while ((*section = elf_nextscn(file->elf, *section))) {
-		if (!gelf_getshdr(*section, header) || header->sh_type != type)
-			continue;
+	GElf_Phdr segment;
+	Elf64_Dyn entry;
 
-		Elf_Data *data = elf_getdata(*section, NULL);
-
-		if (data)
-			return data;
+	if (!elf_file_segment(file, PT_DYNAMIC, &segment))
+		return 0;
+	for (size_t at = 0; at + sizeof(entry) <= segment.p_filesz; at += sizeof(entry)) {
+		memcpy(&entry, file->bytes + segment.p_offset + at, sizeof(entry));
+		if (entry.d_tag == tag || entry.d_tag == DT_NULL)
+			return entry.d_tag == tag ? entry.d_un.d_val : 0;
 	}
-	return NULL;
+	return 0;
+}
+
+// From the table that a dynamic entry points to, up to the end of its segment.
+static struct span dynamic_table(const struct elf_file *file, int64_t tag)
+{
+	uint64_t address = dynamic_value(file, tag);
+	struct span span = address ? elf_file_span_at(file, address) : (struct span){0};
+
+	if (!span.bytes)
+		return span;
+	return (struct span){span.bytes + (address - span.address),
+			     span.size - (address - span.address), address};
+}
+
+static bool read_entry(const struct span *table, uint64_t index, void *entry, size_t size)
+{
+	if (index >= table->size / size)
+		return false;
+	memcpy(entry, table->bytes + index * size, size);
+	return true;
+}
+
+static uint32_t word_at(const struct span *table, uint64_t index)
+{
+	uint32_t word = 0;
+
+	read_entry(table, index, &word, sizeof(word));
+	return word;
+}
+
+static const char *string_at(const struct span *table, uint64_t offset)
+{
+	return offset < table->size && memchr(table->bytes + offset, 0, table->size - offset)
+		       ? (const char *)table->bytes + offset
+		       : "";
+}
+
+// Only the hash tables tell. In GNU's, the last symbol ends the chain of the highest bucket.
+static uint64_t dynamic_symbol_count(const struct elf_file *file)
+{
+	struct span classic = dynamic_table(file, DT_HASH), gnu = dynamic_table(file, DT_GNU_HASH);
+
+	if (classic.bytes)
+		return word_at(&classic, 1);
+
+	uint64_t words = gnu.size / sizeof(uint32_t), first_hashed = word_at(&gnu, 1), last = 0;
+	uint64_t buckets = 4 + 2 * (uint64_t)word_at(&gnu, 2), chains = buckets + word_at(&gnu, 0);
+
+	for (uint64_t i = buckets; i < MIN(chains, words); i++)
+		last = MAX(last, word_at(&gnu, i));
+	if (last < first_hashed)
+		return first_hashed;
+	while (chains + last - first_hashed < words &&
+	       !(word_at(&gnu, chains + last - first_hashed) & 1))
+		last++;
+	return last + 1;
 }
 
 const char *elf_file_soname(const struct elf_file *file)
 {
-	Elf_Scn *section = NULL;
-	GElf_Shdr header;
-	Elf_Data *data = next_section_data(file, SHT_DYNAMIC, &section, &header);
-	GElf_Dyn entry;
+	struct span strings = dynamic_table(file, DT_STRTAB);
+	uint64_t offset = dynamic_value(file, DT_SONAME);
 
-	for (int i = 0; data && gelf_getdyn(data, i, &entry); i++)
-		if (entry.d_tag == DT_SONAME)
-			return elf_strptr(file->elf, header.sh_link, entry.d_un.d_val) ?: "";
-	return "";
+	return offset ? string_at(&strings, offset) : "";
 }
 
 static bool is_defined_function(const GElf_Sym *symbol)
@@ -162,30 +215,53 @@ static bool is_defined_function(const GElf_Sym *symbol)
 	       symbol->st_value;
 }
 
+static struct elf_symbol symbol_of(const GElf_Sym *raw, const char *name)
+{
+	return (struct elf_symbol){name ?: "", raw->st_value, raw->st_size,
+				   GELF_ST_BIND(raw->st_info) == STB_LOCAL};
+}
+
+void elf_file_each_export(const struct elf_file *file,
+			  void (*visit)(void *context, const struct elf_symbol *symbol),
+			  void *context)
+{
+	struct span symbols = dynamic_table(file, DT_SYMTAB);
+	struct span strings = dynamic_table(file, DT_STRTAB);
+	uint64_t count = dynamic_symbol_count(file);
+	GElf_Sym raw;
+
+	for (uint64_t i = 0; i < count && read_entry(&symbols, i, &raw, sizeof(raw)); i++) {
+		if (!is_defined_function(&raw))
+			continue;
+
+		struct elf_symbol symbol = symbol_of(&raw, string_at(&strings, raw.st_name));
+
+		if (*symbol.name)
+			visit(context, &symbol);
+	}
+}
+
 void elf_file_each_function(const struct elf_file *file,
 			    void (*visit)(void *context, const struct elf_symbol *symbol),
 			    void *context)
 {
-	static const uint32_t tables[] = {SHT_DYNSYM, SHT_SYMTAB};
+	GElf_Shdr header;
+	GElf_Sym raw;
 
-	for (size_t table = 0; table < ARRAY_SIZE(tables); table++) {
-		Elf_Scn *section = NULL;
-		GElf_Shdr header;
-		Elf_Data *data = next_section_data(file, tables[table], &section, &header);
-		GElf_Sym raw;
+	elf_file_each_export(file, visit, context);
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
+		Elf_Data *data = gelf_getshdr(section, &header) && header.sh_type == SHT_SYMTAB
+					 ? elf_getdata(section, NULL)
+					 : NULL;
 
 		for (int i = 0; data && gelf_getsym(data, i, &raw); i++) {
 			if (!is_defined_function(&raw))
 				continue;
 
-			struct elf_symbol symbol = {
-				.name = elf_strptr(file->elf, header.sh_link, raw.st_name),
-				.address = raw.st_value,
-				.size = raw.st_size,
-				.is_local = GELF_ST_BIND(raw.st_info) == STB_LOCAL,
-			};
+			struct elf_symbol symbol =
+				symbol_of(&raw, elf_strptr(file->elf, header.sh_link, raw.st_name));
 
-			if (symbol.name && *symbol.name)
+			if (*symbol.name)
 				visit(context, &symbol);
 		}
 	}
@@ -193,22 +269,21 @@ void elf_file_each_function(const struct elf_file *file,
 
 uint64_t elf_file_slot_target(const struct elf_file *file, uint64_t slot)
 {
-	Elf_Scn *section = NULL;
-	GElf_Shdr header;
+	static const int64_t tags[][2] = {{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}};
+	struct span symbols = dynamic_table(file, DT_SYMTAB);
 	GElf_Rela relocation;
 	GElf_Sym symbol;
 
-	for (Elf_Data *data; (data = next_section_data(file, SHT_RELA, &section, &header));)
-		for (int i = 0; gelf_getrela(data, i, &relocation); i++) {
-			if (relocation.r_offset != slot)
-				continue;
+	for (size_t which = 0; which < ARRAY_SIZE(tags); which++) {
+		struct span table = dynamic_table(file, tags[which][0]);
 
-			Elf_Data *symbols =
-				elf_getdata(elf_getscn(file->elf, header.sh_link), NULL);
-
-			if (gelf_getsym(symbols, (int)GELF_R_SYM(relocation.r_info), &symbol) &&
+		table.size = MIN(table.size, dynamic_value(file, tags[which][1]));
+		for (uint64_t i = 0; read_entry(&table, i, &relocation, sizeof(relocation)); i++)
+			if (relocation.r_offset == slot &&
+			    read_entry(&symbols, GELF_R_SYM(relocation.r_info), &symbol,
+				       sizeof(symbol)) &&
 			    is_defined_function(&symbol))
 				return symbol.st_value;
-		}
+	}
 	return 0;
 }

@@ -40,7 +40,11 @@ struct span elf_file_section_span(const struct elf_file *file, const char *name)
 // "" if the file has none.
 const char *elf_file_soname(const struct elf_file *file);
 
-// Visits each function that the file defines, in .dynsym and .symtab.
+// Visits each function that the file's dynamic symbol table defines.
+void elf_file_each_export(const struct elf_file *file,
+			  void (*visit)(void *context, const struct elf_symbol *symbol),
+			  void *context);
+// The same, and then each function in .symtab.
 void elf_file_each_function(const struct elf_file *file,
 			    void (*visit)(void *context, const struct elf_symbol *symbol),
 			    void *context);

@@ -193,7 +193,7 @@ static __always_inline void enter_call(const struct pt_regs *regs, const struct 
 	if (site->kind == SITE_FREE) {
 		if (entered.pointer)
 			emit_small(RECORD_FREE, tid, site->function, entered.pointer);
-		if (!(site->flags & SITE_RETURN_PROBE))
+		if (!(site->flags & (SITE_RETURN_PROBE | SITE_BY_EXITS)))
 			return;
 		entered.origin = NO_INDEX;
 	} else if (outer && (entered.size >= outer->size || entered.frame == outer->frame)) {
@@ -224,6 +224,8 @@ static __always_inline __u64 block_of(const struct call *call, __u64 result)
 		return result >= call->size ? call->pointer : 0;
 	if (!call->out)
 		return result;
+	if (call->kind == SITE_STRING) // it has filled the caller's buffer
+		return 0;
 	if (!(__u32)result && bpf_probe_read_user(&block, sizeof(block), (void *)call->out))
 		count_lost();
 	return block;

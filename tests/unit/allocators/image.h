@@ -29,7 +29,7 @@ static inline struct code_image image_of(enum architecture architecture, const v
 	image_end = BASE + size;
 	image_split = split ? BASE + split : image_end;
 	return (struct code_image){
-		{architecture, bytes, BASE, size}, NULL, image_bounds, image_slot, 0};
+		{architecture, bytes, BASE, size}, NULL, image_bounds, image_slot, 0, false};
 }
 
 #define X86(bytes) image_of(ARCH_X86_64, bytes, sizeof(bytes) - 1, 0)

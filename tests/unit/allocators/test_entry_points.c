@@ -15,8 +15,8 @@ static void reads_shapes(MAYBE_UNUSED void **state)
 
 	assert_null(shape_parse(" Alloc ( out, _ ,SIZE ) ", &shape));
 	assert_int_equal(shape.kind, SHAPE_ALLOC);
-	assert_memory_equal(shape.arguments, ((uint8_t[]){2, NO_ARGUMENT, NO_ARGUMENT, 0}),
-			    ROLE_TOTAL);
+	assert_memory_equal(shape.arguments,
+			    ((uint8_t[]){2, NO_ARGUMENT, NO_ARGUMENT, 0, NO_ARGUMENT}), ROLE_TOTAL);
 }
 
 static void refuses_bad_shapes(MAYBE_UNUSED void **state)
@@ -49,6 +49,8 @@ static void knows_prefixes_and_operators(MAYBE_UNUSED void **state)
 	assert_string_equal(found("_rjem_mallocx")->name, "mallocx");
 	assert_string_equal(found("je_free")->name, "free");
 	assert_string_equal(found("_ZnamSt11align_val_t")->name, "operator new[]");
+	assert_string_equal(found("__alloc_token_1_calloc")->name, "calloc");
+	assert_string_equal(found("__alloc_token__Znwm")->name, "operator new");
 	assert_int_equal(entry_point_find("je_mi_malloc"), -1);
 	assert_int_equal(entry_point_find("malloc.cold"), -1);
 }
