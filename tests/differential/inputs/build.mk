@@ -1,0 +1,5 @@
+all: a.sum b.sum c.sum
+	cat $^
+
+%.sum:
+	echo $@ | cat - words.txt | cksum >$@
