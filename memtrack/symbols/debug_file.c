@@ -29,6 +29,18 @@ static bool matches(const struct elf_file *candidate, const struct identity *wan
 	       !memcmp(build_id, wanted->build_id, (size_t)wanted->build_id_size);
 }
 
+static char *hex_build_id(const struct identity *identity)
+{
+	if (identity->build_id_size <= 1 || identity->build_id_size > MAX_BUILD_ID)
+		return NULL;
+
+	char *hex = xmalloc((size_t)identity->build_id_size * 2 + 1);
+
+	for (ssize_t i = 0; i < identity->build_id_size; i++)
+		snprintf(hex + i * 2, 3, "%02x", identity->build_id[i]);
+	return hex;
+}
+
 // Takes the path.
 static struct elf_file *try_path(char *path, const struct identity *wanted)
 {
@@ -48,17 +60,13 @@ static struct elf_file *try_path(char *path, const struct identity *wanted)
 static struct elf_file *search_debug_folder(const char *root, const char *debug_folder,
 					    const char *folder, const struct identity *wanted)
 {
+	AUTO_FREE char *hex = hex_build_id(wanted);
 	struct elf_file *found = NULL;
 
-	if (wanted->build_id_size > 1 && wanted->build_id_size <= MAX_BUILD_ID) {
-		char hex[MAX_BUILD_ID * 2 + 1];
-
-		for (ssize_t i = 0; i < wanted->build_id_size; i++)
-			snprintf(hex + i * 2, 3, "%02x", wanted->build_id[i]);
+	if (hex)
 		found = try_path(
 			xasprintf("%s%s/.build-id/%.2s/%s.debug", root, debug_folder, hex, hex + 2),
 			wanted);
-	}
 	if (!found && wanted->link)
 		found = try_path(xasprintf("%s%s%s/%s", root, debug_folder, folder, wanted->link),
 				 wanted);
@@ -123,4 +131,13 @@ struct elf_file *debug_file_find(const struct elf_file *file, const char *root, 
 	if (!found && search->use_debuginfod)
 		found = ask_debuginfod(&wanted);
 	return found;
+}
+
+char *debug_file_build_id(const struct elf_file *file)
+{
+	struct identity identity = {0};
+
+	identity.build_id_size =
+		dwelf_elf_gnu_build_id(file->elf, (const void **)&identity.build_id);
+	return hex_build_id(&identity);
 }

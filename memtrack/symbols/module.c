@@ -15,7 +15,7 @@ enum {
 
 // Everything but the files is read at first use: most modules are never in a stack.
 struct module {
-	char *path;
+	char *path, *build_id;
 	struct elf_file *file, *debug_file;
 	struct cfi_table eh_frame, debug_frame;
 	range_list symbols;
@@ -33,6 +33,7 @@ struct module *module_new(struct elf_file *file, const char *root, const char *p
 	GElf_Shdr header;
 
 	module->path = xstrdup(path);
+	module->build_id = debug_file_build_id(file);
 	module->file = file;
 	if (!elf_file_section(file, ".debug_info", &header))
 		module->debug_file = debug_file_find(file, root, path, search);
@@ -62,8 +63,10 @@ static void await_reader(struct module *module)
 
 static void forget_located(struct module *module)
 {
-	vec_for_each (frame, &module->located)
+	vec_for_each (frame, &module->located) {
 		free((char *)frame->function);
+		free((char *)frame->signature);
+	}
 	module->located.count = 0;
 }
 
@@ -81,6 +84,7 @@ void module_free(struct module *module)
 	elf_file_close(module->debug_file);
 	elf_file_close(module->file);
 	free(module->path);
+	free(module->build_id);
 	free(module);
 }
 
@@ -190,6 +194,20 @@ bool module_function_bounds(struct module *module, uint64_t address, uint64_t *s
 	return symbol != NULL;
 }
 
+static struct trace_frame frame_for_people(const struct source_frame *source, bool inlined)
+{
+	struct trace_frame frame = {.file = source->file, .line = source->line, .inlined = inlined};
+
+	if (source->function) {
+		AUTO_FREE char *signature = name_with_parameters(source->function);
+
+		frame.function = name_for_people(source->function);
+		if (signature && strcmp(signature, frame.function) != 0)
+			frame.signature = TAKE_PTR(signature);
+	}
+	return frame;
+}
+
 struct trace_location module_locate(struct module *module, uint64_t address)
 {
 	struct source_frame frames[MAX_INLINED] = {0};
@@ -207,9 +225,7 @@ struct trace_location module_locate(struct module *module, uint64_t address)
 
 	forget_located(module);
 	for (size_t i = 0; i < count; i++)
-		vec_push(&module->located,
-			 {frames[i].function ? name_for_people(frames[i].function) : NULL,
-			  frames[i].file, frames[i].line, i + 1 < count});
+		vec_push(&module->located, frame_for_people(&frames[i], i + 1 < count));
 	return (struct trace_location){module->path, address, module->located.items,
-				       (uint32_t)count};
+				       (uint32_t)count, .build_id = module->build_id};
 }

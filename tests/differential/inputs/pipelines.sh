@@ -2,7 +2,7 @@
 trap 'echo caught' USR1
 kill -USR1 $$
 for word in one two three; do
-	echo "$word has $(echo "$word" | wc -c) bytes"
+	echo "$word is $(echo "$word" | tr "[:lower:]" "[:upper:]")"
 done
 (sort -n words.txt | head -n 2) 2>/dev/null &
 wait $!

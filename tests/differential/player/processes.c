@@ -120,8 +120,8 @@ void act_fork(struct actor *actor)
 
 static pid_t vfork_and_execute(char **argv)
 {
-	pid_t child =
-		vfork(); // NOLINT(clang-analyzer-security.insecureAPI.vfork): it is under test
+	// NOLINTNEXTLINE(*vfork,bugprone-unsafe-functions): it is what is being tested
+	pid_t child = vfork();
 
 	if (child == 0) {
 		execv(player_path, argv);
