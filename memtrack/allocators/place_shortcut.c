@@ -219,12 +219,22 @@ static bool find_exits(graph *nodes)
 	return true;
 }
 
-// Follows a call that no probe has seen yet. One that fails without a further call needs none.
+static bool is_bound_to_fail(const struct node *node)
+{
+	for (; node && node->instruction->flow == FLOW_NEXT; node = node->next[ON])
+		if (settles_result(node, ON))
+			return reports_failure(node);
+	return false;
+}
+
+// Follows a call that no probe has seen yet. One that fails without a further call is rare, so
+// it is entered as soon as it is bound to fail, even at an instruction that is stepped.
 static bool find_entries(struct node *node)
 {
 	if (TAKE(node->is_visited, true))
 		return true;
-	if (!node->may_take_shortcut && node->instruction->emulated)
+	if ((!node->may_take_shortcut && node->instruction->emulated) ||
+	    (node->holders && is_bound_to_fail(node)))
 		return node->is_entry = true;
 	if (node->instruction->flow == FLOW_CALL)
 		return false;

@@ -6,6 +6,8 @@
 
 #include "bpf/tracker.h"
 
+#define SKIP_COUNT_INTERVAL_NS (100 * NS_PER_MS)
+
 static uint32_t syscall_id(struct tracker *tracker, enum record_kind kind)
 {
 	static const char *const names[] = {"mmap", "munmap", "mremap", "brk"};
@@ -42,10 +44,42 @@ static void end_move(struct tracker *tracker, struct thread *thread, struct trac
 		recording_event(tracker->recording, space_of(thread), event);
 }
 
+static bool is_sampling(const struct tracker *tracker)
+{
+	return tracker->programs.settings.sample_bytes;
+}
+
+// Whether the trace has the block, which is about to go. The kernel reports every free.
+static bool take_block(struct tracker *tracker, struct thread *thread, uint64_t address)
+{
+	struct map *sampled = &thread->process->memory->sampled_blocks;
+	struct map_slot *slot = map_find(sampled, address);
+
+	if (slot)
+		map_remove_slot(sampled, slot);
+	return slot || !is_sampling(tracker);
+}
+
+static void keep_block(struct tracker *tracker, struct thread *thread, uint64_t address)
+{
+	if (is_sampling(tracker))
+		map_slot(&thread->process->memory->sampled_blocks, address);
+}
+
+// The same for a block that the thread has just finished with, and may have announced before.
+static bool take_moved_block(struct tracker *tracker, struct thread *thread, uint64_t address)
+{
+	if (!is_sampling(tracker))
+		return true;
+	return TAKE(thread->moving_address, 0) == address ? thread->move != NULL
+							  : take_block(tracker, thread, address);
+}
+
 static void begin_move(struct tracker *tracker, struct thread *thread, struct trace_event release)
 {
 	end_move(tracker, thread, NULL);
-	thread->move = recording_begin_move(tracker->recording, space_of(thread), &release);
+	if (take_block(tracker, thread, release.addr))
+		thread->move = recording_begin_move(tracker->recording, space_of(thread), &release);
 	thread->moving_address = release.addr;
 	map_remove(&tracker->last_allocated, space_block_key(space_of(thread), release.addr));
 }
@@ -97,7 +131,11 @@ static void decode_free(struct tracker *tracker, struct thread *thread, const st
 		event_of(thread, record, TRACE_FREE,
 			 recording_function_id(tracker->recording, record->function));
 
-	if (thread->move && thread->moving_address == record->address)
+	bool is_move = thread->move && thread->moving_address == record->address;
+
+	if (!take_moved_block(tracker, thread, record->address))
+		return;
+	if (is_move)
 		end_move(tracker, thread, &event);
 	else if (!repeats_last_free(tracker, thread, record->address))
 		recording_event(tracker->recording, space_of(thread), &event);
@@ -155,6 +193,26 @@ static uint64_t string_size(pid_t tid, uint64_t address)
 	return size + 1;
 }
 
+static uint32_t caller_stack(struct tracker *tracker, struct thread *thread,
+			     const struct call_record *record)
+{
+	return decode_stack(tracker, thread, record,
+			    (struct stack_sample){.first_return = record->returns[0],
+						  .skipped_frames = is_at_own_exit(record)});
+}
+
+static void decode_failure(struct tracker *tracker, struct thread *thread,
+			   const struct call_record *record)
+{
+	struct trace_event event =
+		event_of(thread, &record->head, TRACE_FAILED,
+			 recording_function_id(tracker->recording, record->head.function));
+
+	event.size = record->size;
+	event.stack = caller_stack(tracker, thread, record);
+	recording_event(tracker->recording, NULL, &event);
+}
+
 static void decode_allocation(struct tracker *tracker, struct thread *thread,
 			      const struct call_record *record)
 {
@@ -167,11 +225,12 @@ static void decode_allocation(struct tracker *tracker, struct thread *thread,
 		return;
 	event.size = head->flags & RECORD_UNMEASURED ? string_size(thread->tid, head->address)
 						     : record->size;
-	event.old_addr = record->old_address;
-	// up.
-	event.stack = decode_stack(tracker, thread, record,
-				   (struct stack_sample){.first_return = record->returns[0],
-							 .skipped_frames = is_at_own_exit(record)});
+	if (head->kind == RECORD_REALLOC && take_moved_block(tracker, thread, record->old_address))
+		event.old_addr = record->old_address;
+	else
+		event.type = TRACE_ALLOC;
+	keep_block(tracker, thread, head->address);
+	event.stack = caller_stack(tracker, thread, record);
 	if (head->kind != RECORD_REALLOC)
 		end_move(tracker, thread, NULL);
 	end_move(tracker, thread, &event);
@@ -325,7 +384,14 @@ static void decode_record(void *context, const struct record *record)
 			   event_of(thread, record, TRACE_FREE,
 				    recording_function_id(tracker->recording, record->function)));
 		break;
+	case RECORD_FAILED:
+		decode_failure(tracker, thread, (const struct call_record *)record);
+		break;
+	case RECORD_RETURNED: // its hold is all that matters
+		break;
 	case RECORD_MOVE_FAILED:
+		if (take_moved_block(tracker, thread, record->address))
+			keep_block(tracker, thread, record->address);
 		end_move(tracker, thread, NULL);
 		break;
 	case RECORD_UNMAP_BEGIN:
@@ -369,16 +435,61 @@ static void collect_owed_pages(struct tracker *tracker)
 	}
 }
 
+void decode_skipped_runs(struct tracker *tracker, bool now)
+{
+	const struct programs *programs = &tracker->programs;
+	// With a second program to stand in, only a change that another process caused can be
+	// missed.
+	unsigned int rereadable =
+		programs->attached & GROUP_RSS_EVENTS ? GROUP_RSS | GROUP_RSS_EVENTS : 0;
+	uint64_t now_ns = monotonic_ns();
+
+	if (!recording_has_begun(tracker->recording) ||
+	    (!now && now_ns - tracker->counted_skips_ns < SKIP_COUNT_INTERVAL_NS))
+		return;
+	tracker->counted_skips_ns = now_ns;
+
+	uint64_t skipped = programs_skipped_runs(programs, ~(rereadable | GROUP_STOPS));
+	uint64_t skipped_rss = programs_skipped_runs(programs, rereadable);
+
+	lifecycle_lost(tracker->recording, skipped - TAKE(tracker->skipped_runs, skipped),
+		       "the kernel has skipped tracepoints of --mmap or --rss while a task was "
+		       "preempted, maybe for other processes; run memtrack with sudo, or mount "
+		       "/sys/kernel/tracing and let it read that");
+	if (TAKE(tracker->skipped_rss_runs, skipped_rss) == skipped_rss)
+		return;
+	decode_ring(tracker);
+	map_for_each (slot, &tracker->processes) {
+		const struct process *process = slot->pointer;
+
+		if (process->memory)
+			recording_rss(tracker->recording, process->pid, process->anchor);
+	}
+}
+
 void decode_ring(struct tracker *tracker)
 {
+	static const char *const causes[LOSS_KINDS] = {
+		[LOSS_RING_FULL] =
+			"the recorder cannot keep up, and may not hold the program; give it a "
+			"free CPU, use a larger --sample, or leave --never-block out",
+		[LOSS_TOO_DEEP] =
+			"over six allocator calls and signal handlers are nested on one "
+			"stack, or over 4,096 stacks are inside an allocator; use --engine "
+			"preload",
+		[LOSS_UNREADABLE] = "a block's address was stored in a page that is not resident; "
+				    "record with less memory pressure",
+	};
 	struct shared_state *shared = tracker->programs.tables.shared;
 
 	recording_stacks(tracker->recording)->batch++;
 	ring_drain(&tracker->ring, decode_record, tracker);
+	for (size_t kind = 0; kind < LOSS_KINDS; kind++) {
+		uint64_t lost = __atomic_load_n(&shared->lost[kind], __ATOMIC_RELAXED);
 
-	uint64_t lost = __atomic_load_n(&shared->lost, __ATOMIC_RELAXED);
-
-	lifecycle_lost(tracker->recording, lost - TAKE(tracker->lost, lost), NULL);
+		lifecycle_lost(tracker->recording, lost - TAKE(tracker->lost[kind], lost),
+			       causes[kind]);
+	}
 	if (shared->owes_pages && __atomic_exchange_n(&shared->owes_pages, 0, __ATOMIC_SEQ_CST))
 		collect_owed_pages(tracker);
 }

@@ -58,22 +58,17 @@ static bool start(struct tracker *tracker)
 	}
 	recording_on_catch_up(recording, catch_up, tracker);
 	catch_up(tracker, recording_is_paused(recording));
-	return supervisor_start(tracker);
+	return attaching_start(tracker);
 }
 
 static void free_tracker(struct tracker *tracker)
 {
 	VEC(struct thread *) remaining = {0};
 
-	// The kernel lets go of these when memtrack exits. One that never stopped to be released
-	// may still have a hold pending, so its tripwire stays.
 	map_for_each (slot, &tracker->threads)
 		vec_push(&remaining, slot->pointer);
-	vec_for_each (thread, &remaining) {
-		if (!(*thread)->is_exiting)
-			(*thread)->process->tripwire = (struct tripwire){{-1, -1}};
+	vec_for_each (thread, &remaining)
 		tree_remove_thread(tracker, *thread, 0, NULL);
-	}
 	vec_free(&remaining);
 	closer_take(&tracker->closer, &tracker->programs.links);
 	// A process that lives on is to be free of probes by the time that memtrack ends.
@@ -82,6 +77,7 @@ static void free_tracker(struct tracker *tracker)
 	programs_free(&tracker->programs);
 	map_free(&tracker->processes);
 	map_free(&tracker->threads);
+	map_free(&tracker->watched);
 	map_free(&tracker->last_freed);
 	map_free(&tracker->last_allocated);
 	vec_free(&tracker->orphans);
@@ -91,8 +87,21 @@ static enum probe_style choose_probe_style(unsigned int fallbacks)
 {
 	if (fallbacks & FALLBACK_ENTRY_PLACEMENT)
 		return STYLE_FIRST_INSTRUCTIONS;
+	if ((fallbacks & FALLBACK_EXIT_PROBES) || feature_present(FEATURE_FILTERED_RETURN))
+		return STYLE_EXITS;
 	// As a perf event, each probe is slow to add and slower to remove.
 	return features_choose_multi(fallbacks) ? STYLE_FEW_HITS : STYLE_FEW_PROBES;
+}
+
+static void *supervise(void *context)
+{
+	struct tracker *tracker = context;
+
+	if (start(tracker))
+		supervisor_run(tracker);
+	else
+		recording_fail(tracker->recording);
+	return NULL;
 }
 
 void bpf_engine_run(struct recording *recording)
@@ -104,9 +113,19 @@ void bpf_engine_run(struct recording *recording)
 
 	closer_start(&tracker.closer,
 		     features_choose_multi(recording_options(recording)->fallbacks));
-	if (start(&tracker))
-		supervisor_run(&tracker);
-	else
+
+	pthread_t supervisor;
+	int error = pthread_create(&supervisor, NULL, supervise, &tracker);
+
+	if (error) {
+		log_error("cannot start a thread: %s; check ulimit -u and ulimit -v",
+			  strerror(error));
 		recording_fail(recording);
+	} else {
+		pthread_join(supervisor, NULL);
+	}
+	recording_on_catch_up(recording, NULL, NULL);
 	free_tracker(&tracker);
+	if (recording_has_begun(recording))
+		lifecycle_await_command(recording);
 }

@@ -2,6 +2,11 @@
 
 #include <bpf/bpf.h>
 #include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 
 #include "bpf/links.h"
 #include "bpf/token.h"
@@ -68,6 +73,55 @@ static bool probe_multi_threads(void)
 	return feature_present(FEATURE_UPROBE_MULTI) && link_to_folder(-2) == -EINVAL;
 }
 
+#ifdef __x86_64__
+enum {
+	SYS_URETPROBE = 335,
+	REACHED = 42
+};
+
+static void exit_as_reached(MAYBE_UNUSED int signal)
+{
+	_exit(REACHED);
+}
+
+// Made from anywhere but the kernel's trampoline, the call raises SIGILL, if it gets that far.
+static bool reaches_return_call(bool filtered)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_URETPROBE, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	pid_t child = fork();
+	int status = 0;
+
+	if (!child) {
+		signal(SIGILL, exit_as_reached);
+		prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+		if (filtered)
+			prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+			      &(struct sock_fprog){ARRAY_SIZE(rules), rules});
+		syscall(SYS_URETPROBE);
+		_exit(0);
+	}
+	return child > 0 && waitpid(child, &status, 0) == child && status == W_EXITCODE(REACHED, 0);
+}
+
+// The call came after uprobe_multi's filter was mended. Under a filter of its own, as in a
+// container, memtrack cannot tell a kernel that lacks the call from one that filters it.
+static bool probe_filtered_return(void)
+{
+	return feature_present(FEATURE_MULTI_THREADS) && !reaches_return_call(true) &&
+	       (prctl(PR_GET_SECCOMP) > 0 || reaches_return_call(false));
+}
+#else
+static bool probe_filtered_return(void)
+{
+	return false;
+}
+#endif
+
 bool feature_present(enum feature feature)
 {
 	static bool (*const probes[FEATURE_COUNT])(void) = {
@@ -77,6 +131,7 @@ bool feature_present(enum feature feature)
 		[FEATURE_PERF_UPROBES] = probe_perf_uprobes,
 		[FEATURE_UPROBE_MULTI] = probe_uprobe_multi,
 		[FEATURE_MULTI_THREADS] = probe_multi_threads,
+		[FEATURE_FILTERED_RETURN] = probe_filtered_return,
 	};
 	static bool probed[FEATURE_COUNT], present[FEATURE_COUNT];
 

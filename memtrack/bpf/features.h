@@ -12,7 +12,8 @@ enum feature {
 	FEATURE_RING_BUFFER,
 	FEATURE_PERF_UPROBES,
 	FEATURE_UPROBE_MULTI,
-	FEATURE_MULTI_THREADS, // uprobe_multi's pid filter covers all of a process's threads
+	FEATURE_MULTI_THREADS,   // uprobe_multi's pid filter covers all of a process's threads
+	FEATURE_FILTERED_RETURN, // a return probe makes a system call that seccomp filters judge
 	FEATURE_COUNT,
 };
 

@@ -1,8 +1,10 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 
 #include "bpf/sites.h"
 #include "bpf/tracker.h"
+#include "util/log.h"
 
 // The sites of an address space. A forked child shares its parent's until either loads more.
 struct layout {
@@ -14,6 +16,10 @@ struct layout {
 	})
 	files;
 };
+
+static const char copied_code[] =
+	"it has moved its allocator's code to anonymous memory, where probes do not work; turn off "
+	"its remapping of code to huge pages, or link the allocator as a shared library";
 
 static void free_plan(void *plan)
 {
@@ -211,6 +217,8 @@ void probing_update(struct tracker *tracker, struct process *process)
 				"recorded; use Go's heap profiler for that");
 		if (!plan || !plan->probes.count)
 			continue;
+		if (mapping->is_copy && plan->has_allocator)
+			tree_mark_unseen(tracker, process, copied_code);
 		if (plan->has_leak_sanitizer) {
 			tree_release(tracker, process,
 				     "its leak sanitizer cannot run under a tracer, so it runs "
@@ -247,6 +255,49 @@ void probing_refresh(struct tracker *tracker, struct thread *thread)
 	map_for_each (slot, &tracker->processes)
 		if (((struct process *)slot->pointer)->memory == memory)
 			probing_update(tracker, slot->pointer);
+}
+
+bool probing_has_site(struct tracker *tracker, const struct process *process, uint64_t address)
+{
+	if (process->memory->layout)
+		vec_for_each (placed, &process->memory->layout->files)
+			vec_for_each (probe, &plan_of(tracker, placed->file)->probes)
+				if (probe->address + placed->bias == address)
+					return true;
+	return false;
+}
+
+// Through /proc, so that the thread need not be stopped.
+static void restore_instruction(pid_t tid, const struct mapping *mapping, const struct probe *probe)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/mem", tid);
+	AUTO_CLOSE int memory = open(path, O_WRONLY | O_CLOEXEC);
+	size_t size = ARCH_NATIVE == ARCH_ARM64 ? 4 : 1;
+
+	if (pwrite(memory, module_file(mapping->file->module)->bytes + probe->offset, size,
+		   (off_t)(probe->address + mapping->bias)) < 0)
+		log_warning("cannot take a breakpoint out of the code that thread %d copied: %m",
+			    tid);
+}
+
+bool probing_clean_copies(struct tracker *tracker, struct thread *thread, uint64_t address)
+{
+	struct space *space = thread->process->memory->space;
+
+	space_refresh(space, thread->tid);
+	vec_for_each (mapping, &space->mappings) {
+		if (!mapping->is_copy)
+			continue;
+		vec_for_each (probe, &plan_of(tracker, mapping->file)->probes)
+			if (space_mapping_at(space, probe->address + mapping->bias) == mapping) {
+				restore_instruction(thread->tid, mapping, probe);
+				tree_mark_unseen(tracker, thread->process, copied_code);
+			}
+	}
+
+	const struct mapping *mapping = space_mapping_at(space, address);
+
+	return mapping && mapping->is_copy;
 }
 
 static void forget_probed_files(struct process *process)

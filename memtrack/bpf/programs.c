@@ -9,7 +9,7 @@
 #include "bpf/features.h"
 #include "bpf/kernel_types.h"
 #include "bpf/library_log.h"
-#include "code/instruction.h"
+#include "bpf/trace_events.h"
 #include "direct_probes.skel.h"
 #include "probes.skel.h"
 #include "util/log.h"
@@ -23,8 +23,10 @@ enum program_group programs_group_of(const struct bpf_program *program)
 
 	if (strstr(section, "probe"))
 		return GROUP_HEAP;
-	if (strstr(section, "signal"))
+	if (strstr(section, "signal") || strstr(section, "sched"))
 		return GROUP_STOPS;
+	if (strstr(section, "tracepoint/"))
+		return strstr(section, "rss") ? GROUP_RSS_EVENTS : GROUP_MAPPING_EVENTS;
 	return strstr(section, "fentry") ? GROUP_RMAP
 	       : strstr(section, "rss")  ? GROUP_RSS
 					 : GROUP_MAPPINGS;
@@ -53,10 +55,14 @@ static struct bpf_object *open_image(const void *image, size_t size)
 struct bpf_object *programs_open(const struct program_settings *settings)
 {
 	const struct kernel_settings constants = {.pid_namespace = settings->pid_namespace,
-						  .recorder_tid = (__u32)getpid(),
+						  .recorder_tid = (__u32)gettid(),
 						  .page_size = (__u32)getpagesize(),
 						  .multi = settings->multi,
-						  .remote_stacks = settings->remote_stacks};
+						  .remote_stacks = settings->remote_stacks,
+						  .never_block = settings->never_block,
+						  .sample_bytes = settings->sample_bytes,
+						  .sample_rate = SAMPLE_ONE /
+								 (settings->sample_bytes ?: 1)};
 	size_t size;
 	const void *image =
 		settings->direct ? direct_probes__elf_bytes(&size) : probes__elf_bytes(&size);
@@ -117,54 +123,112 @@ static struct bpf_object *load(const struct program_settings *settings,
 	return object;
 }
 
-// Tracepoints and fentry fire for every process; the programs ignore those that are not recorded.
-static int attach_kernel_hooks(const struct bpf_object *object, fd_list *links)
+static int attach_events(const struct bpf_program *program, fd_list *links)
 {
+	static const struct {
+		const char *program, *event;
+	} events[] = {
+		{"on_map_event", "syscalls/sys_exit_mmap"},
+		{"on_map_event", "syscalls/sys_exit_munmap"},
+		{"on_map_event", "syscalls/sys_exit_mremap"},
+		{"on_map_event", "syscalls/sys_exit_brk"},
+		{"on_unmap_event", "syscalls/sys_enter_munmap"},
+		{"on_unmap_event", "syscalls/sys_enter_mremap"},
+		{"on_rss_event", "kmem/rss_stat"},
+	};
+	AUTO_CLOSE int tracefs = trace_events_open();
+	int error = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(events) && !error; i++)
+		if (!strcmp(events[i].program, bpf_program__name(program)))
+			error = trace_events_attach(tracefs, events[i].event,
+						    bpf_program__fd(program), links);
+	return error;
+}
+
+static int attach_hook(const struct bpf_program *program, enum program_group group, fd_list *links)
+{
+	if (group & (GROUP_MAPPING_EVENTS | GROUP_RSS_EVENTS))
+		return attach_events(program, links);
+
+	const char *tracepoint = strchr(bpf_program__section_name(program), '/') + 1;
+	int link = bpf_raw_tracepoint_open(group == GROUP_RMAP ? NULL : tracepoint,
+					   bpf_program__fd(program));
+
+	if (link >= 0)
+		vec_push(links, link);
+	return MIN(link, 0);
+}
+
+// Attaches all of a group's programs or none, since a part would give wrong sums. They fire for
+// every process, and ignore those that are not recorded. Sets errno if it fails.
+static bool attach_group(struct programs *programs, const struct bpf_object *object,
+			 enum program_group group)
+{
+	size_t before = programs->links.count;
 	struct bpf_program *program;
+	int error = 0;
 
 	bpf_object__for_each_program(program, object)
 	{
-		enum program_group group = programs_group_of(program);
-
-		if (!bpf_program__autoload(program) || group == GROUP_HEAP)
-			continue;
-
-		const char *tracepoint = strchr(bpf_program__section_name(program), '/') + 1;
-		int link = bpf_raw_tracepoint_open(group == GROUP_RMAP ? NULL : tracepoint,
-						   bpf_program__fd(program));
-
-		if (link < 0)
-			return link;
-		vec_push(links, link);
+		if (!error && bpf_program__autoload(program) && programs_group_of(program) == group)
+			error = attach_hook(program, group, &programs->links);
 	}
-	return 0;
+	while (error && programs->links.count > before)
+		close(programs->links.items[--programs->links.count]);
+	if (programs->links.count > before)
+		programs->attached |= group;
+	errno = -error;
+	return programs->attached & group;
 }
 
-// All of them or none: a part would give wrong sums.
-static struct bpf_object *start_rmap(struct program_settings settings,
-				     const struct bpf_object *maps_from, fd_list *links)
+static void start_rmap(struct programs *programs)
 {
-	size_t before = links->count;
+	struct program_settings settings = programs->settings;
 
 	settings.groups = GROUP_RMAP;
+	programs->rmap = load(&settings, programs->main);
+	if (programs->rmap)
+		attach_group(programs, programs->rmap, GROUP_RMAP);
+}
 
-	struct bpf_object *object = load(&settings, maps_from);
+static uint64_t skipped_runs(const struct bpf_program *program)
+{
+	// bpf_prog_info up to recursion_misses, which some hosts' headers lack.
+	uint64_t info[27] = {0};
+	__u32 size = sizeof(info);
 
-	if (!object || !attach_kernel_hooks(object, links))
-		return object;
-	while (links->count > before)
-		close(links->items[--links->count]);
-	bpf_object__close(object);
-	return NULL;
+	bpf_obj_get_info_by_fd(bpf_program__fd(program), info, &size);
+	return info[ARRAY_SIZE(info) - 1];
+}
+
+uint64_t programs_skipped_runs(const struct programs *programs, unsigned int groups)
+{
+	struct bpf_program *program;
+	uint64_t count = 0;
+
+	groups &= programs->attached;
+	bpf_object__for_each_program(program, programs->main)
+	{
+		if (programs_group_of(program) & groups & ~(unsigned int)GROUP_RMAP)
+			count += skipped_runs(program);
+	}
+	if (groups & GROUP_RMAP)
+		bpf_object__for_each_program(program, programs->rmap)
+		{
+			if (bpf_program__autoload(program))
+				count += skipped_runs(program);
+		}
+	return count;
 }
 
 bool programs_rmap_works(void)
 {
 	struct programs programs = {0};
 
-	programs.rmap = start_rmap(programs.settings, NULL, &programs.links);
+	start_rmap(&programs);
 
-	bool works = programs.rmap != NULL;
+	bool works = programs.attached & GROUP_RMAP;
 
 	programs_free(&programs);
 	return works;
@@ -185,16 +249,23 @@ bool programs_load(struct programs *programs, const struct record_options *optio
 		.settings = {
 			.groups = GROUP_HEAP | GROUP_STOPS | (options->mmap ? GROUP_MAPPINGS : 0) |
 				  (options->rss ? GROUP_RSS : 0),
+			.never_block = options->never_block,
+			.sample_bytes = options->sample_bytes,
 			.multi = features_choose_multi(options->fallbacks),
 			// What the direct programs need is all older than uprobe_multi.
 			.direct = features_choose_multi(options->fallbacks),
 			.remote_stacks = options->fallbacks & FALLBACK_REMOTE_STACKS,
 			.pid_namespace = own_pid_namespace(),
 		}};
+	unsigned int needed = programs->settings.groups & ~(unsigned int)GROUP_STOPS;
+
+	if (!(options->fallbacks & FALLBACK_RAW_TRACEPOINTS))
+		programs->settings.groups |= (options->mmap ? GROUP_MAPPING_EVENTS : 0) |
+					     (options->rss ? GROUP_RSS_EVENTS : 0);
 	programs->main = load(&programs->settings, NULL);
-	// A token may allow no tracepoints, and some kernels lack the fields that this one reads.
-	if (!programs->main && ARCH_NATIVE == ARCH_ARM64) {
-		programs->settings.groups &= ~(unsigned int)GROUP_STOPS;
+	// A token may allow no tracepoints, and some kernels lack the fields that these read.
+	if (!programs->main) {
+		programs->settings.groups = needed;
 		programs->main = load(&programs->settings, NULL);
 	}
 	if (!programs->main) {
@@ -207,13 +278,16 @@ bool programs_load(struct programs *programs, const struct record_options *optio
 		log_error("cannot map the BPF maps: %m; raise the memory limit (ulimit -v)");
 		return false;
 	}
-	errno = -attach_kernel_hooks(programs->main, &programs->links);
-	if (errno) {
+	attach_group(programs, programs->main, GROUP_STOPS);
+	attach_group(programs, programs->main, GROUP_RSS_EVENTS);
+	if ((options->mmap && !attach_group(programs, programs->main, GROUP_MAPPING_EVENTS) &&
+	     !attach_group(programs, programs->main, GROUP_MAPPINGS)) ||
+	    (options->rss && !attach_group(programs, programs->main, GROUP_RSS))) {
 		log_error("cannot attach to a tracepoint: %m; record without --rss and --mmap");
 		return false;
 	}
 	if (options->rss)
-		programs->rmap = start_rmap(programs->settings, programs->main, &programs->links);
+		start_rmap(programs);
 	return true;
 }
 

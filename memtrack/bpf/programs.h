@@ -13,12 +13,15 @@ enum program_group {
 	GROUP_RSS = 1 << 2,
 	GROUP_RMAP = 1 << 3,
 	GROUP_STOPS = 1 << 4,
+	GROUP_MAPPING_EVENTS = 1 << 5, // these two are only in the direct object
+	GROUP_RSS_EVENTS = 1 << 6,
 };
 
 struct program_settings {
 	unsigned int groups;
 	bool direct; // which of the two objects
-	bool multi, remote_stacks;
+	bool multi, remote_stacks, never_block;
+	uint64_t sample_bytes;
 	uint32_t pid_namespace;
 };
 
@@ -27,6 +30,7 @@ struct programs {
 	struct bpf_object *main;
 	struct bpf_object *perf, *rmap; // loaded apart when needed, on the same maps
 	fd_list links;                  // of tracepoints and fentry
+	unsigned int attached;          // the groups of those
 	int ring;
 	struct tables tables;
 };
@@ -37,6 +41,8 @@ void programs_free(struct programs *programs);
 // The program for probes or return probes, or a negative errno.
 int programs_uprobe(struct programs *programs, bool multi, bool on_return);
 bool programs_rmap_works(void);
+// How often the kernel has skipped the attached programs of these groups, for any process.
+uint64_t programs_skipped_runs(const struct programs *programs, unsigned int groups);
 
 // For checking programs one at a time.
 struct bpf_object *programs_open(const struct program_settings *settings);

@@ -7,6 +7,9 @@
 #define MAX_SITES 32768
 #define MAX_CALL_DEPTH 6
 #define MAX_HIJACKED 4
+// Calls whose frames lie further apart than this are taken to be on different stacks.
+#define STACK_REACH_BITS 14
+#define MAX_PARKED_STACKS 4096
 #define MAX_STACK_COPY (256 << 10)
 #define MAX_MEASURED_STRING 4096
 
@@ -21,14 +24,19 @@
 #define NO_INDEX 0xff
 #define RETURN_COOKIE 1
 
+#define SAMPLE_ONE (1ULL << 48)
+
 #define SETTINGS_SECTION ".rodata.settings"
 
 struct kernel_settings {
 	__u32 pid_namespace; // the recorder's, or 0 for the initial one
 	__u32 recorder_tid;
 	__u32 page_size;
-	__u32 multi, remote_stacks;
+	__u32 multi, remote_stacks, never_block;
 	__u32 never; // 0, which the compiler does not know
+	__u32 padding;
+	// With --sample: the interval, and its inverse as a fraction of SAMPLE_ONE.
+	__u64 sample_bytes, sample_rate;
 };
 
 // Words of struct pt_regs.
@@ -64,6 +72,7 @@ enum site_kind {
 	SITE_EXCEPTION,
 	SITE_PTRACE,
 	SITE_EXEC,
+	SITE_SIGNAL, // only of a call: the recorder's mark that a signal handler may run below it
 };
 
 enum site_flag {
@@ -118,16 +127,35 @@ struct call {
 	__u8 origin; // the call whose event this one's result completes, or NO_INDEX
 };
 
+// The calls under way on one stack, outermost first.
+struct call_stack {
+	__u32 depth;
+	struct call calls[MAX_CALL_DEPTH];
+};
+
+enum swallowed_continue {
+	SWALLOWED_FROM_THREAD = 1 << 0,
+	SWALLOWED_FROM_PROCESS = 1 << 1,
+};
+
 struct thread_state {
 	// The recorder writes these.
 	__u32 tid;
+	__u8 is_loose;       // it is no longer traced, so it cannot be held
+	__u8 hold_on_return; // once it is out of the allocator
 	__u64 layout, stack_top;
 	// Both add to and take from these: rmap changes for which the ring had no room.
 	__s64 owed_pages[3];
 	// These are the kernel's.
 	__s64 reported_pages[3];
-	__u32 depth;
-	struct call calls[MAX_CALL_DEPTH];
+	__u64 random;
+	__u64 asleep_since_ns;
+	__u8 has_high_signal_stack; // above the last call that had a return probe
+	// The kernel writes these, and the recorder takes them at the thread's next stop.
+	__u8 swallowed_continue; // a pending SIGCONT that a hold has cancelled
+	__u64 woken_from_ns;     // `asleep_since_ns`, if a signal ended the sleep
+	// The recorder changes this only while the thread is stopped.
+	struct call_stack stack;
 };
 
 // Where a thread last stopped.
@@ -135,8 +163,18 @@ struct stopped_call {
 	__u64 pc, first_argument;
 };
 
+enum loss {
+	LOSS_RING_FULL,
+	LOSS_TOO_DEEP,
+	LOSS_UNREADABLE,
+	LOSS_KINDS
+};
+
 struct shared_state {
-	__u64 lost;
+	__u64 lost[LOSS_KINDS];
+	__u64 parked_stacks;
+	__u64 holds_under_way; // how many threads are between deciding on a hold and sending it
+	__u32 holds_are_over;
 	__u32 want_stacks, owes_pages;
 	// The recorder keeps these in front of the hash maps, which cost several calls to ask.
 	__u16 slot_hints[SLOT_HINTS];
@@ -150,11 +188,13 @@ enum record_kind {
 	RECORD_UNMAP_BEGIN, // so is an munmap or mremap
 	RECORD_MOVE_FAILED,
 	RECORD_UNMAP_FAILED,
-	RECORD_LOADER, // these three hold the thread
+	RECORD_LOADER,   // these four hold the thread
+	RECORD_RETURNED, // see hold_on_return
 	RECORD_PTRACE,
 	RECORD_EXEC,
 	RECORD_ALLOC, // from here on, a call_record
 	RECORD_REALLOC,
+	RECORD_FAILED,
 	RECORD_MMAP,
 	RECORD_MUNMAP,
 	RECORD_MREMAP,

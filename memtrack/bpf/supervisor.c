@@ -1,19 +1,17 @@
 // A uprobe link covers one process, so each new one must wait until it has its own. ptrace gives
 // that pause, and lets memtrack hold a thread without its parent seeing a stop.
-#include <errno.h>
 #include <string.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "bpf/tracee.h"
 #include "bpf/tracker.h"
-#include "util/log.h"
 
 #define SHORTEST_POLL_NS (NS_PER_MS / 50)
 #define BUSY_POLL_NS NS_PER_MS
 #define IDLE_POLL_NS (16 * NS_PER_MS)
 #define ORPHAN_WAIT_NS (5 * NS_PER_SECOND)
+#define SHORT_ORPHAN_WAIT_NS (100 * NS_PER_MS)
 #define RELEASE_WAIT_NS (10 * NS_PER_SECOND)
 
 // clone pops its function and argument from above the stack pointer that the child starts with.
@@ -25,13 +23,43 @@ enum {
 static void handle_stop(struct tracker *tracker, struct thread *thread, int status,
 			const struct rusage *usage);
 
+static void watch_if_needed(struct tracker *tracker, const struct thread *thread)
+{
+	if (thread->is_parked || thread->is_loose || thread->interruption.deadline_ns ||
+	    thread->deliveries.deferred_until_ns)
+		map_slot(&tracker->watched, (uint64_t)thread->tid);
+}
+
 static void resume(struct tracker *tracker, struct thread *thread, int signal)
 {
+	watch_if_needed(tracker, thread);
+	if (thread->is_parked)
+		return;
+	if (thread->is_loose)
+		ptrace(PTRACE_DETACH, thread->tid, NULL, (long)signal);
 	// A pending hold must be taken first, or it would stop the thread for good.
-	if (!thread->process->is_being_released || tracee_has_pending_hold(thread->tid))
-		ptrace(PTRACE_CONT, thread->tid, NULL, (long)signal);
+	else if (!thread->process->is_being_released ||
+		 tracee_has_pending(thread->tid, false, deliveries_is_hold, NULL))
+		interruption_resume(&thread->interruption, thread->tid, signal);
 	else if (!ptrace(PTRACE_DETACH, thread->tid, NULL, (long)signal))
 		tree_remove_thread(tracker, thread, 0, NULL);
+}
+
+struct stop supervisor_stop_of(struct tracker *tracker, struct thread *thread)
+{
+	struct stop stop = {.tid = thread->tid};
+	struct stopped_call call;
+
+	if (thread->process->memory)
+		stop.space = thread->process->memory->space;
+	if (thread->state)
+		stop.asleep_since_ns = TAKE(thread->state->woken_from_ns, 0);
+	if (ARCH_NATIVE == ARCH_ARM64 &&
+	    tables_find_stopped_call(&tracker->programs.tables, thread->tid, &call)) {
+		stop.first_argument = call.first_argument;
+		stop.first_argument_pc = call.pc;
+	}
+	return stop;
 }
 
 static struct thread *add_child(struct tracker *tracker, struct process *parent, pid_t tid,
@@ -67,7 +95,7 @@ static void handle_birth(struct tracker *tracker, struct thread *thread)
 
 	child->creator_sp = state.sp;
 	child->stack_top = thread->stack_top;
-	child->interruptions = thread->interruptions;
+	child->interruption.handled_calls = thread->interruption.handled_calls;
 	resume(tracker, thread, 0);
 	vec_for_each (orphan, &tracker->orphans)
 		if (orphan->tid == tid) {
@@ -106,7 +134,7 @@ static void handle_exec(struct tracker *tracker, struct thread *thread, const st
 		lifecycle_confirm_start(recording);
 		recording_begin(recording, (struct trace_info){"bpf", .flags = TRACE_HAS_HEAP});
 	}
-	thread->interruptions = (struct interruptions){0};
+	thread->interruption = (struct interruption){0};
 	thread->stack_top = tracee_state(thread->tid).sp + MAIN_STACK_SLACK;
 	if (!process->is_being_released)
 		tree_executed(tracker, thread, usage);
@@ -114,38 +142,59 @@ static void handle_exec(struct tracker *tracker, struct thread *thread, const st
 
 static void handle_signal(struct tracker *tracker, struct thread *thread, int signal)
 {
-	siginfo_t info = {0};
+	struct stop stop = supervisor_stop_of(tracker, thread);
+	siginfo_t info = {.si_signo = signal};
 
+	if (signal == SYSTEM_CALL_STOP) {
+		interruption_at_system_call(&thread->interruption, &stop);
+		resume(tracker, thread, 0);
+		return;
+	}
 	ptrace(PTRACE_GETSIGINFO, thread->tid, NULL, &info);
 	if (thread->process->threads.count > 1)
 		interruption_await_sibling(thread->tid);
-	if (signal_is_hold(&info)) {
+	if (deliveries_is_hold(&info, NULL)) {
+		deliveries_at_hold(thread);
 		thread->is_parked = thread->awaited_process != 0;
-		tracker->parked_threads += thread->is_parked;
-		if (!thread->is_parked)
-			resume(tracker, thread, 0);
+		resume(tracker, thread, 0);
 		return;
 	}
 	if (info.si_code == SI_USER)
 		lifecycle_note_signal(tracker->recording, thread->process->pid, signal,
 				      info.si_pid);
-	interruption_undo(&thread->interruptions, &tracker->programs.tables, thread->tid, signal);
+	signal = deliveries_at_signal(tracker, thread, &info);
+	interruption_at_signal(&thread->interruption, &stop, signal);
 	resume(tracker, thread, signal);
 }
 
-// A stop for job control, or one that memtrack asked for.
+// A stop for job control, SIGCONT included, or one that memtrack asked for.
 static void handle_trap(struct tracker *tracker, struct thread *thread, int signal)
 {
+	struct stop stop = supervisor_stop_of(tracker, thread);
 	bool stopped = signal != SIGTRAP;
 
 	lifecycle_note_stop(tracker->recording, thread->process->pid, stopped);
+	if (stopped)
+		interruption_at_group_stop(&thread->interruption, thread->tid);
+	else
+		interruption_at_signal(&thread->interruption, &stop, 0);
 	if (stopped && !thread->process->is_being_released) {
 		ptrace(PTRACE_LISTEN, thread->tid, NULL, NULL);
 		return;
 	}
-	if (!stopped && thread->process->is_being_released)
-		interruption_undo(&thread->interruptions, &tracker->programs.tables, thread->tid,
-				  0);
+	// SIGCONT cancels a hold that is on its way, and makes this stop in its place.
+	deliveries_at_hold(thread);
+	resume(tracker, thread, 0);
+}
+
+static void handle_exit(struct tracker *tracker, struct thread *thread)
+{
+	uint64_t call = tracee_state(thread->tid).syscall;
+
+	if (tracee_call_makes_child(call))
+		tracker->creator_killed_ns = monotonic_ns();
+	thread->interruption = (struct interruption){0};
+	tree_thread_exiting(tracker, thread, call == SYS_exit);
 	resume(tracker, thread, 0);
 }
 
@@ -166,8 +215,7 @@ static void handle_stop(struct tracker *tracker, struct thread *thread, int stat
 		resume(tracker, thread, 0);
 		break;
 	case PTRACE_EVENT_EXIT:
-		tree_thread_exiting(tracker, thread, tracee_state(thread->tid).syscall == SYS_exit);
-		resume(tracker, thread, 0);
+		handle_exit(tracker, thread);
 		break;
 	default:
 		handle_birth(tracker, thread);
@@ -221,19 +269,21 @@ static bool handle_next_change(struct tracker *tracker)
 	return true;
 }
 
-// A creator that is killed at the moment of the birth never tells of it.
+// A creator that is killed at the moment of the birth never tells of it. A new thread needs nothing
+// from its creator, but a new process waits to hear whose memory it has.
 static void adopt_orphans(struct tracker *tracker)
 {
 	for (size_t i = tracker->orphans.count; i--;) {
 		struct orphan orphan = tracker->orphans.items[i];
+		uint64_t pid = proc_status_field(orphan.tid, "Tgid"), now_ns = monotonic_ns();
+		struct process *parent = pid ? map_pointer(&tracker->processes, pid) : NULL;
+		bool is_likely_lost = now_ns - tracker->creator_killed_ns < ORPHAN_WAIT_NS;
 
-		if (tracker->threads.count && monotonic_ns() - orphan.since_ns < ORPHAN_WAIT_NS)
+		if (!parent && tracker->threads.count &&
+		    now_ns - orphan.since_ns <
+			    (is_likely_lost ? SHORT_ORPHAN_WAIT_NS : ORPHAN_WAIT_NS))
 			continue;
 		vec_swap_remove(&tracker->orphans, &tracker->orphans.items[i]);
-
-		uint64_t pid = proc_status_field(orphan.tid, "Tgid");
-		struct process *parent = pid ? map_pointer(&tracker->processes, pid) : NULL;
-
 		if (!parent)
 			lifecycle_unseen(tracker->recording, orphan.tid, "?",
 					 "its parent was killed while starting it");
@@ -242,42 +292,69 @@ static void adopt_orphans(struct tracker *tracker)
 	}
 }
 
-static void resume_parked_threads(struct tracker *tracker)
+// No stop tells of a loose thread's end. The first thread's is the process's, so that comes last.
+static void look_after_loose_thread(struct tracker *tracker, struct thread *thread)
 {
-	VEC(struct thread *) ready = {0};
+	enum {
+		EXIT_CODE_FIELD = 52
+	};
+	AUTO_FREE char *status = proc_read(thread->tid, "status", NULL);
+	uint64_t exit_code;
 
-	map_for_each (slot, &tracker->threads) {
-		struct thread *thread = slot->pointer;
-
-		if (thread->is_parked &&
-		    !map_find(&tracker->processes, (uint64_t)thread->awaited_process))
-			vec_push(&ready, thread);
-	}
-	vec_for_each (thread, &ready) {
-		(*thread)->is_parked = false;
-		(*thread)->awaited_process = 0;
-		tracker->parked_threads--;
-		resume(tracker, *thread, 0);
-	}
-	vec_free(&ready);
+	if (thread->tid == lifecycle_command(tracker->recording) ||
+	    (status && *status &&
+	     (!strstr(status, "\nState:\tZ") || thread->process->threads.count > 1)))
+		return;
+	decode_ring(tracker);
+	tree_remove_thread(tracker, thread,
+			   proc_stat_field(thread->tid, EXIT_CODE_FIELD, &exit_code)
+				   ? (int)exit_code
+				   : WAIT_STATUS_UNKNOWN,
+			   &(struct rusage){0});
 }
 
-// An ended first thread stays a zombie, and never stops again to be let go.
-static bool has_threads_to_release(const struct tracker *tracker)
+static uint64_t deadline_of(const struct thread *thread)
 {
-	map_for_each (slot, &tracker->threads)
-		if (!((struct thread *)slot->pointer)->is_exiting)
-			return true;
-	return false;
+	return MIN(thread->interruption.deadline_ns ?: UINT64_MAX,
+		   thread->deliveries.deferred_until_ns ?: UINT64_MAX);
 }
 
-static bool is_finished(const struct tracker *tracker, uint64_t released_ns)
+static void look_after(struct tracker *tracker, struct thread *thread, uint64_t now_ns)
 {
-	bool has_threads = released_ns ? has_threads_to_release(tracker) &&
-						 monotonic_ns() - released_ns <= RELEASE_WAIT_NS
-				       : tracker->threads.count || tracker->orphans.count;
+	if (thread->is_loose) {
+		look_after_loose_thread(tracker, thread);
+	} else if (thread->is_parked) {
+		if (map_find(&tracker->processes, (uint64_t)thread->awaited_process))
+			return;
+		thread->is_parked = false;
+		thread->awaited_process = 0;
+		resume(tracker, thread, 0);
+	} else if (deadline_of(thread) <= now_ns) {
+		deliveries_send_deferred(thread);
+		if (deadline_of(thread) <= now_ns)
+			ptrace(PTRACE_INTERRUPT, thread->tid, NULL, NULL);
+	}
+}
 
-	return lifecycle_tree_has_ended(tracker->recording, has_threads);
+// Returns the time until the next deadline.
+static uint64_t look_after_watched_threads(struct tracker *tracker)
+{
+	struct map watched = TAKE(tracker->watched, (struct map){0});
+	uint64_t now_ns = watched.count ? monotonic_ns() : 0, next_ns = UINT64_MAX;
+
+	map_for_each (slot, &watched) {
+		struct thread *thread = map_pointer(&tracker->threads, slot->key);
+
+		if (thread)
+			look_after(tracker, thread, now_ns);
+		if ((thread = map_pointer(&tracker->threads, slot->key))) {
+			watch_if_needed(tracker, thread);
+			if (!thread->is_loose && deadline_of(thread) > now_ns)
+				next_ns = MIN(next_ns, deadline_of(thread));
+		}
+	}
+	map_free(&watched);
+	return next_ns - now_ns;
 }
 
 // Producers never wake the recorder, which would cost them more than their records do. It sleeps
@@ -292,100 +369,77 @@ static uint64_t next_timeout(uint64_t timeout_ns, size_t bytes_read)
 		   bytes_read ? BUSY_POLL_NS : IDLE_POLL_NS);
 }
 
+// Returns whether there may be more.
+static bool handle_changes(struct tracker *tracker)
+{
+	int changes = 0;
+
+	decode_ring(tracker);
+	while (changes < MAX_STOPS_IN_A_ROW && handle_next_change(tracker))
+		changes++;
+	adopt_orphans(tracker);
+	return changes == MAX_STOPS_IN_A_ROW;
+}
+
+// A hold leaves the list of pending signals in the same step in which its stop can be seen.
+static bool has_hold_coming(const struct thread *thread)
+{
+	AUTO_FREE char *status = proc_read(thread->tid, "status", NULL);
+
+	return !thread->is_exiting && (proc_field(status, "SigPnd", 16) >> (SIGSTOP - 1) & 1);
+}
+
+// A hold that nobody takes would stop its process for good. Pairs with hold_thread().
+static void end_holds(struct tracker *tracker)
+{
+	struct shared_state *shared = tracker->programs.tables.shared;
+	uint64_t start_ns = monotonic_ns();
+	bool is_clear = false;
+
+	__atomic_store_n(&shared->holds_are_over, true, __ATOMIC_SEQ_CST);
+	while (!is_clear && monotonic_ns() - start_ns < RELEASE_WAIT_NS) {
+		// The kernel may send a hold from an interrupt, a moment after its program has
+		// ended.
+		is_clear = !__atomic_load_n(&shared->holds_under_way, __ATOMIC_SEQ_CST);
+		usleep(200);
+		map_for_each (slot, &tracker->threads)
+			is_clear = is_clear && !has_hold_coming(slot->pointer);
+		while (handle_changes(tracker))
+			continue;
+	}
+	// The tripwires then stay, to continue whatever does stop.
+	if (!is_clear)
+		map_for_each (slot, &tracker->processes)
+			((struct process *)slot->pointer)->tripwire = (struct tripwire){{-1, -1}};
+}
+
+static void end_early(struct tracker *tracker)
+{
+	decode_ring(tracker);
+	map_for_each (slot, &tracker->processes)
+		tree_release(tracker, slot->pointer, NULL);
+	recording_set_end(tracker->recording, monotonic_ns());
+	end_holds(tracker);
+}
+
 void supervisor_run(struct tracker *tracker)
 {
-	uint64_t released_ns = 0, timeout_ns = BUSY_POLL_NS;
+	uint64_t timeout_ns = BUSY_POLL_NS, until_deadline_ns = UINT64_MAX;
 
-	while (!is_finished(tracker, released_ns)) {
-		if (!recording_wait(tracker->recording, timeout_ns) && !released_ns) {
-			decode_ring(tracker);
-			map_for_each (slot, &tracker->processes)
-				tree_release(tracker, slot->pointer, NULL);
-			released_ns = monotonic_ns();
+	while (!lifecycle_tree_has_ended(tracker->recording,
+					 tracker->threads.count || tracker->orphans.count)) {
+		if (!recording_wait(tracker->recording, MIN(timeout_ns, until_deadline_ns))) {
+			end_early(tracker);
+			break;
 		}
 
 		uint64_t position = *tracker->ring.consumer;
-		int changes = 0;
 
-		decode_ring(tracker);
-
-		while (changes < MAX_STOPS_IN_A_ROW && handle_next_change(tracker))
-			changes++;
-		adopt_orphans(tracker);
-		if (tracker->parked_threads)
-			resume_parked_threads(tracker);
-		timeout_ns = changes == MAX_STOPS_IN_A_ROW
+		timeout_ns = handle_changes(tracker)
 				     ? 0
 				     : next_timeout(timeout_ns, *tracker->ring.consumer - position);
+		until_deadline_ns = look_after_watched_threads(tracker);
+		decode_skipped_runs(tracker, false);
 	}
-}
-
-// A thread that appears meanwhile is either traced from birth, or found in the next round.
-static int seize_threads(struct tracker *tracker, struct process *process)
-{
-	tid_list tids = {0};
-	int error = -ESRCH;
-
-	for (size_t known = SIZE_MAX; known != process->threads.count;) {
-		known = process->threads.count;
-		proc_threads(process->pid, &tids);
-		vec_for_each (tid, &tids)
-			if (!map_find(&tracker->threads, (uint64_t)*tid) &&
-			    !(error = tracee_seize(*tid)))
-				tree_add_thread(tracker, process, *tid);
-	}
-	vec_free(&tids);
-	return process->threads.count ? 0 : error;
-}
-
-static void report_refusal(pid_t pid, int error)
-{
-	uint64_t tracer = proc_status_field(pid, "TracerPid");
-
-	if (error == -ESRCH)
-		log_error("there is no process %d; check the id with ps", pid);
-	else if (tracer)
-		log_error("process %d is already traced by process %lu; a process can have one "
-			  "tracer, "
-			  "so end that one first",
-			  pid, tracer);
-	else
-		log_error("cannot trace process %d: %s; run memtrack with sudo, and in a container "
-			  "allow "
-			  "SYS_PTRACE",
-			  pid, strerror(-error));
-}
-
-bool supervisor_start(struct tracker *tracker)
-{
-	struct recording *recording = tracker->recording;
-	bool launches = recording_options(recording)->command != NULL;
-	pid_t pid = launches ? lifecycle_command(recording) : recording_options(recording)->pid;
-
-	pid = (pid_t)proc_status_field(pid, "Tgid") ?: pid;
-
-	struct process *process = tree_add_process(tracker, pid);
-	int error = seize_threads(tracker, process);
-
-	if (error) {
-		report_refusal(pid, error);
-		map_remove(&tracker->processes, (uint64_t)pid);
-		free(process);
-		return false;
-	}
-	if (launches) {
-		lifecycle_start_command(recording);
-		return true;
-	}
-
-	struct thread *first = map_pointer(&tracker->threads, (uint64_t)pid);
-
-	if (!first)
-		process->anchor = process->threads.items[0]->tid;
-	else
-		first->stack_top = proc_main_stack_top(pid);
-	recording_begin(recording, (struct trace_info){"bpf", .flags = TRACE_HAS_HEAP});
-	tree_attached(tracker, process);
-	log_note("attached to process %d; Ctrl-C ends the recording and leaves it running", pid);
-	return true;
+	decode_skipped_runs(tracker, true);
 }

@@ -1,6 +1,8 @@
 // The BPF engine's state, shared by its parts:
 //
 //   supervisor  follows the process tree with ptrace, and lets held threads go
+//   attaching   takes the command or the running processes under supervision
+//   deliveries  deals with each signal on its way to a thread
 //   tree        keeps the processes and threads, and reports their births and deaths
 //   probing     keeps each process's probes in step with what it has mapped
 //   decode      turns the ring's records into events
@@ -11,11 +13,11 @@
 
 #include "allocators/plan.h"
 #include "bpf/closer.h"
-#include "bpf/interruption.h"
 #include "bpf/programs.h"
 #include "bpf/ring.h"
 #include "bpf/tripwire.h"
 #include "record/lifecycle.h"
+#include "tracee/interruption.h"
 
 struct layout;
 
@@ -24,6 +26,7 @@ struct memory {
 	struct space *space;
 	struct layout *layout;
 	uint64_t program_break;
+	struct map sampled_blocks; // with --sample, the live ones that the trace has
 	unsigned int users;
 };
 
@@ -40,8 +43,18 @@ struct process {
 
 	char *program; // its path
 	bool has_allocator;
-	bool is_being_released;
+	bool is_ending, is_being_released;
 	uint64_t peak_rss_bytes;
+};
+
+struct deliveries {
+	// Signals that wait until the thread is out of the allocator, and those that have been sent
+	// again since and need their details back.
+	VEC(siginfo_t) deferred, resent;
+	uint64_t deferred_until_ns; // at the latest; 0 if none waits
+	// Of timers' signals.
+	uint64_t window_start_ns;
+	unsigned int ticks_in_window, overtaken;
 };
 
 struct thread {
@@ -59,7 +72,9 @@ struct thread {
 	uint64_t last_freed_key, last_allocated_key;
 	pid_t awaited_process; // it is kept stopped until that one has been released
 	bool is_parked;
-	struct interruptions interruptions;
+	bool is_loose; // recorded, but no longer traced
+	struct interruption interruption;
+	struct deliveries deliveries;
 };
 
 struct tracker {
@@ -78,8 +93,17 @@ struct tracker {
 	// A block's key -> the thread whose last free, or last allocation, it was.
 	struct map last_freed, last_allocated;
 
-	uint64_t lost, peak_rss_bytes;
-	unsigned int parked_threads;
+	uint64_t peak_rss_bytes;
+	uint64_t lost[LOSS_KINDS], skipped_runs, skipped_rss_runs, counted_skips_ns;
+	uint64_t threads_recorded;
+	struct map watched; // the ids of threads that are parked or loose, or have a deadline
+	uint64_t creator_killed_ns; // when a thread last died while making a child
+	// Descendants that could not be attached to, until the trace can say so.
+	VEC(struct refusal {
+		pid_t pid;
+		char *reason;
+	})
+	refused;
 	// New threads that stopped before their creator told of them.
 	VEC(struct orphan {
 		pid_t tid;
@@ -89,10 +113,22 @@ struct tracker {
 	orphans;
 };
 
-// Runs until every process has ended or been released.
+// Starts supervising the command, or the processes to attach to. Reports a failure and returns
+// false.
+bool attaching_start(struct tracker *tracker);
+// Runs until every process has ended, or the recording has. The calling thread must then end: that
+// lets go of the remaining tracees without waking them, as detaching would.
 void supervisor_run(struct tracker *tracker);
-// Starts supervising the command, or the process to attach to. Reports a failure and returns false.
-bool supervisor_start(struct tracker *tracker);
+// What is known of a stopped thread. Ask once for each stop.
+struct stop supervisor_stop_of(struct tracker *tracker, struct thread *thread);
+
+bool deliveries_is_hold(const siginfo_t *info, const void *unused);
+// At a hold: sends the signals that it cancelled, or that waited for it.
+void deliveries_at_hold(struct thread *thread);
+// At the stop for any other signal. Returns the signal to pass on, or 0. If the thread has become
+// loose, it is to be detached.
+int deliveries_at_signal(struct tracker *tracker, struct thread *thread, const siginfo_t *info);
+void deliveries_send_deferred(struct thread *thread);
 
 struct process *tree_add_process(struct tracker *tracker, pid_t pid);
 struct thread *tree_add_thread(struct tracker *tracker, struct process *process, pid_t tid);
@@ -107,10 +143,12 @@ void tree_thread_exiting(struct tracker *tracker, struct thread *thread, bool al
 // With its last thread goes the process. `usage` is NULL if the thread was only let go.
 void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait_status,
 			const struct rusage *usage);
-// Stops recording the process; the supervisor lets each thread go at its next stop. `reason` tells
-// the user why, or is NULL at the end of the recording.
+// Stops recording the process; the supervisor lets each thread go at its next stop. With a
+// `reason`, which tells the user why, the threads are stopped for that. It is NULL at the end of
+// the recording.
 void tree_release(struct tracker *tracker, struct process *process, const char *reason);
 void tree_mark_unseen(struct tracker *tracker, struct process *process, const char *reason);
+void tree_mark_partly_seen(struct tracker *tracker, struct process *process, const char *reason);
 
 // The command most likely uses memtrack's own C library. Between these two calls another thread
 // gets that file ready, and no code file may be touched.
@@ -123,10 +161,17 @@ void probing_refresh(struct tracker *tracker, struct thread *thread);
 // Moves the process's links to another of its threads.
 void probing_reanchor(struct tracker *tracker, struct process *process, pid_t anchor);
 void probing_stop(struct tracker *tracker, struct process *process);
+// Whether a probe was placed at `address`.
+bool probing_has_site(struct tracker *tracker, const struct process *process, uint64_t address);
+// A program that copies its code copies the breakpoints, of which the kernel then knows nothing.
+// This takes them out of such copies, and returns whether `address` lies in one.
+bool probing_clean_copies(struct tracker *tracker, struct thread *thread, uint64_t address);
 struct layout *layout_share(struct layout *layout);
 void layout_release(struct tracker *tracker, struct layout *layout);
 uint64_t layout_id(const struct layout *layout);
 
 // Reads everything that is in the ring.
 void decode_ring(struct tracker *tracker);
+// Accounts for the runs of tracepoint programs that the kernel has skipped, if that is due.
+void decode_skipped_runs(struct tracker *tracker, bool now);
 void decode_forget_thread(struct tracker *tracker, struct thread *thread);

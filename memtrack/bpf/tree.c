@@ -31,10 +31,16 @@ void tree_mark_unseen(struct tracker *tracker, struct process *process, const ch
 	lifecycle_unseen(tracker->recording, process->pid, process->program ?: "?", reason);
 }
 
+void tree_mark_partly_seen(struct tracker *tracker, struct process *process, const char *reason)
+{
+	lifecycle_partly_seen(tracker->recording, process->pid, process->program ?: "?", reason);
+}
+
 static void stop_recording_thread(struct tracker *tracker, struct thread *thread)
 {
 	if (!thread->state)
 		return;
+	deliveries_send_deferred(thread);
 	tables_remove_thread(&tracker->programs.tables, TAKE_PTR(thread->state));
 	decode_forget_thread(tracker, thread);
 }
@@ -45,11 +51,20 @@ void tree_record_thread(struct tracker *tracker, struct thread *thread)
 
 	if (!process->memory)
 		return;
+
+	// Each thread's random numbers start far from every other's.
+	uint64_t random = (recording_options(tracker->recording)->sample_seed +
+			   (++tracker->threads_recorded << 32)) *
+			  0xd1342543de82ef95ULL;
+
+	// One that is attached to may have been asleep for longer, which nothing tells.
 	thread->state = tables_add_thread(
 		&tracker->programs.tables,
 		(struct thread_state){.tid = (__u32)thread->tid,
 				      .layout = layout_id(process->memory->layout),
-				      .stack_top = thread->stack_top});
+				      .stack_top = thread->stack_top,
+				      .random = random,
+				      .asleep_since_ns = monotonic_ns()});
 	if (!thread->state)
 		tree_release(tracker, process,
 			     errno == E2BIG
@@ -73,6 +88,7 @@ static void leave_memory(struct tracker *tracker, struct process *process)
 		return;
 	layout_release(tracker, memory->layout);
 	recording_release_space(tracker->recording, memory->space);
+	map_free(&memory->sampled_blocks);
 	free(memory);
 }
 
@@ -125,7 +141,7 @@ static void start_program(struct tracker *tracker, struct process *process)
 
 	free(process->program);
 	process->program = length > 0 ? xasprintf("%.*s", (int)length, path) : xstrdup("?");
-	process->has_allocator = false;
+	process->has_allocator = process->is_ending = false;
 	process->memory = new_memory(space_new(recording_files(tracker->recording)), NULL);
 	recording_exec(tracker->recording, process->pid, process->anchor);
 	recording_rss(tracker->recording, process->pid, process->anchor);
@@ -174,6 +190,7 @@ void tree_executed(struct tracker *tracker, struct thread *thread, const struct 
 void tree_attached(struct tracker *tracker, struct process *process)
 {
 	start_program(tracker, process);
+	recording_describe(tracker->recording, process->pid, process->anchor);
 	// Only now, or a block's allocation could be seen while its free had no probe yet.
 	for (size_t i = 0; i < process->threads.count; i++)
 		tree_record_thread(tracker, process->threads.items[i]);
@@ -197,6 +214,11 @@ void tree_thread_exiting(struct tracker *tracker, struct thread *thread, bool al
 
 	const struct thread *survivor = living_thread(process);
 
+	// Each thread of a process that ends stops here, but the first has told of them all.
+	if (survivor && alone)
+		recording_name_thread(tracker->recording, process->pid, thread->tid);
+	else if (!TAKE(process->is_ending, true))
+		recording_describe(tracker->recording, process->pid, thread->tid);
 	if (!survivor || !alone)
 		note_peak_rss(tracker, process, proc_status_field(thread->tid, "VmHWM") << 10);
 	// The runtime has written its last names, and /proc still leads to them.
@@ -231,6 +253,8 @@ void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait
 	vec_for_each (entry, &process->threads)
 		if (*entry == thread)
 			vec_swap_remove(&process->threads, entry);
+	vec_free(&thread->deliveries.deferred);
+	vec_free(&thread->deliveries.resent);
 	free(thread);
 	if (process->threads.count)
 		return;
@@ -251,15 +275,20 @@ void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait
 
 void tree_release(struct tracker *tracker, struct process *process, const char *reason)
 {
-	const struct thread *living = living_thread(process);
+	struct thread *living = living_thread(process);
 
 	if (TAKE(process->is_being_released, true))
 		return;
 	if (reason)
 		tree_mark_unseen(tracker, process, reason);
-	if (living)
+	if (living && process->memory) {
 		note_peak_rss(tracker, process, proc_status_field(living->tid, "VmHWM") << 10);
+		recording_describe(tracker->recording, process->pid, living->tid);
+		probing_clean_copies(tracker, living, 0);
+	}
+	recording_stop_describing(tracker->recording, process->pid);
 	stop_recording_process(tracker, process);
-	vec_for_each (thread, &process->threads)
-		ptrace(PTRACE_INTERRUPT, (*thread)->tid, NULL, NULL);
+	if (reason)
+		vec_for_each (thread, &process->threads)
+			ptrace(PTRACE_INTERRUPT, (*thread)->tid, NULL, NULL);
 }

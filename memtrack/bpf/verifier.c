@@ -61,7 +61,7 @@ static unsigned long stack_depth(const char *log)
 	if (strstr(log, "stack depth max "))
 		return number_after(log, "stack depth max ");
 
-	char *at = strstr(log, "stack depth ");
+	char *at = strstr((char *)log, "stack depth ");
 	unsigned long total = 0;
 
 	for (at = at ? at + strlen("stack depth") : NULL; at && (*at == ' ' || *at == '+');)
@@ -108,8 +108,9 @@ static const struct {
 
 bool verifier_report(const char *object_path)
 {
-	// In a pid namespace, ids are looked up the long way.
-	struct subject subject = {object_path, .settings = {.pid_namespace = 1}};
+	// In a pid namespace, ids are looked up the long way. The direct object has every program.
+	struct subject subject = {
+		object_path, .settings = {.pid_namespace = 1, .direct = true, .sample_bytes = 1}};
 	struct bpf_program *program;
 	bool accepted = true;
 
@@ -129,7 +130,8 @@ bool verifier_report(const char *object_path)
 
 			subject.settings.direct = variants[i].direct;
 			subject.settings.multi = variants[i].multi;
-			if (variant)
+			if (variant && (variants[i].direct ||
+					!(group & (GROUP_MAPPING_EVENTS | GROUP_RSS_EVENTS))))
 				accepted &=
 					check_program(&subject, name, variant,
 						      !variants[i].direct ||

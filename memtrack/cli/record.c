@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "allocators/entry_points.h"
 #include "cli/commands.h"
 #include "cli/engines.h"
@@ -6,43 +8,62 @@
 #include "record/capabilities.h"
 #include "util/log.h"
 
+#define NOT_GIVEN UINT64_MAX
+#define MOST_SAMPLE_BYTES (1U << 30)
+
 static const char help[] =
 	"usage: memtrack record [OPTION]... -- COMMAND [ARGUMENT]...\n"
-	"       memtrack record [OPTION]... --pid PID\n\n"
+	"       memtrack record [OPTION]... --pid PID [--pid PID]...\n\n"
 	"Records every allocation of a command and of the processes that it starts.\n\n"
 	"  -o, --output FILE    the trace (default: memtrack.trace)\n"
 	"  --engine NAME        auto (the default), bpf or preload\n"
 	"  --no-stacks          record sizes and addresses only\n"
 	"  --rss                also record resident memory over time\n"
 	"  --mmap               also record mmap, mremap and brk, with stacks\n" REGION_FLAGS_HELP
-	"  --pid PID            attach to a running process, until Ctrl-C\n"
-	"  --duration SECONDS   stop recording after this long\n"
+	"  --pid PID            attach to a running process, until Ctrl-C; may be repeated\n"
+	"  --children           with --pid: attach to its running descendants too\n"
+	"  --duration TIME      stop recording after this long, as in 30s or 5m\n"
+	"  --max-size SIZE      stop recording when the trace is this large, as in 100M\n"
+	"  --sample SIZE        record about one block for each SIZE bytes; try 512K\n"
+	"  --sample-seed N      pick the same blocks on each run\n"
+	"  --never-block        drop and count events rather than hold the program;\n"
+	"                       --sample implies it\n"
 	"  --allocator F:SHAPE  also record the function F, as in 'pool_get:alloc(_,size)'\n"
 	"  --max-frames N       cut stacks after N frames (default: 2048)\n"
 	"  --debug-dir DIR      look for separate debug files in DIR too\n"
 	"  --debuginfod         fetch missing debug files from DEBUGINFOD_URLS\n"
 	"  --keep-root          under sudo, run the command as root\n"
 	"  --fallback NAMES     force a slower path: perf-links, thread-filter,\n"
-	"                       entry-placement or remote-stacks\n\n"
+	"                       entry-placement, remote-stacks, exit-probes or raw-tracepoints\n\n"
 	"Exits with the command's status; 125 if memtrack failed or the trace is incomplete,\n"
 	"126 if the command cannot run, and 127 if it is not found.\n\n"
 	"Examples:\n"
 	"  sudo memtrack record -o app.trace -- ./app --input data\n"
 	"  sudo memtrack record --rss --mmap -- make -j8\n"
-	"  sudo memtrack record --pid 4242 --duration 30\n";
+	"  sudo memtrack record --pid 4242 --children --duration 30s\n";
 
-static bool parse_duration(const char *text, uint64_t *duration_ns)
+// Each word is one id, or several as pgrep and pidof print them.
+static bool parse_pids(const word_list *words, tid_list *pids)
 {
-	char *end;
-	double seconds = strtod(text, &end);
+	static const char separators[] = ", \t\r\n";
 
-	if (end == text || *end || !(seconds >= 0.001 && seconds <= 1e9)) {
-		log_error(
-			"--duration is '%s'; give a positive number of seconds, such as 30 or 0.5",
-			text);
-		return false;
+	vec_for_each (word, words) {
+		const char *at = *word + strspn(*word, separators);
+
+		do {
+			char *end;
+			long pid = strtol(at, &end, 10);
+
+			if (pid <= 0 || pid > INT32_MAX || (*end && !strchr(separators, *end))) {
+				log_error(
+					"--pid is '%s'; give a process id, a whole number above 0",
+					*word);
+				return false;
+			}
+			vec_push(pids, (pid_t)pid);
+			at = end + strspn(end, separators);
+		} while (*at);
 	}
-	*duration_ns = (uint64_t)(seconds * NS_PER_SECOND);
 	return true;
 }
 
@@ -63,13 +84,19 @@ static bool add_allocators(const word_list *definitions)
 
 static bool check_options(const struct record_options *options)
 {
-	if (!options->command && !options->pid)
+	if (!options->command && !options->pids.count)
 		log_error("there is nothing to record; name a command after --, or use --pid");
-	else if (options->command && options->pid)
+	else if (options->command && options->pids.count)
 		log_error("--pid and a command exclude each other; choose one");
-	else if (options->regions && options->pid)
+	else if (options->regions && options->pids.count)
 		log_error("a process that already runs cannot be told of regions; leave --regions "
 			  "or --pid out");
+	else if (options->children && options->command)
+		log_error("--children is for --pid; a command's children are always recorded");
+	else if (options->max_size < TRACE_SMALLEST_LIMIT)
+		log_error("--max-size is too small for a trace; give at least 4K");
+	else if (options->sample_bytes > MOST_SAMPLE_BYTES)
+		log_error("--sample is too large; give at most 1G, and try 512K");
 	else if (options->debug_search.use_debuginfod && capabilities_came_from_file())
 		log_error("--debuginfod would run a network client with memtrack's capabilities; "
 			  "use sudo, or --debug-dir");
@@ -84,12 +111,15 @@ static bool check_options(const struct record_options *options)
 int record_command(int argc, char **argv)
 {
 	struct record_options options = {.output = "memtrack.trace",
+					 .max_size = UINT64_MAX,
 					 .max_frames = DEFAULT_MAX_FRAMES};
-	const char *engine_name = "auto", *duration = NULL, *fallbacks = NULL;
+	const char *engine_name = "auto", *fallbacks = NULL;
 	AUTO_WORDS word_list allocators = {0};
 	struct region_options regions = {0};
 	bool no_stacks = false;
-	uint32_t pid = 0;
+	uint64_t sample_bytes = NOT_GIVEN;
+	AUTO_WORDS word_list pids = {0};
+	uint32_t seed = 0;
 	const struct flag flags[] = {
 		{"output", 'o', .text = &options.output},
 		{"engine", .text = &engine_name},
@@ -97,8 +127,13 @@ int record_command(int argc, char **argv)
 		{"rss", .is_set = &options.rss},
 		{"mmap", .is_set = &options.mmap},
 		REGION_FLAGS(regions),
-		{"pid", .number = &pid},
-		{"duration", .text = &duration},
+		{"pid", .list = &pids},
+		{"children", .is_set = &options.children},
+		{"duration", .duration_ns = &options.duration_ns},
+		{"max-size", .size = &options.max_size},
+		{"sample", .size = &sample_bytes},
+		{"sample-seed", .number = &seed},
+		{"never-block", .is_set = &options.never_block},
 		{"allocator", .list = &allocators},
 		{"max-frames", .number = &options.max_frames},
 		{"debug-dir", .text = &options.debug_search.extra_folder},
@@ -114,13 +149,19 @@ int record_command(int argc, char **argv)
 		return status;
 	log_failure_status = EXIT_RECORDER_FAILED;
 	options.command = *command ? command : NULL;
-	options.pid = (pid_t)pid;
+	if (!sample_bytes) {
+		log_error("--sample is 0; give the bytes between samples, such as 512K, or leave "
+			  "it out");
+		return EXIT_RECORDER_FAILED;
+	}
+	options.sample_bytes = sample_bytes == NOT_GIVEN ? 0 : sample_bytes;
+	options.sample_seed = seed ?: monotonic_ns();
+	options.never_block |= options.sample_bytes != 0;
 	options.stacks = !no_stacks;
 	options.has_own_allocators = allocators.count;
 	options.regions = region_options_settle(&regions);
-	if (!check_options(&options) || !add_allocators(&allocators) ||
-	    (duration && !parse_duration(duration, &options.duration_ns)) ||
-	    !fallbacks_parse(fallbacks, &options.fallbacks) ||
+	if (!parse_pids(&pids, &options.pids) || !check_options(&options) ||
+	    !add_allocators(&allocators) || !fallbacks_parse(fallbacks, &options.fallbacks) ||
 	    !fallbacks_parse(getenv("MEMTRACK_FALLBACK"), &options.fallbacks))
 		return EXIT_RECORDER_FAILED;
 
@@ -128,6 +169,12 @@ int record_command(int argc, char **argv)
 
 	if (!engine)
 		return EXIT_RECORDER_FAILED;
+
+	if (options.never_block && !strcmp(engine->name, "preload")) {
+		log_error(
+			"the preload engine can neither sample nor drop events; use --engine bpf");
+		return EXIT_RECORDER_FAILED;
+	}
 
 	struct recording *recording = recording_open(&options);
 

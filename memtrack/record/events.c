@@ -70,7 +70,7 @@ static bool passes_regions(const struct recording *recording, struct trace_event
 		event->stack = TRACE_STACK_ROOT;
 	}
 	return event->type != TRACE_ALLOC && event->type != TRACE_MMAP &&
-	       event->type != TRACE_SAMPLE;
+	       event->type != TRACE_SAMPLE && event->type != TRACE_FAILED;
 }
 
 void recording_event(struct recording *recording, const struct space *space,
@@ -78,6 +78,8 @@ void recording_event(struct recording *recording, const struct space *space,
 {
 	if (!event->time_ns)
 		event->time_ns = monotonic_ns();
+	if (event->type == TRACE_EXEC || event->type == TRACE_FORK || event->type == TRACE_EXIT)
+		descriptions_note(recording, event);
 	if (event->type == TRACE_EXEC || event->type == TRACE_FORK)
 		map_remove(&recording->lifecycle.unseen, event->pid);
 	if (event->type == TRACE_EXEC && recording->options->regions)
@@ -112,19 +114,6 @@ void recording_exec(struct recording *recording, pid_t pid, pid_t tid)
 	recording_event(recording, NULL,
 			&(struct trace_event){TRACE_EXEC, (uint32_t)pid, (uint32_t)pid,
 					      .argv = {arguments ?: "", size}});
-}
-
-void recording_rss(struct recording *recording, pid_t pid, pid_t tid)
-{
-	AUTO_FREE char *status = recording->options->rss ? proc_read(tid, "status", NULL) : NULL;
-
-	if (status && strstr(status, "\nRssAnon:"))
-		recording_event(
-			recording, NULL,
-			&(struct trace_event){TRACE_RSS, (uint32_t)pid, (uint32_t)tid,
-					      .rss = {proc_field(status, "RssAnon", 10) << 10,
-						      proc_field(status, "RssFile", 10) << 10,
-						      proc_field(status, "RssShmem", 10) << 10}});
 }
 
 void recording_release_space(struct recording *recording, struct space *space)

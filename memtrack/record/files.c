@@ -25,6 +25,7 @@ static void code_file_free(struct code_file *file)
 		file->free_engine_data(file->engine_data);
 	code_points_free(&file->points);
 	module_free(file->module);
+	free(file->build_id);
 	free(file);
 }
 
@@ -103,6 +104,7 @@ static struct code_file *add_file(struct code_files *files, struct elf_file *elf
 		unused += !((struct code_file *)slot->pointer)->users;
 	if (unused > MAX_KEPT_FILES)
 		drop_unused(files);
+	file->build_id = elf_file_build_id(elf);
 	file->module = module_new(elf, root, path, files->debug_search);
 	file->identity = identity;
 	map_slot(&files->by_identity, identity)->pointer = file;

@@ -17,6 +17,7 @@ struct code_point {
 struct code_file {
 	struct module *module;
 	uint64_t identity;
+	char *build_id; // in hexadecimal, or NULL
 	unsigned int users;
 	struct map points; // a key from code_point_key() -> struct code_point
 	void *engine_data;

@@ -176,6 +176,8 @@ void lifecycle_exited(struct recording *recording, pid_t pid, int wait_status, u
 	struct trace_event event = {TRACE_EXIT, (uint32_t)pid, (uint32_t)pid, .time_ns = time_ns};
 
 	event.status = wait_status == WAIT_STATUS_UNKNOWN ? -1 : launch_exit_status(wait_status);
+	if (wait_status != WAIT_STATUS_UNKNOWN && WIFSIGNALED(wait_status))
+		event.signal = WTERMSIG(wait_status);
 	recording_event(recording, NULL, &event);
 }
 
@@ -184,21 +186,34 @@ void lifecycle_saw_allocator(struct recording *recording)
 	recording->lifecycle.saw_allocator = true;
 }
 
-void lifecycle_unseen(struct recording *recording, pid_t pid, const char *name, const char *reason)
+static void mark(struct recording *recording, enum trace_event_type type, pid_t pid,
+		 const char *name, const char *reason)
 {
 	struct lifecycle *lifecycle = &recording->lifecycle;
+	uint64_t *marks = &map_slot(&lifecycle->unseen, (uint64_t)pid)->value;
 
 	if (map_find(&recording->markers, (uint64_t)pid) ||
-	    map_slot(&lifecycle->unseen, (uint64_t)pid)->value++)
+	    (*marks & (1U << TRACE_UNSEEN | 1U << type)))
 		return;
-	recording_event(
-		recording, NULL,
-		&(struct trace_event){TRACE_UNSEEN, (uint32_t)pid, (uint32_t)pid, .text = reason});
+	*marks |= 1U << type;
+	recording_event(recording, NULL,
+			&(struct trace_event){type, (uint32_t)pid, (uint32_t)pid, .text = reason});
 	if (lifecycle->unseen_count < MAX_UNSEEN_WARNINGS)
 		log_warning("%s (pid %d): %s", name, pid, reason);
 	else if (lifecycle->unseen_count == MAX_UNSEEN_WARNINGS)
 		log_warning("more processes cannot be seen; `memtrack report` marks them all");
 	lifecycle->unseen_count++;
+}
+
+void lifecycle_unseen(struct recording *recording, pid_t pid, const char *name, const char *reason)
+{
+	mark(recording, TRACE_UNSEEN, pid, name, reason);
+}
+
+void lifecycle_partly_seen(struct recording *recording, pid_t pid, const char *name,
+			   const char *reason)
+{
+	mark(recording, TRACE_PARTLY_SEEN, pid, name, reason);
 }
 
 void lifecycle_lost(struct recording *recording, uint64_t count, const char *cause)

@@ -51,9 +51,12 @@ void lifecycle_exited(struct recording *recording, pid_t pid, int wait_status, u
 
 // Unless some process has an allocator that is recorded, the trace is incomplete.
 void lifecycle_saw_allocator(struct recording *recording);
-// Warns that some or all of a process's allocations are not recorded, and marks it in the trace.
+// Warns that a process's allocations are not recorded, and marks it in the trace.
 // `reason` names the cause and the fix. Each program that a process runs is marked at most once.
 void lifecycle_unseen(struct recording *recording, pid_t pid, const char *name, const char *reason);
+// The same for a process of which only some allocations may be missing.
+void lifecycle_partly_seen(struct recording *recording, pid_t pid, const char *name,
+			   const char *reason);
 // Makes the trace incomplete. `cause`, a string constant, names the cause and the fix, and is
 // printed once; it may be NULL if the engine explains the loss itself.
 void lifecycle_lost(struct recording *recording, uint64_t count, const char *cause);

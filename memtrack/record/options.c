@@ -6,8 +6,8 @@
 
 bool fallbacks_parse(const char *list, unsigned int *fallbacks)
 {
-	static const char *const names[] = {"perf-links", "thread-filter", "entry-placement",
-					    "remote-stacks"};
+	static const char *const names[] = {"perf-links",    "thread-filter", "entry-placement",
+					    "remote-stacks", "exit-probes",   "raw-tracepoints"};
 	AUTO_FREE char *copy = xstrdup(list ?: "");
 	char *rest = copy;
 
@@ -18,7 +18,7 @@ bool fallbacks_parse(const char *list, unsigned int *fallbacks)
 			i++;
 		if (i == ARRAY_SIZE(names)) {
 			log_error("'%s' is not a fallback; use perf-links, thread-filter, "
-				  "entry-placement or remote-stacks",
+				  "entry-placement, remote-stacks, exit-probes or raw-tracepoints",
 				  name);
 			return false;
 		}

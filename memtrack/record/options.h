@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "record/proc.h"
 #include "symbols/debug_file.h"
 
 enum {
@@ -16,17 +17,22 @@ enum fallback {
 	FALLBACK_THREAD_FILTER = 1 << 1,
 	FALLBACK_ENTRY_PLACEMENT = 1 << 2,
 	FALLBACK_REMOTE_STACKS = 1 << 3,
+	FALLBACK_EXIT_PROBES = 1 << 4,
+	FALLBACK_RAW_TRACEPOINTS = 1 << 5,
 };
 
 struct record_options {
 	const char *output;
-	char **command; // NULL when attaching
-	pid_t pid;
+	char **command;          // NULL when attaching
+	tid_list pids;           // to attach to
+	bool children;           // their descendants too
 	uint64_t duration_ns;    // 0 for no limit
 	bool has_own_allocators; // named with --allocator
 	bool stacks, rss, mmap, regions, keep_root;
 	uint64_t sample_bytes; // the mean distance between sampled bytes; 0 records every call
-	bool never_block;      // drop and count events, rather than hold the program
+	uint64_t sample_seed;
+	uint64_t max_size; // of the trace; 0 or UINT64_MAX for no limit
+	bool never_block;  // drop and count events, rather than hold the program
 	uint32_t max_frames;
 	unsigned int fallbacks;
 	struct debug_search debug_search;

@@ -70,19 +70,6 @@ static bool write_move(struct order *order, struct move *move, uint64_t latest_n
 	return true;
 }
 
-// The one field of an event that points to its caller's memory, if it has one.
-static const char **borrowed_text(struct trace_event *event, size_t *size)
-{
-	const char **text = event->type == TRACE_EXEC     ? &event->argv.bytes
-			    : event->type == TRACE_REGION ? &event->region.name
-			    : event->type == TRACE_UNSEEN ? &event->text
-							  : NULL;
-
-	if (text && size)
-		*size = event->type == TRACE_EXEC ? event->argv.size : strlen(*text) + 1;
-	return text;
-}
-
 void order_flush(struct order *order, bool force)
 {
 	for (; order->written < order->waiting.count; order->written++) {
@@ -96,7 +83,8 @@ void order_flush(struct order *order, bool force)
 		drop_move(next->after);
 		drop_move(next->self);
 
-		const char **text = borrowed_text(&next->event, NULL);
+		size_t size;
+		const char **text = trace_event_text(&next->event, &size);
 
 		if (text)
 			free((char *)*text);
@@ -120,7 +108,7 @@ void order_event(struct order *order, const struct trace_event *event, uint64_t 
 
 	struct waiting_event waiting = {*event, after, NULL};
 	size_t size;
-	const char **text = borrowed_text(&waiting.event, &size);
+	const char **text = trace_event_text(&waiting.event, &size);
 
 	if (text)
 		*text = size ? memcpy(xmalloc(size), *text, size) : NULL;

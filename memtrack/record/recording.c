@@ -83,6 +83,7 @@ void recording_begin(struct recording *recording, struct trace_info info)
 		      (options->rss ? TRACE_HAS_RSS : 0) | (options->mmap ? TRACE_HAS_MMAP : 0) |
 		      (options->regions ? TRACE_HAS_REGIONS : 0) |
 		      (options->command ? 0 : TRACE_ATTACHED);
+	info.sample_bytes = options->sample_bytes;
 	info.page_size = (uint32_t)getpagesize();
 	info.start_ns = recording->start_ns = recording->flushed_ns =
 		info.start_ns ?: monotonic_ns();
@@ -91,6 +92,8 @@ void recording_begin(struct recording *recording, struct trace_info info)
 		recording->write_error = -errno;
 	recording->writer = trace_writer_new(TAKE_FD(recording->output), &info);
 	recording->stacks.writer = recording->writer;
+	if (options->max_size && options->max_size != UINT64_MAX)
+		trace_writer_limit_size(recording->writer, options->max_size);
 }
 
 // A device or a descriptor, which nobody could report on afterwards.
@@ -150,6 +153,7 @@ int recording_close(struct recording *recording)
 	// The code files, and so the recording that holds them, are left to the exit: freeing them
 	// is slow, and one may still be being read.
 	user_free(&recording->user);
+	descriptions_free(&recording->descriptions);
 	lifecycle_free(&recording->lifecycle);
 	return status;
 }
@@ -263,6 +267,10 @@ bool recording_wait(struct recording *recording, uint64_t timeout_ns)
 		recording->flushed_ns = now;
 	}
 	lifecycle_mention_stragglers(recording, now);
-	return !recording->signals.end_requested && !recording->failed && !recording->write_error &&
-	       !(duration && now - recording->start_ns >= duration);
+	if (trace_writer_is_full(recording->writer) && !TAKE(recording->is_full, true))
+		log_note("%s has reached --max-size, so the recording ends; the program runs on",
+			 recording->options->output);
+	descriptions_refresh(recording, now);
+	return !recording->is_full && !recording->signals.end_requested && !recording->failed &&
+	       !recording->write_error && !(duration && now - recording->start_ns >= duration);
 }

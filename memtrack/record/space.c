@@ -96,6 +96,42 @@ static size_t remove_range(struct space *space, uint64_t start, uint64_t end)
 	return first;
 }
 
+// Breakpoints may differ.
+static bool holds_copy_of(const struct mapping *original, pid_t tid, uint64_t address)
+{
+	enum {
+		COMPARED = 512,
+		MOST_DIFFERENT = 32
+	};
+	struct code code =
+		elf_file_code_at(module_file(original->file->module), address - original->bias);
+	uint64_t offset = address - original->bias - code.address;
+	uint8_t bytes[COMPARED];
+	size_t size = code.bytes ? proc_read_memory(tid, address, bytes,
+						    MIN(code.size - offset, COMPARED))
+				 : 0;
+	size_t different = 0;
+
+	for (size_t i = 0; i < size; i++)
+		different += bytes[i] != code.bytes[offset + i];
+	return size && different * COMPARED <= size * MOST_DIFFERENT;
+}
+
+// Servers move their code to anonymous memory at the same address, to have it in huge pages. The
+// file is known from an earlier look at that address, or from the part before it that stayed.
+static void recognise_copy(const struct space *space, pid_t tid, struct mapping *mapping)
+{
+	const struct mapping *original = space_mapping_at(space, mapping->start)
+						 ?: space_mapping_at(space, mapping->start - 1);
+
+	if (!original || !original->file || !holds_copy_of(original, tid, mapping->start))
+		return;
+	mapping->file = original->file;
+	mapping->file->users++;
+	mapping->bias = original->bias;
+	mapping->is_copy = true;
+}
+
 void space_add(struct space *space, pid_t tid, const struct proc_mapping *found)
 {
 	const struct mapping *known = space_mapping_at(space, found->start);
@@ -112,6 +148,8 @@ void space_add(struct space *space, pid_t tid, const struct proc_mapping *found)
 	if (mapping.file && !elf_file_bias(module_file(mapping.file->module), mapping.start,
 					   mapping.end, mapping.offset, &mapping.bias))
 		TAKE_PTR(mapping.file)->users--;
+	if (!mapping.file)
+		recognise_copy(space, tid, &mapping);
 
 	size_t index = remove_range(space, mapping.start, mapping.end);
 

@@ -7,8 +7,9 @@
 struct mapping {
 	uint64_t start, end, offset, device, inode;
 	uint64_t bias;
-	struct code_file *file;              // NULL for generated code
-	bool is_trampoline;                  // the kernel's page for return probes
+	struct code_file *file; // NULL for generated code
+	bool is_trampoline;     // the kernel's page for return probes
+	bool is_copy;           // the program has moved the file's code to other memory
 	bool cfi_was_checked, cfi_is_mapped; // for an engine that unwinds in the process
 };
 

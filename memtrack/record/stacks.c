@@ -7,8 +7,9 @@ static uint32_t write_jit_location(struct stacks *stacks, const char *name)
 {
 	struct trace_frame frame = {.function = name};
 
-	return trace_writer_location(stacks->writer,
-				     &(struct trace_location){"[jit]", 0, &frame, 1});
+	return trace_writer_location(
+		stacks->writer,
+		&(struct trace_location){"[jit]", 0, &frame, 1, .kind = TRACE_FRAME_JIT});
 }
 
 static uint32_t jit_location(struct stacks *stacks, struct jit_symbol *symbol)
@@ -46,6 +47,7 @@ static uint32_t point_location(struct stacks *stacks, struct space *space, pid_t
 
 	struct trace_location location = module_locate(point->file->module, point->address);
 
+	location.build_id = point->file->build_id;
 	point->location = trace_writer_location(stacks->writer, &location);
 	return point->location;
 }

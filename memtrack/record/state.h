@@ -20,10 +20,16 @@ struct lifecycle {
 	pid_t last_straggler; // a child that was still running at the last look
 
 	bool saw_allocator;
-	struct map unseen; // the pids whose present program has been marked
+	struct map unseen; // the pids whose present program has been marked -> the marks, as bits
 	unsigned int unseen_count;
 	uint64_t lost;
 	VEC(const char *) loss_causes; // those that the user has been told
+};
+
+// What the trace has been told of each live process; see descriptions.c.
+struct descriptions {
+	struct map processes;
+	uint64_t refreshed_ns, refresh_cost_ns;
 };
 
 struct recording {
@@ -32,6 +38,7 @@ struct recording {
 	struct launch launch; // unless attaching
 	struct signals signals;
 	struct lifecycle lifecycle;
+	struct descriptions descriptions;
 	int output;
 	bool created_output;
 
@@ -49,7 +56,7 @@ struct recording {
 	int open_regions;
 	struct map markers; // the pids that run `memtrack region`
 
-	bool failed;
+	bool failed, is_full;
 	int write_error;
 	uint64_t start_ns, flushed_ns, ended_ns;
 };
@@ -57,3 +64,9 @@ struct recording {
 // Says once that the command has ended and others of its tree have not.
 void lifecycle_mention_stragglers(struct recording *recording, uint64_t now_ns);
 void lifecycle_free(struct lifecycle *lifecycle);
+
+// Keeps the list of live processes in step with a fork, exec or exit.
+void descriptions_note(struct recording *recording, const struct trace_event *event);
+// Looks for new titles and thread names, if that is due.
+void descriptions_refresh(struct recording *recording, uint64_t now_ns);
+void descriptions_free(struct descriptions *descriptions);

@@ -1,5 +1,6 @@
 #include "symbols/elf_file.h"
 
+#include <elfutils/libdwelf.h>
 #include <string.h>
 
 static struct elf_file *adopt(Elf *elf, int fd)
@@ -126,6 +127,22 @@ struct span elf_file_section_span(const struct elf_file *file, const char *name)
 	if (!data || !data->d_buf)
 		return (struct span){0};
 	return (struct span){data->d_buf, data->d_size, header.sh_addr};
+}
+
+char *elf_file_build_id(const struct elf_file *file)
+{
+	enum {
+		LONGEST = 64
+	};
+	const uint8_t *bytes;
+	ssize_t size = dwelf_elf_gnu_build_id(file->elf, (const void **)&bytes);
+	char text[2 * LONGEST + 1];
+
+	if (size <= 0 || size > LONGEST)
+		return NULL;
+	for (ssize_t i = 0; i < size; i++)
+		snprintf(text + 2 * i, 3, "%02x", bytes[i]);
+	return xstrdup(text);
 }
 
 // What the loader needs is read as the loader reads it, since a file may have no section headers.

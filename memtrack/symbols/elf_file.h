@@ -37,6 +37,8 @@ bool elf_file_bias(const struct elf_file *file, uint64_t start, uint64_t end, ui
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *header);
 // Decompressed if need be; empty if the section is absent.
 struct span elf_file_section_span(const struct elf_file *file, const char *name);
+// In hexadecimal, for the caller to free; NULL if the file has none.
+char *elf_file_build_id(const struct elf_file *file);
 // "" if the file has none.
 const char *elf_file_soname(const struct elf_file *file);
 

@@ -11,7 +11,7 @@ static void walk_shortcut(const struct code_image *image,
 	struct instruction step = {.next = BASE};
 	uint32_t holders = 1U << X86_RDI;
 	int64_t frame_offset = 8;
-	bool is_entered = false, is_null = false, is_outdated = false;
+	bool is_entered = false, is_null = false, is_outdated = false, was_stepped = false;
 	int reports = 0;
 
 	for (int i = 0; i < 200 && code_decode(&image->code, step.next, &step); i++) {
@@ -20,7 +20,8 @@ static void walk_shortcut(const struct code_image *image,
 
 		vec_for_each (entry, &placement->entries)
 			if (entry->address == step.address) {
-				REQUIRE(step.emulated && holders >> entry->size_register & 1 &&
+				was_stepped |= !step.emulated;
+				REQUIRE(holders >> entry->size_register & 1 &&
 					entry->frame_offset == frame_offset);
 				is_entered = true;
 			}
@@ -32,7 +33,7 @@ static void walk_shortcut(const struct code_image *image,
 				reports += TAKE(is_entered, false);
 			}
 		if (step.flow == FLOW_RETURN) {
-			REQUIRE(!is_entered && !is_outdated &&
+			REQUIRE(!is_entered && !is_outdated && (is_null || !was_stepped) &&
 				(reports == 1 || (!reports && is_null)));
 			return;
 		}

@@ -2,14 +2,16 @@
 //
 // One call by the program is one event, whatever the allocator calls inside. So each thread has a
 // small stack of the calls under way, and what starts inside one is ignored. operator new is the
-// exception: the program's new-handler runs inside it, and it may only forward to malloc.
+// exception: the program's new-handler runs inside it, and it may only forward to malloc. A signal
+// handler is not inside either; the recorder marks where one starts.
 //
 // A probe may fire twice for one hit, when two links cover one address space. Entering a call again
 // replaces it, completing it again finds nothing, and the recorder drops a repeated free,
 // and a repeated allocation from a probe that is both entry and exit.
 #pragma once
 
-#include "bpf/kernel/records.h"
+#include "bpf/kernel/call_stacks.h"
+#include "bpf/kernel/sampling.h"
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -82,25 +84,23 @@ static __always_inline __u32 x86_flags(const struct pt_regs *regs)
 }
 #endif
 
-static __always_inline struct call *call_at(struct thread_state *thread, __u64 index)
+// To tell the caller's frame from those of the allocator in which an exit lies.
+static __always_inline bool needs_return_address(__u8 flags)
 {
-	struct call *call = NULL;
-
-	KEEP_IN_REGISTER(index);
-	if (index < MAX_CALL_DEPTH) {
-		// Or the address is worked out before the check, which old verifiers refuse.
-		KEEP_IN_REGISTER(index);
-		call = &thread->calls[index];
-	}
-	// Or callers test a copy of the index in place of the pointer.
-	KEEP_IN_REGISTER(call);
-	return call;
+	return (flags & (SITE_BY_EXITS | SITE_OWN_EXITS)) == SITE_BY_EXITS;
 }
 
-// Read afresh each time, so that the verifier does not follow each depth as a path of its own.
-static __always_inline struct call *innermost_call(struct thread_state *thread)
+// After a longjmp, the program may be deeper in the stack than the call that it left. On x86-64 it
+// has then mostly overwritten that call's return address, as only a return probe would otherwise.
+static __always_inline bool was_overwritten(const struct pt_regs *regs, const struct call *call)
 {
-	return call_at(thread, (__u64) * (volatile __u32 *)&thread->depth - 1);
+#ifdef __TARGET_ARCH_x86
+	return needs_return_address(call->flags) &&
+	       !(call->flags & (SITE_CALLS_HANDLER | SITE_RETURN_PROBE)) &&
+	       return_address(regs, call->frame) != call->return_address;
+#else
+	return false;
+#endif
 }
 
 // Calls that longjmp left, and those of the same frame that this entry shows to be over. Another
@@ -118,7 +118,7 @@ static __always_inline void drop_finished_calls(struct thread_state *thread,
 		    (!(call->flags & SITE_BY_EXITS) ||
 		     call->return_address == entered->return_address))
 			return;
-		thread->depth--;
+		thread->stack.depth--;
 	}
 }
 
@@ -159,12 +159,6 @@ static __always_inline void read_arguments(const struct pt_regs *regs, const str
 		call->out = read_register(regs, site->out_register);
 }
 
-// To tell the caller's frame from those of the allocator in which an exit lies.
-static __always_inline bool needs_return_address(__u8 flags)
-{
-	return (flags & (SITE_BY_EXITS | SITE_OWN_EXITS)) == SITE_BY_EXITS;
-}
-
 static __always_inline void enter_call(const struct pt_regs *regs, const struct site *site,
 				       struct thread_state *thread, __u32 tid)
 {
@@ -176,12 +170,26 @@ static __always_inline void enter_call(const struct pt_regs *regs, const struct 
 		.flags = site->flags,
 	};
 
-	if (thread->depth || needs_return_address(site->flags))
+	follow_stack(thread, tid, entered.frame);
+	if (site->flags & SITE_RETURN_PROBE) {
+		struct task_struct *task = current_task();
+
+		thread->has_high_signal_stack = CURRENT_FIELD(task, sas_ss_sp) > entered.frame;
+	}
+	if (thread->stack.depth || needs_return_address(site->flags))
 		entered.return_address = return_address(regs, entered.frame);
 	drop_finished_calls(thread, &entered);
 
 	struct call *outer = innermost_call(thread);
 
+	if (outer && outer->frame == entered.frame) {
+		outer->flags |= site->flags & SITE_RETURN_PROBE;
+	} else if (outer && was_overwritten(regs, outer)) {
+		thread->stack.depth--;
+		outer = innermost_call(thread);
+	}
+	if (outer && outer->kind == SITE_SIGNAL)
+		outer = NULL;
 	if (outer && !(outer->flags & SITE_CALLS_HANDLER))
 		return;
 	// A tail call: the stack has a trampoline in it until the caller's return probe reports it.
@@ -189,7 +197,7 @@ static __always_inline void enter_call(const struct pt_regs *regs, const struct 
 	    !(outer->flags & SITE_BY_EXITS))
 		return;
 	read_arguments(regs, site, &entered);
-	entered.origin = thread->depth;
+	entered.origin = thread->stack.depth;
 	if (site->kind == SITE_FREE) {
 		if (entered.pointer)
 			emit_small(RECORD_FREE, tid, site->function, entered.pointer);
@@ -205,14 +213,14 @@ static __always_inline void enter_call(const struct pt_regs *regs, const struct 
 		emit_small(RECORD_MOVE_BEGIN, tid, site->function, entered.pointer);
 	}
 
-	struct call *slot = call_at(thread, thread->depth);
+	struct call *slot = call_at(thread, thread->stack.depth);
 
 	if (!slot) {
-		count_lost();
+		count_lost(LOSS_TOO_DEEP);
 		return;
 	}
 	*slot = entered;
-	thread->depth++;
+	thread->stack.depth++;
 }
 
 // The block that a call gave, or 0 if it failed.
@@ -227,18 +235,19 @@ static __always_inline __u64 block_of(const struct call *call, __u64 result)
 	if (call->kind == SITE_STRING) // it has filled the caller's buffer
 		return 0;
 	if (!(__u32)result && bpf_probe_read_user(&block, sizeof(block), (void *)call->out))
-		count_lost();
+		count_lost(LOSS_UNREADABLE);
 	return block;
 }
 
-static __always_inline void report_failure(const struct call *call, __u32 tid)
+// For a call that gave no block. Returns whether it wanted one.
+static __always_inline bool end_without_block(const struct call *call, __u32 tid)
 {
-	if (call->kind != SITE_REALLOC || !call->pointer)
-		return;
-
 	bool freed = !call->size || (call->flags & SITE_FREES_ON_FAILURE);
 
-	emit_small(freed ? RECORD_FREE : RECORD_MOVE_FAILED, tid, call->function, call->pointer);
+	if (call->kind == SITE_REALLOC && call->pointer)
+		emit_small(freed ? RECORD_FREE : RECORD_MOVE_FAILED, tid, call->function,
+			   call->pointer);
+	return call->size && (call->kind == SITE_ALLOC || call->kind == SITE_REALLOC);
 }
 
 static __always_inline void measure_string(struct call_record *record)
@@ -254,6 +263,7 @@ static __always_inline void measure_string(struct call_record *record)
 }
 
 // Ends the call in `frame`, and returns the index of the call to report, or NO_INDEX.
+// `*result` becomes its block, or 0 if it failed.
 static __always_inline __u32 leave_call(struct thread_state *thread, __u32 tid, __u64 frame,
 					bool at_exit, __u64 *result)
 {
@@ -264,7 +274,7 @@ static __always_inline __u32 leave_call(struct thread_state *thread, __u32 tid, 
 		call = innermost_call(thread);
 		if (!call || call->frame >= frame)
 			break;
-		thread->depth--;
+		thread->stack.depth--;
 	}
 	if (!call || call->frame != frame || !(call->flags & SITE_BY_EXITS) == at_exit)
 		return NO_INDEX;
@@ -273,40 +283,37 @@ static __always_inline __u32 leave_call(struct thread_state *thread, __u32 tid, 
 
 	*result = block_of(call, *result);
 	if (*result && origin != NO_INDEX) {
-		thread->depth = origin;
+		thread->stack.depth = origin;
 		return origin;
 	}
-	if (origin == --thread->depth)
-		report_failure(call, tid);
+	if (origin != --thread->stack.depth || !end_without_block(call, tid))
+		origin = NO_INDEX;
 	// The functions that tail-called this one have returned with it.
 #pragma nounroll
 	for (int i = 0; i < MAX_CALL_DEPTH; i++) {
 		call = innermost_call(thread);
 		if (!call || call->frame != frame)
 			break;
-		thread->depth--;
+		thread->stack.depth--;
 	}
-	return NO_INDEX;
+	return origin;
 }
 
-// The stack is taken here and not on entry: it has no trampoline in it now, and a failed call
-// costs no copy.
-__noinline int complete_call(struct pt_regs *regs, __u32 tid, __u64 frame, __u64 result,
-			     __u32 at_exit)
+// Reports the call at `index`, which has just ended with `block`, or failed. The stack is taken
+// here and not on entry, since it has no trampoline in it now.
+__noinline int report_call(struct pt_regs *regs, __u32 tid, __u32 index, __u64 block, __u32 flags)
 {
 	struct thread_state *thread = find_thread(tid);
-
-	if (!thread)
-		return 0;
-
-	struct call *call = call_at(thread, leave_call(thread, tid, frame, at_exit, &result));
+	struct call *call = thread ? call_at(thread, index) : NULL;
 
 	if (!call)
 		return 0;
 
 	struct call_record record = {
-		.head = {call->pointer ? RECORD_REALLOC : RECORD_ALLOC,
-			 at_exit ? 0 : RECORD_AT_RETURN, call->function, tid, 0, result},
+		.head = {!block          ? RECORD_FAILED
+			 : call->pointer ? RECORD_REALLOC
+					 : RECORD_ALLOC,
+			 flags, call->function, tid, 0, block},
 		.size = call->size,
 		.old_address = call->pointer,
 		.pc = regs->words[REGS_PC],
@@ -318,21 +325,48 @@ __noinline int complete_call(struct pt_regs *regs, __u32 tid, __u64 frame, __u64
 
 	if (call->kind == SITE_STRING)
 		measure_string(&record);
-	emit_call(&record, thread);
+	if (!block || (record.head.flags & RECORD_UNMEASURED) || is_sampled(thread, record.size))
+		emit_call(&record, thread);
+	else if (record.old_address)
+		emit_small(RECORD_FREE, tid, record.head.function, record.old_address);
 	return 0;
 }
 
-// An exception is being made, so no call that runs a new-handler is going to return.
-static __always_inline void abandon_throwing_calls(struct thread_state *thread)
+__noinline int complete_call(struct pt_regs *regs, __u32 tid, __u64 frame, __u64 result,
+			     __u32 at_exit)
 {
+	struct thread_state *thread = find_thread(tid);
+
+	if (!thread)
+		return 0;
+	follow_stack(thread, tid, frame);
+
+	__u32 index = leave_call(thread, tid, frame, at_exit, &result);
+
+	if (index != NO_INDEX)
+		report_call(regs, tid, index, result, at_exit ? 0 : RECORD_AT_RETURN);
+	if (thread->hold_on_return && !thread->stack.depth)
+		emit_small(RECORD_RETURNED, tid, 0, 0);
+	return 0;
+}
+
+// An exception is being made, so no call that runs a new-handler is going to return. Returns the
+// index of the operator new that has failed, or NO_INDEX.
+static __always_inline __u32 abandon_throwing_calls(struct thread_state *thread)
+{
+	__u32 failed = NO_INDEX;
+
 #pragma nounroll
 	for (int i = 0; i < MAX_CALL_DEPTH; i++) {
 		struct call *call = innermost_call(thread);
 
 		if (!call || !(call->flags & SITE_BY_EXITS))
-			return;
-		thread->depth--;
+			break;
+		if (call->flags & SITE_CALLS_HANDLER)
+			failed = call->origin;
+		thread->stack.depth--;
 	}
+	return failed;
 }
 
 // From Linux 6.13, a program's variables may live in a stack that belongs to the CPU. A uprobe can
@@ -377,10 +411,11 @@ int on_probe(struct pt_regs *regs)
 			   read_register(regs, site->size_register),
 			   read_register(regs, site->pointer_register));
 	else if (site->kind == SITE_EXCEPTION)
-		abandon_throwing_calls(thread);
+		report_call(regs, tid, abandon_throwing_calls(thread), 0, 0);
 	else if (site->kind != SITE_EXIT_ONLY)
 		enter_call(regs, site, thread, tid);
-	if (thread->depth && (site->exit_condition >> x86_flags(regs) & 1))
+	if ((site->exit_condition >> x86_flags(regs) & 1) &&
+	    (thread->stack.depth || has_parked_calls()))
 		complete_call(regs, tid, regs->words[REGS_SP] + site->exit_frame_offset,
 			      read_result(regs, site->result_register), true);
 	return 0;

@@ -1,5 +1,9 @@
 // mmap, munmap, mremap and brk, seen as system calls: the loader and some allocators make them
 // without going through libc.
+//
+// After Linux 7.0 a raw tracepoint's program can be preempted, and the kernel then skips it for
+// every other task on that CPU. Trace events' programs still run with preemption off, so they are
+// used wherever they can be attached.
 #pragma once
 
 #include "bpf/kernel/records.h"
@@ -36,15 +40,11 @@ enum {
 	MAX_ERRNO = 4095
 };
 
-SEC("raw_tp/sys_enter")
-int on_sys_enter(struct bpf_raw_tracepoint_args *context)
+static __always_inline int begin_unmapping(const void *regs)
 {
-	if (context->args[1] != SYS_MUNMAP && context->args[1] != SYS_MREMAP)
-		return 0;
-
 	__u32 tid = current_tid();
 	struct record record = {RECORD_UNMAP_BEGIN, .tid = tid, .time_ns = bpf_ktime_get_ns(),
-				.address = read_register((void *)context->args[0], SYSCALL_FIRST)};
+				.address = read_register(regs, SYSCALL_FIRST)};
 
 	// Never held here: a pending signal could cut the call short. Its end will hold the thread.
 	if (find_thread(tid))
@@ -68,11 +68,8 @@ static __always_inline void read_hijacked_returns(struct call_record *record)
 	}
 }
 
-SEC("raw_tp/sys_exit")
-int on_sys_exit(struct bpf_raw_tracepoint_args *context)
+static __always_inline int end_system_call(const void *regs, __u64 result)
 {
-	const void *regs = (void *)context->args[0];
-	__u64 result = context->args[1];
 	__u32 number = read_register(regs, SYSCALL_NUMBER);
 
 	if (number != SYS_MMAP && number != SYS_MUNMAP && number != SYS_MREMAP && number != SYS_BRK)
@@ -105,3 +102,35 @@ int on_sys_exit(struct bpf_raw_tracepoint_args *context)
 	emit_call(&record, thread);
 	return 0;
 }
+
+SEC("raw_tp/sys_enter")
+int on_sys_enter(struct bpf_raw_tracepoint_args *context)
+{
+	if (context->args[1] != SYS_MUNMAP && context->args[1] != SYS_MREMAP)
+		return 0;
+	return begin_unmapping((void *)context->args[0]);
+}
+
+SEC("raw_tp/sys_exit")
+int on_sys_exit(struct bpf_raw_tracepoint_args *context)
+{
+	return end_system_call((void *)context->args[0], context->args[1]);
+}
+
+#ifdef DIRECT
+struct system_call_exit {
+	__u64 header, number, result;
+};
+
+SEC("tracepoint/syscalls/sys_enter")
+int on_unmap_event(void *context)
+{
+	return begin_unmapping((void *)bpf_task_pt_regs(current_task()));
+}
+
+SEC("tracepoint/syscalls/sys_exit")
+int on_map_event(struct system_call_exit *context)
+{
+	return end_system_call((void *)bpf_task_pt_regs(current_task()), context->result);
+}
+#endif

@@ -42,10 +42,8 @@ static __always_inline __s64 resident_pages(struct mm_struct *mm, int member)
 	return pages;
 }
 
-SEC("raw_tp/rss_stat")
-int on_rss_stat(struct bpf_raw_tracepoint_args *context)
+static __always_inline int report_counters(struct mm_struct *mm)
 {
-	struct mm_struct *mm = (void *)context->args[0];
 	__u32 tid = owner_tid(mm);
 	struct thread_state *thread = find_thread(tid);
 
@@ -70,6 +68,24 @@ int on_rss_stat(struct bpf_raw_tracepoint_args *context)
 	output(&record, sizeof(record));
 	return 0;
 }
+
+SEC("raw_tp/rss_stat")
+int on_rss_stat(struct bpf_raw_tracepoint_args *context)
+{
+	return report_counters((void *)context->args[0]);
+}
+
+#ifdef DIRECT
+// Runs beside the raw one, which the kernel may skip; see mappings.h. The event does not say whose
+// memory changed, but it is nearly always the current task's.
+SEC("tracepoint/kmem/rss_stat")
+int on_rss_event(void *context)
+{
+	struct task_struct *task = current_task();
+
+	return report_counters(BPF_CORE_READ(task, mm));
+}
+#endif
 
 static __always_inline bool folio_has_flag(const void *folio, __u64 bit)
 {

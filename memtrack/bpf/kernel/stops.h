@@ -1,10 +1,46 @@
-// On arm64 a system call's result replaces its first argument, and ptrace does not show the copy
-// that the kernel keeps. The recorder needs it to restart a call; see interruption.h.
+// What the recorder needs to finish a call that a stop has cut short, and ptrace does not show; see
+// tracee/interruption.h.
 #pragma once
 
 #include "bpf/kernel/threads.h"
 
+static __always_inline struct thread_state *traced_thread(struct task_struct *task)
+{
+	return BPF_CORE_READ(task, ptrace) ? find_thread(task_tid((__u64)task)) : NULL;
+}
+
+static __always_inline bool sleeps_until_signalled(struct task_struct *task)
+{
+	return (bpf_core_field_exists(task->__state)
+			? BPF_CORE_READ(task, __state)
+			: BPF_CORE_READ((struct task_struct___old *)task, state)) &
+	       TASK_INTERRUPTIBLE;
+}
+
+static __always_inline bool is_about_to_stop(struct task_struct *task)
+{
+	return (BPF_CORE_READ(task, jobctl) & JOBCTL_TRAPS) ||
+	       ((pending_for_thread(task) | pending_for_process(task)) &
+		~BPF_CORE_READ(task, blocked.sig[0]));
+}
+
+// Notes how long a thread had slept when a signal woke it, which is what its timeout has lost.
+SEC("raw_tp/sched_switch")
+int on_switch(struct bpf_raw_tracepoint_args *context)
+{
+	struct task_struct *previous = (void *)context->args[1], *next = (void *)context->args[2];
+	struct thread_state *thread = traced_thread(previous);
+
+	if (thread)
+		thread->asleep_since_ns = sleeps_until_signalled(previous) ? bpf_ktime_get_ns() : 0;
+	thread = traced_thread(next);
+	if (thread && thread->asleep_since_ns)
+		thread->woken_from_ns = is_about_to_stop(next) ? thread->asleep_since_ns : 0;
+	return 0;
+}
+
 #ifdef __TARGET_ARCH_arm64
+// Here a system call's result replaces its first argument, of which the kernel keeps a copy.
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, MAX_THREADS);

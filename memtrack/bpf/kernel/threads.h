@@ -127,14 +127,48 @@ static __always_inline bool is_supervised(void)
 	return BPF_CORE_READ(task, ptrace) && !(BPF_CORE_READ(task, parent, flags) & PF_EXITING);
 }
 
-// Stops the thread before it runs again, until the recorder has caught up. SIGSTOP, since a thread
-// may block every other signal; the recorder sees it through ptrace and never delivers it. If the
-// recorder dies, its tripwire sends SIGCONT, unless that has already fired: hence the second look.
-__noinline int hold_thread(void)
+static __always_inline __u64 pending_for_thread(struct task_struct *task)
 {
-	if (!is_supervised() || bpf_send_signal_thread(SIGSTOP))
+	return BPF_CORE_READ(task, pending.signal.sig[0]);
+}
+
+static __always_inline __u64 pending_for_process(struct task_struct *task)
+{
+	return BPF_CORE_READ(task, signal, shared_pending.signal.sig[0]);
+}
+
+// A stop signal cancels a pending SIGCONT, so the recorder is told to send that again.
+static __always_inline bool send_stop(struct thread_state *thread)
+{
+	struct task_struct *task = current_task();
+
+	if (!is_supervised())
+		return false;
+	thread->swallowed_continue |=
+		(pending_for_thread(task) >> (SIGCONT - 1) & 1) * SWALLOWED_FROM_THREAD |
+		(pending_for_process(task) >> (SIGCONT - 1) & 1) * SWALLOWED_FROM_PROCESS;
+	if (bpf_send_signal_thread(SIGSTOP))
 		return false;
 	if (!is_supervised())
 		bpf_send_signal_thread(SIGCONT);
 	return true;
+}
+
+// Stops the thread before it runs again, until the recorder has caught up. SIGSTOP, since a thread
+// may block every other signal; the recorder sees it through ptrace and never delivers it. If the
+// recorder dies, its tripwire sends SIGCONT, unless that has already fired: hence the second look.
+__noinline int hold_thread(__u32 tid)
+{
+	struct thread_state *thread = find_thread(tid);
+	struct shared_state *state = shared_state();
+
+	if (!thread || !state || thread->is_loose)
+		return false;
+	// Pairs with end_holds() in supervisor.c: either it sees the count, or this sees the flag.
+	__sync_fetch_and_add(&state->holds_under_way, 1);
+
+	bool held = !*(volatile __u32 *)&state->holds_are_over && send_stop(thread);
+
+	__sync_fetch_and_add(&state->holds_under_way, -1);
+	return held;
 }

@@ -66,7 +66,24 @@ struct pt_regs___kernel {
 	__u64 pc, orig_x0;
 };
 
+struct sigpending {
+	struct {
+		unsigned long sig[1];
+	} signal;
+};
+
+struct signal_struct {
+	struct sigpending shared_pending;
+};
+
 struct task_struct {
+	unsigned int __state;
+	unsigned long jobctl;
+	struct signal_struct *signal;
+	struct sigpending pending;
+	struct {
+		unsigned long sig[1];
+	} blocked;
 	void *stack;
 	struct vm_struct *stack_vm_area;
 	unsigned int flags, ptrace;
@@ -76,6 +93,11 @@ struct task_struct {
 	struct pid *thread_pid;
 	unsigned long sas_ss_sp, sas_ss_size;
 	struct uprobe_task *utask;
+};
+
+// Before Linux 5.14.
+struct task_struct___old {
+	long state;
 };
 
 struct vm_area_struct {
@@ -103,6 +125,8 @@ enum {
 	MM_SHMEMPAGES = 3
 };
 enum {
+	TASK_INTERRUPTIBLE = 1,
+	JOBCTL_TRAPS = 3 << 19,
 	PF_EXITING = 4,
 	SIGCHLD = 17,
 	SIGCONT = 18,

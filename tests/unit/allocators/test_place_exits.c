@@ -50,6 +50,14 @@ static void uses_the_return_when_the_result_comes_later(MAYBE_UNUSED void **stat
 	check(X86(MOV_RDI_TO_RAX RET), true, EXITS(AT_RETURN(3)));
 }
 
+static void stays_out_of_restartable_sequences(MAYBE_UNUSED void **state)
+{
+	struct code_image image = X86(TEST_RAX JE "\x02" TRAP RET);
+
+	image.has_restartable_sequences = true;
+	check(image, true, EXITS(AT_RETURN(7)));
+}
+
 static void never_probes_one_return_twice(MAYBE_UNUSED void **state)
 {
 	check(X86(TEST_RAX JE "\x05" CALL_NEXT RET), true, EXITS(AT_RETURN(10)));
@@ -78,6 +86,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(uses_the_last_branch),
+		cmocka_unit_test(stays_out_of_restartable_sequences),
 		cmocka_unit_test(uses_the_return_when_the_result_comes_later),
 		cmocka_unit_test(never_probes_one_return_twice),
 		cmocka_unit_test(follows_tail_calls),

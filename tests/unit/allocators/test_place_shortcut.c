@@ -75,7 +75,8 @@ static void needs_the_size_on_every_way_to_an_entry(MAYBE_UNUSED void **state)
 static void never_steps_a_call_that_succeeds(MAYBE_UNUSED void **state)
 {
 	check_refused(X86_TWO(SHORTCUT(MOV_RDI_TO_RBX) CALL("\x02") POP_RBX RET, HELPER));
-	check(X86(SHORTCUT(MOV_RDI_TO_RBX) CLEAR_EAX POP_RBX RET), ENTRIES({10, X86_RBX, 16}),
+	check(X86(SHORTCUT(MOV_RDI_TO_RBX) CLEAR_EAX POP_RBX RET),
+	      ENTRIES({10, X86_RBX, 16}, {14, X86_RBX, 16}),
 	      EXITS({10, EXIT_IF_NOT_TAKEN, IF_EQUAL, X86_RAX, 16},
 		    {17, EXIT_ALWAYS, -1, X86_RAX, 8}));
 	check_refused(X86(SHORTCUT(MOV_RDI_TO_RBX) CLEAR_AL POP_RBX RET));

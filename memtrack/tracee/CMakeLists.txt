@@ -1,0 +1,1 @@
+memtrack_component(tracee USES util record)

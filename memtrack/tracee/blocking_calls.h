@@ -1,0 +1,42 @@
+// What is known of the system calls that a signal cuts short without the kernel restarting them:
+// how long each may wait, and what is left to do after it has transferred a part.
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+#include "util/base.h"
+
+enum {
+	SYSTEM_CALL_ARGUMENTS = 6
+};
+
+struct system_call {
+	uint64_t number, arguments[SYSTEM_CALL_ARGUMENTS];
+};
+
+struct call_timeout {
+	bool is_set;
+	bool restarts_on_progress; // it limits each wait, and not the whole call
+	uint64_t length_ns;
+	int64_t result; // when it runs out with nothing transferred
+};
+
+struct call_timeout blocking_call_timeout(pid_t tid, const struct system_call *call);
+
+// Whether a positive result of this call may be only a part of what it would have transferred.
+bool blocking_call_transfers(uint64_t number);
+
+// The call that carries on, and what its arguments may point to.
+struct remainder {
+	struct system_call call;
+	struct remainder_data {
+		struct iovec piece;
+		struct msghdr message;
+	} data;
+};
+
+// False if the call would have returned after `done` bytes or items anyway. The thread is to find
+// `rest->data` at `data_address`. Of a vector, the remainder covers one element at a time.
+bool blocking_call_remainder(pid_t tid, const struct system_call *call, uint64_t done,
+			     uint64_t data_address, struct remainder *rest);
