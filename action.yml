@@ -89,7 +89,7 @@ runs:
       run: '"$GITHUB_ACTION_PATH/action/run" compare'
 
     - name: Upload the traces, graphs and comment
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v6
       with:
         name: ${{ steps.measure.outputs.artifact }}
         path: ${{ steps.measure.outputs.folder }}

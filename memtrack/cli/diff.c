@@ -7,21 +7,47 @@ static const char help[] =
 	"usage: memtrack diff BASE HEAD [OPTION]...\n\n"
 	"Compares two traces, matching stacks by function name.\n\n"
 	"  --format FORMAT      text, markdown, json, or svg for a differential flame graph\n"
+	"  --base FILE          a further run of BASE; may be repeated\n"
+	"  --head FILE          a further run of HEAD; may be repeated\n"
 	"  --fail-on RULE       exit 1 if HEAD minus BASE meets the rule; may be "
 	"repeated\n" QUERY_LIST_HELP QUERY_HELP "\n"
 	"A rule is a metric or rss, then > or >=, then an amount: 100, 1.5MiB or 5% (of BASE).\n"
 	"K, M, G and KiB, MiB, GiB are powers of 1024; kB, MB, GB are powers of 1000.\n"
+	"'stack:leaked>0' tests each stack by itself. With further runs, or sampled traces, a "
+	"rule\n"
+	"fails only on a change that stands out from the noise.\n"
 	"'self>=3pp' fails when any function's share of the CPU samples grows by 3 percentage\n"
 	"points, and by more than sampling noise. A rule that cannot be judged exits 2.\n\n"
 	"Examples:\n"
 	"  memtrack diff main.trace new.trace\n"
 	"  memtrack diff main.trace new.trace --fail-on 'peak>=1MiB' --fail-on 'leaked>0'\n"
+	"  memtrack diff main1 new1 --base main2 --head new2 --base main3 --head new3 \\\n"
+	"      --fail-on 'stack:peak>=1MiB'\n"
 	"  memtrack diff main.trace new.trace --format svg --metric count -o change.svg\n";
 
-static changes_writer *find_writer(const char *format, struct view *view)
+// One side's traces, and what has been read of them.
+struct side_input {
+	word_list further_paths;
+	struct replay *replays[MAX_RUNS];
+};
+
+static void side_input_free(struct side_input *input)
 {
-	view->markdown = !strcasecmp(format, "markdown");
-	if (view->markdown || !strcasecmp(format, "text"))
+	vec_free(&input->further_paths);
+	for (size_t i = 0; i < MAX_RUNS; i++)
+		replay_free(input->replays[i]);
+}
+
+static changes_writer *find_writer(const char *format, struct query *query)
+{
+	if (!format)
+		format = query_output_ends_with(query, ".svg")    ? "svg"
+			 : query_output_ends_with(query, ".json") ? "json"
+			 : query_output_ends_with(query, ".md")   ? "markdown"
+			 : query_output_ends_with(query, ".html") ? "html"
+								  : "text";
+	query->view.markdown = !strcasecmp(format, "markdown");
+	if (query->view.markdown || !strcasecmp(format, "text"))
 		return changes_write;
 	if (!strcasecmp(format, "json"))
 		return changes_write_json;
@@ -31,12 +57,57 @@ static changes_writer *find_writer(const char *format, struct view *view)
 	return NULL;
 }
 
+// A rule's verdict must not depend on the format, so rules choose whether stacks are folded: those
+// on each stack see them as people do, and those on functions' shares see every function.
+static bool folds_by_default(struct rules rules, bool is_for_people)
+{
+	for (size_t i = 0; i < rules.count; i++) {
+		if (rules.items[i].subject == SUBJECT_SELF)
+			return false;
+		is_for_people |= rules.items[i].is_scoped;
+	}
+	return is_for_people;
+}
+
+static bool read_runs(struct query *query, const char *first_path, struct side_input *input,
+		      struct runs *runs)
+{
+	runs->count = 1 + input->further_paths.count;
+	if (runs->count > MAX_RUNS) {
+		log_error("a side has %zu runs; the limit is %d", runs->count, MAX_RUNS);
+		return false;
+	}
+	for (size_t i = 0; i < runs->count; i++) {
+		input->replays[i] =
+			query_open(query, i ? input->further_paths.items[i - 1] : first_path);
+		if (!input->replays[i])
+			return false;
+		runs->items[i] = replay_finish(input->replays[i]);
+	}
+	return true;
+}
+
 // A module or function may be new in HEAD. One that has left HEAD may only have been renamed, so
 // a gate does not accept that.
 static bool check_filter(const struct diff *diff, bool gated)
 {
-	return filter_check_scope(diff->base) && filter_check_scope(diff->head) &&
-	       ((!gated && filter_finds_frames(diff->base)) || filter_check_frames(diff->head));
+	for (enum side side = 0; side < SIDES; side++)
+		diff_for_each_run (run, diff, side)
+			if (!filter_check_scope(*run))
+				return false;
+	return (!gated && filter_finds_frames(diff->base)) || filter_check_frames(diff->head);
+}
+
+// For output that does not show the verdicts on the terminal.
+static void log_ruling(const struct diff *diff, const struct threshold *rule, struct ruling ruling)
+{
+	if (ruling.fails)
+		log_note("the rule '%s' failed", rule->text);
+	else if (ruling.is_within_noise)
+		log_note("the rule '%s' is met, but by no more than noise, so it passes",
+			 rule->text);
+	if (gate_lacks_runs(diff, rule))
+		log_warning("%s", changes_threads_warning);
 }
 
 static int judge(struct query *query, struct diff *diff, struct rules rules, changes_writer *write)
@@ -45,23 +116,23 @@ static int judge(struct query *query, struct diff *diff, struct rules rules, cha
 	int status = EXIT_SUCCESS;
 
 	for (size_t i = 0; i < rules.count; i++)
-		if (!diff_can_judge(diff, &rules.items[i]))
+		if (!gate_can_judge(diff, &rules.items[i]))
 			return EXIT_BAD_INPUT;
-	if (!shows_verdicts || !isatty(STDOUT_FILENO)) {
-		warn_of_gaps(diff->base);
-		warn_of_gaps(diff->head);
-	}
+	for (enum side side = 0; side < SIDES && !(shows_verdicts && isatty(STDOUT_FILENO)); side++)
+		diff_for_each_run (run, diff, side)
+			warn_of_gaps(*run);
 	if (!check_filter(diff, rules.count))
 		return EXIT_BAD_INPUT;
 	write(&query->view, diff, rules);
 	if (!output_commit(&query->output))
 		return EXIT_BAD_INPUT;
 	for (size_t i = 0; i < rules.count; i++) {
-		if (!diff_trips(diff, &rules.items[i]))
-			continue;
-		status = EXIT_GATE_FAILED;
+		struct ruling ruling = gate_judge(diff, &rules.items[i]);
+
+		if (ruling.fails)
+			status = EXIT_GATE_FAILED;
 		if (!shows_verdicts)
-			log_note("the rule '%s' failed", rules.items[i].text);
+			log_ruling(diff, &rules.items[i], ruling);
 	}
 	return status;
 }
@@ -69,11 +140,15 @@ static int judge(struct query *query, struct diff *diff, struct rules rules, cha
 int diff_command(int argc, char **argv)
 {
 	AUTO_QUERY struct query query = QUERY_DEFAULTS;
+	CLEANUP(side_input_free) struct side_input base = {0};
+	CLEANUP(side_input_free) struct side_input head = {0};
 	AUTO_WORDS word_list rule_texts = {0};
-	const char *format = "text";
+	const char *format = NULL;
 	const struct flag flags[] = {
 		{"format", .text = &format},
 		{"fail-on", .list = &rule_texts},
+		{"base", .list = &base.further_paths},
+		{"head", .list = &head.further_paths},
 		QUERY_FLAGS(query),
 		QUERY_LIST_FLAGS(query),
 		{0},
@@ -84,25 +159,22 @@ int diff_command(int argc, char **argv)
 	if (!paths)
 		return status;
 
-	AUTO_FREE struct threshold *rules = xcalloc(rule_texts.count, sizeof(*rules));
-	changes_writer *write = find_writer(format, &query.view);
-
-	for (size_t i = 0; i < rule_texts.count; i++)
-		if (!diff_parse_rule(&rules[i], rule_texts.items[i]))
-			return EXIT_BAD_INPUT;
-	if (!write || !query_prepare(&query, write == changes_write_json ? 20 : 5))
-		return EXIT_BAD_INPUT;
-
-	AUTO_REPLAY struct replay *base = query_open(&query, paths[0]);
-	AUTO_REPLAY struct replay *head = base ? query_open(&query, paths[1]) : NULL;
-
-	if (!head)
-		return EXIT_BAD_INPUT;
-
+	AUTO_FREE struct threshold *thresholds = xcalloc(rule_texts.count, sizeof(*thresholds));
+	struct rules rules = {thresholds, rule_texts.count};
+	changes_writer *write = find_writer(format, &query);
+	bool is_json = write == changes_write_json;
+	struct runs runs[SIDES];
 	struct diff diff;
 
-	diff_init(&diff, replay_finish(base), replay_finish(head));
-	status = judge(&query, &diff, (struct rules){rules, rule_texts.count}, write);
+	for (size_t i = 0; i < rules.count; i++)
+		if (!gate_parse_rule(&thresholds[i], rule_texts.items[i]))
+			return EXIT_BAD_INPUT;
+	if (!write || !query_prepare(&query, is_json ? 20 : 5, folds_by_default(rules, !is_json)) ||
+	    !read_runs(&query, paths[SIDE_BASE], &base, &runs[SIDE_BASE]) ||
+	    !read_runs(&query, paths[SIDE_HEAD], &head, &runs[SIDE_HEAD]))
+		return EXIT_BAD_INPUT;
+	diff_init(&diff, runs);
+	status = judge(&query, &diff, rules, write);
 	diff_free(&diff);
 	return status;
 }

@@ -21,20 +21,14 @@ static const char help[] =
 	"  memtrack export app.trace --format svg --metric count -o calls.svg\n"
 	"  memtrack export app.trace --format jsonl | jq 'select(.size > 1000000)'\n";
 
-static bool has_extension(const char *path, const char *extension)
-{
-	return path && strlen(path) >= strlen(extension) &&
-	       !strcasecmp(path + strlen(path) - strlen(extension), extension);
-}
-
-static const struct export_format *find_format(const char *name, const char *output_path)
+static const struct export_format *find_format(const char *name, const struct query *query)
 {
 	char choices[256] = "";
 	size_t used = 0;
 
 	for (const struct export_format *format = export_formats; format->name; format++) {
 		if (name ? !strcasecmp(name, format->name)
-			 : has_extension(output_path, format->extension))
+			 : query_output_ends_with(query, format->extension))
 			return format;
 		used += (size_t)snprintf(choices + used, sizeof(choices) - used, "%s%s",
 					 used ? "|" : "", format->name);
@@ -63,10 +57,11 @@ int export_command(int argc, char **argv)
 	if (!paths)
 		return status;
 
-	const struct export_format *format = find_format(format_name, query.output_path);
+	const struct export_format *format = find_format(format_name, &query);
 
-	if (!format || !query_prepare(&query, 0))
+	if (!format || !query_prepare(&query, 0, format->is_for_people))
 		return EXIT_BAD_INPUT;
+	query.filter.splits_threads = format->splits_threads;
 	if (format->is_binary && isatty(fileno(query.view.out))) {
 		log_error("%s is binary, so it is not written to a terminal; add -o FILE",
 			  format->name);

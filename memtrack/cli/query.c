@@ -1,12 +1,43 @@
 #include "cli/query.h"
 
 #include "util/log.h"
-#include "views/text.h"
+#include "views/caveats.h"
 
-bool query_prepare(struct query *query, size_t default_top)
+static bool check_ranges(const struct filter *filter)
+{
+	if (filter->max_size && filter->min_size > filter->max_size)
+		log_error("--min-size is above --max-size, so no block would count; swap them");
+	else if (filter->max_age_ns && filter->min_age_ns > filter->max_age_ns)
+		log_error("--min-age is above --max-age, so no block would count; swap them");
+	else
+		return true;
+	return false;
+}
+
+static bool prepare_folding(struct query *query, bool is_for_people)
+{
+	struct fold_rules *rules = &query->fold_rules;
+
+	if (query->fold && query->no_fold) {
+		log_error("--fold and --no-fold exclude each other; choose one");
+		return false;
+	}
+	vec_for_each (pattern, &query->hidden)
+		if (!fold_rules_hide(rules, *pattern))
+			return false;
+	rules->folds_runtime =
+		!query->no_fold && (is_for_people || query->fold || query->hidden.count);
+	if (rules->folds_runtime || query->hidden.count)
+		query->filter.fold_rules = rules;
+	return true;
+}
+
+bool query_prepare(struct query *query, size_t default_top, bool is_for_people)
 {
 	struct view *view = &query->view;
 
+	if (!check_ranges(&query->filter) || !prepare_folding(query, is_for_people))
+		return false;
 	view->metric_was_chosen = query->metric_name;
 	if (query->metric_name && !metric_parse(query->metric_name, &view->metric))
 		return false;
@@ -23,6 +54,14 @@ bool query_prepare(struct query *query, size_t default_top)
 	view->top = !view->top_was_chosen ? default_top : query->top ? query->top : SIZE_MAX;
 	view->depth = query->depth ? query->depth : SIZE_MAX;
 	return true;
+}
+
+bool query_output_ends_with(const struct query *query, const char *extension)
+{
+	const char *path = query->output_path;
+
+	return path && strlen(path) >= strlen(extension) &&
+	       !strcasecmp(path + strlen(path) - strlen(extension), extension);
 }
 
 struct replay *query_open(struct query *query, const char *path)
@@ -44,25 +83,17 @@ struct replay *query_open(struct query *query, const char *path)
 void query_free(struct query *query)
 {
 	vec_free(&query->suppression_paths);
+	vec_free(&query->hidden);
+	fold_rules_free(&query->fold_rules);
 	suppressions_free(&query->suppressions);
 	output_discard(&query->output);
 }
 
 void warn_of_gaps(const struct profile *profile)
 {
-	const struct process *first = NULL;
-	size_t unseen = 0;
+	AUTO_FREE char *text = caveats_of_gaps(profile, profile->path);
 
-	if (!profile_is_complete(profile))
-		log_warning("%s is incomplete: %s", profile->path, profile->outcome->incomplete);
-	vec_for_each (process, &profile->processes)
-		if (process->listed && process->unseen && !unseen++)
-			first = process;
-	if (!first)
-		return;
-
-	AUTO_FREE char *reason = text_escaped(first->unseen, TEXT_PLAIN);
-
-	log_warning("%s lacks the allocations of process %u%s: %s", profile->path, first->pid,
-		    unseen > 1 ? " and others" : "", reason);
+	for (char *rest, *line = strtok_r(text, "\n", &rest); line;
+	     line = strtok_r(NULL, "\n", &rest))
+		log_warning("%s", line);
 }

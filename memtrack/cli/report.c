@@ -3,17 +3,34 @@
 #include "cli/commands.h"
 #include "cli/query.h"
 #include "util/log.h"
+#include "views/export.h"
 
 static const char help[] =
 	"usage: memtrack report FILE [OPTION]...\n\n"
-	"Prints a trace's totals, then its top stacks, functions and processes.\n\n"
+	"Prints a trace's totals, what is still growing, and its top stacks, functions, lines,\n"
+	"processes and threads.\n\n"
 	"  --json               print JSON\n"
 	"  --markdown           print Markdown\n" QUERY_LIST_HELP QUERY_HELP QUERY_ID_HELP "\n"
 	"Examples:\n"
 	"  memtrack report app.trace\n"
 	"  memtrack report app.trace --metric leaked --suppressions known.supp\n"
+	"  memtrack report app.trace --from 1m --to 2m --metric growth\n"
 	"  memtrack report app.trace --module libparser --metric temporary --top 20\n"
 	"  memtrack report app.trace --json | jq .peak_bytes\n";
+
+static bool names_an_export(const struct query *query)
+{
+	for (const struct export_format *format = export_formats; format->name; format++) {
+		if (query_output_ends_with(query, format->extension)) {
+			log_error("report would write plain text to %s; for %s, use `memtrack "
+				  "export FILE "
+				  "-o %s`",
+				  query->output_path, format->name, query->output_path);
+			return true;
+		}
+	}
+	return false;
+}
 
 int report_command(int argc, char **argv)
 {
@@ -33,7 +50,17 @@ int report_command(int argc, char **argv)
 		log_error("--json and --markdown exclude each other; choose one");
 		return EXIT_BAD_INPUT;
 	}
-	if (!query_prepare(&query, json ? 20 : query.metric_name ? 10 : 3))
+	if (!json && !query.view.markdown) {
+		json = query_output_ends_with(&query, ".json");
+		query.view.markdown = query_output_ends_with(&query, ".md");
+		if (!json && names_an_export(&query))
+			return EXIT_BAD_INPUT;
+	}
+	if (!query_prepare(&query,
+			   json                                         ? 20
+			   : query.metric_name || query.filter.times.at ? 10
+									: 3,
+			   !json))
 		return EXIT_BAD_INPUT;
 
 	AUTO_REPLAY struct replay *replay = query_open(&query, paths[0]);
@@ -45,6 +72,9 @@ int report_command(int argc, char **argv)
 		warn_of_gaps(profile);
 	if (!filter_check_scope(profile) || !filter_check_frames(profile))
 		return EXIT_BAD_INPUT;
+	if (json && !query.view.metric_was_chosen && query.view.metric == METRIC_PEAK &&
+	    profile_has(profile, METRIC_UNREACHABLE))
+		query.view.metric = METRIC_UNREACHABLE;
 	(json ? report_write_json : report_write)(&query.view, profile);
 	return output_commit(&query.output) ? EXIT_SUCCESS : EXIT_BAD_INPUT;
 }

@@ -7,7 +7,7 @@
 #define TRUNCATED "[truncated]"
 
 struct frame_ids {
-	uint32_t name, label;
+	uint32_t name, label, function;
 };
 
 // What is remembered while one profile is added.
@@ -29,6 +29,7 @@ void call_tree_free(struct call_tree *tree)
 {
 	string_table_free(&tree->names);
 	string_table_free(&tree->labels);
+	string_table_free(&tree->functions);
 	map_free(&tree->children);
 	vec_free(&tree->nodes);
 }
@@ -55,13 +56,15 @@ static struct frame_ids identify(struct call_tree *tree, const struct trace_loca
 	uint32_t name_id = string_table_id(&tree->names, name);
 
 	if (tree->merge_by != MERGE_BY_LINE)
-		return (struct frame_ids){name_id, name_id};
+		return (struct frame_ids){name_id, name_id, name_id};
 
 	AUTO_FREE char *label = xasprintf("%u %u %d %" PRIx64 " %s\n%s", name_id, frame->line,
 					  frame->inlined, frame->function ? 0 : location->offset,
 					  location->module, frame->file ? frame->file : "");
+	AUTO_FREE char *function = xasprintf("%u %s", name_id, frame->file ?: location->module);
 
-	return (struct frame_ids){name_id, string_table_id(&tree->labels, label)};
+	return (struct frame_ids){name_id, string_table_id(&tree->labels, label),
+				  string_table_id(&tree->functions, function)};
 }
 
 static uint32_t child(struct call_tree *tree, struct call_node wanted)
@@ -87,10 +90,14 @@ static uint32_t child(struct call_tree *tree, struct call_node wanted)
 static uint32_t marker(struct call_tree *tree, const char *text)
 {
 	uint32_t name = string_table_id(&tree->names, text);
-	uint32_t label =
-		tree->merge_by == MERGE_BY_LINE ? string_table_id(&tree->labels, text) : name;
+	struct call_node node = {
+		.parent = CALL_ROOT, .name = name, .label = name, .function = name};
 
-	return child(tree, (struct call_node){.parent = CALL_ROOT, .name = name, .label = label});
+	if (tree->merge_by == MERGE_BY_LINE) {
+		node.label = string_table_id(&tree->labels, text);
+		node.function = string_table_id(&tree->functions, text);
+	}
+	return child(tree, node);
 }
 
 static uint32_t add_location(struct builder *builder, uint32_t node, uint32_t id)
@@ -107,6 +114,7 @@ static uint32_t add_location(struct builder *builder, uint32_t node, uint32_t id
 		node = child(builder->tree, (struct call_node){.parent = node,
 							       .name = ids[i].name,
 							       .label = ids[i].label,
+							       .function = ids[i].function,
 							       .frame = &location->frames[i],
 							       .location = location});
 	return node;
@@ -131,35 +139,54 @@ static uint32_t add_stack(struct builder *builder, uint32_t stack)
 	return node;
 }
 
-call_sites call_tree_add(struct call_tree *tree, const struct profile *profile)
+void call_tree_add_stacks(struct call_tree *tree, const struct trace_names *names, uint32_t *stacks,
+			  size_t count)
 {
-	const struct trace_names *names = profile->names;
 	struct builder builder = {
 		.tree = tree,
 		.names = names,
 		.ids_of_location = xcalloc(names->locations.count, sizeof(struct frame_ids *)),
 		.node_of_stack = xcalloc(names->stacks.count, sizeof(uint32_t)),
 	};
-	CLEANUP(map_free) struct map site_of_node = {0};
-	call_sites sites = {0};
 
-	vec_reserve(&sites, profile->stacks.count + 1);
-	vec_for_each (stack, &profile->stacks) {
-		uint32_t node = add_stack(&builder, stack->stack);
-		struct map_slot *slot = map_slot(&site_of_node, node);
-
-		if (!slot->value) {
-			vec_push(&sites, (struct call_site){.node = node});
-			slot->value = sites.count;
-		}
-		costs_add(&sites.items[slot->value - 1].costs, &stack->costs);
-	}
+	for (size_t i = 0; i < count; i++)
+		stacks[i] = add_stack(&builder, stacks[i]);
 	for (size_t id = 0; id < names->locations.count; id++)
 		free(builder.ids_of_location[id]);
 	free(builder.ids_of_location);
 	free(builder.node_of_stack);
 	vec_free(&builder.pending);
 	tree->profile_count++;
+}
+
+call_sites call_tree_add(struct call_tree *tree, const struct profile *profile, uint32_t *nodes)
+{
+	size_t count = profile->stacks.count;
+	AUTO_FREE uint32_t *own_nodes = nodes ? NULL : xcalloc(count, sizeof(*own_nodes));
+	call_sites sites = {0};
+
+	nodes = nodes ?: own_nodes;
+	for (size_t i = 0; i < count; i++)
+		nodes[i] = profile->stacks.items[i].stack;
+	call_tree_add_stacks(tree, profile->names, nodes, count);
+
+	AUTO_FREE uint32_t *site_of_node = xcalloc(tree->nodes.count, sizeof(*site_of_node));
+
+	vec_reserve(&sites, count + 1);
+	for (size_t i = 0; i < count; i++) {
+		if (!site_of_node[nodes[i]]) {
+			vec_push(&sites, (struct call_site){.node = nodes[i]});
+			site_of_node[nodes[i]] = (uint32_t)sites.count;
+		}
+
+		struct call_site *site = &sites.items[site_of_node[nodes[i]] - 1];
+
+		costs_add(&site->costs, &profile->stacks.items[i].costs);
+		if (profile_is_sampled(profile))
+			for_each_metric (metric)
+				site->variance[metric] +=
+					(float)profile->stack_variances.items[i].of[metric];
+	}
 	return sites;
 }
 
@@ -177,13 +204,13 @@ uint64_t *call_tree_inclusive(const struct call_tree *tree, const call_sites *si
 	uint64_t *costs = xcalloc(tree->nodes.count, sizeof(*costs));
 
 	vec_for_each (site, sites)
-		costs[site->node] += site->costs.of[metric];
+		costs[site->node] += positive_cost_of(&site->costs, metric);
 	for (size_t node = tree->nodes.count - 1; node > CALL_ROOT; node--)
 		costs[tree->nodes.items[node].parent] += costs[node];
 	return costs;
 }
 
-static int dearer_first(uint64_t a, uint64_t b)
+static int dearer_first(wide a, wide b)
 {
 	return (a < b) - (a > b);
 }
@@ -192,11 +219,10 @@ static int compare_sites(const void *left, const void *right, void *first)
 {
 	const struct call_site *a = left, *b = right;
 	enum metric chosen = *(const enum metric *)first;
-	int order = dearer_first(a->costs.of[chosen], b->costs.of[chosen]);
+	int order = dearer_first(cost_of(&a->costs, chosen), cost_of(&b->costs, chosen));
 
-	for_each_metric (metric)
-		if (!order)
-			order = dearer_first(a->costs.of[metric], b->costs.of[metric]);
+	for (enum metric metric = 0; metric <= LAST_BASIC_METRIC && !order; metric++)
+		order = dearer_first(a->costs.of[metric], b->costs.of[metric]);
 	return order ? order : dearer_first(b->node, a->node);
 }
 
@@ -206,31 +232,40 @@ void call_sites_sort(call_sites *sites, enum metric metric)
 		qsort_r(sites->items, sites->count, sizeof(*sites->items), compare_sites, &metric);
 }
 
-function_costs call_tree_functions(const struct call_tree *tree, const call_sites *sites,
-				   enum metric metric)
+static uint32_t group_of(const struct call_node *node, enum grouping grouping)
 {
-	size_t count = tree->names.strings.count + 1;
+	return grouping == GROUP_BY_NAME       ? node->name
+	       : grouping == GROUP_BY_FUNCTION ? node->function
+					       : node->label;
+}
+
+function_costs call_tree_functions(const struct call_tree *tree, const call_sites *sites,
+				   enum metric metric, enum grouping grouping)
+{
+	size_t count = MAX(tree->names.strings.count, tree->labels.strings.count) + 1;
 	function_costs functions = {xcalloc(count, sizeof(struct function_cost)), count, count};
 	AUTO_FREE const struct call_site **counted_in = xcalloc(count, sizeof(void *));
-	AUTO_FREE uint64_t *dearest_use = xcalloc(count, sizeof(*dearest_use));
+	AUTO_FREE wide *dearest_use = xcalloc(count, sizeof(*dearest_use));
 
 	vec_for_each (site, sites) {
 		const struct call_node *leaf = &tree->nodes.items[site->node];
-		uint64_t cost = site->costs.of[metric];
+		uint32_t own = group_of(leaf, grouping);
+		wide cost = cost_of(&site->costs, metric);
 
 		if (!cost)
 			continue;
-		functions.items[leaf->name].self += cost;
-		if (cost > dearest_use[leaf->name]) {
-			dearest_use[leaf->name] = cost;
-			functions.items[leaf->name].node = leaf;
+		functions.items[own].self += cost;
+		if (cost > dearest_use[own]) {
+			dearest_use[own] = cost;
+			functions.items[own].node = leaf;
 		}
 		call_tree_for_each_caller (node, tree, site->node) {
-			struct function_cost *function = &functions.items[node->name];
+			uint32_t group = group_of(node, grouping);
+			struct function_cost *function = &functions.items[group];
 
-			if (counted_in[node->name] != site)
+			if (counted_in[group] != site)
 				function->inclusive += cost;
-			counted_in[node->name] = site;
+			counted_in[group] = site;
 			if (!function->node)
 				function->node = node;
 		}
@@ -265,7 +300,8 @@ struct call_graph call_graph_new(const struct profile *profile, enum merge_by me
 	struct call_graph graph;
 
 	call_tree_init(&graph.tree, merge_by);
-	graph.sites = call_tree_add(&graph.tree, profile);
+	graph.nodes = xcalloc(profile->stacks.count, sizeof(*graph.nodes));
+	graph.sites = call_tree_add(&graph.tree, profile, graph.nodes);
 	return graph;
 }
 
@@ -273,4 +309,5 @@ void call_graph_free(struct call_graph *graph)
 {
 	call_tree_free(&graph->tree);
 	vec_free(&graph->sites);
+	free(graph->nodes);
 }

@@ -18,6 +18,7 @@ struct call_node {
 	uint32_t parent; // a lower index
 	uint32_t name;
 	uint32_t label;      // equal for frames that the tree does not tell apart
+	uint32_t function;   // by line: equal for one name in one file or module; otherwise `name`
 	uint8_t origin;      // which of the added profiles made the node
 	bool several_places; // it merges frames whose lines, or unnamed addresses, differ
 	// Where that profile first had it. NULL for the root, "[truncated]" and "[no stack]".
@@ -29,6 +30,7 @@ struct call_node {
 struct call_site {
 	uint32_t node;
 	struct costs costs;
+	float variance[METRIC_KINDS]; // in a sampled trace
 };
 
 typedef VEC(struct call_site) call_sites;
@@ -36,14 +38,18 @@ typedef VEC(struct call_site) call_sites;
 struct call_tree {
 	enum merge_by merge_by;
 	uint8_t profile_count;
-	struct string_table names, labels;
+	struct string_table names, labels, functions;
 	struct map children; // parent and label to node
 	VEC(struct call_node) nodes;
 };
 
 void call_tree_init(struct call_tree *tree, enum merge_by merge_by);
-// Returns the profile's sites, one a node. The caller frees them.
-call_sites call_tree_add(struct call_tree *tree, const struct profile *profile);
+// Returns the profile's sites, one a node. The caller frees them. If `nodes` is not NULL, it gets
+// the node of each of the profile's stacks.
+call_sites call_tree_add(struct call_tree *tree, const struct profile *profile, uint32_t *nodes);
+// Adds any stacks of a profile, and replaces each id with its node.
+void call_tree_add_stacks(struct call_tree *tree, const struct trace_names *names, uint32_t *stacks,
+			  size_t count);
 void call_tree_free(struct call_tree *tree);
 
 static inline const char *call_node_name(const struct call_tree *tree, const struct call_node *node)
@@ -58,7 +64,7 @@ static inline const char *call_node_name(const struct call_tree *tree, const str
 
 // Whether the stack that ends at a node stops short.
 bool call_tree_is_truncated(const struct call_tree *tree, uint32_t node);
-// Each node's cost with that of all below it. The caller frees the array.
+// Each node's cost with that of all below it, without what shrank. The caller frees the array.
 uint64_t *call_tree_inclusive(const struct call_tree *tree, const call_sites *sites,
 			      enum metric metric);
 // Dearest first; ties fall to the other metrics.
@@ -66,14 +72,20 @@ void call_sites_sort(call_sites *sites, enum metric metric);
 
 struct function_cost {
 	const struct call_node *node; // its dearest use as a leaf, or else any
-	uint64_t self, inclusive;
+	wide self, inclusive;
 };
 
 typedef VEC(struct function_cost) function_costs;
 
-// Indexed by name id. A recursive function counts once in each stack. The caller frees them.
+enum grouping {
+	GROUP_BY_NAME,
+	GROUP_BY_FUNCTION, // tells apart two functions of one name
+	GROUP_BY_LINE,     // these two need a tree that is merged by line
+};
+
+// Indexed by the group's id. A recursive function counts once in each stack. The caller frees them.
 function_costs call_tree_functions(const struct call_tree *tree, const call_sites *sites,
-				   enum metric metric);
+				   enum metric metric, enum grouping grouping);
 // Dearest first, without the functions that cost nothing.
 void function_costs_sort(function_costs *functions, bool by_self);
 
@@ -81,6 +93,7 @@ void function_costs_sort(function_costs *functions, bool by_self);
 struct call_graph {
 	struct call_tree tree;
 	call_sites sites;
+	uint32_t *nodes; // of each of the profile's stacks
 };
 
 struct call_graph call_graph_new(const struct profile *profile, enum merge_by merge_by);

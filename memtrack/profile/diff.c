@@ -2,31 +2,132 @@
 
 #include <math.h>
 
-#include "util/log.h"
+// A stray name in a list of blame does less harm than a gate that fails for nothing, so blame
+// makes a smaller allowance for the number of stacks.
+#define BLAME_LENIENCY 10
 
-// In standard errors. Chance alone gives one function a growth this large once in 4,000 diffs,
-// which leaves room for the dozens of functions that each diff tests.
-#define NOISE_LIMIT 3.5
+// Millionths of a profile's samples, so that shares can be compared as whole numbers.
+#define WHOLE_SHARE 1e6
 
-static void match_stacks(struct diff *diff)
+// One figure's value in each run, and the variance that sampling gives it there.
+struct readings {
+	wide values[SIDES][MAX_RUNS];
+	double variances[SIDES][MAX_RUNS];
+};
+
+static struct change summarise(const struct diff *diff, const struct readings *readings)
 {
-	AUTO_FREE const struct call_site **in_base =
-		xcalloc(diff->tree.nodes.count, sizeof(void *));
-	static const struct costs nothing;
+	struct change change = {0};
 
-	vec_for_each (site, &diff->base_sites)
-		in_base[site->node] = site;
-	vec_for_each (site, &diff->head_sites) {
-		const struct call_site *old = TAKE_PTR(in_base[site->node]);
-		struct stack_change change = {site->node, old ? old->costs : nothing, site->costs};
+	for (enum side side = 0; side < SIDES; side++) {
+		size_t count = diff->runs[side].count;
+		wide sum = 0;
 
-		if (memcmp(&change.base, &change.head, sizeof(change.base)) != 0)
-			vec_push(&diff->changes, change);
+		for (size_t i = 0; i < count; i++)
+			sum += readings->values[side][i];
+		for (size_t i = 0; i < count; i++) {
+			double distance = (double)(readings->values[side][i] * (wide)count - sum) /
+					  (double)count;
+
+			change.scatter += distance * distance;
+			change.noise += readings->variances[side][i] / (double)(count * count);
+		}
+		// Rounding up keeps a leak in only some of the runs from becoming nothing.
+		*(side == SIDE_BASE ? &change.base : &change.head) =
+			count > 1 ? (sum + (sum > 0 ? (wide)count - 1 : 0)) / (wide)count : sum;
 	}
-	vec_for_each (site, &diff->base_sites)
-		if (in_base[site->node])
-			vec_push(&diff->changes,
-				 (struct stack_change){site->node, site->costs, nothing});
+	return change;
+}
+
+struct change diff_figure(const struct diff *diff, uint64_t (*figure)(const struct profile *run))
+{
+	struct readings readings = {0};
+
+	for (enum side side = 0; side < SIDES; side++)
+		for (size_t i = 0; i < diff->runs[side].count; i++)
+			readings.values[side][i] = figure(diff->runs[side].items[i]);
+	return summarise(diff, &readings);
+}
+
+static uint64_t peak_rss(const struct profile *run)
+{
+	return run->totals.peak_rss_bytes;
+}
+
+struct change diff_total(const struct diff *diff, size_t subject)
+{
+	struct readings readings = {0};
+
+	if (subject >= METRIC_KINDS)
+		return diff_figure(diff, peak_rss);
+	for (enum side side = 0; side < SIDES; side++) {
+		for (size_t i = 0; i < diff->runs[side].count; i++) {
+			const struct profile *run = diff->runs[side].items[i];
+
+			readings.values[side][i] =
+				cost_of(&run->totals.costs, (enum metric)subject);
+			readings.variances[side][i] = run->variances.of[subject];
+		}
+	}
+	return summarise(diff, &readings);
+}
+
+// Each run's sites, in the order of their nodes, and how far the matching has got in them.
+struct run_sites {
+	call_sites sites[SIDES][MAX_RUNS];
+	size_t next[SIDES][MAX_RUNS];
+};
+
+static int compare_nodes(const void *left, const void *right)
+{
+	const struct call_site *a = left, *b = right;
+
+	return (a->node > b->node) - (a->node < b->node);
+}
+
+static void match_stack(struct diff *diff, struct run_sites *all, uint32_t node)
+{
+	static const struct call_site nothing;
+	const struct call_site *found[SIDES][MAX_RUNS];
+	struct stack_change result = {.node = node};
+	bool is_in[SIDES] = {false};
+	struct readings readings;
+
+	for (enum side side = 0; side < SIDES; side++) {
+		for (size_t i = 0; i < diff->runs[side].count; i++) {
+			const call_sites *sites = &all->sites[side][i];
+			size_t *next = &all->next[side][i];
+			bool has = *next < sites->count && sites->items[*next].node == node;
+
+			found[side][i] = has ? &sites->items[(*next)++] : &nothing;
+			is_in[side] |= has;
+		}
+	}
+	if (!is_in[SIDE_BASE] && !is_in[SIDE_HEAD])
+		return;
+	for_each_metric (metric) {
+		for (enum side side = 0; side < SIDES; side++) {
+			for (size_t i = 0; i < diff->runs[side].count; i++) {
+				readings.values[side][i] = cost_of(&found[side][i]->costs, metric);
+				readings.variances[side][i] = found[side][i]->variance[metric];
+			}
+		}
+
+		struct change change = summarise(diff, &readings);
+
+		result.base.of[metric] = (uint64_t)change.base;
+		result.head.of[metric] = (uint64_t)change.head;
+		result.scatter[metric] = (float)change.scatter;
+		result.noise[metric] = (float)change.noise;
+	}
+	vec_push(&diff->sites[SIDE_BASE], (struct call_site){.node = node, .costs = result.base});
+	vec_push(&diff->sites[SIDE_HEAD], (struct call_site){.node = node, .costs = result.head});
+	for_each_metric (metric) {
+		if (result.base.of[metric] != result.head.of[metric] && diff_has(diff, metric)) {
+			vec_push(&diff->changes, result);
+			return;
+		}
+	}
 }
 
 static int compare_shares(const void *left, const void *right)
@@ -40,86 +141,160 @@ static int compare_shares(const void *left, const void *right)
 	return (a->node > b->node) - (a->node < b->node);
 }
 
-// A two-proportion z-test on each function's samples.
-static void match_shares(struct diff *diff)
+// A two-proportion z-test on a function's samples in all runs, and the spread of its share.
+static void match_share(struct diff *diff, function_costs (*costs)[MAX_RUNS], size_t name,
+			struct margins margins)
 {
-	double base_total = (double)diff->base->totals.costs.of[METRIC_SAMPLES];
-	double head_total = (double)diff->head->totals.costs.of[METRIC_SAMPLES];
+	double own[SIDES] = {0}, all[SIDES] = {0};
+	const struct call_node *node = NULL;
+	struct readings readings;
 
-	if (!base_total || !head_total)
+	for (enum side side = 0; side < SIDES; side++) {
+		for (size_t i = 0; i < diff->runs[side].count; i++) {
+			const struct function_cost *function = &costs[side][i].items[name];
+			double total =
+				(double)diff->runs[side].items[i]->totals.costs.of[METRIC_SAMPLES];
+
+			own[side] += (double)function->self;
+			all[side] += total;
+			node = function->self ? function->node : node;
+			readings.values[side][i] =
+				(wide)(WHOLE_SHARE * (double)function->self / fmax(total, 1));
+			readings.variances[side][i] = 0;
+		}
+	}
+	if (!all[SIDE_BASE] || !all[SIDE_HEAD])
 		return;
 
-	function_costs base = call_tree_functions(&diff->tree, &diff->base_sites, METRIC_SAMPLES);
-	function_costs head = call_tree_functions(&diff->tree, &diff->head_sites, METRIC_SAMPLES);
+	double before = own[SIDE_BASE] / all[SIDE_BASE], after = own[SIDE_HEAD] / all[SIDE_HEAD];
+	double pooled = (own[SIDE_BASE] + own[SIDE_HEAD]) / (all[SIDE_BASE] + all[SIDE_HEAD]);
+	struct change change = summarise(diff, &readings);
 
-	for (size_t name = 0; name < head.count; name++) {
-		double before = (double)base.items[name].self,
-		       after = (double)head.items[name].self;
-		double change = after / head_total - before / base_total;
-		double pooled = (before + after) / (base_total + head_total);
-		double error = sqrt(pooled * (1 - pooled) * (1 / base_total + 1 / head_total));
+	change.noise = WHOLE_SHARE * WHOLE_SHARE * pooled * (1 - pooled) *
+		       (1 / all[SIDE_BASE] + 1 / all[SIDE_HEAD]);
+	if (before != after)
+		vec_push(&diff->shares, (struct share_change){node, 100 * before, 100 * after,
+							      change_stands_out(&change, margins)});
+}
 
-		if (change != 0)
-			vec_push(&diff->shares,
-				 (struct share_change){(after ? head : base).items[name].node,
-						       100 * before / base_total,
-						       100 * after / head_total,
-						       fabs(change) > NOISE_LIMIT * error});
-	}
+static void match_shares(struct diff *diff, const struct run_sites *all)
+{
+	struct margins margins = diff_margins(diff, 1);
+	function_costs costs[SIDES][MAX_RUNS];
+
+	for (enum side side = 0; side < SIDES; side++)
+		for (size_t i = 0; i < diff->runs[side].count; i++)
+			costs[side][i] = call_tree_functions(&diff->tree, &all->sites[side][i],
+							     METRIC_SAMPLES, GROUP_BY_NAME);
+	for (size_t name = 0; name <= diff->tree.names.strings.count; name++)
+		match_share(diff, costs, name, margins);
 	if (diff->shares.count)
 		qsort(diff->shares.items, diff->shares.count, sizeof(*diff->shares.items),
 		      compare_shares);
-	vec_free(&base);
-	vec_free(&head);
+	for (enum side side = 0; side < SIDES; side++)
+		for (size_t i = 0; i < diff->runs[side].count; i++)
+			vec_free(&costs[side][i]);
 }
 
-void diff_init(struct diff *diff, const struct profile *base, const struct profile *head)
+void diff_init(struct diff *diff, const struct runs runs[SIDES])
 {
-	*diff = (struct diff){.base = base, .head = head};
+	struct run_sites all = {0};
+
+	*diff = (struct diff){.runs = {runs[SIDE_BASE], runs[SIDE_HEAD]},
+			      .base = runs[SIDE_BASE].items[0],
+			      .head = runs[SIDE_HEAD].items[0]};
 	call_tree_init(&diff->tree, MERGE_ACROSS_BUILDS);
 	// HEAD goes first, so that the files and lines shown are today's.
-	diff->head_sites = call_tree_add(&diff->tree, head);
-	diff->base_sites = call_tree_add(&diff->tree, base);
-	match_stacks(diff);
-	match_shares(diff);
+	for (enum side side = SIDES; side--;) {
+		for (size_t i = 0; i < runs[side].count; i++) {
+			call_sites *sites = &all.sites[side][i];
+
+			*sites = call_tree_add(&diff->tree, runs[side].items[i], NULL);
+			qsort(sites->items, sites->count, sizeof(*sites->items), compare_nodes);
+		}
+	}
+	for (uint32_t node = 0; node < diff->tree.nodes.count; node++)
+		match_stack(diff, &all, node);
+	if (diff_has(diff, METRIC_SAMPLES))
+		match_shares(diff, &all);
+	for (enum side side = 0; side < SIDES; side++)
+		for (size_t i = 0; i < runs[side].count; i++)
+			vec_free(&all.sites[side][i]);
 }
 
 void diff_free(struct diff *diff)
 {
 	call_tree_free(&diff->tree);
-	vec_free(&diff->base_sites);
-	vec_free(&diff->head_sites);
+	vec_free(&diff->sites[SIDE_BASE]);
+	vec_free(&diff->sites[SIDE_HEAD]);
 	vec_free(&diff->changes);
 	vec_free(&diff->shares);
 }
 
+bool diff_has(const struct diff *diff, enum metric metric)
+{
+	for (enum side side = 0; side < SIDES; side++)
+		diff_for_each_run (run, diff, side)
+			if (!profile_has(*run, metric))
+				return false;
+	return true;
+}
+
+struct change stack_change_in(const struct stack_change *change, enum metric metric)
+{
+	return (struct change){cost_of(&change->base, metric), cost_of(&change->head, metric),
+			       change->scatter[metric], change->noise[metric]};
+}
+
+struct margins diff_margins(const struct diff *diff, double tests)
+{
+	return margins_for(diff->runs[SIDE_BASE].count, diff->runs[SIDE_HEAD].count, tests);
+}
+
+size_t diff_uncertain_stacks(const struct diff *diff, enum metric metric)
+{
+	size_t count = 0;
+
+	vec_for_each (change, &diff->changes)
+		count += change->scatter[metric] || change->noise[metric];
+	return count;
+}
+
 struct ranking {
 	enum metric metric;
-	enum change_order order;
+	const struct threshold *rule;
+	struct margins margins;
 };
 
-static uint64_t weight(const struct stack_change *change, const struct ranking *ranking)
+static wide weight(const struct stack_change *stack, const struct ranking *ranking)
 {
-	uint64_t base = change->base.of[ranking->metric], head = change->head.of[ranking->metric];
+	struct change change = stack_change_in(stack, ranking->metric);
+	const struct threshold *rule = ranking->rule;
 
-	if (head >= base)
-		return head - base;
-	return ranking->order == GREATEST_CHANGE ? base - head : 0;
+	if (!change_stands_out(&change, ranking->margins) ||
+	    (rule && rule->is_scoped && !threshold_trips(rule, change.base, change.head)))
+		return 0;
+	if (change.head >= change.base)
+		return change.head - change.base;
+	return rule ? 0 : change.base - change.head;
 }
 
 static int compare_changes(const void *left, const void *right, void *ranking)
 {
 	const struct stack_change *a = left, *b = right;
-	uint64_t first = weight(a, ranking), second = weight(b, ranking);
+	wide first = weight(a, ranking), second = weight(b, ranking);
 
 	if (first != second)
 		return first < second ? 1 : -1;
 	return (a->node > b->node) - (a->node < b->node);
 }
 
-size_t diff_rank(struct diff *diff, enum metric metric, enum change_order order)
+size_t diff_rank(struct diff *diff, enum metric metric, const struct threshold *rule)
 {
-	struct ranking ranking = {metric, order};
+	double tests = (double)diff_uncertain_stacks(diff, metric);
+	struct ranking ranking = {
+		metric, rule,
+		diff_margins(diff, rule && rule->is_scoped ? tests : tests / BLAME_LENIENCY)};
 	size_t count = 0;
 
 	if (diff->changes.count)
@@ -128,89 +303,4 @@ size_t diff_rank(struct diff *diff, enum metric metric, enum change_order order)
 	vec_for_each (change, &diff->changes)
 		count += weight(change, &ranking) > 0;
 	return count;
-}
-
-uint64_t diff_total(const struct profile *profile, size_t subject)
-{
-	return subject < METRIC_KINDS ? profile->totals.costs.of[subject]
-				      : profile->totals.peak_rss_bytes;
-}
-
-struct subject diff_subject(size_t subject)
-{
-	if (subject < METRIC_KINDS)
-		return (struct subject){metrics[subject].name, metrics[subject].unit};
-	return subject == SUBJECT_RSS ? (struct subject){"rss", UNIT_BYTES}
-				      : (struct subject){"self", UNIT_SHARE};
-}
-
-bool diff_parse_rule(struct threshold *rule, const char *text)
-{
-	struct subject subjects[DIFF_SUBJECTS];
-
-	for (size_t i = 0; i < DIFF_SUBJECTS; i++)
-		subjects[i] = diff_subject(i);
-	return threshold_parse(rule, text, subjects, DIFF_SUBJECTS);
-}
-
-static bool can_judge_side(const struct profile *profile, const struct threshold *rule)
-{
-	bool by_share = rule->subject == SUBJECT_SELF;
-
-	if (!profile_is_complete(profile)) {
-		log_error("the rule '%s' cannot be judged, because %s is incomplete: %s; record it "
-			  "again",
-			  rule->text, profile->path, profile->outcome->incomplete);
-		return false;
-	}
-	if (rule->subject == SUBJECT_RSS) {
-		if (!profile->totals.peak_rss_bytes)
-			log_error("%s has no reading of RSS; record it again", profile->path);
-		return profile->totals.peak_rss_bytes;
-	}
-	if (!profile_require(profile, by_share ? METRIC_SAMPLES : (enum metric)rule->subject))
-		return false;
-	if (profile->info->flags & TRACE_HAS_REGIONS && !profile->regions.list.count) {
-		log_error(
-			"%s was recorded with --regions but none was started, so it holds nothing "
-			"to judge; mark a region, or record without --regions",
-			profile->path);
-		return false;
-	}
-	if (by_share && !profile->totals.costs.of[METRIC_SAMPLES]) {
-		log_error("%s has no samples to judge '%s' by; run for longer, or raise --freq",
-			  profile->path, rule->text);
-		return false;
-	}
-	return true;
-}
-
-bool diff_can_judge(const struct diff *diff, const struct threshold *rule)
-{
-	if (!can_judge_side(diff->base, rule) || !can_judge_side(diff->head, rule))
-		return false;
-	if (rule->subject != METRIC_SAMPLES ||
-	    diff->base->info->sample_hz == diff->head->info->sample_hz)
-		return true;
-	log_error(
-		"the traces were sampled at %u and %u Hz, so their samples do not compare; record "
-		"both with one --freq",
-		diff->base->info->sample_hz, diff->head->info->sample_hz);
-	return false;
-}
-
-bool share_exceeds(const struct share_change *share, const struct threshold *rule)
-{
-	return threshold_trips_points(rule, share->head_percent - share->base_percent);
-}
-
-bool diff_trips(const struct diff *diff, const struct threshold *rule)
-{
-	if (rule->subject != SUBJECT_SELF)
-		return threshold_trips(rule, diff_total(diff->base, rule->subject),
-				       diff_total(diff->head, rule->subject));
-	vec_for_each (share, &diff->shares)
-		if (share->beyond_noise && share_exceeds(share, rule))
-			return true;
-	return false;
 }

@@ -1,8 +1,9 @@
-// Two profiles with their stacks matched by function name, and the rules that judge the change.
+// Two sets of runs with their stacks matched by function name, and the rules that judge the change.
 #pragma once
 
 #include "profile/call_tree.h"
-#include "profile/threshold.h"
+#include "profile/rounds.h"
+#include "profile/significance.h"
 
 // Rules test the metrics, by their own numbers, and these.
 enum {
@@ -11,9 +12,19 @@ enum {
 	DIFF_SUBJECTS
 };
 
+enum {
+	MAX_RUNS = 100 // a side
+};
+
+struct runs {
+	const struct profile *items[MAX_RUNS];
+	size_t count;
+};
+
 struct stack_change {
 	uint32_t node;
-	struct costs base, head;
+	struct costs base, head; // the means
+	float scatter[METRIC_KINDS], noise[METRIC_KINDS];
 };
 
 // A function's samples as the innermost frame.
@@ -24,36 +35,36 @@ struct share_change {
 };
 
 struct diff {
-	const struct profile *base, *head;
+	struct runs runs[SIDES];
+	const struct profile *base, *head; // the first run of each side
 	struct call_tree tree;
-	call_sites base_sites, head_sites;
+	call_sites sites[SIDES];          // with their mean costs; both have the same nodes
 	VEC(struct stack_change) changes; // only stacks that differ
 	VEC(struct share_change) shares;  // only functions that differ; greatest change first
 };
 
-void diff_init(struct diff *diff, const struct profile *base, const struct profile *head);
-void diff_free(struct diff *diff);
+#define diff_for_each_run(run, diff, side)                                                         \
+	for (const struct profile *const *run = (diff)->runs[side].items;                          \
+	     (run) < (diff)->runs[side].items + (diff)->runs[side].count; (run)++)
 
-static inline bool diff_has(const struct diff *diff, enum metric metric)
+void diff_init(struct diff *diff, const struct runs runs[SIDES]);
+void diff_free(struct diff *diff);
+bool diff_has(const struct diff *diff, enum metric metric);
+
+static inline bool diff_has_several_runs(const struct diff *diff)
 {
-	return profile_has(diff->base, metric) && profile_has(diff->head, metric);
+	return diff->runs[SIDE_BASE].count + diff->runs[SIDE_HEAD].count > SIDES;
 }
 
-enum change_order {
-	GREATEST_CHANGE,
-	GREATEST_GROWTH
-};
-
-// Moves the stacks that changed, or grew, in the metric to the front, and returns their number.
-size_t diff_rank(struct diff *diff, enum metric metric, enum change_order order);
-
 // A total that rules can test; any subject but SUBJECT_SELF.
-uint64_t diff_total(const struct profile *profile, size_t subject);
-struct subject diff_subject(size_t subject);
+struct change diff_total(const struct diff *diff, size_t subject);
+// Any other total, given how to get it from a run.
+struct change diff_figure(const struct diff *diff, uint64_t (*figure)(const struct profile *run));
+struct change stack_change_in(const struct stack_change *change, enum metric metric);
+struct margins diff_margins(const struct diff *diff, double tests);
+// The number of stacks whose change in the metric could be chance.
+size_t diff_uncertain_stacks(const struct diff *diff, enum metric metric);
 
-bool diff_parse_rule(struct threshold *rule, const char *text);
-// Whether the rule can be judged at all. Logs why not.
-bool diff_can_judge(const struct diff *diff, const struct threshold *rule);
-bool diff_trips(const struct diff *diff, const struct threshold *rule);
-// Whether a function's share grew by the rule's amount, noise aside.
-bool share_exceeds(const struct share_change *share, const struct threshold *rule);
+// Moves the stacks whose change stands out to the front, greatest first, and returns their number.
+// With a rule, those are only the ones that grew; with a `stack:` rule, the ones that fail it.
+size_t diff_rank(struct diff *diff, enum metric metric, const struct threshold *rule);

@@ -1,71 +1,125 @@
-#include "profile/ledger.h"
-
+#include "profile/ledger_state.h"
 #include "profile/suppressions.h"
 
-// Keeps a rare case out of the loop over events.
-#define COLD __attribute__((noinline, cold))
-
 #define UNJUDGED UINT32_MAX
-#define NO_BLOCK UINT32_MAX
-#define NOT_SELECTED (UINT32_MAX - 1)
 
-void ledger_init(struct ledger *ledger, struct profile *profile)
+// With `splits_threads`, threads share sites once there are this many.
+enum {
+	MAX_SPLIT_SITES = 400000
+};
+
+struct ledger *ledger_new(struct profile *profile, struct age_verdicts *ages)
 {
 	const struct filter *filter = profile->filter;
+	struct ledger *ledger = xmalloc(sizeof(*ledger));
 
 	*ledger = (struct ledger){
 		.profile = profile,
-		.selection = {.filter = filter, .names = profile->names},
+		.selection = {.filter = filter, .names = profile->recorded_names},
+		.sample_bytes = profile->info->sample_bytes,
+		.picks_blocks = filter_picks_blocks(filter) || filter->splits_threads,
+		.ages = filter_has_ages(filter) ? ages : NULL,
 	};
-	timeline_init(&profile->timeline, profile->info->start_ns);
-	profile->peak_ns = profile->info->start_ns;
+	ledger_start_time(ledger);
 	profile->regions.wanted_name = filter->region;
 	if (filter->suppressions)
 		vec_for_each (pattern, &filter->suppressions->patterns)
 			vec_push(&profile->suppressed,
 				 (struct suppression_hits){.pattern = *pattern});
+	return ledger;
 }
 
-static inline void gauge_move(struct gauge *gauge, uint64_t peak_number, uint64_t change)
+void ledger_listen(struct ledger *ledger, block_listener *listener, void *context)
 {
-	if (gauge->peak_number != peak_number) {
-		gauge->peak_number = peak_number;
-		gauge->at_peak = gauge->live;
-	}
-	gauge->live += change;
+	ledger->listener = listener;
+	ledger->listener_context = context;
 }
 
-static COLD uint32_t judge_stack(struct ledger *ledger, uint32_t stack)
+static uint32_t add_site(struct ledger *ledger, uint32_t stack, uint32_t thread,
+			 uint32_t suppression)
 {
 	struct profile *profile = ledger->profile;
-	struct verdict verdict = selection_judge(&ledger->selection, stack);
+
+	vec_push(&profile->stacks,
+		 (struct stack_costs){.stack = stack, .thread = thread, .suppressed = suppression});
+	vec_push(&ledger->sites,
+		 (struct site){.step = NO_STEP,
+			       .suppression = suppression,
+			       .truncated = trace_stack(profile->recorded_names, stack).truncated});
+	if (ledger->sample_bytes) {
+		vec_push(&profile->stack_variances, (struct variances){0});
+		vec_push(&ledger->estimates, (struct site_estimate){0});
+	}
+	return (uint32_t)ledger->sites.count - 1;
+}
+
+static COLD uint32_t judge_stack(struct ledger *ledger, uint32_t stack, uint32_t fn)
+{
+	struct verdict verdict = selection_judge(&ledger->selection, stack, fn);
 
 	while (ledger->site_of_stack.count <= stack)
 		vec_push(&ledger->site_of_stack, UNJUDGED);
 	if (!verdict.has_module || !verdict.has_function)
 		return ledger->site_of_stack.items[stack] = NOT_SELECTED;
-	vec_push(&profile->stacks, (struct stack_costs){.stack = stack});
-	vec_push(&ledger->sites,
-		 (struct site){.suppression = verdict.suppression,
-			       .truncated = trace_stack(profile->names, stack).truncated});
-	return ledger->site_of_stack.items[stack] = (uint32_t)ledger->sites.count - 1;
+	return ledger->site_of_stack.items[stack] =
+		       add_site(ledger, stack, NO_THREAD, verdict.suppression);
 }
 
-// The site that pays for an event, or NOT_SELECTED.
-static inline uint32_t select_site(struct ledger *ledger, uint32_t process,
-				   const struct trace_event *event)
+uint32_t ledger_site(struct ledger *ledger, uint32_t stack, uint32_t fn)
+{
+	if (stack < ledger->site_of_stack.count && ledger->site_of_stack.items[stack] != UNJUDGED)
+		return ledger->site_of_stack.items[stack];
+	return judge_stack(ledger, stack, fn);
+}
+
+static uint32_t split_site(struct ledger *ledger, uint32_t shared, uint32_t thread)
+{
+	uint64_t key = (shared + 1ULL) << 32 | thread;
+	const struct map_slot *known = map_find(&ledger->site_of_thread, key);
+
+	if (known)
+		return (uint32_t)known->value;
+	if (ledger->site_of_thread.count == MAX_SPLIT_SITES) {
+		ledger->profile->threads.items[thread].shares_stacks = true;
+		return shared;
+	}
+
+	uint32_t site = add_site(ledger, ledger->profile->stacks.items[shared].stack, thread,
+				 ledger->sites.items[shared].suppression);
+
+	map_slot(&ledger->site_of_thread, key)->value = site;
+	return site;
+}
+
+static __attribute__((noinline)) uint32_t pick_site(struct ledger *ledger, uint32_t thread,
+						    const struct trace_event *event)
 {
 	const struct profile *profile = ledger->profile;
 	const struct filter *filter = profile->filter;
-	uint32_t stack = event->stack;
+	bool is_block = event->type <= TRACE_REALLOC;
 
-	if (!ledger->processes.items[process].selected ||
+	if ((is_block && ledger->ages && !ledger_has_wanted_age(ledger)) ||
 	    (filter->tid && filter->tid != event->tid) ||
-	    (filter->region && !profile->regions.wanted_open))
+	    (filter->region && !profile->regions.wanted_open) ||
+	    (event->type != TRACE_SAMPLE &&
+	     (event->size < filter->min_size || event->size > (filter->max_size ?: UINT64_MAX))))
 		return NOT_SELECTED;
-	if (stack < ledger->site_of_stack.count && ledger->site_of_stack.items[stack] != UNJUDGED)
-		return ledger->site_of_stack.items[stack];
-	return judge_stack(ledger, stack);
+
+	uint32_t site = ledger_site(ledger, event->stack, event->fn);
+
+	return site != NOT_SELECTED && filter->splits_threads ? split_site(ledger, site, thread)
+							      : site;
+}
+
+// The site that pays for an event, or NOT_SELECTED.
+static inline uint32_t select_site(struct ledger *ledger, uint32_t thread,
+				   const struct trace_event *event)
+{
+	if (!ledger->processes.items[ledger->threads.items[thread].process].selected ||
+	    ledger->phase == AFTER_WINDOW)
+		return NOT_SELECTED;
+	return ledger->picks_blocks ? pick_site(ledger, thread, event)
+				    : ledger_site(ledger, event->stack, event->fn);
 }
 
 static inline struct totals *totals_of(struct ledger *ledger, uint32_t process)
@@ -73,112 +127,181 @@ static inline struct totals *totals_of(struct ledger *ledger, uint32_t process)
 	return &ledger->profile->processes.items[process].totals;
 }
 
-static inline void charge(struct ledger *ledger, uint32_t site, uint32_t process,
-			  enum metric metric, uint64_t amount)
+static inline void charge(struct ledger *ledger, uint32_t site, uint32_t thread, enum metric metric,
+			  uint64_t amount)
 {
 	ledger->profile->stacks.items[site].costs.of[metric] += amount;
-	totals_of(ledger, process)->costs.of[metric] += amount;
+	ledger->profile->threads.items[thread].costs.of[metric] += amount;
 	ledger->profile->totals.costs.of[metric] += amount;
 }
 
-static inline bool raise_peak(struct totals *totals, enum metric metric, uint64_t live)
+static inline bool raise_peak(struct costs *costs, enum metric metric, uint64_t live)
 {
-	if (live <= totals->costs.of[metric])
+	if (live <= costs->of[metric])
 		return false;
-	totals->costs.of[metric] = live;
+	costs->of[metric] = live;
 	return true;
 }
 
-static inline void tell_listener(struct ledger *ledger, struct block block, bool allocated)
+static inline void tell_listener(struct ledger *ledger, struct block block, uint64_t count,
+				 bool allocated)
 {
-	if (ledger->listener)
+	if (ledger->listener && block.in_window)
 		ledger->listener(ledger->listener_context,
-				 ledger->profile->stacks.items[block.site].stack, block.size,
+				 ledger->profile->stacks.items[block.site].stack, block.size, count,
 				 allocated);
 }
 
-static inline struct block drop_block(struct ledger *ledger, uint64_t index)
+// The changes, in bytes and in blocks, are in two's complement.
+static inline void move_live(struct ledger *ledger, struct block block, uint64_t change,
+			     uint64_t blocks)
 {
-	struct block block = ledger->blocks.items[index];
+	struct site *site = &ledger->sites.items[block.site];
+	struct thread_state *thread = &ledger->threads.items[block.thread];
 
-	gauge_move(&ledger->sites.items[block.site].heap, ledger->heap_peaks, -block.size);
-	ledger->processes.items[ledger->threads.items[block.thread].process].live -= block.size;
-	timeline_lower(&ledger->profile->timeline, SERIES_HEAP, block.size);
-	vec_push(&ledger->spare_blocks, (uint32_t)index);
-	return block;
+	if (site->step != ledger->step)
+		ledger_end_step(ledger, block.site);
+	gauge_move(&site->heap, ledger->heap_peaks, change);
+	site->low = MIN(site->low, site->heap.live);
+	site->blocks += blocks;
+	thread->live += change;
+	ledger->processes.items[thread->process].live += change;
+}
+
+// Takes a selected block, already removed from its table, out of the live bytes.
+static inline struct estimate drop_block(struct ledger *ledger, uint32_t index, struct block block)
+{
+	struct estimate estimate = ledger->sample_bytes ? ledger_estimate_gone(ledger, block)
+							: (struct estimate){block.size, 1, 0};
+
+	if (ledger->births.count)
+		ledger_note_death(ledger, index);
+	move_live(ledger, block, -estimate.bytes, -estimate.count);
+	timeline_lower(&ledger->profile->timeline, SERIES_HEAP, estimate.bytes);
+	return estimate;
+}
+
+static COLD void count_earlier_free(struct ledger *ledger, uint32_t process)
+{
+	if (ledger->phase != IN_WINDOW || !ledger->processes.items[process].selected)
+		return;
+	totals_of(ledger, process)->earlier_frees++;
+	ledger->earlier_frees++;
 }
 
 // An unknown block was inherited, made before the recording or not selected, and changes nothing.
-static inline bool free_block(struct ledger *ledger, struct address_space *space, uint64_t addr)
+static inline bool free_block(struct ledger *ledger, uint32_t process, uint64_t addr)
 {
-	struct map_slot *slot = map_find(&space->blocks, addr);
+	struct address_space *space = ledger->processes.items[process].space;
+	uint32_t *link = block_find(&space->blocks, &ledger->pool, addr);
 
-	if (!slot)
+	if (!link) {
+		if (space->has_earlier_blocks)
+			count_earlier_free(ledger, process);
+		return false;
+	}
+
+	uint32_t index = *link;
+	struct block block = block_remove(&space->blocks, &ledger->pool, link);
+
+	if (block.site == NOT_SELECTED)
 		return false;
 
-	uint64_t index = slot->value;
-	struct block block = drop_block(ledger, index);
-	const struct thread *owner = &ledger->threads.items[block.thread];
+	const struct thread_state *owner = &ledger->threads.items[block.thread];
+	uint64_t count = drop_block(ledger, index, block).count;
 
-	map_remove_slot(&space->blocks, slot);
-	totals_of(ledger, owner->process)->frees++;
-	// Across a pause, the thread may have allocated without a record of it.
-	charge(ledger, block.site, owner->process, METRIC_TEMPORARY,
-	       (owner->last_block == index) & (owner->last_pause == ledger->pauses));
-	tell_listener(ledger, block, false);
+	tell_listener(ledger, block, count, false);
+	if (ledger->phase != IN_WINDOW)
+		return false;
+	ledger->profile->threads.items[block.thread].frees += count;
+	// Across a pause, or between samples, the thread may have allocated without a record of it.
+	charge(ledger, block.site, block.thread, METRIC_TEMPORARY,
+	       (owner->last_block == index) & (owner->last_pause == ledger->pauses) &
+		       !ledger->sample_bytes);
 	return true;
 }
 
-static inline void store_block(struct ledger *ledger, struct address_space *space, uint64_t addr,
-			       struct block block)
+static COLD void forget_block(struct ledger *ledger, struct address_space *space, uint32_t *link)
 {
-	size_t known = space->blocks.count;
-	struct map_slot *slot = map_slot(&space->blocks, addr);
+	uint32_t index = *link;
+	struct block block = block_remove(&space->blocks, &ledger->pool, link);
 
-	if (space->blocks.count == known) // its free was never seen
-		tell_listener(ledger, drop_block(ledger, slot->value), false);
-	if (ledger->spare_blocks.count) {
-		slot->value = ledger->spare_blocks.items[--ledger->spare_blocks.count];
-		ledger->blocks.items[slot->value] = block;
-	} else {
-		slot->value = ledger->blocks.count;
-		vec_push(&ledger->blocks, block);
+	if (block.site != NOT_SELECTED)
+		tell_listener(ledger, block, drop_block(ledger, index, block).count, false);
+}
+
+static inline void count_allocation(struct ledger *ledger, struct block block,
+				    struct estimate estimate)
+{
+	struct profile *profile = ledger->profile;
+	const struct thread_state *thread = &ledger->threads.items[block.thread];
+	struct size_class *class =
+		&profile->sizes[64 - __builtin_clzll(MAX(block.size, 1 << FIRST_SIZE_CLASS) - 1)];
+
+	charge(ledger, block.site, block.thread, METRIC_COUNT, estimate.count);
+	charge(ledger, block.site, block.thread, METRIC_ALLOCATED, estimate.bytes);
+	profile->truncated_calls += ledger->sites.items[block.site].truncated ? estimate.count : 0;
+	class->allocations += estimate.count;
+	class->bytes += estimate.bytes;
+	tell_listener(ledger, block, estimate.count, true);
+
+	// A thread's live bytes, or its process's, can reach a new high without the other's.
+	raise_peak(&profile->threads.items[block.thread].costs, METRIC_PEAK, thread->live);
+	raise_peak(&totals_of(ledger, thread->process)->costs, METRIC_PEAK,
+		   ledger->processes.items[thread->process].live);
+	if (raise_peak(&profile->totals.costs, METRIC_PEAK, profile->timeline.now[SERIES_HEAP])) {
+		ledger->heap_peaks++;
+		profile->peak_ns = ledger->now_ns;
 	}
-	ledger->threads.items[block.thread].last_block = (uint32_t)slot->value;
-	tell_listener(ledger, block, true);
 }
 
 static inline bool allocate(struct ledger *ledger, uint32_t thread_index,
 			    const struct trace_event *event)
 {
-	struct profile *profile = ledger->profile;
-	struct thread *thread = &ledger->threads.items[thread_index];
-	struct process_state *process = &ledger->processes.items[thread->process];
-	uint32_t site = select_site(ledger, thread->process, event);
-	uint64_t size = event->size;
+	struct thread_state *thread = &ledger->threads.items[thread_index];
+	struct address_space *space = ledger->processes.items[thread->process].space;
+	struct block block = {.addr = event->addr,
+			      .size = event->size,
+			      .thread = thread_index,
+			      .site = select_site(ledger, thread_index, event),
+			      .in_window = ledger->phase == IN_WINDOW};
 
 	thread->last_block = NO_BLOCK;
 	thread->last_pause = ledger->pauses;
-	if (site == NOT_SELECTED || !event->addr)
+	// Where there are earlier blocks, one that is not selected must not be taken for one of
+	// them.
+	if (!block.addr || (block.site == NOT_SELECTED &&
+			    (!space->has_earlier_blocks || ledger->phase == AFTER_WINDOW)))
 		return false;
-	store_block(ledger, process->space, event->addr, (struct block){size, site, thread_index});
-	charge(ledger, site, thread->process, METRIC_COUNT, 1);
-	charge(ledger, site, thread->process, METRIC_ALLOCATED, size);
-	profile->truncated_calls += ledger->sites.items[site].truncated;
 
-	struct size_class *class =
-		&profile->sizes[64 - __builtin_clzll(MAX(size, 1 << FIRST_SIZE_CLASS) - 1)];
+	uint32_t *stale = block_find(&space->blocks, &ledger->pool, block.addr);
 
-	class->allocations++;
-	class->bytes += size;
-
-	gauge_move(&ledger->sites.items[site].heap, ledger->heap_peaks, size);
-	raise_peak(totals_of(ledger, thread->process), METRIC_PEAK, process->live += size);
-	if (raise_peak(&profile->totals, METRIC_PEAK,
-		       timeline_raise(&profile->timeline, SERIES_HEAP, size))) {
-		ledger->heap_peaks++;
-		profile->peak_ns = event->time_ns;
+	if (stale) // its free was never seen
+		forget_block(ledger, space, stale);
+	if (block.site == NOT_SELECTED) {
+		block_add(&space->blocks, &ledger->pool, block);
+		return false;
 	}
+
+	struct estimate estimate = {block.size, 1, 0};
+
+	if (ledger->sample_bytes) {
+		struct block weighed = block; // so that `block` can stay in registers
+
+		estimate = ledger_estimate_new(ledger, &weighed);
+		block.rounds_up = weighed.rounds_up;
+	}
+
+	uint32_t index = block_add(&space->blocks, &ledger->pool, block);
+
+	if (ledger->ages)
+		ledger_note_birth(ledger, index);
+	move_live(ledger, block, estimate.bytes, estimate.count);
+	timeline_raise(&ledger->profile->timeline, SERIES_HEAP, estimate.bytes);
+	if (!block.in_window)
+		return false;
+	thread->last_block = index;
+	count_allocation(ledger, block, estimate);
 	return true;
 }
 
@@ -194,24 +317,25 @@ static COLD bool unmap(struct ledger *ledger, struct address_space *space, uint6
 		ledger->processes.items[cut.process].mapped -= size;
 		timeline_lower(&ledger->profile->timeline, SERIES_MAPPED, size);
 	}
-	return any;
+	return any && ledger->phase == IN_WINDOW;
 }
 
 // The kernel maps whole pages. The break, which moves by bytes, is counted by bytes.
 static uint64_t range_end(const struct profile *profile, const struct trace_event *event)
 {
-	const char *function = trace_string(profile->names, event->fn);
+	const char *function = trace_string(profile->recorded_names, event->fn);
 	uint64_t page = function && strstr(function, "brk") ? 1 : MAX(profile->info->page_size, 1);
 
 	return MAX(event->addr, event->addr + roundup(event->size, page));
 }
 
-static COLD bool map(struct ledger *ledger, uint32_t process_index, const struct trace_event *event)
+static COLD bool map(struct ledger *ledger, uint32_t thread, const struct trace_event *event)
 {
 	struct profile *profile = ledger->profile;
+	uint32_t process_index = ledger->threads.items[thread].process;
 	struct process_state *process = &ledger->processes.items[process_index];
 	struct totals *totals = totals_of(ledger, process_index);
-	uint32_t site = select_site(ledger, process_index, event);
+	uint32_t site = select_site(ledger, thread, event);
 	uint64_t end = range_end(profile, event), size = end - event->addr;
 
 	unmap(ledger, process->space, event->addr, end); // MAP_FIXED replaces what was there
@@ -219,57 +343,55 @@ static COLD bool map(struct ledger *ledger, uint32_t process_index, const struct
 		return false;
 	mappings_add(&process->space->mappings,
 		     (struct mapping){event->addr, end, site, process_index});
+	gauge_move(&ledger->sites.items[site].mapped, ledger->mapped_peaks, size);
+	process->mapped += size;
+
+	uint64_t all = timeline_raise(&profile->timeline, SERIES_MAPPED, size);
+
+	if (ledger->phase != IN_WINDOW)
+		return false;
 	totals->mappings++;
 	totals->mapped_bytes += size;
-	gauge_move(&ledger->sites.items[site].mapped, ledger->mapped_peaks, size);
-	raise_peak(totals, METRIC_MAPPED, process->mapped += size);
-	ledger->mapped_peaks += raise_peak(&profile->totals, METRIC_MAPPED,
-					   timeline_raise(&profile->timeline, SERIES_MAPPED, size));
+	raise_peak(&totals->costs, METRIC_MAPPED, process->mapped);
+	ledger->mapped_peaks += raise_peak(&profile->totals.costs, METRIC_MAPPED, all);
 	return true;
 }
 
-static bool count_sample(struct ledger *ledger, uint32_t process, const struct trace_event *event)
+static bool count_sample(struct ledger *ledger, uint32_t thread, const struct trace_event *event)
 {
-	uint32_t site = select_site(ledger, process, event);
+	uint32_t site =
+		ledger->phase == IN_WINDOW ? select_site(ledger, thread, event) : NOT_SELECTED;
 
 	if (site == NOT_SELECTED)
 		return false;
-	charge(ledger, site, process, METRIC_SAMPLES, 1);
+	charge(ledger, site, thread, METRIC_SAMPLES, 1);
 	ledger->profile->truncated_calls += ledger->sites.items[site].truncated;
 	return true;
 }
 
-static void count_leak(struct ledger *ledger, struct block block)
-{
-	uint32_t process = ledger->threads.items[block.thread].process;
-	uint32_t suppression = ledger->sites.items[block.site].suppression;
-	struct totals *totals = totals_of(ledger, process);
-
-	if (!suppression) {
-		charge(ledger, block.site, process, METRIC_LEAKED, block.size);
-		totals->leaked_allocations++;
-		return;
-	}
-
-	struct suppression_hits *hits = &ledger->profile->suppressed.items[suppression - 1];
-
-	hits->allocations++;
-	hits->bytes += block.size;
-	totals->suppressed_allocations++;
-	totals->suppressed_bytes += block.size;
-}
-
 void ledger_empty_space(struct ledger *ledger, struct address_space *space, bool blocks_leak)
 {
-	map_for_each (slot, &space->blocks) {
-		struct block block = drop_block(ledger, slot->value);
+	for (uint32_t *link = space->blocks.buckets; space->blocks.count; link += !*link) {
+		uint32_t index = *link;
 
-		if (blocks_leak)
-			count_leak(ledger, block);
-		else
-			tell_listener(ledger, block, false);
+		if (!index)
+			continue;
+
+		struct block block = block_remove(&space->blocks, &ledger->pool, link);
+
+		if (block.site == NOT_SELECTED)
+			continue;
+
+		struct estimate estimate = drop_block(ledger, index, block);
+
+		if (!blocks_leak)
+			tell_listener(ledger, block, estimate.count, false);
+		if (blocks_leak && block.in_window)
+			ledger_count_leak(ledger, block, estimate);
+		if (blocks_leak && ledger->phase == IN_WINDOW)
+			ledger_note_remnant(ledger, block, estimate);
 	}
-	map_free(&space->blocks);
+	free(space->blocks.buckets);
 	unmap(ledger, space, 0, UINT64_MAX);
 	timeline_lower(&ledger->profile->timeline, SERIES_RSS, space->rss);
 }
@@ -277,20 +399,20 @@ void ledger_empty_space(struct ledger *ledger, struct address_space *space, bool
 static bool apply_call(struct ledger *ledger, uint32_t thread, struct trace_event *event)
 {
 	uint32_t process = ledger->threads.items[thread].process;
-	struct address_space *space = ledger->processes.items[process].space;
 
 	if (event->type == TRACE_ALLOC)
 		return allocate(ledger, thread, event);
 	if (event->type == TRACE_FREE)
-		return free_block(ledger, space, event->addr);
+		return free_block(ledger, process, event->addr);
 	if (event->type == TRACE_MMAP)
-		return map(ledger, process, event);
+		return map(ledger, thread, event);
 	if (event->type == TRACE_MUNMAP)
-		return unmap(ledger, space, event->addr, range_end(ledger->profile, event));
+		return unmap(ledger, ledger->processes.items[process].space, event->addr,
+			     range_end(ledger->profile, event));
 	if (event->type == TRACE_SAMPLE)
-		return count_sample(ledger, process, event);
+		return count_sample(ledger, thread, event);
 
-	bool freed = free_block(ledger, space, event->old_addr);
+	bool freed = free_block(ledger, process, event->old_addr);
 
 	if (allocate(ledger, thread, event))
 		return true;
@@ -301,27 +423,34 @@ static bool apply_call(struct ledger *ledger, uint32_t thread, struct trace_even
 	return freed;
 }
 
-bool ledger_apply(struct ledger *ledger, struct trace_event *event)
+static __attribute__((noinline)) bool apply_other(struct ledger *ledger,
+						  const struct trace_event *event)
 {
 	struct profile *profile = ledger->profile;
 
-	timeline_advance(&profile->timeline, event->time_ns);
-	if (event->type <= TRACE_SAMPLE) {
-		if (!ledger->last.valid || ledger->last.pid != event->pid ||
-		    ledger->last.tid != event->tid)
-			ledger->last = (__typeof__(ledger->last)){
-				true, event->pid, event->tid, ledger_find_thread(ledger, event)};
-		return apply_call(ledger, ledger->last.thread, event);
-	}
 	if (event->type == TRACE_REGION) {
 		size_t were_open = profile->regions.open.count;
 
 		regions_mark(&profile->regions, event, &profile->totals.costs);
 		ledger->pauses += were_open && !profile->regions.open.count &&
 				  (profile->info->flags & TRACE_HAS_REGIONS);
-		return true;
+	} else if (event->type != TRACE_LOST && !ledger_apply_process_event(ledger, event)) {
+		return false;
 	}
-	return event->type == TRACE_LOST || ledger_apply_process_event(ledger, event);
+	return ledger->phase == IN_WINDOW;
+}
+
+bool ledger_apply(struct ledger *ledger, struct trace_event *event)
+{
+	if (event->time_ns >= ledger->next_tick_ns)
+		ledger_tick(ledger, event->time_ns);
+	ledger->now_ns = event->time_ns;
+	if (event->type > TRACE_SAMPLE)
+		return apply_other(ledger, event);
+	if (!ledger->last.valid || ledger->last.pid != event->pid || ledger->last.tid != event->tid)
+		ledger->last = (__typeof__(ledger->last)){true, event->pid, event->tid,
+							  ledger_find_thread(ledger, event)};
+	return apply_call(ledger, ledger->last.thread, event);
 }
 
 __attribute__((flatten)) void ledger_apply_all(struct ledger *ledger, struct trace_event *events,
@@ -331,28 +460,38 @@ __attribute__((flatten)) void ledger_apply_all(struct ledger *ledger, struct tra
 		ledger_apply(ledger, &events[i]);
 }
 
+bool ledger_is_in_window(const struct ledger *ledger)
+{
+	return ledger->phase == IN_WINDOW;
+}
+
+bool ledger_has_too_many_processes(const struct ledger *ledger)
+{
+	return ledger->processes.count > MAX_PROCESSES;
+}
+
 void ledger_finish(struct ledger *ledger)
 {
 	struct profile *profile = ledger->profile;
 
-	timeline_advance(&profile->timeline, profile->outcome->end_ns);
+	ledger_tick(ledger, ledger->now_ns = profile->outcome->end_ns);
+	ledger_close_window(ledger);
 	ledger_end_processes(ledger);
 	regions_finish(&profile->regions, profile->outcome->end_ns, &profile->totals.costs);
-	for (size_t i = 0; i < ledger->sites.count; i++) {
-		struct site *site = &ledger->sites.items[i];
-
-		gauge_move(&site->heap, ledger->heap_peaks, 0);
-		gauge_move(&site->mapped, ledger->mapped_peaks, 0);
-		profile->stacks.items[i].costs.of[METRIC_PEAK] = site->heap.at_peak;
-		profile->stacks.items[i].costs.of[METRIC_MAPPED] = site->mapped.at_peak;
-	}
+	ledger_finish_findings(ledger);
+	ledger_read(ledger);
 	selection_free(&ledger->selection);
 	vec_free(&ledger->site_of_stack);
 	vec_free(&ledger->sites);
+	vec_free(&ledger->estimates);
 	vec_free(&ledger->processes);
 	vec_free(&ledger->threads);
-	vec_free(&ledger->blocks);
-	vec_free(&ledger->spare_blocks);
+	vec_free(&ledger->pool.blocks);
+	vec_free(&ledger->remnants);
+	vec_free(&ledger->births);
+	map_free(&ledger->site_of_thread);
 	map_free(&ledger->process_of_pid);
 	map_free(&ledger->thread_of_id);
+	map_free(&ledger->failure_of_stack);
+	free(ledger);
 }

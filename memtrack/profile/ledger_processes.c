@@ -1,5 +1,5 @@
 // Processes, their threads and the address spaces that they use.
-#include "profile/ledger.h"
+#include "profile/ledger_state.h"
 
 static struct address_space *new_space(void)
 {
@@ -9,11 +9,21 @@ static struct address_space *new_space(void)
 	return space;
 }
 
+static struct process_rss *rss_of(struct process *process)
+{
+	return process->rss = process->rss ?: xcalloc(1, sizeof(*process->rss));
+}
+
 // The last user to leave decides: an exit leaks the blocks, and an exec discards them.
 static void leave_space(struct ledger *ledger, uint32_t process, bool blocks_leak)
 {
 	struct address_space *space = TAKE_PTR(ledger->processes.items[process].space);
 
+	if (space && space->blocks.capacity) {
+		struct process_rss *rss = rss_of(&ledger->profile->processes.items[process]);
+
+		rss->most_blocks = MAX(rss->most_blocks, space->blocks.capacity);
+	}
 	if (space && !--space->users) {
 		ledger_empty_space(ledger, space, blocks_leak);
 		free(space);
@@ -22,8 +32,11 @@ static void leave_space(struct ledger *ledger, uint32_t process, bool blocks_lea
 
 static void end_process(struct ledger *ledger, uint32_t process, uint64_t time_ns)
 {
-	if (ledger->processes.items[process].space)
-		ledger->profile->processes.items[process].end_ns = time_ns;
+	if (!ledger->processes.items[process].space)
+		return;
+	ledger->profile->processes.items[process].end_ns = time_ns;
+	ledger->running_processes--;
+	ledger_note_exit(ledger);
 	leave_space(ledger, process, true);
 	ledger->last.valid = false;
 }
@@ -59,6 +72,8 @@ static uint32_t start_process(struct ledger *ledger, const struct trace_event *e
 	if (parent != NO_PROCESS) {
 		process.argv = profile->processes.items[parent].argv;
 		process.argv_size = profile->processes.items[parent].argv_size;
+		process.title = profile->processes.items[parent].title;
+		process.title_size = profile->processes.items[parent].title_size;
 		if (event->fork.shares_memory && (space = ledger->processes.items[parent].space))
 			space->users++;
 	}
@@ -66,7 +81,7 @@ static uint32_t start_process(struct ledger *ledger, const struct trace_event *e
 	vec_push(&ledger->processes, (struct process_state){.space = space ? space : new_space()});
 	map_slot(&ledger->process_of_pid, event->pid + 1ULL)->value = index;
 	apply_filter(ledger, index);
-	ledger->too_many_processes = index >= MAX_PROCESSES;
+	ledger->running_processes++;
 	return index;
 }
 
@@ -76,37 +91,62 @@ static uint32_t running_process(struct ledger *ledger, const struct trace_event 
 
 	if (index != NO_PROCESS && ledger->processes.items[index].space)
 		return index;
-	return start_process(ledger, event, NO_PROCESS);
+	index = start_process(ledger, event, NO_PROCESS);
+	ledger->profile->processes.items[index].attached =
+		ledger->processes.items[index].space->has_earlier_blocks =
+			profile_is_attached(ledger->profile);
+	return index;
+}
+
+static uint32_t thread_in(struct ledger *ledger, uint32_t process, uint32_t tid)
+{
+	struct map_slot *slot = map_slot(&ledger->thread_of_id, (process + 1ULL) << 32 | tid);
+
+	if (!slot->value) {
+		vec_push(&ledger->threads, (struct thread_state){.process = process});
+		vec_push(&ledger->profile->threads,
+			 (struct thread_costs){.process = process, .tid = tid});
+		slot->value = ledger->threads.count;
+	}
+	return (uint32_t)slot->value - 1;
 }
 
 uint32_t ledger_find_thread(struct ledger *ledger, const struct trace_event *event)
 {
-	uint32_t process = running_process(ledger, event);
-	struct map_slot *slot =
-		map_slot(&ledger->thread_of_id, (process + 1ULL) << 32 | event->tid);
-
-	if (!slot->value) {
-		vec_push(&ledger->threads, (struct thread){.process = process});
-		slot->value = ledger->threads.count;
-	}
 	ledger->profile->thread_seen |= event->tid == ledger->profile->filter->tid;
-	return (uint32_t)slot->value - 1;
+	return thread_in(ledger, running_process(ledger, event), event->tid);
 }
 
-static const char *keep_text(struct profile *profile, const char *text, size_t size)
+const char *ledger_keep_text(struct ledger *ledger, const char *text, size_t size)
 {
-	vec_push(&profile->owned_text, memcpy(xmalloc(size), size ? text : "", size));
-	return profile->owned_text.items[profile->owned_text.count - 1];
+	char *copy = memcpy(xmalloc(size), size ? text : "", size);
+
+	vec_push(&ledger->profile->owned_text, copy);
+	return copy;
+}
+
+// Keeps the old text if the new one is the same, since recorders may repeat names and titles.
+static void replace_text(struct ledger *ledger, const char **kept, size_t kept_size,
+			 const char *text, size_t size)
+{
+	if (!*kept || kept_size != size || memcmp(*kept, text, size) != 0)
+		*kept = ledger_keep_text(ledger, text, size);
 }
 
 static void exec(struct ledger *ledger, uint32_t index, const struct trace_event *event)
 {
 	struct process *process = &ledger->profile->processes.items[index];
 
-	leave_space(ledger, index, false);
-	ledger->processes.items[index].space = new_space();
-	process->argv = keep_text(ledger->profile, event->argv.bytes, event->argv.size);
-	process->argv_size = event->argv.size;
+	// An attached process's first such event only names the program that it was running.
+	if (!process->attached || process->argv) {
+		leave_space(ledger, index, false);
+		ledger->processes.items[index].space = new_space();
+		process->has_execed = true;
+	}
+	process->argv = ledger_keep_text(ledger, event->argv.bytes, event->argv.size);
+	process->argv_size = (uint32_t)event->argv.size;
+	process->title = NULL;
+	process->title_size = 0;
 	apply_filter(ledger, index);
 }
 
@@ -120,12 +160,45 @@ static void note_rss(struct ledger *ledger, uint32_t index, const struct trace_e
 
 	if (!state->selected)
 		return;
-	if (total >= rss_total(&process->highest_rss))
-		process->highest_rss = reading;
+
+	struct process_rss *rss = rss_of(process);
+
+	if (!rss_total(&rss->first))
+		rss->first = reading;
+	if (ledger->phase != AFTER_WINDOW && total && (state->space || event->type != TRACE_RSS))
+		rss->last = reading;
+	rss->highest_anon = MAX(rss->highest_anon, reading.anon);
 	process->totals.peak_rss_bytes = MAX(process->totals.peak_rss_bytes, total);
-	if (state->space) {
+	if (event->type == TRACE_RSS && total >= rss_total(&rss->highest))
+		rss->highest = reading;
+	if (event->type == TRACE_RSS && state->space && ledger->phase != AFTER_WINDOW) {
 		timeline_lower(&ledger->profile->timeline, SERIES_RSS, state->space->rss);
 		timeline_raise(&ledger->profile->timeline, SERIES_RSS, state->space->rss = total);
+	}
+}
+
+static void note_text(struct ledger *ledger, uint32_t index, const struct trace_event *event)
+{
+	struct profile *profile = ledger->profile;
+	struct process *process = &profile->processes.items[index];
+
+	if (event->type == TRACE_TITLE) {
+		if (ledger->phase == AFTER_WINDOW)
+			return;
+		replace_text(ledger, &process->title, process->title_size, event->argv.bytes,
+			     event->argv.size);
+		process->title_size = (uint32_t)event->argv.size;
+	} else if (event->type == TRACE_THREAD_NAME) {
+		uint32_t thread = thread_in(ledger, index, event->tid);
+		const char **name = &profile->threads.items[thread].name;
+
+		replace_text(ledger, name, *name ? strlen(*name) + 1 : 0, event->text,
+			     strlen(event->text) + 1);
+	} else {
+		const char **reason =
+			event->type == TRACE_UNSEEN ? &process->unseen : &process->partly_seen;
+
+		*reason = *reason ?: ledger_keep_text(ledger, event->text, strlen(event->text) + 1);
 	}
 }
 
@@ -141,32 +214,55 @@ bool ledger_apply_process_event(struct ledger *ledger, const struct trace_event 
 		index = running_process(ledger, event);
 
 	struct process *process = &profile->processes.items[index];
+	struct totals *totals = &process->totals;
 
-	if (event->type == TRACE_EXEC) {
+	switch (event->type) {
+	case TRACE_EXEC:
 		exec(ledger, index, event);
-	} else if (event->type == TRACE_EXIT) {
+		break;
+	case TRACE_EXIT:
 		end_process(ledger, index, event->time_ns);
 		process->exited = true;
 		process->status = event->status;
-	} else if (event->type == TRACE_RSS) {
+		process->signal = event->signal;
+		break;
+	case TRACE_RSS:
+	case TRACE_FOOTPRINT:
 		note_rss(ledger, index, event);
-	} else if (event->type == TRACE_USAGE) {
-		struct totals *totals = &process->totals;
-
+		break;
+	case TRACE_USAGE:
 		totals->peak_rss_bytes = MAX(totals->peak_rss_bytes, event->usage.peak_rss_bytes);
 		totals->user_ns = MAX(totals->user_ns, event->usage.user_ns);
 		totals->system_ns = MAX(totals->system_ns, event->usage.system_ns);
-	} else if (event->type == TRACE_UNSEEN && !process->unseen) {
-		process->unseen = keep_text(profile, event->text, strlen(event->text) + 1);
+		break;
+	case TRACE_UNSEEN:
+	case TRACE_PARTLY_SEEN:
+	case TRACE_THREAD_NAME:
+	case TRACE_TITLE:
+		note_text(ledger, index, event);
+		break;
+	case TRACE_FAILED:
+		return ledger_count_failure(ledger, index, event);
+	default:
+		if (event->type >= TRACE_UNREACHABLE)
+			ledger_apply_finding(ledger, index, event);
 	}
 	return ledger->processes.items[index].selected;
 }
 
-// The costs are summed as they arise, since regions and the peak need them as they go.
+void ledger_end_processes(struct ledger *ledger)
+{
+	for (uint32_t index = 0; index < ledger->processes.count; index++)
+		end_process(ledger, index, ledger->profile->outcome->end_ns);
+}
+
 static void add_totals(struct totals *sum, const struct totals *totals)
 {
 	sum->frees += totals->frees;
 	sum->leaked_allocations += totals->leaked_allocations;
+	sum->unreachable_allocations += totals->unreachable_allocations;
+	sum->earlier_frees += totals->earlier_frees;
+	sum->failed_allocations += totals->failed_allocations;
 	sum->suppressed_bytes += totals->suppressed_bytes;
 	sum->suppressed_allocations += totals->suppressed_allocations;
 	sum->mappings += totals->mappings;
@@ -176,12 +272,29 @@ static void add_totals(struct totals *sum, const struct totals *totals)
 	sum->system_ns += totals->system_ns;
 }
 
-void ledger_end_processes(struct ledger *ledger)
+void ledger_sum_processes(struct ledger *ledger)
 {
+	static const enum metric summed[] = {
+		METRIC_LEAKED,    METRIC_ALLOCATED,   METRIC_COUNT,
+		METRIC_TEMPORARY, METRIC_SAMPLES,     METRIC_LIVE,
+		METRIC_GROWTH,    METRIC_UNREACHABLE, METRIC_INDIRECT,
+	};
 	struct profile *profile = ledger->profile;
 
-	for (uint32_t index = 0; index < ledger->processes.count; index++)
-		end_process(ledger, index, profile->outcome->end_ns);
+	vec_for_each (process, &profile->processes) {
+		process->totals.frees = 0;
+		for (size_t i = 0; i < ARRAY_SIZE(summed); i++)
+			process->totals.costs.of[summed[i]] = 0;
+	}
+	vec_for_each (thread, &profile->threads) {
+		struct totals *totals = &profile->processes.items[thread->process].totals;
+
+		totals->frees += thread->frees;
+		for (size_t i = 0; i < ARRAY_SIZE(summed); i++)
+			totals->costs.of[summed[i]] += thread->costs.of[summed[i]];
+	}
+	// The profile's own costs are summed as they arise, since regions and the peak need them.
+	profile->totals = (struct totals){.costs = profile->totals.costs};
 	vec_for_each (process, &profile->processes)
 		if (process->listed)
 			add_totals(&profile->totals, &process->totals);

@@ -2,17 +2,44 @@
 
 #include "util/log.h"
 
+// Why a trace that was recorded for the metric cannot give it all the same, or NULL.
+static const char *obstacle(const struct profile *profile, enum metric metric)
+{
+	if (metric == METRIC_TEMPORARY && profile_is_sampled(profile))
+		return "it is sampled, and that metric needs every call; record without --sample";
+	if (metrics[metric].trace_flags & TRACE_HAS_RESIDENCY &&
+	    filter_picks_blocks(profile->filter))
+		return "resident pages are recorded by stack, not by block; leave out the filters "
+		       "by "
+		       "thread, region, size and age";
+	return NULL;
+}
+
+static bool was_recorded(const struct profile *profile, enum metric metric)
+{
+	return !(metrics[metric].trace_flags & ~profile->info->flags);
+}
+
+bool profile_has(const struct profile *profile, enum metric metric)
+{
+	return was_recorded(profile, metric) && !obstacle(profile, metric);
+}
+
 bool profile_require(const struct profile *profile, enum metric metric)
 {
-	if (profile_has(profile, metric))
-		return true;
-	log_error("%s has no metric '%s'; record with `%s`", profile->path, metrics[metric].name,
-		  metrics[metric].recorded_by);
-	return false;
+	if (!was_recorded(profile, metric))
+		log_error("%s has no metric '%s'; record with `%s`", profile->path,
+			  metrics[metric].name, metrics[metric].recorded_by);
+	else if (obstacle(profile, metric))
+		log_error("%s cannot give the metric '%s': %s", profile->path, metrics[metric].name,
+			  obstacle(profile, metric));
+	return profile_has(profile, metric);
 }
 
 enum metric profile_default_metric(const struct profile *profile)
 {
+	if (profile_has(profile, METRIC_LIVE) && profile->filter->times.at)
+		return METRIC_LIVE;
 	for_each_metric (metric)
 		if (profile_has(profile, metric))
 			return metric;
@@ -23,8 +50,13 @@ uint64_t profile_wall_ns(const struct profile *profile)
 {
 	const char *name = profile->filter->region;
 	const struct region *region = name ? regions_find(&profile->regions, name) : NULL;
+	const struct window *window = &profile->window;
 
-	return region ? region->wall_ns : profile->outcome->end_ns - profile->info->start_ns;
+	if (region)
+		return region->wall_ns;
+	return (window->has_end ? window->to_ns
+				: profile_elapsed(profile, profile->outcome->end_ns)) -
+	       window->from_ns;
 }
 
 const struct process *profile_command(const struct profile *profile)
@@ -46,13 +78,39 @@ size_t profile_listed_processes(const struct profile *profile)
 	return count;
 }
 
+const struct process *profile_unscanned(const struct profile *profile)
+{
+	vec_for_each (process, &profile->processes)
+		if (process->listed && process->unscanned)
+			return process;
+	return NULL;
+}
+
+bool profile_is_threaded(const struct profile *profile)
+{
+	AUTO_FREE bool *allocates = xcalloc(profile->processes.count, sizeof(*allocates));
+
+	vec_for_each (thread, &profile->threads)
+		if (thread->costs.of[METRIC_COUNT] && TAKE(allocates[thread->process], true))
+			return true;
+	return false;
+}
+
 void profile_free(struct profile *profile)
 {
 	vec_for_each (text, &profile->owned_text)
 		free(*text);
+	vec_for_each (stack, &profile->stacks)
+		vec_free(&stack->trail.points);
+	vec_for_each (process, &profile->processes)
+		free(process->rss);
 	vec_free(&profile->owned_text);
 	vec_free(&profile->stacks);
+	vec_free(&profile->stack_variances);
 	vec_free(&profile->processes);
+	vec_free(&profile->threads);
 	vec_free(&profile->suppressed);
+	vec_free(&profile->failures);
+	vec_free(&profile->earlier_frees.points);
 	regions_free(&profile->regions);
 }

@@ -3,7 +3,8 @@
 
 #include "profile/metric.h"
 #include "profile/regions.h"
-#include "profile/timeline.h"
+#include "profile/trail.h"
+#include "profile/window.h"
 #include "trace/reader.h"
 
 // Which allocations, mappings and samples count. The rest are treated as if they had not
@@ -14,42 +15,116 @@ struct filter {
 	const char *module;   // the path, base name or base name up to a dot, of any frame
 	const char *function; // part of the name of any frame
 	const char *region;
+	uint64_t min_size, max_size;
+	uint64_t min_age_ns, max_age_ns; // when a block is freed, or else when the window ends
 	const struct suppressions *suppressions;
+	struct window_request times;
+
+	// These change how the selection is broken down, and no total.
+	const struct fold_rules *fold_rules;
+	bool splits_threads; // gives each thread its own entry in `stacks`
 };
+
+static inline bool filter_has_ages(const struct filter *filter)
+{
+	return filter->min_age_ns || filter->max_age_ns;
+}
+
+// Whether it chooses among the blocks that one stack allocates in one process.
+static inline bool filter_picks_blocks(const struct filter *filter)
+{
+	return filter->tid || filter->region || filter->min_size || filter->max_size ||
+	       filter_has_ages(filter);
+}
+
+// Whether it leaves out any of the blocks of a process that it selects.
+static inline bool filter_narrows_processes(const struct filter *filter)
+{
+	return filter_picks_blocks(filter) || filter->module || filter->function;
+}
 
 struct totals {
 	struct costs costs;
-	uint64_t frees, leaked_allocations;
+	uint64_t frees, leaked_allocations, unreachable_allocations;
+	uint64_t earlier_frees; // of blocks from before memtrack attached
+	uint64_t failed_allocations;
 	uint64_t suppressed_bytes, suppressed_allocations;
 	uint64_t mappings, mapped_bytes;
 	uint64_t peak_rss_bytes; // of any one process
 	uint64_t user_ns, system_ns;
 };
 
-// A process's resident memory at the highest RSS event, and its heap at that moment.
+// A process's resident memory at one moment, and its heap then.
 struct rss_reading {
 	uint64_t anon, file, shared, heap;
 };
 
+// What is known of one process's resident memory.
+struct process_rss {
+	struct rss_reading highest;     // among the events of --rss
+	struct rss_reading first, last; // of any kind; the last is not after the window
+	uint64_t highest_anon;
+	uint64_t most_blocks; // at least as many as it ever had live
+};
+
 #define NO_PROCESS UINT32_MAX
+#define NO_THREAD UINT32_MAX
 
 struct process {
 	uint32_t pid;
-	uint32_t parent;  // an index, or NO_PROCESS
-	const char *argv; // of its last exec, or its parent's; each argument ends with a NUL
-	size_t argv_size;
-	const char *unseen; // why its allocations could not be seen, or NULL
+	uint32_t parent;   // an index, or NO_PROCESS
+	const char *argv;  // of its last exec, or its parent's; each argument ends with a NUL
+	const char *title; // what it has since made of that, in the same form; or NULL
+	uint32_t argv_size, title_size;
+	const char *unseen;      // why its allocations could not be seen, or NULL
+	const char *partly_seen; // why some could not, or NULL
+	const char *unscanned;   // why a leak check has no result for it, or NULL
 	uint64_t start_ns, end_ns;
-	bool exited;
-	bool listed; // the filter selected it at some time
-	int status;
+	bool exited, scanned, has_execed;
+	bool attached; // it ran before the recording began
+	bool listed;   // the filter selected it at some time
+	int status, signal;
 	struct totals totals;
-	struct rss_reading highest_rss;
+	struct process_rss *rss; // NULL if it never allocated and has no reading
 };
 
-struct stack_costs {
-	uint32_t stack;
+// A block counts towards the thread that allocated it, whichever frees it.
+struct thread_costs {
+	uint32_t process, tid;
+	const char *name;   // or NULL
+	bool shares_stacks; // with `splits_threads`: there was no room for all of its own entries
+	uint64_t frees;
 	struct costs costs;
+};
+
+static inline bool thread_is_active(const struct thread_costs *thread)
+{
+	const uint64_t *costs = thread->costs.of;
+
+	return costs[METRIC_COUNT] || costs[METRIC_PEAK] || costs[METRIC_SAMPLES];
+}
+
+struct stack_costs {
+	struct costs costs;
+	uint32_t stack;
+	uint32_t thread; // with `splits_threads`; otherwise NO_THREAD
+	bool suppressed;
+	uint64_t live_blocks; // that hold METRIC_LIVE
+	struct trail trail;
+};
+
+// The calls at one stack that got no memory.
+struct failure {
+	uint32_t stack, fn, pid;
+	uint64_t calls, largest_size, last_ns;
+};
+
+// The chosen readings of resident pages, summed over the processes that ran at the time.
+struct residency {
+	uint64_t time_ns, rss;
+	uint64_t parts[TRACE_RSS_PARTS];
+	size_t process_count; // 0 without a reading
+	uint32_t largest_pid;
 };
 
 // Class N holds the sizes above 2^(N-1), up to 2^N. The first class used also holds all below it.
@@ -76,25 +151,45 @@ struct profile {
 	const char *path;
 	const struct filter *filter;
 	const struct trace_info *info;
-	const struct trace_names *names;
+	const struct trace_names *names;          // folded, if the filter asks for that
+	const struct trace_names *recorded_names; // with the same ids, and never folded
 	const struct trace_outcome *outcome;
+	struct window window;
 
 	struct totals totals;
+	struct variances variances;
 	uint64_t peak_ns;         // when the heap first reached its peak
+	uint64_t live_ns;         // the moment that METRIC_LIVE describes
 	uint64_t truncated_calls; // allocations or samples whose stacks stop short
 	bool thread_seen;         // filter->tid had an event
 	VEC(struct stack_costs) stacks;
-	VEC(struct process) processes; // parents before their children
+	VEC(struct variances) stack_variances; // beside `stacks`, in a sampled trace
+	VEC(struct process) processes;         // parents before their children
+	VEC(struct thread_costs) threads;
 	VEC(struct suppression_hits) suppressed;
+	VEC(struct failure) failures;
 	struct size_class sizes[SIZE_CLASSES];
-	struct timeline timeline;
+	struct timeline timeline;   // of the window
+	struct trail earlier_frees; // their running count
+	struct residency residency;
 	struct regions regions;
 	VEC(char *) owned_text;
 };
 
-static inline bool profile_has(const struct profile *profile, enum metric metric)
+static inline bool profile_is_sampled(const struct profile *profile)
 {
-	return profile->info->flags & metrics[metric].trace_flag;
+	return profile->info->sample_bytes;
+}
+
+static inline bool profile_is_attached(const struct profile *profile)
+{
+	return profile->info->flags & TRACE_ATTACHED;
+}
+
+// The time from the start of the recording.
+static inline uint64_t profile_elapsed(const struct profile *profile, uint64_t time_ns)
+{
+	return time_ns - MIN(time_ns, profile->info->start_ns);
 }
 
 static inline bool profile_is_complete(const struct profile *profile)
@@ -107,12 +202,17 @@ static inline uint64_t rss_total(const struct rss_reading *rss)
 	return rss->anon + rss->file + rss->shared;
 }
 
+bool profile_has(const struct profile *profile, enum metric metric);
 // Logs how to record the metric when the trace lacks it.
 bool profile_require(const struct profile *profile, enum metric metric);
 enum metric profile_default_metric(const struct profile *profile);
-// Of the selected region if there is one, else of the recording.
+// Of the selected region if there is one, else of the window.
 uint64_t profile_wall_ns(const struct profile *profile);
 // The recorded command, or an empty process when the trace has no events.
 const struct process *profile_command(const struct profile *profile);
 size_t profile_listed_processes(const struct profile *profile);
+// The first selected process that a leak check has no result for, or NULL.
+const struct process *profile_unscanned(const struct profile *profile);
+// Whether any process allocated in more than one thread.
+bool profile_is_threaded(const struct profile *profile);
 void profile_free(struct profile *profile);

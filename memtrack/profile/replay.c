@@ -5,24 +5,38 @@
 #include "util/log.h"
 
 enum {
-	READS_BETWEEN_CLOCK_CHECKS = 4096
+	READS_BETWEEN_CLOCK_CHECKS = 4096,
+	BATCH = 128, // events
 };
+
+// What earlier readings of the trace have found out for the last one.
+struct plan {
+	struct window window;
+	visit_flags visits;
+	struct age_verdicts ages;
+};
+
+static bool can_read_twice(const char *path, const struct filter *filter)
+{
+	const char *need = filter->region                        ? "--region"
+			   : window_is_requested(&filter->times) ? "a time window"
+			   : filter_has_ages(filter)             ? "a filter by age"
+								 : NULL;
+	struct stat status;
+
+	if (!need || stat(path, &status) || !S_ISFIFO(status.st_mode))
+		return true;
+	log_error("%s reads %s twice, which a pipe does not allow; save it to a file", need, path);
+	return false;
+}
 
 // Finds which visits belong to a region, some of which may be named only when they stop.
 static bool find_visits(const char *path, const char *name, visit_flags *visits)
 {
 	CLEANUP(regions_free) struct regions regions = {.wanted_name = name};
+	struct trace_reader *reader = trace_reader_open(path);
 	const struct costs nothing = {0};
 	struct trace_event event;
-	struct stat status;
-
-	if (!stat(path, &status) && S_ISFIFO(status.st_mode)) {
-		log_error("--region reads %s twice, which a pipe does not allow; save it to a file",
-			  path);
-		return false;
-	}
-
-	struct trace_reader *reader = trace_reader_open(path);
 
 	if (!reader)
 		return false;
@@ -35,44 +49,103 @@ static bool find_visits(const char *path, const char *name, visit_flags *visits)
 	return true;
 }
 
-struct replay *replay_new(struct trace_reader *reader, const char *path,
-			  const struct filter *filter)
+static bool find_window(const char *path, const struct window_request *times, struct window *window)
+{
+	struct trace_reader *reader = trace_reader_open(path);
+	struct trace_event events[BATCH];
+	uint64_t end_ns;
+
+	if (!reader)
+		return false;
+	if (!trace_reader_indexed_end(reader, &end_ns)) {
+		while (trace_reader_read(reader, events, BATCH))
+			continue;
+		end_ns = trace_reader_outcome(reader)->end_ns;
+	}
+
+	uint64_t length_ns = end_ns - MIN(end_ns, trace_reader_info(reader)->start_ns);
+
+	trace_reader_free(reader);
+	return window_resolve(window, times, path, length_ns);
+}
+
+static struct replay *start(struct trace_reader *reader, const char *path,
+			    const struct filter *filter, struct plan *plan)
 {
 	struct replay *replay = xcalloc(1, sizeof(*replay));
 	struct profile *profile = &replay->profile;
 
 	replay->reader = reader;
-	replay->filters_events = filter->pid || filter->tid || filter->process || filter->module ||
-				 filter->function || filter->region;
+	replay->filters_events = filter->pid || filter->process || filter_narrows_processes(filter);
 	replay->shows_progress = isatty(STDERR_FILENO);
 	replay->progress_due_ns = monotonic_ns() + 500 * NS_PER_MS;
+	replay->ages = TAKE(plan->ages, (struct age_verdicts){0});
 	profile->path = path;
 	profile->filter = filter;
+	profile->window = plan->window;
 	profile->info = trace_reader_info(reader);
-	profile->names = trace_reader_names(reader);
+	profile->names = profile->recorded_names = trace_reader_names(reader);
 	profile->outcome = trace_reader_outcome(reader);
-	ledger_init(&replay->ledger, profile);
+	vec_for_each (wanted, &plan->visits)
+		vec_push(&profile->regions.wanted_visits, *wanted);
+	if (filter->fold_rules) {
+		replay->folding = folding_new(filter->fold_rules, profile->recorded_names,
+					      profile->info->flags & TRACE_HAS_PYTHON);
+		profile->names = folding_update(replay->folding);
+	}
+	replay->ledger = ledger_new(profile, &replay->ages);
 	return replay;
+}
+
+static struct replay *open_and_start(const char *path, const struct filter *filter,
+				     struct plan *plan)
+{
+	struct trace_reader *reader = trace_reader_open(path);
+
+	return reader ? start(reader, path, filter, plan) : NULL;
+}
+
+static bool find_ages(const char *path, const struct filter *filter, struct plan *plan)
+{
+	AUTO_REPLAY struct replay *replay = open_and_start(path, filter, plan);
+
+	if (!replay)
+		return false;
+	replay_finish(replay);
+	plan->ages = TAKE(replay->ages, (struct age_verdicts){0});
+	plan->ages.are_known = true;
+	return true;
+}
+
+struct replay *replay_new(struct trace_reader *reader, const char *path,
+			  const struct filter *filter)
+{
+	return start(reader, path, filter, &(struct plan){0});
 }
 
 struct replay *replay_open(const char *path, const struct filter *filter)
 {
-	visit_flags visits = {0};
+	struct plan plan = {0};
+	struct replay *replay = NULL;
 
-	if (filter->region && !find_visits(path, filter->region, &visits))
-		return NULL;
-
-	struct trace_reader *reader = trace_reader_open(path);
-
-	if (!reader) {
-		vec_free(&visits);
-		return NULL;
-	}
-
-	struct replay *replay = replay_new(reader, path, filter);
-
-	replay->profile.regions.wanted_visits = visits;
+	if (can_read_twice(path, filter) &&
+	    (!window_is_requested(&filter->times) ||
+	     find_window(path, &filter->times, &plan.window)) &&
+	    (!filter->region || find_visits(path, filter->region, &plan.visits)) &&
+	    (!filter_has_ages(filter) || find_ages(path, filter, &plan)))
+		replay = open_and_start(path, filter, &plan);
+	vec_free(&plan.visits);
+	vec_free(&plan.ages.words);
 	return replay;
+}
+
+void replay_skip_to_window(struct replay *replay)
+{
+	const struct profile *profile = &replay->profile;
+
+	if (profile->window.from_ns && !replay->filters_events)
+		trace_reader_skip_to(replay->reader,
+				     profile->info->start_ns + profile->window.from_ns);
 }
 
 static void show_progress(struct replay *replay)
@@ -88,22 +161,23 @@ static void finish(struct replay *replay)
 {
 	if (replay->progress_shown)
 		fputs("\r\033[K", stderr);
-	ledger_finish(&replay->ledger);
-	replay->finished = true;
+	ledger_finish(TAKE_PTR(replay->ledger));
 }
 
-// Finishes the profile when the events run out.
+// Finishes the profile when the trace ends.
 static size_t read_events(struct replay *replay, struct trace_event *events, size_t limit)
 {
-	if (replay->finished)
+	if (!replay->ledger)
 		return 0;
-	if (replay->ledger.too_many_processes)
+	if (ledger_has_too_many_processes(replay->ledger))
 		trace_reader_abandon(replay->reader,
 				     "it has more than the limit of 1,048,576 processes");
 
 	size_t count = trace_reader_read(replay->reader, events, limit);
 
-	if (!count)
+	if (replay->folding)
+		folding_update(replay->folding);
+	if (!count && trace_reader_has_ended(replay->reader))
 		finish(replay);
 	else if (++replay->reads % READS_BETWEEN_CLOCK_CHECKS == 0)
 		show_progress(replay);
@@ -113,17 +187,37 @@ static size_t read_events(struct replay *replay, struct trace_event *events, siz
 bool replay_next(struct replay *replay, struct trace_event *event)
 {
 	while (read_events(replay, event, 1))
-		if (ledger_apply(&replay->ledger, event) || !replay->filters_events)
+		if (ledger_apply(replay->ledger, event) ||
+		    (!replay->filters_events && ledger_is_in_window(replay->ledger)))
 			return true;
 	return false;
 }
 
+bool replay_catch_up(struct replay *replay, uint64_t budget_ns)
+{
+	uint64_t start_ns = monotonic_ns();
+	struct trace_event events[BATCH];
+	size_t count;
+
+	replay->shows_progress = false;
+	trace_reader_follow(replay->reader, true);
+	while ((count = read_events(replay, events, BATCH))) {
+		ledger_apply_all(replay->ledger, events, count);
+		if (replay->reads % 64 == 0 && monotonic_ns() - start_ns > budget_ns)
+			break;
+	}
+	trace_reader_follow(replay->reader, false);
+	if (replay->ledger)
+		ledger_read(replay->ledger);
+	return count;
+}
+
 const struct profile *replay_finish(struct replay *replay)
 {
-	struct trace_event events[128];
+	struct trace_event events[BATCH];
 
-	for (size_t count; (count = read_events(replay, events, ARRAY_SIZE(events)));)
-		ledger_apply_all(&replay->ledger, events, count);
+	for (size_t count; (count = read_events(replay, events, BATCH));)
+		ledger_apply_all(replay->ledger, events, count);
 	return &replay->profile;
 }
 
@@ -131,10 +225,13 @@ void replay_free(struct replay *replay)
 {
 	if (!replay)
 		return;
-	replay->ledger.listener = NULL;
-	if (!replay->finished)
+	if (replay->ledger) {
+		ledger_listen(replay->ledger, NULL, NULL);
 		finish(replay);
+	}
 	profile_free(&replay->profile);
+	folding_free(replay->folding);
+	vec_free(&replay->ages.words);
 	trace_reader_free(replay->reader);
 	free(replay);
 }

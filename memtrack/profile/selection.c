@@ -34,7 +34,7 @@ static struct verdict judge_location(const struct filter *filter,
 	return verdict;
 }
 
-struct verdict selection_judge(struct selection *selection, uint32_t stack)
+struct verdict selection_judge(struct selection *selection, uint32_t stack, uint32_t fn)
 {
 	const struct filter *filter = selection->filter;
 	const struct trace_names *names = selection->names;
@@ -54,7 +54,14 @@ struct verdict selection_judge(struct selection *selection, uint32_t stack)
 					  own.has_function || outer.has_function,
 					  own.suppression ? own.suppression : outer.suppression});
 	}
-	return selection->stacks.items[stack];
+
+	struct verdict verdict = selection->stacks.items[stack];
+
+	if (filter->suppressions)
+		verdict.suppression =
+			suppressions_find_allocator(filter->suppressions, trace_string(names, fn))
+				?: verdict.suppression;
+	return verdict;
 }
 
 void selection_free(struct selection *selection)
@@ -92,8 +99,8 @@ static struct verdict judge_all_locations(const struct profile *profile)
 	const struct filter *filter = profile->filter;
 	struct verdict any = judge_location(filter, NULL);
 
-	for (uint32_t id = 1; id < profile->names->locations.count; id++) {
-		const struct trace_location *location = trace_location(profile->names, id);
+	for (uint32_t id = 1; id < profile->recorded_names->locations.count; id++) {
+		const struct trace_location *location = trace_location(profile->recorded_names, id);
 
 		any.has_module = any.has_module || is_in_module(location, filter->module);
 		any.has_function = any.has_function || is_in_function(location, filter->function);
@@ -116,9 +123,9 @@ bool filter_check_frames(const struct profile *profile)
 	if (!any.has_module) {
 		CLEANUP(string_table_free) struct string_table modules = {0};
 
-		for (uint32_t id = 1; id < profile->names->locations.count; id++)
-			string_table_id(&modules,
-					trace_module_name(trace_location(profile->names, id)));
+		for (uint32_t id = 1; id < profile->recorded_names->locations.count; id++)
+			string_table_id(&modules, trace_module_name(trace_location(
+							  profile->recorded_names, id)));
 		return log_missing(profile, "module", filter->module, &modules);
 	}
 	if (!any.has_function)

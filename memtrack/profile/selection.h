@@ -14,7 +14,8 @@ struct selection {
 	VEC(struct verdict) locations, stacks;
 };
 
-struct verdict selection_judge(struct selection *selection, uint32_t stack);
+// `fn` is the string of the function that the stack called, which suppressions may name too.
+struct verdict selection_judge(struct selection *selection, uint32_t stack, uint32_t fn);
 void selection_free(struct selection *selection);
 
 bool filter_selects_process(const struct filter *filter, const struct process *process);

@@ -186,8 +186,25 @@ uint32_t suppressions_find(const struct suppressions *suppressions,
 			return i + 1;
 		for (uint32_t f = 0; f < location->frame_count; f++)
 			if (suppression_matches(pattern, location->frames[f].function) ||
+			    suppression_matches(pattern, location->frames[f].signature) ||
 			    suppression_matches(pattern, location->frames[f].file))
 				return i + 1;
 	}
+	return 0;
+}
+
+uint32_t suppressions_find_allocator(const struct suppressions *suppressions, const char *name)
+{
+	if (!name)
+		return 0;
+
+	// The trace has the function's name alone; LeakSanitizer has its own spelling of it.
+	AUTO_FREE char *spelling = xasprintf(
+		strncmp(name, "operator new", 12) ? "__interceptor_%s" : "%s(unsigned long)", name);
+
+	for (uint32_t i = 0; i < suppressions->patterns.count; i++)
+		if (suppression_matches(suppressions->patterns.items[i], name) ||
+		    suppression_matches(suppressions->patterns.items[i], spelling))
+			return i + 1;
 	return 0;
 }

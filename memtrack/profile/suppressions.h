@@ -23,3 +23,5 @@ bool suppression_matches(const char *pattern, const char *name);
 // The first pattern that matches a name at the location, counting from 1; 0 when none does.
 uint32_t suppressions_find(const struct suppressions *suppressions,
 			   const struct trace_location *location);
+// The same for the allocator's function, which is the innermost frame of LeakSanitizer's stacks.
+uint32_t suppressions_find_allocator(const struct suppressions *suppressions, const char *name);

@@ -4,43 +4,13 @@
 #include <string.h>
 
 #include "util/log.h"
+#include "util/quantity.h"
 
 #define BLANKS " \t\r\n"
-#define KIB 1024ULL
 
 enum {
 	MAX_DIGITS = 18,
 	MAX_DECIMALS = 9
-};
-
-static const struct {
-	enum unit unit;
-	const char *name; // in any case
-	uint64_t multiplier;
-} units[] = {
-	{UNIT_BYTES, "", 1},
-	{UNIT_BYTES, "b", 1},
-	{UNIT_BYTES, "bytes", 1},
-	{UNIT_BYTES, "k", KIB},
-	{UNIT_BYTES, "m", KIB << 10},
-	{UNIT_BYTES, "g", KIB << 20},
-	{UNIT_BYTES, "t", KIB << 30},
-	{UNIT_BYTES, "kib", KIB},
-	{UNIT_BYTES, "mib", KIB << 10},
-	{UNIT_BYTES, "gib", KIB << 20},
-	{UNIT_BYTES, "tib", KIB << 30},
-	{UNIT_BYTES, "kb", 1000},
-	{UNIT_BYTES, "mb", 1000000},
-	{UNIT_BYTES, "gb", 1000000000},
-	{UNIT_BYTES, "tb", 1000000000000},
-	{UNIT_COUNT, "", 1},
-	{UNIT_COUNT, "k", 1000},
-	{UNIT_COUNT, "m", 1000000},
-	{UNIT_NANOSECONDS, "ns", 1},
-	{UNIT_NANOSECONDS, "us", 1000},
-	{UNIT_NANOSECONDS, "ms", NS_PER_MS},
-	{UNIT_NANOSECONDS, "s", NS_PER_SECOND},
-	{UNIT_SHARE, "pp", 1},
 };
 
 static const char *const examples[] = {
@@ -82,6 +52,19 @@ static const char *parse_number(struct threshold *threshold, const char *text)
 	}
 }
 
+static uint64_t multiplier_of(enum unit unit, const char *name, size_t size)
+{
+	if (unit == UNIT_NANOSECONDS)
+		return duration_unit_ns(name, size);
+	if (unit == UNIT_SHARE)
+		return is_word(name, size, "pp");
+	if (!size)
+		return 1;
+	if (unit == UNIT_BYTES)
+		return size_unit_bytes(name, size);
+	return is_word(name, size, "k") ? 1000 : is_word(name, size, "m") ? 1000000 : 0;
+}
+
 static bool parse_amount(struct threshold *threshold, const char *text, enum unit unit)
 {
 	text = parse_number(threshold, skip_blanks(text));
@@ -94,9 +77,7 @@ static bool parse_amount(struct threshold *threshold, const char *text, enum uni
 	if (*skip_blanks(text + size))
 		return false;
 	threshold->relative = unit != UNIT_SHARE && is_word(text, size, "%");
-	for (size_t i = 0; i < ARRAY_SIZE(units); i++)
-		if (units[i].unit == unit && is_word(text, size, units[i].name))
-			threshold->multiplier = units[i].multiplier;
+	threshold->multiplier = multiplier_of(unit, text, size);
 	if (!size && !threshold->digits) // zero needs no unit
 		threshold->multiplier = 1;
 	return threshold->relative || threshold->multiplier;
@@ -118,10 +99,21 @@ static void log_subjects(const char *text, const struct subject *subjects, size_
 bool threshold_parse(struct threshold *threshold, const char *text, const struct subject *subjects,
 		     size_t subject_count)
 {
+	return threshold_parse_scoped(threshold, text, NULL, subjects, subject_count);
+}
+
+bool threshold_parse_scoped(struct threshold *threshold, const char *text, const char *scope,
+			    const struct subject *subjects, size_t subject_count)
+{
 	const char *next = skip_blanks(text);
-	size_t size = strcspn(next, BLANKS "<>=!");
+	size_t size = strcspn(next, BLANKS ":");
 
 	*threshold = (struct threshold){.text = text};
+	if (scope && is_word(next, size, scope) && *skip_blanks(next + size) == ':') {
+		threshold->is_scoped = true;
+		next = skip_blanks(skip_blanks(next + size) + 1);
+	}
+	size = strcspn(next, BLANKS "<>=!");
 	while (threshold->subject < subject_count &&
 	       !is_word(next, size, subjects[threshold->subject].name))
 		threshold->subject++;
@@ -147,16 +139,16 @@ bool threshold_parse(struct threshold *threshold, const char *text, const struct
 	return false;
 }
 
-bool threshold_trips(const struct threshold *threshold, uint64_t base, uint64_t head)
+bool threshold_trips(const struct threshold *threshold, wide base, wide head)
 {
-	__int128 growth = ((__int128)head - base) * threshold->scale;
-	__int128 limit = threshold->digits;
+	wide growth = (head - base) * threshold->scale;
+	wide limit = threshold->digits;
 
 	if (threshold->relative && !base)
-		return head || (threshold->or_equal && !limit);
+		return head > 0 || (!head && threshold->or_equal && !limit);
 	if (threshold->relative) {
 		growth *= 100;
-		limit *= base;
+		limit *= base < 0 ? -base : base;
 	} else {
 		limit *= threshold->multiplier;
 	}

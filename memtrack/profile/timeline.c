@@ -4,7 +4,10 @@
 
 void timeline_init(struct timeline *timeline, uint64_t start_ns)
 {
-	*timeline = (struct timeline){.start_ns = start_ns, .interval_ns = 1000, .count = 1};
+	timeline->start_ns = start_ns;
+	timeline->interval_ns = 1000;
+	timeline->count = 1;
+	memcpy(timeline->points[0], timeline->now, sizeof(timeline->now));
 	timeline->last_point_end_ns = start_ns + timeline->interval_ns;
 }
 

@@ -12,7 +12,10 @@ enum series {
 };
 
 enum {
-	TIMELINE_POINTS = 1024
+	TIMELINE_POINTS = 1024,
+	// What is kept for each stack is coarser: it has one step for this many points.
+	POINTS_PER_STEP = 8,
+	TIMELINE_STEPS = TIMELINE_POINTS / POINTS_PER_STEP,
 };
 
 struct timeline {
@@ -23,13 +26,18 @@ struct timeline {
 	uint64_t points[TIMELINE_POINTS][SERIES_KINDS];
 };
 
+// Starts it again from its present values, which are zero in a zeroed one.
 void timeline_init(struct timeline *timeline, uint64_t start_ns);
 void timeline_extend(struct timeline *timeline, uint64_t time_ns);
 
-static inline void timeline_advance(struct timeline *timeline, uint64_t time_ns)
+static inline uint64_t timeline_step_ns(const struct timeline *timeline)
 {
-	if (time_ns >= timeline->last_point_end_ns)
-		timeline_extend(timeline, time_ns);
+	return timeline->interval_ns * POINTS_PER_STEP;
+}
+
+static inline uint32_t timeline_last_step(const struct timeline *timeline)
+{
+	return (uint32_t)(timeline->count - 1) / POINTS_PER_STEP;
 }
 
 // Returns the new value.

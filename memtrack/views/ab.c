@@ -97,8 +97,8 @@ static void put_json_measure(struct json *json, const struct ab_result *result,
 		json_close(json, ']');
 		json_close(json, '}');
 	}
-	json_difference(json, "change", comparison->medians[SIDE_BASE],
-			comparison->medians[SIDE_HEAD]);
+	json_signed(json, "change",
+		    (wide)comparison->medians[SIDE_HEAD] - comparison->medians[SIDE_BASE]);
 	json_real(json, "p_value", comparison->p_value);
 	json_bool(json, "stands_out", comparison->stands_out);
 	json_close(json, '}');

@@ -1,6 +1,7 @@
 #include "views/amount.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -33,36 +34,60 @@ static struct amount scaled(uint64_t value, double step, const char *const *unit
 	return format("%.*f %s", (number < 9.995) + (number < 99.95), number, *units);
 }
 
-struct amount amount(uint64_t value, enum unit unit)
+struct amount amount(wide value, enum unit unit)
 {
 	static const char *const sizes[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB", NULL};
 	static const char *const times[] = {"ns", "us", "ms", "s", NULL};
 
+	if (value < 0)
+		return format("-%s", amount(-value, unit).text);
 	if (unit == UNIT_BYTES)
-		return scaled(value, 1024, sizes);
+		return scaled((uint64_t)value, 1024, sizes);
 	if (unit == UNIT_NANOSECONDS)
-		return value ? scaled(value, 1000, times) : format("0 s");
-	return with_separators(value);
+		return value ? scaled((uint64_t)value, 1000, times) : format("0 s");
+	return with_separators((uint64_t)value);
 }
 
-struct amount amount_change(uint64_t base, uint64_t head, enum unit unit)
+struct amount amount_in(wide value, enum metric metric)
+{
+	return format("%s%s", metric == METRIC_GROWTH && value > 0 ? "+" : "",
+		      amount(value, metrics[metric].unit).text);
+}
+
+static struct amount rounded(double value, enum unit unit)
+{
+	return amount(llround(fmax(fmin(value, 0x1p62), -0x1p62)), unit);
+}
+
+struct amount amount_rate(double per_second, enum unit unit)
+{
+	if (per_second && fabs(per_second) < 1)
+		return format("%s/h", rounded(per_second * 3600, unit).text);
+	return format("%s/s", rounded(per_second, unit).text);
+}
+
+struct amount amount_error(double variance, enum unit unit)
+{
+	return format("\xc2\xb1 %s", rounded(sqrt(variance), unit).text);
+}
+
+struct amount amount_change(wide base, wide head, enum unit unit)
 {
 	if (base == head)
 		return format("0");
-	return format("%c%s", head > base ? '+' : '-',
-		      amount(MAX(base, head) - MIN(base, head), unit).text);
+	return format("%s%s", head > base ? "+" : "", amount(head - base, unit).text);
 }
 
-struct amount amount_relative_change(uint64_t base, uint64_t head)
+struct amount amount_relative_change(wide base, wide head)
 {
 	if (base == head)
 		return format("0%%");
 	if (!base)
 		return format("new");
-	return format("%+.1f%%", 100 * ((double)head - (double)base) / (double)base);
+	return format("%+.1f%%", 100 * (double)(head - base) / fabs((double)base));
 }
 
-struct amount amount_percent(uint64_t part, uint64_t whole)
+struct amount amount_percent(wide part, wide whole)
 {
 	return format("%.1f%%", whole ? 100 * (double)part / (double)whole : 0);
 }

@@ -1,11 +1,17 @@
 #include "views/changes.h"
 
 #include <ctype.h>
+#include <math.h>
 
 #include "views/amount.h"
+#include "views/caveats.h"
 #include "views/flame.h"
-#include "views/report.h"
 #include "views/summary.h"
+
+const char changes_threads_warning[] =
+	"the peak of a threaded program depends on how its threads happen to overlap, and one run "
+	"a "
+	"side cannot show how much it varies; add runs with --base and --head";
 
 enum metric changes_blamed_metric(const struct diff *diff, const struct threshold *rule)
 {
@@ -15,59 +21,129 @@ enum metric changes_blamed_metric(const struct diff *diff, const struct threshol
 									   : METRIC_SAMPLES;
 }
 
-static void put_total(struct document *document, const char *title, uint64_t base, uint64_t head,
-		      enum unit unit)
+// What a change of this size means, where there is any noise to compare it with.
+static const char *standing(const struct diff *diff, const struct change *change)
+{
+	struct margins margins = diff_margins(diff, 1);
+
+	if (!change_margin(change, margins) || change->base == change->head)
+		return "";
+	return change_stands_out(change, margins) ? "stands out" : "within noise";
+}
+
+static void put_total(struct document *document, const struct diff *diff, const char *title,
+		      struct change change, enum unit unit)
 {
 	TABLE_CELLS(document, document_format(document, "%c%s", toupper(*title), title + 1),
-		    amount(base, unit).text, amount(head, unit).text,
-		    amount_change(base, head, unit).text, amount_relative_change(base, head).text);
+		    amount(change.base, unit).text, amount(change.head, unit).text,
+		    amount_change(change.base, change.head, unit).text,
+		    amount_relative_change(change.base, change.head).text, standing(diff, &change));
 }
 
-static void put_totals(struct document *document, const struct diff *diff)
+static uint64_t suppressed_bytes(const struct profile *run)
 {
-	const struct totals *base = &diff->base->totals, *head = &diff->head->totals;
+	return run->totals.suppressed_bytes;
+}
 
-	table_begin(document, "lrrrr");
-	TABLE_CELLS(document, "", "base", "head", "change", "%");
+static uint64_t user_ns(const struct profile *run)
+{
+	return run->totals.user_ns;
+}
+
+static uint64_t system_ns(const struct profile *run)
+{
+	return run->totals.system_ns;
+}
+
+// Over a whole recording, live bytes and growth mostly repeat what was live at exit.
+static bool is_worth_a_row(const struct view *view, const struct diff *diff, struct rules rules,
+			   enum metric metric)
+{
+	bool is_asked_for = view->metric == metric;
+
+	for (size_t i = 0; i < rules.count; i++)
+		is_asked_for |= rules.items[i].subject == metric;
+	return diff_has(diff, metric) &&
+	       (is_asked_for || (metric != METRIC_LIVE && metric != METRIC_GROWTH) ||
+		window_is_requested(&diff->head->filter->times));
+}
+
+static void put_totals(struct document *document, const struct diff *diff, struct rules rules)
+{
+	struct change rss = diff_total(diff, SUBJECT_RSS);
+
+	table_begin(document, "lrrrrl");
+	TABLE_CELLS(document, "", "base", "head", "change", "%", "");
 	for_each_metric (metric)
-		if (diff_has(diff, metric))
-			put_total(document, metrics[metric].title, base->costs.of[metric],
-				  head->costs.of[metric], metrics[metric].unit);
+		if (is_worth_a_row(document->view, diff, rules, metric))
+			put_total(document, diff,
+				  metric == METRIC_LEAKED ? "live at exit" : metrics[metric].title,
+				  diff_total(diff, metric), metrics[metric].unit);
 	if (diff->head->filter->suppressions)
-		put_total(document, "suppressed leaks", base->suppressed_bytes,
-			  head->suppressed_bytes, UNIT_BYTES);
+		put_total(document, diff, "suppressed leaks", diff_figure(diff, suppressed_bytes),
+			  UNIT_BYTES);
 	if (diff_has(diff, METRIC_SAMPLES)) {
-		put_total(document, "wall time", profile_wall_ns(diff->base),
-			  profile_wall_ns(diff->head), UNIT_NANOSECONDS);
-		put_total(document, "user time", base->user_ns, head->user_ns, UNIT_NANOSECONDS);
-		put_total(document, "system time", base->system_ns, head->system_ns,
+		put_total(document, diff, "wall time", diff_figure(diff, profile_wall_ns),
+			  UNIT_NANOSECONDS);
+		put_total(document, diff, "user time", diff_figure(diff, user_ns),
+			  UNIT_NANOSECONDS);
+		put_total(document, diff, "system time", diff_figure(diff, system_ns),
 			  UNIT_NANOSECONDS);
 	}
-	if (base->peak_rss_bytes && head->peak_rss_bytes)
-		put_total(document, "peak RSS", base->peak_rss_bytes, head->peak_rss_bytes,
-			  UNIT_BYTES);
+	if (rss.base && rss.head)
+		put_total(document, diff, "peak RSS", rss, UNIT_BYTES);
 	table_end(document);
+	if (diff_has_several_runs(diff))
+		document_paragraph(document, TONE_FAINT, "These are the means of %s and %s.",
+				   amount_of(diff->runs[SIDE_BASE].count, "base run").text,
+				   amount_of(diff->runs[SIDE_HEAD].count, "head run").text);
 }
 
-static void put_stacks(struct document *document, struct diff *diff, enum metric metric,
-		       enum change_order order)
+// Further runs of a side have the first one's caveats, unless they lack something that it has.
+static void put_caveats(struct document *document, const struct diff *diff, enum side side)
 {
-	size_t count = diff_rank(diff, metric, order), shown = MIN(count, document->view->top);
+	const char *name = side == SIDE_BASE ? "base" : "head";
+	const struct runs *runs = &diff->runs[side];
+	AUTO_FREE char *first_gaps = caveats_of_gaps(runs->items[0], "");
+
+	caveats_write(document, runs->items[0], document_format(document, "The %s trace", name));
+	for (size_t i = 1; i < runs->count; i++) {
+		AUTO_FREE char *gaps = caveats_of_gaps(runs->items[i], "");
+
+		if (*gaps && (!*first_gaps || !profile_is_complete(runs->items[i])))
+			caveats_write(document, runs->items[i],
+				      document_format(document, "Run %zu of the %s", i + 1, name));
+	}
+}
+
+// With a rule, lists the stacks to blame for it; without, those that changed most.
+static void put_stacks(struct document *document, struct diff *diff, enum metric metric,
+		       const struct threshold *rule)
+{
+	size_t count = diff_rank(diff, metric, rule), shown = MIN(count, document->view->top);
 	enum unit unit = metrics[metric].unit;
 
-	if (!count)
+	if (!count) {
+		if (diff_uncertain_stacks(diff, metric))
+			document_paragraph(
+				document, TONE_PLAIN,
+				"No single stack's change in %s stands out from the noise.",
+				metrics[metric].title);
 		return;
+	}
 	document_heading(document, "Stacks %s %s (%zu of %s)",
-			 order == GREATEST_GROWTH ? "to blame for" : "that changed most in",
-			 metrics[metric].title, shown, COUNT(count));
+			 rule ? "to blame for" : "that changed most in",
+			 rule && rule->is_scoped ? document_code(document, rule->text)
+						 : metrics[metric].title,
+			 shown, COUNT(count));
 	for (size_t i = 0; i < shown; i++) {
-		const struct stack_change *change = &diff->changes.items[i];
-		uint64_t base = change->base.of[metric], head = change->head.of[metric];
+		struct change change = stack_change_in(&diff->changes.items[i], metric);
 
-		document_stack(document, amount_change(base, head, unit).text,
-			       document_format(document, "from %s to %s", amount(base, unit).text,
-					       amount(head, unit).text),
-			       &diff->tree, change->node);
+		document_stack(document, amount_change(change.base, change.head, unit).text,
+			       document_format(document, "from %s to %s",
+					       amount(change.base, unit).text,
+					       amount(change.head, unit).text),
+			       &diff->tree, diff->changes.items[i].node);
 	}
 }
 
@@ -109,30 +185,59 @@ static const char *share_finding(struct document *document, const struct diff *d
 		     : document_format(document, "%s, which is within sampling noise", finding);
 }
 
-static bool put_verdict(struct document *document, const struct diff *diff,
-			const struct threshold *rule)
+static const char *amount_finding(struct document *document, struct diff *diff,
+				  const struct threshold *rule, struct ruling ruling)
 {
-	uint64_t base = diff_total(diff->base, rule->subject);
-	uint64_t head = diff_total(diff->head, rule->subject);
-	bool trips = diff_trips(diff, rule);
-	const char *finding =
-		rule->subject == SUBJECT_SELF
-			? share_finding(document, diff, rule, trips)
-			: document_format(
-				  document, "the change is %s (%s)",
-				  amount_change(base, head, diff_subject(rule->subject).unit).text,
-				  amount_relative_change(base, head).text);
+	enum unit unit = gate_subject(rule->subject).unit;
+	struct change total = diff_total(diff, rule->subject);
+	const char *finding = document_format(document, "the change is %s (%s)",
+					      amount_change(total.base, total.head, unit).text,
+					      amount_relative_change(total.base, total.head).text);
 
-	document_verdict(document, trips, rule->text, finding);
-	return trips;
+	if (rule->is_scoped && ruling.fails)
+		finding = document_format(
+			document, "%s grew that much",
+			amount_of(diff_rank(diff, (enum metric)rule->subject, rule), "stack").text);
+	else if (rule->is_scoped)
+		finding = ruling.is_within_noise ? "some stacks grew that much"
+						 : "no stack grew that much";
+	if (ruling.fails || !ruling.margin)
+		return finding;
+
+	wide margin = (wide)fmin(ruling.margin, 0x1p63);
+
+	// Whether a change could meet the rule and still not stand out.
+	if (!ruling.is_within_noise && !threshold_trips(rule, total.base, total.base + margin))
+		return finding;
+	return document_format(document, "%s%s; a change below %s could not be judged, given %s",
+			       finding, ruling.is_within_noise ? ", which does not stand out" : "",
+			       amount(margin, unit).text,
+			       diff_has_several_runs(diff) ? "the spread of the runs"
+							   : "the sampling noise");
+}
+
+static bool put_verdict(struct document *document, struct diff *diff, const struct threshold *rule)
+{
+	struct ruling ruling = gate_judge(diff, rule);
+
+	document_verdict(document, ruling.fails, rule->text,
+			 rule->subject == SUBJECT_SELF
+				 ? share_finding(document, diff, rule, ruling.fails)
+				 : amount_finding(document, diff, rule, ruling));
+	if (gate_lacks_runs(diff, rule))
+		document_paragraph(document, TONE_PLAIN, "Warning: %s.", changes_threads_warning);
+	return ruling.fails;
 }
 
 // Without a choice of metric, a change is shown in the first one that has any.
 static enum metric changed_metric(const struct view *view, struct diff *diff)
 {
+	if (view->metric_was_chosen || view->metric == METRIC_LIVE)
+		return view->metric;
+	if (diff_has(diff, METRIC_UNREACHABLE) && diff_rank(diff, METRIC_UNREACHABLE, NULL))
+		return METRIC_UNREACHABLE;
 	for_each_metric (metric)
-		if (!view->metric_was_chosen && diff_has(diff, metric) &&
-		    diff_rank(diff, metric, GREATEST_CHANGE))
+		if (diff_has(diff, metric) && diff_rank(diff, metric, NULL))
 			return metric;
 	return view->metric;
 }
@@ -141,25 +246,28 @@ void changes_write(const struct view *view, struct diff *diff, struct rules rule
 {
 	AUTO_DOCUMENT struct document document = {.view = view};
 	AUTO_FREE char *filter = summary_filter(diff->head->filter);
-	bool blamed[METRIC_KINDS] = {0}, any_blamed = false;
+	AUTO_FREE bool *failed = xcalloc(rules.count, sizeof(*failed));
+	bool blamed[METRIC_KINDS] = {0}, any_failed = false;
 
 	document_heading(&document, "%s of %s%s%s", diff_has(diff, METRIC_SAMPLES) ? "CPU" : "Heap",
 			 document_command(&document, profile_command(diff->head)),
 			 *filter ? ", only " : "", document_code(&document, filter));
-	put_totals(&document, diff);
-	report_caveats(&document, diff->base, "The base trace");
-	report_caveats(&document, diff->head, "The head trace");
+	put_totals(&document, diff, rules);
 	for (size_t i = 0; i < rules.count; i++)
-		if (put_verdict(&document, diff, &rules.items[i]))
-			any_blamed = blamed[changes_blamed_metric(diff, &rules.items[i])] = true;
+		any_failed |= failed[i] = put_verdict(&document, diff, &rules.items[i]);
+	put_caveats(&document, diff, SIDE_BASE);
+	put_caveats(&document, diff, SIDE_HEAD);
 	if (!diff->changes.count)
 		document_paragraph(&document, TONE_PLAIN, "No differences in any stack.");
 	put_shares(&document, diff);
-	for_each_metric (metric)
-		if (blamed[metric])
-			put_stacks(&document, diff, metric, GREATEST_GROWTH);
-	if (!any_blamed || (view->metric_was_chosen && !blamed[view->metric]))
-		put_stacks(&document, diff, changed_metric(view, diff), GREATEST_CHANGE);
+	for (size_t i = 0; i < rules.count; i++) {
+		enum metric metric = changes_blamed_metric(diff, &rules.items[i]);
+
+		if (failed[i] && (!TAKE(blamed[metric], true) || rules.items[i].is_scoped))
+			put_stacks(&document, diff, metric, &rules.items[i]);
+	}
+	if (!any_failed || (view->metric_was_chosen && !blamed[view->metric]))
+		put_stacks(&document, diff, changed_metric(view, diff), NULL);
 }
 
 // A stack is as wide as the greater of its two costs, so that one which has gone is still drawn.
@@ -167,14 +275,13 @@ static uint64_t *greater_costs(const struct diff *diff, enum metric metric)
 {
 	call_sites sites = {0};
 
-	vec_for_each (site, &diff->head_sites)
-		vec_push(&sites, *site);
-	vec_for_each (change, &diff->changes) {
-		struct call_site shrinkage = {.node = change->node};
-		uint64_t base = change->base.of[metric];
+	for (size_t i = 0; i < diff->sites[SIDE_HEAD].count; i++) {
+		const struct call_site *base = &diff->sites[SIDE_BASE].items[i];
+		const struct call_site *head = &diff->sites[SIDE_HEAD].items[i];
 
-		shrinkage.costs.of[metric] = base - MIN(base, change->head.of[metric]);
-		vec_push(&sites, shrinkage);
+		vec_push(&sites, cost_of(&base->costs, metric) > cost_of(&head->costs, metric)
+					 ? *base
+					 : *head);
 	}
 
 	uint64_t *costs = call_tree_inclusive(&diff->tree, &sites, metric);
@@ -183,21 +290,31 @@ static uint64_t *greater_costs(const struct diff *diff, enum metric metric)
 	return costs;
 }
 
+static char *graph_warning(const struct diff *diff)
+{
+	for (enum side side = 0; side < SIDES; side++)
+		diff_for_each_run (run, diff, side)
+			if (!profile_is_complete(*run))
+				return xasprintf("The %s trace is incomplete: %s.",
+						 side == SIDE_BASE ? "base" : "head",
+						 (*run)->outcome->incomplete);
+	return NULL;
+}
+
 void changes_write_svg(const struct view *view, struct diff *diff, MAYBE_UNUSED struct rules rules)
 {
 	const struct metric_info *metric = &metrics[view->metric];
-	const struct profile *suspect = profile_is_complete(diff->base) ? diff->head : diff->base;
+	struct change total = diff_total(diff, view->metric);
 	AUTO_FREE uint64_t *widths = greater_costs(diff, view->metric);
 	AUTO_FREE uint64_t *base =
-		call_tree_inclusive(&diff->tree, &diff->base_sites, view->metric);
+		call_tree_inclusive(&diff->tree, &diff->sites[SIDE_BASE], view->metric);
 	AUTO_FREE uint64_t *head =
-		call_tree_inclusive(&diff->tree, &diff->head_sites, view->metric);
-	AUTO_FREE char *title = xasprintf("Change in %s: %s (%s)", metric->title,
-					  amount_change(*base, *head, metric->unit).text,
-					  amount_relative_change(*base, *head).text);
-	AUTO_FREE char *warning =
-		xasprintf("The %s trace is incomplete: %s.",
-			  suspect == diff->base ? "base" : "head", suspect->outcome->incomplete);
+		call_tree_inclusive(&diff->tree, &diff->sites[SIDE_HEAD], view->metric);
+	AUTO_FREE char *title =
+		xasprintf("%s in %s: %s (%s)", total.noise ? "Estimated change" : "Change",
+			  metric->title, amount_change(total.base, total.head, metric->unit).text,
+			  amount_relative_change(total.base, total.head).text);
+	AUTO_FREE char *warning = graph_warning(diff);
 
 	flame_write(view->out,
 		    &(struct flame){
@@ -209,6 +326,6 @@ void changes_write_svg(const struct view *view, struct diff *diff, MAYBE_UNUSED 
 			    .title = title,
 			    .subtitle = "Red grew and blue shrank. A stack is as wide as the "
 					"greater of its two costs.",
-			    .warning = profile_is_complete(suspect) ? NULL : warning,
+			    .warning = warning,
 		    });
 }

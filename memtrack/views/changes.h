@@ -1,7 +1,7 @@
 // The output of `memtrack diff`.
 #pragma once
 
-#include "profile/diff.h"
+#include "profile/gate.h"
 #include "views/view.h"
 
 // These reorder the diff's stacks.
@@ -13,3 +13,5 @@ changes_writer changes_write_svg;
 
 // The metric whose stacks explain a rule.
 enum metric changes_blamed_metric(const struct diff *diff, const struct threshold *rule);
+// For when gate_lacks_runs holds.
+extern const char changes_threads_warning[];

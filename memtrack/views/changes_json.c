@@ -1,10 +1,30 @@
 #include "views/changes.h"
 #include "views/report.h"
 
-static void put_change(struct json *json, const struct costs *base, const struct costs *head)
+static void put_change(struct json *json, const struct diff *diff, enum metric metric,
+		       struct change change)
 {
-	for_each_metric (metric)
-		json_difference(json, metrics[metric].key, base->of[metric], head->of[metric]);
+	const struct profile *poorer = profile_has(diff->base, metric) ? diff->head : diff->base;
+
+	json_cost(json, poorer, metric, change.head - change.base);
+}
+
+// The side's first run, with the means of all its runs in place of what rules can test.
+static void put_side(struct json *json, const struct diff *diff, enum side side)
+{
+	struct profile mean = *diff->runs[side].items[0];
+
+	for (size_t subject = 0; subject <= SUBJECT_RSS; subject++) {
+		struct change total = diff_total(diff, subject);
+
+		*(subject == SUBJECT_RSS ? &mean.totals.peak_rss_bytes
+					 : &mean.totals.costs.of[subject]) =
+			(uint64_t)(side == SIDE_BASE ? total.base : total.head);
+	}
+	json_open(json, side == SIDE_BASE ? "base" : "head", '{');
+	json_number(json, "runs", diff->runs[side].count);
+	report_json_totals(json, &mean);
+	json_close(json, '}');
 }
 
 static void put_stacks(struct json *json, const char *key, const struct diff *diff, size_t count)
@@ -15,13 +35,14 @@ static void put_stacks(struct json *json, const char *key, const struct diff *di
 
 		json_open(json, NULL, '{');
 		json_open(json, "base", '{');
-		json_costs(json, &change->base);
+		json_costs(json, diff->base, &change->base);
 		json_close(json, '}');
 		json_open(json, "head", '{');
-		json_costs(json, &change->head);
+		json_costs(json, diff->head, &change->head);
 		json_close(json, '}');
 		json_open(json, "change", '{');
-		put_change(json, &change->base, &change->head);
+		for_each_metric (metric)
+			put_change(json, diff, metric, stack_change_in(change, metric));
 		json_close(json, '}');
 		json_stack(json, &diff->tree, change->node);
 		json_close(json, '}');
@@ -42,12 +63,15 @@ static void put_share(struct json *json, const struct diff *diff, const struct s
 static bool put_rule(struct json *json, const struct view *view, struct diff *diff,
 		     const struct threshold *rule)
 {
-	bool trips = diff_trips(diff, rule);
-	size_t grown = diff_rank(diff, changes_blamed_metric(diff, rule), GREATEST_GROWTH);
+	struct ruling ruling = gate_judge(diff, rule);
+	bool trips = ruling.fails;
+	size_t grown = diff_rank(diff, changes_blamed_metric(diff, rule), rule);
 
 	json_open(json, NULL, '{');
 	json_string(json, "rule", rule->text);
 	json_bool(json, "failed", trips);
+	json_bool(json, "within_noise", ruling.is_within_noise);
+	json_real(json, "margin", ruling.margin);
 	put_stacks(json, "blamed_stacks", diff, trips ? MIN(grown, view->top) : 0);
 	json_open(json, "blamed_functions", '[');
 	vec_for_each (share, &diff->shares)
@@ -61,27 +85,26 @@ static bool put_rule(struct json *json, const struct view *view, struct diff *di
 
 void changes_write_json(const struct view *view, struct diff *diff, struct rules rules)
 {
-	const struct totals *base = &diff->base->totals, *head = &diff->head->totals;
+	struct change rss = diff_total(diff, SUBJECT_RSS);
 	struct json json = {.out = view->out};
-	bool failed = false;
+	bool failed = false, complete = true;
 
+	for (enum side side = 0; side < SIDES; side++)
+		diff_for_each_run (run, diff, side)
+			complete &= profile_is_complete(*run);
 	json_open(&json, NULL, '{');
-	json_bool(&json, "complete",
-		  profile_is_complete(diff->base) && profile_is_complete(diff->head));
-	json_open(&json, "base", '{');
-	report_json_totals(&json, diff->base);
-	json_close(&json, '}');
-	json_open(&json, "head", '{');
-	report_json_totals(&json, diff->head);
-	json_close(&json, '}');
+	json_bool(&json, "complete", complete);
+	put_side(&json, diff, SIDE_BASE);
+	put_side(&json, diff, SIDE_HEAD);
 	json_open(&json, "change", '{');
-	put_change(&json, &base->costs, &head->costs);
-	json_difference(&json, "peak_rss_bytes", base->peak_rss_bytes, head->peak_rss_bytes);
+	for_each_metric (metric)
+		put_change(&json, diff, metric, diff_total(diff, metric));
+	json_signed(&json, "peak_rss_bytes", rss.head - rss.base);
 	json_close(&json, '}');
 
 	json_string(&json, "metric", metrics[view->metric].name);
 	json_number(&json, "changed_stacks", diff->changes.count);
-	diff_rank(diff, view->metric, GREATEST_CHANGE);
+	diff_rank(diff, view->metric, NULL);
 	put_stacks(&json, "stacks", diff, MIN(diff->changes.count, view->top));
 	json_open(&json, "functions", '[');
 	for (size_t i = 0; i < MIN(diff->shares.count, view->top); i++)

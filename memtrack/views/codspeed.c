@@ -2,6 +2,8 @@
 #include <msgpack/pack.h>
 #include <zstd.h>
 
+#include "trace/sampling.h"
+#include "util/log.h"
 #include "views/export.h"
 
 enum {
@@ -15,6 +17,7 @@ static const unsigned kernel_members[] = {
 struct codspeed {
 	const struct view *view;
 	const struct trace_names *names;
+	uint64_t sample_bytes;
 	msgpack_packer packer;
 	byte_buffer frame;
 	size_t event_count;
@@ -76,8 +79,11 @@ static const char *call_type(const struct codspeed *codspeed, const struct trace
 		return strstr(function, "brk") ? "Brk" : "Mmap";
 	if (event->type == TRACE_REALLOC || strstr(function, "realloc"))
 		return "Realloc";
-	if (strstr(function, "calloc"))
+	if (strstr(function, "calloc") || strstr(function, "zalloc"))
 		return "Calloc";
+	if (!strcmp(function,
+		    "mi_malloc_aligned")) // which is how Rust calls mimalloc for everything
+		return "Malloc";
 	return strstr(function, "align") || strstr(function, "valloc") ? "AlignedAlloc" : "Malloc";
 }
 
@@ -92,7 +98,14 @@ static void put_call(struct codspeed *codspeed, const struct trace_event *event)
 	begin_event(codspeed, event, call_type(codspeed, event), 1 + has_old_block);
 	if (has_old_block)
 		put_number(codspeed, "old_addr", event->old_addr);
-	put_number(codspeed, "size", event->size);
+
+	double weight = event->type <= TRACE_REALLOC
+				? sample_weight(event->size, codspeed->sample_bytes)
+				: 1;
+
+	put_number(codspeed, "size",
+		   weight == 1 ? event->size
+			       : (uint64_t)fmin(round((double)event->size * weight), 0x1p63));
 }
 
 static void put_rss(struct codspeed *codspeed, const struct trace_event *event,
@@ -130,8 +143,15 @@ static void put_physical(struct codspeed *codspeed, const struct trace_event *ev
 
 void export_codspeed(const struct view *view, struct replay *replay)
 {
-	struct codspeed codspeed = {.view = view, .names = replay->profile.names};
+	struct codspeed codspeed = {.view = view,
+				    .names = replay->profile.names,
+				    .sample_bytes = replay->profile.info->sample_bytes};
 
+	if (codspeed.sample_bytes)
+		log_warning("CodSpeed's format has no weights, so each sampled block is as large "
+			    "as all "
+			    "that it stands for: bytes are estimates, and counts are those of the "
+			    "samples");
 	msgpack_packer_init(&codspeed.packer, &codspeed.frame, append);
 	for (struct trace_event event; replay_next(replay, &event);) {
 		if (event.type <= TRACE_MUNMAP && !view->without_heap)

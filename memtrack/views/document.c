@@ -4,15 +4,50 @@
 #include <stdarg.h>
 
 #include "views/amount.h"
-#include "views/text.h"
+#include "views/summary.h"
 
 enum {
 	MAX_NAME_CHARACTERS = 160,
-	MAX_COLUMNS = 12
+	MAX_REASON_CHARACTERS = 600,
+	MAX_COLUMNS = 12,
+	// GitHub takes 65,536 characters in a comment. By default two documents fit in one.
+	MARKDOWN_BYTES = 30000,
+	MOST_MARKDOWN_BYTES = 64000,
 };
+
+static FILE *output_of(struct document *document)
+{
+	if (!document->view->markdown)
+		return document->view->out;
+	return document->markdown.out ?: text_buffer_open(&document->markdown);
+}
+
+// Called wherever Markdown may be cut.
+static void note_break(struct document *document)
+{
+	long size = document->markdown.out ? ftell(document->markdown.out) : 0;
+
+	if (size <= (document->view->top_was_chosen ? MOST_MARKDOWN_BYTES : MARKDOWN_BYTES))
+		document->fitting_size = size;
+}
+
+static void write_markdown(struct document *document)
+{
+	note_break(document);
+
+	AUTO_FREE char *text = text_buffer_close(&document->markdown);
+
+	fwrite(text, 1, (size_t)document->fitting_size, document->view->out);
+	if (text[document->fitting_size])
+		fputs("\nThe rest is left out, so that this fits in a comment. The text and JSON "
+		      "formats have all of it.\n",
+		      document->view->out);
+}
 
 void document_free(struct document *document)
 {
+	if (document->markdown.out)
+		write_markdown(document);
 	vec_for_each (text, &document->strings)
 		free(*text);
 	vec_free(&document->strings);
@@ -40,22 +75,27 @@ const char *document_format(struct document *document, const char *format, ...)
 	return text;
 }
 
-static const char *plain(struct document *document, const char *text)
+static const char *escaped(struct document *document, const char *text, enum text_syntax syntax,
+			   size_t limit)
 {
 	struct text_buffer buffer;
 
-	text_put_short(text_buffer_open(&buffer), text, TEXT_PLAIN, MAX_NAME_CHARACTERS);
+	text_put_short(text_buffer_open(&buffer), text, syntax, limit);
 	return keep(document, text_buffer_close(&buffer));
 }
 
-const char *document_code(struct document *document, const char *text)
+static const char *plain(struct document *document, const char *text)
 {
-	text = plain(document, text);
+	return escaped(document, text, TEXT_PLAIN, MAX_NAME_CHARACTERS);
+}
+
+static const char *as_code(struct document *document, const char *text)
+{
 	if (!document->view->markdown || !*text)
 		return text;
 
 	// Only a run of as many backticks ends a code span.
-	char fence[MAX_NAME_CHARACTERS + 2] = "`";
+	char fence[MAX_REASON_CHARACTERS + 2] = "`";
 	size_t length = 1;
 
 	while (strstr(text, fence))
@@ -66,9 +106,19 @@ const char *document_code(struct document *document, const char *text)
 	return document_format(document, "%s%s%s%s%s", fence, padding, text, padding, fence);
 }
 
+const char *document_code(struct document *document, const char *text)
+{
+	return as_code(document, plain(document, text));
+}
+
+const char *document_reason(struct document *document, const char *text)
+{
+	return as_code(document, escaped(document, text, TEXT_PLAIN, MAX_REASON_CHARACTERS));
+}
+
 const char *document_command(struct document *document, const struct process *process)
 {
-	AUTO_FREE char *line = text_command_line(process->argv, process->argv_size);
+	AUTO_FREE char *line = summary_command(process);
 
 	return *line ? document_code(document, line) : "(unknown)";
 }
@@ -90,27 +140,29 @@ const char *document_place(struct document *document, const struct call_node *no
 		       : document_format(document, "+0x%" PRIx64, node->location->offset);
 }
 
-static void put_toned(const struct document *document, enum tone tone, const char *text)
+static void put_toned(struct document *document, enum tone tone, const char *text)
 {
 	static const char *const codes[] = {
 		[TONE_STRONG] = "1", [TONE_FAINT] = "2", [TONE_BAD] = "1;31", [TONE_GOOD] = "1;32"};
 	const struct view *view = document->view;
+	FILE *out = output_of(document);
 
 	if (view->markdown && tone != TONE_PLAIN && tone != TONE_FAINT)
-		fprintf(view->out, "**%s**", text);
+		fprintf(out, "**%s**", text);
 	else if (view->color && !view->markdown && tone != TONE_PLAIN)
-		fprintf(view->out, "\033[%sm%s\033[0m", codes[tone], text);
+		fprintf(out, "\033[%sm%s\033[0m", codes[tone], text);
 	else
-		fputs(text, view->out);
+		fputs(text, out);
 }
 
 // Blocks are a blank line apart, except that text keeps a block next to its heading.
 static FILE *begin_block(struct document *document)
 {
+	note_break(document);
 	if (document->started)
-		fputc('\n', document->view->out);
+		fputc('\n', output_of(document));
 	document->started = true;
-	return document->view->out;
+	return output_of(document);
 }
 
 void document_heading(struct document *document, const char *format, ...)
@@ -150,9 +202,22 @@ void document_stack(struct document *document, const char *cost, const char *det
 	FILE *out = begin_block(document);
 	size_t depth = 0, hidden = 0;
 
-	fputs(view->markdown ? "" : "  ", out);
-	put_toned(document, TONE_STRONG, cost);
-	fprintf(out, "  %s\n%s", detail, view->markdown ? "```text\n" : "");
+	if (view->markdown) {
+		const struct call_node *innermost = &tree->nodes.items[node];
+
+		fprintf(out,
+			"<details><summary><b>%s</b> <code>%s</code> %s</summary>\n\n%s\n```text\n",
+			cost,
+			escaped(document, call_node_name(tree, innermost), TEXT_XML,
+				MAX_NAME_CHARACTERS),
+			escaped(document, basename(document_place(document, innermost)), TEXT_XML,
+				MAX_NAME_CHARACTERS),
+			detail);
+	} else {
+		fputs("  ", out);
+		put_toned(document, TONE_STRONG, cost);
+		fprintf(out, "  %s\n", detail);
+	}
 	// In Markdown, no line that is indented this far can close the fence.
 	call_tree_for_each_caller (frame, tree, node) {
 		if (depth == view->depth) {
@@ -175,7 +240,7 @@ void document_stack(struct document *document, const char *cost, const char *det
 	}
 	if (hidden)
 		fprintf(out, "    ... %s\n", amount_of(hidden, "more frame").text);
-	fputs(view->markdown ? "```\n" : "", out);
+	fputs(view->markdown ? "```\n</details>\n" : "", out);
 }
 
 void table_begin(struct document *document, const char *alignment)
@@ -247,6 +312,8 @@ void table_end(struct document *document)
 			put_text_row(document, cells + i, widths, i ? TONE_PLAIN : TONE_FAINT);
 			continue;
 		}
+		if (i)
+			note_break(document);
 		put_markdown_row(out, cells + i, columns);
 		if (i)
 			continue;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "profile/call_tree.h"
+#include "views/text.h"
 #include "views/view.h"
 
 enum tone {
@@ -19,14 +20,19 @@ struct document {
 	VEC(char *) strings;
 	VEC(const char *) cells; // of the table being built
 	const char *alignment;
+	struct text_buffer markdown; // held back, so that it can be cut to fit
+	long fitting_size;           // of the whole blocks and rows that do
 };
 
+// Markdown is written only now.
 void document_free(struct document *document);
 #define AUTO_DOCUMENT CLEANUP(document_free)
 
 // These return text that lasts as long as the document.
 const char *document_format(struct document *document, const char *format, ...) PRINTF_LIKE(2);
 const char *document_code(struct document *document, const char *text);
+// The same with room for a sentence or two.
+const char *document_reason(struct document *document, const char *text);
 const char *document_command(struct document *document, const struct process *process);
 // A node's file and line, or else its module; empty for a node that is no frame.
 const char *document_place(struct document *document, const struct call_node *node);
@@ -37,7 +43,8 @@ void document_paragraph(struct document *document, enum tone tone, const char *f
 // Whether a `--fail-on` rule failed, and why.
 void document_verdict(struct document *document, bool failed, const char *rule,
 		      const char *finding);
-// A line of cost and detail, then the frames from the innermost outwards.
+// A line of cost and detail, then the frames from the innermost outwards. In Markdown they are
+// folded away under the innermost one.
 void document_stack(struct document *document, const char *cost, const char *detail,
 		    const struct call_tree *tree, uint32_t node);
 

@@ -169,10 +169,12 @@ void export_svg(const struct view *view, struct replay *replay)
 	const struct metric_info *metric = &metrics[view->metric];
 	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_FUNCTION);
 	AUTO_FREE uint64_t *widths = call_tree_inclusive(&graph.tree, &graph.sites, view->metric);
-	AUTO_FREE char *command = text_command_line(process->argv, process->argv_size);
+	AUTO_FREE char *command = summary_command(process);
 	AUTO_FREE char *filter = summary_filter(profile->filter);
-	AUTO_FREE char *title =
-		xasprintf("%s: %s", metric->title, amount(*widths, metric->unit).text);
+	AUTO_FREE char *title = xasprintf(
+		"%s%s: %s", profile_is_sampled(profile) ? "estimated " : "",
+		view->metric == METRIC_GROWTH ? "growth, without what shrank" : metric->title,
+		amount(*widths, metric->unit).text);
 	AUTO_FREE char *subtitle = xasprintf("%s%s%s", command, *filter ? ", only " : "", filter);
 	AUTO_FREE char *warning =
 		xasprintf("The trace is incomplete: %s.", profile->outcome->incomplete);

@@ -14,9 +14,11 @@ void export_folded(const struct view *view, struct replay *replay)
 	// The format has no comments, but a stack that costs nothing changes no graph.
 	if (!profile_is_complete(profile))
 		fputs("[incomplete trace] 0\n", view->out);
+	if (profile_is_sampled(profile))
+		fputs("[estimated from samples] 0\n", view->out);
 	call_sites_sort(&graph.sites, view->metric);
 	vec_for_each (site, &graph.sites) {
-		if (!site->costs.of[view->metric])
+		if (cost_of(&site->costs, view->metric) <= 0)
 			break;
 		call_tree_for_each_caller (node, &graph.tree, site->node)
 			vec_push(&names, call_node_name(&graph.tree, node));

@@ -68,7 +68,7 @@ static void put_new_definitions(struct heaptrack *heaptrack)
 	}
 }
 
-static void put_block(void *context, uint32_t stack, uint64_t size, bool allocated)
+static void put_block(void *context, uint32_t stack, uint64_t size, uint64_t count, bool allocated)
 {
 	struct heaptrack *heaptrack = context;
 	struct map_slot *size_id = map_slot(&heaptrack->size_ids, MAX(size + 1, size));
@@ -83,7 +83,9 @@ static void put_block(void *context, uint32_t stack, uint64_t size, bool allocat
 		put_new_definitions(heaptrack);
 		fprintf(heaptrack->out, "a %" PRIx64 " %x\n", size, stack_index(stack));
 	}
-	fprintf(heaptrack->out, "%c %" PRIx64 "\n", allocated ? '+' : '-', kind->value - 1);
+	// The format has no weights, so a sampled block is written as all that it stands for.
+	while (count-- && !ferror(heaptrack->out))
+		fprintf(heaptrack->out, "%c %" PRIx64 "\n", allocated ? '+' : '-', kind->value - 1);
 }
 
 static void put_clock(struct heaptrack *heaptrack, uint64_t time_ns, uint64_t least_step_ms)
@@ -108,8 +110,7 @@ void export_heaptrack(const struct view *view, struct replay *replay)
 	FILE *out = view->out;
 
 	fprintf(out, "v 10400 3\nI %x %lx\n", page_size, sysconf(_SC_PHYS_PAGES));
-	replay->ledger.listener = put_block;
-	replay->ledger.listener_context = &heaptrack;
+	ledger_listen(replay->ledger, put_block, &heaptrack);
 	for (struct trace_event event; replay_next(replay, &event);) {
 		if (event.type == TRACE_RSS)
 			fprintf(out, "R %" PRIx64 "\n",
@@ -124,6 +125,8 @@ void export_heaptrack(const struct view *view, struct replay *replay)
 	size_t allocating = 0;
 
 	fputs(profile_is_complete(profile) ? "X " : "X [incomplete trace] ", out);
+	if (profile_is_sampled(profile))
+		fputs("[estimated from samples] ", out);
 	text_put(out, command, TEXT_PLAIN);
 	fputc('\n', out);
 	vec_for_each (each, &profile->processes)

@@ -1,15 +1,9 @@
 #include "views/json.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "views/text.h"
-
-const char *const rss_part_keys[TRACE_RSS_PARTS] = {
-	[TRACE_PART_LIVE] = "live",         [TRACE_PART_PINNED] = "pinned",
-	[TRACE_PART_FREE] = "free",         [TRACE_PART_ANONYMOUS] = "anonymous",
-	[TRACE_PART_STACKS] = "stacks",     [TRACE_PART_FILES] = "files",
-	[TRACE_PART_MEMTRACK] = "memtrack",
-};
 
 FILE *json_value(struct json *json, const char *key)
 {
@@ -42,10 +36,10 @@ void json_number(struct json *json, const char *key, uint64_t value)
 	fprintf(json_value(json, key), "%" PRIu64, value);
 }
 
-void json_difference(struct json *json, const char *key, uint64_t base, uint64_t head)
+void json_signed(struct json *json, const char *key, wide value)
 {
-	fprintf(json_value(json, key), "%s%" PRIu64, head < base ? "-" : "",
-		MAX(base, head) - MIN(base, head));
+	fprintf(json_value(json, key), "%s%" PRIu64, value < 0 ? "-" : "",
+		(uint64_t)(value < 0 ? -value : value));
 }
 
 void json_real(struct json *json, const char *key, double value)
@@ -80,10 +74,31 @@ void json_stack(struct json *json, const struct call_tree *tree, uint32_t node)
 	json_bool(json, "truncated", call_tree_is_truncated(tree, node));
 }
 
-void json_costs(struct json *json, const struct costs *costs)
+void json_cost(struct json *json, const struct profile *profile, enum metric metric, wide value)
+{
+	if (metric == METRIC_TEMPORARY && profile_is_sampled(profile))
+		json_string(json, metrics[metric].key, NULL);
+	else if (metric <= LAST_BASIC_METRIC || profile_has(profile, metric))
+		json_signed(json, metrics[metric].key, value);
+}
+
+void json_costs(struct json *json, const struct profile *profile, const struct costs *costs)
 {
 	for_each_metric (metric)
-		json_number(json, metrics[metric].key, costs->of[metric]);
+		json_cost(json, profile, metric, cost_of(costs, metric));
+}
+
+void json_errors(struct json *json, const struct profile *profile,
+		 const struct variances *variances)
+{
+	if (!profile_is_sampled(profile))
+		return;
+	json_open(json, "standard_errors", '{');
+	for_each_metric (metric)
+		if (profile_has(profile, metric) && !(metrics[metric].trace_flags & TRACE_HAS_MMAP))
+			json_number(json, metrics[metric].key,
+				    (uint64_t)fmin(round(sqrt(variances->of[metric])), 0x1p63));
+	json_close(json, '}');
 }
 
 void json_put_frame(FILE *out, const struct trace_frame *frame,

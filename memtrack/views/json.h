@@ -4,8 +4,6 @@
 
 #include "profile/call_tree.h"
 
-extern const char *const rss_part_keys[TRACE_RSS_PARTS];
-
 struct json {
 	FILE *out;
 	unsigned depth;
@@ -18,14 +16,20 @@ void json_close(struct json *json, char bracket);
 // Starts a value that the caller writes to the returned stream.
 FILE *json_value(struct json *json, const char *key);
 void json_number(struct json *json, const char *key, uint64_t value);
-void json_difference(struct json *json, const char *key, uint64_t base, uint64_t head);
+void json_signed(struct json *json, const char *key, wide value);
 void json_real(struct json *json, const char *key, double value);
 void json_bool(struct json *json, const char *key, bool value);
 void json_string(struct json *json, const char *key, const char *text);
 // The keys "stack" and "truncated", as in JSON Lines.
 void json_stack(struct json *json, const struct call_tree *tree, uint32_t node);
-// One key a metric.
-void json_costs(struct json *json, const struct costs *costs);
+// A metric's key and value. One that the profile lacks is left out, unless every report has its
+// key. That is then 0, or null for a heap metric that sampling cannot give.
+void json_cost(struct json *json, const struct profile *profile, enum metric metric, wide value);
+// The same for each metric.
+void json_costs(struct json *json, const struct profile *profile, const struct costs *costs);
+// In a sampled trace, the key "standard_errors", with a key for each metric that is estimated.
+void json_errors(struct json *json, const struct profile *profile,
+		 const struct variances *variances);
 
 void json_put_frame(FILE *out, const struct trace_frame *frame,
 		    const struct trace_location *location);

@@ -5,6 +5,7 @@
 #include "trace/sampling.h"
 #include "views/export.h"
 #include "views/json.h"
+#include "views/rss_parts.h"
 #include "views/text.h"
 
 typedef VEC(char *) text_cache;
@@ -148,7 +149,7 @@ static void put_scan_result(struct jsonl *jsonl, const struct trace_event *event
 		PUT_NUMBER(out, "mapped", event->resident.mapped);
 		put_stack(jsonl, event->stack);
 	} else if (event->type == TRACE_RSS_PART) {
-		fprintf(out, ",\"part\":\"%s\"", rss_part_keys[event->part.kind]);
+		fprintf(out, ",\"part\":\"%s\"", rss_parts[event->part.kind].key);
 		PUT_NUMBER(out, "size", event->part.bytes);
 	} else {
 		PUT_NUMBER(out, "rss", event->size);
@@ -246,6 +247,7 @@ void export_jsonl(const struct view *view, struct replay *replay)
 	const struct trace_outcome *outcome = replay->profile.outcome;
 	struct trace_event event;
 
+	replay_skip_to_window(replay);
 	while (!ferror_unlocked(out) && replay_next(replay, &event))
 		put_event(&jsonl, &event);
 	if (outcome->incomplete[0]) {

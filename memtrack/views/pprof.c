@@ -31,7 +31,8 @@ enum {
 enum {
 	MAPPING_ID = 1,
 	MAPPING_FILE = 5,
-	MAPPING_HAS_FUNCTIONS = 7,
+	MAPPING_BUILD_ID,
+	MAPPING_HAS_FUNCTIONS,
 	MAPPING_HAS_INLINED = 10
 };
 enum {
@@ -97,16 +98,18 @@ static void put_value_type(struct pprof *pprof, unsigned field, const char *type
 	put_message(&pprof->out, field, &message);
 }
 
-static uint64_t mapping_id(struct pprof *pprof, const char *module)
+static uint64_t mapping_id(struct pprof *pprof, const struct trace_location *location)
 {
-	uint32_t file = string_id(pprof, module);
-	struct map_slot *slot = map_slot(&pprof->mappings, file + 1ULL);
+	uint32_t file = string_id(pprof, location->module);
+	uint32_t build_id = string_id(pprof, location->build_id);
+	struct map_slot *slot = map_slot(&pprof->mappings, (file + 1ULL) << 32 | build_id);
 	byte_buffer message = {0};
 
 	if (slot->value)
 		return slot->value;
 	put_number(&message, MAPPING_ID, slot->value = pprof->mappings.count);
 	put_number(&message, MAPPING_FILE, file);
+	put_number(&message, MAPPING_BUILD_ID, build_id);
 	// Having functions, files, lines and inlined frames stops pprof from seeking the binary.
 	for (unsigned field = MAPPING_HAS_FUNCTIONS; field <= MAPPING_HAS_INLINED; field++)
 		put_number(&message, field, true);
@@ -135,7 +138,7 @@ static void put_location(struct pprof *pprof, uint64_t id, const struct trace_lo
 
 	put_number(&message, LOCATION_ID, id);
 	if (location->module)
-		put_number(&message, LOCATION_MAPPING, mapping_id(pprof, location->module));
+		put_number(&message, LOCATION_MAPPING, mapping_id(pprof, location));
 	put_number(&message, LOCATION_ADDRESS, location->offset);
 	for (uint32_t i = 0; i < location->frame_count; i++) {
 		if (!location->frames[i].function)
@@ -153,6 +156,24 @@ static uint64_t marker_id(const struct trace_names *names, uint32_t root)
 	return names->locations.count + root;
 }
 
+// A location in the command's own file, or else in any module that is not a library.
+static const struct trace_location *find_program(const struct profile *profile)
+{
+	const struct process *command = profile_command(profile);
+	const struct trace_location *found = NULL;
+
+	for (uint32_t id = 1; id < profile->names->locations.count; id++) {
+		const struct trace_location *location = trace_location(profile->names, id);
+		const char *name = trace_module_name(location);
+
+		if (command->argv_size && !strcmp(name, basename(command->argv)))
+			return location;
+		if (!found && *name != '[' && !strstr(name, ".so"))
+			found = location;
+	}
+	return found;
+}
+
 static void put_locations(struct pprof *pprof)
 {
 	static const struct trace_frame markers[] = {
@@ -160,10 +181,10 @@ static void put_locations(struct pprof *pprof)
 		[TRACE_STACK_CUT] = {.function = "[truncated]"},
 	};
 	const struct trace_names *names = pprof->profile->names;
-	const struct process *command = profile_command(pprof->profile);
+	const struct trace_location *program = find_program(pprof->profile);
 
-	if (command->argv_size) // pprof takes the first mapping for the program
-		mapping_id(pprof, command->argv);
+	if (program) // pprof takes the first mapping for the program
+		mapping_id(pprof, program);
 	for (uint32_t id = 1; id < names->locations.count; id++)
 		put_location(pprof, id, trace_location(names, id));
 	for (uint32_t root = 0; root < ARRAY_SIZE(markers); root++)
@@ -196,6 +217,12 @@ static void put_sample(struct pprof *pprof, const struct stack_costs *stack)
 	if (profile_has(profile, METRIC_SAMPLES))
 		buffer_put_varint(&list,
 				  stack->costs.of[METRIC_SAMPLES] * sample_period_ns(profile));
+	if (profile_has(profile, METRIC_LIVE)) {
+		buffer_put_varint(&list, stack->costs.of[METRIC_COUNT]);
+		buffer_put_varint(&list, stack->costs.of[METRIC_ALLOCATED]);
+		buffer_put_varint(&list, stack->live_blocks);
+		buffer_put_varint(&list, stack->costs.of[METRIC_LIVE]);
+	}
 	put_message(&message, SAMPLE_VALUES, &list);
 	put_message(&pprof->out, PROFILE_SAMPLE, &message);
 }
@@ -214,8 +241,18 @@ static void put_header(struct pprof *pprof, enum metric shown)
 		put_number(&pprof->out, PROFILE_PERIOD, sample_period_ns(profile));
 	} else {
 		put_value_type(pprof, PROFILE_PERIOD_TYPE, "space", "bytes");
-		put_number(&pprof->out, PROFILE_PERIOD, 1);
+		put_number(&pprof->out, PROFILE_PERIOD, profile->info->sample_bytes ?: 1);
 	}
+	if (profile_has(profile, METRIC_LIVE)) { // the names that Go and tcmalloc use
+		put_value_type(pprof, PROFILE_SAMPLE_TYPE, "alloc_objects", "count");
+		put_value_type(pprof, PROFILE_SAMPLE_TYPE, "alloc_space", "bytes");
+		put_value_type(pprof, PROFILE_SAMPLE_TYPE, "inuse_objects", "count");
+		put_value_type(pprof, PROFILE_SAMPLE_TYPE, "inuse_space", "bytes");
+	}
+	if (profile_is_sampled(profile))
+		put_number(
+			&pprof->out, PROFILE_COMMENT,
+			string_id(pprof, "The trace is sampled, so these values are estimates."));
 	put_number(&pprof->out, PROFILE_DEFAULT_SAMPLE_TYPE, string_id(pprof, metrics[shown].name));
 	put_number(&pprof->out, PROFILE_DURATION, profile_wall_ns(profile));
 	if (!profile_is_complete(profile)) {

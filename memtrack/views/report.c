@@ -1,30 +1,8 @@
 #include "views/report.h"
 
 #include "views/amount.h"
+#include "views/caveats.h"
 #include "views/summary.h"
-
-enum {
-	MAX_UNSEEN_LISTED = 5,
-	BAR_WIDTH = 24
-};
-
-void report_caveats(struct document *document, const struct profile *profile, const char *name)
-{
-	size_t unseen = 0;
-
-	if (!profile_is_complete(profile))
-		document_paragraph(document, TONE_BAD, "%s is incomplete: %s.", name,
-				   profile->outcome->incomplete);
-	vec_for_each (process, &profile->processes)
-		if (process->listed && process->unseen && ++unseen <= MAX_UNSEEN_LISTED)
-			document_paragraph(document, TONE_PLAIN,
-					   "%s lacks the allocations of process %u (%s): %s", name,
-					   process->pid, document_command(document, process),
-					   document_code(document, process->unseen));
-	if (unseen > MAX_UNSEEN_LISTED)
-		document_paragraph(document, TONE_PLAIN, "It lacks those of %s.",
-				   amount_of(unseen - MAX_UNSEEN_LISTED, "more process").text);
-}
 
 static void put_summary(struct document *document, const struct profile *profile)
 {
@@ -38,219 +16,250 @@ static void put_summary(struct document *document, const struct profile *profile
 	vec_for_each (row, &rows)
 		TABLE_CELLS(document, row->label, row->value, row->note);
 	table_end(document);
-	report_caveats(document, profile, "This trace");
+	caveats_write(document, profile, "This trace");
 }
 
-static const char *site_detail(struct document *document, const struct costs *costs,
-			       enum metric shown, uint64_t total)
+static const char *site_facts(struct document *document, const struct costs *costs,
+			      enum metric shown)
 {
-	struct amount share = amount_percent(costs->of[shown], total);
+	const uint64_t *of = costs->of;
 
-	if (shown == METRIC_SAMPLES || shown == METRIC_MAPPED)
-		return document_format(document, "%s", share.text);
-	if (shown == METRIC_COUNT)
-		return document_format(document, "%s; %s in all, %s temporary", share.text,
-				       BYTES(costs->of[METRIC_ALLOCATED]),
-				       COUNT(costs->of[METRIC_TEMPORARY]));
-	return document_format(document, "%s; %s, %s in all", share.text,
-			       amount_of(costs->of[METRIC_COUNT], "allocation").text,
-			       BYTES(costs->of[METRIC_ALLOCATED]));
+	switch (shown) {
+	case METRIC_SAMPLES:
+	case METRIC_MAPPED:
+	case METRIC_RESIDENT_MAPPED:
+		return "";
+	case METRIC_COUNT:
+		if (!of[METRIC_TEMPORARY])
+			return document_format(document, "; %s in all",
+					       BYTES(of[METRIC_ALLOCATED]));
+		return document_format(document, "; %s in all, %s temporary",
+				       BYTES(of[METRIC_ALLOCATED]), COUNT(of[METRIC_TEMPORARY]));
+	case METRIC_UNREACHABLE:
+		if (!of[METRIC_INDIRECT] || of[METRIC_INDIRECT] == of[shown])
+			return of[METRIC_INDIRECT] ? "; lost indirectly" : "; lost directly";
+		return document_format(document, "; %s lost directly, %s indirectly",
+				       BYTES(of[shown] - of[METRIC_INDIRECT]),
+				       BYTES(of[METRIC_INDIRECT]));
+	case METRIC_PINNED:
+		return document_format(document, "; held by %s of live blocks",
+				       BYTES(of[METRIC_RESIDENT]));
+	default:
+		return document_format(document, "; %s, %s in all",
+				       amount_of(of[METRIC_COUNT], "allocation").text,
+				       BYTES(of[METRIC_ALLOCATED]));
+	}
+}
+
+// What shares are shares of. For growth that is all that grew, whatever else shrank.
+static wide whole_of(const struct call_graph *graph, enum metric metric)
+{
+	wide whole = 0;
+
+	vec_for_each (site, &graph->sites)
+		whole += positive_cost_of(&site->costs, metric);
+	return whole;
+}
+
+static void put_site(struct document *document, const struct profile *profile,
+		     const struct call_graph *graph, const struct call_site *site,
+		     enum metric metric, wide whole)
+{
+	wide cost = cost_of(&site->costs, metric);
+	const char *detail = document_format(document, "%s%s",
+					     cost < 0 ? "shrank" : amount_percent(cost, whole).text,
+					     site_facts(document, &site->costs, metric));
+
+	if (profile_is_sampled(profile) && site->variance[metric])
+		detail = document_format(
+			document, "%s; %s",
+			amount_error(site->variance[metric], metrics[metric].unit).text, detail);
+	document_stack(document, amount_in(cost, metric).text, detail, &graph->tree, site->node);
 }
 
 static void put_stacks(struct document *document, const struct profile *profile,
 		       struct call_graph *graph, enum metric metric)
 {
-	uint64_t total = profile->totals.costs.of[metric];
+	wide whole = whole_of(graph, metric);
 	size_t count = 0;
 
 	vec_for_each (site, &graph->sites)
-		count += site->costs.of[metric] > 0;
-	if (!count)
+		count += site->costs.of[metric] != 0;
+	if (!count || !profile_has(profile, metric))
 		return;
 	call_sites_sort(&graph->sites, metric);
 
-	size_t shown = MIN(count, document->view->top);
+	size_t left = MIN(count, document->view->top);
 
-	document_heading(document, "Top stacks by %s (%zu of %s)", metrics[metric].title, shown,
+	document_heading(document, "Top stacks by %s (%zu of %s)", metrics[metric].title, left,
 			 COUNT(count));
-	for (size_t i = 0; i < shown; i++) {
-		const struct call_site *site = &graph->sites.items[i];
-
-		document_stack(document, amount(site->costs.of[metric], metrics[metric].unit).text,
-			       site_detail(document, &site->costs, metric, total), &graph->tree,
-			       site->node);
+	for (const struct call_site *site = graph->sites.items; left; site++) {
+		if (site->costs.of[metric]) {
+			put_site(document, profile, graph, site, metric, whole);
+			left--;
+		}
 	}
 }
 
-static void put_functions(struct document *document, const struct profile *profile,
-			  const struct call_graph *graph, bool by_self)
+static void put_functions(struct document *document, const struct call_graph *graph, bool by_self)
 {
 	enum metric metric = document->view->metric;
-	enum unit unit = metrics[metric].unit;
-	uint64_t total = profile->totals.costs.of[metric];
-
-	if (!total)
-		return;
-
-	function_costs functions = call_tree_functions(&graph->tree, &graph->sites, metric);
+	wide whole = whole_of(graph, metric);
+	function_costs functions =
+		call_tree_functions(&graph->tree, &graph->sites, metric, GROUP_BY_FUNCTION);
+	AUTO_FREE uint8_t *uses = xcalloc(graph->tree.names.strings.count + 1, sizeof(*uses));
 
 	function_costs_sort(&functions, by_self);
+	vec_for_each (function, &functions)
+		uses[function->node->name] = MIN(uses[function->node->name] + 1, 2);
 	document_heading(document, "Top functions by %s, %s", metrics[metric].title,
 			 by_self ? "self" : "inclusive");
 	table_begin(document, "rrrrl");
 	TABLE_CELLS(document, "self", "%", "inclusive", "%", "function");
 	for (size_t i = 0; i < MIN(functions.count, view_table_rows(document->view)); i++) {
 		const struct function_cost *function = &functions.items[i];
+		const struct call_node *node = function->node;
+		const char *name = call_node_name(&graph->tree, node);
 
+		if (uses[node->name] > 1 && node->frame)
+			name = document_format(
+				document, "%s (%s)", name,
+				basename(node->frame->file ?: node->location->module));
 		if (function->self || !by_self)
-			TABLE_CELLS(document, amount(function->self, unit).text,
-				    amount_percent(function->self, total).text,
-				    amount(function->inclusive, unit).text,
-				    amount_percent(function->inclusive, total).text,
-				    document_code(document,
-						  call_node_name(&graph->tree, function->node)));
+			TABLE_CELLS(document, amount_in(function->self, metric).text,
+				    amount_percent(function->self, whole).text,
+				    amount_in(function->inclusive, metric).text,
+				    amount_percent(function->inclusive, whole).text,
+				    document_code(document, name));
 	}
 	table_end(document);
 	vec_free(&functions);
 }
 
-static void put_sizes(struct document *document, const struct profile *profile)
+static void put_lines(struct document *document, const struct call_graph *graph)
 {
-	uint64_t most = 0;
-
-	for (int i = 0; i < SIZE_CLASSES; i++)
-		most = MAX(most, profile->sizes[i].allocations);
-	if (!most)
-		return;
-	document_heading(document, "Allocation sizes");
-	table_begin(document, "rrrl");
-	TABLE_CELLS(document, "up to", "allocations", "bytes", "");
-	for (int i = 0; i < SIZE_CLASSES; i++) {
-		const struct size_class *class = &profile->sizes[i];
-		char bar[BAR_WIDTH + 1] = "";
-
-		if (!class->allocations)
-			continue;
-		memset(bar, '#', class->allocations * BAR_WIDTH / most);
-		TABLE_CELLS(document, BYTES(size_class_limit(i)), COUNT(class->allocations),
-			    BYTES(class->bytes), bar);
-	}
-	table_end(document);
-}
-
-static int compare_processes(const void *left, const void *right, void *metric_pointer)
-{
-	const struct process *a = *(struct process *const *)left,
-			     *b = *(struct process *const *)right;
-	enum metric metric = *(const enum metric *)metric_pointer;
-	uint64_t first = a->totals.costs.of[metric], second = b->totals.costs.of[metric];
-
-	return first != second ? (first < second ? 1 : -1) : (a > b) - (a < b);
-}
-
-static void put_process(struct document *document, const struct process *process, bool is_cpu)
-{
-	const struct totals *totals = &process->totals;
-	const uint64_t *costs = totals->costs.of;
-	char status[16];
-
-	TABLE_CELLS(document, document_format(document, "%u", process->pid));
-	if (is_cpu)
-		TABLE_CELLS(document, COUNT(costs[METRIC_SAMPLES]), DURATION(totals->user_ns),
-			    DURATION(totals->system_ns));
-	else
-		TABLE_CELLS(document, BYTES(costs[METRIC_PEAK]), BYTES(costs[METRIC_LEAKED]),
-			    process->unseen && !costs[METRIC_COUNT] ? "unseen"
-								    : COUNT(costs[METRIC_COUNT]));
-	TABLE_CELLS(document, totals->peak_rss_bytes ? BYTES(totals->peak_rss_bytes) : "-",
-		    summary_status(process, status), document_command(document, process));
-}
-
-static void put_processes(struct document *document, const struct profile *profile)
-{
-	VEC(const struct process *) listed = {0};
-	bool is_cpu = profile_has(profile, METRIC_SAMPLES);
 	enum metric metric = document->view->metric;
+	wide whole = whole_of(graph, metric);
+	function_costs lines =
+		call_tree_functions(&graph->tree, &graph->sites, metric, GROUP_BY_LINE);
+	size_t shown = 0;
 
-	vec_for_each (process, &profile->processes)
-		if (process->listed)
-			vec_push(&listed, process);
-	if (listed.count < 2) {
-		vec_free(&listed);
-		return;
+	function_costs_sort(&lines, true);
+	vec_for_each (line, &lines) {
+		const struct trace_frame *frame = line->node->frame;
+
+		if (!line->self || !frame || !frame->file || !frame->line ||
+		    shown == view_table_rows(document->view))
+			continue;
+		if (!shown++) {
+			document_heading(document, "Top lines by %s", metrics[metric].title);
+			table_begin(document, "rrll");
+			TABLE_CELLS(document, "self", "%", "line", "function");
+		}
+		TABLE_CELLS(document, amount_in(line->self, metric).text,
+			    amount_percent(line->self, whole).text,
+			    document_code(document,
+					  document_format(document, "%s:%u", basename(frame->file),
+							  frame->line)),
+			    document_code(document, call_node_name(&graph->tree, line->node)));
 	}
-	qsort_r(listed.items, listed.count, sizeof(*listed.items), compare_processes, &metric);
-
-	size_t shown = MIN(listed.count, view_table_rows(document->view));
-
-	document_heading(document, "Processes by %s (%zu of %s)", metrics[metric].title, shown,
-			 COUNT(listed.count));
-	table_begin(document, "rrrrrrl");
-	TABLE_CELLS(document, "pid", is_cpu ? "samples" : "peak heap", is_cpu ? "user" : "leaked",
-		    is_cpu ? "system" : "allocations", "peak RSS", "exit", "command");
-	for (size_t i = 0; i < shown; i++)
-		put_process(document, listed.items[i], is_cpu);
-	table_end(document);
-	vec_free(&listed);
+	if (shown)
+		table_end(document);
+	vec_free(&lines);
 }
 
-static void put_regions(struct document *document, const struct profile *profile)
+static bool has_several_callers(const struct call_graph *graph, uint32_t name)
 {
-	bool is_cpu = profile_has(profile, METRIC_SAMPLES);
+	const struct call_node *nodes = graph->tree.nodes.items;
+	uint32_t caller = 0;
 
-	if (!profile->regions.list.count || profile->filter->region)
-		return;
-	document_heading(document, "Regions");
-	table_begin(document, "rrrrl");
-	TABLE_CELLS(document, "visits", "wall time", is_cpu ? "samples" : "allocations",
-		    is_cpu ? "%" : "bytes", "region");
-	vec_for_each (region, &profile->regions.list)
-		TABLE_CELLS(document, COUNT(region->visits), DURATION(region->wall_ns),
-			    COUNT(is_cpu ? region->samples : region->allocations),
-			    is_cpu ? amount_percent(region->samples,
-						    profile->totals.costs.of[METRIC_SAMPLES])
-					     .text
-				   : BYTES(region->allocated_bytes),
-			    document_code(document, region->name));
-	table_end(document);
+	vec_for_each (site, &graph->sites) {
+		const struct call_node *node = &nodes[site->node];
+
+		if (node->name != name || !nodes[node->parent].frame)
+			continue;
+		if (caller && caller != nodes[node->parent].name)
+			return true;
+		caller = nodes[node->parent].name;
+	}
+	return false;
 }
 
-static void put_suppressions(struct document *document, const struct profile *profile)
+// A function that is the innermost frame of most bytes, for several callers, is likely a wrapper.
+static void suggest_hiding(struct document *document, const struct call_graph *graph)
 {
-	if (!profile->totals.suppressed_allocations)
-		return;
-	document_heading(document, "Suppressions used");
-	table_begin(document, "rrl");
-	TABLE_CELLS(document, "allocations", "bytes", "pattern");
-	vec_for_each (hits, &profile->suppressed)
-		if (hits->allocations)
-			TABLE_CELLS(document, COUNT(hits->allocations), BYTES(hits->bytes),
-				    document_code(document, hits->pattern));
-	table_end(document);
+	enum metric metric = document->view->metric;
+	function_costs functions =
+		call_tree_functions(&graph->tree, &graph->sites, metric, GROUP_BY_NAME);
+	wide whole = whole_of(graph, metric);
+
+	function_costs_sort(&functions, true);
+
+	const struct function_cost *top = functions.items;
+	const struct trace_frame *frame = functions.count ? top->node->frame : NULL;
+
+	if (frame && frame->function && top->self > whole / 2 &&
+	    has_several_callers(graph, top->node->name)) {
+		AUTO_FREE char *word = text_pattern_word(frame->function);
+
+		document_paragraph(
+			document, TONE_FAINT,
+			"%s is the innermost frame of %s of the %s. If it only wraps the "
+			"allocator, add %s to see its callers.",
+			document_code(document, frame->function),
+			amount_percent(top->self, whole).text, metrics[metric].title,
+			document_code(document, document_format(document, "--hide %s", word)));
+	}
+	vec_free(&functions);
+}
+
+// Without a choice of metric, a report shows the top stacks by each that has something to say.
+static void put_overview(struct document *document, const struct profile *profile,
+			 struct call_graph *graph)
+{
+	put_stacks(document, profile, graph, METRIC_UNREACHABLE);
+	if (profile->window.from_ns)
+		put_stacks(document, profile, graph, METRIC_GROWTH);
+	report_growing(document, profile, graph);
+	report_residency(document, profile);
+	put_stacks(document, profile, graph, METRIC_RESIDENT);
+	put_stacks(document, profile, graph, METRIC_PINNED);
+	put_stacks(document, profile, graph, METRIC_RESIDENT_MAPPED);
+	put_stacks(document, profile, graph, METRIC_PEAK);
+	put_stacks(document, profile, graph, profile->window.has_end ? METRIC_LIVE : METRIC_LEAKED);
+	put_stacks(document, profile, graph, METRIC_COUNT);
+	put_stacks(document, profile, graph, METRIC_MAPPED);
 }
 
 static void put_calls(struct document *document, const struct profile *profile)
 {
 	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_LINE);
-	const struct view *view = document->view;
-	bool by_function_first = view->metric == METRIC_SAMPLES;
+	enum metric metric = document->view->metric;
 
 	if (profile->names->locations.count == 1) {
 		if (profile->stacks.count)
 			document_paragraph(document, TONE_FAINT, "No stacks were recorded.");
+		report_residency(document, profile);
 		return;
 	}
-	if (!by_function_first)
-		put_stacks(document, profile, &graph, view->metric);
-	if (!view->metric_was_chosen && view->metric == METRIC_PEAK) {
-		put_stacks(document, profile, &graph, METRIC_LEAKED);
-		put_stacks(document, profile, &graph, METRIC_COUNT);
-		put_stacks(document, profile, &graph, METRIC_MAPPED);
+	if (!document->view->metric_was_chosen && metric == METRIC_PEAK) {
+		put_overview(document, profile, &graph);
+	} else if (metric != METRIC_SAMPLES) {
+		if (metrics[metric].trace_flags & TRACE_HAS_RESIDENCY)
+			report_residency(document, profile);
+		put_stacks(document, profile, &graph, metric);
+		if (metric == METRIC_GROWTH)
+			report_growing(document, profile, &graph);
 	}
-	put_functions(document, profile, &graph, true);
-	put_functions(document, profile, &graph, false);
-	if (by_function_first)
-		put_stacks(document, profile, &graph, view->metric);
+	if (!whole_of(&graph, metric))
+		return;
+	if (metric != METRIC_SAMPLES)
+		suggest_hiding(document, &graph);
+	put_functions(document, &graph, true);
+	put_functions(document, &graph, false);
+	put_lines(document, &graph);
+	if (metric == METRIC_SAMPLES)
+		put_stacks(document, profile, &graph, metric);
 }
 
 void report_write(const struct view *view, const struct profile *profile)
@@ -258,9 +267,11 @@ void report_write(const struct view *view, const struct profile *profile)
 	AUTO_DOCUMENT struct document document = {.view = view};
 
 	put_summary(&document, profile);
-	put_regions(&document, profile);
+	report_failures(&document, profile);
+	report_regions(&document, profile);
 	put_calls(&document, profile);
-	put_processes(&document, profile);
-	put_sizes(&document, profile);
-	put_suppressions(&document, profile);
+	report_processes(&document, profile);
+	report_threads(&document, profile);
+	report_sizes(&document, profile);
+	report_suppressions(&document, profile);
 }

@@ -1,10 +1,20 @@
+#include "profile/failures.h"
+#include "profile/growing.h"
+#include "profile/unexplained.h"
 #include "views/report.h"
+#include "views/rss_parts.h"
+#include "views/summary.h"
 
-static void put_totals(struct json *json, const struct totals *totals)
+static void put_totals(struct json *json, const struct profile *profile,
+		       const struct totals *totals)
 {
-	json_costs(json, &totals->costs);
+	json_costs(json, profile, &totals->costs);
 	json_number(json, "frees", totals->frees);
 	json_number(json, "leaked_allocations", totals->leaked_allocations);
+	if (profile_has(profile, METRIC_UNREACHABLE))
+		json_number(json, "unreachable_allocations", totals->unreachable_allocations);
+	json_number(json, "earlier_frees", totals->earlier_frees);
+	json_number(json, "failed_allocations", totals->failed_allocations);
 	json_number(json, "suppressed_bytes", totals->suppressed_bytes);
 	json_number(json, "suppressed_allocations", totals->suppressed_allocations);
 	json_number(json, "mappings", totals->mappings);
@@ -17,6 +27,7 @@ static void put_totals(struct json *json, const struct totals *totals)
 void report_json_totals(struct json *json, const struct profile *profile)
 {
 	const struct process *command = profile_command(profile);
+	struct unexplained unexplained = unexplained_find(profile);
 	bool complete = profile_is_complete(profile);
 
 	json_put_argv(json_value(json, "argv"), command->argv, command->argv_size);
@@ -24,16 +35,33 @@ void report_json_totals(struct json *json, const struct profile *profile)
 	json_bool(json, "complete", complete);
 	json_string(json, "incomplete_reason", complete ? NULL : profile->outcome->incomplete);
 	json_number(json, "lost_events", profile->outcome->lost_events);
-	put_totals(json, &profile->totals);
+	json_bool(json, "attached", profile_is_attached(profile));
+	json_bool(json, "reached_max_size", profile->outcome->reached_size_limit);
+	json_number(json, "sample_bytes", profile->info->sample_bytes);
+	put_totals(json, profile, &profile->totals);
+	json_errors(json, profile, &profile->variances);
+	json_number(json, "unexplained_rss_bytes", unexplained.growth - unexplained.explained);
 	json_number(json, "wall_ns", profile_wall_ns(profile));
 	json_number(json, "sample_hz", profile->info->sample_hz);
 	json_number(json, "truncated_stacks", profile->truncated_calls);
 }
 
+static void put_rss(struct json *json, const char *key, const struct rss_reading *rss)
+{
+	if (!rss_total(rss))
+		return;
+	json_open(json, key, '{');
+	json_number(json, "anon", rss->anon);
+	json_number(json, "file", rss->file);
+	json_number(json, "shared", rss->shared);
+	json_number(json, "heap", rss->heap);
+	json_close(json, '}');
+}
+
 static void put_process(struct json *json, const struct profile *profile,
 			const struct process *process)
 {
-	const struct rss_reading *rss = &process->highest_rss;
+	AUTO_FREE char *title = process->title ? summary_command(process) : NULL;
 
 	json_open(json, NULL, '{');
 	json_number(json, "pid", process->pid);
@@ -46,49 +74,159 @@ static void put_process(struct json *json, const struct profile *profile,
 		fprintf(json_value(json, "status"), "%d", process->status);
 	else
 		json_string(json, "status", NULL);
+	if (process->signal)
+		json_number(json, "signal", (uint64_t)process->signal);
+	else
+		json_string(json, "signal", NULL);
+	json_string(json, "title", title);
 	json_bool(json, "unseen", process->unseen);
 	json_string(json, "unseen_reason", process->unseen);
-	put_totals(json, &process->totals);
-	if (rss_total(rss)) {
-		json_open(json, "at_highest_rss", '{');
-		json_number(json, "anon", rss->anon);
-		json_number(json, "file", rss->file);
-		json_number(json, "shared", rss->shared);
-		json_number(json, "heap", rss->heap);
-		json_close(json, '}');
+	json_bool(json, "partly_seen", process->partly_seen);
+	json_string(json, "partly_seen_reason", process->partly_seen);
+	if (profile_has(profile, METRIC_UNREACHABLE)) {
+		json_bool(json, "scanned", !process->unscanned);
+		json_string(json, "unscanned_reason", process->unscanned);
+	}
+	put_totals(json, profile, &process->totals);
+	if (process->rss) {
+		put_rss(json, "at_highest_rss", &process->rss->highest);
+		put_rss(json, "at_end", &process->rss->last);
 	}
 	json_close(json, '}');
+}
+
+static void put_threads(struct json *json, const struct profile *profile)
+{
+	json_open(json, "threads", '[');
+	vec_for_each (thread, &profile->threads) {
+		if (!thread_is_active(thread))
+			continue;
+		json_open(json, NULL, '{');
+		json_number(json, "pid", profile->processes.items[thread->process].pid);
+		json_number(json, "tid", thread->tid);
+		json_string(json, "name", thread->name);
+		for_each_metric (metric)
+			if (!(metrics[metric].trace_flags & (TRACE_HAS_MMAP | TRACE_HAS_RESIDENCY)))
+				json_cost(json, profile, metric, cost_of(&thread->costs, metric));
+		json_close(json, '}');
+	}
+	json_close(json, ']');
+}
+
+static void put_sites(struct json *json, const struct view *view, const struct profile *profile,
+		      struct call_graph *graph)
+{
+	call_sites_sort(&graph->sites, view->metric);
+	json_open(json, "sites", '[');
+	for (size_t i = 0; i < MIN(graph->sites.count, view->top); i++) {
+		const struct call_site *site = &graph->sites.items[i];
+		struct variances variances;
+
+		for_each_metric (metric)
+			variances.of[metric] = site->variance[metric];
+		json_open(json, NULL, '{');
+		json_costs(json, profile, &site->costs);
+		json_errors(json, profile, &variances);
+		json_stack(json, &graph->tree, site->node);
+		json_close(json, '}');
+	}
+	json_close(json, ']');
+}
+
+static void put_groups(struct json *json, const struct view *view, const struct call_graph *graph,
+		       enum grouping grouping)
+{
+	function_costs groups =
+		call_tree_functions(&graph->tree, &graph->sites, view->metric, grouping);
+	bool by_line = grouping == GROUP_BY_LINE;
+	size_t shown = 0;
+
+	function_costs_sort(&groups, true);
+	json_open(json, by_line ? "lines" : "functions", '[');
+	vec_for_each (group, &groups) {
+		const struct trace_frame *frame = group->node->frame;
+
+		if ((by_line && (!frame || !frame->file)) || shown++ >= view->top)
+			continue;
+		json_open(json, NULL, '{');
+		json_string(json, "function", call_node_name(&graph->tree, group->node));
+		if (by_line) {
+			json_string(json, "file", frame->file);
+			json_number(json, "line", frame->line);
+		}
+		json_signed(json, "self", group->self);
+		json_signed(json, "inclusive", group->inclusive);
+		json_close(json, '}');
+	}
+	json_close(json, ']');
+	vec_free(&groups);
+}
+
+static void put_growing(struct json *json, const struct call_graph *graph,
+			const growing_stacks *stacks, bool turnover)
+{
+	json_open(json, turnover ? "turnover" : "growing", '[');
+	vec_for_each (stack, stacks) {
+		if (stack->is_turnover != turnover)
+			continue;
+		json_open(json, NULL, '{');
+		json_real(json, "bytes_per_second", stack->bytes_per_second);
+		json_number(json, metrics[METRIC_LIVE].key, stack->live);
+		json_stack(json, &graph->tree, stack->node);
+		json_close(json, '}');
+	}
+	json_close(json, ']');
 }
 
 static void put_calls(struct json *json, const struct view *view, const struct profile *profile)
 {
 	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_LINE);
-	function_costs functions = call_tree_functions(&graph.tree, &graph.sites, view->metric);
+	growing_stacks growing = growing_find(profile, &graph);
 
 	json_string(json, "metric", metrics[view->metric].name);
-	call_sites_sort(&graph.sites, view->metric);
-	json_open(json, "sites", '[');
-	for (size_t i = 0; i < MIN(graph.sites.count, view->top); i++) {
+	put_groups(json, view, &graph, GROUP_BY_NAME);
+	put_groups(json, view, &graph, GROUP_BY_LINE);
+	put_sites(json, view, profile, &graph);
+	put_growing(json, &graph, &growing, false);
+	put_growing(json, &graph, &growing, true);
+	vec_free(&growing);
+}
+
+static void put_failures(struct json *json, const struct profile *profile)
+{
+	CLEANUP(failure_list_free) struct failure_list list = failure_list_new(profile);
+
+	json_open(json, "failures", '[');
+	for (size_t i = 0; i < list.count; i++) {
+		const struct failure *failure = &list.failures[i];
+
 		json_open(json, NULL, '{');
-		json_costs(json, &graph.sites.items[i].costs);
-		json_stack(json, &graph.tree, graph.sites.items[i].node);
+		json_string(json, "fn", trace_string(profile->names, failure->fn));
+		json_number(json, "size", failure->largest_size);
+		json_number(json, "calls", failure->calls);
+		json_number(json, "pid", failure->pid);
+		json_stack(json, &list.tree, list.nodes[i]);
 		json_close(json, '}');
 	}
 	json_close(json, ']');
+}
 
-	function_costs_sort(&functions, true);
-	json_open(json, "functions", '[');
-	for (size_t i = 0; i < MIN(functions.count, view->top); i++) {
-		const struct function_cost *function = &functions.items[i];
+static void put_residency(struct json *json, const struct profile *profile)
+{
+	const struct residency *residency = &profile->residency;
 
-		json_open(json, NULL, '{');
-		json_string(json, "function", call_node_name(&graph.tree, function->node));
-		json_number(json, "self", function->self);
-		json_number(json, "inclusive", function->inclusive);
-		json_close(json, '}');
-	}
-	json_close(json, ']');
-	vec_free(&functions);
+	if (!residency->process_count)
+		return;
+	json_open(json, "residency", '{');
+	json_number(json, "at_ns", profile_elapsed(profile, residency->time_ns));
+	json_number(json, "pid", residency->largest_pid);
+	json_number(json, "processes", residency->process_count);
+	json_number(json, "rss_bytes", residency->rss);
+	json_open(json, "parts", '{');
+	for (size_t part = 0; part < TRACE_RSS_PARTS; part++)
+		json_number(json, rss_parts[part].key, residency->parts[part]);
+	json_close(json, '}');
+	json_close(json, '}');
 }
 
 static void put_sizes(struct json *json, const struct profile *profile)
@@ -137,7 +275,10 @@ void report_write_json(const struct view *view, const struct profile *profile)
 		if (process->listed)
 			put_process(&json, profile, process);
 	json_close(&json, ']');
+	put_threads(&json, profile);
 	put_calls(&json, view, profile);
+	put_failures(&json, profile);
+	put_residency(&json, profile);
 	put_sizes(&json, profile);
 	put_regions(&json, profile);
 	json_open(&json, "suppressions", '[');

@@ -1,28 +1,89 @@
 #include "views/summary.h"
 
+#include <signal.h>
+
 #include "views/amount.h"
 #include "views/text.h"
 
 #define ADD_ROW(rows, label, value, ...)                                                           \
 	vec_push(rows, (struct summary_row){label, xstrdup(value), xasprintf(__VA_ARGS__)})
 
+// A row for a metric's total. The note is taken over.
+static void add_metric(summary *rows, const struct profile *profile, const char *label,
+		       enum metric metric, char *note)
+{
+	AUTO_FREE char *rest = note;
+	struct amount value = amount_in(cost_of(&profile->totals.costs, metric), metric);
+
+	if (profile_is_sampled(profile))
+		ADD_ROW(rows, label, value.text, "%s, %s",
+			amount_error(profile->variances.of[metric], metrics[metric].unit).text,
+			rest);
+	else
+		ADD_ROW(rows, label, value.text, "%s", rest);
+}
+
+static void add_unreachable(summary *rows, const struct profile *profile)
+{
+	const struct totals *totals = &profile->totals;
+	uint64_t all = totals->costs.of[METRIC_UNREACHABLE];
+	uint64_t indirect = totals->costs.of[METRIC_INDIRECT];
+	const char *scope = profile_unscanned(profile) ? "; not every process was scanned" : "";
+
+	add_metric(rows, profile, "Unreachable", METRIC_UNREACHABLE,
+		   all ? xasprintf("in %s: %s lost directly, %s indirectly%s",
+				   amount_of(totals->unreachable_allocations, "allocation").text,
+				   BYTES(all - indirect), BYTES(indirect), scope)
+		       : xasprintf("no leak was found%s", scope));
+}
+
+static void add_live(summary *rows, const struct profile *profile)
+{
+	const uint64_t *costs = profile->totals.costs.of;
+	const struct window *window = &profile->window;
+
+	if (window->has_end)
+		add_metric(rows, profile, "Live", METRIC_LIVE,
+			   xasprintf("at %s", DURATION(window->to_ns)));
+	else if (costs[METRIC_LIVE] != costs[METRIC_LEAKED] || window->from_ns)
+		add_metric(rows, profile, "Live", METRIC_LIVE, xstrdup("at the end"));
+	if (window->from_ns)
+		add_metric(rows, profile, "Growth", METRIC_GROWTH,
+			   xasprintf("since %s", DURATION(window->from_ns)));
+}
+
 static void add_heap(summary *rows, const struct profile *profile)
 {
 	const struct totals *totals = &profile->totals;
 	const uint64_t *costs = totals->costs.of;
-	uint64_t start_ns = MIN(profile->info->start_ns, profile->peak_ns);
+	bool has_window = window_is_requested(&profile->filter->times);
 
-	ADD_ROW(rows, "Peak heap", BYTES(costs[METRIC_PEAK]), "at %s",
-		DURATION(profile->peak_ns - start_ns));
-	ADD_ROW(rows, "Leaked", BYTES(costs[METRIC_LEAKED]), "in %s",
-		amount_of(totals->leaked_allocations, "allocation").text);
+	if (profile_has(profile, METRIC_UNREACHABLE))
+		add_unreachable(rows, profile);
+	if (has_window)
+		add_live(rows, profile);
+	add_metric(rows, profile, "Peak heap", METRIC_PEAK,
+		   xasprintf("at %s", DURATION(profile_elapsed(profile, profile->peak_ns))));
+	add_metric(rows, profile, "Live at exit", METRIC_LEAKED,
+		   xasprintf("in %s%s%s", amount_of(totals->leaked_allocations, "allocation").text,
+			     has_window ? " from the window" : "",
+			     profile_command(profile)->exited ? "" : ", when the recording ended"));
+	if (!has_window)
+		add_live(rows, profile);
 	if (profile->filter->suppressions)
 		ADD_ROW(rows, "Suppressed", BYTES(totals->suppressed_bytes), "in %s",
 			amount_of(totals->suppressed_allocations, "leaked allocation").text);
-	ADD_ROW(rows, "Allocations", COUNT(costs[METRIC_COUNT]), "%s in all, %s freed",
-		BYTES(costs[METRIC_ALLOCATED]), COUNT(totals->frees));
-	ADD_ROW(rows, "Temporary", COUNT(costs[METRIC_TEMPORARY]), "%s of allocations",
-		amount_percent(costs[METRIC_TEMPORARY], costs[METRIC_COUNT]).text);
+	add_metric(rows, profile, "Allocations", METRIC_COUNT,
+		   xasprintf("%s in all, %s freed", BYTES(costs[METRIC_ALLOCATED]),
+			     COUNT(totals->frees)));
+	if (profile_has(profile, METRIC_TEMPORARY))
+		ADD_ROW(rows, "Temporary", COUNT(costs[METRIC_TEMPORARY]), "%s of allocations",
+			amount_percent(costs[METRIC_TEMPORARY], costs[METRIC_COUNT]).text);
+	if (totals->failed_allocations)
+		ADD_ROW(rows, "Failed", COUNT(totals->failed_allocations), "got no memory");
+	if (profile_is_attached(profile) && !profile_is_sampled(profile))
+		ADD_ROW(rows, "Earlier frees", COUNT(totals->earlier_frees),
+			"of blocks from before the attach");
 }
 
 static void add_times(summary *rows, const struct profile *profile)
@@ -33,23 +94,39 @@ static void add_times(summary *rows, const struct profile *profile)
 	ADD_ROW(rows, "System time", DURATION(profile->totals.system_ns), "%s", scope);
 }
 
+static void add_reading(summary *rows, const char *label, uint64_t total,
+			const struct rss_reading *rss)
+{
+	ADD_ROW(rows, label, BYTES(total),
+		"%s anonymous, %s file-backed and %s shared, with %s of heap live",
+		BYTES(rss->anon), BYTES(rss->file), BYTES(rss->shared), BYTES(rss->heap));
+}
+
 static void add_rss(summary *rows, const struct profile *profile)
 {
 	uint64_t peak = profile->totals.peak_rss_bytes;
-	const struct rss_reading *rss = NULL;
+	const struct process *largest = NULL;
 
 	vec_for_each (process, &profile->processes)
 		if (process->listed && process->totals.peak_rss_bytes == peak)
-			rss = &process->highest_rss;
-	if (!rss || !peak)
+			largest = process;
+	if (!largest || !peak)
 		return;
-	if (rss_total(rss))
-		ADD_ROW(rows, "Peak RSS", BYTES(peak),
-			"%s anonymous, %s file-backed and %s shared, with %s of heap live",
-			BYTES(rss->anon), BYTES(rss->file), BYTES(rss->shared), BYTES(rss->heap));
+
+	const struct process_rss *rss = largest->rss ?: &(struct process_rss){0};
+
+	if (rss_total(&rss->highest))
+		add_reading(rows, "Peak RSS", peak, &rss->highest);
 	else
 		ADD_ROW(rows, "Peak RSS", BYTES(peak), "%s",
 			profile_listed_processes(profile) > 1 ? "of the largest process" : "");
+	if (largest->attached && rss_total(&rss->first))
+		ADD_ROW(rows, "RSS at attach", BYTES(rss_total(&rss->first)), "%s anonymous",
+			BYTES(rss->first.anon));
+	// Without --rss, the last reading before a window's end may be from long before it.
+	if (rss_total(&rss->last) && (!profile->window.has_end || rss_total(&rss->highest)))
+		add_reading(rows, profile->window.has_end ? "RSS then" : "RSS at the end",
+			    rss_total(&rss->last), &rss->last);
 }
 
 summary summary_of(const struct profile *profile)
@@ -93,6 +170,10 @@ char *summary_filter(const struct filter *filter)
 {
 	AUTO_FREE char *pid = filter->pid ? xasprintf("%u", filter->pid) : NULL;
 	AUTO_FREE char *tid = filter->tid ? xasprintf("%u", filter->tid) : NULL;
+	const struct amount limits[] = {amount(filter->min_size, UNIT_BYTES),
+					amount(filter->max_size, UNIT_BYTES),
+					amount(filter->min_age_ns, UNIT_NANOSECONDS),
+					amount(filter->max_age_ns, UNIT_NANOSECONDS)};
 	const char *const flags[][2] = {
 		{"region", filter->region},
 		{"process", filter->process},
@@ -100,6 +181,13 @@ char *summary_filter(const struct filter *filter)
 		{"tid", tid},
 		{"module", filter->module},
 		{"function", filter->function},
+		{"min-size", filter->min_size ? limits[0].text : NULL},
+		{"max-size", filter->max_size ? limits[1].text : NULL},
+		{"min-age", filter->min_age_ns ? limits[2].text : NULL},
+		{"max-age", filter->max_age_ns ? limits[3].text : NULL},
+		{"from", filter->times.from},
+		{"to", filter->times.to},
+		{"at", filter->times.at},
 	};
 	struct text_buffer buffer;
 	FILE *out = text_buffer_open(&buffer);
@@ -110,8 +198,36 @@ char *summary_filter(const struct filter *filter)
 	return text_buffer_close(&buffer);
 }
 
+// A title is prose, padded with NULs or spaces to the length of the arguments that it replaced.
+char *summary_command(const struct process *process)
+{
+	size_t size = process->title_size;
+
+	while (size && strchr(" ", process->title[size - 1]))
+		size--;
+	if (!size)
+		return text_command_line(process->argv, process->argv_size);
+
+	char *title = memcpy(xcalloc(size + 1, 1), process->title, size);
+
+	for (size_t i = 0; i < size; i++)
+		title[i] = title[i] ?: ' ';
+	return title;
+}
+
 const char *summary_status(const struct process *process, char text[static 16])
 {
-	snprintf(text, 16, "%d", process->status);
+#define NAMED(signal) [signal] = #signal
+	static const char *const names[] = {
+		NAMED(SIGHUP),  NAMED(SIGINT),  NAMED(SIGQUIT), NAMED(SIGILL),    NAMED(SIGTRAP),
+		NAMED(SIGABRT), NAMED(SIGBUS),  NAMED(SIGFPE),  NAMED(SIGKILL),   NAMED(SIGUSR1),
+		NAMED(SIGSEGV), NAMED(SIGUSR2), NAMED(SIGPIPE), NAMED(SIGALRM),   NAMED(SIGTERM),
+		NAMED(SIGXCPU), NAMED(SIGXFSZ), NAMED(SIGPROF), NAMED(SIGVTALRM), NAMED(SIGSYS),
+	};
+	size_t signal = (size_t)process->signal;
+
+	if (signal && signal < ARRAY_SIZE(names) && names[signal])
+		return names[signal];
+	snprintf(text, 16, signal ? "SIG%d" : "%d", process->signal ?: process->status);
 	return !process->exited ? "running" : process->status < 0 ? "ended" : text;
 }

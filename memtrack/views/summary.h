@@ -14,5 +14,7 @@ summary summary_of(const struct profile *profile);
 void summary_free(summary *rows);
 // The filter as it would be typed, or an empty string. The caller frees it.
 char *summary_filter(const struct filter *filter);
-// "0", "1", or "running" for a process that outlived the recording.
+// The process's latest title, or else its command line. The caller frees it.
+char *summary_command(const struct process *process);
+// "0", "SIGKILL", or "running" for a process that outlived the recording.
 const char *summary_status(const struct process *process, char text[static 16]);

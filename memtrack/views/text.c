@@ -136,6 +136,28 @@ char *text_command_line(const char *argv, size_t size)
 	return text_buffer_close(&buffer);
 }
 
+char *text_pattern_word(const char *name)
+{
+	struct text_buffer pattern, word;
+	FILE *out = text_buffer_open(&pattern);
+
+	fputc('^', out);
+	for (; *name; name++) {
+		if (!strncmp(name, ELLIPSIS, strlen(ELLIPSIS))) {
+			fputs(".*", out);
+			name += strlen(ELLIPSIS) - 1;
+		} else {
+			fprintf(out, strchr("\\.[(){*+?^$|", *name) ? "\\%c" : "%c", *name);
+		}
+	}
+	fputc('$', out);
+
+	AUTO_FREE char *text = text_buffer_close(&pattern);
+
+	put_shell_word(text_buffer_open(&word), text);
+	return text_buffer_close(&word);
+}
+
 FILE *text_buffer_open(struct text_buffer *buffer)
 {
 	buffer->out = open_memstream(&buffer->text, &buffer->size);

@@ -21,6 +21,9 @@ void text_put_json(FILE *out, const char *text);
 char *text_escaped(const char *text, enum text_syntax syntax);
 // The NUL-ended arguments as one line for people, quoted as for a shell. The caller frees it.
 char *text_command_line(const char *argv, size_t size);
+// A shell word for a regular expression that matches just this name, whatever a shortened name
+// has left out. The caller frees it.
+char *text_pattern_word(const char *name);
 
 // A stream that collects text in memory.
 struct text_buffer {

@@ -10,7 +10,7 @@ _memtrack_words() {
 		return
 	fi
 	case $command:$previous in
-	*:--metric) echo peak leaked allocated count temporary mapped samples ;;
+	*:--metric) echo peak leaked allocated count temporary mapped samples live growth unreachable indirect resident pinned resident-mapped ;;
 	*:--engine) echo auto bpf preload ;;
 	*:--call-graph) echo dwarf fp ;;
 	region:region) echo start stop ;;

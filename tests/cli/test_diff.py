@@ -138,7 +138,7 @@ def test_users_text_stays_text_in_markdown(save, command):
         markdown = memtrack("report", save(hostile()), "--markdown")
     page = run("cmark-gfm", "--unsafe", "-e", "table", input=markdown.stdout).stdout
     assert set(re.findall(r"<(\w+)", page)) <= set(
-        "h4 p strong code pre table thead tbody tr th td".split()
+        "h4 p strong details summary b code pre table thead tbody tr th td".split()
     )
     assert f"    {HOSTILE_AS_SHOWN}  {HOSTILE_AS_SHOWN}:1\n" in html.unescape(page)
     assert (f"<code>{HOSTILE_AS_SHOWN}</code></td>" in html.unescape(page)) == (command == "report")

@@ -62,7 +62,7 @@ def test_the_metric_ranks_the_sites(save, metric, function, key, value):
 def test_text_opens_with_the_totals_then_stacks_with_lines(save):
     text = memtrack("report", save(server())).stdout
     assert re.match(
-        r"/bin/app --port 80\n +Peak heap +7.81 KiB.*\n +Leaked +1.46 KiB +in 2 allocations\n"
+        r"/bin/app --port 80\n +Peak heap +7.81 KiB.*\n +Live at exit +1.46 KiB +in 2 allocations\n"
         r" +Allocations +8 .*\n +Temporary +4 ",
         text,
     )

@@ -10,10 +10,15 @@ import xxhash
 import zstandard
 
 HEAP, STACKS, RSS, MMAP, REGIONS, SAMPLES = (1 << bit for bit in range(6))
-INFO_CHUNK, EVENTS_CHUNK, END_CHUNK = 1, 2, 3
+ATTACHED, LEAK_CHECK, RESIDENCY, PYTHON = (1 << bit for bit in range(6, 10))
+SAMPLED = 1 << 16
+INFO_CHUNK, EVENTS_CHUNK, END_CHUNK, SKIPPABLE_CHUNK = 1, 2, 3, 1 << 30
+NATIVE, JIT, INTERPRETED = range(3)
+RSS_PARTS = "live pinned free anonymous stacks files memtrack".split()
 ALLOC_TIME, OTHER_TIME, STACK, SIZE, _, ALLOC_DELTA, FREE_AGE, FREE_DELTA, FN, THREAD = range(10)
 HEADS, DETAILS, DEFINITIONS = 30, 31, 32
-TYPES = "alloc free realloc mmap munmap sample rss rmap fork exec exit usage region unseen lost"
+TYPES = """alloc free realloc mmap munmap sample rss rmap fork exec exit usage region unseen lost
+    failed thread_name title partly_seen footprint unreachable scan resident rss_part reading"""
 START_NS = 1_000_000_000
 MASK = (1 << 64) - 1
 
@@ -49,7 +54,7 @@ class Trace:
     """A stack is written as `outer inner`, or as a list. A frame is `name`, `name:LINE` or
     `module!name:LINE`; a first frame of `...` cuts the stack."""
 
-    def __init__(self, flags=HEAP | STACKS, argv=("app",), version=1, hz=1000):
+    def __init__(self, flags=HEAP | STACKS, argv=("app",), version=2, hz=1000, sample_bytes=0):
         self.data = bytearray(b"MEMTRACK" + struct.pack("<I", version))
         self.checksum = 0
         self.columns = [bytearray() for _ in range(33)]
@@ -59,7 +64,8 @@ class Trace:
         self.now = START_NS
         self.last_pid = self.last_time = self.last_freed = 0
         self.next_addr = 0x10000
-        self.chunk(INFO_CHUNK, counted("test") + varints(flags, 4096, hz, START_NS))
+        info = varints(flags | (SAMPLED if sample_bytes else 0), 4096, hz, START_NS)
+        self.chunk(INFO_CHUNK, counted("test") + info + varints(sample_bytes) * (version > 1))
         self.exec(*argv)
 
     def chunk(self, kind, payload):
@@ -84,14 +90,19 @@ class Trace:
             self.columns[DEFINITIONS] += varints(0) + counted(text)
         return self.strings.get(text, 0)
 
-    def location(self, module, *frames):
+    def location(self, module, *frames, kind=NATIVE, build_id=None, signature=None):
         """Frames are (function, file, line), innermost first; all but the last are inlined."""
         if (module, frames) not in self.locations:
             self.locations[module, frames] = number = len(self.locations) + 1
-            record = varints(1, self.string(module), 0x1000 + number, len(frames))
+            detailed = kind or build_id or signature
+            record = varints(3 if detailed else 1, self.string(module), 0x1000 + number, len(frames))
+            if detailed:
+                record += varints(kind, self.string(build_id))
             for count, (function, file, line) in enumerate(frames, 1):
                 inlined = count < len(frames)
                 record += varints(self.string(function), self.string(file), line << 1 | inlined)
+                if detailed:
+                    record += varints(self.string(signature))
             self.columns[DEFINITIONS] += record
         return self.locations[module, frames]
 
@@ -182,3 +193,26 @@ class Trace:
 
     def stop(self, name):
         self.event("region", False, text=name)
+
+    def at(self, seconds):
+        """The next event comes a microsecond after this time."""
+        self.now = START_NS + round(seconds * 1e9)
+
+    def exit(self, status=0, signal=0):
+        self.event("exit", signal << 32 | status)
+
+    def fail(self, size, stack, fn="malloc"):
+        self.event("failed", self.string(fn), size, self.stack(stack))
+
+    def scan(self, direct=(), indirect=(), obstacle=""):
+        for addr in (*direct, *indirect):
+            self.event("unreachable", addr, addr in indirect)
+        self.event("scan", text=obstacle)
+
+    def reading(self, stacks, **parts):
+        """`stacks` gives each stack's resident and pinned bytes."""
+        for stack, (resident, pinned) in stacks.items():
+            self.event("resident", self.stack(stack), resident, pinned, 0)
+        for part, size in parts.items():
+            self.event("rss_part", RSS_PARTS.index(part), size)
+        self.event("reading", sum(parts.values()))

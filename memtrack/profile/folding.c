@@ -1,0 +1,134 @@
+#include "profile/folding.h"
+
+#include "profile/runtime_frames.h"
+#include "profile/short_name.h"
+#include "util/log.h"
+
+struct folding {
+	const struct fold_rules *rules;
+	const struct trace_names *recorded;
+	bool has_python;
+	struct trace_names names; // its strings are borrowed
+	VEC(char *) short_names;
+	VEC(bool) location_is_hidden;
+	VEC(bool) stack_is_hidden; // every frame of it is
+};
+
+bool fold_rules_hide(struct fold_rules *rules, const char *pattern)
+{
+	char problem[128];
+	regex_t compiled;
+	int error = regcomp(&compiled, pattern, REG_EXTENDED | REG_NOSUB);
+
+	if (!error) {
+		vec_push(&rules->hidden, compiled);
+		return true;
+	}
+	regerror(error, &compiled, problem, sizeof(problem));
+	log_error("--hide '%s' is not a regular expression: %s; write one like 'xmalloc|^pool_', "
+		  "with \\ before any bracket that is part of a name",
+		  pattern, problem);
+	return false;
+}
+
+void fold_rules_free(struct fold_rules *rules)
+{
+	vec_for_each (pattern, &rules->hidden)
+		regfree(pattern);
+	vec_free(&rules->hidden);
+}
+
+struct folding *folding_new(const struct fold_rules *rules, const struct trace_names *recorded,
+			    bool has_python)
+{
+	struct folding *folding = xcalloc(1, sizeof(*folding));
+
+	*folding = (struct folding){.rules = rules, .recorded = recorded, .has_python = has_python};
+	vec_push(&folding->names.locations, NULL);
+	vec_push(&folding->location_is_hidden, true);
+	return folding;
+}
+
+static bool is_hidden(const struct folding *folding, const struct trace_location *location,
+		      const struct trace_frame *frame)
+{
+	if (folding->rules->folds_runtime &&
+	    (frame_is_runtime(location, frame) ||
+	     (folding->has_python && frame_is_python_interpreter(location, frame))))
+		return true;
+	vec_for_each (pattern, &folding->rules->hidden)
+		if (!regexec(pattern, frame->function ?: trace_module_name(location), 0, NULL, 0))
+			return true;
+	return false;
+}
+
+static void fold_location(struct folding *folding, const struct trace_location *recorded)
+{
+	size_t frames_size = recorded->frame_count * sizeof(struct trace_frame);
+	struct trace_location *location = xmalloc(sizeof(*location) + frames_size);
+	struct trace_frame *frames = (struct trace_frame *)(location + 1);
+	uint32_t count = 0;
+
+	*location = *recorded;
+	location->frames = memcpy(frames, recorded->frames, frames_size);
+	for (uint32_t i = 0; i < recorded->frame_count; i++)
+		if (!is_hidden(folding, recorded, &recorded->frames[i]))
+			frames[count++] = recorded->frames[i];
+	if (count) {
+		location->frame_count = count;
+		frames[count - 1].inlined = false;
+	}
+	for (uint32_t i = 0; i < location->frame_count && folding->rules->folds_runtime; i++) {
+		char *name = frames[i].function ? short_name(frames[i].function) : NULL;
+
+		if (name) {
+			frames[i].function = name;
+			vec_push(&folding->short_names, name);
+		}
+	}
+	vec_push(&folding->names.locations, location);
+	vec_push(&folding->location_is_hidden, !count);
+}
+
+static void fold_stack(struct folding *folding, struct trace_stack node)
+{
+	bool callers_are_hidden = !node.depth || folding->stack_is_hidden.items[node.caller];
+	bool own_is_hidden = folding->location_is_hidden.items[node.location];
+
+	if (own_is_hidden && !callers_are_hidden) {
+		node = trace_stack(&folding->names, node.caller);
+	} else if (!own_is_hidden) {
+		if (callers_are_hidden)
+			node.caller = node.truncated ? TRACE_STACK_CUT : TRACE_STACK_ROOT;
+		node.depth = trace_stack(&folding->names, node.caller).depth + 1;
+	}
+	vec_push(&folding->names.stacks, node);
+	vec_push(&folding->stack_is_hidden, own_is_hidden && callers_are_hidden);
+}
+
+const struct trace_names *folding_update(struct folding *folding)
+{
+	const struct trace_names *recorded = folding->recorded;
+	struct trace_names *names = &folding->names;
+
+	names->strings = recorded->strings;
+	while (names->locations.count < recorded->locations.count)
+		fold_location(folding, trace_location(recorded, (uint32_t)names->locations.count));
+	while (names->stacks.count < recorded->stacks.count)
+		fold_stack(folding, trace_stack(recorded, (uint32_t)names->stacks.count));
+	return names;
+}
+
+void folding_free(struct folding *folding)
+{
+	if (!folding)
+		return;
+	memset(&folding->names.strings, 0, sizeof(folding->names.strings));
+	trace_names_free(&folding->names);
+	vec_for_each (name, &folding->short_names)
+		free(*name);
+	vec_free(&folding->short_names);
+	vec_free(&folding->location_is_hidden);
+	vec_free(&folding->stack_is_hidden);
+	free(folding);
+}

@@ -1,0 +1,26 @@
+// Folds uninteresting frames into their callers, and shortens names, once for every view. The
+// result is a second set of names with the same ids, so nothing that reads stacks knows of it.
+#pragma once
+
+#include <regex.h>
+
+#include "trace/names.h"
+
+struct fold_rules {
+	bool folds_runtime; // standard libraries and start-up code; it also shortens names
+	VEC(regex_t) hidden;
+};
+
+// Adds an extended regular expression for functions' names. Logs what is wrong with a faulty one.
+bool fold_rules_hide(struct fold_rules *rules, const char *pattern);
+void fold_rules_free(struct fold_rules *rules);
+
+struct folding;
+
+// With `has_python`, the stacks hold Python's own frames, and the interpreter's are folded too.
+struct folding *folding_new(const struct fold_rules *rules, const struct trace_names *recorded,
+			    bool has_python);
+// Catches up with new definitions. It always returns the same names, which last until it is freed.
+// A stack of which no frame would be left is kept whole.
+const struct trace_names *folding_update(struct folding *folding);
+void folding_free(struct folding *folding);

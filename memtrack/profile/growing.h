@@ -1,0 +1,19 @@
+// Finds the stacks whose live bytes are still rising at the end of the window.
+#pragma once
+
+#include "profile/call_tree.h"
+
+struct growing_stack {
+	uint32_t node;
+	double bytes_per_second;
+	uint64_t live;
+	double blocks_per_second;
+	// After attaching: it seems only to replace blocks from before, whose frees count for
+	// nothing.
+	bool is_turnover;
+};
+
+typedef VEC(struct growing_stack) growing_stacks;
+
+// Fastest first, without suppressed stacks. The caller frees them.
+growing_stacks growing_find(const struct profile *profile, const struct call_graph *graph);

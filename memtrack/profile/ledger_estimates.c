@@ -1,0 +1,91 @@
+// Estimates from a sampled trace, after Horvitz and Thompson. A block that had the chance p of
+// being sampled stands for 1/p blocks. If it adds x to a total, it adds x * x * (1 - p) to the
+// variance.
+#include "profile/ledger_state.h"
+#include "trace/sampling.h"
+
+static double weight_of(const struct ledger *ledger, struct block block)
+{
+	return fmin(sample_weight(block.size, ledger->sample_bytes), 0x1p62);
+}
+
+struct estimate ledger_estimate(const struct ledger *ledger, struct block block)
+{
+	double weight = weight_of(ledger, block), bytes = (double)block.size * weight;
+
+	return (struct estimate){
+		.bytes = bytes < 0x1p63 ? (uint64_t)llround(bytes) : block.size,
+		.count = (uint64_t)weight + block.rounds_up,
+		.variance = bytes * bytes * (1 - 1 / weight),
+	};
+}
+
+static void save_share_of_peak(const struct ledger *ledger, struct site_estimate *site)
+{
+	if (site->peak_number != ledger->heap_peaks) {
+		site->peak_number = ledger->heap_peaks;
+		site->at_peak = site->live;
+	}
+}
+
+struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block)
+{
+	struct site_estimate *site = &ledger->estimates.items[block->site];
+	struct variances *variances = &ledger->profile->stack_variances.items[block->site];
+	double weight = weight_of(ledger, *block);
+
+	// Counts are whole. Carrying each fraction over to the site's next block leaves no bias.
+	site->carry += weight - floor(weight);
+	block->rounds_up = site->carry >= 0.5;
+	site->carry -= block->rounds_up;
+
+	struct estimate estimate = ledger_estimate(ledger, *block);
+
+	save_share_of_peak(ledger, site);
+	site->live += estimate.variance;
+	if (block->in_window) {
+		site->growth += estimate.variance;
+		variances->of[METRIC_ALLOCATED] += estimate.variance;
+		variances->of[METRIC_COUNT] += weight * (weight - 1);
+	}
+	return estimate;
+}
+
+struct estimate ledger_estimate_gone(struct ledger *ledger, struct block block)
+{
+	struct site_estimate *site = &ledger->estimates.items[block.site];
+	struct estimate estimate = ledger_estimate(ledger, block);
+
+	save_share_of_peak(ledger, site);
+	site->live -= estimate.variance;
+	// Growth is made of the blocks that are live at only one of the window's edges.
+	if (ledger->phase == IN_WINDOW)
+		site->growth += block.in_window ? -estimate.variance : estimate.variance;
+	return estimate;
+}
+
+void ledger_read_variances(struct ledger *ledger)
+{
+	for (size_t i = 0; i < ledger->estimates.count; i++) {
+		struct site_estimate *site = &ledger->estimates.items[i];
+		struct variances *variances = &ledger->profile->stack_variances.items[i];
+
+		save_share_of_peak(ledger, site);
+		variances->of[METRIC_PEAK] = site->at_peak;
+		variances->of[METRIC_LIVE] = site->live;
+		variances->of[METRIC_GROWTH] = site->growth;
+	}
+}
+
+void ledger_sum_variances(struct ledger *ledger)
+{
+	struct profile *profile = ledger->profile;
+
+	profile->variances = (struct variances){0};
+	vec_for_each (variances, &profile->stack_variances) {
+		// Adding and subtracting can leave a little less than nothing.
+		for_each_metric (metric)
+			variances->of[metric] = fmax(variances->of[metric], 0);
+		variances_add(&profile->variances, variances);
+	}
+}

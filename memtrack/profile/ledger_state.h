@@ -1,0 +1,175 @@
+// What the ledger's files share:
+//
+//   ledger.c            blocks, mappings and samples: the loop over events
+//   ledger_processes.c  forks, execs, exits, threads and RSS
+//   ledger_time.c       the window, the trails, and reading the ledger
+//   ledger_estimates.c  weights and variances in a sampled trace
+//   ledger_findings.c   leak scans, resident pages and failed calls
+#pragma once
+
+#include "profile/blocks.h"
+#include "profile/ledger.h"
+#include "profile/mappings.h"
+#include "profile/selection.h"
+
+// Keeps a rare case out of the loop over events.
+#define COLD __attribute__((noinline, cold))
+
+enum {
+	NOT_SELECTED = (1 << BLOCK_SITE_BITS) - 1, // in place of a site
+	NO_STEP = TIMELINE_STEPS,
+};
+
+enum window_phase {
+	BEFORE_WINDOW,
+	IN_WINDOW,
+	AFTER_WINDOW, // events are still read, to learn which blocks leak
+};
+
+// A site's live bytes, and its share of the peak. Copying every site at each new peak would be
+// quadratic, so peaks are numbered, and a site saves its bytes when it first changes after one.
+struct gauge {
+	uint64_t live, at_peak, peak_number;
+};
+
+// The running state of one entry of profile->stacks.
+struct site {
+	struct gauge heap;
+	uint64_t blocks;
+	uint64_t low;  // the least that was live during `step`
+	uint32_t step; // in which it last changed, if its trail still lacks that; or NO_STEP
+	bool truncated;
+	uint32_t suppression;
+	size_t last_remnant; // an index, which may be out of date
+	struct gauge mapped;
+};
+
+// The same for the variances of a sampled trace.
+struct site_estimate {
+	double live, at_peak, growth;
+	double carry; // what rounding has added to its count of allocations so far
+	uint64_t peak_number;
+};
+
+struct address_space {
+	struct block_table blocks;
+	struct mappings mappings;
+	uint64_t rss;
+	uint32_t users;
+	bool has_earlier_blocks; // from before memtrack attached
+};
+
+struct process_state {
+	struct address_space *space; // NULL once it has ended
+	uint64_t live, mapped;
+	struct readings *readings; // of resident pages, or NULL
+	bool selected;
+};
+
+struct thread_state {
+	uint32_t process;
+	uint32_t last_block; // its latest allocation, if that was selected and in the window
+	uint64_t last_pause; // the number of pauses before that
+	uint64_t live, live_at_start, held_at_exit;
+};
+
+// What a site held in a process that has just exited.
+struct remnant {
+	uint32_t site;
+	uint64_t time_ns, bytes, blocks;
+	double variance, growth_variance; // what they were with these blocks, less what they are
+};
+
+struct birth {
+	uint64_t time_ns, number;
+};
+
+struct ledger {
+	struct profile *profile;
+	struct selection selection;
+	block_listener *listener;
+	void *listener_context;
+
+	VEC(uint32_t) site_of_stack;
+	struct map site_of_thread;           // with `splits_threads`: by shared site and thread
+	VEC(struct site) sites;              // beside profile->stacks
+	VEC(struct site_estimate) estimates; // likewise, in a sampled trace
+	VEC(struct process_state) processes; // beside profile->processes
+	VEC(struct thread_state) threads;    // beside profile->threads
+	struct block_pool pool;
+	struct map process_of_pid, thread_of_id, failure_of_stack;
+	uint64_t heap_peaks, mapped_peaks, pauses, earlier_frees;
+	uint64_t sample_bytes;
+	size_t running_processes;
+	bool picks_blocks; // the filter does, or it splits threads
+
+	enum window_phase phase;
+	uint64_t now_ns;
+	uint64_t next_tick_ns; // the time at which the timeline or the phase next moves on
+	uint32_t step;
+	VEC(struct remnant) remnants; // oldest first
+	uint64_t last_exit_ns;
+
+	struct age_verdicts *ages;
+	VEC(struct birth) births; // beside the pool's blocks, while ages are being found
+	uint64_t allocations;     // of any kind, with a filter by age
+
+	// The last event's thread, which is nearly always the next one's.
+	struct {
+		bool valid;
+		uint32_t pid, tid, thread;
+	} last;
+};
+
+static inline void gauge_move(struct gauge *gauge, uint64_t peak_number, uint64_t change)
+{
+	if (gauge->peak_number != peak_number) {
+		gauge->peak_number = peak_number;
+		gauge->at_peak = gauge->live;
+	}
+	gauge->live += change;
+}
+
+// What a block stands for: itself in an exact trace.
+struct estimate {
+	uint64_t bytes, count;
+	double variance; // of the bytes
+};
+
+// ledger.c
+// The site of a stack whatever the thread, or NOT_SELECTED. `fn` is the allocator's name.
+uint32_t ledger_site(struct ledger *ledger, uint32_t stack, uint32_t fn);
+void ledger_empty_space(struct ledger *ledger, struct address_space *space, bool blocks_leak);
+
+// ledger_processes.c
+uint32_t ledger_find_thread(struct ledger *ledger, const struct trace_event *event);
+bool ledger_apply_process_event(struct ledger *ledger, const struct trace_event *event);
+void ledger_end_processes(struct ledger *ledger);
+// Adds up the threads' costs for each process, and the processes' totals.
+void ledger_sum_processes(struct ledger *ledger);
+const char *ledger_keep_text(struct ledger *ledger, const char *text, size_t size);
+
+// ledger_time.c
+void ledger_start_time(struct ledger *ledger);
+void ledger_tick(struct ledger *ledger, uint64_t time_ns);
+void ledger_end_step(struct ledger *ledger, uint32_t site);
+void ledger_close_window(struct ledger *ledger);
+void ledger_note_exit(struct ledger *ledger);
+void ledger_note_remnant(struct ledger *ledger, struct block block, struct estimate estimate);
+bool ledger_has_wanted_age(struct ledger *ledger);
+void ledger_note_birth(struct ledger *ledger, uint32_t block);
+void ledger_note_death(struct ledger *ledger, uint32_t block);
+
+// ledger_estimates.c
+struct estimate ledger_estimate(const struct ledger *ledger, struct block block);
+// These also keep the variances. The first decides how the block's weight is rounded.
+struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block);
+struct estimate ledger_estimate_gone(struct ledger *ledger, struct block block);
+void ledger_read_variances(struct ledger *ledger);
+void ledger_sum_variances(struct ledger *ledger);
+
+// ledger_findings.c
+void ledger_count_leak(struct ledger *ledger, struct block block, struct estimate estimate);
+bool ledger_count_failure(struct ledger *ledger, uint32_t process, const struct trace_event *event);
+void ledger_apply_finding(struct ledger *ledger, uint32_t process, const struct trace_event *event);
+void ledger_finish_findings(struct ledger *ledger);

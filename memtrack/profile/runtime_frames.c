@@ -1,0 +1,112 @@
+#include "profile/runtime_frames.h"
+
+#include <ctype.h>
+
+#include "trace/names.h"
+
+static const char *const namespaces[] = {
+	"std::",   "__gnu_cxx::", "__cxxabiv1::", "__pstl::", "operator new",
+	"alloc::", "core::",      "hashbrown::",  "__rust_",  "__rustc::",
+	"__rdl_",  "__rg_",       NULL,
+};
+
+// Inlined frames often have no namespace in their names, but they have their header.
+static const char *const folders[] = {
+	"/include/c++/",       "/libstdc++-v3/",     "/rustc/",           "/rust/deps/",
+	"/library/alloc/src/", "/library/core/src/", "/library/std/src/", NULL,
+};
+
+static const char *const libraries[] = {"libstdc++.so", "libc++.so", "libc++abi.so", "libstd-",
+					NULL};
+
+static const char *const start_up[] = {
+	"_start",
+	"_start_c",
+	"__libc_start_main",
+	"__libc_start_main_impl",
+	"__libc_start_call_main",
+	"libc_start_main_stage2",
+	"start_thread",
+	"thread_start",
+	"clone",
+	"clone3",
+	"__clone",
+	"__clone3",
+	"__GI___clone",
+	"__GI___clone3",
+	"execute_native_thread_routine",
+	NULL,
+};
+
+static bool starts_with(const char *text, const char *prefix)
+{
+	return !strncmp(text, prefix, strlen(prefix));
+}
+
+static bool starts_with_any(const char *text, const char *const *prefixes)
+{
+	while (*prefixes && !starts_with(text, *prefixes))
+		prefixes++;
+	return *prefixes;
+}
+
+// Rust names a method `<Type as Trait>::method`. It is the program's own if either of the two is.
+static bool is_runtime_method(const char *name)
+{
+	const char *type = name + strspn(name, "<&*[("), *trait = NULL;
+	int depth = 0;
+
+	for (const char *c = name; *c && !trait; c++) {
+		depth += (*c == '<') - (*c == '>' && c[-1] != '-');
+		if (!depth)
+			break;
+		if (depth == 1 && starts_with(c, " as "))
+			trait = c + 4;
+	}
+	if (starts_with(type, "mut "))
+		type += 4;
+
+	bool is_builtin_or_generic = type[strcspn(type, ": <>")] != ':';
+
+	return (is_builtin_or_generic || starts_with_any(type, namespaces)) &&
+	       (trait ? starts_with_any(trait, namespaces) : strstr(name, ">::") != NULL);
+}
+
+bool frame_is_runtime(const struct trace_location *location, const struct trace_frame *frame)
+{
+	const char *name = frame->function ?: "";
+
+	if (location->kind != TRACE_FRAME_NATIVE)
+		return false;
+	if (starts_with_any(trace_module_name(location), libraries) ||
+	    (*name == '<' ? is_runtime_method(name) : starts_with_any(name, namespaces)))
+		return true;
+	for (const char *const *folder = folders; *folder && frame->file; folder++)
+		if (strstr(frame->file, *folder))
+			return true;
+	// A program may have a `clone` of its own, but not a `_start`.
+	if (*name != '_' && !starts_with(trace_module_name(location), "libc.") &&
+	    !starts_with(trace_module_name(location), "libpthread") &&
+	    !starts_with(trace_module_name(location), "ld-musl") && frame->file)
+		return false;
+	for (const char *const *known = start_up; *known; known++)
+		if (!strcmp(name, *known))
+			return true;
+	return false;
+}
+
+bool frame_is_python_interpreter(const struct trace_location *location,
+				 const struct trace_frame *frame)
+{
+	const char *module = trace_module_name(location), *name = frame->function ?: "";
+
+	if (location->kind != TRACE_FRAME_NATIVE)
+		return false;
+	module += starts_with(module, "lib") ? 3 : 0;
+	if (starts_with(module, "python") && (!module[6] || isdigit((unsigned char)module[6])))
+		return true;
+	// Linked into another program. An extension's own entry point is not the interpreter's.
+	name += *name == '_';
+	return starts_with(name, "Py") && (name[2] == '_' || isupper((unsigned char)name[2])) &&
+	       !strstr(module, ".so");
+}

@@ -1,0 +1,62 @@
+#include "profile/window.h"
+
+#include <string.h>
+
+#include "util/log.h"
+#include "util/quantity.h"
+
+struct ruler {
+	const char *path;
+	uint64_t length_ns;
+	char length[32];
+};
+
+static bool locate(const struct ruler *ruler, const char *flag, const char *text, uint64_t *ns)
+{
+	static const char typeset_minus[] = "\xe2\x88\x92";
+	const char *number = text + strspn(text, " \t");
+	size_t sign = strncmp(number, typeset_minus, 3) ? *number == '-' : 3;
+
+	if (!duration_parse(number + sign, ns)) {
+		log_error("--%s is '%s', which is not a time; write 90, 1.5m, 250ms or 1h30m, or "
+			  "-10s "
+			  "to count back from the end of %s, which lasts %s",
+			  flag, text, ruler->path, ruler->length);
+		return false;
+	}
+	// Reports round the length to three digits, and people type what they have read.
+	if (*ns > ruler->length_ns + ruler->length_ns / 200) {
+		log_error("--%s %s lies outside %s, which lasts %s; give a time within it", flag,
+			  text, ruler->path, ruler->length);
+		return false;
+	}
+	*ns = MIN(*ns, ruler->length_ns);
+	if (sign)
+		*ns = ruler->length_ns - *ns;
+	return true;
+}
+
+bool window_resolve(struct window *window, const struct window_request *request, const char *path,
+		    uint64_t length_ns)
+{
+	struct ruler ruler = {.path = path, .length_ns = length_ns};
+	const char *end = request->at ?: request->to, *end_flag = request->at ? "at" : "to";
+	bool is_short = length_ns < NS_PER_SECOND;
+
+	snprintf(ruler.length, sizeof(ruler.length), "%.3f %s",
+		 (double)length_ns / (double)(is_short ? NS_PER_MS : NS_PER_SECOND),
+		 is_short ? "ms" : "s");
+	*window = (struct window){.has_end = end, .is_moment = request->at};
+	if (request->at && request->to) {
+		log_error("--at and --to both name the end of the window; choose one");
+		return false;
+	}
+	if ((request->from && !locate(&ruler, "from", request->from, &window->from_ns)) ||
+	    (end && !locate(&ruler, end_flag, end, &window->to_ns)))
+		return false;
+	if (!end || window->from_ns <= window->to_ns)
+		return true;
+	log_error("the window ends (--%s %s) before it starts (--from %s); swap them. %s lasts %s",
+		  end_flag, end, request->from, path, ruler.length);
+	return false;
+}

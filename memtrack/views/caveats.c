@@ -1,0 +1,193 @@
+#include "views/caveats.h"
+
+#include <signal.h>
+
+#include "profile/runtime_frames.h"
+#include "profile/unexplained.h"
+#include "views/amount.h"
+#include "views/summary.h"
+#include "views/text.h"
+
+enum {
+	MAX_PROCESSES_LISTED = 5
+};
+
+// Says something about a process, or returns NULL.
+typedef const char *remark(struct document *document, const struct process *process,
+			   const char *name, const char *who);
+
+static void remark_on_processes(struct document *document, const struct profile *profile,
+				const char *name, bool (*applies)(const struct process *),
+				remark *say)
+{
+	size_t count = 0;
+
+	vec_for_each (process, &profile->processes) {
+		if (!process->listed || !applies(process) || ++count > MAX_PROCESSES_LISTED)
+			continue;
+
+		const char *who = document_format(document, "%u (%s)", process->pid,
+						  document_command(document, process));
+
+		document_paragraph(document, TONE_PLAIN, "%s", say(document, process, name, who));
+	}
+	if (count > MAX_PROCESSES_LISTED)
+		document_paragraph(document, TONE_PLAIN, "The like holds for %s.",
+				   amount_of(count - MAX_PROCESSES_LISTED, "more process").text);
+}
+
+static bool is_unseen(const struct process *process)
+{
+	return process->unseen || process->partly_seen;
+}
+
+static const char *say_unseen(struct document *document, const struct process *process,
+			      const char *name, const char *who)
+{
+	return document_format(document, "%s lacks %sthe allocations of process %s: %s", name,
+			       process->unseen ? "" : "some of ", who,
+			       document_reason(document, process->unseen ?: process->partly_seen));
+}
+
+static bool is_unscanned(const struct process *process)
+{
+	return process->unscanned;
+}
+
+static const char *say_unscanned(struct document *document, const struct process *process,
+				 const char *name, const char *who)
+{
+	return document_format(document,
+			       "%s lacks the leaks of process %s, which was not scanned: %s", name,
+			       who, document_reason(document, process->unscanned));
+}
+
+static bool was_killed(const struct process *process)
+{
+	return process->signal;
+}
+
+static const char *say_killed(struct document *document, const struct process *process,
+			      MAYBE_UNUSED const char *name, const char *who)
+{
+	char signal[16];
+
+	return document_format(
+		document, "Process %s was killed by %s (signal %d)%s.", who,
+		summary_status(process, signal), process->signal,
+		process->signal == SIGKILL
+			? ", which is also what the kernel sends when memory runs out"
+			: "");
+}
+
+static void put_unexplained(struct document *document, const struct profile *profile,
+			    const char *name)
+{
+	struct unexplained found = unexplained_find(profile);
+
+	if (!found.process)
+		return;
+	document_paragraph(
+		document, TONE_BAD,
+		"%s does not explain most of the memory of process %u (%s): its %s grew by %s, and "
+		"its recorded heap%s reached only %s. The rest may belong to a language's runtime "
+		"or "
+		"to another allocator%s; record with %s to see more.",
+		name, found.process->pid, document_command(document, found.process),
+		found.is_anonymous ? "anonymous RSS" : "RSS", BYTES(found.growth),
+		profile_has(profile, METRIC_MAPPED) ? " and mappings" : "", BYTES(found.explained),
+		found.is_anonymous ? "" : ", or be mapped files",
+		profile_has(profile, METRIC_MAPPED) ? "--resident" : "--rss --mmap");
+}
+
+static void put_gaps(struct document *document, const struct profile *profile, const char *name)
+{
+	if (!profile_is_complete(profile))
+		document_paragraph(document, TONE_BAD, "%s is incomplete: %s.", name,
+				   profile->outcome->incomplete);
+	remark_on_processes(document, profile, name, is_unseen, say_unseen);
+	remark_on_processes(document, profile, name, is_unscanned, say_unscanned);
+	put_unexplained(document, profile, name);
+}
+
+static bool ran_python(const struct profile *profile)
+{
+	const struct trace_names *names = profile->recorded_names;
+
+	for (uint32_t id = 1; id < names->locations.count; id++) {
+		const struct trace_location *location = trace_location(names, id);
+
+		if (frame_is_python_interpreter(location, &location->frames[0]))
+			return true;
+	}
+	return false;
+}
+
+static void put_attachment(struct document *document, const struct profile *profile,
+			   const char *name)
+{
+	bool counts_frees = profile_has(profile, METRIC_PEAK) && !profile_is_sampled(profile);
+
+	document_paragraph(
+		document, TONE_PLAIN,
+		"%s was attached to a running process, so it lacks the blocks from before then%s. "
+		"Live bytes include turnover: a block that replaces an earlier one counts as "
+		"new.%s",
+		name,
+		counts_frees ? document_format(document, ", of which %s were freed",
+					       COUNT(profile->totals.earlier_frees))
+			     : "",
+		profile_has(profile, METRIC_UNREACHABLE)
+			? " The earlier memory counts as reachable, so a leak may be missed, but "
+			  "none "
+			  "is invented."
+			: "");
+}
+
+void caveats_write(struct document *document, const struct profile *profile, const char *name)
+{
+	put_gaps(document, profile, name);
+	remark_on_processes(document, profile, name, was_killed, say_killed);
+	if (profile_is_attached(profile))
+		put_attachment(document, profile, name);
+	if (profile_is_sampled(profile))
+		document_paragraph(document, TONE_PLAIN,
+				   "%s was sampled about once in every %s, so its heap figures are "
+				   "estimates. A figure after \xc2\xb1 is one standard error.",
+				   name, BYTES(profile->info->sample_bytes));
+	if (profile->outcome->reached_size_limit)
+		document_paragraph(
+			document, TONE_PLAIN,
+			"%s ends where its file reached --max-size, not where the program "
+			"did.",
+			name);
+	if (profile_has(profile, METRIC_PEAK) && !(profile->info->flags & TRACE_HAS_PYTHON) &&
+	    ran_python(profile))
+		document_paragraph(
+			document, TONE_PLAIN,
+			"%s is of Python, whose small objects are not counted; record with "
+			"--python to count them by line.",
+			name);
+}
+
+static char *as_text(void (*write)(struct document *, const struct profile *, const char *),
+		     const struct profile *profile, const char *name)
+{
+	struct text_buffer buffer;
+	struct view view = {.out = text_buffer_open(&buffer)};
+	struct document document = {.view = &view};
+
+	write(&document, profile, name);
+	document_free(&document);
+	return text_buffer_close(&buffer);
+}
+
+char *caveats_of_gaps(const struct profile *profile, const char *name)
+{
+	return as_text(put_gaps, profile, name);
+}
+
+char *caveats_as_text(const struct profile *profile, const char *name)
+{
+	return as_text(caveats_write, profile, name);
+}

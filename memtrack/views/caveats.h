@@ -1,0 +1,11 @@
+// What a reader of a profile should know before trusting its figures, worded once for every view.
+#pragma once
+
+#include "views/document.h"
+
+// One paragraph each. `name` is how to call the trace, at the start of a sentence.
+void caveats_write(struct document *document, const struct profile *profile, const char *name);
+// Only what is missing from the trace, as lines of plain text that the caller frees.
+char *caveats_of_gaps(const struct profile *profile, const char *name);
+// All of them, in the same form.
+char *caveats_as_text(const struct profile *profile, const char *name);
