@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154,SC2034
-# Docker or podman, on base images that need no registry. Source archive.sh first.
+# Docker or podman, on base images that need no registry.
 
 # Sets $engine, and the options of its `build` and `run`.
 choose_engine() {
@@ -18,13 +18,7 @@ containers() {
 	as_root "${engine[@]}" "$@"
 }
 
-# get_base_image RELEASE: sets $base to a minimal image of that Debian release. Needs $scratch.
+# get_base_image RELEASE: sets $base to a minimal image of that Debian release.
 get_base_image() {
-	local release=$1
-	base=localhost/memtrack-base:$release
-	! containers image inspect "$base" &>/dev/null || return 0
-	say "making a base image of $release"
-	quietly as_root mmdebstrap --variant=apt --keyring="$keyring" "$release" "$scratch/base.tar" \
-		"$(debian_mirror)"
-	quietly containers import "$scratch/base.tar" "$base"
+	base=$("$repo/matrix/fetch" image "$1")
 }

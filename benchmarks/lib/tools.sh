@@ -3,7 +3,7 @@
 
 all_tools=(untraced bpf bpf-no-stacks bpf-rss preload heaptrack memleak floor floor-copy)
 memtrack=${MEMTRACK_BINARY:-$build/bin/memtrack}
-memleak_root=$cache/memleak
+memleak_root=''
 
 declare -A adapters=() # from a tool's name to its adapter's path
 
@@ -55,11 +55,6 @@ tool_applies() {
 	floor-copy) [[ -n $only_pairs ]] && ((threads == 1)) ;;
 	*) [[ ! -v adapters[$1] || $processes == 1 || " $(described "$1" offers) " == *' children '* ]] ;;
 	esac
-}
-
-unpack_memleak() {
-	archive_open trixie "$(uname -m)"
-	archive_unpack "$1" libbpf-tools
 }
 
 # Prints why a tool that is optional cannot run here, if it cannot.

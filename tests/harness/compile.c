@@ -89,9 +89,15 @@ static const char *recipe_stamp(const struct recipe *recipe, const struct cell *
 
 		hash = XXH64(contents, strlen(contents), hash);
 	}
-	vec_for_each (command, &recipe->commands)
-		vec_for_each (word, *command)
+	vec_for_each (command, &recipe->commands) {
+		vec_for_each (word, *command) {
+			struct stat library;
+
 			hash = XXH64(*word, strlen(*word), hash);
+			if (text_matches("/*.a", *word) && stat(*word, &library) == 0)
+				hash += library.st_size;
+		}
+	}
 	return text(STATE_READY "%016" PRIx64, hash);
 }
 

@@ -1,0 +1,138 @@
+"""The command line of matrix/run."""
+
+import argparse
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional
+
+from . import bpf_objects, userlands
+from .command_line import Parser, existing_path, seconds, word_list
+from .host import REPO, WORK, Failure, attempt
+
+ADAPTERS = REPO / "tests/adapters"
+DESCRIPTION = """Runs the conformance suite in VMs and containers.
+
+`all` names every cell but the untried ones.
+Exits 0 when every cell passed, and 1 otherwise. docs/matrix.md has the rest."""
+
+
+def is_source_file(word: str) -> bool:
+    return "." in Path(word).name and os.path.exists(word)
+
+
+@dataclass
+class Request:
+    """What each cell is to run."""
+
+    quick: bool
+    filters: list[str]  # the harness's options that narrow the suite
+    fixtures: list[str]  # names, globs or source files
+    conform: list[str]
+    engine: Optional[str]
+    tracker: Optional[Path]
+    guest_packages: list[str]
+    command: Optional[str]
+    kernel_files: list[Path]
+    share: Optional[Path]
+    bpf_object: Optional[Path]
+    budget: Path
+    deadline: int
+    output: Path
+
+    def choice(self) -> list[str]:
+        return self.filters + ["--quick"] * self.quick
+
+    def own_fixtures(self) -> list[Path]:
+        return [Path(word).resolve() for word in self.fixtures if is_source_file(word)]
+
+    def fixture_names(self) -> list[str]:
+        """As the guest knows them. A source file's suite is named after its folder."""
+        own = [f"{path.parent.name}/{path.stem}" for path in self.own_fixtures()]
+        return own + [word for word in self.fixtures if not is_source_file(word)]
+
+    def is_narrowed(self) -> bool:
+        return bool(self.filters or self.fixtures or self.command)
+
+    def scope(self) -> str:
+        if self.is_narrowed() or self.conform or self.engine or self.tracker:
+            return "partial"
+        return "quick" if self.quick else "full"
+
+
+def make_parser() -> Parser:
+    parser = Parser("run", DESCRIPTION)
+    add, repeatable = parser.add_argument, parser.repeatable
+    add("cell", nargs="*", metavar="CELL", action="extend", default=[])
+    add("--list", action="store_true", help="print the cells' names")
+    repeatable("--cells", "FILE", "more cells, written as in matrix/cells.txt", existing_path)
+    add("--quick", action="store_true", help="a subset of the fixtures that covers every suite")
+    repeatable("--suite", "S", "only this suite")
+    repeatable("--allocator", "A", "only this allocator")
+    repeatable("--fixture", "F", "only this fixture: a name, or a source file of your own")
+    add("--shard", metavar="I/N", help="every Nth test, from the Ith")
+    add("--engine", choices=["bpf", "preload"], help="only this engine (default: both, in turn)")
+    repeatable("--conform", "WORD", "pass this word to memtrack-conform")
+    add("--tracker", metavar="ADAPTER", help="test this tracker in place of memtrack")
+    repeatable("--guest-packages", "LIST", "more Debian 12 packages: a,b or a file", word_list)
+    repeatable("--kernel", "FILE", "boot this image, or these .deb files", existing_path)
+    add("--exec", metavar="COMMAND", help="run a shell command in place of the suite")
+    add("--share", metavar="FOLDER", type=existing_path, help="copy it to /payload/files")
+    add("--bpf-object", metavar="FILE", type=existing_path, help="load it in place of memtrack's")
+    add("--budget", metavar="FILE", type=existing_path, help="in place of verifier-budget.txt")
+    add("--timeout", metavar="SECONDS", type=seconds, help="for each cell (3600; --quick: 900)")
+    add("--output", metavar="FOLDER", type=Path, help="for the results (build/matrix/results)")
+    return parser
+
+
+def find_adapter(name: str) -> Path:
+    path = Path(name) if "/" in name else ADAPTERS / f"{name}.py"
+    if not path.is_file() or not os.access(path, os.X_OK):
+        raise Failure(f"no tracker is named '{name}'; give the path of an executable adapter")
+    return path.resolve()
+
+
+def guest_packages(words: list[str], adapter: Optional[Path]) -> list[str]:
+    packages = []
+    for word in words:
+        is_list = Path(word).is_file() and not (adapter and Path(word).samefile(adapter))
+        packages += userlands.listed(Path(word)) if is_list else [word]
+    if adapter:
+        wanted = re.search("^packages:(.*)", attempt([adapter, "describe"]).stdout, re.MULTILINE)
+        packages += wanted[1].split() if wanted else []
+    for name in packages:
+        if not re.fullmatch("[a-z0-9][a-z0-9+.|-]+", name):
+            raise Failure(f"'{name}' is neither a package's name nor a file that lists some")
+    return packages
+
+
+def from_options(options: argparse.Namespace) -> Request:
+    tracker = None if options.tracker in (None, "memtrack") else find_adapter(options.tracker)
+    if tracker and (options.engine or options.bpf_object or options.exec):
+        raise Failure("--tracker does not go with --engine, --bpf-object or --exec")
+    if options.exec == "":
+        raise Failure("--exec needs a command")
+    if len(options.kernel) > 1 and any(path.suffix != ".deb" for path in options.kernel):
+        raise Failure("--kernel takes one image, or the .deb files of one kernel")
+    if options.bpf_object:
+        bpf_objects.check(options.bpf_object, str(options.bpf_object))
+    filters = [f"--suite={suite}" for suite in options.suite]
+    filters += [f"--allocator={allocator}" for allocator in options.allocator]
+    filters += [f"--shard={options.shard}"] if options.shard else []
+    return Request(
+        quick=options.quick,
+        filters=filters,
+        fixtures=options.fixture,
+        conform=options.conform,
+        engine=options.engine,
+        tracker=tracker,
+        guest_packages=guest_packages(options.guest_packages, tracker),
+        command=options.exec,
+        kernel_files=options.kernel,
+        share=options.share,
+        bpf_object=options.bpf_object,
+        budget=options.budget or REPO / "matrix/verifier-budget.txt",
+        deadline=options.timeout or (900 if options.quick else 3600),
+        output=(options.output or WORK / "results").resolve(),
+    )

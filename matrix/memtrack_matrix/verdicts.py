@@ -1,0 +1,23 @@
+"""How a cell ends. docs/matrix.md lists the verdicts."""
+
+import contextlib
+from collections.abc import Iterator
+from subprocess import SubprocessError
+
+from .host import Failure
+
+
+class Red(Exception):
+    """Ends a cell with any verdict but `passed`."""
+
+    def __init__(self, verdict: str, detail: str) -> None:
+        super().__init__(f"{verdict}: {detail}")
+        self.verdict, self.detail = verdict, detail
+
+
+@contextlib.contextmanager
+def failing_as(verdict: str, detail: str) -> Iterator[None]:
+    try:
+        yield
+    except (Failure, OSError, SubprocessError) as error:
+        raise Red(verdict, f"{detail}: {error}") from error

@@ -1,0 +1,185 @@
+"""Boots a kernel under QEMU, runs a payload, and returns what it wrote.
+
+A payload is a folder with a shell script named `job`. The guest has it at /payload, and sends back
+whatever the job leaves in /results.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional
+
+from . import userlands
+from .archive import Archive
+from .cells import Cell
+from .host import ARCH, REPO, Word, cached, foreign_program, output_of, read_text, require, say
+from .processes import Watched
+from .verdicts import Red
+
+CPUS = len(os.sched_getaffinity(0))
+# Closing a probe waits for RCU. A guest that the host starves must not report lock-ups.
+KERNEL_OPTIONS = (
+    "panic=-1 oops=panic loglevel=6 printk.devkmsg=on mitigations=off rcupdate.rcu_expedited=1 "
+    "rcupdate.rcu_cpu_stall_suppress=1 nowatchdog cryptomgr.notests no_timer_check tsc=reliable "
+    "init_on_alloc=0"
+)
+KERNEL_WARNING = re.compile(r"(WARNING: (CPU|.* at )|BUG: |Oops|general protection fault,).*")
+TAINTED_BY_FAULT = 1 << 5 | 1 << 7 | 1 << 9  # a bad page, an oops, a warning
+
+
+def require_tools(arch: str, package_list: str = "test-matrix") -> None:
+    require(package_list, f"qemu-system-{arch}", "mke2fs", "cpio", "depmod")
+
+
+def find_emulator(arch: str) -> list[Word]:
+    """Before 8.1, QEMU can keep a translation of the int3 that an x86 kernel puts in its own code
+    while it patches it, and the guest then hangs or panics. Debian 13's QEMU is used instead."""
+    name = f"qemu-system-{arch}"
+    version = re.search(r"version (\d+)\.(\d+)", output_of(name, "--version"))
+    if arch != "x86_64" or not version or (int(version[1]), int(version[2])) >= (8, 1):
+        return [name]
+
+    def make(folder: Path) -> None:
+        say("unpacking Debian 13's QEMU")
+        with Archive("trixie", ARCH).open() as apt:
+            apt.unpack(["qemu-system-x86"], folder)
+
+    root = cached("qemu", "trixie", make)
+    modules = f"QEMU_MODULE_DIR={root}/usr/lib/{ARCH}-linux-gnu/qemu"
+    firmware: list[Word] = ["-L", root / "usr/share/qemu", "-L", root / "usr/share/seabios"]
+    return ["env", modules, *foreign_program(root, f"usr/bin/{name}"), *firmware]
+
+
+@dataclass
+class Machine:
+    cell: Cell
+    kernel: Path
+    userland: Path
+    emulator: list[Word]
+    cpus: int
+    accelerator: str = "tcg"
+
+    def command(self, accelerator: str, *kernel_words: str) -> list[Word]:
+        x86 = self.cell.arch == "x86_64"
+        console = "console=ttyS0" if x86 else "console=ttyAMA0"
+        options: dict[str, Word] = {
+            "-display": "none",
+            "-machine": "pc" if x86 else "virt,gic-version=max",
+            "-accel": accelerator,
+            "-cpu": self.cell.cpu if accelerator == "tcg" else "host",
+            "-smp": str(self.cpus),
+            "-m": "6G",
+            "-kernel": self.kernel / "vmlinuz",
+            "-append": " ".join([console, KERNEL_OPTIONS, self.cell.boot, *kernel_words]),
+            "-serial": "file:serial",
+        }
+        words = [word for pair in options.items() for word in pair]
+        return [*self.emulator, "-nodefaults", "-no-reboot", *words]
+
+    def choose_accelerator(self, scratch: Path) -> None:
+        """/dev/kvm may exist and not work, so boot until the kernel finds no root."""
+        self.accelerator = os.environ.get("MEMTRACK_ACCEL") or "tcg"
+        if os.environ.get("MEMTRACK_ACCEL") or self.cell.arch != ARCH:
+            return
+        has_extensions = re.search(r"\b(vmx|svm)\b", read_text(Path("/proc/cpuinfo")))
+        if os.access("/dev/kvm", os.W_OK) and (has_extensions or ARCH != "x86_64"):
+            Watched(self.command("kvm"), lambda line: None, scratch).wait(10)
+            if re.search("Kernel panic.*mount root", read_text(scratch / "serial")):
+                self.accelerator = "kvm"
+
+
+@dataclass
+class Guest:
+    """One boot that has ended."""
+
+    results: Path
+    kernel_log: str
+    status: Optional[int]  # QEMU's; None if it was killed at the deadline
+
+    def check(self, cell: Cell, deadline: int) -> None:
+        """Raises Red if the guest itself went wrong, whatever its job says."""
+        log, tainted = self.kernel_log, read_text(self.results / "tainted")
+        if "matrix: booted" not in log:
+            print(*log.splitlines()[-15:], sep="\n", file=sys.stderr)
+            raise Red("boot-failure", "the guest did not reach its userland; see kernel.log")
+        if panic := re.search("Kernel panic.*", log):
+            print(*log.splitlines()[-40:], sep="\n", file=sys.stderr)
+            raise Red("panic", panic[0])
+        if self.status is None:
+            raise Red("timeout", f"still running after {deadline} s")
+        if warning := KERNEL_WARNING.search(log):
+            raise Red("kernel-warning", warning[0])
+        if not tainted:
+            raise Red("crash", f"the guest ended without results (QEMU's status was {self.status})")
+        if int(tainted) & TAINTED_BY_FAULT:
+            raise Red("kernel-warning", f"the kernel is tainted: {tainted}")
+        if cell.shows not in read_text(self.results / "machine.txt"):
+            raise Red("boot-failure", f"the guest does not show '{cell.shows}'; see machine.txt")
+
+
+def make_initramfs(machine: Machine, scratch: Path) -> None:
+    folder = scratch / "initramfs"
+    shutil.copytree(machine.kernel / "modules", folder / "modules")
+    for name in ("dev", "root"):
+        (folder / name).mkdir()
+    shutil.copy(machine.userland / "root/usr/bin/busybox", folder)
+    shutil.copy(REPO / "matrix/guest/init", folder)
+    names = "".join(f"{path.relative_to(folder)}\n" for path in sorted(folder.rglob("*")))
+    with (scratch / "initrd").open("wb") as initrd:
+        cpio = "cpio --quiet -o -H newc -R 0:0".split()
+        subprocess.run(cpio, input=names.encode(), stdout=initrd, cwd=folder, check=True)
+
+
+def start(
+    machine: Machine, folder: Path, words: Iterable[str], show: Callable[[str], None]
+) -> Watched:
+    folder.mkdir()
+    with (folder / "results.img").open("wb") as results:
+        results.truncate(256 << 20)
+    # QEMU's options give commas a meaning, so no path of the user's goes into one.
+    (folder / "root.img").symlink_to(machine.userland / "root.img")
+    (folder / "payload.img").symlink_to("../payload.img")
+    command = [*machine.command(machine.accelerator, *words), "-initrd", "../initrd"]
+    for disk, snapshot in (("root", "on"), ("payload", "on"), ("results", "off")):
+        drive = f"if=none,id={disk},format=raw,cache=unsafe,file={disk}.img,snapshot={snapshot}"
+        command += ["-drive", drive, "-device", f"virtio-blk-pci,drive={disk}"]
+    command += ["-chardev", "file,id=output,path=/dev/stdout", "-device", "virtio-serial-pci"]
+    return Watched([*command, "-device", "virtserialport,chardev=output"], show, folder)
+
+
+def finish(qemu: Watched, folder: Path, deadline: int) -> Guest:
+    status = qemu.wait(deadline)
+    (folder / "results").mkdir()
+    output_of("tar", "-xf", "../results.img", "--no-same-owner", cwd=folder / "results")
+    return Guest(folder / "results", read_text(folder / "serial").replace("\r", "") + "\n", status)
+
+
+def boot(
+    machine: Machine,
+    payload: Path,
+    scratch: Path,
+    deadline: int,
+    show: Callable[[str], None],
+    variables: Sequence[Sequence[str]] = ((),),
+) -> list[Guest]:
+    """Runs the payload in one guest for each list of NAME=VALUE, all at once. `show` gets each line
+    of their output. The results last as long as `scratch`."""
+    shutil.copy(REPO / "matrix/guest/supervise", payload)
+    make_initramfs(machine, scratch)
+    userlands.make_disk(payload, scratch / "payload.img", 256)
+    folders = [scratch / f"guest-{number}" for number in range(len(variables))]
+    started: list[Watched] = []
+    with ThreadPoolExecutor(len(folders)) as pool:
+        try:
+            for folder, words in zip(folders, variables):
+                started.append(start(machine, folder, words, show))
+            return list(pool.map(finish, started, folders, [deadline] * len(folders)))
+        finally:
+            for qemu in started:
+                qemu.stop()
