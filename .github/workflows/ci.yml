@@ -14,6 +14,18 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
+  # The other jobs' lists come from the checkout, so a new suite or cell needs no change here.
+  plan:
+    runs-on: ubuntu-24.04
+    outputs:
+      suites: ${{ steps.lists.outputs.suites }}
+      vms: ${{ steps.lists.outputs.vms }}
+      userlands: ${{ steps.lists.outputs.userlands }}
+    steps:
+      - uses: actions/checkout@v5
+      - id: lists
+        run: scripts/job-lists >>"$GITHUB_OUTPUT"
+
   lint:
     runs-on: ubuntu-24.04
     container: debian:12
@@ -21,8 +33,8 @@ jobs:
     steps:
       - name: Install what the actions below need
         run: apt-get update && apt-get install -y git ca-certificates bzip2
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/checkout@v5
+      - uses: mamba-org/setup-micromamba@v3
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE" && ./dev lint
 
   unit:
@@ -34,7 +46,7 @@ jobs:
     container: debian:12
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - run: ./dev test unit sanitize
 
   static:
@@ -45,28 +57,31 @@ jobs:
     container: debian:12
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - run: ./dev package
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: memtrack-${{ runner.arch }}
           path: build-static/bin/memtrack
 
   bpf:
-    needs: static
+    needs: [plan, static]
     strategy:
       fail-fast: false
       matrix:
         runner: [ubuntu-22.04, ubuntu-24.04, ubuntu-24.04-arm, ubuntu-26.04, ubuntu-26.04-arm]
-        suite: [c, cpp, rust, spawn, dlopen, rss, stack, regions, hostile]
+        suite: ${{ fromJSON(needs.plan.outputs.suites) }}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v5
+      - uses: actions/download-artifact@v7
         with:
           name: memtrack-${{ runner.arch }}
           path: prebuilt
+      # The image's libunwind-14-dev breaks libunwind-dev, which tcmalloc's package needs.
+      - if: matrix.runner == 'ubuntu-22.04'
+        run: sudo apt-get remove -y libunwind-14-dev libunwind-14
       - run: scripts/test-prebuilt prebuilt/memtrack -L suite-${{ matrix.suite }}-cells
 
   # The tests that are not cells of the suite: commands, views and the harness itself.
@@ -77,15 +92,15 @@ jobs:
       options: --privileged --init
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - run: ./dev test commands
 
   vm:
+    needs: plan
     strategy:
       fail-fast: false
       matrix:
-        kernel: ["5.10", "6.1", "6.12", "7.x"]
-        arch: [x86_64, aarch64]
+        cell: ${{ fromJSON(needs.plan.outputs.vms) }}
     runs-on: ubuntu-24.04
     # The guests run Debian 12's libraries, so the fixtures are compiled against those.
     container:
@@ -93,27 +108,40 @@ jobs:
       options: --device /dev/kvm
     timeout-minutes: 75
     steps:
-      - uses: actions/checkout@v4
-      - run: ./dev install build test
-      - run: matrix/run ${{ matrix.kernel }}-${{ matrix.arch }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/checkout@v5
+      - run: ./dev install build test-suite test-matrix
+      - run: matrix/run ${{ matrix.cell }}
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
-          name: cell-${{ matrix.kernel }}-${{ matrix.arch }}
+          name: cell-${{ matrix.cell }}
           path: build/matrix/results
 
+  # memtrack's BPF programs, as three versions of clang make them, on four kernels.
+  verify:
+    runs-on: ubuntu-24.04
+    container:
+      image: debian:12
+      options: --device /dev/kvm
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - run: ./dev install verify
+      - run: matrix/verify --markdown "$GITHUB_STEP_SUMMARY"
+
   userland:
+    needs: plan
     strategy:
       fail-fast: false
       matrix:
-        cell: [debian11, debian12, debian13]
+        cell: ${{ fromJSON(needs.plan.outputs.userlands) }}
     runs-on: ubuntu-26.04
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - run: ./dev install build test-suite test-containers
       - run: matrix/run ${{ matrix.cell }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: cell-${{ matrix.cell }}
@@ -123,7 +151,7 @@ jobs:
     runs-on: ubuntu-26.04
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           fetch-depth: 0
       - run: ./dev install test-containers
@@ -134,14 +162,14 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v5
+      - uses: actions/download-artifact@v7
         with:
           pattern: cell-*
           merge-multiple: true
           path: results
       - run: matrix/grid results >>"$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: grid
@@ -149,7 +177,7 @@ jobs:
 
   # The one check to require. GitHub counts a skipped job as passed, so this one always runs.
   all-green:
-    needs: [lint, unit, static, bpf, commands, vm, userland, install, grid]
+    needs: [plan, lint, unit, static, bpf, commands, vm, verify, userland, install, grid]
     if: always()
     runs-on: ubuntu-24.04
     steps:

@@ -22,13 +22,13 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - run: ./dev install benchmarks && ./dev build
+      - uses: actions/checkout@v5
+      - run: ./dev install benchmarks.txt test-cpu && ./dev build
       - env:
           MODE: ${{ inputs.mode }}
           WORKLOAD: ${{ inputs.workload }}
         run: action/profile profile "$MODE" "$WORKLOAD" >>"$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: profile-${{ inputs.workload }}
           path: profile

@@ -17,8 +17,8 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - run: ./dev build
+      - uses: actions/checkout@v5
+      - run: ./dev install test-cpu && ./dev build
       - uses: ./
         with:
           memtrack: build/bin/memtrack

@@ -7,6 +7,7 @@ whatever the job leaves in /results.
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -29,6 +30,8 @@ KERNEL_OPTIONS = (
     "rcupdate.rcu_cpu_stall_suppress=1 nowatchdog cryptomgr.notests no_timer_check tsc=reliable "
     "init_on_alloc=0"
 )
+BOOTED = "matrix: booted"  # guest/supervise logs it
+BOOT_TRIES = 3
 KERNEL_WARNING = re.compile(r"(WARNING: (CPU|.* at )|BUG: |Oops|general protection fault,).*")
 TAINTED_BY_FAULT = 1 << 5 | 1 << 7 | 1 << 9  # a bad page, an oops, a warning
 
@@ -105,7 +108,7 @@ class Guest:
     def check(self, cell: Cell, deadline: int) -> None:
         """Raises Red if the guest itself went wrong, whatever its job says."""
         log, tainted = self.kernel_log, read_text(self.results / "tainted")
-        if "matrix: booted" not in log:
+        if BOOTED not in log:
             print(*log.splitlines()[-15:], sep="\n", file=sys.stderr)
             raise Red("boot-failure", "the guest did not reach its userland; see kernel.log")
         if panic := re.search("Kernel panic.*", log):
@@ -153,11 +156,21 @@ def start(
     return Watched([*command, "-device", "virtserialport,chardev=output"], show, folder)
 
 
-def finish(qemu: Watched, folder: Path, deadline: int) -> Guest:
-    status = qemu.wait(deadline)
+def run_guest(
+    machine: Machine, folder: Path, words: Sequence[str], deadline: int, show: Callable[[str], None]
+) -> Guest:
+    """QEMU has a race that now and then aborts it while the guest's kernel sets up its devices.
+    That says nothing about the cell, so such a boot is tried again."""
+    for tries_left in reversed(range(BOOT_TRIES)):
+        status = start(machine, folder, words, show).wait(deadline)
+        log = read_text(folder / "serial").replace("\r", "") + "\n"
+        if status not in (-signal.SIGABRT, -signal.SIGSEGV) or BOOTED in log or not tries_left:
+            break
+        show("QEMU crashed before the guest had booted; trying again\n")
+        shutil.rmtree(folder)
     (folder / "results").mkdir()
     output_of("tar", "-xf", "../results.img", "--no-same-owner", cwd=folder / "results")
-    return Guest(folder / "results", read_text(folder / "serial").replace("\r", "") + "\n", status)
+    return Guest(folder / "results", log, status)
 
 
 def boot(
@@ -173,13 +186,13 @@ def boot(
     shutil.copy(REPO / "matrix/guest/supervise", payload)
     make_initramfs(machine, scratch)
     userlands.make_disk(payload, scratch / "payload.img", 256)
-    folders = [scratch / f"guest-{number}" for number in range(len(variables))]
-    started: list[Watched] = []
-    with ThreadPoolExecutor(len(folders)) as pool:
+    with ThreadPoolExecutor(len(variables)) as pool:
+        runs = [
+            pool.submit(run_guest, machine, scratch / f"guest-{number}", words, deadline, show)
+            for number, words in enumerate(variables)
+        ]
         try:
-            for folder, words in zip(folders, variables):
-                started.append(start(machine, folder, words, show))
-            return list(pool.map(finish, started, folders, [deadline] * len(folders)))
-        finally:
-            for qemu in started:
-                qemu.stop()
+            return [run.result() for run in runs]
+        except KeyboardInterrupt:
+            Watched.stop_all()
+            raise

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
@@ -36,6 +35,8 @@ class Site:
     bytes: int = 0
     leaked_count: int = 0
     leaked_bytes: int = 0
+    unreachable_bytes: int = 0
+    indirect_bytes: int = 0
 
 
 def output_of(*command: str) -> str:
@@ -52,11 +53,12 @@ def shell_status(code: int) -> int:
     return 128 - code if code < 0 else code
 
 
-def describe_tool(program: str, offers: str) -> dict[str, str]:
+def describe_tool(program: str, offers: str, packages: str) -> dict[str, str]:
+    description = {"offers": offers, "packages": f"python3 binutils {packages}"}
     if not shutil.which(program):
-        return {"offers": offers, "unavailable": f"{program} is not installed; install it"}
+        return {**description, "unavailable": f"{program} is not installed; install it"}
     version = re.search(r"\d[\d.]*", output_of(program, "--version"))
-    return {"offers": offers, "version": version[0] if version else "unknown"}
+    return {**description, "version": version[0] if version else "unknown"}
 
 
 def plain_names(names: list[str]) -> dict[str, str]:
@@ -68,8 +70,6 @@ def plain_names(names: list[str]) -> dict[str, str]:
 
 
 def print_sites(sites: list[Site]) -> None:
-    # The harness stops reading at the first fault.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     names = plain_names(list({frame.function for site in sites for frame in site.stack}))
     for site in sites:
         frames = ({**vars(frame), "function": names[frame.function]} for frame in site.stack)

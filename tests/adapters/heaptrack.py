@@ -10,7 +10,8 @@ from adapter import Frame, Site
 
 
 def describe() -> dict[str, str]:
-    return adapter.describe_tool("heaptrack", "totals leaks cfi lines inlines inline-scopes")
+    offers = "totals leaks cfi lines inlines inline-scopes"
+    return adapter.describe_tool("heaptrack", offers, "heaptrack zstd hostname")
 
 
 def record(folder: Path, command: list[str]) -> int:

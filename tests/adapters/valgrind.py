@@ -4,6 +4,7 @@
 DHAT would do worse for no fault: by design it charges a realloc to the block's first stack.
 """
 
+import os
 import re
 import subprocess
 from collections import defaultdict
@@ -13,23 +14,28 @@ from pathlib import Path
 import adapter
 from adapter import Frame, Site
 
-OFFERS = "totals leaks cfi lines inlines children static-allocator"
+OFFERS = "totals leaks leak-check cfi lines inlines children static-allocator"
 # One tree for each of these follows the other, then two for frees.
 TREES = ("leaked_bytes", "leaked_count", "bytes", "count")
 NODE = re.compile(r"( *)n\d+: (\d+) (?:(0x[0-9A-F]+): (.*))?")
 PLACE = re.compile(r"(.*?)(?: \((?:in (.*)|([^()]*):(\d+))\))?")
+# "24 bytes in 1 blocks are indirectly lost", or "48 (24 direct, 24 indirect) bytes in ...".
+LOSS = re.compile(
+    r"([\d,]+) (?:\(([\d,]+) direct.*\) )?bytes in .* are (\w+) lost.*\n((?:.* 0x.*\n)*)"
+)
 
 Profile = dict[tuple[Frame, ...], Site]
 
 
 def describe() -> dict[str, str]:
-    return adapter.describe_tool("valgrind", OFFERS)
+    return adapter.describe_tool("valgrind", OFFERS, "valgrind")
 
 
 def record(folder: Path, command: list[str]) -> int:
     options = [
         "--undef-value-errors=no",
-        "--leak-check=no",
+        "--leak-check=full" if os.environ.get("CONFORM_LEAK_CHECK") else "--leak-check=no",
+        "--show-leak-kinds=definite,indirect",
         "--xtree-memory=full",
         f"--xtree-memory-file={folder}/%p.ms",
         f"--log-file={folder}/%p.log",
@@ -86,6 +92,14 @@ def parent_of(pid: int, folder: Path, pids: Iterable[int]) -> int:
     return max((other for other in pids if other < pid), default=0)
 
 
+def losses(folder: Path) -> Iterable[Site]:
+    for log in folder.glob("*.log"):
+        for total, direct, kind, lines in LOSS.findall(log.read_text(errors="replace")):
+            stack = list(stack_of(re.findall(r"(0x[0-9A-F]+): (.*)", lines)))
+            size = int((direct or total).replace(",", ""))
+            yield Site(stack, unreachable_bytes=size, indirect_bytes=size * (kind == "indirectly"))
+
+
 def sites(folder: Path) -> Iterable[Site]:
     """A forked child's profile repeats its parent's history, which is taken out again here."""
     profiles = {int(path.stem): read_profile(path) for path in folder.glob("*.ms")}
@@ -97,6 +111,7 @@ def sites(folder: Path) -> Iterable[Site]:
             own = {metric: getattr(site, metric) - getattr(before, metric) for metric in TREES}
             if own["count"] > 0:
                 yield Site(list(stack), **own)
+    yield from losses(folder)
 
 
 if __name__ == "__main__":
