@@ -25,15 +25,16 @@ static void handle_stop(struct tracker *tracker, struct thread *thread, int stat
 
 static void watch_if_needed(struct tracker *tracker, const struct thread *thread)
 {
-	if (thread->is_parked || thread->is_loose || thread->interruption.deadline_ns ||
-	    thread->deliveries.deferred_until_ns)
+	if (thread->is_parked || thread->is_gathered || thread->is_loose ||
+	    thread->interruption.deadline_ns || thread->deliveries.deferred_until_ns)
 		map_slot(&tracker->watched, (uint64_t)thread->tid);
 }
 
-static void resume(struct tracker *tracker, struct thread *thread, int signal)
+void supervisor_resume(struct tracker *tracker, struct thread *thread, int signal)
 {
+	thread->is_gathered |= thread->process->is_interrupted && !signal && !thread->is_exiting;
 	watch_if_needed(tracker, thread);
-	if (thread->is_parked)
+	if (thread->is_parked || thread->is_gathered)
 		return;
 	if (thread->is_loose)
 		ptrace(PTRACE_DETACH, thread->tid, NULL, (long)signal);
@@ -86,7 +87,7 @@ static void handle_birth(struct tracker *tracker, struct thread *thread)
 	// A child that was killed at birth may have been reaped already.
 	if (!tid || map_find(&tracker->threads, (uint64_t)tid) ||
 	    waitid(P_PID, (id_t)tid, &info, WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL)) {
-		resume(tracker, thread, 0);
+		supervisor_resume(tracker, thread, 0);
 		return;
 	}
 
@@ -96,7 +97,7 @@ static void handle_birth(struct tracker *tracker, struct thread *thread)
 	child->creator_sp = state.sp;
 	child->stack_top = thread->stack_top;
 	child->interruption.handled_calls = thread->interruption.handled_calls;
-	resume(tracker, thread, 0);
+	supervisor_resume(tracker, thread, 0);
 	vec_for_each (orphan, &tracker->orphans)
 		if (orphan->tid == tid) {
 			int status = orphan->status;
@@ -147,7 +148,7 @@ static void handle_signal(struct tracker *tracker, struct thread *thread, int si
 
 	if (signal == SYSTEM_CALL_STOP) {
 		interruption_at_system_call(&thread->interruption, &stop);
-		resume(tracker, thread, 0);
+		supervisor_resume(tracker, thread, 0);
 		return;
 	}
 	ptrace(PTRACE_GETSIGINFO, thread->tid, NULL, &info);
@@ -156,7 +157,7 @@ static void handle_signal(struct tracker *tracker, struct thread *thread, int si
 	if (deliveries_is_hold(&info, NULL)) {
 		deliveries_at_hold(thread);
 		thread->is_parked = thread->awaited_process != 0;
-		resume(tracker, thread, 0);
+		supervisor_resume(tracker, thread, 0);
 		return;
 	}
 	if (info.si_code == SI_USER)
@@ -164,7 +165,7 @@ static void handle_signal(struct tracker *tracker, struct thread *thread, int si
 				      info.si_pid);
 	signal = deliveries_at_signal(tracker, thread, &info);
 	interruption_at_signal(&thread->interruption, &stop, signal);
-	resume(tracker, thread, signal);
+	supervisor_resume(tracker, thread, signal);
 }
 
 // A stop for job control, SIGCONT included, or one that memtrack asked for.
@@ -178,13 +179,13 @@ static void handle_trap(struct tracker *tracker, struct thread *thread, int sign
 		interruption_at_group_stop(&thread->interruption, thread->tid);
 	else
 		interruption_at_signal(&thread->interruption, &stop, 0);
-	if (stopped && !thread->process->is_being_released) {
+	if (stopped && !thread->process->is_being_released && !thread->process->is_interrupted) {
 		ptrace(PTRACE_LISTEN, thread->tid, NULL, NULL);
 		return;
 	}
 	// SIGCONT cancels a hold that is on its way, and makes this stop in its place.
 	deliveries_at_hold(thread);
-	resume(tracker, thread, 0);
+	supervisor_resume(tracker, thread, 0);
 }
 
 static void handle_exit(struct tracker *tracker, struct thread *thread)
@@ -194,8 +195,10 @@ static void handle_exit(struct tracker *tracker, struct thread *thread)
 	if (tracee_call_makes_child(call))
 		tracker->creator_killed_ns = monotonic_ns();
 	thread->interruption = (struct interruption){0};
+	thread->is_gathered = false;
+	last_look_at_exit(tracker, thread, call);
 	tree_thread_exiting(tracker, thread, call == SYS_exit);
-	resume(tracker, thread, 0);
+	supervisor_resume(tracker, thread, 0);
 }
 
 static void handle_stop(struct tracker *tracker, struct thread *thread, int status,
@@ -212,7 +215,7 @@ static void handle_stop(struct tracker *tracker, struct thread *thread, int stat
 		break;
 	case PTRACE_EVENT_EXEC:
 		handle_exec(tracker, thread, usage);
-		resume(tracker, thread, 0);
+		supervisor_resume(tracker, thread, 0);
 		break;
 	case PTRACE_EVENT_EXIT:
 		handle_exit(tracker, thread);
@@ -230,8 +233,10 @@ static void handle_death(struct tracker *tracker, struct thread *thread, pid_t t
 	vec_for_each (orphan, &tracker->orphans)
 		if (orphan->tid == tid)
 			vec_swap_remove(&tracker->orphans, orphan);
-	if (thread)
+	if (thread) {
+		thread->process->lacks_threads |= !thread->is_exiting;
 		tree_remove_thread(tracker, thread, status, usage);
+	}
 	lifecycle_note_end(recording, tid, status);
 	if (tid == lifecycle_command(recording) && !recording_has_begun(recording))
 		lifecycle_confirm_start(recording);
@@ -323,12 +328,16 @@ static void look_after(struct tracker *tracker, struct thread *thread, uint64_t 
 {
 	if (thread->is_loose) {
 		look_after_loose_thread(tracker, thread);
+	} else if (thread->is_gathered) {
+		// Once in each round is enough for a process.
+		if (TAKE(thread->process->checked_ns, now_ns) != now_ns)
+			last_look_continue(tracker, thread->process);
 	} else if (thread->is_parked) {
 		if (map_find(&tracker->processes, (uint64_t)thread->awaited_process))
 			return;
 		thread->is_parked = false;
 		thread->awaited_process = 0;
-		resume(tracker, thread, 0);
+		supervisor_resume(tracker, thread, 0);
 	} else if (deadline_of(thread) <= now_ns) {
 		deliveries_send_deferred(thread);
 		if (deadline_of(thread) <= now_ns)
@@ -349,6 +358,8 @@ static uint64_t look_after_watched_threads(struct tracker *tracker)
 			look_after(tracker, thread, now_ns);
 		if ((thread = map_pointer(&tracker->threads, slot->key))) {
 			watch_if_needed(tracker, thread);
+			if (thread->is_gathered)
+				next_ns = MIN(next_ns, now_ns + BUSY_POLL_NS);
 			if (!thread->is_loose && deadline_of(thread) > now_ns)
 				next_ns = MIN(next_ns, deadline_of(thread));
 		}
@@ -369,8 +380,7 @@ static uint64_t next_timeout(uint64_t timeout_ns, size_t bytes_read)
 		   bytes_read ? BUSY_POLL_NS : IDLE_POLL_NS);
 }
 
-// Returns whether there may be more.
-static bool handle_changes(struct tracker *tracker)
+bool supervisor_handle_changes(struct tracker *tracker)
 {
 	int changes = 0;
 
@@ -404,7 +414,7 @@ static void end_holds(struct tracker *tracker)
 		usleep(200);
 		map_for_each (slot, &tracker->threads)
 			is_clear = is_clear && !has_hold_coming(slot->pointer);
-		while (handle_changes(tracker))
+		while (supervisor_handle_changes(tracker))
 			continue;
 	}
 	// The tripwires then stay, to continue whatever does stop.
@@ -415,7 +425,15 @@ static void end_holds(struct tracker *tracker)
 
 static void end_early(struct tracker *tracker)
 {
+	tid_list pids = {0};
+
 	decode_ring(tracker);
+	// A look takes time, in which the others may start more. Those are only let go.
+	map_for_each (slot, &tracker->processes)
+		vec_push(&pids, (pid_t)slot->key);
+	vec_for_each (pid, &pids)
+		last_look_and_release(tracker, *pid);
+	vec_free(&pids);
 	map_for_each (slot, &tracker->processes)
 		tree_release(tracker, slot->pointer, NULL);
 	recording_set_end(tracker->recording, monotonic_ns());
@@ -435,7 +453,7 @@ void supervisor_run(struct tracker *tracker)
 
 		uint64_t position = *tracker->ring.consumer;
 
-		timeout_ns = handle_changes(tracker)
+		timeout_ns = supervisor_handle_changes(tracker)
 				     ? 0
 				     : next_timeout(timeout_ns, *tracker->ring.consumer - position);
 		until_deadline_ns = look_after_watched_threads(tracker);

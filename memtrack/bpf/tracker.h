@@ -3,6 +3,7 @@
 //   supervisor  follows the process tree with ptrace, and lets held threads go
 //   attaching   takes the command or the running processes under supervision
 //   deliveries  deals with each signal on its way to a thread
+//   last_look   stops a process that is ending, for --leak-check and --resident
 //   tree        keeps the processes and threads, and reports their births and deaths
 //   probing     keeps each process's probes in step with what it has mapped
 //   decode      turns the ring's records into events
@@ -43,6 +44,11 @@ struct process {
 
 	char *program; // its path
 	bool has_allocator;
+	// While its threads are being gathered for the last look: since when, and who called _exit.
+	uint64_t gathering_since_ns, checked_ns;
+	pid_t exiting_tid;
+	bool is_interrupted; // any stop gathers a thread, and not only that of its exit
+	bool lacks_threads, was_looked_at;
 	bool is_ending, is_being_released;
 	uint64_t peak_rss_bytes;
 };
@@ -72,7 +78,8 @@ struct thread {
 	uint64_t last_freed_key, last_allocated_key;
 	pid_t awaited_process; // it is kept stopped until that one has been released
 	bool is_parked;
-	bool is_loose; // recorded, but no longer traced
+	bool is_gathered; // it is kept stopped for the last look
+	bool is_loose;    // recorded, but no longer traced
 	struct interruption interruption;
 	struct deliveries deliveries;
 };
@@ -121,6 +128,17 @@ bool attaching_start(struct tracker *tracker);
 void supervisor_run(struct tracker *tracker);
 // What is known of a stopped thread. Ask once for each stop.
 struct stop supervisor_stop_of(struct tracker *tracker, struct thread *thread);
+
+void supervisor_resume(struct tracker *tracker, struct thread *thread, int signal);
+// Handles the stops that have come. Returns whether there may be more.
+bool supervisor_handle_changes(struct tracker *tracker);
+
+// At a thread's exit stop. May set `is_gathered`.
+void last_look_at_exit(struct tracker *tracker, struct thread *thread, uint64_t system_call);
+// For a gathered thread's process: takes the look once all its threads are there.
+void last_look_continue(struct tracker *tracker, struct process *process);
+// At the end of the recording: takes the look at a process that still runs, and releases it.
+void last_look_and_release(struct tracker *tracker, pid_t pid);
 
 bool deliveries_is_hold(const siginfo_t *info, const void *unused);
 // At a hold: sends the signals that it cancelled, or that waited for it.

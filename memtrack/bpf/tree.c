@@ -4,6 +4,7 @@
 #include <sys/ptrace.h>
 
 #include "bpf/tracker.h"
+#include "inspect/inspection.h"
 
 struct process *tree_add_process(struct tracker *tracker, pid_t pid)
 {
@@ -141,7 +142,7 @@ static void start_program(struct tracker *tracker, struct process *process)
 
 	free(process->program);
 	process->program = length > 0 ? xasprintf("%.*s", (int)length, path) : xstrdup("?");
-	process->has_allocator = process->is_ending = false;
+	process->has_allocator = process->is_ending = process->was_looked_at = false;
 	process->memory = new_memory(space_new(recording_files(tracker->recording)), NULL);
 	recording_exec(tracker->recording, process->pid, process->anchor);
 	recording_rss(tracker->recording, process->pid, process->anchor);
@@ -284,6 +285,9 @@ void tree_release(struct tracker *tracker, struct process *process, const char *
 	if (living && process->memory) {
 		note_peak_rss(tracker, process, proc_status_field(living->tid, "VmHWM") << 10);
 		recording_describe(tracker->recording, process->pid, living->tid);
+		inspection_give_up(tracker->recording, process->pid, 0,
+				   reason ? "memtrack had to let it go"
+					  : "it started as the recording ended");
 		probing_clean_copies(tracker, living, 0);
 	}
 	recording_stop_describing(tracker->recording, process->pid);

@@ -5,6 +5,7 @@
 #include "cli/engines.h"
 #include "cli/region_flags.h"
 #include "cli/run_flags.h"
+#include "inspect/inspection.h"
 #include "record/capabilities.h"
 #include "util/log.h"
 
@@ -18,6 +19,8 @@ static const char help[] =
 	"  -o, --output FILE    the trace (default: memtrack.trace)\n"
 	"  --engine NAME        auto (the default), bpf or preload\n"
 	"  --no-stacks          record sizes and addresses only\n"
+	"  --leak-check         find the blocks that no pointer leads to, as each process ends\n"
+	"  --resident           find what the resident pages hold\n"
 	"  --rss                also record resident memory over time\n"
 	"  --mmap               also record mmap, mremap and brk, with stacks\n" REGION_FLAGS_HELP
 	"  --pid PID            attach to a running process, until Ctrl-C; may be repeated\n"
@@ -93,6 +96,10 @@ static bool check_options(const struct record_options *options)
 			  "or --pid out");
 	else if (options->children && options->command)
 		log_error("--children is for --pid; a command's children are always recorded");
+	else if (options->leak_check && options->never_block)
+		log_error("--leak-check has to know every block, and stops the program to scan it; "
+			  "leave "
+			  "--sample and --never-block out");
 	else if (options->max_size < TRACE_SMALLEST_LIMIT)
 		log_error("--max-size is too small for a trace; give at least 4K");
 	else if (options->sample_bytes > MOST_SAMPLE_BYTES)
@@ -125,6 +132,8 @@ int record_command(int argc, char **argv)
 		{"engine", .text = &engine_name},
 		{"no-stacks", .is_set = &no_stacks},
 		{"rss", .is_set = &options.rss},
+		{"leak-check", .is_set = &options.leak_check},
+		{"resident", .is_set = &options.resident},
 		{"mmap", .is_set = &options.mmap},
 		REGION_FLAGS(regions),
 		{"pid", .list = &pids},
@@ -181,8 +190,10 @@ int record_command(int argc, char **argv)
 	if (!recording_has_failed(recording)) {
 		struct region_server *server = region_server_open(recording, &regions);
 
+		inspection_open(recording);
 		if (!recording_has_failed(recording))
 			engine->run(recording);
+		inspection_close(recording);
 		region_server_close(server);
 	}
 	return recording_close(recording);

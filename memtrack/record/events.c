@@ -123,6 +123,34 @@ void recording_release_space(struct recording *recording, struct space *space)
 	space_release(space);
 }
 
+void recording_catch_up(struct recording *recording)
+{
+	if (recording->catch_up)
+		recording->catch_up(recording->engine, recording->paused);
+}
+
+void recording_write_waiting(struct recording *recording)
+{
+	order_flush(&recording->order, true);
+}
+
+bool recording_has_moves(const struct recording *recording)
+{
+	return recording->order.moves.count;
+}
+
+void recording_set_observer(struct recording *recording, struct recording_observer observer)
+{
+	recording->observer = observer;
+	recording->order.observe = observer.on_event;
+	recording->order.observer = observer.context;
+}
+
+void *recording_observer_context(const struct recording *recording)
+{
+	return recording->observer.context;
+}
+
 void recording_region(struct recording *recording, pid_t pid, const char *name, bool start)
 {
 	// The time that catching up takes is no part of the region.

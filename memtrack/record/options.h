@@ -28,6 +28,7 @@ struct record_options {
 	bool children;           // their descendants too
 	uint64_t duration_ns;    // 0 for no limit
 	bool has_own_allocators; // named with --allocator
+	bool leak_check, resident;
 	bool stacks, rss, mmap, regions, keep_root;
 	uint64_t sample_bytes; // the mean distance between sampled bytes; 0 records every call
 	uint64_t sample_seed;

@@ -47,11 +47,18 @@ static struct move *take_conflict(struct order *order, uint64_t new_key)
 	return move;
 }
 
+static void put(const struct order *order, const struct trace_event *event)
+{
+	trace_writer_event(order->stacks->writer, event);
+	if (order->observe)
+		order->observe(order->observer, event);
+}
+
 static bool write_event(struct order *order, struct trace_event *event, bool force)
 {
 	if (!stacks_settle(order->stacks, &event->stack, force))
 		return false;
-	trace_writer_event(order->stacks->writer, event);
+	put(order, event);
 	return true;
 }
 
@@ -102,7 +109,7 @@ void order_event(struct order *order, const struct trace_event *event, uint64_t 
 	struct move *after = take_conflict(order, new_key);
 
 	if (!after && !order->waiting.count && !(event->stack & PROVISIONAL_ID)) {
-		trace_writer_event(order->stacks->writer, event);
+		put(order, event);
 		return;
 	}
 

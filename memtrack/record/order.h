@@ -11,6 +11,9 @@
 struct move;
 
 struct order {
+	// If set, it is shown each event as that is written.
+	void (*observe)(void *context, const struct trace_event *event);
+	void *observer;
 	struct stacks *stacks;
 	struct map moves; // the key of the block that is being given up -> struct move
 	VEC(struct waiting_event {

@@ -20,6 +20,12 @@ static bool open_output(struct recording *recording)
 {
 	const char *path = recording->options->output;
 
+	if (!strcmp(path, "-")) {
+		log_error("the standard output belongs to the command; for a pipe use -o >(gzip "
+			  ">t.gz), "
+			  "and for a file of that name -o ./-");
+		return false;
+	}
 	user_rights_begin(&recording->user);
 	recording->output = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 	recording->created_output = recording->output >= 0;
@@ -82,6 +88,8 @@ void recording_begin(struct recording *recording, struct trace_info info)
 	info.flags |= (options->stacks ? TRACE_HAS_STACKS : 0) |
 		      (options->rss ? TRACE_HAS_RSS : 0) | (options->mmap ? TRACE_HAS_MMAP : 0) |
 		      (options->regions ? TRACE_HAS_REGIONS : 0) |
+		      (options->leak_check ? TRACE_HAS_LEAK_CHECK : 0) |
+		      (options->resident ? TRACE_HAS_RESIDENCY : 0) |
 		      (options->command ? 0 : TRACE_ATTACHED);
 	info.sample_bytes = options->sample_bytes;
 	info.page_size = (uint32_t)getpagesize();
@@ -115,7 +123,10 @@ static bool finish_trace(struct recording *recording)
 					recording->ended_ns ?: monotonic_ns());
 
 	error = recording->write_error ?: error;
-	if (error)
+	if (error == -ETIMEDOUT)
+		log_error("the reader of %s has stalled, so the trace is cut; write to a file",
+			  path);
+	else if (error)
 		log_error(
 			"cannot write %s: %s; it holds the recording up to that point. Make room, "
 			"or choose another file with -o",
@@ -258,6 +269,9 @@ bool recording_wait(struct recording *recording, uint64_t timeout_ns)
 	if (!recording->writer)
 		return !recording->failed;
 
+	if (recording->signals.end_requested)
+		trace_writer_hurry(recording->writer);
+
 	uint64_t now = monotonic_ns(), duration = recording->options->duration_ns;
 
 	if (now - recording->flushed_ns >= FLUSH_INTERVAL_NS) {
@@ -271,6 +285,8 @@ bool recording_wait(struct recording *recording, uint64_t timeout_ns)
 		log_note("%s has reached --max-size, so the recording ends; the program runs on",
 			 recording->options->output);
 	descriptions_refresh(recording, now);
+	if (recording->observer.on_wait)
+		recording->observer.on_wait(recording->observer.context, now);
 	return !recording->is_full && !recording->signals.end_requested && !recording->failed &&
 	       !recording->write_error && !(duration && now - recording->start_ns >= duration);
 }

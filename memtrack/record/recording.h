@@ -67,6 +67,23 @@ void recording_release_space(struct recording *recording, struct space *space);
 // While `paused`, events' stacks are not needed. NULL takes it back.
 void recording_on_catch_up(struct recording *recording, void (*catch_up)(void *engine, bool paused),
 			   void *engine);
+void recording_catch_up(struct recording *recording);
+// Writes the events that wait for a name or for another thread's realloc, as they are.
+void recording_write_waiting(struct recording *recording);
+// Whether a realloc or munmap has begun and not ended, in any process.
+bool recording_has_moves(const struct recording *recording);
+
+// Sees each event in its final order, but may report none from there. `on_wait` is called from
+// recording_wait(), and may.
+struct recording_observer {
+	void (*on_event)(void *context, const struct trace_event *event);
+	void (*on_wait)(void *context, uint64_t now_ns);
+	void *context;
+};
+
+void recording_set_observer(struct recording *recording, struct recording_observer observer);
+void *recording_observer_context(const struct recording *recording);
+
 // Starts or stops a region, after everything that has happened so far. The caller keeps these
 // balanced. Without a name, it leaves no mark in the trace.
 void recording_region(struct recording *recording, pid_t pid, const char *name, bool start);

@@ -52,6 +52,7 @@ struct recording {
 
 	void (*catch_up)(void *engine, bool paused);
 	void *engine;
+	struct recording_observer observer;
 	bool paused;
 	int open_regions;
 	struct map markers; // the pids that run `memtrack region`

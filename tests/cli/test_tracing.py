@@ -122,9 +122,11 @@ def test_nesting_past_the_limit_is_counted_as_lost(tmp_path):
     (tmp_path / "nest.c").write_text(
         "#include <signal.h>\n"
         "static char pool[64]; static int depth;\n"
-        "char *take(long size) { int at = ++depth; if (at < 5) raise(SIGUSR1); return pool + at; }\n"
+        "char *take(long size) { int at = ++depth;\n"
+        "  if (at < 5) raise(SIGUSR1); return pool + at; }\n"
         "static void again(int signal) { take(1); }\n"
-        "int main(void) { struct sigaction action = {.sa_handler = again, .sa_flags = SA_NODEFER};\n"
+        "int main(void) {\n"
+        "  struct sigaction action = {.sa_handler = again, .sa_flags = SA_NODEFER};\n"
         "  sigaction(SIGUSR1, &action, 0); take(1); }\n"
     )
     run("cc", tmp_path / "nest.c", "-o", tmp_path / "nest")

@@ -36,9 +36,9 @@ static __always_inline __u64 random_fraction(struct thread_state *thread)
 	return (bits ^ bits >> 31) % SAMPLE_ONE;
 }
 
-// An empty block has no byte to pick, so each is recorded and stands for itself.
+// An empty block counts as one byte.
 static __always_inline bool is_sampled(struct thread_state *thread, __u64 size)
 {
-	return !size || size >= CERTAIN_INTERVALS * settings.sample_bytes ||
-	       random_fraction(thread) < chance_of(size);
+	return size >= CERTAIN_INTERVALS * settings.sample_bytes ||
+	       random_fraction(thread) < chance_of(size ?: 1);
 }

@@ -18,7 +18,8 @@
 #define HARMLESS                                                                                   \
 	"(malloc|usable|good)_size$|_stats|^malloc_(info|trim|conf|message)|^mallopt$|^(tc_)?[ns]" \
 	"allocx$|_new_mode$|"                                                                      \
-	"^tc_mallopt$|^mi_(heap|theap|subproc)_(new|delete)|^mi_register_deferred_free$|"          \
+	"^tc_mallopt$|^mi_(heap|theap|subproc|pprof_profiler)_(new|delete)|^mi_register_deferred_" \
+	"free$|"                                                                                   \
 	"^mi_wdupenv_s$|^mi_debug_|^mi_.*_is_"
 
 // These only call a function of the table, which is recorded with them as its caller.

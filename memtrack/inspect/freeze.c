@@ -1,0 +1,122 @@
+// Stops are looked at and never collected. When the tracing thread ends, the kernel then lets every
+// thread go with the signal that it had, and no status is taken from the process's parent.
+#include "inspect/freeze.h"
+
+#include <pthread.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
+#include "tracee/interruption.h"
+
+#define STOP_WAIT_NS (10 * NS_PER_SECOND)
+
+struct freezer {
+	pid_t pid;
+	struct space *space;
+	void (*work)(void *context, struct stopped_threads *threads);
+	void *context;
+	struct map seen;
+	struct stopped_threads stopped;
+	const char *problem;
+};
+
+static bool has_ended(pid_t tid)
+{
+	AUTO_FREE char *status = proc_read(tid, "status", NULL);
+
+	return !status || !strstr(status, "\nVmRSS:");
+}
+
+// "NUMBER ARGUMENT... SP PC", if the thread sleeps in a system call.
+static struct stop describe_before_stop(const struct freezer *freezer, pid_t tid)
+{
+	AUTO_FREE char *text = proc_read(tid, "syscall", NULL);
+	struct stop stop = {.tid = tid, .space = freezer->space};
+
+	if (text && *text != '-' && strchr(text, ' ')) {
+		stop.first_argument = strtoull(strchr(text, ' '), NULL, 16);
+		stop.first_argument_pc = strtoull(strrchr(text, ' '), NULL, 16);
+	}
+	return stop;
+}
+
+// Returns the stop's status, or 0 if the thread has ended or will not stop.
+static int await_stop(pid_t tid)
+{
+	for (uint64_t start_ns = monotonic_ns(); monotonic_ns() - start_ns < STOP_WAIT_NS;
+	     usleep(50)) {
+		siginfo_t info = {0};
+
+		if (waitid(P_PID, (id_t)tid, &info, WSTOPPED | WNOHANG | WNOWAIT | __WALL) ||
+		    has_ended(tid))
+			return 0;
+		if (info.si_pid && info.si_code == CLD_TRAPPED)
+			return info.si_status;
+	}
+	return 0;
+}
+
+static void stop_thread(struct freezer *freezer, pid_t tid)
+{
+	struct stop stop = describe_before_stop(freezer, tid);
+	bool is_seized = !ptrace(PTRACE_SEIZE, tid, NULL, NULL);
+	int status = is_seized && !ptrace(PTRACE_INTERRUPT, tid, NULL, NULL) ? await_stop(tid) : 0;
+
+	if (status) {
+		vec_push(&freezer->stopped.tids, tid);
+		// Anything else is a stop for job control, which cuts calls short by itself.
+		if (status < _NSIG || status == (PTRACE_EVENT_STOP << 8 | SIGTRAP))
+			interruption_at_signal(&(struct interruption){0}, &stop,
+					       status < _NSIG ? status : 0);
+	} else if (has_ended(tid)) {
+		return;
+	} else if (is_seized) {
+		freezer->problem = "one of its threads would not stop";
+	} else {
+		freezer->problem = proc_status_field(tid, "TracerPid")
+					   ? "another program traces it; record it without that "
+					     "debugger or tracer"
+					   : "memtrack may not stop it with ptrace; use sudo, and "
+					     "in a container "
+					     "allow SYS_PTRACE";
+	}
+}
+
+static void *trace(void *context)
+{
+	struct freezer *freezer = context;
+	tid_list tids = {0};
+
+	// A thread that is started meanwhile is found in the next round.
+	for (size_t known = SIZE_MAX; TAKE(known, freezer->seen.count) != freezer->seen.count;) {
+		proc_threads(freezer->pid, &tids);
+		vec_for_each (tid, &tids)
+			if (!freezer->problem && !map_slot(&freezer->seen, (uint64_t)*tid)->value++)
+				stop_thread(freezer, *tid);
+	}
+	vec_free(&tids);
+	if (!freezer->problem && !freezer->stopped.tids.count)
+		freezer->problem = "it ended before it could be stopped";
+	if (!freezer->problem)
+		freezer->work(freezer->context, &freezer->stopped);
+	return NULL;
+}
+
+const char *freeze_process(pid_t pid, struct code_files *files,
+			   void (*work)(void *context, struct stopped_threads *threads),
+			   void *context)
+{
+	struct freezer freezer = {pid, space_new(files), work, context};
+	pthread_t tracer;
+
+	space_refresh(freezer.space, pid);
+	if (pthread_create(&tracer, NULL, trace, &freezer))
+		freezer.problem = "memtrack cannot start a thread; check ulimit -u and ulimit -v";
+	else
+		pthread_join(tracer, NULL);
+	space_release(freezer.space);
+	map_free(&freezer.seen);
+	vec_free(&freezer.stopped.tids);
+	return freezer.problem;
+}

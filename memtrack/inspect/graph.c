@@ -1,0 +1,123 @@
+#include "inspect/graph.h"
+
+enum {
+	STEP_BITS = 9,
+	WIDEST_GAP = 32 << 10 // within a run; so the index takes at most 512 bytes a block
+};
+
+// An empty block can be pointed to, too.
+static uint64_t end_of(const struct block *block)
+{
+	return block->address + (block->size ?: 1);
+}
+
+// A large block is a run by itself, and needs no index beyond one entry.
+static bool is_large(uint64_t size)
+{
+	return size > WIDEST_GAP;
+}
+
+void graph_open(struct graph *graph, const block_list *blocks)
+{
+	*graph = (struct graph){.blocks = blocks, .fates = xcalloc(blocks->count + 1, 1)};
+	for (uint32_t i = 0; i < blocks->count; i++) {
+		const struct block *block = &blocks->items[i];
+
+		if (!i || is_large(block->size) || is_large(block[-1].size) ||
+		    block->address - end_of(block - 1) > WIDEST_GAP)
+			vec_push(&graph->runs, {block->address, 0, graph->index.count});
+
+		struct block_run *run = &graph->runs.items[graph->runs.count - 1];
+		size_t last_step =
+			is_large(block->size) ? 0 : (end_of(block) - 1 - run->start) >> STEP_BITS;
+
+		run->end = end_of(block);
+		while (graph->index.count <= run->first_entry + last_step)
+			vec_push(&graph->index, i);
+	}
+	vec_push(&graph->runs, {UINT64_MAX, UINT64_MAX, graph->index.count});
+}
+
+void graph_close(struct graph *graph)
+{
+	free(graph->fates);
+	vec_free(&graph->runs);
+	vec_free(&graph->index);
+	vec_free(&graph->targets);
+	vec_free(&graph->first_targets);
+	vec_free(&graph->pending);
+}
+
+uint32_t graph_find(const struct graph *graph, uint64_t address)
+{
+	const struct block_run *runs = graph->runs.items;
+	size_t low = 0, high = graph->runs.count - 1;
+
+	if (address < runs[0].start || !high || address >= runs[high - 1].end)
+		return NO_BLOCK;
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (runs[middle].end <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	if (address < runs[low].start)
+		return NO_BLOCK;
+
+	uint32_t block = graph->index.items[MIN(runs[low].first_entry +
+							((address - runs[low].start) >> STEP_BITS),
+						runs[low + 1].first_entry - 1)];
+
+	while (end_of(&graph->blocks->items[block]) <= address)
+		block++;
+	return graph->blocks->items[block].address <= address ? block : NO_BLOCK;
+}
+
+void graph_add_root(struct graph *graph, uint32_t block)
+{
+	if (TAKE(graph->fates[block], BLOCK_REACHABLE) != BLOCK_REACHABLE)
+		vec_push(&graph->pending, block);
+}
+
+void graph_add_pointer(struct graph *graph, uint32_t from, uint32_t to)
+{
+	while (graph->first_targets.count <= from)
+		vec_push(&graph->first_targets, graph->targets.count);
+	if (from != to)
+		vec_push(&graph->targets, to);
+}
+
+// Gives `fate` to every lost block that the pending ones lead to, but for `leader`. Blocks before
+// the leader have been followed already.
+static void spread(struct graph *graph, enum block_fate fate, uint32_t leader)
+{
+	while (graph->pending.count) {
+		uint32_t from = graph->pending.items[--graph->pending.count];
+
+		for (size_t i = graph->first_targets.items[from];
+		     i < graph->first_targets.items[from + 1]; i++) {
+			uint32_t to = graph->targets.items[i];
+
+			if (graph->fates[to] != BLOCK_LOST || to == leader)
+				continue;
+			graph->fates[to] = (uint8_t)fate;
+			if (leader == NO_BLOCK || to > leader)
+				vec_push(&graph->pending, to);
+		}
+	}
+}
+
+void graph_decide(struct graph *graph)
+{
+	uint32_t count = (uint32_t)graph->blocks->count;
+
+	graph_add_pointer(graph, count, count);
+	spread(graph, BLOCK_REACHABLE, NO_BLOCK);
+	for (uint32_t block = 0; block < count; block++)
+		if (graph->fates[block] == BLOCK_LOST) {
+			vec_push(&graph->pending, block);
+			spread(graph, BLOCK_LOST_INDIRECTLY, block);
+		}
+}
