@@ -7,6 +7,7 @@ target_link_libraries(memtrack PRIVATE
   memtrack_regions
   memtrack_views
 )
+memtrack_use_packages(memtrack ncursesw)
 if(MEMTRACK_STATIC)
   target_link_options(memtrack PRIVATE -static)
 endif()

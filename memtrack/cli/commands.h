@@ -17,6 +17,7 @@ int cpu_command(int argc, char **argv);
 int region_command(int argc, char **argv);
 int report_command(int argc, char **argv);
 int export_command(int argc, char **argv);
+int top_command(int argc, char **argv);
 int diff_command(int argc, char **argv);
 int ab_command(int argc, char **argv);
 int track_command(int argc, char **argv);

@@ -93,7 +93,7 @@ char **flags_parse(int argc, char **argv, const struct flag *flags, struct usage
 		if (!flag || !store(flag, optarg))
 			return NULL;
 	}
-	if (argc - optind == usage.operand_count)
+	if (argc - optind == usage.operand_count || usage.operand_count == ANY_OPERANDS)
 		return argv + optind;
 	log_error("%s takes %d argument%s besides its options, not %d; %.*s", argv[0],
 		  usage.operand_count, usage.operand_count == 1 ? "" : "s", argc - optind,

@@ -17,9 +17,13 @@ struct flag {
 	uint64_t *size;        // in bytes, as in 4096, 512K or 1.5GiB
 };
 
+enum {
+	ANY_OPERANDS = -1
+};
+
 struct usage {
-	const char *help; // starts with a line that shows the command's form
-	int operand_count;
+	const char *help;  // starts with a line that shows the command's form
+	int operand_count; // or ANY_OPERANDS
 };
 
 // Returns the operands, within argv. NULL means that the command should end with `*status`,

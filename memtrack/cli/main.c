@@ -15,6 +15,7 @@ static const struct command {
 	{"cpu", cpu_command, "sample where a command spends its CPU time"},
 	{"region", region_command, "start or stop a region, from a script that is being recorded"},
 	{"report", report_command, "print the totals and top stacks of a trace"},
+	{"top", top_command, "watch what holds memory, live, in a process or a growing trace"},
 	{"export", export_command, "write a trace as a flame graph, a page or another tool's file"},
 	{"diff", diff_command, "compare two traces, and fail on a regression"},
 	{"ab", ab_command, "time two commands in alternating rounds"},
@@ -52,7 +53,7 @@ static int run(int argc, char **argv)
 
 static bool loads_bpf(const char *command)
 {
-	return !strcmp(command, "record") || !strcmp(command, "track") ||
+	return !strcmp(command, "record") || !strcmp(command, "track") || !strcmp(command, "top") ||
 	       !strcmp(command, "doctor");
 }
 

@@ -14,7 +14,7 @@ static bool check_ranges(const struct filter *filter)
 	return false;
 }
 
-static bool prepare_folding(struct query *query, bool is_for_people)
+bool query_prepare_folding(struct query *query, bool is_for_people)
 {
 	struct fold_rules *rules = &query->fold_rules;
 
@@ -36,7 +36,7 @@ bool query_prepare(struct query *query, size_t default_top, bool is_for_people)
 {
 	struct view *view = &query->view;
 
-	if (!check_ranges(&query->filter) || !prepare_folding(query, is_for_people))
+	if (!check_ranges(&query->filter) || !query_prepare_folding(query, is_for_people))
 		return false;
 	view->metric_was_chosen = query->metric_name;
 	if (query->metric_name && !metric_parse(query->metric_name, &view->metric))

@@ -95,6 +95,8 @@ struct query {
 // Checks the flags, loads the suppressions and opens the output. Views for people fold frames
 // unless told otherwise.
 bool query_prepare(struct query *query, size_t default_top, bool is_for_people);
+// The part of that which `top` needs.
+bool query_prepare_folding(struct query *query, bool is_for_people);
 // Whether the output's name ends like this, in any case.
 bool query_output_ends_with(const struct query *query, const char *extension);
 // Opens a trace. The first one settles the metric if none was chosen; each must have it.

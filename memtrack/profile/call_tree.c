@@ -35,11 +35,11 @@ void call_tree_free(struct call_tree *tree)
 }
 
 // Code without a symbol goes by its module, since its addresses differ from build to build.
-static char *frame_name(const struct call_tree *tree, const struct trace_location *location,
-			const struct trace_frame *frame)
+char *call_frame_name(enum merge_by merge_by, const struct trace_location *location,
+		      const struct trace_frame *frame)
 {
 	const char *module = trace_module_name(location);
-	bool across_builds = tree->merge_by == MERGE_ACROSS_BUILDS;
+	bool across_builds = merge_by == MERGE_ACROSS_BUILDS;
 	const char *version = across_builds ? strstr(module, ".so.") : NULL;
 
 	if (frame->function && *frame->function)
@@ -52,7 +52,7 @@ static char *frame_name(const struct call_tree *tree, const struct trace_locatio
 static struct frame_ids identify(struct call_tree *tree, const struct trace_location *location,
 				 const struct trace_frame *frame)
 {
-	AUTO_FREE char *name = frame_name(tree, location, frame);
+	AUTO_FREE char *name = call_frame_name(tree->merge_by, location, frame);
 	uint32_t name_id = string_table_id(&tree->names, name);
 
 	if (tree->merge_by != MERGE_BY_LINE)

@@ -52,6 +52,10 @@ void call_tree_add_stacks(struct call_tree *tree, const struct trace_names *name
 			  size_t count);
 void call_tree_free(struct call_tree *tree);
 
+// What a tree would call the frame. The caller frees it.
+char *call_frame_name(enum merge_by merge_by, const struct trace_location *location,
+		      const struct trace_frame *frame);
+
 static inline const char *call_node_name(const struct call_tree *tree, const struct call_node *node)
 {
 	return string_table_text(&tree->names, node->name);

@@ -115,6 +115,19 @@ static double rise_per_step(struct history *history)
 		       : 0;
 }
 
+// Returns the bytes a step by which the last half falls, or 0 unless it does in each part.
+static double fall_per_step(const struct history *history)
+{
+	struct stretch half = {history, history->last / 2};
+	const uint64_t *live = history->trail.live;
+
+	for (size_t part = 0; part < PARTS; part++)
+		if (live[boundary(half, part + 1, PARTS)] >= live[boundary(half, part, PARTS)])
+			return 0;
+	return (double)(live[half.first] - live[history->last]) /
+	       (double)(history->last - half.first);
+}
+
 static int compare_blocks(const void *left, const void *right)
 {
 	const struct growing_stack *a = left, *b = right;
@@ -132,23 +145,33 @@ static int compare_bytes(const void *left, const void *right)
 	return (a->node > b->node) - (a->node < b->node);
 }
 
-// A cache that was full before memtrack attached seems to grow until all of it has been replaced.
-// It gains blocks as fast as earlier ones are freed, which a leak beside it does not.
-static void mark_turnover(const struct profile *profile, growing_stacks *stacks, size_t last)
+// The blocks a second that older entries of a cache lose, and how much of that is unaccounted for.
+struct loss {
+	double total, left;
+};
+
+// While a full cache is being replaced, the stack of its new entries rises. It gains blocks about
+// as fast as the old ones go, which a slow leak beside it does not.
+static bool replaces(const struct growing_stack *stack, struct loss *loss)
+{
+	if (stack->blocks_per_second < loss->total / 10 ||
+	    loss->left < stack->blocks_per_second * 0.6)
+		return false;
+	loss->left -= stack->blocks_per_second;
+	return true;
+}
+
+static struct loss earlier_loss(const struct profile *profile, size_t last)
 {
 	struct full_trail frees = {0};
-	double seconds = (double)((last - last / 2) * timeline_step_ns(&profile->timeline)) / 1e9;
+	size_t half = last / 2;
 
 	full_trail_add(&frees, &profile->earlier_frees);
 
-	double freed = (double)(frees.live[last] - frees.live[last / 2]) / seconds, left = freed;
+	double rate = (double)(frees.live[last] - frees.live[half]) * 1e9 /
+		      (double)((last - half) * timeline_step_ns(&profile->timeline));
 
-	qsort(stacks->items, stacks->count, sizeof(*stacks->items), compare_blocks);
-	vec_for_each (stack, stacks) {
-		stack->is_turnover = stack->blocks_per_second >= freed / 10 &&
-				     left >= stack->blocks_per_second * 0.6;
-		left -= stack->is_turnover ? stack->blocks_per_second : 0;
-	}
+	return (struct loss){rate, rate};
 }
 
 // Sampling does not see the frees of earlier blocks, but turnover leaves RSS where it was.
@@ -167,7 +190,7 @@ static void mark_sampled_turnover(const struct profile *profile, growing_stacks 
 		gained += fmax((double)rss->last.anon - (double)rss->first.anon, 0);
 	}
 	vec_for_each (stack, stacks)
-		stack->is_turnover = (double)stack->live > 4 * gained;
+		stack->is_turnover |= (double)stack->live > 4 * gained;
 }
 
 static int compare_nodes(const void *left, const void *right, void *nodes_pointer)
@@ -178,21 +201,27 @@ static int compare_nodes(const void *left, const void *right, void *nodes_pointe
 	return (a > b) - (a < b);
 }
 
-// `members` are the indexes of all the profile's stacks that have one node.
+// `members` are the indexes of all the profile's stacks that have one node. The rates are negative
+// for a stack that falls steadily.
 static void judge(const struct profile *profile, const uint32_t *members, size_t count, size_t last,
 		  struct growing_stack *result)
 {
 	struct costs costs = {0};
 	size_t points = 0;
+	uint64_t blocks = 0;
 
 	for (size_t i = 0; i < count; i++) {
 		costs_add(&costs, &profile->stacks.items[members[i]].costs);
+		blocks += profile->stacks.items[members[i]].live_blocks;
 		points += profile->stacks.items[members[i]].trail.points.count;
 	}
-	if (points < PARTS || !costs.of[METRIC_LIVE] || !costs.of[METRIC_COUNT])
+	if (points < PARTS)
 		return;
 
-	double mean_size = (double)costs.of[METRIC_ALLOCATED] / (double)costs.of[METRIC_COUNT];
+	double mean_size =
+		costs.of[METRIC_COUNT]
+			? (double)costs.of[METRIC_ALLOCATED] / (double)costs.of[METRIC_COUNT]
+			: (double)costs.of[METRIC_LIVE] / fmax((double)blocks, 1);
 	struct history history = {
 		.last = last,
 		.live = result->live = costs.of[METRIC_LIVE],
@@ -201,8 +230,10 @@ static void judge(const struct profile *profile, const uint32_t *members, size_t
 
 	for (size_t i = 0; i < count; i++)
 		full_trail_add(&history.trail, &profile->stacks.items[members[i]].trail);
-	result->bytes_per_second =
-		rise_per_step(&history) * 1e9 / (double)timeline_step_ns(&profile->timeline);
+
+	double per_step = rise_per_step(&history) ?: -fall_per_step(&history);
+
+	result->bytes_per_second = per_step * 1e9 / (double)timeline_step_ns(&profile->timeline);
 	result->blocks_per_second = result->bytes_per_second / fmax(mean_size, 1);
 }
 
@@ -212,6 +243,8 @@ growing_stacks growing_find(const struct profile *profile, const struct call_gra
 	uint64_t span_ns = profile->live_ns - MIN(profile->live_ns, timeline->start_ns);
 	size_t steps = MIN(span_ns / timeline_step_ns(timeline), TIMELINE_STEPS), count = 0;
 	AUTO_FREE uint32_t *order = xcalloc(profile->stacks.count, sizeof(*order));
+	AUTO_FREE struct loss *losses =
+		xcalloc(graph->tree.labels.strings.count + 1, sizeof(*losses));
 	growing_stacks found = {0};
 
 	for (uint32_t i = 0; i < profile->stacks.count && steps >= FEWEST_STEPS; i++) {
@@ -227,15 +260,27 @@ growing_stacks growing_find(const struct profile *profile, const struct call_gra
 		while (end < count && graph->nodes[order[end]] == stack.node)
 			end++;
 		judge(profile, order + first, end - first, steps - 1, &stack);
-		if (stack.bytes_per_second)
+
+		struct loss *loss = &losses[graph->tree.nodes.items[stack.node].label];
+
+		if (stack.bytes_per_second > 0)
 			vec_push(&found, stack);
+		else
+			loss->left = loss->total -= stack.blocks_per_second;
 	}
 	if (!found.count)
 		return found;
+
+	// The old entries are from before an attach, or from the same line under other callers.
+	struct loss earlier = earlier_loss(profile, steps - 1);
+
+	qsort(found.items, found.count, sizeof(*found.items), compare_blocks);
+	vec_for_each (stack, &found)
+		stack->is_turnover =
+			replaces(stack, &losses[graph->tree.nodes.items[stack->node].label]) ||
+			replaces(stack, &earlier);
 	if (profile_is_attached(profile) && profile_is_sampled(profile))
 		mark_sampled_turnover(profile, &found);
-	else if (profile_is_attached(profile))
-		mark_turnover(profile, &found, steps - 1);
 	qsort(found.items, found.count, sizeof(*found.items), compare_bytes);
 	return found;
 }

@@ -8,12 +8,10 @@ struct growing_stack {
 	double bytes_per_second;
 	uint64_t live;
 	double blocks_per_second;
-	// After attaching: it seems only to replace blocks from before, whose frees count for
-	// nothing.
-	bool is_turnover;
+	bool is_turnover; // it seems only to replace older blocks, as a full cache does
 };
 
 typedef VEC(struct growing_stack) growing_stacks;
 
-// Fastest first, without suppressed stacks. The caller frees them.
+// Fastest first, without suppressed stacks. The graph is merged by line. The caller frees them.
 growing_stacks growing_find(const struct profile *profile, const struct call_graph *graph);

@@ -14,7 +14,7 @@ enum series {
 enum {
 	TIMELINE_POINTS = 1024,
 	// What is kept for each stack is coarser: it has one step for this many points.
-	POINTS_PER_STEP = 8,
+	POINTS_PER_STEP = 4,
 	TIMELINE_STEPS = TIMELINE_POINTS / POINTS_PER_STEP,
 };
 

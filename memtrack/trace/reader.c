@@ -398,6 +398,11 @@ const struct trace_outcome *trace_reader_outcome(const struct trace_reader *read
 	return &reader->outcome;
 }
 
+uint64_t trace_reader_position(const struct trace_reader *reader)
+{
+	return reader->chunk_position;
+}
+
 unsigned trace_reader_percent(const struct trace_reader *reader)
 {
 	return reader->file_size ? (unsigned)MIN(reader->position * 100 / reader->file_size, 100)

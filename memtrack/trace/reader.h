@@ -46,5 +46,7 @@ void trace_reader_abandon(struct trace_reader *reader, const char *reason);
 const struct trace_info *trace_reader_info(const struct trace_reader *reader);
 const struct trace_names *trace_reader_names(const struct trace_reader *reader);
 const struct trace_outcome *trace_reader_outcome(const struct trace_reader *reader);
+// The offset before which nothing will be read again.
+uint64_t trace_reader_position(const struct trace_reader *reader);
 // How much of the file has been read, from 0 to 100; 0 when its size is unknown.
 unsigned trace_reader_percent(const struct trace_reader *reader);

@@ -61,8 +61,8 @@ static struct amount rounded(double value, enum unit unit)
 
 struct amount amount_rate(double per_second, enum unit unit)
 {
-	if (per_second && fabs(per_second) < 1)
-		return format("%s/h", rounded(per_second * 3600, unit).text);
+	if (per_second && per_second < 0.995)
+		return format("%.2f%s/s", per_second, unit == UNIT_BYTES ? " B" : "");
 	return format("%s/s", rounded(per_second, unit).text);
 }
 

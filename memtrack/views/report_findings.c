@@ -45,11 +45,10 @@ static void put_growing(struct document *document, const struct call_graph *grap
 
 	size_t limit = MIN(count, turnover ? document->view->top : view_table_rows(document->view));
 
-	document_heading(
-		document, "%s (%zu of %s)",
-		turnover ? "Rising, but probably only replacing blocks from before the attach"
-			 : "Still growing",
-		limit, COUNT(count));
+	document_heading(document, "%s (%zu of %s)",
+			 turnover ? "Rising, but probably only replacing older blocks"
+				  : "Still growing",
+			 limit, COUNT(count));
 	vec_for_each (stack, stacks)
 		if (stack->is_turnover == turnover && shown++ < limit)
 			document_stack(

@@ -13,6 +13,7 @@ _memtrack_words() {
 	*:--metric) echo peak leaked allocated count temporary mapped samples live growth unreachable indirect resident pinned resident-mapped ;;
 	*:--engine) echo auto bpf preload ;;
 	*:--call-graph) echo dwarf fp ;;
+	top:--sort) echo live growth rate ;;
 	region:region) echo start stop ;;
 	export:--format) echo jsonl folded svg html pprof heaptrack codspeed ;;
 	diff:--format) echo text markdown json svg ;;
