@@ -11,6 +11,9 @@ inputs:
   fail-on:
     description: Rules that fail the step, one a line, such as peak>=1MiB or self>=3pp.
     default: ""
+  runs:
+    description: How many times to record the command. With several, a rule fails only on a change that stands out from their spread.
+    default: "1"
   name:
     description: Tells this use of the action from others in the repository.
     default: default
@@ -61,6 +64,7 @@ runs:
       shell: bash
       env:
         INPUT_COMMAND: ${{ inputs.command }}
+        INPUT_RUNS: ${{ inputs.runs }}
         INPUT_MODE: ${{ inputs.mode }}
         INPUT_NAME: ${{ inputs.name }}
         INPUT_REGION: ${{ inputs.region }}

@@ -19,6 +19,8 @@ static const char *const folders[] = {
 static const char *const libraries[] = {"libstdc++.so", "libc++.so", "libc++abi.so", "libstd-",
 					NULL};
 
+static const char *const c_libraries[] = {"libc.", "libc-", "libpthread", "ld-", NULL};
+
 static const char *const start_up[] = {
 	"_start",
 	"_start_c",
@@ -34,7 +36,7 @@ static const char *const start_up[] = {
 	"__clone3",
 	"__GI___clone",
 	"__GI___clone3",
-	"execute_native_thread_routine",
+	"execute_native_thread_routine", "_dl_init", "_dl_start_user", "call_init",
 	NULL,
 };
 
@@ -84,10 +86,10 @@ bool frame_is_runtime(const struct trace_location *location, const struct trace_
 	for (const char *const *folder = folders; *folder && frame->file; folder++)
 		if (strstr(frame->file, *folder))
 			return true;
+	if (!*name) // the loader's entry point has no symbol
+		return starts_with(trace_module_name(location), "ld-linux");
 	// A program may have a `clone` of its own, but not a `_start`.
-	if (*name != '_' && !starts_with(trace_module_name(location), "libc.") &&
-	    !starts_with(trace_module_name(location), "libpthread") &&
-	    !starts_with(trace_module_name(location), "ld-musl") && frame->file)
+	if (*name != '_' && frame->file && !starts_with_any(trace_module_name(location), c_libraries))
 		return false;
 	for (const char *const *known = start_up; *known; known++)
 		if (!strcmp(name, *known))

@@ -1,6 +1,7 @@
 #include "views/flame.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <math.h>
 
 #include "views/amount.h"
@@ -10,7 +11,7 @@
 
 extern const char asset_flame_js[];
 
-// flame.js reads what it needs of these from the drawing.
+// flame.js reads what it needs of these from the drawing, and fits that to the window.
 enum {
 	PAGE_WIDTH = 1200,
 	MARGIN = 10,
@@ -21,7 +22,7 @@ enum {
 	MAX_TITLE_CHARACTERS = 120,
 };
 
-// Narrower frames are left out: they bound the file's size, whatever the number of stacks.
+// Narrower frames are not drawn, so that a browser can cope with any number of stacks.
 #define SMALLEST_SHARE 0.0001
 
 struct box {
@@ -129,6 +130,32 @@ static void put_caption(FILE *out, const char *id, int y, const char *text)
 	fputs("</text>\n", out);
 }
 
+// For the search. Each node that has a width is its distance from its parent, its name and that
+// width.
+static void put_tree(FILE *out, const struct flame *flame)
+{
+	const struct call_tree *tree = flame->tree;
+	AUTO_FREE uint32_t *places = xcalloc(tree->nodes.count, sizeof(*places));
+	CLEANUP(string_table_free) struct string_table names = {0};
+
+	fprintf(out, "const tree = {nodes: [0,0,%" PRIu64, flame->widths[CALL_ROOT]);
+	for (uint32_t index = 1, count = 1; index < tree->nodes.count; index++) {
+		const struct call_node *node = &tree->nodes.items[index];
+
+		if (!flame->widths[index])
+			continue;
+		places[index] = count++;
+		fprintf(out, ",%u,%u,%" PRIu64, places[index] - places[node->parent],
+			string_table_id(&names, call_node_name(tree, node)), flame->widths[index]);
+	}
+	fputs("],\nnames: [\"", out);
+	vec_for_each (name, &names.strings) {
+		fputs("\",\"", out);
+		text_put(out, *name, TEXT_SCRIPT_JSON);
+	}
+	fputs("\"]};\n", out);
+}
+
 void flame_write(FILE *out, const struct flame *flame)
 {
 	boxes all = lay_out(flame);
@@ -141,8 +168,8 @@ void flame_write(FILE *out, const struct flame *flame)
 
 	fprintf(out,
 		"<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
-		"<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
-		"viewBox=\"0 0 %d %d\">\n"
+		"<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"100%%\" height=\"%d\" "
+		"viewBox=\"0 0 %d %d\" preserveAspectRatio=\"xMinYMin\">\n"
 		"<style>text{font:11.5px monospace;fill:#1c1c1c}#title{font:bold 16px sans-serif}"
 		"#subtitle{fill:#555}#warning{fill:#c00;font-weight:bold}"
 		"#frames g{cursor:pointer}#frames text{pointer-events:none}"
@@ -150,7 +177,7 @@ void flame_write(FILE *out, const struct flame *flame)
 		"rect{stroke:#000;stroke-width:1}"
 		".caller{opacity:.5}.match rect{fill:#d88bf0}</style>\n"
 		"<rect id=\"background\" width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
-		PAGE_WIDTH, height, PAGE_WIDTH, height);
+		height, PAGE_WIDTH, height);
 	put_caption(out, "title", 24, flame->title);
 	put_caption(out, flame->warning ? "warning" : "subtitle", 43,
 		    flame->warning ? flame->warning : flame->subtitle);
@@ -158,7 +185,9 @@ void flame_write(FILE *out, const struct flame *flame)
 	fputs("<g id=\"frames\">\n", out);
 	vec_for_each (box, &all)
 		put_box(out, flame, box);
-	fprintf(out, "</g>\n<script><![CDATA[\n%s]]></script>\n</svg>\n", asset_flame_js);
+	fputs("</g>\n<script><![CDATA[\n", out);
+	put_tree(out, flame);
+	fprintf(out, "%s]]></script>\n</svg>\n", asset_flame_js);
 	vec_free(&all);
 }
 

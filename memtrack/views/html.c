@@ -1,13 +1,16 @@
 // One page that works offline: the profile as JSON, and the scripts that draw it.
 #include <inttypes.h>
 
-#include "profile/call_tree.h"
+#include "profile/growing.h"
+#include "views/amount.h"
+#include "views/caveats.h"
 #include "views/export.h"
+#include "views/rss_parts.h"
 #include "views/summary.h"
-#include "views/text.h"
 
 extern const char asset_report_html[], asset_report_css[];
-extern const char asset_report_common_js[], asset_report_chart_js[], asset_report_flame_js[],
+extern const char asset_report_data_js[], asset_report_format_js[], asset_report_view_js[],
+	asset_report_chart_js[], asset_report_flame_js[], asset_report_table_js[],
 	asset_report_tables_js[], asset_report_main_js[];
 
 // Every value is followed by a comma, so each list and object is closed with a spare element
@@ -21,19 +24,20 @@ static void put_string(FILE *out, const char *text)
 	fputs("\",", out);
 }
 
-static void put_number(FILE *out, uint64_t value)
+// Takes the text over.
+static void put_made_string(FILE *out, char *text)
 {
-	fprintf(out, "%" PRIu64 ",", value);
+	put_string(out, text);
+	free(text);
 }
 
-static void put_command(FILE *out, const struct process *process)
+static void put_number(FILE *out, wide value)
 {
-	AUTO_FREE char *line = text_command_line(process->argv, process->argv_size);
-
-	put_string(out, line);
+	fprintf(out, "%s%" PRIu64 ",", value < 0 ? "-" : "",
+		(uint64_t)(value < 0 ? -value : value));
 }
 
-// Lists are flat, in records of fixed width that report_common.js names.
+// Lists are flat, in records that report_data.js names.
 static void begin_list(FILE *out, const char *key)
 {
 	fprintf(out, "\"%s\":[", key);
@@ -41,16 +45,22 @@ static void begin_list(FILE *out, const char *key)
 
 static void put_overview(FILE *out, const struct view *view, const struct profile *profile)
 {
+	const struct timeline *timeline = &profile->timeline;
 	CLEANUP(summary_free) summary rows = summary_of(profile);
-	AUTO_FREE char *filter = summary_filter(profile->filter);
+	bool leads_with_leaks = !view->metric_was_chosen && view->metric == METRIC_PEAK &&
+				profile->totals.costs.of[METRIC_UNREACHABLE];
 
 	begin_list(out, "about");
-	put_command(out, profile_command(profile));
-	put_string(out, filter);
-	put_string(out, profile->outcome->incomplete);
-	put_string(out, metrics[view->metric].name);
-	put_number(out, profile->peak_ns - MIN(profile->peak_ns, profile->info->start_ns));
-	put_number(out, profile->timeline.interval_ns);
+	put_made_string(out, summary_command(profile_command(profile)));
+	put_made_string(out, summary_filter(profile->filter));
+	put_made_string(out, caveats_as_text(profile, "This trace"));
+	put_string(out, metrics[leads_with_leaks ? METRIC_UNREACHABLE : view->metric].name);
+	put_number(out, profile_is_sampled(profile));
+	put_number(out, profile_elapsed(profile, timeline->start_ns));
+	put_number(out, profile_elapsed(profile, profile->peak_ns));
+	put_number(out, profile_elapsed(profile, profile->live_ns));
+	put_number(out, timeline->interval_ns);
+	put_number(out, timeline_step_ns(timeline));
 	fputs(END_LIST, out);
 
 	begin_list(out, "summary");
@@ -68,14 +78,14 @@ static void put_overview(FILE *out, const struct view *view, const struct profil
 		put_string(out, metrics[metric].name);
 		put_string(out, metrics[metric].title);
 		put_number(out, metrics[metric].unit == UNIT_BYTES);
-		put_number(out, profile->totals.costs.of[metric]);
+		put_number(out, !(metrics[metric].trace_flags & TRACE_HAS_RESIDENCY));
 	}
 	fputs(END_LIST, out);
 
 	begin_list(out, "timeline");
-	for (size_t i = 0; i < profile->timeline.count; i++)
+	for (size_t i = 0; i < timeline->count; i++)
 		for (enum series series = 0; series < SERIES_KINDS; series++)
-			put_number(out, profile->timeline.points[i][series]);
+			put_number(out, timeline->points[i][series]);
 	fputs(END_LIST, out);
 
 	begin_list(out, "sizes");
@@ -93,7 +103,7 @@ static void put_costs(FILE *out, const struct profile *profile, const struct cos
 {
 	for_each_metric (metric)
 		if (profile_has(profile, metric))
-			put_number(out, costs->of[metric]);
+			put_number(out, cost_of(costs, metric));
 }
 
 static void put_processes(FILE *out, const struct profile *profile)
@@ -104,11 +114,45 @@ static void put_processes(FILE *out, const struct profile *profile)
 	vec_for_each (process, &profile->processes) {
 		put_number(out, process->pid);
 		fprintf(out, "%d,%d,", (int)process->parent, process->listed);
-		put_command(out, process);
+		put_made_string(out, summary_command(process));
 		put_string(out, summary_status(process, status));
-		put_string(out, process->unseen);
+		put_string(out, process->unseen        ? "unseen"
+				: process->partly_seen ? "partly seen"
+						       : "");
 		put_number(out, process->totals.peak_rss_bytes);
 		put_costs(out, profile, &process->totals.costs);
+	}
+	fputs(END_LIST, out);
+
+	begin_list(out, "threads");
+	vec_for_each (thread, &profile->threads) {
+		put_number(out, thread->process);
+		put_number(out, thread->tid);
+		put_string(out, thread->name);
+		put_number(out, thread_is_active(thread));
+		put_number(out, thread->shares_stacks);
+		put_costs(out, profile, &thread->costs);
+	}
+	fputs(END_LIST, out);
+}
+
+static void put_residency(FILE *out, const struct profile *profile)
+{
+	const struct residency *residency = &profile->residency;
+
+	begin_list(out, "residency");
+	if (residency->process_count) {
+		put_made_string(out, rss_parts_subject(profile));
+		put_made_string(out, rss_parts_conclusion(residency));
+	}
+	fputs(END_LIST, out);
+
+	begin_list(out, "rssParts");
+	for (size_t part = 0; part < TRACE_RSS_PARTS; part++) {
+		if (!residency->parts[part])
+			continue;
+		put_string(out, rss_parts[part].title);
+		put_number(out, residency->parts[part]);
 	}
 	fputs(END_LIST, out);
 }
@@ -119,23 +163,20 @@ static void put_frame(FILE *out, const struct call_node *node)
 		node && node->frame ? node->frame : &(struct trace_frame){0};
 
 	put_number(out, node ? node->name - 1 : 0);
+	put_number(out, node ? node->function : 0);
 	put_string(out, frame->file);
 	put_number(out, frame->line);
-	if (!node || !node->location) {
+	if (!node || !node->location)
 		put_string(out, NULL);
-		return;
-	}
-
-	AUTO_FREE char *address = xasprintf("%s+0x%" PRIx64, trace_module_name(node->location),
-					    node->location->offset);
-
-	put_string(out, frame->function ? trace_module_name(node->location) : address);
+	else if (frame->function)
+		put_string(out, trace_module_name(node->location));
+	else
+		put_made_string(out, xasprintf("%s+0x%" PRIx64, trace_module_name(node->location),
+					       node->location->offset));
 }
 
-static void put_calls(FILE *out, const struct profile *profile)
+static void put_tree(FILE *out, const struct call_tree *tree)
 {
-	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_LINE);
-	const struct call_tree *tree = &graph.tree;
 	size_t label_count = tree->labels.strings.count + 1;
 	AUTO_FREE const struct call_node **labelled = xcalloc(label_count, sizeof(void *));
 
@@ -146,7 +187,7 @@ static void put_calls(FILE *out, const struct profile *profile)
 
 	begin_list(out, "nodes");
 	vec_for_each (node, &tree->nodes) {
-		put_number(out, (uint64_t)(node - tree->nodes.items) - node->parent);
+		put_number(out, (node - tree->nodes.items) - node->parent);
 		put_number(out, node->label);
 		labelled[node->label] = node;
 	}
@@ -156,10 +197,68 @@ static void put_calls(FILE *out, const struct profile *profile)
 	for (size_t label = 0; label < label_count; label++)
 		put_frame(out, labelled[label]);
 	fputs(END_LIST, out);
+}
+
+// Adds the failed calls' stacks to the tree, so it comes before that is written.
+static void put_failures(FILE *out, const struct profile *profile, struct call_tree *tree)
+{
+	size_t count = profile->failures.count;
+	AUTO_FREE uint32_t *nodes = xcalloc(count, sizeof(*nodes));
+
+	for (size_t i = 0; i < count; i++)
+		nodes[i] = profile->failures.items[i].stack;
+	call_tree_add_stacks(tree, profile->names, nodes, count);
+	begin_list(out, "failures");
+	for (size_t i = 0; i < count; i++) {
+		const struct failure *failure = &profile->failures.items[i];
+
+		put_number(out, nodes[i]);
+		put_number(out, failure->largest_size);
+		put_number(out, failure->calls);
+		put_number(out, profile_elapsed(profile, failure->last_ns));
+	}
+	fputs(END_LIST, out);
+}
+
+static void put_growing(FILE *out, const struct profile *profile, const struct call_graph *graph)
+{
+	growing_stacks stacks = growing_find(profile, graph);
+
+	begin_list(out, "growing");
+	vec_for_each (stack, &stacks) {
+		put_number(out, stack->node);
+		fprintf(out, "%.6g,", stack->bytes_per_second);
+		put_string(out, amount_rate(stack->bytes_per_second, UNIT_BYTES).text);
+		put_number(out, stack->live);
+		put_number(out, stack->is_turnover);
+	}
+	fputs(END_LIST, out);
+	vec_free(&stacks);
+}
+
+// A site is one thread's share of a stack. Its trail is the steps in which its live bytes changed,
+// each with the change.
+static void put_sites(FILE *out, const struct profile *profile, const struct call_graph *graph)
+{
+	static const struct costs nothing;
 
 	begin_list(out, "sites");
-	vec_for_each (site, &graph.sites) {
-		put_number(out, site->node);
+	for (size_t i = 0; i < profile->stacks.count; i++) {
+		const struct stack_costs *site = &profile->stacks.items[i];
+		uint64_t live = site->trail.first;
+
+		if (!memcmp(&site->costs, &nothing, sizeof(nothing)))
+			continue;
+		fprintf(out, "%u,%d,", graph->nodes[i], (int)site->thread);
+		put_number(out, live);
+		fputc('[', out);
+		vec_for_each (point, &site->trail.points) {
+			if (point->live != live) {
+				put_number(out, point->step);
+				put_number(out, (wide)point->live - TAKE(live, point->live));
+			}
+		}
+		fputs("0],", out);
 		put_costs(out, profile, &site->costs);
 	}
 	fputs("null]\n", out);
@@ -167,7 +266,13 @@ static void put_calls(FILE *out, const struct profile *profile)
 
 void export_html(const struct view *view, struct replay *replay)
 {
+	static const char *const scripts[] = {
+		asset_report_data_js,   asset_report_format_js, asset_report_view_js,
+		asset_report_chart_js,  asset_report_flame_js,  asset_report_table_js,
+		asset_report_tables_js, asset_report_main_js,
+	};
 	const struct profile *profile = replay_finish(replay);
+	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_LINE);
 	FILE *out = view->out;
 
 	fprintf(out,
@@ -180,9 +285,13 @@ void export_html(const struct view *view, struct replay *replay)
 		asset_report_css, asset_report_html);
 	put_overview(out, view, profile);
 	put_processes(out, profile);
-	put_calls(out, profile);
-	fprintf(out,
-		"}</script>\n<script>\n\"use strict\";\n%s%s%s%s%s</script>\n</body>\n</html>\n",
-		asset_report_common_js, asset_report_chart_js, asset_report_flame_js,
-		asset_report_tables_js, asset_report_main_js);
+	put_residency(out, profile);
+	put_growing(out, profile, &graph);
+	put_failures(out, profile, &graph.tree);
+	put_tree(out, &graph.tree);
+	put_sites(out, profile, &graph);
+	fputs("}</script>\n<script>\n\"use strict\";\n", out);
+	for (size_t i = 0; i < ARRAY_SIZE(scripts); i++)
+		fputs(scripts[i], out);
+	fputs("</script>\n</body>\n</html>\n", out);
 }

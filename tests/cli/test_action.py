@@ -140,6 +140,15 @@ def test_the_baseline_is_the_latest_good_run_of_this_repositorys_main(workflow):
     assert "| Peak heap | 200 B | 300 B |" in workflow.summary
 
 
+def test_several_runs_are_recorded_and_compared(workflow):
+    workflow.run("main", runs="3")
+    workflow.record(heap(2 * MIB))
+    assert workflow.run(runs="2", command="echo >>ran", fail_on="stack:peak>=1MiB") == 1
+    assert "means of 3 base runs and 2 head runs" in workflow.posted()
+    assert (workflow.folder / "ran").read_text() == "\n\n"
+    assert workflow.run(runs="0") != 0
+
+
 def test_one_comment_holds_heap_and_cpu(workflow):
     rules = "peak>=1MiB\nself>=3pp"
     workflow.run("main", mode="both", fail_on=rules)

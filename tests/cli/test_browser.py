@@ -10,8 +10,9 @@ from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
-from support import HOSTILE_AS_JSON, HOSTILE_AS_SHOWN, cpu_profile, hostile, memtrack, server
-from tracefile import Trace
+from selenium.webdriver.support.wait import WebDriverWait
+from support import HOSTILE_AS_JSON, HOSTILE_AS_SHOWN, MIB, cpu_profile, hostile, memtrack, server
+from tracefile import HEAP, LEAK_CHECK, RESIDENCY, RSS, STACKS, Trace
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
@@ -41,6 +42,23 @@ class Page:
         script = f"return Array.from(document.querySelectorAll(arguments[0]), e => {expression})"
         return self.browser.execute_script(script, selector)
 
+    def drag(self, first, second):
+        """Drags across the chart, between two shares of its time."""
+        chart = self["#chart"]
+        self.browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", chart)
+        width = chart.size["width"]
+        start, end = (round(70 + share * (width - 80) - width / 2) for share in (first, second))
+        actions = ActionChains(self.browser, duration=0)
+        actions.move_to_element_with_offset(chart, start, 60).click_and_hold()
+        actions.move_to_element_with_offset(chart, end, 60).release().perform()
+
+    def table(self, name, *columns):
+        rows = self.each(f"#{name} tbody tr", "Array.from(e.cells, cell => cell.textContent)")
+        return [[row[column] for column in columns] for row in rows]
+
+    def wait_for(self, selector, text):
+        WebDriverWait(self.browser, 30).until(lambda _: self.each(selector) == [text])
+
     def html_shares(self):
         """Each drawn frame's share of the graph's width, in percent."""
         width = "Math.round(100 * e.offsetWidth / e.parentNode.clientWidth)"
@@ -62,6 +80,7 @@ def show(browser, save):
         return Page(browser)
 
     yield open_export
+    browser.set_window_size(1300, 1600)
     assert browser.get_log("browser") == []
 
 
@@ -70,7 +89,7 @@ def test_html_shows_the_summary_and_the_peak_offline(show):
     assert page["h1"].text == "/bin/app --port 80"
     assert page.each("#summary .value")[:4] == ["7.81 KiB", "1.46 KiB", "8", "4"]
     assert page["#peak"].text == "peak 7.81 KiB at 12.0 µs"
-    assert page.each(".series", "e.classList[1]") == ["mapped", "rss", "heap"]
+    assert page.each(".series", "e.classList[1]") == ["rss", "mapped", "heap"]
     assert page.each("#warnings p") == []
     assert page.browser.execute_script("return performance.getEntriesByType('resource')") == []
 
@@ -145,6 +164,181 @@ def test_html_draws_only_what_is_visible_of_100000_stacks(show):
     page[".frame[title^=f1_3]"].click()
     page[".frame[title^=f2_3]"].click()
     assert len(page.each(".match")) == 10
+
+
+def story():
+    """Ten seconds of two processes, a thread that leaks, and an RSS far above the heap."""
+    trace = Trace(HEAP | STACKS | RSS)
+    trace.event("rss", 900 * MIB, 0, 0)
+    early = trace.alloc(3 * MIB, "main:1 early:2")
+    trace.fork(200)
+    trace.exec("helper")
+    trace.alloc(MIB, "main:3 help:4")
+    trace.switch(100, tid=101)
+    trace.event("thread_name", text="worker")
+    for tick in range(100):
+        trace.at(tick / 10)
+        trace.alloc(10240, "work:5 leak:6")
+        if tick == 50:
+            trace.free(early)
+    trace.at(10)
+    return trace
+
+
+def test_html_shows_what_was_live_at_a_click_and_what_grew_in_a_drag(show):
+    page = show(story(), ".html")
+    page.drag(0.205, 0.205)
+    assert page["#metric"].get_attribute("value") == "live"
+    assert page.table("functions", 0, 4)[:3] == [
+        ["3.00 MiB", "early"],
+        ["1.00 MiB", "help"],
+        ["210 KiB", "leak"],
+    ]
+    page.drag(0.745, 0.345)
+    assert page.html_shares() == dict(all=100, work=100, leak=100)
+    assert page.table("stacks", 0, 2) == [["+400 KiB", "app.c:6"], ["-3.00 MiB", "app.c:2"]]
+    page["#chart"].send_keys(Keys.END)
+    assert page["#total"].text == "1.98 MiB"
+    page[".chip"].click()
+    assert page["#metric"].get_attribute("value") == "peak"
+
+
+def test_html_hides_series_and_zooms_time(show):
+    page = show(story(), ".html")
+    assert page.each("#chart .bytes")[-1] == "1.00 GiB"
+    page["#show-rss"].click()
+    assert page.each("#chart .bytes")[-1] == "5.00 MiB"
+    page.drag(0.6, 0.9)
+    page["#zoom-time"].click()
+    assert page.each("#chart .bytes")[-1] == "2.00 MiB"
+    assert "7.00 s" in page.each("#chart .time") and "4.00 s" not in page.each("#chart .time")
+
+
+def test_html_shows_one_process_or_thread(show):
+    page = show(story(), ".html")
+    assert page.table("growing", 1, 3) == [["1000 KiB", "app.c:6"]]
+    page["#process-1"].click()
+    assert page.html_shares() == dict(all=100, main=100, help=100)
+    assert not page["#growing"].is_displayed()
+    page[".chip"].click()
+    page["#threads [title=worker]"].click()
+    assert page.html_shares() == dict(all=100, work=100, leak=100)
+
+
+def test_html_keeps_its_view_in_the_url(show):
+    page = show(story(), ".html")
+
+    def seen():
+        controls = page.each("#metric, #search", "e.value"), page.each(".chip, #total")
+        return controls, page.html_shares(), page.table("functions", 0, 4), page.each(".match")
+
+    first = seen()
+    Select(page["#metric"]).select_by_value("leaked")
+    page.wait_for("#total", "1.98 MiB")
+    page.browser.back()
+    page.wait_for("#total", first[0][1][0])
+    assert seen() == first
+
+    page.drag(0.1, 0.4)
+    page["#process-0"].click()
+    page[".frame[title^=work]"].click()
+    page["#functions th:nth-child(5) button"].click()
+    page["#search"].send_keys("app.c")
+    chosen, url = seen(), page.browser.current_url
+    assert chosen != first and not page["#reset"].get_attribute("disabled")
+    page.browser.refresh()
+    assert seen() == chosen
+    page.browser.get("about:blank")
+    page.browser.back()
+    assert seen() == chosen
+    page.browser.get(url.split("#")[0] + "#metric=x&range=9-2&at=1e9&process=7&zoom=a.9&stacks=z")
+    page.wait_for("#total", first[0][1][0])
+    assert seen() == first
+
+
+def test_html_keeps_lines_and_functions_of_one_name_apart(show):
+    trace = Trace()
+    trace.alloc(2 * MIB, "main build:10")
+    trace.alloc(6 * MIB, "main build:11")
+    for file, size in ("a.c", 1152), ("b.c", 1023 * 1024 + 700):
+        trace.alloc(size, ["main", trace.location("/bin/app", ("init", file, 3))])
+    page = show(trace, ".html")
+    assert page.table("lines", 0, 5)[:2] == [["6.00 MiB", "app.c:11"], ["2.00 MiB", "app.c:10"]]
+    # The two sizes are a near miss of the next unit, and an exact tie.
+    assert page.table("functions", 0, 5)[:3] == [
+        ["8.00 MiB", "app.c"],
+        ["1.00 MiB", "b.c:3"],
+        ["1.12 KiB", "a.c:3"],
+    ]
+
+
+def test_html_search_keeps_the_sort_and_open_stacks_and_finds_modules(show):
+    page = show(server(), ".html")
+    page["#stacks th:nth-child(4) button"].click()
+    page["#stacks summary"].click()
+    page["#search"].send_keys("serve")
+    assert page.each("#stacks [aria-sort]") == ["Count"]
+    assert page.each("details[open] .frames div")[0] == "log_line  app.c:50"
+    page.browser.execute_script("navigator.clipboard.writeText = async t => window.copied = t")
+    page[".copy"].click()
+    copied = page.browser.execute_script("return window.copied")
+    assert copied == "log_line  app.c:50\nserve  app.c:31\nmain  app.c:11\n"
+    page["#search"].send_keys(Keys.BACKSPACE * 5, "libjson")
+    assert page.each(".match") == ["parse"]
+
+
+def test_html_brings_a_deep_match_into_view(show):
+    trace = Trace()
+    trace.alloc(8, [f"f{depth}" for depth in range(200)] + ["needle"])
+    page = show(trace, ".html")
+    page["#search"].send_keys("needle")
+    middle = "(box => document.elementFromPoint(box.x + 9, box.y + 9))(e.getBoundingClientRect())"
+    assert page.each(".match", f"{middle} === e") == [True]
+
+
+def test_html_graph_works_by_keyboard(show):
+    page = show(server(), ".html")
+    page["#inverted"].send_keys(Keys.TAB)
+    keys = Keys.DOWN, Keys.DOWN, Keys.RIGHT, Keys.LEFT, Keys.ENTER, Keys.DOWN
+    ActionChains(page.browser).send_keys(*keys).perform()
+    assert page.html_shares() == dict(all=100, main=100, serve=100, parse=57, render=43)
+    assert page["#details"].text == "parse (3.91 KiB, 50.0%) app.c"
+
+
+def test_html_and_svg_fit_a_narrow_window(show):
+    page = show(server(), ".html")
+    page.browser.set_window_size(640, 900)
+    WebDriverWait(page.browser, 30).until(lambda _: page["#chart svg"].size["width"] < 640)
+    assert page["#stacks td.code"].size["width"] > 400
+    assert page.each("html", "e.scrollWidth <= e.clientWidth") == [True]
+    page = show(server(), ".svg")
+    assert 560 < page["#frames rect"].size["width"] < 640
+    assert page["#frames rect"].size["height"] == 16
+
+
+def test_html_leads_with_leaks_and_explains_the_rss(show):
+    trace = Trace(HEAP | STACKS | LEAK_CHECK | RESIDENCY)
+    trace.alloc(MIB, "main cache")
+    lost = trace.alloc(64, "main leak")
+    trace.fail(1 << 40, "main huge")
+    trace.reading({"main cache": (4096, 0), "main leak": (64, 4032)}, live=4160, free=MIB)
+    trace.scan([lost])
+    page = show(trace, ".html")
+    assert page.html_shares() == dict(all=100, main=100, leak=100)
+    assert "is free pages" in page["#rss-conclusion"].text
+    assert page.table("failures", 0, 3) == [["1.00 TiB", "huge \u2190 main"]]
+    Select(page["#metric"]).select_by_value("pinned")
+    assert page["#total"].text == "3.94 KiB"
+
+
+def test_svg_counts_matches_that_are_too_narrow_to_draw(show):
+    trace = Trace()
+    trace.alloc(30000, "main wide")
+    for number in range(10000):
+        trace.alloc(1, f"main caller_{number} narrow narrow")
+    page = show(trace, ".svg")
+    ActionChains(page.browser).send_keys("/narrow").perform()
+    assert (page["#matched"].text, page.each(".match")) == ("25.0% matches", [])
 
 
 def test_svg_zooms_and_searches(show):

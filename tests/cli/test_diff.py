@@ -2,12 +2,14 @@ import html
 import json
 import random
 import re
+import subprocess
 from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
 from support import (
     HOSTILE_AS_SHOWN,
+    MEMTRACK,
     MIB,
     assert_has,
     cpu_profile,
@@ -142,3 +144,83 @@ def test_users_text_stays_text_in_markdown(save, command):
     )
     assert f"    {HOSTILE_AS_SHOWN}  {HOSTILE_AS_SHOWN}:1\n" in html.unescape(page)
     assert (f"<code>{HOSTILE_AS_SHOWN}</code></td>" in html.unescape(page)) == (command == "report")
+
+
+def test_a_stack_rule_catches_a_new_leak_although_the_total_shrank(save):
+    head = build(index=0, cache=1010)
+    head.alloc(40, "main new_leak")
+    paths = save(build()), save(head)
+    memtrack("diff", *paths, "--fail-on", "leaked>0")
+    text = memtrack("diff", *paths, "--fail-on", " Stack : leaked > 10", status=1).stdout
+    assert "1 stack grew" in text and "new_leak" in text and "grow_cache" not in text
+    (rule,) = diff_json(*paths, "--fail-on", "stack:leaked>0", status=1)["rules"]
+    assert [functions(stack)[0] for stack in rule["blamed_stacks"]] == ["new_leak", "grow_cache"]
+    assert "not a stack's metric" in refusal("diff", *paths, "--fail-on", "stack:rss>0")
+
+
+def threaded(dice, planted=0):
+    """A peak of 40 to 50 MiB, of which 20 stacks hold a share that varies."""
+    trace = Trace()
+    trace.alloc(30 * MIB + planted, "main load")
+    overlap = dice.uniform(10, 20) * MIB
+    for worker in range(20):
+        trace.switch(100, tid=101 + worker)
+        trace.alloc(round(overlap / 20 * dice.uniform(0.7, 1.3)), f"work job_{worker}")
+    return trace
+
+
+def sides(base, head):
+    further = [("--base", path) for path in base[1:]] + [("--head", path) for path in head[1:]]
+    return [base[0], head[0], *(word for pair in further for word in pair)]
+
+
+def test_five_runs_a_side_tell_a_regression_from_the_spread(save):
+    dice = random.Random(1)
+    runs = [save(threaded(dice)) for _ in range(60)]
+    rules = "--fail-on", "peak>=1MiB", "--fail-on", "stack:peak>0"
+    failures = 0
+    for _ in range(100):
+        chosen = dice.sample(runs, 10)
+        done = subprocess.run([MEMTRACK, "diff", *sides(chosen[:5], chosen[5:]), *rules])
+        assert done.returncode in (0, 1)
+        failures += done.returncode
+    assert failures <= 1
+
+    worse = [save(threaded(dice, planted=20 * MIB)) for _ in range(5)]
+    result = diff_json(*sides(runs[:5], worse), *rules, status=1)
+    for rule in result["rules"]:
+        assert [functions(stack)[0] for stack in rule["blamed_stacks"]] == ["load"]
+    assert result["head"]["runs"] == 5
+    assert result["change"]["peak_bytes"] == result["head"]["peak_bytes"] - result["base"]["peak_bytes"]
+
+
+def test_one_run_a_side_of_a_threaded_program_gets_a_warning(save):
+    path, rule = save(threaded(random.Random(1))), ("--fail-on", "peak>=1MiB")
+    assert "add runs with --base" in memtrack("diff", path, path, *rule).stdout
+    assert "add runs with --base" in memtrack("diff", path, path, *rule, "--format", "json").stderr
+    assert "add runs" not in memtrack("diff", path, path, "--base", path, *rule).stdout
+    assert "add runs" not in memtrack("diff", save(build()), save(build()), *rule).stdout
+
+
+@pytest.mark.parametrize("flags", [[], ["--top", 0, "--depth", 0]])
+def test_markdown_always_fits_in_a_comment(save, flags):
+    head = Trace()
+    for number in range(300):
+        head.alloc(8, [f"{'long_' * 40}{number}_{depth}" for depth in range(30)])
+    rules = [f"--fail-on={name}>0" for name in ("peak", "leaked", "allocated", "count", "live")]
+    paths = save(build()), save(head)
+    markdown = memtrack("diff", *paths, *rules, *flags, "--format=markdown", status=1).stdout
+    assert len(markdown) <= 65536 and markdown.count("**FAILED**") == 5
+    assert markdown.count("<details>") == markdown.count("</details>") > 3
+    assert "The rest is left out" in markdown
+    assert len(memtrack("report", paths[1], "--markdown", *flags).stdout) <= 65536
+
+
+def test_the_outputs_name_chooses_the_format(save, tmp_path):
+    path = save(build())
+    for name, start in ("d.svg", "<?xml"), ("d.json", "{"), ("d.md", "####"), ("d.txt", "Heap"):
+        memtrack("diff", path, path, "-o", tmp_path / name)
+        assert (tmp_path / name).read_text().startswith(start)
+    memtrack("report", path, "-o", tmp_path / "r.json")
+    assert json.loads((tmp_path / "r.json").read_text())["allocations"] == 3
+    assert "use `memtrack export" in refusal("report", path, "-o", tmp_path / "r.html")

@@ -105,6 +105,21 @@ def test_pprof_reads_every_metric(save, export):
     assert pprof_top(path, "-sample_index=cpu")["hot"] == ("300ms", "300ms")
 
 
+def test_pprof_has_the_standard_sample_types_and_each_mapping_once(save, export):
+    path = export(save(server()), "pprof")
+    for flag, value in dict(inuse_space="1500B", alloc_space="8540B").items():
+        assert pprof_top(path, "-unit=B", f"-{flag}")["main"][1] == value
+    for flag, value in dict(inuse_objects="2", alloc_objects="8").items():
+        assert pprof_top(path, f"-{flag}")["main"][1] == value
+
+    trace = Trace(argv=["./app"])
+    library = trace.location("/lib/libz.so", ("inflate", "z.c", 1), build_id="beef")
+    trace.alloc(1, [trace.location("/bin/app", ("main", "a.c", 1), build_id="ab12"), library])
+    raw = run("go", "tool", "pprof", "-raw", export(save(trace), "pprof")).stdout
+    mappings = re.findall(r"^\d+: \S+ (\S+) (\S+)", raw.split("Mappings\n")[1], re.M)
+    assert mappings == [("/bin/app", "ab12"), ("/lib/libz.so", "beef")]
+
+
 def test_heaptrack_print_gives_the_same_totals(save, export):
     text = run("heaptrack_print", export(save(server()), "heaptrack")).stdout
     assert "calls to allocation functions: 8 " in text
@@ -153,6 +168,15 @@ def test_codspeed_has_its_keys_in_order(save, export):
     (physical,) = codspeed_frames(export(path, "codspeed", "--physical"))
     added = [tuple(event.values())[4:] for event in physical if event not in plain]
     assert added == [("Exec",), ("Rss", 0, MIB), ("Rss", 1, 3 * MIB), ("Exit",)]
+
+
+def test_codspeed_types_mimallocs_calls_as_its_own_tracker_does(save, export):
+    types = dict(mi_malloc_aligned="Malloc", mi_zalloc_aligned="Calloc", memalign="AlignedAlloc")
+    trace = Trace()
+    for function in types:
+        trace.alloc(8, fn=function)
+    (frame,) = codspeed_frames(export(save(trace), "codspeed"))
+    assert [event["type"] for event in frame] == list(types.values())
 
 
 @pytest.mark.parametrize("count, sizes", [(0, [0]), (65536, [65536]), (65537, [65536, 1])])

@@ -1,5 +1,6 @@
 """Old, new, growing, damaged and oversized traces."""
 
+import json
 import re
 import struct
 import subprocess
@@ -8,6 +9,7 @@ import pytest
 import zstandard
 from support import (
     DATA,
+    MEMTRACK,
     MIB,
     assert_has,
     capped,
@@ -16,9 +18,10 @@ from support import (
     memtrack,
     refusal,
     report,
+    run,
     server,
 )
-from tracefile import DEFINITIONS, DETAILS, EVENTS_CHUNK, HEADS, Trace, counted, packed, varints
+from tracefile import DEFINITIONS, DETAILS, EVENTS_CHUNK, HEADS, HEAP, SKIPPABLE_CHUNK, Trace, counted, packed, varints
 
 
 def test_the_version_names_the_release_and_the_format():
@@ -27,8 +30,9 @@ def test_the_version_names_the_release_and_the_format():
     )
 
 
-def test_a_trace_of_format_1_opens_whole():
-    path, digest, live = DATA / "format-1.trace", 0, set()
+@pytest.mark.parametrize("number, printed", [(1, 0x451ACDF212EA161C), (2, 0xDIGEST)])
+def test_a_trace_of_each_format_opens_whole(number, printed):
+    path, digest, live = DATA / f"format-{number}.trace", 0, set()
     for event in events(path):
         if event["type"] == "alloc" and functions(event)[0] == "replace":
             live.add(event["addr"])
@@ -37,7 +41,7 @@ def test_a_trace_of_format_1_opens_whole():
             live.remove(event["addr"])
             digest = digest * 1000003 + int(event["addr"], 16)
         digest %= 1 << 64
-    assert digest == 0x451ACDF212EA161C  # what format-1.c printed in that run
+    assert digest == printed  # what format-1.c printed in that run
     result = report(path, "--function", "replace", "--metric", "count")
     assert_has(result, complete=True, allocations=3 * 500 + 33000, leaked_allocations=64)
     assert functions(result["sites"][0])[:2] == ["replace", "main"]
@@ -48,9 +52,19 @@ def test_a_newer_format_is_refused_by_name(save):
     assert "has trace format 7" in refusal("report", save(Trace(version=7)))
 
 
+def test_only_what_is_marked_as_optional_is_passed_over(save):
+    assert report(save(Trace(HEAP | 1 << 15)))["complete"]
+    assert "flag 20" in refusal("report", save(Trace(HEAP | 1 << 20)))
+    for kind, complete in (SKIPPABLE_CHUNK | 999, True), (999, False):
+        trace = Trace()
+        trace.chunk(kind, b"from a later release")
+        trace.alloc(8)
+        assert_has(report(save(trace)), complete=complete, allocations=complete)
+
+
 @pytest.mark.parametrize(
     "content, cause",
-    [(b"", "is empty"), (b"#!/bin/sh\n", "not a memtrack trace"), (b"MEMTRACK\1\0", "cut short")],
+    [(b"\x1f\x8b\x08", "gunzip"), (b"v 10400 3\n", "heaptrack_print"), (b"", "is empty"), (b"#!/bin/sh\n", "not a memtrack trace"), (b"MEMTRACK\1\0", "cut short")],
 )
 def test_what_is_no_trace_is_refused(tmp_path, content, cause):
     (tmp_path / "file").write_bytes(content)
@@ -190,3 +204,24 @@ def test_memory_does_not_grow_with_events(save):
     repeat_chunk(trace, 300)
     result = report(save(trace), **capped(megabytes=64, seconds=60))
     assert_has(result, allocations=300 * 32767 + 1, peak_bytes=8, complete=True)
+
+
+def test_a_live_block_takes_at_most_40_bytes(save):
+    def peak_rss(chunks):
+        trace = Trace()
+        trace.stack("main")
+        trace.string("malloc")
+        trace.flush()
+        # Each address is stored as a distance from the last, so a repeated chunk makes new blocks.
+        trace.next_addr = 0
+        for _ in range(65536):
+            trace.last_pid = 100
+            trace.alloc(8)
+        repeat_chunk(trace, chunks)
+        path = save(trace)
+        done = run("/usr/bin/time", "-f", "%M", MEMTRACK, "report", "--json", path)
+        assert json.loads(done.stdout)["leaked_allocations"] == chunks * 65536
+        return int(done.stderr) * 1024
+
+    # Just past a power of two, the table of buckets is at its emptiest.
+    assert (peak_rss(33) - peak_rss(1)) / (32 * 65536) <= 40

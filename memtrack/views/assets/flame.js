@@ -1,7 +1,7 @@
 // Zoom and search for the standalone flame graph. The controls are made here, so that they are
-// absent where scripts do not run, such as in an img element.
-"use strict";
+// absent where scripts do not run, such as in an img element. flame.c defines `tree`.
 (() => {
+  "use strict";
   const CHARACTER_WIDTH = 7;
   const svg = document.documentElement;
   const details = document.getElementById("details");
@@ -13,6 +13,8 @@
     return { group, rect, label, tooltip, name, x, y, width };
   });
   const root = frames[0];
+  const height = svg.viewBox.baseVal.height;
+  let focused = root;
 
   const area = document.createElementNS(svg.namespaceURI, "foreignObject");
   const controls = document.createElementNS("http://www.w3.org/1999/xhtml", "div");
@@ -24,8 +26,6 @@
   const reset = control("button", { id: "reset", textContent: "Reset zoom", disabled: true });
   controls.style.cssText =
     "display:flex;gap:8px;justify-content:end;align-items:center;font:13px sans-serif;padding:2px";
-  for (const [name, value] of Object.entries({ x: root.width - 490, y: 4, width: 502, height: 28 }))
-    area.setAttribute(name, value);
   svg.appendChild(area).append(controls);
 
   function place(frame, x, width) {
@@ -43,33 +43,46 @@
     Math.abs(inner.x + inner.width / 2 - (outer.x + outer.width / 2)) < outer.width / 2;
 
   function zoom(focus) {
-    const scale = root.width / focus.width;
+    const pageWidth = Math.max(svg.clientWidth, 320);
+    const graphWidth = pageWidth - 2 * root.x;
+    const scale = graphWidth / focus.width;
+    // In a narrow window, the controls take the subtitle's line rather than cover the title.
+    const isNarrow = pageWidth < 900;
+    svg.setAttribute("viewBox", `0 0 ${pageWidth} ${height}`);
+    for (const [name, value] of Object.entries({ y: isNarrow ? 26 : 4, width: pageWidth - 8, height: 28 }))
+      area.setAttribute(name, value);
+    document.getElementById("subtitle")?.setAttribute("visibility", isNarrow ? "hidden" : "visible");
+    focused = focus;
     for (const frame of frames) {
       const isCaller = frame.y < focus.y && holdsMiddle(frame, focus);
       const isInside = frame.y >= focus.y && holdsMiddle(focus, frame);
       frame.group.style.display = isCaller || isInside ? "" : "none";
       frame.group.classList.toggle("caller", isCaller);
-      if (isCaller) place(frame, root.x, root.width);
+      if (isCaller) place(frame, root.x, graphWidth);
       else if (isInside) place(frame, root.x + (frame.x - focus.x) * scale, frame.width * scale);
     }
     reset.disabled = focus === root;
   }
 
+  // Counts in the whole tree, since frames that are too narrow to draw can add up to much.
+  function matchedShare(isWanted) {
+    const { names, nodes } = tree;
+    const matches = names.map(isWanted);
+    const isCovered = new Uint8Array(nodes.length / 3);
+    let covered = 0;
+    for (let i = 1; i < isCovered.length; i++) {
+      const [distance, name, width] = [nodes[3 * i], nodes[3 * i + 1], nodes[3 * i + 2]];
+      if (!isCovered[i - distance] && matches[name]) covered += width;
+      isCovered[i] = isCovered[i - distance] || matches[name];
+    }
+    return covered / (nodes[2] || 1);
+  }
+
   function highlight() {
     const wanted = search.value.toLowerCase();
-    const matches = [];
-    for (const frame of frames) {
-      const isMatch = wanted !== "" && frame !== root && frame.name.toLowerCase().includes(wanted);
-      frame.group.classList.toggle("match", isMatch);
-      if (isMatch) matches.push(frame);
-    }
-    let covered = 0;
-    let end = 0;
-    for (const { x, width } of matches.sort((a, b) => a.x - b.x)) {
-      covered += Math.max(0, x + width - Math.max(x, end));
-      end = Math.max(end, x + width);
-    }
-    matched.textContent = wanted && `${((100 * covered) / root.width).toFixed(1)}% matches`;
+    const isWanted = (name) => wanted !== "" && name.toLowerCase().includes(wanted);
+    for (const frame of frames) frame.group.classList.toggle("match", frame !== root && isWanted(frame.name));
+    matched.textContent = wanted && `${(100 * matchedShare(isWanted)).toFixed(1)}% matches`;
   }
 
   for (const frame of frames) {
@@ -78,6 +91,8 @@
   }
   reset.addEventListener("click", () => zoom(root));
   search.addEventListener("input", highlight);
+  window.addEventListener("resize", () => zoom(focused));
+  zoom(root);
   window.addEventListener("keydown", (event) => {
     if (event.key === "Escape") zoom(root);
     if (event.key === "/" && event.target !== search) {

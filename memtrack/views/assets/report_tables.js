@@ -1,104 +1,126 @@
-// Sortable tables. Only their first rows are put in the page.
-const FIRST_ROWS = 15;
+// The page's tables.
+const openStacks = new Set();
+const SHOWN_ONLY_IF_CHOSEN = ["live", "growth", "indirect", "resident-mapped"];
 
-const textColumn = (title, value, show) => ({ title, value, show, className: "code" });
-const numberColumn = (title, value, format) =>
-  ({ title, value, show: (row) => format(value(row)), className: "number" });
-const costColumns = () => metrics.map((metric, i) =>
-  numberColumn(capitalised(metric.name), (row) => row.costs[i], formatterOf(metric)));
+const metricColumn = (metric, value = (row) => row.costs[metric.index]) =>
+  numberColumn(metric.name, metric.name === "leaked" ? "At exit" : capitalised(metric.name), value, formatterOf(metric));
 
-function drawTable(id, columns, rows, sortedBy) {
-  let shown = FIRST_ROWS;
-  let descending = true;
-
-  function sort() {
-    const { value } = columns[sortedBy];
-    const sign = descending ? -1 : 1;
-    rows = rows.map((row) => [value(row), row])
-      .sort(([a], [b]) => sign * ((a > b) - (a < b))).map(([, row]) => row);
-  }
-
-  function header(column, i) {
-    const onclick = () => {
-      descending = i === sortedBy ? !descending : column.className === "number";
-      sortedBy = i;
-      sort();
-      draw();
-      byId(id).querySelectorAll("th button")[i].focus();
-    };
-    const cell = element("th", { className: column.className === "number" ? "number" : "" },
-      element("button", { onclick }, column.title));
-    if (i === sortedBy) cell.setAttribute("aria-sort", descending ? "descending" : "ascending");
-    return cell;
-  }
-
-  function draw() {
-    const body = element("tbody");
-    for (const row of rows.slice(0, shown))
-      body.append(element("tr", {}, ...columns.map(({ className, show, value }) =>
-        element("td", { className }, (show ?? value)(row)))));
-    const onclick = () => {
-      shown *= 4;
-      draw();
-    };
-    byId(id).replaceChildren(
-      element("table", {}, element("thead", {}, element("tr", {}, ...columns.map(header))), body),
-      element("button", { onclick, hidden: rows.length <= shown },
-        `Show more of ${formatCount(rows.length)}`));
-  }
-
-  if (sortedBy !== undefined) sort();
-  draw();
+// Each metric, with the chosen one always in view.
+function costColumns(wanted = () => true) {
+  return metrics.filter(wanted)
+    .filter((metric) => metric === view.metric || !SHOWN_ONLY_IF_CHOSEN.includes(metric.name))
+    .map((metric) => (metric === view.metric ? metricColumn(metric) : optional(metricColumn(metric))));
 }
 
-function drawFunctions() {
-  const metric = metrics[choice.metric];
-  const functions = [];
-  for (const site of sites) {
-    const cost = site.costs[choice.metric];
-    for (let node = site.node; cost && node; node = parentOf(node)) {
-      const frame = frameOf(node);
-      const entry = (functions[frame.name] ??= { frame, self: 0, inclusive: 0, dearest: 0 });
-      if (entry.lastSite !== site) entry.inclusive += cost; // once, however it recurses
-      entry.lastSite = site;
-      if (node !== site.node) continue;
-      entry.self += cost;
-      if (cost > entry.dearest) Object.assign(entry, { frame, dearest: cost });
+const shareColumn = (key, value) =>
+  numberColumn(key, "%", value, (part) => formatShare(part, selection.whole));
+
+// Adds each stack's value to the groups of its frames: to its innermost as `self`, and once to each
+// as `inclusive`. A group's `line` is 0 if its frames have several.
+function groupStacks(groupOf) {
+  const groups = [];
+  for (const stack of selection.stacks) {
+    if (!stack.value) continue;
+    for (const frame of stack.frames) {
+      const group = (groups[groupOf(frame)] ??= { frame, line: frame.line, self: 0, inclusive: 0 });
+      if (group.lastStack !== stack) group.inclusive += stack.value;
+      if (group.line !== frame.line) group.line = 0;
+      group.lastStack = stack;
     }
+    groups[groupOf(stack.frames[0])].self += stack.value;
   }
-  const rows = functions.filter((row) => !choice.found || choice.found[row.frame.name]);
-  rows.sort((a, b) => b.inclusive - a.inclusive); // the order of those whose self cost is equal
-  const share = (value) => formatShare(value, metric.total);
-  drawTable("functions", [
-    numberColumn("Self", (row) => row.self, formatterOf(metric)),
-    numberColumn("%", (row) => row.self, share),
-    numberColumn("Inclusive", (row) => row.inclusive, formatterOf(metric)),
-    numberColumn("%", (row) => row.inclusive, share),
-    textColumn("Function", (row) => names[row.frame.name]),
-    textColumn("Location", (row) => placeOf(row.frame)),
-  ], rows, 0);
+  // This is the order of those whose self cost is equal.
+  return groups.filter(Boolean).sort((a, b) => b.inclusive - a.inclusive);
 }
 
-function stackElement(site) {
-  const [leaf, ...callers] = stackOf(site);
-  const caption = element("summary", {}, names[leaf.name]);
-  if (callers.length)
-    caption.append(element("span", { className: "faint" }, ` \u2190 ${names[callers[0].name]}`));
-  const stack = element("details", {}, caption);
-  stack.addEventListener("toggle", () => {
-    for (const frame of callers)
-      stack.append(element("div", {}, `${names[frame.name]} `,
-        element("span", { className: "faint" }, placeOf(frame))));
-  }, { once: true });
+let functionRows, lineRows;
+function groupSelection() {
+  functionRows = groupStacks((frame) => frame.function);
+  lineRows = groupStacks((frame) => frame.index).filter(({ frame }) => frame.file && frame.line);
+}
+
+function drawGroups(id, rows) {
+  const format = formatterOf(view.metric);
+  drawTable(id, [
+    numberColumn("self", "Self", (row) => row.self, format),
+    optional(shareColumn("self-share", (row) => row.self)),
+    numberColumn("inclusive", "Inclusive", (row) => row.inclusive, format),
+    optional(shareColumn("inclusive-share", (row) => row.inclusive)),
+    textColumn("name", "Function", (row) => names[row.frame.name]),
+    textColumn("place", "Location", (row) => placeOf({ ...row.frame, line: row.line })),
+  ], rows.filter((row) => !view.isSearching || isFoundFrame(row.frame)), "-self", rows.length);
+}
+
+async function copyStack(stackFrames, list, button) {
+  const text = stackFrames.map((frame) => `${names[frame.name]}  ${placeOf(frame)}`.trimEnd()).join("\n");
+  try {
+    await navigator.clipboard.writeText(`${text}\n`);
+    button.textContent = "Copied";
+  } catch {
+    // A page that came over plain HTTP, or sits in a frame, may not use the clipboard.
+    getSelection().selectAllChildren(list);
+    button.textContent = "Selected; press Ctrl+C";
+  }
+}
+
+function stackElement(table, node) {
+  const key = `${table} ${node}`;
+  const stackFrames = framesOf(node);
+  const caption = element("summary", {}, names[stackFrames[0].name]);
+  if (stackFrames.length > 1)
+    caption.append(element("span", { className: "faint" }, ` \u2190 ${names[stackFrames[1].name]}`));
+  const stack = element("details", { open: openStacks.has(key) }, caption);
+
+  function fill() {
+    if (!stack.open || stack.children.length > 1) return;
+    const list = element("div", { className: "frames" });
+    for (const frame of stackFrames)
+      list.append(element("div", { className: isFoundFrame(frame) ? "found" : "" },
+        `${names[frame.name]}  `, element("span", { className: "faint" }, placeOf(frame))));
+    const copy = element("button", { className: "copy", onclick: () => copyStack(stackFrames, list, copy) }, "Copy");
+    stack.append(list, copy);
+  }
+
+  // The toggle event comes too late for a table that is redrawn at once.
+  caption.onclick = () => openStacks[stack.open ? "delete" : "add"](key);
+  stack.ontoggle = fill;
+  fill();
   return stack;
 }
 
+function stackColumns(table) {
+  const innermost = (row) => frames[lists.nodes[2 * row.node + 1]];
+  return [
+    textColumn("name", "Stack", (row) => names[innermost(row).name], (row) => stackElement(table, row.node)),
+    optional(textColumn("place", "Location", (row) => placeOf(innermost(row)))),
+  ];
+}
+
 function drawStacks() {
-  drawTable("stacks", [
-    ...costColumns(),
-    textColumn("Stack", (site) => names[site.path[0]], stackElement),
-    textColumn("Location", (site) => placeOf(frameOf(site.node))),
-  ], sites.filter(isFound), choice.metric);
+  // The other metrics describe the whole recording, not the chosen time.
+  const figures = view.hasTime ? [metricColumn(view.metric, (stack) => stack.value)] : costColumns();
+  drawTable("stacks", [...figures, ...stackColumns("stacks")],
+    selection.stacks.filter(isFoundStack), `-${view.metric.name}`, stacks.size);
+}
+
+const growing = records(lists.growing, ["node", "rate", "rateText", "live", "isTurnover"]);
+function drawGrowing() {
+  const remark = (row) => (row.isTurnover ? "probably only replaces older blocks" : "");
+  drawTable("growing", [
+    { ...numberColumn("rate", "Rate", (row) => (row.isTurnover ? -1 / row.rate : row.rate)), show: (row) => row.rateText },
+    numberColumn("live", "Live at the end", (row) => row.live, formatBytes),
+    ...stackColumns("growing"),
+    ...(growing.some(remark) ? [{ ...textColumn("remark", "Note", remark), className: "faint" }] : []),
+  ], growing.filter(({ node }) => stacks.get(node).sites.some(isChosen)), "-rate");
+}
+
+function drawFailures() {
+  drawTable("failures", [
+    numberColumn("size", "Largest size", (row) => row.size, formatBytes),
+    numberColumn("calls", "Calls", (row) => row.calls, formatCount),
+    numberColumn("time", "Last at", (row) => row.lastNs, formatTime),
+    ...stackColumns("failures"),
+  ], records(lists.failures, ["node", "size", "calls", "lastNs"]), "-time");
 }
 
 // Each process directly under its parent, with `depth` and `position` set.
@@ -119,32 +141,74 @@ function processesInTreeOrder() {
   return ordered;
 }
 
+// A button that shows only the stacks of a process or thread, or all of them again.
+function chooser(kind, row, text, indent = 0) {
+  const isOn = view[kind] === row && (kind === "thread" || !view.thread);
+  const id = `${kind}-${row.index}`;
+  const onclick = () => {
+    choose({ process: null, thread: null, [kind]: isOn ? null : row.index });
+    byId(id).focus({ preventScroll: true });
+    if (!isOn) byId("flame").parentNode.scrollIntoView();
+  };
+  const button = element("button", { id, onclick, className: "chooser two-lines", title: text }, text);
+  button.style.marginLeft = `${indent}ch`;
+  button.setAttribute("aria-pressed", isOn);
+  return button;
+}
+
+// Processes and threads have figures only for the whole recording.
+const isOfWholeRecording = (metric) => !view.hasTime || metric !== view.metric;
+
+const orderedProcesses = processesInTreeOrder();
 function drawProcesses() {
-  const command = (process) =>
-    element("div", {
-      className: "two-lines",
-      title: process.command,
-      style: `padding-left:${Math.min(Math.max(process.depth - 1, 0), 20) * 2}ch`,
-    }, `${process.depth ? "\u2514 " : ""}${process.command}${process.unseen && " (unseen)"}`);
+  const command = (process) => chooser("process", process,
+    `${process.depth ? "\u2514 " : ""}${process.command || "(unknown)"}${process.gap && ` (${process.gap})`}`,
+    Math.min(Math.max(process.depth - 1, 0), 20) * 2);
   drawTable("processes", [
-    textColumn("Command", (process) => process.position, command),
-    numberColumn("Pid", (process) => process.pid, String),
-    ...costColumns(),
-    numberColumn("Peak RSS", (process) => process.peakRss, formatBytes),
-    numberColumn("Exit", (process) => process.status, String),
-  ], processesInTreeOrder());
+    textColumn("tree", "Command", (process) => process.position, command),
+    numberColumn("pid", "Pid", (process) => process.pid, String),
+    ...costColumns(isOfWholeRecording),
+    optional(numberColumn("rss", "Peak RSS", (process) => process.peakRss, formatBytes)),
+    numberColumn("exit", "Exit", (process) => process.status, String),
+  ], orderedProcesses);
+}
+
+const activeThreads = threads.filter((thread) => thread.isActive);
+const isThreaded = activeThreads.some((thread) => thread.tid !== processes[thread.process].pid);
+function drawThreads() {
+  const nameOf = (thread) => thread.name || `thread ${thread.tid}`;
+  drawTable("threads", [
+    textColumn("name", "Name", nameOf, (thread) => chooser("thread", thread, nameOf(thread))),
+    numberColumn("tid", "Tid", (thread) => thread.tid, String),
+    numberColumn("pid", "Pid", (thread) => processes[thread.process].pid, String),
+    ...costColumns((metric) => metric.isByThread && metric.name !== "mapped" && isOfWholeRecording(metric)),
+  ], activeThreads.filter((thread) => isThreaded && (!view.process || thread.process === view.process.index)),
+  `-${view.metric.name}`);
+}
+
+function barColumn(rows, value) {
+  const most = Math.max(...rows.map(value));
+  return textColumn("bar", "", value, (row) =>
+    element("div", { className: "share", style: `width:${(100 * value(row)) / most}%` }));
 }
 
 function drawSizes() {
   const sizes = records(lists.sizes, ["limit", "allocations", "bytes"]);
-  const most = Math.max(...sizes.map((size) => size.allocations));
-  const bar = (size) =>
-    element("div", { className: "share", style: `width:${(100 * size.allocations) / most}%` });
-  byId("size-classes").hidden = !sizes.length;
   drawTable("sizes", [
-    numberColumn("Up to", (size) => size.limit, formatBytes),
-    numberColumn("Allocations", (size) => size.allocations, formatCount),
-    numberColumn("Bytes", (size) => size.bytes, formatBytes),
-    textColumn("", (size) => size.allocations, bar),
+    numberColumn("limit", "Up to", (size) => size.limit, formatBytes),
+    numberColumn("count", "Allocations", (size) => size.allocations, formatCount),
+    numberColumn("bytes", "Bytes", (size) => size.bytes, formatBytes),
+    barColumn(sizes, (size) => size.allocations),
   ], sizes);
+}
+
+function drawResidency() {
+  const parts = records(lists.rssParts, ["title", "bytes"]);
+  const [subject, conclusion] = lists.residency;
+  if (subject) byId("rss-conclusion").textContent = `RSS was ${subject}. ${conclusion}`;
+  drawTable("rss-parts", [
+    numberColumn("bytes", "Bytes", (part) => part.bytes, formatBytes),
+    { ...textColumn("part", "Part", (part) => part.title), className: "label" },
+    barColumn(parts, (part) => part.bytes),
+  ], parts, "-bytes");
 }

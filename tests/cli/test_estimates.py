@@ -1,0 +1,149 @@
+"""Sampled traces, leak scans and readings of resident pages, from traces that state them."""
+
+import gzip
+import json
+import math
+import random
+import re
+import statistics
+
+import pytest
+from support import MIB, assert_has, events, folded, functions, memtrack, refusal, report, run
+from tracefile import ATTACHED, HEAP, LEAK_CHECK, RESIDENCY, STACKS, Trace
+
+INTERVAL = 4096
+SIZES = dict(small=100, near=4000, large=50000)
+BLOCKS = 600
+
+
+def sampled(seed, extra=0):
+    """Of each size, half of the blocks are freed in the second half. It keeps the sampled ones."""
+    dice, trace, kept = random.Random(seed), Trace(sample_bytes=INTERVAL), []
+    for name, size in SIZES.items():
+        for number in range(BLOCKS + extra * (name == "near")):
+            if dice.random() < 1 - math.exp(-size / INTERVAL):
+                block = trace.alloc(size, f"main {name}")
+                kept += [block] * (number % 2)
+    trace.at(2)
+    for block in kept:
+        trace.free(block)
+    return trace
+
+
+def test_estimates_are_unbiased_and_their_errors_are_honest(save):
+    paths = [save(sampled(seed)) for seed in range(100)]
+    total = BLOCKS * sum(SIZES.values())
+    whole = dict(allocations=3 * BLOCKS, allocated_bytes=total, peak_bytes=total)
+    whole.update(leaked_bytes=total / 2, live_bytes=total / 2)
+    for flags, truths in ([], whole), (["--from", 1], dict(growth_bytes=-total / 2)):
+        results = [report(path, *flags) for path in paths]
+        for key, truth in truths.items():
+            values = [result[key] for result in results]
+            error = statistics.mean(result["standard_errors"][key] for result in results)
+            assert statistics.mean(values) == pytest.approx(truth, abs=3 * error / 10), key
+            assert statistics.stdev(values) == pytest.approx(error, rel=0.25), key
+
+
+def test_every_view_gives_estimates_and_says_so(save, tmp_path):
+    path = save(sampled(0))
+    result = report(path)
+    assert_has(result, sample_bytes=INTERVAL, temporary_allocations=None)
+    assert sum(folded(path, "--metric", "allocated").values()) == result["allocated_bytes"]
+    weights = [(event["size"], event["weight"]) for event in events(path) if "weight" in event]
+    assert sum(size * weight for size, weight in weights) == pytest.approx(result["allocated_bytes"], rel=1e-4)
+    assert re.search(r"Peak heap .* MiB +± ", memtrack("report", path).stdout)
+    for name in "folded", "svg", "html", "pprof", "heaptrack", "codspeed":
+        done = memtrack("export", path, "--format", name, binary=True)
+        output = gzip.decompress(done.stdout) if name == "pprof" else done.stdout
+        assert b"stimate" in (done.stderr if name == "codspeed" else output), name
+    memtrack("export", path, "-o", tmp_path / "a.heaptrack")
+    printed = run("heaptrack_print", tmp_path / "a.heaptrack").stdout
+    assert f"calls to allocation functions: {result['allocations']} " in printed
+    for command in ["report", path, "--metric", "temporary"], ["diff", path, path, "--fail-on", "temporary>0"]:
+        assert "'temporary': it is sampled" in refusal(*command)
+
+
+def test_a_gate_does_not_fail_on_sampling_noise(save):
+    paths = [save(sampled(seed)) for seed in range(21)]
+    rules = "--fail-on=allocated>0", "--fail-on=count>0", "--fail-on=stack:leaked>0"
+    texts = [memtrack("diff", *pair, *rules).stdout for pair in zip(paths, paths[1:])]
+    assert all("could not be judged, given the sampling noise" in text for text in texts)
+    worse = save(sampled(99, extra=BLOCKS))
+    result = json.loads(memtrack("diff", paths[0], worse, *rules, "--format=json", status=1).stdout)
+    assert [functions(stack)[0] for stack in result["rules"][0]["blamed_stacks"]] == ["near"]
+
+
+def scanned(flags=0):
+    trace = Trace(HEAP | STACKS | LEAK_CHECK | flags)
+    trace.alloc(MIB, "main cache")
+    head = trace.alloc(24, "main new_list")
+    nodes = [trace.alloc(100, "main new_node") for _ in range(3)]
+    trace.scan([head], nodes)
+    return trace
+
+
+def test_lost_blocks_lead_the_report(save, tmp_path):
+    path = save(scanned())
+    text, result = memtrack("report", path).stdout, report(path)
+    assert re.match(r"app\n +Unreachable +324 B +in 4 allocations: 24 B lost directly, 300 B ind", text)
+    assert text.index("by unreachable bytes") < text.index("new_node") < text.index("cache")
+    assert_has(result, unreachable_bytes=324, indirect_bytes=300, leaked_bytes=MIB + 324)
+    assert functions(result["sites"][0])[0] == "new_node"
+    assert folded(path, "--metric", "unreachable") == {"main;new_node": 300, "main;new_list": 24}
+    (tmp_path / "known").write_text("leak:new_node\n")
+    assert report(path, "--suppressions", tmp_path / "known")["unreachable_bytes"] == 24
+    assert "none is invented" in memtrack("report", save(scanned(ATTACHED))).stdout
+
+
+def test_a_gate_on_leaks_needs_every_process_scanned(save):
+    clean, rule = Trace(HEAP | STACKS | LEAK_CHECK), ("--fail-on", "unreachable>0")
+    clean.alloc(MIB, "main cache")
+    clean.scan()
+    base = save(clean)
+    assert "new_list" in memtrack("diff", base, save(scanned()), *rule, status=1).stdout
+    assert "--leak-check" in refusal("diff", base, save(Trace()), *rule)
+    assert "unreachable_bytes" not in report(save(Trace()))
+    clean.fork(101)
+    clean.alloc(8)
+    clean.exit(137, signal=9)
+    killed = save(clean)
+    assert "process 101" in refusal("diff", base, killed, *rule)
+    assert [process["scanned"] for process in report(killed)["processes"]] == [True, False]
+    assert "was not scanned" in memtrack("report", killed).stdout
+
+
+def fragmented():
+    """RSS peaks at 1 s, is still within 2% of that at 2 s with most freed, and has fallen at 3 s."""
+    trace = Trace(HEAP | STACKS | RESIDENCY)
+    trace.alloc(900 * MIB, "main untouched")
+    trace.at(1)
+    trace.reading({"main big": (99 * MIB, 0), "main small": (MIB, 0)}, live=100 * MIB, files=MIB)
+    trace.at(2)
+    trace.reading({"main small": (MIB, 90 * MIB)}, live=MIB, pinned=90 * MIB, free=8 * MIB, files=MIB)
+    trace.at(3)
+    trace.reading({"main small": (4096, 0)}, live=4096, files=MIB)
+    return trace
+
+
+def test_the_rss_is_split_at_the_last_reading_near_its_highest(save):
+    path = save(fragmented())
+    result, text = report(path), memtrack("report", path).stdout
+    assert_has(result, resident_bytes=MIB, pinned_bytes=90 * MIB)
+    assert sum(result["residency"]["parts"].values()) == result["residency"]["rss_bytes"] == 100 * MIB
+    assert "The largest part of RSS, 90.0%, is fragmentation" in text
+    assert folded(path, "--metric", "pinned") == {"main;small": 90 * MIB}
+    assert folded(path, "--metric", "resident", "--at", 1.4) == {"main;big": 99 * MIB, "main;small": MIB}
+    assert folded(path, "--metric", "resident", "--at", 2.6) == {"main;small": 4096}
+    assert "--resident" in refusal("report", save(Trace()), "--metric", "pinned")
+    assert "by stack, not by block" in refusal("report", path, "--metric", "pinned", "--min-size", 9)
+
+
+def test_only_processes_that_ran_together_are_summed(save):
+    trace = Trace(HEAP | STACKS | RESIDENCY)
+    trace.reading({"main parent": (1, 0)}, live=1)
+    for child, size in (101, 20), (102, 300):
+        trace.switch(100)
+        trace.fork(child)
+        trace.reading({"main child": (size, 0)}, live=size)
+        trace.exit()
+    assert folded(save(trace), "--metric", "resident") == {"main;child": 300, "main;parent": 1}
