@@ -36,7 +36,10 @@ static const char *const start_up[] = {
 	"__clone3",
 	"__GI___clone",
 	"__GI___clone3",
-	"execute_native_thread_routine", "_dl_init", "_dl_start_user", "call_init",
+	"execute_native_thread_routine",
+	"_dl_init",
+	"_dl_start_user",
+	"call_init",
 	NULL,
 };
 
@@ -89,7 +92,8 @@ bool frame_is_runtime(const struct trace_location *location, const struct trace_
 	if (!*name) // the loader's entry point has no symbol
 		return starts_with(trace_module_name(location), "ld-linux");
 	// A program may have a `clone` of its own, but not a `_start`.
-	if (*name != '_' && frame->file && !starts_with_any(trace_module_name(location), c_libraries))
+	if (*name != '_' && frame->file &&
+	    !starts_with_any(trace_module_name(location), c_libraries))
 		return false;
 	for (const char *const *known = start_up; *known; known++)
 		if (!strcmp(name, *known))

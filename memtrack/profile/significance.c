@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#define FALSE_ALARM_CHANCE 0.002
+#define FALSE_ALARM_CHANCE 0.001
 // Chance alone exceeds this many standard errors once in 4,000 tries. It is stricter than the above
 // because a sampled figure's own error is only an estimate.
 #define NOISE_LIMIT 3.5

@@ -17,7 +17,7 @@ struct margins {
 };
 
 // For `tests` figures that are judged together. Between equal sides, chance alone then gives any of
-// them a growth that stands out about once in 500 comparisons.
+// them a growth that stands out about once in 1,000 comparisons.
 struct margins margins_for(size_t base_runs, size_t head_runs, double tests);
 // The size that the change must exceed to stand out; 0 for one exact run a side.
 double change_margin(const struct change *change, struct margins margins);

@@ -11,7 +11,8 @@
 const char changes_threads_warning[] =
 	"the peak of a threaded program depends on how its threads happen to overlap, and one run "
 	"a "
-	"side cannot show how much it varies; add runs with --base and --head, or the Action's `runs`";
+	"side cannot show how much it varies; add runs with --base and --head, or the Action's "
+	"`runs`";
 
 enum metric changes_blamed_metric(const struct diff *diff, const struct threshold *rule)
 {

@@ -181,7 +181,8 @@ def test_five_runs_a_side_tell_a_regression_from_the_spread(save):
     failures = 0
     for _ in range(100):
         chosen = dice.sample(runs, 10)
-        done = subprocess.run([MEMTRACK, "diff", *sides(chosen[:5], chosen[5:]), *rules])
+        command = [MEMTRACK, "diff", *sides(chosen[:5], chosen[5:]), *rules]
+        done = subprocess.run(command, capture_output=True)
         assert done.returncode in (0, 1)
         failures += done.returncode
     assert failures <= 1
@@ -206,7 +207,7 @@ def test_one_run_a_side_of_a_threaded_program_gets_a_warning(save):
 def test_markdown_always_fits_in_a_comment(save, flags):
     head = Trace()
     for number in range(300):
-        head.alloc(8, [f"{'long_' * 40}{number}_{depth}" for depth in range(30)])
+        head.alloc(8000, [f"{'long_' * 40}{number}_{depth}" for depth in range(30)])
     rules = [f"--fail-on={name}>0" for name in ("peak", "leaked", "allocated", "count", "live")]
     paths = save(build()), save(head)
     markdown = memtrack("diff", *paths, *rules, *flags, "--format=markdown", status=1).stdout

@@ -96,17 +96,18 @@ def test_lost_blocks_lead_the_report(save, tmp_path):
 
 
 def test_a_gate_on_leaks_needs_every_process_scanned(save):
-    clean, rule = Trace(HEAP | STACKS | LEAK_CHECK), ("--fail-on", "unreachable>0")
-    clean.alloc(MIB, "main cache")
-    clean.scan()
-    base = save(clean)
+    clean, cut_off = (Trace(HEAP | STACKS | LEAK_CHECK) for _ in range(2))
+    for trace in clean, cut_off:
+        trace.alloc(MIB, "main cache")
+        trace.scan()
+    base, rule = save(clean), ("--fail-on", "unreachable>0")
     assert "new_list" in memtrack("diff", base, save(scanned()), *rule, status=1).stdout
     assert "--leak-check" in refusal("diff", base, save(Trace()), *rule)
     assert "unreachable_bytes" not in report(save(Trace()))
-    clean.fork(101)
-    clean.alloc(8)
-    clean.exit(137, signal=9)
-    killed = save(clean)
+    cut_off.fork(101)
+    cut_off.alloc(8)
+    cut_off.exit(137, signal=9)
+    killed = save(cut_off)
     assert "process 101" in refusal("diff", base, killed, *rule)
     assert [process["scanned"] for process in report(killed)["processes"]] == [True, False]
     assert "was not scanned" in memtrack("report", killed).stdout

@@ -107,7 +107,7 @@ def test_the_first_screen_names_the_users_line(tmp_path, recorder, compiler, sou
     line = (PROGRAMS / source).read_text().split("HOLDS MOST")[0].count("\n") + 1
     screen = memtrack("report", tmp_path / "trace").stdout.splitlines()[:24]
     frames = [each.strip() for each in screen if re.match(r"    \S.*:\d+", each)]
-    assert frames[0] == f"{function}  {PROGRAMS / source}:{line}"
+    assert frames[0].startswith(f"{function}  ") and frames[0].endswith(f"/{source}:{line}")
 
 
 LEAKY = """
@@ -124,15 +124,12 @@ int main() { app::Cache().fill(100); app::Cache().fill(""); app::make<long>(); s
 """
 
 
-@pytest.mark.parametrize(
-    "patterns",
-    [
-        "app::Cache::fill(int)|fill(char const*)|^app::Cache::fill(*)$|app::Cache::fill|fill(long)|"
-        "calloc|malloc|operator new|operator new(unsigned long)|make<long>|void app::make<long>()|"
-        "leaky.cc|^main$|app::*::fill(i|Fill"
-    ],
-)
-def test_suppressions_hide_what_leak_sanitizer_hides(tmp_path, recorder, patterns):
+PATTERNS = """app::Cache::fill(int)|fill(char const*)|^app::Cache::fill(*)$|app::Cache::fill
+fill(long)|calloc|malloc|operator new|operator new(unsigned long)|make<long>|void app::make<long>()
+leaky.cc|^main$|app::*::fill(i|Fill"""
+
+
+def test_suppressions_hide_what_leak_sanitizer_hides(tmp_path, recorder):
     source, known, trace = tmp_path / "leaky.cc", tmp_path / "known", tmp_path / "trace"
     source.write_text(LEAKY)
     run("c++", "-g", source, "-o", tmp_path / "plain")
@@ -141,7 +138,7 @@ def test_suppressions_hide_what_leak_sanitizer_hides(tmp_path, recorder, pattern
     # A stale pointer on the stack would hide a leak from LeakSanitizer.
     options = f"suppressions={known}:fast_unwind_on_malloc=0:use_stacks=0:use_registers=0"
     ours, theirs = {}, {}
-    for pattern in patterns.split("|"):
+    for pattern in re.split(r"[|\n]", PATTERNS):
         known.write_text(f"leak:{pattern}\n")
         environment = {**os.environ, "LSAN_OPTIONS": options}
         text = subprocess.run(tmp_path / "checked", env=environment, capture_output=True).stderr

@@ -30,7 +30,7 @@ def test_the_version_names_the_release_and_the_format():
     )
 
 
-@pytest.mark.parametrize("number, printed", [(1, 0x451ACDF212EA161C), (2, 0xDIGEST)])
+@pytest.mark.parametrize("number, printed", [(1, 0x451ACDF212EA161C), (2, 0x2F1A3E6884C6E61C)])
 def test_a_trace_of_each_format_opens_whole(number, printed):
     path, digest, live = DATA / f"format-{number}.trace", 0, set()
     for event in events(path):

@@ -1,4 +1,4 @@
-// The program recorded in format-1.trace, by `memtrack record --rss --mmap -- ./format-1`.
+// The program in each format-N.trace, recorded by `memtrack record --rss --mmap -- ./format-1`.
 // It prints a digest of its own calls, which a reader of the trace must be able to reproduce.
 // They are enough, and varied enough, to use every prediction that the format makes.
 #include <pthread.h>
