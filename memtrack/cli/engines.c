@@ -13,10 +13,19 @@ const struct engine engines[] = {
 	{0},
 };
 
+// Sampling saves the BPF engine only its stacks, since every call still traps.
+static bool prefers_preload(const struct record_options *options)
+{
+	return options->sample_bytes && !preload_engine_obstacle(options) &&
+	       preload_engine_reaches(options);
+}
+
 const struct engine *engine_choose(const char *name, const struct record_options *options)
 {
 	const char *first_obstacle = NULL;
 
+	if (!strcmp(name, "auto") && prefers_preload(options))
+		name = "preload";
 	for (const struct engine *engine = engines; engine->name; engine++) {
 		if (strcmp(name, "auto") != 0 && strcmp(name, engine->name) != 0)
 			continue;

@@ -179,12 +179,6 @@ int record_command(int argc, char **argv)
 	if (!engine)
 		return EXIT_RECORDER_FAILED;
 
-	if (options.never_block && !strcmp(engine->name, "preload")) {
-		log_error(
-			"the preload engine can neither sample nor drop events; use --engine bpf");
-		return EXIT_RECORDER_FAILED;
-	}
-
 	struct recording *recording = recording_open(&options);
 
 	if (!recording_has_failed(recording)) {

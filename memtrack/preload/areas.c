@@ -2,44 +2,93 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "preload/collector.h"
 #include "unwind/cfi.h"
 #include "util/log.h"
 
-static void *map_part(int fd, size_t index, size_t size)
-{
-	void *part = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
-			  (off_t)(index * PART_SIZE));
+// The file is sparse: only what is touched takes memory.
+#define LARGEST_FILE (128ULL << 30)
 
-	return part == MAP_FAILED ? NULL : part;
+static uint64_t file_size_allowed(void)
+{
+	struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+
+	getrlimit(RLIMIT_FSIZE, &limit);
+	return MAX(MIN(limit.rlim_cur, LARGEST_FILE), AREA_SIZE);
 }
 
-struct memory *memory_new(struct collector *collector, pid_t pid, pid_t own_pid,
-			  const struct memory *parent)
+struct memory *memory_new(struct collector *collector, pid_t pid, const struct hello *hello,
+			  const struct memory *parent, int *fd)
 {
-	// The file is sparse: only what is touched takes memory.
-	AUTO_CLOSE int fd = shared_memory_new((MAX_RINGS + 1L) * PART_SIZE);
-	struct area *area = fd < 0 ? NULL : map_part(fd, 0, sizeof(*area));
+	uint64_t file_size = file_size_allowed();
 
-	if (!area)
+	*fd = shared_memory_new((off_t)file_size);
+
+	struct shared_area *area =
+		*fd < 0 ? MAP_FAILED
+			: mmap(NULL, AREA_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
+
+	if (area == MAP_FAILED)
 		return NULL;
 
 	struct memory *memory = xmalloc(sizeof(*memory));
 
 	*memory = (struct memory){
-		.fd = TAKE_FD(fd),
 		.area = area,
 		.space = parent ? space_fork(parent->space)
 				: space_new(recording_files(collector->recording)),
 		.users = 1,
-		.own_pid = own_pid,
+		.own_pid = hello->own_pid,
 		.pid = pid,
+		.file_size = file_size,
+		.file_used = AREA_SIZE,
+		.layout = hello->layout,
+		.is_injected = hello->is_injected,
+		.shortfall = parent && parent->shortfall ? xstrdup(parent->shortfall) : NULL,
 	};
 	space_refresh(memory->space, pid);
 	memory_publish_modules(memory, pid);
 	vec_push(&collector->memories, memory);
 	return memory;
+}
+
+void memory_report_losses(struct collector *collector, struct memory *memory)
+{
+	static const char *const causes[LOSS_KINDS] = {
+		[LOSS_FULL_RING] =
+			"memtrack cannot keep up, and the program was not to be held; use a "
+			"larger --sample, or leave --never-block and --sample out",
+		[LOSS_NO_MEMORY] =
+			"a thread has no room for memtrack's shared memory; raise ulimit -v, "
+			"ulimit -f or vm.max_map_count, or use sudo and --engine bpf",
+		[LOSS_TOO_MANY_THREADS] = "too many threads have started since memtrack first "
+					  "attached; use sudo and --engine bpf",
+		[LOSS_TOO_DEEP] =
+			"signal handlers that allocate interrupt one another over three deep; "
+			"use sudo and --engine bpf",
+	};
+
+	for (int kind = 0; kind < LOSS_KINDS; kind++) {
+		uint64_t count = __atomic_load_n(&memory->area->lost[kind], __ATOMIC_RELAXED);
+
+		if (count > memory->lost[kind])
+			lifecycle_lost(collector->recording,
+				       count - TAKE(memory->lost[kind], count), causes[kind]);
+	}
+}
+
+// A process that outlives the recording keeps its mappings, but need not keep their pages.
+static void free_stream(struct stream *stream, bool is_still_mapped)
+{
+	size_t page = (size_t)getpagesize();
+	uintptr_t first = roundup((uintptr_t)stream->bytes, page);
+
+	if (is_still_mapped && stream->capacity > page)
+		madvise((void *)first, stream->capacity - page, MADV_REMOVE);
+	munmap(stream->ring, stream->size);
+	free(stream);
 }
 
 void memory_leave(struct collector *collector, struct process *process)
@@ -52,31 +101,53 @@ void memory_leave(struct collector *collector, struct process *process)
 		if ((*stream)->process == process) {
 			stream_end_move(collector, *stream, NULL);
 			(*stream)->process = NULL;
+			// A child of vfork lives on after its exec, but elsewhere.
+			if (process->pid != memory->pid)
+				__sync_bool_compare_and_swap(&(*stream)->ring->owner_pid,
+							     (*stream)->own_pid, RING_HAS_NO_OWNER);
 		}
 	if (--memory->users)
 		return;
-	lifecycle_lost(collector->recording, memory->area->has_lost_events != 0, NULL);
-	vec_for_each (stream, &memory->streams) {
-		munmap((*stream)->ring, sizeof(struct ring));
-		free(*stream);
-	}
+	memory_report_losses(collector, memory);
+	vec_for_each (stream, &memory->streams)
+		free_stream(*stream, collector->doorbell.is_closing && !process->has_ended);
 	vec_for_each (entry, &collector->memories)
 		if (*entry == memory)
 			vec_swap_remove(&collector->memories, entry);
 	vec_free(&memory->streams);
 	map_free(&memory->stacks);
 	recording_release_space(collector->recording, memory->space);
-	munmap(memory->area, sizeof(*memory->area));
-	close(memory->fd);
+	munmap(memory->area, AREA_SIZE);
+	free(memory->shortfall);
 	free(memory);
+}
+
+// Remapping with an old size of 0 maps more of the same file, so no descriptor need be kept.
+static struct ring *map_next_ring(const struct memory *memory, size_t size)
+{
+	const struct stream *last =
+		memory->streams.count ? memory->streams.items[memory->streams.count - 1] : NULL;
+	char *end = last ? (char *)last->ring + last->size : (char *)memory->area + AREA_SIZE;
+	size_t page = (size_t)getpagesize();
+	char *start = mremap(end - page, 0, page + size, MREMAP_MAYMOVE);
+
+	if (start == MAP_FAILED)
+		return NULL;
+	munmap(start, page);
+	return (struct ring *)(start + page);
 }
 
 void memory_map_new_rings(struct collector *collector, struct memory *memory)
 {
-	uint32_t count = __atomic_load_n(&memory->area->ring_count, __ATOMIC_ACQUIRE);
+	for (uint8_t size; memory->streams.count < MAX_RINGS &&
+			   (size = __atomic_load_n(&memory->area->ring_sizes[memory->streams.count],
+						   __ATOMIC_ACQUIRE));) {
+		struct ring_layout layout = ring_layout_of(collector_max_frames(collector), size);
 
-	while (memory->streams.count < MIN(count, MAX_RINGS)) {
-		struct ring *ring = map_part(memory->fd, memory->streams.count + 1, sizeof(*ring));
+		if (memory->file_used + layout.size > memory->file_size)
+			return;
+
+		struct ring *ring = map_next_ring(memory, layout.size);
 
 		if (!ring) {
 			if (!recording_has_failed(collector->recording))
@@ -88,7 +159,9 @@ void memory_map_new_rings(struct collector *collector, struct memory *memory)
 
 		struct stream *stream = xmalloc(sizeof(*stream));
 
-		*stream = (struct stream){.ring = ring, .memory = memory};
+		*stream = (struct stream){ring, (const uint8_t *)ring + layout.bytes_offset,
+					  layout.capacity, layout.size, memory};
+		memory->file_used += layout.size;
 		vec_push(&memory->streams, stream);
 	}
 }
@@ -137,7 +210,7 @@ static struct shared_module describe(pid_t tid, struct mapping *mapping)
 
 void memory_publish_modules(struct memory *memory, pid_t tid)
 {
-	struct area *area = memory->area;
+	struct shared_area *area = memory->area;
 	uint32_t count = 0;
 
 	__atomic_fetch_add(&area->modules_version, 1, __ATOMIC_SEQ_CST);
@@ -147,6 +220,27 @@ void memory_publish_modules(struct memory *memory, pid_t tid)
 	area->module_count = count;
 	__atomic_fetch_add(&area->modules_version, 1, __ATOMIC_SEQ_CST);
 	memory->published_mappings = memory->space->mappings.count;
+}
+
+void memory_refresh(struct memory *memory, pid_t tid)
+{
+	const struct space *space = memory->space;
+	VEC(struct mapping) before = {0};
+	bool code_has_gone = false;
+
+	vec_for_each (mapping, &space->mappings)
+		if (mapping->file)
+			vec_push(&before, *mapping);
+	space_refresh(memory->space, tid);
+	vec_for_each (mapping, &before) {
+		const struct mapping *now = space_mapping_at(space, mapping->start);
+
+		code_has_gone |= !now || now->file != mapping->file || now->bias != mapping->bias;
+	}
+	vec_free(&before);
+	memory_publish_modules(memory, tid);
+	if (code_has_gone)
+		__atomic_fetch_add(&memory->area->unloads, 1, __ATOMIC_SEQ_CST);
 }
 
 // Sealed, so that a program cannot shrink it under the recorder's feet.

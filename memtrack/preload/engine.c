@@ -2,14 +2,17 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <linux/futex.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "inspect/inspection.h"
 #include "preload/collector.h"
+#include "preload/program.h"
 #include "util/log.h"
 
 #define BUSY_POLL_NS (NS_PER_MS / 2)
@@ -20,6 +23,13 @@
 // What an epoll event is about, unless it is a pid.
 #define SOURCE_WAKE_UP (1ULL << 32)
 #define SOURCE_CHANNEL (2ULL << 32)
+
+enum {
+	// For hellos, /proc and the files that programs map.
+	RESERVED_DESCRIPTORS = 128,
+	MOST_ACCEPTED_AT_ONCE = 16,
+	BUSY_MESSAGES = LARGE_RING_BYTES / 4 / sizeof(struct message),
+};
 
 // NULL if it is missing.
 static const char *library_path(void)
@@ -35,21 +45,30 @@ static const char *library_path(void)
 
 const char *preload_engine_obstacle(const struct record_options *options)
 {
-	if (!options->command)
-		return "the preload engine cannot attach to a running process; use sudo and "
-		       "--engine bpf";
-	if (options->mmap || options->has_own_allocators)
-		return "the preload engine offers neither --mmap nor --allocator; use sudo and "
-		       "--engine bpf";
+	if (options->mmap)
+		return "the preload engine does not offer --mmap; use sudo and --engine bpf";
+	if (!proc_is_ours())
+		return "/proc does not show this pid namespace; mount one that does (unshare "
+		       "--mount-proc)";
 	if (!library_path())
 		return "../lib/memtrack/libmemtrack-preload.so is missing beside memtrack's "
 		       "folder; "
 		       "install memtrack again";
-	if (strpbrk(library_path(), ": "))
-		return "LD_PRELOAD cannot name a path with a space or colon in it; install "
-		       "memtrack "
-		       "elsewhere";
+	if (strpbrk(library_path(), ": ") || strlen(library_path()) >= MAX_LIBRARY_PATH)
+		return "LD_PRELOAD cannot name a path that has a space or a colon in it, or is "
+		       "over "
+		       "500 bytes long; install memtrack elsewhere";
 	return NULL;
+}
+
+bool preload_engine_reaches(const struct record_options *options)
+{
+	if (options->command)
+		return program_kind_of(options->command[0]) == PROGRAM_DYNAMIC;
+	vec_for_each (pid, &options->pids)
+		if (!attach_is_likely(*pid))
+			return false;
+	return true;
 }
 
 static bool watch(const struct collector *collector, int fd, uint64_t source)
@@ -73,12 +92,15 @@ static void reap_children(struct collector *collector)
 }
 
 // Deaths and hellos are noted before the rings are read, so that all that came before them is.
-static size_t run_round(struct collector *collector)
+size_t collector_run_round(struct collector *collector)
 {
 	struct epoll_event events[64];
 
 	doorbell_reset(&collector->doorbell);
-	for (int channel; (channel = accept4(collector->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
+	for (int accepted = 0, channel;
+	     accepted < MOST_ACCEPTED_AT_ONCE &&
+	     (channel = accept4(collector->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;
+	     accepted++)
 		if (!watch(collector, channel, SOURCE_CHANNEL | (uint64_t)channel))
 			close(channel);
 
@@ -102,6 +124,8 @@ static size_t run_round(struct collector *collector)
 			greeter_answer(collector, (int)events[i].data.u64);
 			close((int)events[i].data.u64);
 		}
+	greeter_read_notices(collector);
+	__atomic_fetch_add(&collector->doorbell.control->rounds, 1, __ATOMIC_RELAXED);
 	return messages;
 }
 
@@ -110,10 +134,10 @@ static void catch_up(void *engine, bool paused)
 	struct collector *collector = engine;
 
 	__atomic_store_n(&collector->doorbell.control->paused, paused, __ATOMIC_SEQ_CST);
-	run_round(collector);
+	collector_run_round(collector);
 }
 
-static void sample_processes(struct collector *collector)
+static void inspect_processes(struct collector *collector)
 {
 	uint64_t interval =
 		recording_options(collector->recording)->rss ? RSS_INTERVAL_NS : PEAK_INTERVAL_NS;
@@ -122,18 +146,22 @@ static void sample_processes(struct collector *collector)
 		return;
 	collector->sampled_ns = collector->round_ns;
 	map_for_each (slot, &collector->processes)
-		process_sample(collector, slot->pointer);
+		process_inspect(collector, slot->pointer);
 }
 
 static bool open_collector(struct collector *collector)
 {
 	struct recording *recording = collector->recording;
-	const char *others = getenv("LD_PRELOAD") ?: "";
-	AUTO_FREE char *preloads = xasprintf("%s%s%s", library_path(), *others ? ":" : "", others);
+	struct rlimit descriptors = {0};
 
+	getrlimit(RLIMIT_NOFILE, &descriptors);
+	collector->highest_spare_fd =
+		(int)MIN(descriptors.rlim_cur, INT_MAX) - RESERVED_DESCRIPTORS;
+	collector->library_path = library_path();
 	collector->events = epoll_create1(EPOLL_CLOEXEC);
 	if (!doorbell_open(&collector->doorbell) || collector->events < 0) {
-		log_error("cannot set up shared memory: %m; check ulimit -n and ulimit -u");
+		log_error("cannot set up shared memory: %m; check ulimit -n, ulimit -f and ulimit "
+			  "-u");
 		return false;
 	}
 	if (!greeter_start(collector))
@@ -143,55 +171,143 @@ static bool open_collector(struct collector *collector)
 	recording_watch(recording, collector->events, NULL, NULL);
 	collector->doorbell.control->paused = recording_is_paused(recording);
 	recording_on_catch_up(recording, catch_up, collector);
-	lifecycle_adopt_orphans(recording);
-	lifecycle_set_variable(recording, "LD_PRELOAD", preloads);
 	return true;
+}
+
+void collector_begin(struct collector *collector)
+{
+	recording_begin(collector->recording,
+			(struct trace_info){"preload", .flags = TRACE_HAS_HEAP});
+}
+
+// The command most likely uses memtrack's own C library, so that is planned while it starts.
+static void plan_ahead(struct collector *collector)
+{
+	struct code_file *libc = code_files_own_libc(recording_files(collector->recording));
+
+	if (!libc)
+		return;
+	if (collector_max_frames(collector))
+		module_read_ahead(libc->module);
+	planner_plan_of(collector, libc);
 }
 
 static bool start_command(struct collector *collector)
 {
 	struct recording *recording = collector->recording;
+	const char *others = getenv("LD_PRELOAD") ?: "";
+	AUTO_FREE char *preloads =
+		xasprintf("%s%s%s", collector->library_path, *others ? ":" : "", others);
+	char **command = recording_options(recording)->command;
+	bool is_foreign = program_kind_of(command[0]) == PROGRAM_FOREIGN;
 	VEC(char) arguments = {0};
 
+	if (!is_foreign) {
+		lifecycle_set_variable(recording, "LD_PRELOAD", preloads);
+		lifecycle_set_variable(recording, SOCKET_VARIABLE, collector->socket_name);
+	}
+	lifecycle_adopt_orphans(recording);
 	lifecycle_start_command(recording);
+	plan_ahead(collector);
 	if (!lifecycle_confirm_start(recording))
 		return false;
-	recording_begin(recording, (struct trace_info){"preload", .flags = TRACE_HAS_HEAP});
-	for (char **word = recording_options(recording)->command; *word; word++)
+	collector_begin(collector);
+	for (char **word = command; *word; word++)
 		for (size_t i = 0, length = strlen(*word); i <= length; i++)
 			vec_push(&arguments, (*word)[i]);
 	process_expect_hello(process_add(collector, lifecycle_command(recording), 0, false, 0),
-			     arguments.items, arguments.count);
+			     arguments.items, arguments.count,
+			     is_foreign ? EXEC_FOREIGN : EXEC_CLEAR);
 	vec_free(&arguments);
 	return true;
 }
 
+static bool attach(struct collector *collector)
+{
+	const struct record_options *options = recording_options(collector->recording);
+
+	tid_list attached = {0};
+	bool succeeded = true;
+
+	// A process that is sure to be refused goes first, so that the others are left alone.
+	vec_for_each (pid, &options->pids)
+		succeeded = succeeded && (attach_is_likely(*pid) ||
+					  attach_process(collector, *pid, false) != TARGET_FAILED);
+	succeeded = succeeded && targets_attach(options, attach_process, collector, &attached);
+	if (succeeded)
+		targets_announce(
+			options, &attached,
+			options->never_block ? NULL : "the process, unless you add --never-block");
+	else
+		recording_fail(collector->recording);
+	vec_free(&attached);
+	return succeeded;
+}
+
+// The inspection runs rounds of its own, in which processes may come and go.
+static void finish_exiting_processes(struct collector *collector)
+{
+	while (collector->exiting.count) {
+		pid_t pid = collector->exiting.items[--collector->exiting.count];
+		const struct process *process = process_find(collector, pid);
+
+		if (process)
+			inspection_finish(collector->recording, pid, process->exiting_tid);
+		process = process_find(collector, pid);
+		for (size_t i = 0; process && process->memory && i < process->memory->streams.count;
+		     i++) {
+			uint32_t *is_held = &process->memory->streams.items[i]->ring->is_held;
+
+			if (__atomic_exchange_n(is_held, false, __ATOMIC_SEQ_CST))
+				syscall(SYS_futex, is_held, FUTEX_WAKE, 1, NULL, NULL, 0);
+		}
+	}
+}
+
+static void finish_running_processes(struct collector *collector)
+{
+	map_for_each (slot, &collector->processes) {
+		const struct process *process = slot->pointer;
+
+		if (process->memory && !process->has_ended && !process->exiting_tid)
+			vec_push(&collector->exiting, process->pid);
+	}
+	finish_exiting_processes(collector);
+}
+
 static void collect(struct collector *collector)
 {
+	struct recording *recording = collector->recording;
 	uint64_t timeout_ns = BUSY_POLL_NS;
+	// Samples are few, and a thread rings when they are not.
+	uint64_t busy_poll_ns =
+		recording_options(recording)->sample_bytes ? IDLE_POLL_NS : BUSY_POLL_NS;
 	bool goes_on = true;
 
 	collector->sampled_ns = monotonic_ns();
 	while (goes_on) {
-		goes_on = recording_wait(collector->recording, timeout_ns);
+		goes_on = recording_wait(recording, timeout_ns);
 		reap_children(collector);
-		goes_on &= !lifecycle_tree_has_ended(collector->recording, false);
+		goes_on &= !lifecycle_tree_has_ended(recording, !lifecycle_command(recording) &&
+									collector->processes.count);
 		if (!goes_on)
 			map_for_each (slot, &collector->processes)
 				if (kill((pid_t)slot->key, 0) && errno == ESRCH &&
 				    !((struct process *)slot->pointer)->has_ended)
 					process_note_end(collector, slot->pointer);
 
-		size_t messages = run_round(collector);
+		size_t messages = collector_run_round(collector);
 
-		sample_processes(collector);
-		if (messages > RING_BYTES / 4 / sizeof(struct message))
+		finish_exiting_processes(collector);
+		inspect_processes(collector);
+		if (messages > BUSY_MESSAGES)
 			timeout_ns = 0;
 		else
 			timeout_ns = messages || collector->has_later_messages
-					     ? BUSY_POLL_NS
+					     ? busy_poll_ns
 					     : MIN(timeout_ns + BUSY_POLL_NS, IDLE_POLL_NS);
 	}
+	finish_running_processes(collector);
 }
 
 static void close_collector(struct collector *collector)
@@ -202,7 +318,11 @@ static void close_collector(struct collector *collector)
 	map_for_each (slot, &collector->processes)
 		vec_push(&remaining, slot->pointer);
 	vec_for_each (process, &remaining) {
-		process_sample(collector, *process);
+		process_inspect(collector, *process);
+		if (!(*process)->has_ended)
+			recording_describe(collector->recording, (*process)->pid, (*process)->pid);
+		if (!lifecycle_command(collector->recording))
+			attach_undo(collector, *process);
 		process_remove(collector, *process);
 	}
 	vec_free(&remaining);
@@ -214,6 +334,7 @@ static void close_collector(struct collector *collector)
 	map_free(&collector->deaths);
 	vec_free(&collector->memories);
 	vec_free(&collector->heap);
+	vec_free(&collector->exiting);
 }
 
 void preload_engine_run(struct recording *recording)
@@ -223,7 +344,9 @@ void preload_engine_run(struct recording *recording)
 	if (!open_collector(&collector))
 		recording_fail(recording);
 
-	bool started = !recording_has_failed(recording) && start_command(&collector);
+	bool started =
+		!recording_has_failed(recording) &&
+		(lifecycle_command(recording) ? start_command(&collector) : attach(&collector));
 
 	if (started)
 		collect(&collector);

@@ -11,7 +11,6 @@
 
 enum {
 	PREFETCH_DISTANCE = 1024,
-	PUBLISH_STEP = RING_BYTES / 4,
 	SHORTEST_MESSAGE = MESSAGE_UP_TO(address)
 };
 
@@ -22,14 +21,20 @@ static void publish_tail(struct stream *stream)
 	if (stream->published_tail == stream->tail)
 		return;
 	stream->published_tail = stream->tail;
+	// Pairs with the load in has_read_up_to(), in library/delivery.c.
 	__atomic_store_n(&ring->tail, stream->tail, __ATOMIC_SEQ_CST);
 	if (__atomic_exchange_n(&ring->is_awaited, false, __ATOMIC_SEQ_CST))
 		syscall(SYS_futex, &ring->tail, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
+static size_t offset_in(const struct stream *stream, uint64_t position)
+{
+	return position & (stream->capacity - 1);
+}
+
 static const struct message *message_at_tail(const struct stream *stream)
 {
-	return (const struct message *)(stream->ring->bytes + stream->tail % RING_BYTES);
+	return (const struct message *)(stream->bytes + offset_in(stream, stream->tail));
 }
 
 // Finds the next message that is due in this round. If there is none, the stream is done with.
@@ -42,9 +47,8 @@ static bool advance(struct collector *collector, struct stream *stream)
 
 		if (length % 8 || length < (pads ? 8 : SHORTEST_MESSAGE) ||
 		    length > MIN(stream->head - stream->tail,
-				 RING_BYTES - stream->tail % RING_BYTES)) {
-			// The program has overwritten its ring.
-			lifecycle_lost(collector->recording, 1, NULL);
+				 stream->capacity - offset_in(stream, stream->tail))) {
+			lifecycle_lost(collector->recording, 1, RING_OVERWRITTEN);
 			stream->tail = stream->head;
 		} else if (pads) {
 			stream->tail += length;
@@ -53,9 +57,9 @@ static bool advance(struct collector *collector, struct stream *stream)
 			collector->has_later_messages = true;
 			break;
 		} else {
-			__builtin_prefetch(stream->ring->bytes +
-					   MIN(stream->tail + PREFETCH_DISTANCE, stream->head - 1) %
-						   RING_BYTES);
+			__builtin_prefetch(stream->bytes +
+					   offset_in(stream, MIN(stream->tail + PREFETCH_DISTANCE,
+								 stream->head - 1)));
 			stream->length = length;
 			stream->sort_key = message->time_ns * 2 + (message->kind >= MESSAGE_ALLOC);
 			return true;
@@ -80,11 +84,16 @@ static void gather_streams(struct collector *collector)
 	collector->heap.count = 0;
 	vec_for_each (memory, &collector->memories) {
 		memory_map_new_rings(collector, *memory);
+		memory_report_losses(collector, *memory);
 		vec_for_each (entry, &(*memory)->streams) {
 			struct stream *stream = *entry;
 
 			stream->head =
 				__atomic_load_n(&stream->ring->head, __ATOMIC_ACQUIRE) & ~7ULL;
+			if (stream->head - stream->tail > stream->capacity) {
+				lifecycle_lost(collector->recording, 1, RING_OVERWRITTEN);
+				stream->tail = stream->head;
+			}
 			stream->is_due = advance(collector, stream);
 			if (stream->is_due)
 				vec_push(&collector->heap, stream);
@@ -148,7 +157,7 @@ size_t merge_rings(struct collector *collector)
 			message_handle(collector, stream, message_at_tail(stream), stream->length);
 
 		stream->tail += stream->length;
-		if (awaited || stream->tail - stream->published_tail >= PUBLISH_STEP)
+		if (awaited || stream->tail - stream->published_tail >= stream->capacity / 4)
 			publish_tail(stream);
 		if (!advance(collector, stream)) {
 			heap[0] = heap[--collector->heap.count];

@@ -1,3 +1,9 @@
+#include <errno.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "inspect/inspection.h"
 #include "preload/collector.h"
 
 void stream_end_move(struct collector *collector, struct stream *stream, struct trace_event *event)
@@ -74,9 +80,11 @@ static void handle_heap_message(struct collector *collector, struct stream *stre
 		return;
 	}
 	if (kind != MESSAGE_FREE) {
-		event.type = kind == MESSAGE_ALLOC ? TRACE_ALLOC : TRACE_REALLOC;
+		event.type = kind == MESSAGE_ALLOC     ? TRACE_ALLOC
+			     : kind == MESSAGE_REALLOC ? TRACE_REALLOC
+						       : TRACE_FAILED;
 		event.size = message->size;
-		event.old_addr = kind == MESSAGE_ALLOC ? 0 : message->other;
+		event.old_addr = kind == MESSAGE_REALLOC ? message->other : 0;
 		event.stack = stack_of(collector, stream, message, length);
 	}
 	stream_end_move(collector, stream, &event);
@@ -89,10 +97,25 @@ static struct process *adopt_guest(struct collector *collector, struct memory *m
 
 	if (guest)
 		return guest->memory == memory ? guest : NULL;
+	if (!process_may_be_child(collector, pid, process_find(collector, memory->pid)))
+		return NULL;
 	guest = process_add(collector, pid, memory->pid, true, time_ns);
 	guest->memory = memory;
 	memory->users++;
 	return guest;
+}
+
+// Only the library knows where it has mapped its file.
+static void declare_own_memory(struct collector *collector, const struct stream *stream)
+{
+	const struct memory *memory = stream->memory;
+	uint64_t ring = (uintptr_t)stream->ring->bytes -
+			(uint64_t)(stream->bytes - (uint8_t *)stream->ring);
+	uint64_t area = memory->area->address;
+
+	inspection_exclude(collector->recording, memory->pid, ring, ring + stream->size);
+	if (stream == memory->streams.items[0])
+		inspection_exclude(collector->recording, memory->pid, area, area + AREA_SIZE);
 }
 
 static void change_owner(struct collector *collector, struct stream *stream,
@@ -102,12 +125,19 @@ static void change_owner(struct collector *collector, struct stream *stream,
 	pid_t tid = (pid_t)message->address, pid = (pid_t)message->size;
 	bool is_guest = pid != memory->own_pid;
 
+	if (!TAKE(stream->has_had_owner, true))
+		declare_own_memory(collector, stream);
+	stream->own_pid = pid;
 	if (memory->own_pid != memory->pid) {
 		tid = process_translate_id(memory->pid, tid, is_guest) ?: memory->pid;
 		pid = is_guest ? tid : memory->pid;
 	}
 	stream_end_move(collector, stream, NULL);
-	stream->tid = tid;
+	// /proc is read through this id, so it must not be a stranger's.
+	bool is_foreign = tid <= 0 || (syscall(SYS_tgkill, pid, tid, 0) && errno == ESRCH &&
+				       (!kill(tid, 0) || errno != ESRCH));
+
+	stream->tid = is_foreign ? pid : tid;
 	stream->process = pid > 0 ? adopt_guest(collector, memory, pid, message->time_ns) : NULL;
 }
 
@@ -135,21 +165,34 @@ static size_t arguments_size(const struct message *message, size_t length)
 
 // The child's own hello may have come first, and it may even have ended since.
 static void note_child(struct collector *collector, const struct stream *stream,
-		       const struct message *message, size_t length)
+		       const struct message *message)
 {
 	pid_t pid = (pid_t)message->address;
-	size_t size = arguments_size(message, length);
 	const struct map_slot *death = pid > 0 ? map_find(&collector->deaths, (uint64_t)pid) : NULL;
 
-	if (pid <= 0 || stream->memory->own_pid != stream->memory->pid ||
-	    process_find(collector, pid) || (death && death->value > message->other))
+	if (pid > 0 && stream->memory->own_pid == stream->memory->pid &&
+	    !process_find(collector, pid) && !(death && death->value > message->other) &&
+	    process_may_be_child(collector, pid, stream->process))
+		process_add(collector, pid, stream->process->pid, false, message->time_ns)
+			->owes_hello = true;
+}
+
+// The thread waits meanwhile, so that /proc still describes its process.
+static void note_exit(struct collector *collector, const struct stream *stream, int code)
+{
+	const struct record_options *options = recording_options(collector->recording);
+	struct process *process = stream->process;
+
+	if (process->status == WAIT_STATUS_UNKNOWN)
+		process->status = W_EXITCODE(code, 0);
+	if (process->pid != stream->memory->pid || process->has_ended)
 		return;
-
-	struct process *child =
-		process_add(collector, pid, stream->process->pid, size, message->time_ns);
-
-	if (size)
-		process_expect_hello(child, (const char *)message->payload, size);
+	recording_describe(collector->recording, process->pid, stream->tid);
+	if (!options->leak_check && !options->resident)
+		return;
+	__atomic_store_n(&stream->ring->is_held, true, __ATOMIC_SEQ_CST);
+	process->exiting_tid = stream->tid;
+	vec_push(&collector->exiting, process->pid);
 }
 
 static void handle_lifecycle(struct collector *collector, struct stream *stream,
@@ -159,31 +202,38 @@ static void handle_lifecycle(struct collector *collector, struct stream *stream,
 
 	process->peak_rss_bytes = MAX(process->peak_rss_bytes, message->size);
 	if (kind == MESSAGE_CHILD)
-		note_child(collector, stream, message, length);
+		note_child(collector, stream, message);
 	else if (kind == MESSAGE_EXEC)
 		process_expect_hello(process, (const char *)message->payload,
-				     arguments_size(message, length));
+				     arguments_size(message, length), message->address);
 	else if (kind == MESSAGE_EXEC_FAILED)
 		free(TAKE_PTR(process->pending_arguments));
-	else if (process->status < 0)
-		process->status = (int)(message->address & 0xff) << 8;
+	else
+		note_exit(collector, stream, (int)(message->address & 0xff));
+}
+
+static void follow_loader(struct collector *collector, struct stream *stream)
+{
+	memory_refresh(stream->memory, stream->tid);
+	if (!planner_write_plan(collector, stream->memory, stream->tid))
+		planner_review(collector, stream->process);
 }
 
 bool message_handle(struct collector *collector, struct stream *stream,
 		    const struct message *message, size_t length)
 {
-	static const uint8_t shortest[] = {
-		[MESSAGE_ALLOC] = MESSAGE_UP_TO(stack), [MESSAGE_REALLOC] = MESSAGE_UP_TO(other),
-		[MESSAGE_OWNER] = MESSAGE_UP_TO(size),  [MESSAGE_CHILD] = sizeof(*message),
-		[MESSAGE_EXEC] = sizeof(*message),      [MESSAGE_EXEC_FAILED] = sizeof(*message),
-		[MESSAGE_EXIT] = sizeof(*message),
+	static const uint8_t shortest[MESSAGE_KINDS] = {
+		[MESSAGE_ALLOC] = MESSAGE_UP_TO(stack),   [MESSAGE_REALLOC] = MESSAGE_UP_TO(other),
+		[MESSAGE_FAILED] = MESSAGE_UP_TO(stack),  [MESSAGE_OWNER] = MESSAGE_UP_TO(size),
+		[MESSAGE_CHILD] = sizeof(*message),       [MESSAGE_EXEC] = sizeof(*message),
+		[MESSAGE_EXEC_FAILED] = sizeof(*message), [MESSAGE_EXIT] = sizeof(*message),
 	};
 	enum message_kind kind = __atomic_load_n(&message->kind, __ATOMIC_RELAXED);
 
-	if (kind >= ARRAY_SIZE(shortest) || length < shortest[kind] ||
+	if (kind >= MESSAGE_KINDS || length < shortest[kind] ||
 	    (!stream->process && kind != MESSAGE_OWNER)) {
-		lifecycle_lost(collector->recording, 1, NULL);
-	} else if (kind <= MESSAGE_REALLOC) {
+		lifecycle_lost(collector->recording, 1, RING_OVERWRITTEN);
+	} else if (kind <= MESSAGE_FAILED) {
 		handle_heap_message(collector, stream, message, kind, length);
 		return false;
 	} else if (kind == MESSAGE_MOVE_FAILED) {
@@ -192,14 +242,15 @@ bool message_handle(struct collector *collector, struct stream *stream,
 		change_owner(collector, stream, message);
 	} else if (kind == MESSAGE_RULE) {
 		answer_rule(collector, stream, message->address);
+	} else if (kind == MESSAGE_LOADED) {
+		follow_loader(collector, stream);
+	} else if (kind == MESSAGE_INSTALLED) {
+		planner_review(collector, stream->process);
 	} else if (kind == MESSAGE_SANDBOXED) {
 		process_report_unseen(
 			collector, stream->process,
 			"its seccomp filter might forbid the preload engine's system calls, "
 			"so it runs unrecorded from here on; record it with sudo and --engine bpf");
-	} else if (kind == MESSAGE_UNLOADED) {
-		space_refresh(stream->memory->space, stream->tid);
-		memory_publish_modules(stream->memory, stream->tid);
 	} else if (kind >= MESSAGE_CHILD) {
 		handle_lifecycle(collector, stream, message, kind, length);
 	}

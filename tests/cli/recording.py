@@ -3,6 +3,7 @@
 import functools
 import os
 import shutil
+import signal
 import subprocess
 import time
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from profiling import program, recorder_words, shared_folder
-from support import MEMTRACK, events
+from support import MEMTRACK, events, run
 
 both_engines = pytest.mark.parametrize("engine", ["bpf", "preload"])
 
@@ -55,6 +56,28 @@ def echoing(command, **options):
 def take(process, size):
     print(size, file=process.stdin, flush=True)
     assert process.stdout.readline() == f"took {size}\n"
+
+
+@contextmanager
+def attached(engine, trace, *flags):
+    """Yields the recorder, whose whole stderr becomes `said` once it has ended."""
+    command = record_command(engine, trace, *flags)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
+        try:
+            first = recorder.stderr.readline()
+            assert "attached" in first
+            yield recorder
+            recorder.send_signal(signal.SIGINT)
+            recorder.said = first + recorder.stderr.read()
+            assert recorder.wait(timeout=60) == 0, recorder.said
+        finally:
+            recorder.kill()
+
+
+def compiled(folder, source, *flags):
+    (folder / "program.cc").write_text(source)
+    run("c++", "-g", "-pthread", *flags, folder / "program.cc", "-o", folder / "program")
+    return folder / "program"
 
 
 def install(prefix):

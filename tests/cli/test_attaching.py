@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 from profiling import NOBODY, public_folder
 from recording import (
+    attached,
     both_engines,
+    compiled,
     echoing,
     record_command,
     sizes,
@@ -23,36 +25,17 @@ from recording import (
 from support import events, report, run
 
 
-@contextmanager
-def attached(trace, *flags):
-    """Yields the recorder, whose whole stderr becomes `said` once it has ended."""
-    command = record_command("bpf", trace, *flags)
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
-        try:
-            first = recorder.stderr.readline()
-            assert "attached" in first
-            yield recorder
-            recorder.send_signal(signal.SIGINT)
-            recorder.said = first + recorder.stderr.read()
-            assert recorder.wait(timeout=60) == 0, recorder.said
-        finally:
-            recorder.kill()
-
-
 def of_type(trace, kind):
     return [event for event in events(trace) if event["type"] == kind]
 
 
-def compiled(folder, source, *flags):
-    (folder / "program.cc").write_text(source)
-    run("c++", "-g", "-pthread", *flags, folder / "program.cc", "-o", folder / "program")
-    return folder / "program"
-
-
 @pytest.mark.parametrize("form", ["--pid {0} --pid {1} --pid {0}", "--pid {0},{1}"])
-def test_each_pid_is_recorded(tmp_path, form):
+@both_engines
+def test_each_pid_is_recorded(tmp_path, engine, form):
     with echoing([worker()]) as first, echoing([worker()]) as second:
-        with attached(tmp_path / "trace", *form.format(first.pid, second.pid).split()) as recorder:
+        with attached(
+            engine, tmp_path / "trace", *form.format(first.pid, second.pid).split()
+        ) as recorder:
             take(first, 111)
             take(second, 222)
     allocations = of_type(tmp_path / "trace", "alloc")
@@ -60,20 +43,22 @@ def test_each_pid_is_recorded(tmp_path, form):
     assert "a stopped recorder holds the process" in recorder.said
 
 
-def test_one_bad_pid_leaves_the_others_alone(tmp_path):
+@both_engines
+def test_one_bad_pid_leaves_the_others_alone(tmp_path, engine):
     with echoing([worker()]) as target:
         flags = ["--pid", target.pid, "--pid", 2**22 + 1]
-        done = run(*record_command("bpf", tmp_path / "trace", *flags), status=125)
+        done = run(*record_command(engine, tmp_path / "trace", *flags), status=125)
         assert "there is no process" in done.stderr and not (tmp_path / "trace").exists()
         assert status_of(target.pid)["TracerPid"] == "0"
         take(target, 1)
 
 
-def test_descendants_are_recorded_or_named(tmp_path):
+@both_engines
+def test_descendants_are_recorded_or_named(tmp_path, engine):
     with echoing(["sh", "-c", f"sh -c '{worker()}; :'; :"]) as top:
-        with attached(tmp_path / "without", "--pid", top.pid) as recorder:
+        with attached(engine, tmp_path / "without", "--pid", top.pid) as recorder:
             take(top, 111)
-        with attached(tmp_path / "with", "--pid", top.pid, "--children"):
+        with attached(engine, tmp_path / "with", "--pid", top.pid, "--children"):
             take(top, 222)
         middle = status_of(top.worker_pid)["PPid"]
     assert f"{middle} (sh); add --children" in recorder.said
@@ -112,7 +97,8 @@ def backends_of(pid):
     return {int(line.split()[0]) for line in children if "test postgres [local]" in line}
 
 
-def test_the_backends_of_a_busy_postgresql_are_recorded(tmp_path):
+@both_engines
+def test_the_backends_of_a_busy_postgresql_are_recorded(tmp_path, engine):
     trace = tmp_path / "trace"
     with public_folder() as folder, postgres(folder) as (server, client):
         assert client("pgbench", "-i", "postgres").wait() == 0
@@ -120,7 +106,7 @@ def test_the_backends_of_a_busy_postgresql_are_recorded(tmp_path):
         with client("pgbench", "-c", "3", "-R", "300", "-T", "120", "postgres") as load:
             try:
                 wait_until(lambda: len(backends_of(server.pid)) == 3)
-                with attached(trace, "--pid", server.pid, "--children"):
+                with attached(engine, trace, "--pid", server.pid, "--children"):
                     wait_until(lambda: len({a["pid"] for a in of_type(trace, "alloc")}) >= 3)
                     backends = backends_of(server.pid)
                     wait_until(lambda: backends <= {a["pid"] for a in of_type(trace, "alloc")})
@@ -151,8 +137,9 @@ def test_titles_thread_names_and_the_killing_signal_reach_the_trace(tmp_path):
     assert of_type(trace, "footprint")[-1]["anon"] > 0
 
 
+@both_engines
 @pytest.mark.parametrize("flags", [[], ["--fallback", "perf-links"], ["--sample", "1M"]])
-def test_each_failed_call_is_listed_once_with_its_caller(tmp_path, flags):
+def test_each_failed_call_is_listed_once_with_its_caller(tmp_path, engine, flags):
     source = """#include <stdlib.h>
         #include <new>
         volatile size_t big = 1UL << 60;
@@ -166,7 +153,7 @@ def test_each_failed_call_is_listed_once_with_its_caller(tmp_path, flags):
             try { kept = new char[big + 4]; } catch (std::bad_alloc &) {}
             kept = new (std::nothrow) char[big + 5];
         }"""
-    run(*record_command("bpf", tmp_path / "trace", *flags, compiled(tmp_path, source)))
+    run(*record_command(engine, tmp_path / "trace", *flags, compiled(tmp_path, source)))
     failed = of_type(tmp_path / "trace", "failed")
     assert [event["size"] - 2**60 for event in failed] == [1, 2**64 - 2**61, 2, 3, 4, 5]
     assert {event["stack"][0]["function"] for event in failed} == {"main"}
@@ -185,20 +172,22 @@ def test_the_recording_ends_at_its_size_and_the_program_runs_on(tmp_path, engine
     assert 32 << 10 < Path(trace).stat().st_size <= 128 << 10 and report(trace)["complete"]
 
 
-def test_a_stopped_recorder_that_may_not_block_loses_events_and_says_so(tmp_path):
+@both_engines
+def test_a_stopped_recorder_that_may_not_block_loses_events_and_says_so(tmp_path, engine):
     source = """#include <stdio.h>
         #include <stdlib.h>
         int main() {
             setvbuf(stdout, NULL, _IONBF, 0);
             printf("started 0\\n");
             getchar();
-            for (int i = 0; i < 100000; i++) free(malloc(10));
+            for (int i = 0; i < COUNT; i++) free(malloc(10));
             puts("done");
             getchar();
         }"""
     trace = tmp_path / "trace"
+    count = f"-DCOUNT={100000 if engine == 'bpf' else 1000000}"  # more than its buffers hold
     command = record_command(
-        "bpf", trace, "--never-block", compiled(tmp_path, source, "-fno-builtin")
+        engine, trace, "--never-block", compiled(tmp_path, source, "-fno-builtin", count)
     )
     with echoing(command) as recorder:
         recorder.send_signal(signal.SIGSTOP)

@@ -34,7 +34,6 @@ AS_NOBODY = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "cwd": "/"}
         (["--allocator", "take:alloc(ptr)", "true"], "alloc takes size"),
         (["--rsss", "true"], "--rsss"),
         (["-o", "/nowhere/trace", "true"], "/nowhere/trace"),
-        (["--engine", "preload", "--pid", "1"], "--engine bpf"),
         (["--engine", "preload", "--mmap", "true"], "--engine bpf"),
     ],
 )

@@ -10,8 +10,8 @@
 #define BOTH_ENGINES                                                                               \
 	"events cfi lines inlines inline-scopes entry children allocator-api debug-dir "           \
 	"deep-stacks frame-limit "                                                                 \
-	"perf-map musl regions sampling leak-check resident"
-#define BPF_ONLY "static-program static-allocator own-functions attach rss mmap rmap"
+	"perf-map musl regions sampling leak-check resident static-allocator own-functions attach"
+#define BPF_ONLY "static-program rss mmap rmap"
 
 struct tracker tracker;
 

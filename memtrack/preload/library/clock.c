@@ -2,24 +2,30 @@
 
 #include <time.h>
 
-#include "preload/library/loaded.h"
-#include "util/base.h"
+#include "preload/library/session.h"
 
 static int (*vdso_clock)(clockid_t, struct timespec *);
 
 void clock_prepare(void)
 {
-	vdso_clock = loaded_first("__vdso_clock_gettime").address
-			     ?: loaded_first("__kernel_clock_gettime").address;
+	vdso_clock = (__typeof__(vdso_clock))settings.clock_gettime;
+#ifdef __x86_64__
+	cycle_clock = (struct cycle_clock){0};
+#endif
 }
 
-uint64_t clock_ordered_ns(void)
+uint64_t clock_of_process_ns(void)
 {
 	struct timespec now = {0};
 
 	if (unlikely(!vdso_clock || vdso_clock(CLOCK_MONOTONIC, &now)))
 		SYSTEM(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
 	return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+}
+
+uint64_t clock_ordered_ns(void)
+{
+	return clock_of_process_ns() - settings.clock_offset_ns;
 }
 
 #ifdef __x86_64__

@@ -7,7 +7,8 @@
 
 #include "preload/library/system.h"
 
-// Not libc's clock_gettime, which a program may have had replaced.
+// The first is that of the process's time namespace, and the second the recorder's.
+uint64_t clock_of_process_ns(void);
 uint64_t clock_ordered_ns(void);
 void clock_prepare(void);
 

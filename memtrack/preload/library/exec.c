@@ -1,223 +1,182 @@
-// Keeps this library in the programs that a process starts, even with a cleared environment.
-// Nothing here allocates: it may run in a child of vfork.
+// Every way of starting a program ends in execve, system() and posix_spawn() included, so only its
+// arguments are changed, and never `environ`. This may run in a child of vfork, on a small stack.
+#include "preload/library/exec.h"
+
 #include <alloca.h>
-#include <errno.h>
+#include <elf.h>
 #include <fcntl.h>
-#include <spawn.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "preload/library/lifecycle.h"
-#include "preload/library/loaded.h"
+#include "preload/library/announce.h"
+#include "preload/library/session.h"
 
 #define PRELOAD "LD_PRELOAD="
+#define SOCKET SOCKET_VARIABLE "="
 
-static const char *own_path;
-static struct {
-	__typeof__(execve) *execve, *execvpe;
-	__typeof__(posix_spawn) *posix_spawn, *posix_spawnp;
-} next;
+enum {
+	MOST_STACK = 2048
+};
 
-void exec_prepare(void)
-{
-	if (own_path)
-		return;
-	next.execve = NEXT(execve);
-	next.execvpe = NEXT(execvpe);
-	next.posix_spawn = NEXT(posix_spawn);
-	next.posix_spawnp = NEXT(posix_spawnp);
-	own_path = loaded_own_path();
-}
-
-static bool has_name(const char *entry, const char *name)
-{
-	return !strncmp(entry, name, strlen(name));
-}
+struct call {
+	int folder;
+	const char *path; // "" if `folder` is the program itself
+	char *const *arguments;
+	uint64_t *environment; // the register that holds it
+};
 
 struct survey {
 	size_t count;
 	const char *preloads; // the variable's value, or ""
-	bool has_library, has_socket, needs_change;
+	bool has_library, has_socket;
 };
+
+static struct call read_call(struct caller *caller)
+{
+	enum hook_kind kind = caller->hook->kind;
+	uint64_t *words = caller->registers + (kind == HOOK_SYSCALL);
+
+	if (kind == HOOK_FEXECVE)
+		return (struct call){(int)words[0], "", (char *const *)words[1], &words[2]};
+	if (kind == HOOK_EXECVEAT || (kind == HOOK_SYSCALL && (int)words[-1] == SYS_execveat))
+		return (struct call){(int)words[0], (const char *)words[1], (char *const *)words[2],
+				     &words[3]};
+	return (struct call){AT_FDCWD, (const char *)words[0], (char *const *)words[1], &words[2]};
+}
+
+static bool has_prefix(const char *text, const char *prefix)
+{
+	return !strncmp(text, prefix, strlen(prefix));
+}
+
+static const char *find_library(const char *list)
+{
+	size_t length = strlen(settings.library_path);
+
+	for (const char *at = list; *at; at++)
+		if ((at == list || at[-1] == ':' || at[-1] == ' ') &&
+		    !strncmp(at, settings.library_path, length) &&
+		    (!at[length] || at[length] == ':' || at[length] == ' '))
+			return at;
+	return NULL;
+}
 
 static struct survey survey_environment(char *const *environment)
 {
 	struct survey survey = {.preloads = ""};
 
-	exec_prepare();
 	for (; environment && environment[survey.count]; survey.count++) {
 		const char *entry = environment[survey.count];
 
-		if (has_name(entry, PRELOAD))
+		if (has_prefix(entry, PRELOAD))
 			survey.preloads = entry + strlen(PRELOAD);
-		survey.has_socket |= has_name(entry, SOCKET_VARIABLE "=");
+		survey.has_socket |= has_prefix(entry, SOCKET);
 	}
-	survey.has_library = !strncmp(survey.preloads, own_path, strlen(own_path));
-	// The filter is inherited, so the new program must not look for the recorder.
-	if (is_sandboxed) {
-		survey.needs_change = survey.has_library = true;
-		return survey;
-	}
-	// After a chroot the library may be out of reach, and the loader would complain.
-	survey.needs_change = (!survey.has_library || !survey.has_socket) &&
-			      LOAD(session->state) != SESSION_OFF && session_variable() &&
-			      !SYSTEM(SYS_faccessat, AT_FDCWD, own_path, R_OK);
+	survey.has_library = find_library(survey.preloads);
 	return survey;
+}
+
+// The loader of a 32-bit program would complain of this library, as would one that cannot read it.
+static enum exec_obstacle find_obstacle(const struct call *call)
+{
+	unsigned char identity[EI_CLASS + 1] = {0};
+	long fd = *call->path ? SYSTEM(SYS_openat, call->folder, call->path,
+				       O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
+			      : call->folder;
+
+	if (fd >= 0)
+		SYSTEM(SYS_pread64, fd, identity, sizeof(identity), 0);
+	if (fd >= 0 && *call->path)
+		SYSTEM(SYS_close, fd);
+	if (!memcmp(identity, ELFMAG, SELFMAG) && identity[EI_CLASS] != ELFCLASS64)
+		return EXEC_FOREIGN;
+	return SYSTEM(SYS_faccessat, AT_FDCWD, settings.library_path, R_OK) ? EXEC_NO_LIBRARY
+									    : EXEC_CLEAR;
+}
+
+static char *write_preloads(char *end, const struct survey *survey, bool with_library)
+{
+	const char *ours = find_library(survey->preloads);
+
+	end = stpcpy(end, PRELOAD);
+	if (with_library && !ours)
+		end = stpcpy(stpcpy(end, settings.library_path), *survey->preloads ? ":" : "");
+	if (with_library || !ours)
+		return stpcpy(end, survey->preloads);
+
+	const char *rest = ours + strlen(settings.library_path);
+
+	memcpy(end, survey->preloads, (size_t)(ours - survey->preloads));
+	return stpcpy(end + (ours - survey->preloads), rest + (*rest != '\0'));
 }
 
 static size_t room_needed(const struct survey *survey)
 {
-	return (survey->count + 3) * sizeof(char *) + sizeof(PRELOAD) + strlen(own_path) + 1 +
-	       strlen(survey->preloads);
+	return (survey->count + 3) * sizeof(char *) + sizeof(PRELOAD) + sizeof(SOCKET) +
+	       strlen(settings.library_path) + 1 + strlen(survey->preloads) +
+	       strlen(settings.socket_name);
 }
 
-static char **add_ourselves(char *const *environment, const struct survey *survey, char **entries)
+static void write_environment(char **entries, char *const *environment, const struct survey *survey,
+			      bool with_library)
 {
+	char *text = (char *)(entries + survey->count + 3);
 	size_t count = 0;
 
 	for (size_t i = 0; i < survey->count; i++)
-		if ((survey->has_library || !has_name(environment[i], PRELOAD)) &&
-		    !(is_sandboxed && has_name(environment[i], SOCKET_VARIABLE "=")))
+		if (!has_prefix(environment[i], PRELOAD) &&
+		    (with_library || !has_prefix(environment[i], SOCKET)))
 			entries[count++] = environment[i];
-	if (!survey->has_socket && !is_sandboxed)
-		entries[count++] = (char *)session_variable();
-	if (!survey->has_library) {
-		entries[count] = (char *)(entries + survey->count + 3);
-
-		char *end = stpcpy(stpcpy(entries[count++], PRELOAD), own_path);
-
-		stpcpy(stpcpy(end, *survey->preloads ? ":" : ""), survey->preloads);
+	entries[count] = text;
+	text = write_preloads(text, survey, with_library) + 1;
+	count += entries[count][strlen(PRELOAD)] != '\0';
+	if (with_library && !survey->has_socket) {
+		entries[count++] = text;
+		stpcpy(stpcpy(text, SOCKET), settings.socket_name);
 	}
 	entries[count] = NULL;
-	return entries;
 }
 
-// A macro, since the result lives on its user's stack.
-#define WITH_OURSELVES(environment)                                                                \
-	({                                                                                         \
-		struct survey survey_ = survey_environment(environment);                           \
-		survey_.needs_change                                                               \
-			? add_ourselves(environment, &survey_, alloca(room_needed(&survey_)))      \
-			: (char **)(environment);                                                  \
-	})
-
-static int execute(bool search, const char *file, char *const *arguments, char *const *environment)
+static bool is_null_or_readable(uintptr_t address)
 {
-	char **changed = WITH_OURSELVES(environment);
-
-	announce_exec(arguments);
-	(search ? next.execvpe : next.execve)(file, arguments, changed);
-	announce_failed_exec();
-	return -1;
+	return !address || is_readable(address & ~7UL);
 }
 
-EXPORTED int execve(const char *path, char *const argv[], char *const envp[])
+uint64_t exec_run(struct caller *caller)
 {
-	return execute(false, path, argv, envp);
-}
+	struct call call = read_call(caller);
+	char *const *environment = (char *const *)*call.environment;
+	// A seccomp filter is inherited, so the new program must not look for the recorder.
+	bool is_recorded = !is_sandboxed && session_resume() && session_has_recorder();
 
-EXPORTED int execv(const char *path, char *const argv[])
-{
-	return execute(false, path, argv, environ);
-}
+	// The kernel is left to refuse bad addresses.
+	if (!is_sandboxed &&
+	    (!is_readable((uintptr_t)call.path & ~7UL) || !is_null_or_readable(*call.environment) ||
+	     !is_null_or_readable((uintptr_t)call.arguments)))
+		return caller->hook->original;
 
-EXPORTED int execvp(const char *file, char *const argv[])
-{
-	return execute(true, file, argv, environ);
-}
+	struct survey survey = survey_environment(environment);
+	enum exec_obstacle obstacle = is_sandboxed ? EXEC_NO_LIBRARY : find_obstacle(&call);
+	bool needs_change = obstacle ? survey.has_library
+				     : is_recorded && !(survey.has_library && survey.has_socket);
+	size_t size = needs_change ? room_needed(&survey) : 0;
+	// After vfork this mapping stays in the parent, which is why the stack is preferred.
+	char **mapped = size > MOST_STACK && !is_sandboxed ? map_private(size) : NULL;
 
-EXPORTED int execvpe(const char *file, char *const argv[], char *const envp[])
-{
-	return execute(true, file, argv, envp);
-}
+	if (size && (mapped || size <= MOST_STACK || is_sandboxed)) {
+		char **entries = mapped ?: alloca(size);
 
-EXPORTED int execveat(int fd, const char *path, char *const argv[], char *const envp[], int flags)
-{
-	char **changed = WITH_OURSELVES(envp);
-
-	announce_exec(argv);
-	errno = (int)-SYSTEM(SYS_execveat, fd, path, argv, changed, flags);
-	announce_failed_exec();
-	return -1;
-}
-
-EXPORTED int fexecve(int fd, char *const argv[], char *const envp[])
-{
-	return execveat(fd, "", argv, envp, AT_EMPTY_PATH);
-}
-
-static int execute_list(bool search, bool has_environment, const char *file, const char *first,
-			va_list rest)
-{
-	size_t count = 1;
-	va_list counted;
-
-	va_copy(counted, rest);
-	for (const char *word = first; word; word = va_arg(counted, const char *))
-		count++;
-	va_end(counted);
-
-	const char *arguments[count];
-
-	arguments[0] = first;
-	for (size_t i = 1; i < count; i++)
-		arguments[i] = va_arg(rest, const char *);
-	return execute(search, file, (char *const *)arguments,
-		       has_environment ? va_arg(rest, char *const *) : environ);
-}
-
-#define DEFINE_EXEC_LIST(name, file, search, has_environment)                                      \
-	EXPORTED int name(const char *file, const char *arg, ...)                                  \
-	{                                                                                          \
-		va_list rest;                                                                      \
-		va_start(rest, arg);                                                               \
-		int result = execute_list(search, has_environment, file, arg, rest);               \
-		va_end(rest);                                                                      \
-		return result;                                                                     \
+		write_environment(entries, environment, &survey, !obstacle);
+		*call.environment = (uintptr_t)entries;
 	}
-
-DEFINE_EXEC_LIST(execl, path, false, false)
-DEFINE_EXEC_LIST(execlp, file, true, false)
-DEFINE_EXEC_LIST(execle, path, false, true)
-
-#define DEFINE_SPAWN(name, file)                                                                   \
-	EXPORTED int name(pid_t *pid, const char *file,                                            \
-			  const posix_spawn_file_actions_t *file_actions,                          \
-			  const posix_spawnattr_t *attrp, char *const argv[], char *const envp[])  \
-	{                                                                                          \
-		char **changed = WITH_OURSELVES(envp);                                             \
-		uint64_t time_ns = clock_ordered_ns();                                             \
-		pid_t own_slot, *child = pid ?: &own_slot;                                         \
-		int error = next.name(child, file, file_actions, attrp, argv, changed);            \
-		if (!error)                                                                        \
-			announce_child(*child, argv, time_ns);                                     \
-		return error;                                                                      \
-	}
-
-DEFINE_SPAWN(posix_spawn, path)
-DEFINE_SPAWN(posix_spawnp, file)
-
-// These start a shell without calling any of the above, and take its environment from `environ`.
-#define WITH_ENVIRON_CHANGED(call)                                                                 \
-	({                                                                                         \
-		char **before_ = environ, **changed_ = WITH_OURSELVES(before_);                    \
-		if (changed_ != before_)                                                           \
-			environ = changed_;                                                        \
-		__auto_type result_ = (call);                                                      \
-		if (changed_ != before_ && environ == changed_)                                    \
-			environ = before_;                                                         \
-		result_;                                                                           \
-	})
-
-EXPORTED int system(const char *command)
-{
-	return WITH_ENVIRON_CHANGED(NEXT(system)(command));
-}
-
-EXPORTED FILE *popen(const char *command, const char *modes)
-{
-	return WITH_ENVIRON_CHANGED(NEXT(popen)(command, modes));
+	if (is_recorded)
+		announce(
+			(struct announcement){MESSAGE_EXEC, obstacle, .arguments = call.arguments});
+	call_original(caller, caller->hook->original, 0);
+	if (is_recorded)
+		announce((struct announcement){MESSAGE_EXEC_FAILED});
+	if (mapped)
+		SYSTEM(SYS_munmap, mapped, size);
+	return CALL_IS_DONE;
 }

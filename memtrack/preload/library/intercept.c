@@ -1,182 +1,400 @@
-// Every allocator call comes through here. It counts as under the BPF engine: what starts inside a
-// call is the allocator's own, except that operator new may run the program's new-handler.
-#include <link.h>
+// Every hooked call comes through here. It counts as under the BPF engine: what starts inside an
+// allocator call is the allocator's own, except that operator new may run the program's
+// new-handler.
 #include <string.h>
 #include <unwind.h>
 
-#include "preload/library/bindings.h"
+#include "allocators/entry_points.h"
+#include "preload/library/delivery.h"
+#include "preload/library/hooks.h"
+#include "preload/library/process.h"
+#include "preload/library/sampler.h"
 #include "preload/library/stack.h"
 
-// musl never unloads anything, and has none.
-extern struct r_debug loader_state __asm__("_r_debug") __attribute__((weak));
+#define INLINE static inline __attribute__((always_inline))
 
-static inline uint64_t argument(const struct binding *binding, const struct caller *caller,
-				enum shape_role role)
+enum {
+	// A function that the user names may have more arguments than fit in registers.
+	CUSTOM_STACK_WORDS = 16,
+	// How far up the stack a sampled call looks for an allocator call that it is part of.
+	ALLOCATOR_DEPTH = 8,
+	INNER_CALL_BITS = 8,
+};
+
+struct request {
+	uint64_t size, old_block;
+	const uint64_t *out;
+};
+
+INLINE uint64_t argument(const struct caller *caller, enum shape_role role)
 {
-	uint8_t position = binding->arguments[role];
+	uint8_t position = caller->hook->arguments[role];
 
-	return position == NO_ARGUMENT ? 0 : caller->arguments[position];
+	return position == NO_ARGUMENT ? 0 : caller->registers[position];
 }
 
-static inline uint64_t requested_size(const struct binding *binding, const struct caller *caller)
+INLINE struct request read_request(const struct caller *caller)
 {
-	uint64_t size = argument(binding, caller, ROLE_SIZE);
+	struct request request = {argument(caller, ROLE_SIZE), argument(caller, ROLE_PTR),
+				  (const uint64_t *)argument(caller, ROLE_OUT)};
 
-	if (binding->arguments[ROLE_COUNT] != NO_ARGUMENT &&
-	    __builtin_mul_overflow(size, argument(binding, caller, ROLE_COUNT), &size))
-		return UINT64_MAX;
-	return size;
+	if (caller->hook->arguments[ROLE_COUNT] != NO_ARGUMENT &&
+	    __builtin_mul_overflow(request.size, argument(caller, ROLE_COUNT), &request.size))
+		request.size = UINT64_MAX;
+	return request;
 }
 
-static inline uint64_t forward(const struct binding *binding, const struct caller *caller)
+static COLD uint64_t readable_stack_words(const struct caller *caller)
 {
-	const uint64_t *a = caller->arguments;
+	uintptr_t first = (uintptr_t)(caller + 1), last = first + CUSTOM_STACK_WORDS * 8 - 8;
 
-	if (unlikely(!binding->target))
-		return binding_imitate(binding, a, requested_size(binding, caller));
-	return binding->target(a[0], a[1], a[2], a[3], a[4], a[5]);
+	if (first / 4096 == last / 4096 || (!is_sandboxed && is_readable(last)))
+		return CUSTOM_STACK_WORDS;
+	return (4096 - first % 4096) / 16 * 2;
 }
 
-static inline void send_release(struct thread *thread, enum message_kind kind,
-				const struct binding *binding, uint64_t block)
+// `new_size` is as in struct mark.
+INLINE void forward(struct thread *thread, struct caller *caller, uint64_t new_size)
 {
-	struct message *message = thread_is_recorded(thread) ? message_begin(thread->ring, kind,
-									     MESSAGE_UP_TO(address))
-							     : NULL;
+	const struct hook *hook = caller->hook;
+
+	thread->mark = (struct mark){caller, new_size};
+	call_original(caller, hook->original,
+		      unlikely(hook->traits & TRAIT_CUSTOM) ? readable_stack_words(caller) : 0);
+	// An exception that was caught inside has cleared the mark.
+	thread->mark = (struct mark){caller, 0};
+}
+
+INLINE uint64_t mark_size(const struct caller *caller, uint64_t size)
+{
+	return caller->hook->traits & TRAIT_CALLS_HANDLER ? size + !size : 0;
+}
+
+INLINE void send_release(struct ring *ring, enum message_kind kind, const struct caller *caller,
+			 uint64_t block)
+{
+	struct message *message = ring ? message_begin(ring, kind, MESSAGE_UP_TO(address)) : NULL;
 
 	if (likely(message)) {
-		message->function = binding->function;
+		message->function = caller->hook->function;
 		message->address = block;
-		message_send(thread->ring, message);
+		message_send(ring, message);
 	}
 }
 
 // Frames are sent only the first time that this ring meets them, or after they were crowded out.
-static inline bool was_sent(struct ring *ring, uint64_t hash)
+INLINE uint64_t *sent_pair(const struct ring *ring, uint64_t hash)
 {
-	uint64_t *pair = &ring->sent_stacks[(hash >> 40) % (SENT_STACK_SLOTS / 2) * 2];
-
-	if (likely(pair[0] == hash || pair[1] == hash))
-		return true;
-	pair[1] = pair[0];
-	pair[0] = hash;
-	return false;
+	return &ring->sent_stacks[(hash >> 40) & ring->sent_mask];
 }
 
-static void send_allocation(struct thread *thread, const struct binding *binding,
-			    const struct caller *caller, uint64_t block, uint64_t size,
-			    uint64_t old_block)
+// The stack's frames are in the ring. Returns whether the message was sent.
+INLINE bool send_call(struct ring *ring, enum message_kind kind, const struct caller *caller,
+		      struct walked_stack stack, uint64_t block, const struct request *request)
 {
-	if (!thread_is_recorded(thread))
-		return;
-
-	struct ring *ring = thread->ring;
-	struct walked_stack stack = {0};
-	bool paused = LOAD(session->control->paused);
-
-	if (unlikely(paused) && !old_block)
-		return;
-	if (session->welcome.max_frames && !paused)
-		stack = stack_walk(thread, caller);
-
-	bool with_frames = stack.hash && !was_sent(ring, stack.hash);
+	uint64_t *pair = sent_pair(ring, stack.hash);
+	bool with_frames = stack.hash && pair[0] != stack.hash && pair[1] != stack.hash;
 	size_t length = with_frames ? sizeof(struct message) + stack.count * sizeof(uint64_t)
-			: old_block ? MESSAGE_UP_TO(other)
-				    : MESSAGE_UP_TO(stack);
-	struct message *message =
-		message_begin(ring, old_block ? MESSAGE_REALLOC : MESSAGE_ALLOC, length);
+			: kind == MESSAGE_REALLOC ? MESSAGE_UP_TO(other)
+						  : MESSAGE_UP_TO(stack);
+	struct message *message = message_begin(ring, kind, length);
 
 	if (unlikely(!message))
-		return;
-	message->function = binding->function;
+		return false;
+	message->function = caller->hook->function;
 	message->address = block;
-	message->size = size;
+	message->size = request->size;
 	message->stack = stack.hash;
-	if (old_block)
-		message->other = old_block;
+	if (kind == MESSAGE_REALLOC)
+		message->other = request->old_block;
 	if (unlikely(with_frames)) {
 		message->flags = MESSAGE_HAS_FRAMES | (stack.cut ? MESSAGE_CUT : 0);
 		memcpy(message->payload, ring->frames, stack.count * sizeof(uint64_t));
+		pair[1] = pair[0];
+		pair[0] = stack.hash;
 	}
 	message_send(ring, message);
+	return true;
 }
 
-static inline uint64_t allocate(struct thread *thread, const struct binding *binding,
-				const struct caller *caller)
+INLINE struct walked_stack stack_of(struct thread *thread, struct ring *ring,
+				    const struct caller *caller)
 {
-	uint64_t size = requested_size(binding, caller),
-		 old_block = argument(binding, caller, ROLE_PTR);
-	const uint64_t *out = (const uint64_t *)argument(binding, caller, ROLE_OUT);
-	bool moves = old_block && binding->kind == SHAPE_REALLOC;
-
-	if (moves)
-		send_release(thread, MESSAGE_MOVE_BEGIN, binding, old_block);
-	thread->in_new = binding->traits & TRAIT_CALLS_HANDLER;
-	thread->new_size = size;
-
-	uint64_t result = forward(binding, caller), block = result;
-
-	// An exception that was caught inside has cleared the mark.
-	thread->call_frame = (uintptr_t)caller;
-	thread->in_new = false;
-	if (binding->kind == SHAPE_RESIZE)
-		block = result >= size ? old_block : 0;
-	else if (out)
-		block = (int)result ? 0 : *out;
-	if (block && binding->kind == SHAPE_STRING)
-		size = strlen((const char *)block) + 1;
-	if (likely(block))
-		send_allocation(thread, binding, caller, block, size, old_block);
-	else if (moves)
-		send_release(thread,
-			     !size || (binding->traits & TRAIT_FREES_ON_FAILURE)
-				     ? MESSAGE_FREE
-				     : MESSAGE_MOVE_FAILED,
-			     binding, old_block);
-	return result;
+	return settings.max_frames && !LOAD(control->paused)
+		       ? stack_walk(thread, ring, caller, settings.max_frames)
+		       : (struct walked_stack){0};
 }
 
-uint64_t intercept(const struct caller *caller, uint32_t stub)
+// A call that took a shortcut left no mark, so the calls inside it are known by their stacks. To
+// leave them out is fair: the outer call had its own chance of being sampled.
+static bool is_inside_unmarked_call(const struct ring *ring, uint32_t frame_count)
 {
-	const struct binding *binding = binding_of(stub);
-	struct thread *thread = current_thread();
-	// A mark at or below this frame was left by longjmp.
-	bool nested = (uintptr_t)caller < thread->call_frame;
-
-	if (unlikely(binding->is_silent || (nested && !thread->in_new)))
-		return forward(binding, caller);
-
-	uintptr_t outer_frame = nested ? thread->call_frame : 0;
-	uint64_t outer_size = thread->new_size, result;
-
-	thread->call_frame = (uintptr_t)caller;
-	thread->in_new = false;
-	if (binding->kind == SHAPE_FREE) {
-		uint64_t block = argument(binding, caller, ROLE_PTR);
-
-		// The loader frees its records after it unmaps a library, and before it maps the
-		// next.
-		if (&loader_state && unlikely(loader_state.r_state == RT_DELETE))
-			__atomic_fetch_add(&code_generation, 1, __ATOMIC_SEQ_CST);
-		if (block)
-			send_release(thread, MESSAGE_FREE, binding, block);
-		result = forward(binding, caller);
-	} else if (nested && requested_size(binding, caller) >= outer_size) {
-		// operator new is getting its memory. A new-handler asks for less than failed.
-		thread->in_new = binding->traits & TRAIT_CALLS_HANDLER;
-		result = forward(binding, caller);
-	} else {
-		result = allocate(thread, binding, caller);
+	for (uint32_t i = 0; i < MIN(frame_count, ALLOCATOR_DEPTH); i++) {
+		if (ring->frames[i] & FRAME_INTERRUPTED)
+			break;
+		if (hooks_cover(ring->frames[i] - 1))
+			return true;
 	}
-	thread->call_frame = outer_frame;
-	thread->in_new = nested;
-	thread->new_size = outer_size;
+	return false;
+}
+
+static COLD bool send_sampled(struct thread *thread, struct ring *ring, enum message_kind kind,
+			      const struct caller *caller, uint64_t block,
+			      const struct request *request)
+{
+	struct walked_stack stack = stack_of(thread, ring, caller);
+	uint32_t count = stack.hash && settings.max_frames >= ALLOCATOR_DEPTH
+				 ? stack.count
+				 : stack_walk(thread, ring, caller, ALLOCATOR_DEPTH).count;
+
+	if (is_inside_unmarked_call(ring, count) || !session_has_recorder())
+		return false;
+	if (!sampler_remember(block)) {
+		session_count_loss(LOSS_NO_MEMORY);
+		return false;
+	}
+	if (!send_call(ring, kind, caller, stack, block, request)) {
+		sampler_forget(block);
+		return false;
+	}
+	return true;
+}
+
+static COLD void send_failure(struct thread *thread, const struct caller *caller, uint64_t size)
+{
+	struct lane lane = lane_take(thread);
+
+	if (lane.ring && !LOAD(control->paused))
+		send_call(lane.ring, MESSAGE_FAILED, caller, stack_of(thread, lane.ring, caller), 0,
+			  &(struct request){size});
+	lane_give_back(thread, lane);
+}
+
+// 0 if the call gave none.
+INLINE uint64_t block_given(const struct caller *caller, struct request *request)
+{
+	uint64_t result = CALLER_RESULT(caller);
+	uint8_t kind = caller->hook->shape_kind;
+
+	if (unlikely(kind == SHAPE_RESIZE))
+		return result >= request->size ? request->old_block : 0;
+	if (unlikely(request->out))
+		return (int)result ? 0 : *request->out;
+	if (unlikely(kind == SHAPE_STRING) && result)
+		request->size = strlen((const char *)result) + 1;
 	return result;
 }
 
+// A sampled call has `is_wanted` only if its new block is, and an old block only if that one was.
+INLINE void allocate(struct thread *thread, struct caller *caller, struct request request,
+		     bool is_sampled, bool is_wanted)
+{
+	const struct hook *hook = caller->hook;
+	bool moves = request.old_block && hook->shape_kind == SHAPE_REALLOC;
+	struct lane lane = {NULL, thread->busy_lanes};
+
+	// The lane is kept meanwhile, as the next message in its ring ends the move.
+	if (moves) {
+		thread->mark = (struct mark){caller, 0};
+		lane = lane_take(thread);
+		send_release(lane.ring, MESSAGE_MOVE_BEGIN, caller, request.old_block);
+	}
+	forward(thread, caller, mark_size(caller, request.size));
+
+	uint64_t block = block_given(caller, &request);
+	enum message_kind kind = request.old_block ? MESSAGE_REALLOC : MESSAGE_ALLOC;
+	bool old_is_gone =
+		block || (moves && (!request.size || (hook->traits & TRAIT_FREES_ON_FAILURE)));
+	bool was_sent = false;
+
+	if (is_sampled && hook->shape_kind == SHAPE_STRING)
+		is_wanted = sampler_takes(thread, request.size);
+	is_wanted &= block != 0;
+	if (!moves && (is_wanted || request.old_block))
+		lane = lane_take(thread);
+	if (likely(is_wanted && lane.ring && (request.old_block || !LOAD(control->paused))))
+		was_sent =
+			is_sampled
+				? send_sampled(thread, lane.ring, kind, caller, block, &request)
+				: send_call(lane.ring, kind, caller,
+					    stack_of(thread, lane.ring, caller), block, &request);
+	if (unlikely(request.old_block && !was_sent)) {
+		if (old_is_gone || moves)
+			send_release(lane.ring, old_is_gone ? MESSAGE_FREE : MESSAGE_MOVE_FAILED,
+				     caller, request.old_block);
+		if (is_sampled && !old_is_gone)
+			sampler_remember(request.old_block);
+	}
+	lane_give_back(thread, lane);
+	if (unlikely(!block) && request.size && hook->shape_kind <= SHAPE_REALLOC)
+		send_failure(thread, caller, request.size);
+}
+
+INLINE void release(struct thread *thread, struct caller *caller, uint64_t block)
+{
+	thread->mark = (struct mark){caller, 0};
+
+	struct lane lane = lane_take(thread);
+
+	send_release(lane.ring, MESSAGE_FREE, caller, block);
+	lane_give_back(thread, lane);
+}
+
+// A call that finds a mark may be part of the marked call, or be made by a signal handler that
+// interrupted it. Or the marked call has been left, by longjmp or for another coroutine. Only the
+// stack can tell. An allocator makes its inner calls from few places, so those are remembered.
+static __attribute__((noinline)) bool is_inner_call(struct thread *thread,
+						    const struct caller *caller)
+{
+	static uint64_t known[1 << INNER_CALL_BITS];
+	uintptr_t distance = (uintptr_t)thread->mark.caller - (uintptr_t)caller;
+	uint64_t key = caller->return_address ^ distance * 0x9e3779b97f4a7c15ULL;
+	uint64_t *slot = &known[address_hash(key ^ key >> 32, INNER_CALL_BITS)];
+
+	if (likely(LOAD(*slot) == key))
+		return true;
+
+	struct lane lane = lane_take_for(thread, false);
+	enum stack_relation relation =
+		lane.ring ? stack_relation(thread, lane.ring, caller) : RELATION_UNKNOWN;
+
+	lane_give_back(thread, lane);
+	if (relation == RELATION_INSIDE)
+		STORE(*slot, key);
+	if (relation == RELATION_APART) {
+		thread->mark = (struct mark){0};
+		thread->has_left_calls = true;
+		thread->busy_lanes = 0;
+	}
+	return relation == RELATION_INSIDE || relation == RELATION_INSIDE_OTHER ||
+	       (relation == RELATION_UNKNOWN && distance < 64 << 10);
+}
+
+// Operator new gets its memory with at least its own size. A new-handler asks for less than failed.
+INLINE bool is_allocators_own(struct thread *thread, const struct caller *caller, uint64_t size)
+{
+	uint64_t new_size = thread->mark.new_size;
+
+	if (likely(!thread->mark.caller && !thread->has_left_calls))
+		return false;
+	if (new_size && caller->hook->shape_kind == SHAPE_FREE)
+		return false;
+	return size + !size >= new_size && is_inner_call(thread, caller);
+}
+
+// Inside operator new, a call needs a mark of its own, or its inner calls would pass for the
+// new-handler's. Another operator new is covered by the first one's mark.
+INLINE uint64_t pass_inner_call(struct thread *thread, struct caller *caller)
+{
+	struct mark outer = thread->mark;
+
+	if (!outer.new_size || (caller->hook->traits & TRAIT_CALLS_HANDLER))
+		return caller->hook->original;
+	forward(thread, caller, 0);
+	thread->mark = outer;
+	return CALL_IS_DONE;
+}
+
+static __attribute__((noinline)) uint64_t handle_sampled(struct thread *thread,
+							 struct caller *caller)
+{
+	const struct hook *hook = caller->hook;
+	struct request request = read_request(caller);
+	bool is_free = hook->shape_kind == SHAPE_FREE;
+	// The countdown comes first, so that it is drawn again whatever becomes of the call.
+	bool is_wanted =
+		!is_free && hook->shape_kind != SHAPE_STRING && sampler_takes(thread, request.size);
+
+	if (!sampler_forget(request.old_block))
+		request.old_block = 0;
+	if (!request.old_block && (is_free || (hook->has_shortcut && !is_wanted)))
+		return hook->original;
+	if ((is_wanted || hook->shape_kind == SHAPE_STRING) && !request.old_block &&
+	    is_allocators_own(thread, caller, request.size))
+		return pass_inner_call(thread, caller);
+
+	struct mark outer = thread->mark;
+
+	if (is_free) {
+		release(thread, caller, request.old_block);
+	} else if (hook->shape_kind == SHAPE_RESIZE && !request.old_block) {
+		// The block is new to the trace, and block_given() must still know it.
+		uint64_t block = argument(caller, ROLE_PTR);
+
+		forward(thread, caller, 0);
+
+		struct lane lane = lane_take(thread);
+
+		if (is_wanted && lane.ring && CALLER_RESULT(caller) >= request.size)
+			send_sampled(thread, lane.ring, MESSAGE_ALLOC, caller, block, &request);
+		lane_give_back(thread, lane);
+	} else {
+		allocate(thread, caller, request, true, is_wanted);
+	}
+	thread->mark = outer;
+	return is_free ? hook->original : CALL_IS_DONE;
+}
+
+static COLD uint64_t pass_unrecorded(const struct caller *caller)
+{
+	struct thread *thread = settings.sample_bytes && !is_sandboxed ? own_thread() : NULL;
+
+	if (thread)
+		thread->countdown = UINT64_MAX / 2;
+	return caller->hook->original;
+}
+
+uint64_t handle_hook(struct caller *caller)
+{
+	const struct hook *hook = caller->hook;
+
+	if (unlikely(hook->kind != HOOK_ALLOCATOR))
+		return handle_process_hook(caller);
+	if (unlikely(session->state == SESSION_OFF))
+		return pass_unrecorded(caller);
+
+	struct thread *thread = current_thread();
+
+	if (unlikely(!thread)) {
+		session_count_loss(LOSS_TOO_MANY_THREADS);
+		return hook->original;
+	}
+	if (unlikely(argument(caller, ROLE_BUFFER)))
+		return hook->original;
+	if (settings.sample_bytes)
+		return handle_sampled(thread, caller);
+
+	struct request request = read_request(caller);
+	bool is_free = hook->shape_kind == SHAPE_FREE;
+
+	if (is_free && !request.old_block)
+		return hook->original;
+	if (is_allocators_own(thread, caller, request.size))
+		return pass_inner_call(thread, caller);
+
+	struct mark outer = thread->mark;
+
+	if (is_free) {
+		release(thread, caller, request.old_block);
+		forward(thread, caller, 0);
+	} else {
+		allocate(thread, caller, request, false, true);
+	}
+	thread->mark = outer;
+	return CALL_IS_DONE;
+}
+
+// The unwinder comes here twice for each exception: to look for a handler, and on its way there.
 int on_unwinding(void)
 {
-	current_thread()->call_frame = 0;
+	struct thread *thread = session->state == SESSION_OFF ? NULL : current_thread();
+
+	if (!thread)
+		return _URC_CONTINUE_UNWIND;
+	if (thread->mark.new_size)
+		send_failure(thread, thread->mark.caller, thread->mark.new_size);
+	thread->mark = (struct mark){0};
+	thread->is_unwinding = true;
 	return _URC_CONTINUE_UNWIND;
 }
 

@@ -98,6 +98,7 @@ static inline uint64_t *plain_frames_walk(struct unwind_registers *registers, ui
 		sp = cfa;
 	}
 	*hash = mixed;
-	*registers = (struct unwind_registers){pc, (uintptr_t)sp, *fp, *spare, true, false};
+	*registers = (struct unwind_registers){pc, (uintptr_t)sp, *fp, *spare,
+					       .at_return_address = true};
 	return frames;
 }

@@ -1,110 +1,19 @@
-// The half of session.h that gives threads their rings.
-#include <errno.h>
-#include <limits.h>
-#include <linux/futex.h>
-#include <sys/mman.h>
+#include "preload/library/rings.h"
 
-#include "preload/library/session.h"
+#include <string.h>
+#include <sys/resource.h>
+
+#include "preload/library/delivery.h"
 
 enum {
-	MAX_GUESTS = 256,
 	RINGS_CHECKED = 8,
-	LIVENESS_CHECK_NS = 100000000
+	// Under a limit on address space, large rings may take this fraction of it.
+	LIMIT_SHARE = 128,
 };
-
-static struct thread guests[MAX_GUESTS];
-
-static bool has_ended(int32_t pid, int32_t tid)
-{
-	return SYSTEM(SYS_tgkill, pid, tid, 0) == -ESRCH;
-}
-
-struct thread *find_guest(void)
-{
-	int32_t tid = (int32_t)SYSTEM(SYS_gettid);
-
-	// In a forked child, the thread has a new id and no guests.
-	if (tid == own_thread.tid || own_thread.epoch != session->epoch) {
-		if (own_thread.guests == GUESTS_UNTIL_RETURN || tid != own_thread.tid)
-			own_thread.guests = GUESTS_NONE;
-		return &own_thread;
-	}
-	for (struct thread *guest = guests; guest < guests + MAX_GUESTS; guest++)
-		if (LOAD(guest->tid) == tid)
-			return guest;
-	for (unsigned int i = 0;; i++) {
-		struct thread *guest = &guests[i % MAX_GUESTS];
-		int32_t former = LOAD(guest->tid);
-
-		if ((!former || has_ended(former, former)) && SWAP_IF(guest->tid, former, tid)) {
-			*guest = (struct thread){.tid = tid, .stack_top = own_thread.stack_top};
-			return guest;
-		}
-	}
-}
-
-static bool recorder_is_there(void)
-{
-	const uint32_t *lock_word = (const uint32_t *)&session->control->alive;
-
-	if (!(LOAD(*lock_word) & FUTEX_OWNER_DIED) && !LOAD(session->control->closed))
-		return true;
-	STORE(session->state, SESSION_OFF);
-	return false;
-}
-
-static bool await_tail(struct ring *ring, uint64_t wanted)
-{
-	const struct timespec timeout = {0, LIVENESS_CHECK_NS};
-
-	while ((int64_t)((ring->known_tail = LOAD(ring->tail)) - wanted) < 0) {
-		if (!recorder_is_there())
-			return false;
-		__atomic_store_n(&ring->is_awaited, true, __ATOMIC_SEQ_CST);
-		if (!__atomic_exchange_n(&session->control->doorbell, 1, __ATOMIC_SEQ_CST))
-			SYSTEM(SYS_futex, &session->control->doorbell, FUTEX_WAKE, 1);
-		SYSTEM(SYS_futex, &ring->tail, FUTEX_WAIT, (uint32_t)ring->known_tail, &timeout);
-	}
-	return true;
-}
-
-bool ring_await_reading(struct ring *ring)
-{
-	return await_tail(ring, ring->head);
-}
-
-struct message *ring_make_room(struct ring *ring, size_t length)
-{
-	size_t offset = ring->head % RING_BYTES;
-
-	if (offset + length > RING_BYTES) {
-		struct message *padding = (struct message *)(ring->bytes + offset);
-
-		if (!await_tail(ring, ring->head - offset))
-			return NULL;
-		padding->length = (uint32_t)(RING_BYTES - offset);
-		padding->kind = MESSAGE_PADDING;
-		message_send(ring, padding);
-	}
-	if (!await_tail(ring, ring->head + length - RING_BYTES))
-		return NULL;
-	return (struct message *)(ring->bytes + ring->head % RING_BYTES);
-}
-
-bool message_say(struct ring *ring, enum message_kind kind, uint64_t address, bool wait)
-{
-	struct message *message = message_begin(ring, kind, MESSAGE_UP_TO(address));
-
-	if (!message)
-		return false;
-	message->address = address;
-	message_send(ring, message);
-	return !wait || ring_await_reading(ring);
-}
 
 // A thread frees memory after its last destructor has run, so its ring is taken over only once the
 // kernel says that it has gone.
-static struct ring *take_over_ring(int32_t tid)
+static struct ring *take_over_ring(int32_t tid, size_t least_capacity)
 {
 	struct ring *first = LOAD(session->next_to_check) ?: LOAD(session->rings), *ring = first;
 
@@ -112,7 +21,9 @@ static struct ring *take_over_ring(int32_t tid)
 		int32_t owner = LOAD(ring->owner_tid), pid = LOAD(ring->owner_pid);
 
 		STORE(session->next_to_check, ring->next);
-		if (pid && has_ended(pid, owner) && SWAP_IF(ring->owner_pid, pid, 0)) {
+		if (pid && ring->capacity >= least_capacity &&
+		    (pid == RING_HAS_NO_OWNER || thread_has_ended(pid, owner)) &&
+		    SWAP_IF(ring->owner_pid, pid, 0)) {
 			if (LOAD(ring->owner_tid) == owner) {
 				STORE(ring->owner_tid, tid);
 				return ring;
@@ -124,57 +35,181 @@ static struct ring *take_over_ring(int32_t tid)
 	return NULL;
 }
 
-// Remapping with an old size of 0 maps more of the same file, and needs no descriptor for it.
-static struct ring *map_new_ring(int32_t tid)
+// Remapping with an old size of 0 maps more of the same file, and needs no descriptor for it. It
+// starts from the last page of a recent ring, so it takes little address space even for a moment.
+static struct ring *map_file_part(const struct ring *recent, uint64_t offset, size_t size)
 {
-	size_t index = __atomic_add_fetch(&session->area->ring_count, 1, __ATOMIC_SEQ_CST);
-	size_t offset = index * PART_SIZE;
-	long start = index > MAX_RINGS ? -ENOMEM
-				       : SYSTEM(SYS_mremap, session->area, 0, offset + PART_SIZE,
-						MREMAP_MAYMOVE);
+	uint64_t known_end = recent ? recent->file_end : AREA_SIZE;
+	char *end = recent ? (char *)recent + recent->size : (char *)session->area + AREA_SIZE;
+	size_t lead = settings.page_size + (offset - known_end);
+
+	// A copy of a locked mapping would be locked too.
+	SYSTEM(SYS_munlock, recent ?: (void *)session->area, recent ? recent->size : AREA_SIZE);
+
+	long start = SYSTEM(SYS_mremap, end - settings.page_size, 0, lead + size, MREMAP_MAYMOVE);
 
 	if (is_failure(start))
 		return NULL;
-	SYSTEM(SYS_munmap, start, offset);
+	SYSTEM(SYS_munmap, start, lead);
+	return (struct ring *)((size_t)start + lead);
+}
 
-	struct ring *ring = (struct ring *)((size_t)start + offset);
+static struct ring *map_new_ring(int32_t tid, enum ring_size size)
+{
+	const struct ring *recent = LOAD(session->rings);
+	struct ring_layout layout = ring_layout_of(settings.max_frames, size);
+	uint64_t offset = recent ? recent->file_end : AREA_SIZE;
+	uint32_t index = recent ? recent->index + 1 : 0;
+	uint8_t *sizes = session->area->ring_sizes;
+	struct ring *ring = NULL;
 
+	// It is mapped before its place is claimed, so that a failure leaves no hole in the file.
+	while (!ring) {
+		for (; index < MAX_RINGS && LOAD(sizes[index]); index++)
+			offset += ring_layout_of(settings.max_frames, sizes[index]).size;
+		if (index == MAX_RINGS || offset + layout.size > settings.file_size ||
+		    !(ring = map_file_part(recent, offset, layout.size)))
+			return NULL;
+		if (!SWAP_IF(sizes[index], RING_ABSENT, size)) {
+			SYSTEM(SYS_munmap, ring, layout.size);
+			ring = NULL;
+		}
+	}
+	ring->bytes = (uint8_t *)ring + layout.bytes_offset;
+	ring->sent_stacks = (uint64_t *)((char *)ring + layout.sent_offset);
+	ring->frames = (uint64_t *)((char *)ring + layout.frames_offset);
+	ring->capacity = (uint32_t)layout.capacity;
+	ring->sent_mask = (uint32_t)((layout.frames_offset - layout.sent_offset) / 8 - 2);
 	ring->owner_tid = tid;
+	ring->epoch = session->epoch;
+	ring->index = index;
+	ring->size = layout.size;
+	ring->file_end = offset + layout.size;
 	do
 		ring->next = LOAD(session->rings);
 	while (!SWAP_IF(session->rings, ring->next, ring));
 	return ring;
 }
 
-bool thread_join_session(struct thread *thread)
+static struct ring *get_large_ring(int32_t tid, enum ring_size size)
 {
-	if (LOAD(session->state) < SESSION_ON)
-		session_start();
-	if (LOAD(session->state) != SESSION_ON)
-		return false;
-	if (thread->epoch == session->epoch)
-		return true;
+	size_t capacity = ring_layout_of(settings.max_frames, size).capacity;
+	struct ring *ring = take_over_ring(tid, capacity);
+	struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
 
-	int32_t pid = (int32_t)SYSTEM(SYS_getpid), tid = (int32_t)SYSTEM(SYS_gettid);
-	struct ring *ring = take_over_ring(tid) ?: map_new_ring(tid);
+	if (ring)
+		return ring;
+	SYSTEM(SYS_prlimit64, 0, RLIMIT_AS, 0, &limit);
+	if (__atomic_add_fetch(&session->large_ring_bytes, capacity, __ATOMIC_SEQ_CST) >
+	    MIN(limit.rlim_cur / LIMIT_SHARE, settings.file_size / 2))
+		return NULL;
+	return map_new_ring(tid, size);
+}
 
-	if (!ring) {
-		STORE(session->area->has_lost_events, true);
-		STORE(session->state, SESSION_OFF);
-		return false;
+static bool has_joined(const struct thread *thread)
+{
+	return thread->epoch == session->epoch;
+}
+
+// Returns whether the lane has a new ring, whose owner the recorder has yet to be told.
+static bool renew_ring(struct thread *thread, uint8_t number, int32_t pid)
+{
+	if (!has_joined(thread)) {
+		memset(thread->rings, 0, sizeof(thread->rings));
+		thread->tid = (int32_t)SYSTEM(SYS_gettid);
+		thread->epoch = session->epoch;
 	}
+
+	struct ring *former = thread->rings[number], *ring = NULL;
+
+	if (former && !former->is_crowded)
+		return false;
+	if (!former && LOAD(session->rings))
+		STORE(session->has_many_writers, true);
+	// A thread that may not wait needs room for a burst from the start.
+	if (former || settings.never_block)
+		ring = get_large_ring(thread->tid, former && former->capacity >= LARGE_RING_BYTES
+							   ? RING_HUGE
+							   : RING_LARGE);
+	if (former) {
+		former->is_crowded = former->may_grow = false;
+		if (ring)
+			STORE(former->owner_pid, RING_HAS_NO_OWNER);
+	} else if (!ring) {
+		ring = take_over_ring(thread->tid, 0) ?: map_new_ring(thread->tid, RING_SMALL);
+	}
+	if (!ring)
+		return false;
+	ring->is_crowded = false;
+	ring->may_grow =
+		ring->capacity < (settings.never_block ? HUGE_RING_BYTES : LARGE_RING_BYTES);
+	ring->alarm_level = ring->capacity / (settings.never_block ? 2 : 1);
 	STORE(ring->owner_pid, pid);
+	thread->rings[number] = ring;
+	return true;
+}
+
+COLD struct ring *lane_prepare(struct thread *thread, uint8_t number, bool is_for_event)
+{
+	if (!session_resume() || !session_has_recorder())
+		return NULL;
+	if (number >= MAX_LANES) {
+		if (is_for_event)
+			session_count_loss(LOSS_TOO_DEEP);
+		return NULL;
+	}
+
+	uint64_t signals = block_signals();
+	int32_t pid = (int32_t)SYSTEM(SYS_getpid);
+	bool is_new = renew_ring(thread, number, pid);
+	struct ring *ring = thread->rings[number];
+
+	restore_signals(signals);
+	if (!ring && is_for_event)
+		session_count_loss(LOSS_NO_MEMORY);
+	if (!is_new)
+		return ring;
 
 	struct message *message = message_begin(ring, MESSAGE_OWNER, MESSAGE_UP_TO(size));
 
-	if (!message)
-		return false;
-	message->address = (uint64_t)tid;
+	if (!message) {
+		thread->rings[number] = NULL;
+		STORE(ring->owner_pid, RING_HAS_NO_OWNER);
+		return NULL;
+	}
+	message->address = (uint64_t)thread->tid;
 	message->size = (uint64_t)pid;
 	message_send(ring, message);
-	thread->ring = ring;
-	thread->tid = tid;
-	thread->epoch = session->epoch;
 	// In another pid namespace, the recorder must look the thread up while it is alive.
-	return session->own_pid == session->welcome.pid || ring_await_reading(ring);
+	if (session->own_pid != settings.pid)
+		ring_await_reading(ring);
+	return ring;
+}
+
+void rings_before_fork(const struct thread *thread)
+{
+	for (int i = 0; has_joined(thread) && i < MIN(thread->busy_lanes, MAX_LANES); i++)
+		if (thread->rings[i])
+			SYSTEM(SYS_madvise, thread->rings[i], thread->rings[i]->size, MADV_DOFORK);
+}
+
+// The child gets a private copy of the header, which is all that a writer reads.
+void rings_after_fork(const struct thread *thread, bool is_child)
+{
+	for (int i = 0; i < MIN(thread->busy_lanes, MAX_LANES); i++) {
+		struct ring *ring = thread->rings[i];
+
+		if (!ring || !is_readable((uintptr_t)ring))
+			continue;
+		if (!is_child) {
+			SYSTEM(SYS_madvise, ring, ring->size, MADV_DONTFORK);
+			continue;
+		}
+
+		struct ring header = *ring;
+
+		SYSTEM(SYS_mmap, ring, header.size, PROT_READ | PROT_WRITE,
+		       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1);
+		*ring = header;
+	}
 }

@@ -1,124 +1,134 @@
 #include "preload/library/session.h"
 
-#include <errno.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
+#include <linux/futex.h>
 
-#include "preload/library/bindings.h"
-#include "preload/library/loaded.h"
+#include "preload/library/clock.h"
+#include "preload/library/hello.h"
+#include "preload/library/hooks.h"
+#include "preload/library/sampler.h"
 
-static struct session unstarted;
-struct session *session = &unstarted;
-__thread struct thread own_thread;
+struct session *session;
+struct welcome settings;
+struct control *control;
 bool is_sandboxed;
 
-// These outlast a fork.
-static char variable[sizeof(SOCKET_VARIABLE) + 64];
 static uint32_t last_epoch;
-static int32_t recorded_pid;
-static bool has_own_malloc;
+// One thread at a time starts a session, so they can share this.
+static _Alignas(16) char starting_stack[8 << 10];
 
-const char *session_variable(void)
+struct start {
+	enum hello_way way;
+	int error;
+};
+
+void session_set_apart(void *address, size_t size)
 {
-	return variable[0] ? variable : NULL;
-}
-
-static void *map_shared(int fd, size_t size)
-{
-	long address = SYSTEM(SYS_mmap, 0, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd);
-
-	SYSTEM(SYS_close, fd);
-	if (is_failure(address))
-		return NULL;
+	SYSTEM(SYS_munlock, address, size);
 	SYSTEM(SYS_madvise, address, size, MADV_DONTFORK);
 	SYSTEM(SYS_madvise, address, size, MADV_DONTDUMP);
-	return (void *)address;
 }
 
-static bool exchange_greetings(long channel)
+static int make_session(void)
 {
-	struct hello hello = {PRELOAD_PROTOCOL, session->own_pid, recorded_pid, has_own_malloc};
-	union {
-		struct cmsghdr header;
-		char bytes[CMSG_SPACE(2 * sizeof(int))];
-	} rights = {0};
-	struct iovec payload = {&session->welcome, sizeof(session->welcome)};
-	struct msghdr reply = {.msg_iov = &payload,
-			       .msg_iovlen = 1,
-			       .msg_control = &rights,
-			       .msg_controllen = sizeof(rights)};
-	long received = -EINTR;
-	int fds[2];
+	struct session *made = map_private(sizeof(*made));
+	long error = made ? SYSTEM(SYS_madvise, made, sizeof(*made), MADV_WIPEONFORK) : -ENOMEM;
 
-	if (SYSTEM(SYS_sendto, channel, &hello, sizeof(hello), MSG_NOSIGNAL) < 0)
-		return false;
-	while (received == -EINTR)
-		received = SYSTEM(SYS_recvmsg, channel, &reply, MSG_CMSG_CLOEXEC);
-	if (received != sizeof(session->welcome) || rights.header.cmsg_len != CMSG_LEN(sizeof(fds)))
-		return false;
-	memcpy(fds, CMSG_DATA(&rights.header), sizeof(fds));
-	session->control = map_shared(fds[0], sizeof(struct control));
-	session->area = map_shared(fds[1], sizeof(struct area));
-	recorded_pid = session->welcome.pid;
-	return session->control && session->area;
+	if (!error)
+		session = made;
+	return (int)error;
 }
 
-static bool say_hello(void)
+static void run_start(void *context)
 {
-	const char *name = variable + sizeof(SOCKET_VARIABLE);
-	struct sockaddr_un address = {.sun_family = AF_UNIX};
-	long channel = SYSTEM(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC), error = -EINTR;
+	struct start *start = context;
 
-	if (channel < 0)
-		return false;
-	memcpy(address.sun_path + 1, name, strlen(name));
-	while (error == -EINTR)
-		error = SYSTEM(SYS_connect, channel, &address,
-			       offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name));
-
-	bool welcomed = !error && exchange_greetings(channel);
-
-	SYSTEM(SYS_close, channel);
-	return welcomed;
-}
-
-// Runs before there are threads: at the first allocation, or from the constructor.
-static void prepare(void)
-{
-	unstarted.state = SESSION_OFF;
-	for (char **entry = environ; *entry; entry++)
-		if (!strncmp(*entry, SOCKET_VARIABLE "=", sizeof(SOCKET_VARIABLE)) &&
-		    strlen(*entry) < sizeof(variable))
-			memcpy(variable, *entry, strlen(*entry) + 1);
-	if (!variable[0])
-		return;
-
-	long page = SYSTEM(SYS_mmap, 0, sizeof(*session), PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS, -1);
-
-	if (is_failure(page) || SYSTEM(SYS_madvise, page, sizeof(*session), MADV_WIPEONFORK))
-		return;
-	clock_prepare();
-	has_own_malloc = loaded_first("malloc").precedes_us;
-	bindings_prepare();
-	session = (struct session *)page;
-}
-
-void session_start(void)
-{
-	if (session == &unstarted && !unstarted.state && environ)
-		prepare();
-	if (session == &unstarted || is_sandboxed)
-		return;
-	if (SWAP_IF(session->state, SESSION_NONE, SESSION_STARTING)) {
-		session->epoch = ++last_epoch;
-		session->own_pid = (int32_t)SYSTEM(SYS_getpid);
-		session->refreshed_generation = LOAD(code_generation);
-		STORE(session->state, say_hello() ? SESSION_ON : SESSION_OFF);
+	session->epoch = ++last_epoch;
+	session->own_pid = (int32_t)SYSTEM(SYS_getpid);
+	start->error = hello_say(start->way);
+	if (!start->error) {
+		clock_prepare();
+		hooks_install_plan(start->way != HELLO_INJECTED);
 	}
+	STORE(session->state, start->error ? SESSION_OFF : SESSION_ON);
+}
+
+// Signals are blocked first: a handler that found the session starting would wait for ever.
+static int start(enum hello_way way)
+{
+	struct start start = {way, 0};
+	uint64_t signals = block_signals();
+
+	if (SWAP_IF(session->state, SESSION_NONE, SESSION_STARTING))
+		switch_stack_and_call(&start, run_start, starting_stack + sizeof(starting_stack));
+	restore_signals(signals);
 	while (LOAD(session->state) == SESSION_STARTING)
-		SYSTEM(SYS_sched_yield);
+		SYSTEM(SYS_ppoll, 0, 0, &(struct timespec){.tv_nsec = 100000});
+	return start.error;
+}
+
+int session_start_preloaded(const char *socket_name)
+{
+	for (size_t i = 0; i < sizeof(settings.socket_name) - 1 && socket_name[i]; i++)
+		settings.socket_name[i] = socket_name[i];
+	return make_session() ?: start(HELLO_AFTER_EXEC);
+}
+
+static void unmap_shared_memory(void)
+{
+	for (struct ring *ring = session->rings, *next; ring; ring = next) {
+		next = ring->next;
+		SYSTEM(SYS_munmap, ring, ring->size);
+	}
+	if (session->area)
+		SYSTEM(SYS_munmap, session->area, AREA_SIZE);
+	if (control)
+		SYSTEM(SYS_munmap, control, sizeof(*control));
+}
+
+int session_start_injected(uint32_t thread_bits, bool is_forced)
+{
+	int error = !threads_make_table(thread_bits) ? -ENOMEM : session ? 0 : make_session();
+
+	if (error)
+		return error;
+	if (control && session->state != SESSION_OFF && session_has_recorder())
+		return -EBUSY;
+	if (threads_are_idle())
+		unmap_shared_memory();
+	else if (!is_forced)
+		return -EAGAIN;
+	sampler_forget_blocks();
+	control = NULL;
+	session->area = NULL;
+	session->rings = session->next_to_check = NULL;
+	session->large_ring_bytes = session->seeds_taken = 0;
+	// Its threads were there before it, and any of them may be the first to write.
+	session->has_many_writers = true;
+	session->state = SESSION_NONE;
+	return start(HELLO_INJECTED);
+}
+
+bool session_resume(void)
+{
+	if (LOAD(session->state) < SESSION_ON && (is_sandboxed || !control))
+		STORE(session->state, SESSION_OFF);
+	else if (LOAD(session->state) < SESSION_ON && session_has_recorder())
+		start(HELLO_AFTER_FORK);
+	return LOAD(session->state) == SESSION_ON;
+}
+
+bool session_has_recorder(void)
+{
+	const uint32_t *lock_word = (const uint32_t *)&control->alive;
+
+	if (!(LOAD(*lock_word) & FUTEX_OWNER_DIED) && !LOAD(control->closed))
+		return true;
+	STORE(session->state, SESSION_OFF);
+	return false;
+}
+
+void session_count_loss(enum loss loss)
+{
+	if (LOAD(session->state) == SESSION_ON)
+		__atomic_fetch_add(&session->area->lost[loss], 1, __ATOMIC_RELAXED);
 }

@@ -1,8 +1,8 @@
-// This process's connection to the recorder, and each thread's ring.
+// This process's connection to a recorder. It starts anew in a forked child, and when a recorder
+// attaches after an earlier one has gone.
 #pragma once
 
-#include "preload/library/clock.h"
-#include "preload/protocol.h"
+#include "preload/library/threads.h"
 
 enum session_state {
 	SESSION_NONE,
@@ -11,96 +11,41 @@ enum session_state {
 	SESSION_OFF
 };
 
+enum {
+	SAMPLED_LEVELS = 8
+};
+
 // The kernel zeroes this in a forked child, however it was forked.
 struct session {
 	uint32_t state;
-	uint32_t epoch; // differs from that of the process that it was forked from
+	uint32_t epoch; // differs from that of every earlier session in this address space
 	int32_t own_pid;
-	uint32_t refreshed_generation;
-	struct welcome welcome;
-	struct control *control;
-	struct area *area;
+	bool has_many_writers; // so their messages need a clock that orders them
+	struct shared_area *area;
 	struct ring *rings, *next_to_check;
-};
-
-struct thread {
-	// The allocator call under way. Calls below this frame are the allocator's own.
-	uintptr_t call_frame;
-	bool in_new;
-	uint64_t new_size;
-
-	uint32_t epoch;
-	int32_t tid;
-	struct ring *ring;
-	uintptr_t stack_low, stack_high; // known to be readable
-	uintptr_t stack_top;
-	uint64_t entry_pc; // of the frame at stack_high
-	// After vfork or CLONE_VM, another process may be running on this thread's TLS.
-	enum {
-		GUESTS_NONE,
-		GUESTS_UNTIL_RETURN,
-		GUESTS_ALWAYS
-	} guests;
+	uint64_t large_ring_bytes;
+	uint32_t seeds_taken;
+	uint64_t *sampled[SAMPLED_LEVELS];
+	// For each hash of an address, how many sampled blocks have it.
+	_Alignas(64) uint8_t filter[1 << FILTER_BITS];
 };
 
 extern struct session *session;
-extern __thread struct thread own_thread;
+// These outlast a fork.
+extern struct welcome settings;
+extern struct control *control;
 // The process has a seccomp filter of its own making, which any system call of ours might trip.
 extern bool is_sandboxed;
 
-struct thread *find_guest(void);
+// Each of these says hello and installs the hooks. They return 0 or a negative errno.
+int session_start_preloaded(const char *socket_name);
+// With `is_forced`, it starts even if a thread seems to be using the earlier session.
+int session_start_injected(uint32_t thread_bits, bool is_forced);
+// Says hello if this is a forked child that has not yet. False if nothing is being recorded.
+bool session_resume(void);
 
-static inline struct thread *current_thread(void)
-{
-	return unlikely(own_thread.guests) ? find_guest() : &own_thread;
-}
-
-void session_start(void);
-bool thread_join_session(struct thread *thread);
-// NULL until the session has started.
-const char *session_variable(void);
-
-// False if nothing is being recorded.
-static inline bool thread_is_recorded(struct thread *thread)
-{
-	return likely(session->state == SESSION_ON && thread->epoch == session->epoch) ||
-	       thread_join_session(thread);
-}
-
-struct message *ring_make_room(struct ring *ring, size_t length);
-
-// Waits for room, so that nothing is dropped. NULL once the recorder has gone.
-static inline struct message *message_begin(struct ring *ring, enum message_kind kind,
-					    size_t length)
-{
-	size_t offset = ring->head % RING_BYTES;
-	struct message *message = (struct message *)(ring->bytes + offset);
-
-	if (unlikely(offset + length > RING_BYTES ||
-		     ring->head + length - ring->known_tail > RING_BYTES))
-		message = ring_make_room(ring, length);
-	if (likely(message)) {
-		message->length = (uint32_t)length;
-		message->kind = kind;
-		message->flags = 0;
-		message->time_ns =
-			LOAD(session->area->ring_count) == 1 ? clock_lone_ns() : clock_ordered_ns();
-	}
-	return message;
-}
-
-static inline void message_send(struct ring *ring, const struct message *message)
-{
-	enum {
-		PREFETCH_DISTANCE = 512
-	};
-	uint64_t head = ring->head + message->length;
-
-	STORE(ring->head, head);
-	// The recorder's CPU has these lines, and a store would wait for them.
-	__builtin_prefetch(ring->bytes + (head + PREFETCH_DISTANCE) % RING_BYTES, 1);
-}
-
-// Sends a message that has only an address. With `wait`, returns once the recorder has acted on it.
-bool message_say(struct ring *ring, enum message_kind kind, uint64_t address, bool wait);
-bool ring_await_reading(struct ring *ring);
+// Ends the session once the recorder has gone.
+bool session_has_recorder(void);
+void session_count_loss(enum loss loss);
+// Keeps the recorder's memory out of forked children, core dumps and the limit on locked memory.
+void session_set_apart(void *address, size_t size);

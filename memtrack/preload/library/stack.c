@@ -1,18 +1,19 @@
 #include "preload/library/stack.h"
 
-#include <errno.h>
-
-#include "preload/library/bindings.h"
-#include "preload/library/loaded.h"
+#include "allocators/entry_points.h"
+#include "preload/library/delivery.h"
+#include "preload/library/hooks.h"
+#include "preload/library/own_image.h"
 #include "preload/library/plain_frames.h"
 #include "unwind/lookup.h"
 #include "unwind/step.h"
 
 enum {
-	RULE_SET_BITS = 12,
+	RULE_SET_BITS = 11,
 	RULE_WAYS = 4,
 	SMALLEST_PAGE = 4096,
-	MAX_SIGNAL_FRAMES = 256
+	MAX_SIGNAL_FRAMES = 256,
+	MAX_RELATED_FRAMES = 4096,
 };
 
 #define KEY_BEING_WRITTEN 1
@@ -25,7 +26,15 @@ static struct cached_rule {
 
 static bool find_module(uint64_t address, struct shared_module *found)
 {
-	const struct area *area = session->area;
+	const struct shared_area *area = session->area;
+
+	if (is_our_code(address)) {
+		*found = own_image_module();
+		return true;
+	}
+	if (!area)
+		return false;
+
 	uint32_t version = LOAD(area->modules_version);
 	size_t low = 0, high = MIN(area->module_count, MAX_MODULES);
 
@@ -44,33 +53,31 @@ static bool find_module(uint64_t address, struct shared_module *found)
 	return low < high && !(version & 1) && LOAD(area->modules_version) == version;
 }
 
-// What CFI in memory does not cover (new libraries, JIT code, musl) is the recorder's to work out.
-static __attribute__((noinline)) struct unwind_rule find_rule(struct ring *ring, uint64_t frame)
+struct rule_search {
+	uint64_t frame;
+	struct unwind_rule rule;
+};
+
+static void search_cfi(void *context)
 {
-	bool is_return_address = !(frame & FRAME_INTERRUPTED);
-	uint64_t pc = frame & ~FRAME_INTERRUPTED;
-	struct unwind_rule rule = {.kind = RULE_NONE};
+	struct rule_search *search = context;
+	bool is_return_address = !(search->frame & FRAME_INTERRUPTED);
+	uint64_t pc = search->frame & ~FRAME_INTERRUPTED;
 	struct shared_module module;
 
-	if (find_module(pc - is_return_address, &module)) {
-		struct cfi_table table = {
-			.frames = {(const uint8_t *)module.frames, module.frames_size,
-				   module.frames},
-			.header = {(const uint8_t *)module.header, module.header_size,
-				   module.header},
-		};
-		struct span code = {(const uint8_t *)module.start, module.end - module.start,
-				    module.start};
+	if (!find_module(pc - is_return_address, &module))
+		return;
 
-		rule = unwind_lookup(&table, &code, pc, is_return_address);
-	}
-	if (rule.kind == RULE_NONE && message_say(ring, MESSAGE_RULE, frame, true))
-		rule = ring->answer;
-	return rule;
+	struct cfi_table table = {
+		.frames = {(const uint8_t *)module.frames, module.frames_size, module.frames},
+		.header = {(const uint8_t *)module.header, module.header_size, module.header},
+	};
+	struct span code = {(const uint8_t *)module.start, module.end - module.start, module.start};
+
+	search->rule = unwind_lookup(&table, &code, pc, is_return_address);
 }
 
-static __attribute__((noinline)) void cache_rule(struct cached_rule *set, uint64_t key,
-						 const struct unwind_rule *rule)
+static void cache_rule(struct cached_rule *set, uint64_t key, const struct unwind_rule *rule)
 {
 	static unsigned int next_victim;
 	struct cached_rule *slot = set;
@@ -88,6 +95,22 @@ static __attribute__((noinline)) void cache_rule(struct cached_rule *set, uint64
 	}
 }
 
+// What CFI in memory does not cover (JIT code, musl, trampolines) is the recorder's to work out.
+static COLD struct unwind_rule learn_rule(struct ring *ring, uint64_t frame,
+					  struct cached_rule *set, uint64_t key)
+{
+	struct rule_search search = {frame, {.kind = RULE_NONE}};
+
+	call_on_own_stack(search_cfi, &search, ring_stack_top(ring));
+	if (search.rule.kind == RULE_NONE) {
+		if (!message_say(ring, MESSAGE_RULE, frame, true))
+			return search.rule;
+		search.rule = ring->answer;
+	}
+	cache_rule(set, key, &search.rule);
+	return search.rule;
+}
+
 UNWIND_INLINE struct unwind_rule rule_for(struct ring *ring, uint64_t frame, uint64_t salt)
 {
 	uint64_t key = frame ^ salt;
@@ -103,22 +126,13 @@ UNWIND_INLINE struct unwind_rule rule_for(struct ring *ring, uint64_t frame, uin
 				return rule;
 		}
 
-	struct unwind_rule found = find_rule(ring, frame);
-
-	cache_rule(set, key, &found);
-	return found;
+	return learn_rule(ring, frame, set, key);
 }
 
 // Wrong CFI or a wild frame pointer must not crash the program, so every read is checked.
 struct readable {
 	uintptr_t start, size;
 };
-
-// The kernel reads the set before it looks at the invalid first argument.
-static bool is_readable(uintptr_t page)
-{
-	return page && SYSTEM(SYS_rt_sigprocmask, -1, page, 0, 8) == -EINVAL;
-}
 
 UNWIND_INLINE bool read_word(void *context, uint64_t address, uint64_t *word)
 {
@@ -135,62 +149,114 @@ UNWIND_INLINE bool read_word(void *context, uint64_t address, uint64_t *word)
 	return true;
 }
 
-extern const char *gnu_get_libc_version(void) __attribute__((weak));
-// Only musl's are called. Before glibc 2.34 these are in libpthread, which a program may not link.
-#pragma weak pthread_self
-#pragma weak pthread_getattr_np
-#pragma weak pthread_attr_getstack
-
 // Only start-up code without CFI needs this: the loader's, and musl's for threads.
-static __attribute__((noinline)) uintptr_t find_stack_top(const struct thread *thread)
+static COLD uintptr_t find_stack_top(const struct thread *thread)
 {
+	pthread_t (*self)(void) = (void *)settings.pthread_self;
+	int (*describe)(pthread_t, pthread_attr_t *) = (void *)settings.pthread_getattr_np;
+	int (*stack_of)(pthread_attr_t *, void **, size_t *) =
+		(void *)settings.pthread_attr_getstack;
 	pthread_attr_t attributes;
 	void *base;
 	size_t size;
 
-	// glibc's pthread_getattr_np allocates; musl's does not.
-	if (gnu_get_libc_version || thread->tid == session->own_pid ||
-	    pthread_getattr_np(pthread_self(), &attributes) ||
-	    pthread_attr_getstack(&attributes, &base, &size))
-		return session->welcome.main_stack_top;
+	if (!self || !describe || !stack_of || thread->tid == session->own_pid ||
+	    describe(self(), &attributes) || stack_of(&attributes, &base, &size))
+		return settings.main_stack_top;
 	return (uintptr_t)base + size;
 }
 
-static uint32_t catch_up_with_unloading(struct ring *ring)
+// Whatever is cached by address is suspect once code has been unloaded. That may have happened
+// unseen between two sessions, too.
+static uint32_t code_generation(void)
 {
-	static uint32_t plain_generation = 1;
-	uint32_t generation = LOAD(code_generation);
+	static uint32_t generation, seen_unloads, seen_epoch;
+	const struct shared_area *area = session->area;
+	uint32_t unloads = area ? LOAD(area->unloads) : 0;
 
-	if (unlikely(LOAD(plain_generation) != generation)) {
-		plain_frames_forget();
-		STORE(plain_generation, generation);
+	if (unlikely(LOAD(seen_unloads) != unloads || LOAD(seen_epoch) != session->epoch)) {
+		// A forked child has the same code as its parent, unless that was attached to.
+		if (unloads || thread_table) {
+			plain_frames_forget();
+			__atomic_fetch_add(&generation, 1, __ATOMIC_SEQ_CST);
+		}
+		STORE(seen_unloads, unloads);
+		STORE(seen_epoch, session->epoch);
 	}
-	if (unlikely(LOAD(session->refreshed_generation) != generation) &&
-	    message_say(ring, MESSAGE_UNLOADED, 0, true))
-		STORE(session->refreshed_generation, generation);
-	return generation;
+	return LOAD(generation);
 }
 
-struct walked_stack stack_walk(struct thread *thread, const struct caller *caller)
+// Addresses leave these bits free; the lowest of them keeps a key from looking empty.
+static uint64_t salt_of(uint64_t generation)
 {
-	struct ring *ring = thread->ring;
-	const uint32_t max_frames = session->welcome.max_frames;
-	const uintptr_t first_sp = (uintptr_t)(caller + 1);
-	// Addresses leave these bits free; the lowest of them keeps a key from looking empty.
-	uint64_t generation = catch_up_with_unloading(ring), salt = (generation % 0x3fff + 1) << 48;
-	struct unwind_registers registers = {
+	return (generation % 0x3fff + 1) << 48;
+}
+
+static inline struct unwind_registers registers_of(const struct caller *caller)
+{
+	return (struct unwind_registers){
 		.pc = unwind_strip_signature(caller->return_address),
-		.sp = first_sp,
+		.sp = (uintptr_t)(caller + 1),
 		.fp = caller->fp,
 #ifndef __aarch64__
 		.spare = caller->spare,
 #endif
 		.at_return_address = true,
 	};
+}
+
+static inline uint64_t frame_of(const struct unwind_registers *registers)
+{
+	return registers->pc | (registers->at_return_address ? 0 : FRAME_INTERRUPTED);
+}
+
+static COLD struct unwind_registers outside_trampoline(struct unwind_registers registers)
+{
+	hooks_leave_trampoline(&registers.pc, &registers.sp);
+	return registers;
+}
+
+enum stack_relation stack_relation(struct thread *thread, struct ring *ring,
+				   const struct caller *caller)
+{
+	struct unwind_registers registers = registers_of(caller);
+	const uintptr_t marked = (uintptr_t)thread->mark.caller;
+	const uint64_t salt = salt_of(code_generation());
+	struct readable readable = {0};
+	enum unwind_result result = UNWIND_MORE;
+
+	thread->stack_top = thread->stack_top ?: find_stack_top(thread);
+	for (int i = 0; i < MAX_RELATED_FRAMES && result == UNWIND_MORE; i++) {
+		if (registers.pc - (uintptr_t)enter < (uintptr_t)(enter_end - enter)) {
+			const struct hook *hook = ((const struct caller *)registers.sp)->hook;
+
+			if (registers.sp == marked)
+				return RELATION_INSIDE;
+			if (hook->kind == HOOK_ALLOCATOR && !(hook->traits & TRAIT_CALLS_HANDLER))
+				return RELATION_INSIDE_OTHER;
+		}
+		if (registers.pc >> 48)
+			return RELATION_UNKNOWN;
+
+		struct unwind_rule rule = rule_for(ring, frame_of(&registers), salt);
+
+		if (rule.kind == RULE_SIGNAL)
+			return RELATION_HANDLER;
+		result = unwind_step(&rule, &registers, thread->stack_top, read_word, &readable);
+	}
+	return result == UNWIND_WHOLE ? RELATION_APART : RELATION_UNKNOWN;
+}
+
+struct walked_stack stack_walk(struct thread *thread, struct ring *ring,
+			       const struct caller *caller, uint32_t max_frames)
+{
+	const uintptr_t first_sp = (uintptr_t)(caller + 1);
+	const uint64_t generation = code_generation(), salt = salt_of(generation);
+	struct unwind_registers registers = registers_of(caller);
 	bool on_known_stack = first_sp - thread->stack_low < thread->stack_high - thread->stack_low;
 	struct readable readable = {first_sp, on_known_stack ? thread->stack_high - first_sp : 0};
 	enum unwind_result result = UNWIND_MORE;
-	uint64_t hash = generation * 0x9e3779b97f4a7c15ULL;
+	uint64_t hash = (generation + 1) * 0x9e3779b97f4a7c15ULL;
 	uint32_t count = 0, signals = 0;
 
 	if (unlikely(!thread->stack_top))
@@ -214,8 +280,10 @@ struct walked_stack stack_walk(struct thread *thread, const struct caller *calle
 			break;
 		}
 
-		uint64_t frame =
-			registers.pc | (registers.at_return_address ? 0 : FRAME_INTERRUPTED);
+		if (unlikely(!registers.at_return_address))
+			registers = outside_trampoline(registers);
+
+		uint64_t frame = frame_of(&registers);
 		struct unwind_rule rule = rule_for(ring, frame, salt);
 
 		if (unlikely(rule.kind == RULE_SIGNAL || is_our_code(registers.pc))) {

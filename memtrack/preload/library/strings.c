@@ -1,5 +1,4 @@
-// The library's own string functions. libc's may be interposed by a sanitizer that is not ready
-// yet, and that is looking for its way to them through this library.
+// The library's own string functions. libc's may be wrapped, and use vector registers.
 #include <stddef.h>
 
 #define OWN(name) __asm__(#name) __attribute__((visibility("hidden"), used))

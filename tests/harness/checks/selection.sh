@@ -12,7 +12,8 @@ diff <(suites) <(suites --quick)
 [[ $(suites --suite c) == c ]] || fail "--suite c selects other suites"
 [[ $("$conform" --list --allocator musl | cut -d: -f2 | sort -u | xargs) == 'musl-dynamic musl-static' ]] ||
 	fail "--allocator musl selects others"
-! "$conform" --list --engine preload | grep -e -static || fail "preloading cannot see static links"
+! "$conform" --list --engine preload | grep -e glibc-static -e musl-static ||
+	fail "preloading cannot see static programs"
 
 expect 0 c/realloc:glibc-static:gcc-O2 "$conform" --list realloc:glibc-static
 expect 2 "'nothing' selects no cell" "$conform" c/realloc nothing

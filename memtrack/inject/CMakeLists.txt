@@ -1,0 +1,1 @@
+memtrack_component(inject USES util record symbols tracee)

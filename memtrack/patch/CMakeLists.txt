@@ -1,0 +1,1 @@
+memtrack_component(patch USES util code allocators symbols)

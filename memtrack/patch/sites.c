@@ -1,0 +1,274 @@
+#include "patch/sites.h"
+
+#include <string.h>
+
+#include "allocators/function_body.h"
+#include "util/log.h"
+#include "util/map.h"
+
+enum {
+	TAIL_CALLS_FOLLOWED = 3,
+	// In a function this small, an indirect jump is a tail call rather than a switch.
+	WRAPPER_INSTRUCTIONS = 64,
+};
+
+static const struct libc_hook {
+	const char *symbol;
+	enum hook_kind kind;
+} libc_hooks[] = {
+	// Of two with one kind, the first that exists is taken: the second calls it.
+	{"_Fork", HOOK_FORK},
+	{"fork", HOOK_FORK},
+	{"vfork", HOOK_VFORK},
+	{"clone", HOOK_CLONE},
+	{"execve", HOOK_EXECVE},
+	{"execveat", HOOK_EXECVEAT},
+	{"fexecve", HOOK_FEXECVE},
+	{"_Exit", HOOK_EXIT},
+	{"prctl", HOOK_PRCTL},
+	{"syscall", HOOK_SYSCALL},
+	{"_dl_find_object", HOOK_FIND_OBJECT},
+	{"dl_iterate_phdr", HOOK_EACH_OBJECT},
+};
+
+struct finder {
+	struct patch_plan *plan;
+	struct module *module;
+	struct patch_options options;
+	uint64_t libc_functions[ARRAY_SIZE(libc_hooks)];
+	bool is_libc, is_glibc;
+};
+
+static void note_symbol(void *context, const struct elf_symbol *symbol)
+{
+	struct finder *finder = context;
+	struct patch_plan *plan = finder->plan;
+	const char *name = symbol->name;
+
+	for (size_t i = 0; i < ARRAY_SIZE(libc_hooks); i++)
+		if (name[0] == libc_hooks[i].symbol[0] && !strcmp(name, libc_hooks[i].symbol))
+			finder->libc_functions[i] = symbol->address;
+	if (!strcmp(name, "__libc_start_main"))
+		finder->is_libc = true;
+	else if (!strcmp(name, "gnu_get_libc_version"))
+		finder->is_glibc = true;
+	else if (!strcmp(name, "__vdso_clock_gettime") || !strcmp(name, "__kernel_clock_gettime"))
+		plan->clock_gettime = symbol->address;
+	else if (!strcmp(name, "pthread_self"))
+		plan->pthread_self = symbol->address;
+	else if (!strcmp(name, "pthread_getattr_np"))
+		plan->pthread_getattr_np = symbol->address;
+	else if (!strcmp(name, "pthread_attr_getstack"))
+		plan->pthread_attr_getstack = symbol->address;
+}
+
+static bool function_bounds(void *module, uint64_t address, uint64_t *start, uint64_t *end)
+{
+	return module_function_bounds(module, address, start, end);
+}
+
+static uint64_t slot_target(void *module, uint64_t slot)
+{
+	return elf_file_slot_target(module_file(module), slot);
+}
+
+static struct code_image image_at(struct module *module, uint64_t address)
+{
+	return (struct code_image){elf_file_code_at(module_file(module), address), module,
+				   function_bounds, slot_target};
+}
+
+static struct patch_site *site_at(const struct patch_plan *plan, uint64_t address)
+{
+	vec_for_each (site, &plan->sites)
+		if (site->address == address)
+			return site;
+	return NULL;
+}
+
+static void add_site(struct patch_plan *plan, uint64_t address, enum hook_kind kind,
+		     uint16_t entry_point)
+{
+	if (!site_at(plan, address))
+		vec_push(&plan->sites, {address, kind, entry_point});
+}
+
+// Both engines must see the same functions, so the list is the one that the BPF engine probes.
+static void add_allocator_sites(struct finder *finder)
+{
+	struct probe_plan probes;
+
+	probe_plan_make(&probes, finder->module, STYLE_FIRST_INSTRUCTIONS);
+	vec_for_each (probe, &probes.probes)
+		if (probe->purpose == PROBE_ENTRY_POINT)
+			add_site(finder->plan, probe->address, HOOK_ALLOCATOR, probe->entry_point);
+		else if (probe->purpose == PROBE_HOUSEKEEPING && !finder->options.samples)
+			add_site(finder->plan, probe->address, HOOK_HOUSEKEEPING, 0);
+		else if (probe->purpose == PROBE_LOADER)
+			add_site(finder->plan, probe->address, HOOK_LOADER, 0);
+	finder->plan->has_allocator = probes.has_allocator;
+	if (probes.has_go_allocator)
+		finder->plan->shortfall = xstrdup("a function written in Go cannot be patched");
+	probe_plan_free(&probes);
+}
+
+// A wrapper such as fakechroot's defines these names too, and ends up in libc's.
+static void add_libc_sites(struct finder *finder)
+{
+	struct patch_plan *plan = finder->plan;
+	const char *soname = elf_file_soname(module_file(finder->module));
+	unsigned int taken = 0;
+
+	if (!*soname || !strncmp(soname, "libc.", 5) || !strncmp(soname, "linux-vdso.", 11))
+		elf_file_each_function(module_file(finder->module), note_symbol, finder);
+	// Only musl's are needed, and only those do not allocate.
+	if (!finder->is_libc || finder->is_glibc)
+		plan->pthread_self = plan->pthread_getattr_np = plan->pthread_attr_getstack = 0;
+	for (size_t i = 0; finder->is_libc && i < ARRAY_SIZE(libc_hooks); i++) {
+		enum hook_kind kind = libc_hooks[i].kind;
+
+		if (!finder->libc_functions[i] || (taken & 1U << kind) ||
+		    (kind >= HOOK_FIND_OBJECT && !finder->options.attaches))
+			continue;
+		taken |= 1U << kind;
+		add_site(plan, finder->libc_functions[i], kind, 0);
+	}
+}
+
+static const char *site_name(const struct patch_site *site)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(libc_hooks); i++)
+		if (libc_hooks[i].kind == site->kind)
+			return libc_hooks[i].symbol;
+	return site->kind == HOOK_ALLOCATOR ? entry_point_at(site->entry_point)->name
+	       : site->kind == HOOK_LOADER  ? "the loader's announcement of new libraries"
+					    : "an inner function of the allocator";
+}
+
+static int compare_sites(const void *left, const void *right)
+{
+	const struct patch_site *a = left, *b = right;
+
+	return (a->address > b->address) - (a->address < b->address);
+}
+
+static void sort_sites(struct patch_plan *plan)
+{
+	if (plan->sites.count)
+		qsort(plan->sites.items, plan->sites.count, sizeof(struct patch_site),
+		      compare_sites);
+}
+
+// A short site needs the function after it to be patched as well, whatever that is.
+static const char *place_neighbour(struct finder *finder, size_t index,
+				   const struct code_image *image)
+{
+	struct patch_plan *plan = finder->plan;
+	struct patch_site next = {
+		plan->sites.items[index].address + plan->sites.items[index].patch_size, HOOK_NONE};
+	const struct patch_site *planned = site_at(plan, next.address);
+
+	if (planned ? !planned->is_short : !patch_site_place(&next, image) && !next.is_short) {
+		if (!planned)
+			vec_push(&plan->sites, next);
+		return NULL;
+	}
+	return "it is too short to hold a jump";
+}
+
+// From the last, so that a short site's neighbour is settled before it.
+static void place_sites(struct finder *finder)
+{
+	struct patch_plan *plan = finder->plan;
+	uint64_t next_start = UINT64_MAX;
+
+	sort_sites(plan);
+	for (size_t i = plan->sites.count; i--;) {
+		struct patch_site *site = &plan->sites.items[i];
+		struct code_image image = image_at(finder->module, site->address);
+		const char *problem = patch_site_place(site, &image);
+
+		if (!problem && site->address + site->patch_offset + site->patch_size > next_start)
+			problem = "it runs on into another function that is patched";
+		if (!problem && site->is_short)
+			problem = place_neighbour(finder, i, &image);
+		site = &plan->sites.items[i];
+		next_start = site->address;
+		if (!problem)
+			continue;
+		log_debug("%s: %s is not patched: %s", module_path(finder->module), site_name(site),
+			  problem);
+		if (!plan->shortfall)
+			plan->shortfall = xasprintf("%s cannot be patched safely, as %s",
+						    site_name(site), problem);
+		vec_swap_remove(&plan->sites, site);
+	}
+	sort_sites(plan);
+}
+
+static bool allocates(const struct patch_site *site)
+{
+	return site && site->kind == HOOK_ALLOCATOR &&
+	       entry_point_at(site->entry_point)->shape.kind != SHAPE_FREE;
+}
+
+// A call that takes the shortcut is not marked. If it jumps on to another entry point, it leaves no
+// frame either, and would have two chances of being sampled.
+static bool find_shortcut_ranges(const struct finder *finder, struct patch_site *site)
+{
+	struct code_image image = image_at(finder->module, site->address);
+	struct code_range ranges[MAX_HOOK_RANGES + 1] = {0}, *range = ranges;
+	struct function_body body;
+
+	function_body_read(&body, &image, site->address, TAIL_CALLS_FOLLOWED);
+
+	bool is_safe = body.complete || body.instructions.count > WRAPPER_INSTRUCTIONS;
+
+	vec_for_each (instruction, &body.instructions) {
+		if (instruction->flow == FLOW_JUMP || instruction->flow == FLOW_BRANCH)
+			is_safe &= instruction->target &&
+				   !allocates(site_at(finder->plan, instruction->target));
+		if (range->size && range->start + range->size != instruction->address &&
+		    range < ranges + MAX_HOOK_RANGES)
+			range++;
+		range->start = range->size ? range->start : instruction->address;
+		range->size = instruction->next - range->start;
+	}
+	vec_free(&body.instructions);
+	is_safe &= range < ranges + MAX_HOOK_RANGES;
+	if (is_safe)
+		memcpy(site->ranges, ranges, sizeof(site->ranges));
+	return is_safe;
+}
+
+static void choose_shortcut(const struct finder *finder, struct patch_site *site)
+{
+	const struct shape *shape = &entry_point_at(site->entry_point)->shape;
+
+	if (shape->kind == SHAPE_FREE)
+		site->has_shortcut = shape->arguments[ROLE_PTR] < SHORTCUT_ARGUMENTS;
+	else if (shape->kind == SHAPE_ALLOC && shape->arguments[ROLE_COUNT] == NO_ARGUMENT)
+		site->has_shortcut = shape->arguments[ROLE_SIZE] < SHORTCUT_ARGUMENTS &&
+				     find_shortcut_ranges(finder, site);
+	log_debug("%s: %s has %s shortcut", module_path(finder->module), site_name(site),
+		  site->has_shortcut ? "a" : "no");
+}
+
+void patch_plan_make(struct patch_plan *plan, struct module *module, struct patch_options options)
+{
+	struct finder finder = {plan, module, options};
+
+	*plan = (struct patch_plan){0};
+	add_allocator_sites(&finder);
+	add_libc_sites(&finder);
+	place_sites(&finder);
+	vec_for_each (site, &plan->sites)
+		if (options.samples && site->kind == HOOK_ALLOCATOR)
+			choose_shortcut(&finder, site);
+}
+
+void patch_plan_free(struct patch_plan *plan)
+{
+	vec_free(&plan->sites);
+	free(plan->shortfall);
+}

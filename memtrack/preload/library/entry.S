@@ -1,0 +1,198 @@
+// The parts of entry.h that C cannot express.
+	.text
+
+.macro begin name
+	.globl \name
+	.hidden \name
+	.type \name, %function
+	.balign 16
+\name:
+	.cfi_startproc
+.endm
+
+.macro finish name
+	.cfi_endproc
+	.size \name, . - \name
+.endm
+
+#ifdef __aarch64__
+
+.macro registers operation, base
+	\operation x0, x1, [\base]
+	\operation x2, x3, [\base, #16]
+	\operation x4, x5, [\base, #32]
+	\operation x6, x7, [\base, #48]
+	\operation x8, x9, [\base, #64]
+	\operation x10, x11, [\base, #80]
+	\operation x12, x13, [\base, #96]
+	\operation x14, x15, [\base, #112]
+.endm
+
+.macro open_frame
+	stp x29, x30, [sp, #-32]!
+	.cfi_def_cfa_offset 32
+	.cfi_offset x29, -32
+	.cfi_offset x30, -24
+	mov x29, sp
+	.cfi_def_cfa_register x29
+.endm
+
+.macro close_frame_and_return
+	mov sp, x29
+	ldp x29, x30, [sp], #32
+	.cfi_def_cfa sp, 0
+	.cfi_restore x29
+	.cfi_restore x30
+	ret
+.endm
+
+// The trampoline has put the hook in x17.
+begin enter
+	.cfi_personality 0x1b, on_unwinding
+	sub sp, sp, #160
+	.cfi_def_cfa_offset 160
+	registers stp, sp
+	str x17, [sp, #128]
+	stp x29, x30, [sp, #144]
+	.cfi_offset x29, -16
+	.cfi_offset x30, -8
+	mov x0, sp
+	bl handle_hook
+	mov x16, x0
+	registers ldp, sp
+	ldr x30, [sp, #152]
+	add sp, sp, #160
+	.cfi_def_cfa_offset 0
+	.cfi_restore x29
+	.cfi_restore x30
+	cbnz x16, 1f
+	ret
+1:	br x16
+finish enter
+	.globl enter_end
+	.hidden enter_end
+enter_end:
+
+begin call_original
+	open_frame
+	str x0, [x29, #16]
+	mov x16, x1
+	mov x17, x0
+	cbz x2, 2f
+1:	sub x2, x2, #2
+	add x3, x17, x2, lsl #3
+	ldp x4, x5, [x3, #160]
+	stp x4, x5, [sp, #-16]!
+	cbnz x2, 1b
+2:	registers ldp, x17
+	blr x16
+	ldr x17, [x29, #16]
+	registers stp, x17
+	close_frame_and_return
+finish call_original
+
+begin switch_stack_and_call
+	open_frame
+	mov sp, x2
+	blr x1
+	close_frame_and_return
+finish switch_stack_and_call
+
+#else
+
+// All but the first, which is rdi.
+.macro store_registers base
+	mov %rsi, 8(\base)
+	mov %rdx, 16(\base)
+	mov %rcx, 24(\base)
+	mov %r8, 32(\base)
+	mov %r9, 40(\base)
+	mov %rax, 48(\base)
+	mov %r10, 56(\base)
+	mov %r11, 64(\base)
+.endm
+
+.macro load_registers base
+	mov 8(\base), %rsi
+	mov 16(\base), %rdx
+	mov 24(\base), %rcx
+	mov 32(\base), %r8
+	mov 40(\base), %r9
+	mov 48(\base), %rax
+	mov 56(\base), %r10
+	mov 64(\base), %r11
+	mov (\base), %rdi
+.endm
+
+.macro open_frame
+	push %rbp
+	.cfi_def_cfa_offset 16
+	.cfi_offset %rbp, -16
+	mov %rsp, %rbp
+	.cfi_def_cfa_register %rbp
+.endm
+
+.macro close_frame_and_return
+	leave
+	.cfi_def_cfa %rsp, 8
+	.cfi_restore %rbp
+	ret
+.endm
+
+// The trampoline has pushed the hook.
+begin enter
+	.cfi_personality 0x1b, on_unwinding
+	.cfi_def_cfa_offset 16
+	sub $96, %rsp
+	.cfi_def_cfa_offset 112
+	mov %rdi, (%rsp)
+	store_registers %rsp
+	mov %rbp, 72(%rsp)
+	mov %rbx, 80(%rsp)
+	mov %rsp, %rdi
+	call handle_hook
+	mov %rax, 88(%rsp)
+	test %rax, %rax
+	load_registers %rsp
+	lea 104(%rsp), %rsp
+	.cfi_def_cfa_offset 8
+	jnz 1f
+	ret
+1:	jmp *-16(%rsp) // in the red zone, which signals leave alone
+finish enter
+	.globl enter_end
+	.hidden enter_end
+enter_end:
+
+begin call_original
+	open_frame
+	push %rdi
+	push %rsi
+	test %rdx, %rdx
+	jnz 2f
+1:	load_registers %rdi
+	call *-16(%rbp)
+	mov %rdi, -16(%rbp)
+	mov -8(%rbp), %rdi
+	store_registers %rdi
+	mov -16(%rbp), %rax
+	mov %rax, (%rdi)
+	.cfi_remember_state
+	close_frame_and_return
+	.cfi_restore_state
+2:	pushq 104(%rdi, %rdx, 8)
+	dec %rdx
+	jnz 2b
+	jmp 1b
+finish call_original
+
+begin switch_stack_and_call
+	open_frame
+	mov %rdx, %rsp
+	call *%rsi
+	close_frame_and_return
+finish switch_stack_and_call
+
+#endif
+
+	.section .note.GNU-stack, "", %progbits

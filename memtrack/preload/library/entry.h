@@ -1,0 +1,41 @@
+// The way from a trampoline into C, and from there to the function that was patched.
+//
+// A compiler that sees both a function and its caller may keep values in any register that the
+// function does not touch. So the library uses no vector register, and saves all the others.
+#pragma once
+
+#include "patch/hook.h"
+
+// It lies just below the caller's stack pointer. The first six registers are the arguments.
+struct caller {
+#ifdef __aarch64__
+	uint64_t registers[16];
+	const struct hook *hook;
+	uint64_t padding, fp;
+#else
+	uint64_t registers[9];
+	uint64_t fp, spare, padding;
+	const struct hook *hook;
+#endif
+	uint64_t return_address;
+};
+
+#ifdef __aarch64__
+#define CALLER_RESULT(caller) ((caller)->registers[0])
+#else
+#define CALLER_RESULT(caller) ((caller)->registers[6])
+#endif
+
+// What a hook's handler returns when the call is complete. Otherwise it returns the address to go
+// on to, which then runs on the caller's own frame.
+#define CALL_IS_DONE 0
+
+extern const char enter[] __attribute__((visibility("hidden")));
+extern const char enter_end[] __attribute__((visibility("hidden")));
+
+uint64_t handle_hook(struct caller *caller);
+// Runs the patched function with the caller's registers, and stores them again afterwards.
+// `stack_words` of arguments, an even number, are copied from the caller's stack.
+void call_original(struct caller *caller, uint64_t original, uint64_t stack_words);
+// The personality routine of `enter`: an exception that passes through it ends the call.
+int on_unwinding(void);
