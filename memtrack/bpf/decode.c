@@ -166,7 +166,7 @@ static uint32_t decode_stack(struct tracker *tracker, struct thread *thread,
 		walk_stack(recording_walk(recording), recording_stacks(recording), &sample);
 
 	// A thread that ran before the attach shows where its stack ends by being unwound once.
-	if (!thread->stack_top)
+	if (!thread->stack_top && !sample.space->runs_go)
 		thread->state->stack_top = thread->stack_top = recording_walk(recording)->entry_sp;
 	// A hole in the stack makes the kernel's copy fail. Reading it maps the zero page there.
 	if (sample.thread_is_held && thread->stack_top - record->sp <= MAX_STACK_COPY &&

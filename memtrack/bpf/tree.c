@@ -61,11 +61,12 @@ void tree_record_thread(struct tracker *tracker, struct thread *thread)
 	// One that is attached to may have been asleep for longer, which nothing tells.
 	thread->state = tables_add_thread(
 		&tracker->programs.tables,
-		(struct thread_state){.tid = (__u32)thread->tid,
-				      .layout = layout_id(process->memory->layout),
-				      .stack_top = thread->stack_top,
-				      .random = random,
-				      .asleep_since_ns = monotonic_ns()});
+		(struct thread_state){
+			.tid = (__u32)thread->tid,
+			.layout = layout_id(process->memory->layout),
+			.stack_top = process->memory->space->runs_go ? 0 : thread->stack_top,
+			.random = random,
+			.asleep_since_ns = monotonic_ns()});
 	if (!thread->state)
 		tree_release(tracker, process,
 			     errno == E2BIG

@@ -1,9 +1,16 @@
 #include "record/files.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "record/mapped_image.h"
+#include "symbols/go_functions.h"
 
 // Unused files are kept, since the next process tends to map the same ones.
 enum {
@@ -45,6 +52,26 @@ static void drop_unused(struct code_files *files)
 	files->by_identity = kept;
 }
 
+// A file that is deleted, or that was only ever in memory, may still be open in the process.
+static int open_through_descriptor(pid_t tid, const struct proc_mapping *mapping,
+				   struct stat *status)
+{
+	AUTO_FREE char *pattern = xasprintf("/proc/%d/fd/*", tid);
+	CLEANUP(globfree) glob_t links = {0};
+
+	if (strstr(mapping->path, deleted_suffix))
+		glob(pattern, GLOB_NOSORT, NULL, &links);
+	for (size_t i = 0; i < links.gl_pathc; i++) {
+		const char *link = links.gl_pathv[i];
+		char target[PATH_MAX] = "";
+
+		if (readlink(link, target, sizeof(target) - 1) > 0 && !strcmp(target, mapping->path) &&
+		    !stat(link, status) && S_ISREG(status->st_mode) && status->st_ino == mapping->inode)
+			return open(link, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	}
+	return -1;
+}
+
 // map_files leads to the very file that is mapped, but needs CAP_SYS_ADMIN.
 static int open_mapped(pid_t tid, const struct proc_mapping *mapping, struct stat *status)
 {
@@ -62,7 +89,7 @@ static int open_mapped(pid_t tid, const struct proc_mapping *mapping, struct sta
 			fd = open(paths[i], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 		free(paths[i]);
 	}
-	return fd;
+	return fd < 0 ? open_through_descriptor(tid, mapping, status) : fd;
 }
 
 // The time and size tell a file that was overwritten in place from what it was before.
@@ -106,8 +133,28 @@ static struct code_file *add_file(struct code_files *files, struct elf_file *elf
 		drop_unused(files);
 	file->build_id = elf_file_build_id(elf);
 	file->module = module_new(elf, root, path, files->debug_search);
+	file->is_go = go_is_in(elf);
 	file->identity = identity;
 	map_slot(&files->by_identity, identity)->pointer = file;
+	return file;
+}
+
+static struct code_file *get_from_memory(struct code_files *files, pid_t tid,
+					 const struct proc_mapping *mapping)
+{
+	struct elf_file *elf = mapped_image_read(tid, mapping);
+
+	if (!elf)
+		return NULL;
+
+	uint64_t identity = XXH3_64bits(elf->bytes, elf->size) | 2;
+	struct code_file *file = map_pointer(&files->by_identity, identity);
+
+	if (file)
+		elf_file_close(elf);
+	else
+		file = add_file(files, elf, tid, mapping->path, identity);
+	file->users++;
 	return file;
 }
 
@@ -119,7 +166,7 @@ struct code_file *code_files_get(struct code_files *files, pid_t tid,
 	AUTO_CLOSE int fd = mapping->inode ? open_mapped(tid, mapping, &status) : -1;
 
 	if (fd < 0 && !is_vdso)
-		return NULL;
+		return mapping->inode ? get_from_memory(files, tid, mapping) : NULL;
 
 	uint64_t identity = is_vdso ? 1 : identity_of(&status);
 	struct code_file *file = map_pointer(&files->by_identity, identity);

@@ -10,6 +10,7 @@
 struct code_point {
 	struct unwind_rule rule;
 	uint32_t location;      // the trace's id for it; 0 until a stack needs it
+	uint32_t unnamed;       // for generated code: its location while it has no name, or 0
 	struct code_file *file; // NULL for generated code
 	uint64_t address;       // in the file, or in the process for generated code
 };
@@ -18,6 +19,7 @@ struct code_file {
 	struct module *module;
 	uint64_t identity;
 	char *build_id; // in hexadecimal, or NULL
+	bool is_go;
 	unsigned int users;
 	struct map points; // a key from code_point_key() -> struct code_point
 	void *engine_data;

@@ -54,14 +54,6 @@ static void put(const struct order *order, const struct trace_event *event)
 		order->observe(order->observer, event);
 }
 
-static bool write_event(struct order *order, struct trace_event *event, bool force)
-{
-	if (!stacks_settle(order->stacks, &event->stack, force))
-		return false;
-	put(order, event);
-	return true;
-}
-
 static bool write_move(struct order *order, struct move *move, uint64_t latest_ns, bool force)
 {
 	if (!move || move->written)
@@ -69,9 +61,9 @@ static bool write_move(struct order *order, struct move *move, uint64_t latest_n
 	if (!move->ended && !force)
 		return false;
 	move->event.time_ns = MIN(move->event.time_ns, latest_ns);
-	if (!write_move(order, move->after, move->event.time_ns, force) ||
-	    !write_event(order, &move->event, force))
+	if (!write_move(order, move->after, move->event.time_ns, force))
 		return false;
+	put(order, &move->event);
 	move->written = true;
 	unlist_move(order, move);
 	return true;
@@ -84,9 +76,10 @@ void order_flush(struct order *order, bool force)
 		bool now = force || order->waiting.count - order->written > MAX_WAITING;
 
 		if (!write_move(order, next->after, next->event.time_ns, now) ||
-		    !(next->self ? write_move(order, next->self, UINT64_MAX, now)
-				 : write_event(order, &next->event, now)))
+		    !write_move(order, next->self, UINT64_MAX, now))
 			break;
+		if (!next->self)
+			put(order, &next->event);
 		drop_move(next->after);
 		drop_move(next->self);
 
@@ -108,7 +101,7 @@ void order_event(struct order *order, const struct trace_event *event, uint64_t 
 {
 	struct move *after = take_conflict(order, new_key);
 
-	if (!after && !order->waiting.count && !(event->stack & PROVISIONAL_ID)) {
+	if (!after && !order->waiting.count) {
 		put(order, event);
 		return;
 	}

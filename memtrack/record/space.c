@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "unwind/guess.h"
 
@@ -20,6 +19,7 @@ struct space *space_new(struct code_files *files)
 	space->id = ++last_id;
 	space->users = 1;
 	space->files = files;
+	space->maps_fd = -1;
 	return space;
 }
 
@@ -27,6 +27,10 @@ struct space *space_fork(const struct space *parent)
 {
 	struct space *space = space_new(parent->files);
 
+	space->runs_go = parent->runs_go;
+	space->parents_jit = parent->jit ?: parent->parents_jit;
+	if (space->parents_jit)
+		space->parents_jit->users++;
 	vec_for_each (mapping, &parent->mappings) {
 		vec_push(&space->mappings, *mapping);
 		if (mapping->file)
@@ -51,7 +55,11 @@ void space_release(struct space *space)
 	vec_free(&space->mappings);
 	map_free(&space->points);
 	code_points_free(&space->generated_points);
-	jit_names_free(space->jit_names);
+	if (!space->jit)
+		jit_names_free(space->jit_names);
+	jit_files_release(space->jit);
+	jit_files_release(space->parents_jit);
+	cleanup_close(&space->maps_fd);
 	free(space->jitdump_path);
 	free(space);
 }
@@ -150,6 +158,7 @@ void space_add(struct space *space, pid_t tid, const struct proc_mapping *found)
 		TAKE_PTR(mapping.file)->users--;
 	if (!mapping.file)
 		recognise_copy(space, tid, &mapping);
+	space->runs_go |= mapping.file && mapping.file->is_go;
 
 	size_t index = remove_range(space, mapping.start, mapping.end);
 
@@ -159,9 +168,38 @@ void space_add(struct space *space, pid_t tid, const struct proc_mapping *found)
 	space->mappings.items[index] = mapping;
 }
 
+void space_use_maps(struct space *space, int fd)
+{
+	cleanup_close(&space->maps_fd);
+	space->maps_fd = fd;
+}
+
+// The descriptor that is kept reads nothing once the thread that it was opened for has gone, so it
+// is used only when the file can no longer be opened.
+static char *read_maps(struct space *space, pid_t tid)
+{
+	char *maps = proc_read(tid, "maps", NULL);
+	VEC(char) text = {0};
+
+	if (maps && space->maps_fd < 0 && geteuid()) {
+		AUTO_FREE char *path = xasprintf("/proc/%d/maps", tid);
+
+		space->maps_fd = open(path, O_RDONLY | O_CLOEXEC);
+	}
+	if (maps || space->maps_fd < 0)
+		return maps;
+	for (ssize_t got = 1; got > 0; text.count += (size_t)MAX(got, 0)) {
+		vec_reserve(&text, text.count + 8192);
+		got = pread(space->maps_fd, text.items + text.count, text.capacity - text.count - 1,
+			    (off_t)text.count);
+	}
+	text.items[text.count] = '\0';
+	return text.items;
+}
+
 void space_refresh(struct space *space, pid_t tid)
 {
-	AUTO_FREE char *maps = proc_read(tid, "maps", NULL);
+	AUTO_FREE char *maps = read_maps(space, tid);
 	struct proc_mapping found;
 	uint64_t covered = 0;
 
@@ -175,7 +213,7 @@ void space_refresh(struct space *space, pid_t tid)
 // Code that the loader does not announce. The process has run on since, so files stay as known.
 static void discover_mappings(struct space *space, pid_t tid)
 {
-	AUTO_FREE char *maps = proc_read(tid, "maps", NULL);
+	AUTO_FREE char *maps = read_maps(space, tid);
 	struct proc_mapping found;
 
 	for (char *rest = maps; proc_next_code_mapping(&rest, &found);) {
@@ -231,33 +269,13 @@ struct code_point *space_find_point(struct space *space, pid_t tid, uint64_t bat
 	return point;
 }
 
-// These files lie in shared folders, so only one of the process's own user, or root's, is read.
-static void open_jit_file(struct space *space, pid_t tid, enum jit_format format, const char *path)
-{
-	AUTO_FREE char *full_path = xasprintf("/proc/%d/root%s", tid, path);
-	AUTO_CLOSE int fd = open(full_path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-	struct stat status;
-
-	if (fd >= 0 && !fstat(fd, &status) && S_ISREG(status.st_mode) &&
-	    (!status.st_uid || status.st_uid == proc_status_field(tid, "Uid")))
-		jit_names_add_file(space->jit_names, format, TAKE_FD(fd));
-}
-
 struct jit_symbol *space_jit_symbol(struct space *space, pid_t tid, uint64_t batch,
 				    uint64_t address)
 {
-	if (!space->jit_names)
-		space->jit_names = jit_names_new();
-	if (TAKE(space->named_in, batch) != batch) {
-		if (!jit_names_has_file(space->jit_names, JIT_PERF_MAP)) {
-			AUTO_FREE char *path =
-				xasprintf("/tmp/perf-%lu.map", proc_status_field(tid, "NStgid"));
-
-			open_jit_file(space, tid, JIT_PERF_MAP, path);
-		}
-		if (!jit_names_has_file(space->jit_names, JIT_DUMP) && space->jitdump_path)
-			open_jit_file(space, tid, JIT_DUMP, space->jitdump_path);
-		jit_names_update(space->jit_names);
-	}
-	return jit_names_find(space->jit_names, address);
+	space->jit_names = space->jit_names ?: jit_names_new();
+	if (!space->jit)
+		space->jit = jit_files_new(tid, space->jit_names, space->parents_jit);
+	if (TAKE(space->named_in, batch) != batch)
+		jit_files_update(space->jit, space->jitdump_path);
+	return jit_names_find(space->jit->names, address);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "record/files.h"
-#include "symbols/jit_names.h"
+#include "record/jit_files.h"
 
 struct mapping {
 	uint64_t start, end, offset, device, inode;
@@ -20,7 +20,11 @@ struct space {
 	VEC(struct mapping) mappings; // sorted
 	struct map points;            // a key from code_point_key() -> struct code_point
 	struct map generated_points;  // those of them that the space owns
-	struct jit_names *jit_names;
+	bool runs_go;                 // so its stacks go on in goroutines, apart from the threads'
+	int maps_fd;                  // /proc/PID/maps, or -1
+	struct jit_names *jit_names;  // an engine may add files; `jit` owns it once there is one
+	struct jit_files *jit, *parents_jit;
+	uint64_t unnamed_checked_ns; // when names were last sought for code that had none
 	char *jitdump_path;
 	uint64_t rescanned_in, named_in; // the batches in which /proc and the names were last read
 };
@@ -30,6 +34,9 @@ struct space *space_fork(const struct space *parent);
 // Drops one user, and frees the space after its last.
 void space_release(struct space *space);
 
+// Takes a descriptor of the process's /proc/PID/maps. Once a process forbids core dumps, nobody but
+// root and the process itself can open that file.
+void space_use_maps(struct space *space, int fd);
 // Reads the mappings anew. Events from before any change must have been read already.
 void space_refresh(struct space *space, pid_t tid);
 // Adds a mapping, in place of those that it overlaps.

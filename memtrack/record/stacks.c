@@ -12,30 +12,43 @@ static uint32_t write_jit_location(struct stacks *stacks, const char *name)
 		&(struct trace_location){"[jit]", 0, &frame, 1, .kind = TRACE_FRAME_JIT});
 }
 
-static uint32_t jit_location(struct stacks *stacks, struct jit_symbol *symbol)
+// Names the addresses that were written without a name, if theirs have come. A parent's name for an
+// address is the last resort, since the child may have put other code there.
+static void name_late(struct stacks *stacks, struct space *space, bool is_last_look)
 {
-	uint32_t *location = symbol ? &symbol->location : &stacks->unknown_jit_location;
+	map_for_each (slot, &space->generated_points) {
+		struct code_point *point = slot->pointer;
 
-	if (!*location)
-		*location = write_jit_location(stacks, symbol ? symbol->name : NULL);
-	return *location;
+		if (!point->unnamed)
+			continue;
+
+		const struct jit_symbol *symbol = jit_names_find(space->jit->names, point->address);
+
+		if (!symbol && is_last_look)
+			symbol = jit_files_inherited(space->jit, point->address);
+		if (symbol)
+			trace_writer_late_name(stacks->writer, TAKE(point->unnamed, 0),
+					       symbol->name);
+	}
+	space->unnamed_checked_ns = monotonic_ns();
 }
 
 static uint32_t generated_location(struct stacks *stacks, struct space *space, pid_t tid,
-				   uint64_t address)
+				   struct code_point *point)
 {
-	struct jit_symbol *symbol = space_jit_symbol(space, tid, stacks->batch, address);
+	bool is_new_batch = space->named_in != stacks->batch;
+	struct jit_symbol *symbol = space_jit_symbol(space, tid, stacks->batch, point->address);
 
-	if (symbol || !jit_names_has_file(space->jit_names, JIT_DUMP))
-		return jit_location(stacks, symbol);
+	if (is_new_batch && monotonic_ns() - space->unnamed_checked_ns > NS_PER_SECOND)
+		name_late(stacks, space, false);
 
-	struct map_slot *slot = map_slot(&stacks->late_name_ids, space_block_key(space, address));
+	uint32_t *location = symbol ? &symbol->location : &point->unnamed;
 
-	if (!slot->value) {
-		slot->value = PROVISIONAL_ID | stacks->late_names.count;
-		vec_push(&stacks->late_names, {space, tid, address, 0});
-	}
-	return (uint32_t)slot->value;
+	if (!*location)
+		*location = write_jit_location(stacks, symbol ? symbol->name : NULL);
+	if (!symbol)
+		stacks->unknown_jit_location = *location;
+	return *location;
 }
 
 static uint32_t point_location(struct stacks *stacks, struct space *space, pid_t tid,
@@ -43,7 +56,7 @@ static uint32_t point_location(struct stacks *stacks, struct space *space, pid_t
 {
 	// Generated code comes and goes, so its name is looked up each time.
 	if (!point->file)
-		return generated_location(stacks, space, tid, point->address);
+		return generated_location(stacks, space, tid, point);
 
 	struct trace_location location = module_locate(point->file->module, point->address);
 
@@ -54,17 +67,7 @@ static uint32_t point_location(struct stacks *stacks, struct space *space, pid_t
 
 uint32_t stacks_extend(struct stacks *stacks, uint32_t caller, uint32_t location)
 {
-	if (!((caller | location) & PROVISIONAL_ID))
-		return trace_writer_stack(stacks->writer, caller, location);
-
-	struct map_slot *slot =
-		map_slot(&stacks->late_stack_ids, (uint64_t)caller << 32 | location);
-
-	if (!slot->value) {
-		slot->value = PROVISIONAL_ID | stacks->late_stacks.count;
-		vec_push(&stacks->late_stacks, {caller, location, 0});
-	}
-	return (uint32_t)slot->value;
+	return trace_writer_stack(stacks->writer, caller, location);
 }
 
 uint32_t stacks_intern(struct stacks *stacks, struct space *space, pid_t tid,
@@ -92,59 +95,16 @@ uint32_t stacks_intern(struct stacks *stacks, struct space *space, pid_t tid,
 	return stack;
 }
 
-static bool settle_name(struct stacks *stacks, struct late_name *name, bool force)
+void stacks_forget_space(struct stacks *stacks, struct space *space)
 {
-	if (!name->location) {
-		struct jit_symbol *symbol =
-			space_jit_symbol(name->space, name->tid, stacks->batch, name->address);
-
-		if (symbol || force)
-			name->location = jit_location(stacks, symbol);
-	}
-	return name->location;
-}
-
-// The recursion is as deep as the stack, which --max-frames bounds.
-bool stacks_settle(struct stacks *stacks, uint32_t *stack, bool force)
-{
-	if (!(*stack & PROVISIONAL_ID))
-		return true;
-
-	struct late_stack *late = &stacks->late_stacks.items[*stack & ~PROVISIONAL_ID];
-
-	if (!late->stack) {
-		if (late->location & PROVISIONAL_ID) {
-			struct late_name *name =
-				&stacks->late_names.items[late->location & ~PROVISIONAL_ID];
-
-			if (!settle_name(stacks, name, force))
-				return false;
-			late->location = name->location;
-		}
-		if (!stacks_settle(stacks, &late->caller, force))
-			return false;
-		late->stack = trace_writer_stack(stacks->writer, late->caller, late->location);
-	}
-	*stack = late->stack;
-	return true;
-}
-
-void stacks_forget_space(struct stacks *stacks, const struct space *space)
-{
-	if (!space->jit_names)
+	if (!space->jit)
 		return;
-	stacks->batch++;
-	vec_for_each (name, &stacks->late_names)
-		if (name->space == space)
-			settle_name(stacks, name, true);
+	jit_files_update(space->jit, space->jitdump_path);
+	name_late(stacks, space, true);
 }
 
 void stacks_free(struct stacks *stacks)
 {
 	vec_free(&stacks->locations);
 	map_free(&stacks->by_hash);
-	vec_free(&stacks->late_names);
-	vec_free(&stacks->late_stacks);
-	map_free(&stacks->late_name_ids);
-	map_free(&stacks->late_stack_ids);
 }

@@ -12,5 +12,9 @@ struct debug_search {
 // then under ours. `path` is the file's path in the process. NULL if nothing matches.
 struct elf_file *debug_file_find(const struct elf_file *file, const char *root, const char *path,
 				 const struct debug_search *search);
-// In lower-case hex, for the caller to free. NULL if the file has none.
-char *debug_file_build_id(const struct elf_file *file);
+// The file in which dwz has put the DWARF that `file` shares with others. NULL if there is none.
+struct elf_file *debug_file_find_shared(const struct elf_file *file, const char *root,
+					const struct debug_search *search);
+// The .dwp file of a program built with -gsplit-dwarf. NULL if there is none.
+struct elf_file *debug_file_find_package(const char *root, const char *path,
+					 const struct debug_search *search);

@@ -31,12 +31,24 @@ struct elf_file *elf_file_from_memory(void *image, size_t size)
 	return adopt(elf_memory(image, size), -1);
 }
 
+struct elf_file *elf_file_adopt_memory(void *image, size_t size)
+{
+	struct elf_file *file = image ? elf_file_from_memory(image, size) : NULL;
+
+	if (file)
+		file->image = image;
+	else
+		free(image);
+	return file;
+}
+
 void elf_file_close(struct elf_file *file)
 {
 	if (!file)
 		return;
 	elf_end(file->elf);
 	cleanup_close(&file->fd);
+	free(file->image);
 	free(file);
 }
 
@@ -129,20 +141,26 @@ struct span elf_file_section_span(const struct elf_file *file, const char *name)
 	return (struct span){data->d_buf, data->d_size, header.sh_addr};
 }
 
-char *elf_file_build_id(const struct elf_file *file)
+char *build_id_text(const uint8_t *bytes, ssize_t size)
 {
 	enum {
 		LONGEST = 64
 	};
-	const uint8_t *bytes;
-	ssize_t size = dwelf_elf_gnu_build_id(file->elf, (const void **)&bytes);
 	char text[2 * LONGEST + 1];
 
-	if (size <= 0 || size > LONGEST)
+	if (size <= 1 || size > LONGEST)
 		return NULL;
 	for (ssize_t i = 0; i < size; i++)
 		snprintf(text + 2 * i, 3, "%02x", bytes[i]);
 	return xstrdup(text);
+}
+
+char *elf_file_build_id(const struct elf_file *file)
+{
+	const void *bytes = NULL;
+	ssize_t size = dwelf_elf_gnu_build_id(file->elf, &bytes);
+
+	return build_id_text(bytes, size);
 }
 
 // What the loader needs is read as the loader reads it, since a file may have no section headers.

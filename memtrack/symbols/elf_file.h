@@ -11,6 +11,7 @@ struct elf_file {
 	Elf *elf;
 	const uint8_t *bytes;
 	size_t size;
+	void *image; // freed with the file
 };
 
 struct elf_symbol {
@@ -23,6 +24,8 @@ struct elf_symbol {
 struct elf_file *elf_file_open(int fd);
 // Takes a copy that the caller keeps alive.
 struct elf_file *elf_file_from_memory(void *image, size_t size);
+// The same for a block from malloc, which it takes, even when it fails.
+struct elf_file *elf_file_adopt_memory(void *image, size_t size);
 void elf_file_close(struct elf_file *file);
 
 bool elf_file_segment(const struct elf_file *file, uint32_t type, GElf_Phdr *segment);
@@ -39,6 +42,7 @@ Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Sh
 struct span elf_file_section_span(const struct elf_file *file, const char *name);
 // In hexadecimal, for the caller to free; NULL if the file has none.
 char *elf_file_build_id(const struct elf_file *file);
+char *build_id_text(const uint8_t *bytes, ssize_t size);
 // "" if the file has none.
 const char *elf_file_soname(const struct elf_file *file);
 

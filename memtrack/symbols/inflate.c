@@ -1,25 +1,16 @@
 #include "symbols/inflate.h"
 
 #include <libdeflate.h>
+#include <lzma.h>
 #include <string.h>
 #include <zstd.h>
+
+#include "util/vec.h"
 
 enum {
 	COMPRESS_ZSTD = 2,
 	MAX_RATIO = 2048,
-	NAMES_SIZE = 256
-};
-
-static const char *const wanted[] = {
-	".debug_info",     ".debug_abbrev",      ".debug_aranges",    ".debug_line",
-	".debug_line_str", ".debug_str",         ".debug_addr",       ".debug_ranges",
-	".debug_rnglists", ".debug_str_offsets", ".gnu_debugaltlink",
-};
-
-struct image_start {
-	Elf64_Ehdr header;
-	Elf64_Shdr sections[2 + ARRAY_SIZE(wanted)]; // the null section and the names come first
-	char names[NAMES_SIZE];
+	MAX_MINI_DEBUG_INFO = 256 << 20,
 };
 
 struct part {
@@ -67,48 +58,90 @@ static bool unpack(const struct part *part, uint8_t *out)
 	return worked;
 }
 
-// Its pages are left to be faulted in: populating them would hold up the other threads' mmap calls.
-static struct image_start *allocate_image(size_t size)
+bool dwarf_is_compressed(const struct elf_file *file)
 {
-	struct image_start *image = malloc(size);
-
-	return image ? memset(image, 0, sizeof(*image)) : NULL;
+	return find_part(file, ".debug_info").compression;
 }
 
-void *inflate_dwarf(const struct elf_file *file, size_t *size)
+static void write_header(struct dwarf_image *image, const struct elf_file *file, size_t sections)
 {
-	struct part parts[ARRAY_SIZE(wanted)];
+	image->sections[1] = (Elf64_Shdr){.sh_type = SHT_STRTAB,
+					  .sh_offset = offsetof(struct dwarf_image, names),
+					  .sh_size = sizeof(image->names)};
+	memcpy(&image->header, file->bytes, sizeof(image->header));
+	image->header.e_phoff = image->header.e_phnum = 0;
+	image->header.e_shoff = offsetof(struct dwarf_image, sections);
+	image->header.e_shnum = (Elf64_Half)sections;
+	image->header.e_shstrndx = 1;
+}
 
-	*size = sizeof(struct image_start);
-	for (size_t i = 0; i < ARRAY_SIZE(wanted); i++) {
-		parts[i] = find_part(file, wanted[i]);
-		*size += parts[i].size;
+struct dwarf_image *dwarf_image_new(const struct elf_file *file, const char *const *names,
+				    size_t spare, size_t *size)
+{
+	struct part parts[DWARF_IMAGE_SECTIONS];
+	size_t wanted = 0;
+
+	*size = sizeof(struct dwarf_image) + spare;
+	for (; wanted < DWARF_IMAGE_SECTIONS && names[wanted]; wanted++) {
+		parts[wanted] = find_part(file, names[wanted]);
+		*size += parts[wanted].size;
 	}
 
-	// A damaged size may ask for more than there is, which must cost only the names.
-	AUTO_FREE struct image_start *image = parts[0].compression ? allocate_image(*size) : NULL;
+	// A damaged size may ask for more than there is, which must cost only the names. The pages
+	// are left to be faulted in: populating them would hold up the other threads' mmap calls.
+	AUTO_FREE struct dwarf_image *image = malloc(*size);
 	size_t offset = sizeof(*image), name = 1, count = 2;
 
 	if (!image)
 		return NULL;
-	for (size_t i = 0; i < ARRAY_SIZE(wanted); i++) {
+	memset(image, 0, sizeof(*image));
+	for (size_t i = 0; i < wanted; i++) {
+		size_t more = strcmp(names[i], ".debug_str") ? 0 : spare;
+
 		if (!parts[i].size)
 			continue;
 		if (!unpack(&parts[i], (uint8_t *)image + offset))
 			return NULL;
+		memset((uint8_t *)image + offset + parts[i].size, 0, more);
 		image->sections[count++] =
 			(Elf64_Shdr){(Elf64_Word)name, SHT_PROGBITS, .sh_offset = offset,
-				     .sh_size = parts[i].size};
-		name = (size_t)(stpcpy(image->names + name, wanted[i]) + 1 - image->names);
-		offset += parts[i].size;
+				     .sh_size = parts[i].size + more};
+		name = (size_t)(stpcpy(image->names + name, names[i]) + 1 - image->names);
+		offset += parts[i].size + more;
 	}
-	image->sections[1] = (Elf64_Shdr){.sh_type = SHT_STRTAB,
-					  .sh_offset = offsetof(struct image_start, names),
-					  .sh_size = NAMES_SIZE};
-	memcpy(&image->header, file->bytes, sizeof(image->header));
-	image->header.e_phoff = image->header.e_phnum = 0;
-	image->header.e_shoff = offsetof(struct image_start, sections);
-	image->header.e_shnum = (Elf64_Half)count;
-	image->header.e_shstrndx = 1;
+	write_header(image, file, count);
 	return TAKE_PTR(image);
+}
+
+Elf64_Shdr *dwarf_image_section(struct dwarf_image *image, const char *name)
+{
+	for (size_t i = 0; i < image->header.e_shnum; i++)
+		if (!strcmp(image->names + image->sections[i].sh_name, name))
+			return &image->sections[i];
+	return NULL;
+}
+
+struct elf_file *inflate_mini_debug_info(const struct elf_file *file)
+{
+	struct span packed = elf_file_section_span(file, ".gnu_debugdata");
+	lzma_stream stream = {.next_in = packed.bytes, .avail_in = packed.size};
+	VEC(uint8_t) image = {0};
+
+	if (!packed.size)
+		return NULL;
+
+	lzma_ret result = lzma_stream_decoder(&stream, MAX_MINI_DEBUG_INFO, 0);
+
+	while (result == LZMA_OK && image.count < MAX_MINI_DEBUG_INFO) {
+		vec_reserve(&image, image.count + packed.size);
+		stream.next_out = image.items + image.count;
+		stream.avail_out = image.capacity - image.count;
+		result = lzma_code(&stream, LZMA_FINISH);
+		image.count = stream.total_out;
+	}
+	lzma_end(&stream);
+	if (result == LZMA_STREAM_END)
+		return elf_file_adopt_memory(image.items, image.count);
+	vec_free(&image);
+	return NULL;
 }

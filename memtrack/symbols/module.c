@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "symbols/go_functions.h"
+#include "symbols/inflate.h"
 #include "symbols/names.h"
 #include "symbols/ranges.h"
 #include "symbols/source_map.h"
@@ -15,12 +17,13 @@ enum {
 
 // Everything but the files is read at first use: most modules are never in a stack.
 struct module {
-	char *path, *build_id;
+	char *path;
 	struct elf_file *file, *debug_file;
+	struct elf_file *shared_dwarf, *package; // until `sources` takes them
 	struct cfi_table eh_frame, debug_frame;
-	range_list symbols;
+	range_list symbols, go_functions;
 	struct source_map *sources;
-	bool has_eh_frame, has_debug_frame, has_symbols, has_sources;
+	bool has_eh_frame, has_debug_frame, has_symbols, has_go_functions, has_sources;
 	VEC(struct trace_frame) located;
 	pthread_t reader; // while `is_being_read`, it owns `debug_file` and `sources`
 	bool is_being_read;
@@ -33,10 +36,17 @@ struct module *module_new(struct elf_file *file, const char *root, const char *p
 	GElf_Shdr header;
 
 	module->path = xstrdup(path);
-	module->build_id = debug_file_build_id(file);
 	module->file = file;
 	if (!elf_file_section(file, ".debug_info", &header))
-		module->debug_file = debug_file_find(file, root, path, search);
+		module->debug_file =
+			debug_file_find(file, root, path, search) ?: inflate_mini_debug_info(file);
+
+	const struct elf_file *dwarf = module->debug_file ?: file;
+
+	module->shared_dwarf = debug_file_find_shared(dwarf, root, search);
+	// Units that are split keep their addresses here.
+	if (elf_file_section(dwarf, ".debug_addr", &header))
+		module->package = debug_file_find_package(root, path, search);
 	return module;
 }
 
@@ -44,7 +54,9 @@ static void *read_sources(void *context)
 {
 	struct module *module = context;
 
-	module->sources = source_map_open(module->debug_file);
+	module->sources =
+		source_map_open(module->debug_file ?: module->file, TAKE_PTR(module->shared_dwarf),
+				TAKE_PTR(module->package));
 	return NULL;
 }
 
@@ -79,12 +91,14 @@ void module_free(struct module *module)
 	vec_free(&module->located);
 	source_map_close(module->sources);
 	vec_free(&module->symbols);
+	vec_free(&module->go_functions);
+	elf_file_close(module->shared_dwarf);
+	elf_file_close(module->package);
 	free(module->eh_frame.index);
 	free(module->debug_frame.index);
 	elf_file_close(module->debug_file);
 	elf_file_close(module->file);
 	free(module->path);
-	free(module->build_id);
 	free(module);
 }
 
@@ -134,22 +148,12 @@ static const struct cfi_table *debug_frame(struct module *module)
 
 	if (!TAKE(module->has_debug_frame, true)) {
 		table->is_debug_frame = true;
-		table->frames = elf_file_section_span(module_debug_file(module) ?: module->file,
-						      ".debug_frame");
+		table->frames = elf_file_section_span(module->file, ".debug_frame");
+		if (!table->frames.size && module_debug_file(module))
+			table->frames = elf_file_section_span(module->debug_file, ".debug_frame");
 		cfi_index_build(table);
 	}
 	return table;
-}
-
-struct unwind_rule module_rule(struct module *module, uint64_t pc, bool is_return_address)
-{
-	struct span span = elf_file_span_at(module->file, pc - is_return_address);
-	struct code code = elf_file_code_at(module->file, pc - is_return_address);
-	struct unwind_rule rule = unwind_lookup(eh_frame(module), &span, pc, is_return_address);
-
-	if (rule.kind == RULE_NONE)
-		rule = unwind_lookup(debug_frame(module), &span, pc, is_return_address);
-	return rule.kind == RULE_NONE ? unwind_guess(&code, pc, is_return_address) : rule;
 }
 
 // Of several names for one address, people know the public one: strdup, not __GI___strdup.
@@ -164,6 +168,41 @@ static void add_symbol(void *symbols, const struct elf_symbol *symbol)
 		{symbol->address, symbol->address + symbol->size, {.pointer = symbol->name}, rank});
 }
 
+static const struct range *find_go_function(struct module *module, uint64_t address)
+{
+	if (!TAKE(module->has_go_functions, true)) {
+		go_each_function(module->file, add_symbol, &module->go_functions);
+		ranges_sort(&module->go_functions);
+	}
+	return ranges_find(&module->go_functions, address);
+}
+
+// Go keeps frame pointers. Its CFI does not describe the places where it changes stacks.
+static struct unwind_rule go_rule(const char *function)
+{
+	if (!strcmp(function, "runtime.asmcgocall"))
+		return (struct unwind_rule){.kind = RULE_GO_CALLS_C};
+	if (!strcmp(function, "runtime.goexit"))
+		return (struct unwind_rule){.kind = RULE_COROUTINE};
+	return (struct unwind_rule){.kind = RULE_FRAME_POINTER};
+}
+
+struct unwind_rule module_rule(struct module *module, uint64_t pc, bool is_return_address)
+{
+	const struct range *go = is_return_address ? find_go_function(module, pc - 1) : NULL;
+
+	if (go)
+		return go_rule(go->pointer);
+
+	struct span span = elf_file_span_at(module->file, pc - is_return_address);
+	struct code code = elf_file_code_at(module->file, pc - is_return_address);
+	struct unwind_rule rule = unwind_lookup(eh_frame(module), &span, pc, is_return_address);
+
+	if (rule.kind == RULE_NONE)
+		rule = unwind_lookup(debug_frame(module), &span, pc, is_return_address);
+	return rule.kind == RULE_NONE ? unwind_guess(&code, pc, is_return_address) : rule;
+}
+
 static const struct range *find_symbol(struct module *module, uint64_t address)
 {
 	if (!TAKE(module->has_symbols, true)) {
@@ -172,7 +211,7 @@ static const struct range *find_symbol(struct module *module, uint64_t address)
 			elf_file_each_function(module->debug_file, add_symbol, &module->symbols);
 		ranges_sort(&module->symbols);
 	}
-	return ranges_find(&module->symbols, address);
+	return ranges_find(&module->symbols, address) ?: find_go_function(module, address);
 }
 
 bool module_function_bounds(struct module *module, uint64_t address, uint64_t *start, uint64_t *end)
@@ -216,7 +255,7 @@ struct trace_location module_locate(struct module *module, uint64_t address)
 
 	await_reader(module);
 	if (!TAKE(module->has_sources, true))
-		module->sources = source_map_open(module->debug_file ?: module->file);
+		read_sources(module);
 	if (module->sources)
 		count = source_map_lookup(module->sources, address, frames, MAX_INLINED);
 	count = MAX(count, 1U);
@@ -227,5 +266,5 @@ struct trace_location module_locate(struct module *module, uint64_t address)
 	for (size_t i = 0; i < count; i++)
 		vec_push(&module->located, frame_for_people(&frames[i], i + 1 < count));
 	return (struct trace_location){module->path, address, module->located.items,
-				       (uint32_t)count, .build_id = module->build_id};
+				       (uint32_t)count};
 }

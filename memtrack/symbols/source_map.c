@@ -4,36 +4,77 @@
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>
+#include <string.h>
 
+#include "symbols/dwarf_package.h"
 #include "symbols/inflate.h"
 #include "symbols/ranges.h"
 #include "util/map.h"
 
 enum {
-	MAX_NESTING = 128
+	MAX_NESTING = 128,
+	MAX_ORIGINS = 16,
+	PATH_ROOM = 32, // at the end of .debug_str, for the path of a package's unit
+};
+
+// What names and lines need.
+static const char *const sections[] = {
+	".debug_info",     ".debug_abbrev",      ".debug_aranges",    ".debug_line",
+	".debug_line_str", ".debug_str",         ".debug_addr",       ".debug_ranges",
+	".debug_rnglists", ".debug_str_offsets", ".gnu_debugaltlink", NULL,
+};
+
+struct dwarf_file {
+	struct elf_file *copy; // of the sections, if libdw cannot use the file as it is
+	Dwarf *dwarf;
 };
 
 struct source_map {
-	void *image; // the DWARF, if it had to be decompressed
-	struct elf_file *inflated;
-	Dwarf *dwarf;
+	struct dwarf_file own, shared;
+	struct elf_file *shared_file;
+	struct dwarf_package *package;
 	range_list units; // values are DIE offsets
 	bool units_indexed;
 	struct map functions; // a unit's DIE offset -> its range_list of DIE addresses
 };
 
-struct source_map *source_map_open(const struct elf_file *file)
+static struct dwarf_file open_dwarf(const struct elf_file *file, bool needs_copy)
 {
-	struct source_map *map = xcalloc(1, sizeof(*map));
+	struct dwarf_file opened = {0};
 	size_t size;
 
-	map->image = inflate_dwarf(file, &size);
-	map->inflated = map->image ? elf_file_from_memory(map->image, size) : NULL;
-	map->dwarf = dwarf_begin_elf((map->inflated ?: file)->elf, DWARF_C_READ, NULL);
-	if (map->dwarf)
-		return map;
-	source_map_close(map);
-	return NULL;
+	if (needs_copy || dwarf_is_compressed(file)) {
+		struct dwarf_image *image = dwarf_image_new(file, sections, PATH_ROOM, &size);
+
+		opened.copy = elf_file_adopt_memory(image, size);
+	}
+	opened.dwarf = dwarf_begin_elf((opened.copy ?: file)->elf, DWARF_C_READ, NULL);
+	return opened;
+}
+
+static void close_dwarf(struct dwarf_file *file)
+{
+	dwarf_end(file->dwarf);
+	elf_file_close(file->copy);
+}
+
+struct source_map *source_map_open(const struct elf_file *file, struct elf_file *shared,
+				   struct elf_file *package)
+{
+	struct source_map *map = xcalloc(1, sizeof(*map));
+
+	map->package = dwarf_package_open(package);
+	map->own = open_dwarf(file, map->package != NULL);
+	map->shared_file = shared;
+	if (!map->own.dwarf) {
+		source_map_close(map);
+		return NULL;
+	}
+	if (shared) {
+		map->shared = open_dwarf(shared, false);
+		dwarf_setalt(map->own.dwarf, map->shared.dwarf);
+	}
+	return map;
 }
 
 void source_map_close(struct source_map *map)
@@ -46,9 +87,10 @@ void source_map_close(struct source_map *map)
 	}
 	map_free(&map->functions);
 	vec_free(&map->units);
-	dwarf_end(map->dwarf);
-	elf_file_close(map->inflated);
-	free(map->image);
+	close_dwarf(&map->own);
+	close_dwarf(&map->shared);
+	elf_file_close(map->shared_file);
+	dwarf_package_close(map->package);
 	free(map);
 }
 
@@ -65,10 +107,10 @@ static void add_ranges(range_list *ranges, Dwarf_Die *die, struct range range)
 static bool find_unit(struct source_map *map, uint64_t address, Dwarf_Die *unit)
 {
 	if (!map->units_indexed) {
-		if (dwarf_addrdie(map->dwarf, address, unit) && dwarf_haspc(unit, address) > 0)
+		if (dwarf_addrdie(map->own.dwarf, address, unit) && dwarf_haspc(unit, address) > 0)
 			return true;
 		for (Dwarf_CU *cu = NULL;
-		     !dwarf_get_units(map->dwarf, cu, &cu, NULL, NULL, unit, NULL);)
+		     !dwarf_get_units(map->own.dwarf, cu, &cu, NULL, NULL, unit, NULL);)
 			add_ranges(&map->units, unit,
 				   (struct range){.value = dwarf_dieoffset(unit)});
 		ranges_sort(&map->units);
@@ -77,7 +119,7 @@ static bool find_unit(struct source_map *map, uint64_t address, Dwarf_Die *unit)
 
 	const struct range *range = ranges_find(&map->units, address);
 
-	return range && dwarf_offdie(map->dwarf, range->value, unit);
+	return range && dwarf_offdie(map->own.dwarf, range->value, unit);
 }
 
 static bool may_hold_functions(int tag)
@@ -104,6 +146,48 @@ static void index_functions(range_list *functions, Dwarf_Die *parent, int depth)
 	} while (!dwarf_siblingof(&die, &die));
 }
 
+// libdw opens the .dwo file that a unit names, so in our copy the unit is made to name the package.
+// The name is an offset into .debug_str, kept either in the unit or in .debug_str_offsets.
+static void redirect_to_package(struct source_map *map, Dwarf_Die *unit)
+{
+	struct dwarf_image *image = map->own.copy->image;
+	const Elf64_Shdr *strings = dwarf_image_section(image, ".debug_str");
+	const Elf64_Shdr *table = dwarf_image_section(image, ".debug_str_offsets");
+	Dwarf_Attribute attribute;
+	const char *name =
+		dwarf_formstring(dwarf_attr(unit, DW_AT_dwo_name, &attribute)
+					 ?: dwarf_attr(unit, DW_AT_GNU_dwo_name, &attribute));
+	uint64_t id = 0;
+
+	if (!name || !strings || dwarf_cu_info(unit->cu, NULL, NULL, NULL, NULL, &id, NULL, NULL))
+		return;
+
+	const char *path = dwarf_package_present(map->package, id);
+	char *start = (char *)image + strings->sh_offset;
+	uint32_t former = (uint32_t)(name - start), room = (uint32_t)strings->sh_size - PATH_ROOM;
+
+	if (!path)
+		return;
+	snprintf(start + room, PATH_ROOM, "%s", path);
+	if (attribute.form == DW_FORM_strp) {
+		memcpy(attribute.valp, &room, sizeof(room));
+		return;
+	}
+
+	Dwarf_Word at = 0;
+
+	dwarf_formudata(dwarf_attr(unit, DW_AT_str_offsets_base, &attribute), &at);
+	for (; table && at < table->sh_size && table->sh_size - at >= sizeof(room);
+	     at += sizeof(room)) {
+		char *entry = (char *)image + table->sh_offset + at;
+
+		if (!memcmp(entry, &former, sizeof(former))) {
+			memcpy(entry, &room, sizeof(room));
+			return;
+		}
+	}
+}
+
 static bool find_function(struct source_map *map, Dwarf_Die *unit, uint64_t address,
 			  Dwarf_Die *function)
 {
@@ -114,6 +198,8 @@ static bool find_function(struct source_map *map, Dwarf_Die *unit, uint64_t addr
 		uint8_t type = 0;
 
 		// With -gsplit-dwarf, the functions are in a .dwo file.
+		if (map->package && map->own.copy)
+			redirect_to_package(map, unit);
 		dwarf_cu_info(unit->cu, NULL, &type, NULL, &split, NULL, NULL, NULL);
 		slot->pointer = xcalloc(1, sizeof(range_list));
 		index_functions(slot->pointer, type == DW_UT_skeleton && split.addr ? &split : unit,
@@ -123,7 +209,7 @@ static bool find_function(struct source_map *map, Dwarf_Die *unit, uint64_t addr
 
 	const struct range *range = ranges_find(slot->pointer, address);
 
-	return range && dwarf_die_addr_die(map->dwarf, (void *)range->pointer, function);
+	return range && dwarf_die_addr_die(map->own.dwarf, (void *)range->pointer, function);
 }
 
 static bool find_inlined_call(Dwarf_Die *scope, uint64_t address, Dwarf_Die *call, int depth)
@@ -146,17 +232,35 @@ static bool find_inlined_call(Dwarf_Die *scope, uint64_t address, Dwarf_Die *cal
 	return false;
 }
 
-static const char *function_name(Dwarf_Die *die)
+// As dwarf_attr_integrate, which follows DWARF 5's references to a shared file into the wrong file.
+// GNU's form of such a reference is laid out the same, and is followed rightly.
+static const char *inherited_text(Dwarf_Die die, unsigned int name)
 {
 	Dwarf_Attribute attribute;
-	const char *linkage = dwarf_formstring(
-		dwarf_attr_integrate(die, DW_AT_linkage_name, &attribute)
-			?: dwarf_attr_integrate(die, DW_AT_MIPS_linkage_name, &attribute));
+
+	for (int hops = 0; hops < MAX_ORIGINS; hops++) {
+		if (dwarf_attr(&die, name, &attribute))
+			return dwarf_formstring(&attribute);
+		if (!dwarf_attr(&die, DW_AT_abstract_origin, &attribute) &&
+		    !dwarf_attr(&die, DW_AT_specification, &attribute))
+			break;
+		if (attribute.form == DW_FORM_ref_sup4)
+			attribute.form = DW_FORM_GNU_ref_alt;
+		if (!dwarf_formref_die(&attribute, &die))
+			break;
+	}
+	return NULL;
+}
+
+static const char *function_name(const Dwarf_Die *die)
+{
+	const char *linkage = inherited_text(*die, DW_AT_linkage_name)
+				      ?: inherited_text(*die, DW_AT_MIPS_linkage_name);
 
 	// In C, a linkage name is only an assembler alias, such as glibc's __GI_ names.
 	if (linkage && linkage[0] == '_' && (linkage[1] == 'Z' || linkage[1] == 'R'))
 		return linkage;
-	return dwarf_diename(die);
+	return inherited_text(*die, DW_AT_name);
 }
 
 static struct source_frame call_site(Dwarf_Die *call)

@@ -31,6 +31,7 @@ enum chunk_kind {
 	// A reader passes over any kind with this bit that it does not know.
 	CHUNK_SKIPPABLE = 1 << 30,
 	CHUNK_INDEX = CHUNK_SKIPPABLE | 1,
+	CHUNK_LATE_NAMES = CHUNK_SKIPPABLE | 2,
 };
 
 // Little-endian, like every fixed-width number in the file.

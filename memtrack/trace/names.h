@@ -16,6 +16,7 @@ struct trace_names {
 	VEC(struct trace_location *) locations; // [0] is NULL
 	VEC(struct trace_stack) stacks;
 	size_t string_bytes, frame_count;
+	size_t late_names; // how many locations have been given a name since they were defined
 };
 
 void trace_names_init(struct trace_names *names);

@@ -9,6 +9,7 @@
 
 #include "trace/decoder.h"
 #include "trace/index.h"
+#include "trace/late_names.h"
 #include "util/log.h"
 
 struct trace_reader {
@@ -23,6 +24,7 @@ struct trace_reader {
 	char engine[32];
 	struct trace_info info;
 	struct trace_names names;
+	struct late_names late_names;
 	struct trace_outcome outcome;
 	struct decoder decoder;
 };
@@ -141,6 +143,8 @@ static bool unpack_events(struct trace_reader *reader, struct cursor *payload)
 
 	const char *problem = trace_names_define(&reader->names, &columns[COLUMN_DEFINITIONS]);
 
+	late_names_apply(&reader->late_names, &reader->names, fileno(reader->file),
+			 reader->position, reader->checksum);
 	return problem ? damaged(reader, problem) : true;
 }
 
@@ -179,6 +183,9 @@ static bool next_chunk(struct trace_reader *reader)
 		return unpack_events(reader, &payload);
 	if (kind == CHUNK_END)
 		return read_ending(reader, &payload);
+	if (kind == CHUNK_LATE_NAMES)
+		return late_names_take(&reader->late_names, &reader->names, &payload) ||
+		       damaged(reader, "a late name is malformed");
 	if (kind == CHUNK_RESTART)
 		memset(&reader->decoder.predictor, 0, sizeof(reader->decoder.predictor));
 	else if (!(kind & CHUNK_SKIPPABLE))
@@ -377,6 +384,7 @@ void trace_reader_free(struct trace_reader *reader)
 	fclose(reader->file);
 	ZSTD_freeDCtx(reader->zstd);
 	trace_names_free(&reader->names);
+	late_names_free(&reader->late_names);
 	vec_free(&reader->decoder.text);
 	vec_free(&reader->stored);
 	vec_free(&reader->unpacked);

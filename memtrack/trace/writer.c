@@ -31,7 +31,7 @@ struct trace_writer {
 	struct trace_index index;
 	ZSTD_CCtx *zstd;
 	byte_buffer chunk;
-	byte_buffer definitions;
+	byte_buffer definitions, late_names;
 	struct string_table strings;
 	size_t string_bytes, frame_count;
 	uint32_t location_count;
@@ -140,6 +140,14 @@ static void write_events(struct trace_writer *writer)
 	trace_writer_limit_size(writer, writer->size_limit);
 }
 
+static void write_late_names(struct trace_writer *writer)
+{
+	buffer_put_raw(begin_chunk(writer), writer->late_names.items, writer->late_names.count);
+	if (writer->chunk.count <= room_left(writer))
+		end_chunk(writer, CHUNK_LATE_NAMES);
+	writer->late_names.count = 0;
+}
+
 int trace_writer_flush(struct trace_writer *writer)
 {
 	struct encoder *encoder = &writer->encoder;
@@ -147,6 +155,8 @@ int trace_writer_flush(struct trace_writer *writer)
 
 	if (has_news && !writer->sink.error && !writer->is_full)
 		write_events(writer);
+	if (writer->late_names.count)
+		write_late_names(writer);
 	encoder_start_chunk(encoder);
 	writer->definitions.count = 0;
 	return writer->sink.error;
@@ -255,6 +265,14 @@ uint32_t trace_writer_location(struct trace_writer *writer, const struct trace_l
 	return ++writer->location_count;
 }
 
+void trace_writer_late_name(struct trace_writer *writer, uint32_t location, const char *name)
+{
+	buffer_put_varint(&writer->late_names, location);
+	buffer_put_counted(&writer->late_names, name, strnlen(name, TRACE_MAX_NAME_BYTES));
+	if (writer->late_names.count >= writer->chunk_bytes)
+		trace_writer_flush(writer);
+}
+
 uint32_t trace_writer_stack(struct trace_writer *writer, uint32_t caller, uint32_t location)
 {
 	if (writer->stack_depths.items[caller] == TRACE_MAX_STACK_DEPTH)
@@ -317,6 +335,7 @@ int trace_writer_finish(struct trace_writer *writer, enum trace_ending ending, u
 	map_free(&writer->stacks);
 	vec_free(&writer->stack_depths);
 	vec_free(&writer->definitions);
+	vec_free(&writer->late_names);
 	vec_free(&writer->chunk);
 	free(writer);
 	return error;

@@ -14,7 +14,8 @@ enum rule_kind {
 	RULE_FRAME_POINTER, // follow the frame pointer
 	RULE_SIGNAL,        // the return from a signal handler: a ucontext is on the stack
 	RULE_OUTERMOST,     // the entry of a thread
-	RULE_COROUTINE,     // the entry of a makecontext stack: an address that no call pushed
+	RULE_COROUTINE,     // the entry of a fiber's stack: an address that no call pushed
+	RULE_GO_CALLS_C,    // the caller's frames are on a goroutine's stack
 };
 
 enum rule_base {

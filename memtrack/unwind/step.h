@@ -10,6 +10,8 @@ struct unwind_registers {
 	uint64_t pc, sp, fp, spare;
 	bool at_return_address; // pc follows a call; it is not an interrupted instruction
 	bool sp_is_estimate;    // arm64's frame records do not say where their frames end
+	bool after_guess;       // the last step had no CFI, so pc may be any word from the stack
+	bool changed_stack;     // the walk has moved on to a goroutine's stack
 };
 
 enum unwind_result {
@@ -80,6 +82,27 @@ UNWIND_INLINE bool unwind_frame_pointer(struct unwind_registers *registers, unwi
 	return true;
 }
 
+// Go calls C on the thread's own stack. On x86-64 the frame pointer still points into the
+// goroutine's. On arm64 the goroutine is saved, with the depth of its stack.
+UNWIND_INLINE bool unwind_to_goroutine(struct unwind_registers *registers, unwind_read_fn read,
+				       void *memory)
+{
+#ifdef __aarch64__
+	uint64_t goroutine, depth, top;
+
+	if (!read(memory, registers->sp, &goroutine) || !read(memory, registers->sp + 8, &depth))
+		return false;
+	if (goroutine) {
+		if (!read(memory, goroutine + 8, &top))
+			return false;
+		registers->fp = top - depth - 8; // Go keeps a frame's record just below the frame
+	}
+#endif
+	registers->changed_stack = true;
+	registers->sp = registers->fp;
+	return unwind_frame_pointer(registers, read, memory);
+}
+
 UNWIND_INLINE bool unwind_described_frame(const struct unwind_rule *rule,
 					  struct unwind_registers *registers, unwind_read_fn read,
 					  void *memory)
@@ -134,6 +157,10 @@ UNWIND_INLINE enum unwind_result unwind_step(const struct unwind_rule *rule,
 		stepped = unwind_described_frame(rule, registers, read, memory);
 	else if (rule->kind == RULE_SIGNAL)
 		stepped = unwind_signal_frame(registers, read, memory);
+	else if (rule->kind == RULE_GO_CALLS_C)
+		stepped = unwind_to_goroutine(registers, read, memory);
+	else if (rule->kind == RULE_COROUTINE && rule->guessed && registers->after_guess)
+		return UNWIND_CUT;
 	else if (rule->kind == RULE_OUTERMOST || rule->kind == RULE_COROUTINE || in_entry_zone)
 		return UNWIND_WHOLE;
 	else
@@ -141,6 +168,7 @@ UNWIND_INLINE enum unwind_result unwind_step(const struct unwind_rule *rule,
 			  unwind_frame_pointer(registers, read, memory);
 	if (!stepped)
 		return UNWIND_CUT;
+	registers->after_guess = rule->guessed || rule->kind == RULE_FRAME_POINTER;
 	// Runtimes that make their own stacks end them with a null return address.
 	return registers->pc ? UNWIND_MORE : UNWIND_WHOLE;
 }

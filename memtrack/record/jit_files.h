@@ -1,0 +1,25 @@
+// Finds and follows the files in which a process names its generated code.
+#pragma once
+
+#include <sys/types.h>
+
+#include "symbols/jit_names.h"
+
+struct jit_files {
+	struct jit_names *names;
+	// The process may write the files as it exits, so what finds them is noted beforehand.
+	int root; // its root folder
+	uid_t owner;
+	pid_t own_pid;
+	struct jit_files *parent; // a forked child runs code that its parent named
+	unsigned int users;
+};
+
+// Takes `names`. `parent` may be NULL.
+struct jit_files *jit_files_new(pid_t tid, struct jit_names *names, struct jit_files *parent);
+// Drops one user. Accepts NULL.
+void jit_files_release(struct jit_files *files);
+// Reads what has been added. `jitdump_path` is NULL unless the process has announced one.
+void jit_files_update(struct jit_files *files, const char *jitdump_path);
+// What an ancestor calls the address, or NULL. The result lasts until that one's next update.
+const struct jit_symbol *jit_files_inherited(const struct jit_files *files, uint64_t address);
