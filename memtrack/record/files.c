@@ -65,8 +65,9 @@ static int open_through_descriptor(pid_t tid, const struct proc_mapping *mapping
 		const char *link = links.gl_pathv[i];
 		char target[PATH_MAX] = "";
 
-		if (readlink(link, target, sizeof(target) - 1) > 0 && !strcmp(target, mapping->path) &&
-		    !stat(link, status) && S_ISREG(status->st_mode) && status->st_ino == mapping->inode)
+		if (readlink(link, target, sizeof(target) - 1) > 0 &&
+		    !strcmp(target, mapping->path) && !stat(link, status) &&
+		    S_ISREG(status->st_mode) && status->st_ino == mapping->inode)
 			return open(link, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	}
 	return -1;

@@ -194,7 +194,7 @@ static struct span dynamic_table(const struct elf_file *file, int64_t tag)
 
 static bool read_entry(const struct span *table, uint64_t index, void *entry, size_t size)
 {
-	if (index >= table->size / size)
+	if (!table->bytes || index >= table->size / size)
 		return false;
 	memcpy(entry, table->bytes + index * size, size);
 	return true;
