@@ -299,7 +299,8 @@ struct walked_stack stack_walk(struct thread *thread, struct ring *ring,
 		result = unwind_step(&rule, &registers, thread->stack_top, read_word, &readable);
 	}
 	// One unbroken stack, up to its entry: next time it needs no checking.
-	if (unlikely(!on_known_stack) && result == UNWIND_WHOLE && !signals) {
+	if (unlikely(!on_known_stack) && result == UNWIND_WHOLE && !signals &&
+	    !registers.changed_stack) {
 		thread->stack_low = first_sp;
 		thread->stack_high = registers.sp;
 		thread->entry_pc = registers.pc ?: UINT64_MAX;
