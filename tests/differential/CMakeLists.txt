@@ -13,8 +13,17 @@ foreach(copy 0 1)
   add_dependencies(player player-plugin-${copy})
 endforeach()
 
-function(add_differential_test name)
-  add_test(NAME differential.${name} COMMAND ${ARGN})
-  set_tests_properties(differential.${name} PROPERTIES LABELS differential TIMEOUT 600
-    ENVIRONMENT MEMTRACK_BUILD=${PROJECT_BINARY_DIR})
-endfunction()
+# The quick part. Its programs are among those that the other tests install.
+set(quick ${CMAKE_CURRENT_SOURCE_DIR}/run --memtrack $<TARGET_FILE:memtrack>)
+add_test(NAME differential.seeds COMMAND ${quick} --seeds 1-40)
+add_test(NAME differential.single-seeds COMMAND ${quick} --seeds 41-44 --batch 1)
+add_test(NAME differential.programs COMMAND ${quick} --programs bash make gcc python3 sort xz git)
+add_test(NAME differential.notices-faults
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-faults $<TARGET_FILE:memtrack>)
+
+get_directory_property(tests TESTS)
+set_tests_properties(${tests} PROPERTIES LABELS differential TIMEOUT 600
+  ENVIRONMENT MEMTRACK_BUILD=${PROJECT_BINARY_DIR})
+if(NOT MEMTRACK_REQUIRE_BPF)
+  set_tests_properties(${tests} PROPERTIES SKIP_REGULAR_EXPRESSION "the BPF engine needs root")
+endif()
