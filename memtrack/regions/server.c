@@ -1,5 +1,6 @@
 #include "regions/server.h"
 
+#include <fcntl.h>
 #include <ftw.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -10,12 +11,14 @@
 
 enum {
 	LONGEST_TMPDIR = 80, // leaves room for the rest in a socket's address
-	OPEN_FOLDERS = 16
+	OPEN_FOLDERS = 16,
+	LIKELY_DESCRIPTORS = 255, // a shell passes pipes on with numbers up to this
 };
 
 struct region_server {
 	struct marks marks;
 	char *folder; // only its user can enter it
+	int janitor;
 	struct line_socket *socket;
 	struct codspeed_fifos *fifos;
 };
@@ -33,6 +36,40 @@ static char *make_folder_in(const char *parent)
 
 	return *parent == '/' && strlen(parent) <= LONGEST_TMPDIR && mkdtemp(path) ? TAKE_PTR(path)
 										   : NULL;
+}
+
+static int remove_entry(const char *path, MAYBE_UNUSED const struct stat *status,
+			MAYBE_UNUSED int type, MAYBE_UNUSED struct FTW *position)
+{
+	remove(path);
+	return 0;
+}
+
+static void remove_folder(const char *folder)
+{
+	nftw(folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+// A small process removes the folder if memtrack is killed, which it learns from a pipe. Returns
+// the end that memtrack keeps, or -1.
+static int start_janitor(const char *folder)
+{
+	int ends[2];
+	char byte;
+
+	if (pipe2(ends, O_CLOEXEC))
+		return -1;
+	if (!fork()) {
+		setsid();
+		dup2(ends[0], STDIN_FILENO);
+		for (int fd = 1; fd <= MAX(ends[1], LIKELY_DESCRIPTORS); fd++)
+			close(fd);
+		if (!read(STDIN_FILENO, &byte, 1))
+			remove_folder(folder);
+		_exit(0);
+	}
+	close(ends[0]);
+	return ends[1];
 }
 
 static bool open_codspeed(struct region_server *server, const struct region_options *options)
@@ -58,18 +95,13 @@ static bool listen_for_clients(struct region_server *server, const struct region
 		return false;
 	}
 
+	server->janitor = start_janitor(server->folder);
+
 	AUTO_FREE char *path = xasprintf("%s/regions", server->folder);
 
 	server->socket = line_socket_open(&server->marks, path);
 	lifecycle_set_variable(server->marks.recording, "MEMTRACK_REGIONS", path);
 	return server->socket && (!options->codspeed || open_codspeed(server, options));
-}
-
-static int remove_entry(const char *path, MAYBE_UNUSED const struct stat *status,
-			MAYBE_UNUSED int type, MAYBE_UNUSED struct FTW *position)
-{
-	remove(path);
-	return 0;
 }
 
 struct region_server *region_server_open(struct recording *recording,
@@ -81,6 +113,7 @@ struct region_server *region_server_open(struct recording *recording,
 	struct region_server *server = xcalloc(1, sizeof(*server));
 
 	server->marks.recording = recording;
+	server->janitor = -1;
 	user_rights_begin(recording_user(recording));
 	if (!listen_for_clients(server, options))
 		recording_fail(recording);
@@ -101,7 +134,11 @@ void region_server_close(struct region_server *server)
 	line_socket_close(server->socket);
 	codspeed_fifos_close(server->fifos);
 	if (server->folder)
-		nftw(server->folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+		remove_folder(server->folder);
+	// Any byte tells the janitor that there is nothing to do.
+	if (server->janitor >= 0 && write(server->janitor, "", 1) < 0)
+		log_debug("the folder's janitor has gone: %m");
+	cleanup_close(&server->janitor);
 	user_rights_end(recording_user(recording));
 	marks_finish(&server->marks);
 	free(server->folder);

@@ -1,9 +1,11 @@
 """When a recording ends, and with what status: the same under every engine."""
 
+import os
 import subprocess
 
 import pytest
-from recording import record_command
+from profiling import public_folder
+from recording import echoing, record_command, wait_until, worker
 from support import events, run
 
 pytestmark = pytest.mark.parametrize("engine", ["bpf", "preload", "cpu"])
@@ -35,3 +37,12 @@ def test_a_command_that_cannot_start_leaves_no_trace(tmp_path, engine):
     run(*record_command(engine, tmp_path / "trace", tmp_path / "absent"), status=127)
     run(*record_command(engine, tmp_path / "trace", tmp_path), status=126, stdin=subprocess.DEVNULL)
     assert not (tmp_path / "trace").exists()
+
+
+def test_a_killed_recorder_leaves_no_folder_for_regions(tmp_path, engine):
+    with public_folder() as temporary:
+        command = record_command(engine, tmp_path / "trace", "--regions", worker())
+        with echoing(command, env={**os.environ, "TMPDIR": str(temporary)}) as recorder:
+            assert list(temporary.iterdir())
+            recorder.kill()
+            wait_until(lambda: not list(temporary.iterdir()))
