@@ -454,8 +454,8 @@ void decode_skipped_runs(struct tracker *tracker, bool now)
 
 	lifecycle_lost(tracker->recording, skipped - TAKE(tracker->skipped_runs, skipped),
 		       "the kernel has skipped tracepoints of --mmap or --rss while a task was "
-		       "preempted, maybe for other processes; run memtrack with sudo, or mount "
-		       "/sys/kernel/tracing and let it read that");
+		       "preempted, maybe for other processes; record again, with sudo or with "
+		       "/sys/kernel/tracing mounted and readable");
 	if (TAKE(tracker->skipped_rss_runs, skipped_rss) == skipped_rss)
 		return;
 	decode_ring(tracker);

@@ -123,35 +123,13 @@ static struct bpf_object *load(const struct program_settings *settings,
 	return object;
 }
 
-static int attach_events(const struct bpf_program *program, fd_list *links)
-{
-	static const struct {
-		const char *program, *event;
-	} events[] = {
-		{"on_map_event", "syscalls/sys_exit_mmap"},
-		{"on_map_event", "syscalls/sys_exit_munmap"},
-		{"on_map_event", "syscalls/sys_exit_mremap"},
-		{"on_map_event", "syscalls/sys_exit_brk"},
-		{"on_unmap_event", "syscalls/sys_enter_munmap"},
-		{"on_unmap_event", "syscalls/sys_enter_mremap"},
-		{"on_rss_event", "kmem/rss_stat"},
-	};
-	AUTO_CLOSE int tracefs = trace_events_open();
-	int error = 0;
-
-	for (size_t i = 0; i < ARRAY_SIZE(events) && !error; i++)
-		if (!strcmp(events[i].program, bpf_program__name(program)))
-			error = trace_events_attach(tracefs, events[i].event,
-						    bpf_program__fd(program), links);
-	return error;
-}
-
 static int attach_hook(const struct bpf_program *program, enum program_group group, fd_list *links)
 {
-	if (group & (GROUP_MAPPING_EVENTS | GROUP_RSS_EVENTS))
-		return attach_events(program, links);
-
 	const char *tracepoint = strchr(bpf_program__section_name(program), '/') + 1;
+
+	if (group & (GROUP_MAPPING_EVENTS | GROUP_RSS_EVENTS))
+		return trace_events_attach(tracepoint, bpf_program__fd(program), links);
+
 	int link = bpf_raw_tracepoint_open(group == GROUP_RMAP ? NULL : tracepoint,
 					   bpf_program__fd(program));
 
@@ -174,6 +152,8 @@ static bool attach_group(struct programs *programs, const struct bpf_object *obj
 		if (!error && bpf_program__autoload(program) && programs_group_of(program) == group)
 			error = attach_hook(program, group, &programs->links);
 	}
+	if (error)
+		log_debug("cannot attach the programs of group %#x: %s", group, strerror(-error));
 	while (error && programs->links.count > before)
 		close(programs->links.items[--programs->links.count]);
 	if (programs->links.count > before)
@@ -199,7 +179,13 @@ static uint64_t skipped_runs(const struct bpf_program *program)
 	__u32 size = sizeof(info);
 
 	bpf_obj_get_info_by_fd(bpf_program__fd(program), info, &size);
-	return info[ARRAY_SIZE(info) - 1];
+
+	uint64_t skipped = info[ARRAY_SIZE(info) - 1];
+
+	if (skipped)
+		log_debug("the kernel has skipped %s %lu times", bpf_program__name(program),
+			  skipped);
+	return skipped;
 }
 
 uint64_t programs_skipped_runs(const struct programs *programs, unsigned int groups)

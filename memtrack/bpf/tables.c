@@ -33,6 +33,13 @@ void tables_close(struct tables *tables)
 	vec_free(&tables->free_slots);
 }
 
+// The hash map is only for threads whose hint is taken. It is slower, and while a task that changes
+// one is preempted, the kernel skips trace events' programs on its CPU.
+static struct thread_state *hinted_thread(const struct tables *tables, __u32 tid)
+{
+	return &tables->threads[tables->shared->slot_hints[tid % SLOT_HINTS]];
+}
+
 struct thread_state *tables_add_thread(struct tables *tables, struct thread_state initial)
 {
 	if (!tables->free_slots.count && tables->slots_used == MAX_THREADS) {
@@ -45,19 +52,23 @@ struct thread_state *tables_add_thread(struct tables *tables, struct thread_stat
 	uint32_t slot = tables->free_slots.items[tables->free_slots.count - 1];
 	uint32_t tid = TAKE(initial.tid, 0);
 	struct thread_state *state = &tables->threads[slot];
+	const struct thread_state *hinted = hinted_thread(tables, tid);
+	bool has_hint = !hinted->tid || hinted->tid % SLOT_HINTS != tid % SLOT_HINTS;
 
 	*state = initial;
-	if (bpf_map_update_elem(tables->thread_slots, &tid, &slot, BPF_ANY))
+	if (!has_hint && bpf_map_update_elem(tables->thread_slots, &tid, &slot, BPF_ANY))
 		return NULL;
 	__atomic_store_n(&state->tid, tid, __ATOMIC_RELEASE);
-	tables->shared->slot_hints[tid % SLOT_HINTS] = (__u16)slot;
+	if (has_hint)
+		tables->shared->slot_hints[tid % SLOT_HINTS] = (__u16)slot;
 	tables->free_slots.count--;
 	return state;
 }
 
 void tables_remove_thread(struct tables *tables, struct thread_state *state)
 {
-	bpf_map_delete_elem(tables->thread_slots, &state->tid);
+	if (hinted_thread(tables, state->tid) != state)
+		bpf_map_delete_elem(tables->thread_slots, &state->tid);
 	state->tid = 0;
 	vec_push(&tables->free_slots, (uint32_t)(state - tables->threads));
 }

@@ -7,7 +7,8 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
-int trace_events_open(void)
+// Where it is mounted, or else a private mount that no process sees; -1 if there is neither.
+static int open_tracefs(void)
 {
 	if (!access("/sys/kernel/tracing/events", X_OK))
 		return open("/sys/kernel/tracing", O_PATH | O_CLOEXEC);
@@ -19,8 +20,9 @@ int trace_events_open(void)
 	return (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY);
 }
 
-int trace_events_attach(int tracefs, const char *event, int program, fd_list *links)
+int trace_events_attach(const char *event, int program, fd_list *links)
 {
+	AUTO_CLOSE int tracefs = open_tracefs();
 	AUTO_FREE char *path = xasprintf("events/%s/id", event);
 	AUTO_CLOSE int file = openat(tracefs, path, O_RDONLY | O_CLOEXEC);
 	char id[32] = "";

@@ -3,7 +3,5 @@
 
 #include "bpf/links.h"
 
-// tracefs, where it is mounted, or else a private mount that no process sees; -1 if there is none.
-int trace_events_open(void);
 // `event` is like "kmem/rss_stat". Adds the link to `links`, and returns 0 or a negative errno.
-int trace_events_attach(int tracefs, const char *event, int program, fd_list *links);
+int trace_events_attach(const char *event, int program, fd_list *links);

@@ -89,35 +89,51 @@ void graph_add_pointer(struct graph *graph, uint32_t from, uint32_t to)
 		vec_push(&graph->targets, to);
 }
 
-// Gives `fate` to every lost block that the pending ones lead to, but for `leader`. Blocks before
-// the leader have been followed already.
-static void spread(struct graph *graph, enum block_fate fate, uint32_t leader)
+// Gives the fate `to` to every block with the fate `from` that the pending ones lead to.
+static void spread(struct graph *graph, enum block_fate from, enum block_fate to)
 {
 	while (graph->pending.count) {
-		uint32_t from = graph->pending.items[--graph->pending.count];
+		uint32_t source = graph->pending.items[--graph->pending.count];
 
-		for (size_t i = graph->first_targets.items[from];
-		     i < graph->first_targets.items[from + 1]; i++) {
-			uint32_t to = graph->targets.items[i];
+		for (size_t i = graph->first_targets.items[source];
+		     i < graph->first_targets.items[source + 1]; i++) {
+			uint32_t target = graph->targets.items[i];
 
-			if (graph->fates[to] != BLOCK_LOST || to == leader)
-				continue;
-			graph->fates[to] = (uint8_t)fate;
-			if (leader == NO_BLOCK || to > leader)
-				vec_push(&graph->pending, to);
+			if (graph->fates[target] == from) {
+				graph->fates[target] = (uint8_t)to;
+				vec_push(&graph->pending, target);
+			}
 		}
 	}
 }
 
+// Unless the block's fate has changed from `from`, it leads a group of all such blocks that it
+// reaches.
+static bool lead(struct graph *graph, uint32_t block, enum block_fate from, enum block_fate own,
+		 enum block_fate others)
+{
+	if (graph->fates[block] != from)
+		return false;
+	graph->fates[block] = (uint8_t)own;
+	vec_push(&graph->pending, block);
+	spread(graph, from, others);
+	return true;
+}
+
+// A later leader is never reached from an earlier one. So, taken from the last to the first, each
+// leader that is still left has no lost block above it, other than those of its own cycle.
 void graph_decide(struct graph *graph)
 {
 	uint32_t count = (uint32_t)graph->blocks->count;
+	VEC(uint32_t) leaders = {0};
 
 	graph_add_pointer(graph, count, count);
-	spread(graph, BLOCK_REACHABLE, NO_BLOCK);
+	spread(graph, BLOCK_UNDECIDED, BLOCK_REACHABLE);
 	for (uint32_t block = 0; block < count; block++)
-		if (graph->fates[block] == BLOCK_LOST) {
-			vec_push(&graph->pending, block);
-			spread(graph, BLOCK_LOST_INDIRECTLY, block);
-		}
+		if (lead(graph, block, BLOCK_UNDECIDED, BLOCK_GROUPED, BLOCK_GROUPED))
+			vec_push(&leaders, block);
+	while (leaders.count)
+		lead(graph, leaders.items[--leaders.count], BLOCK_GROUPED, BLOCK_LOST,
+		     BLOCK_LOST_INDIRECTLY);
+	vec_free(&leaders);
 }

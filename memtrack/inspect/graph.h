@@ -6,6 +6,8 @@
 #define NO_BLOCK UINT32_MAX
 
 enum block_fate {
+	BLOCK_UNDECIDED, // these two are seen only inside graph_decide()
+	BLOCK_GROUPED,
 	BLOCK_LOST,
 	BLOCK_LOST_INDIRECTLY, // another lost block points to it
 	BLOCK_REACHABLE,

@@ -174,10 +174,11 @@ static void take_reading(struct inspection *inspection, pid_t pid, pid_t tid)
 
 	if (!process || !recording_options(inspection->recording)->resident)
 		return;
-	if (take_survey(inspection, &survey, process, tid)) {
-		process->read_rss = residency_read(inspection->recording, pid, &survey);
-		process->highest_read_rss = MAX(process->highest_read_rss, process->read_rss);
-	}
+	// From before the reading, so that a change during it calls for another.
+	process->read_rss = proc_status_field(tid, "VmRSS") << 10;
+	process->highest_read_rss = MAX(process->highest_read_rss, process->read_rss);
+	if (take_survey(inspection, &survey, process, tid))
+		residency_read(inspection->recording, pid, &survey);
 	survey_free(&survey);
 	if ((process = find_process(inspection, pid))) {
 		process->read_ns = monotonic_ns();

@@ -100,6 +100,14 @@ static size_t read_bits(const struct memory_map *map, uint64_t address, uint64_t
 	return got > 0 ? (size_t)got / sizeof(*bits) : 0;
 }
 
+uint64_t memory_map_bits(const struct memory_map *map, uint64_t address)
+{
+	uint64_t bits = 0;
+
+	read_bits(map, address, &bits, 1);
+	return bits;
+}
+
 void memory_map_each_page(const struct memory_map *map, const struct area *area,
 			  void (*visit)(void *context, uint64_t page, uint64_t bits), void *context)
 {
@@ -117,8 +125,7 @@ void memory_map_each_page(const struct memory_map *map, const struct area *area,
 bool memory_map_peek(const struct memory_map *map, uint64_t address, void *buffer, size_t size)
 {
 	const struct area *area = memory_map_area_at(map, address);
-	uint64_t bits;
 
-	return area && !area->is_device && read_bits(map, address, &bits, 1) &&
-	       (bits & PAGE_PRESENT) && proc_read_memory(map->tid, address, buffer, size) == size;
+	return area && !area->is_device && (memory_map_bits(map, address) & PAGE_PRESENT) &&
+	       proc_read_memory(map->tid, address, buffer, size) == size;
 }

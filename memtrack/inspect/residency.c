@@ -203,22 +203,30 @@ static void report(struct recording *recording, pid_t pid, const struct reading 
 	recording_event(recording, NULL, &event);
 }
 
-uint64_t residency_read(struct recording *recording, pid_t pid, const struct survey *survey)
+void residency_read(struct recording *recording, pid_t pid, const struct survey *survey)
 {
 	struct reading reading = {.survey = survey,
 				  .sample_bytes = recording_options(recording)->sample_bytes,
 				  .page_size = (uint64_t)getpagesize()};
+	uint64_t before = 0;
+	double counted = 0;
 
-	vec_for_each (area, &survey->map.areas)
+	vec_for_each (area, &survey->map.areas) {
+		before += area->resident;
 		if (area->resident)
 			count_area(&reading, area);
+	}
 	settle_parts(&reading);
+	for (size_t part = 0; part < TRACE_RSS_PARTS; part++)
+		counted += reading.parts[part];
 
-	uint64_t rss = proc_status_field(survey->map.tid, "VmRSS") << 10;
+	uint64_t after = proc_status_field(survey->map.tid, "VmRSS") << 10;
 
-	if (rss)
-		report(recording, pid, &reading, rss);
+	// While the process runs, its RSS passes through every value between the kernel's two
+	// figures.
+	if (after)
+		report(recording, pid, &reading,
+		       MIN(MAX(whole(counted), MIN(before, after)), MAX(before, after)));
 	vec_free(&reading.shares);
 	map_free(&reading.share_numbers);
-	return rss;
 }

@@ -4,5 +4,5 @@
 #include "inspect/survey.h"
 #include "record/recording.h"
 
-// Reports the reading, unless the process has ended meanwhile. Returns the kernel's RSS, or 0.
-uint64_t residency_read(struct recording *recording, pid_t pid, const struct survey *survey);
+// Reports the reading, unless the process has ended meanwhile.
+void residency_read(struct recording *recording, pid_t pid, const struct survey *survey);

@@ -152,6 +152,26 @@ static void find_musl_group(void *context, uint64_t page, MAYBE_UNUSED uint64_t 
 	add_within(&survey->heaps, search->area, page, search->searched);
 }
 
+// musl's loader gives its malloc the unused ends of each file's data pages.
+static void find_musl_leftovers(struct survey *survey)
+{
+	uint64_t page_size = (uint64_t)getpagesize();
+	GElf_Phdr segment;
+
+	vec_for_each (mapping, &survey->space->mappings)
+		for (int i = 0; mapping->file &&
+				gelf_getphdr(module_file(mapping->file->module)->elf, i, &segment);
+		     i++) {
+			uint64_t start = segment.p_vaddr + mapping->bias,
+				 end = start + segment.p_memsz;
+
+			if (segment.p_type != PT_LOAD || !(segment.p_flags & PF_W))
+				continue;
+			range_set_add(&survey->heaps, start & -page_size, start, 0);
+			range_set_add(&survey->heaps, end, roundup(end, page_size), 0);
+		}
+}
+
 // jemalloc and mimalloc map with MAP_NORESERVE, which keeps their memory apart from most other
 // mappings, and in large aligned pieces. tcmalloc never unmaps.
 static void find_used_regions(struct survey *survey)
@@ -181,38 +201,49 @@ static void find_used_regions(struct survey *survey)
 	vec_free(&regions);
 }
 
+// A guard is a small mapping that cannot be read or, from glibc 2.42, marked pages in the stack's
+// own.
+static bool is_guard(const struct survey *survey, const struct area *area, uint64_t address)
+{
+	if (address >= area->start)
+		return memory_map_bits(&survey->map, address) & PAGE_GUARD;
+	return area > survey->map.areas.items && address == area[-1].start &&
+	       area[-1].end == area->start && !area[-1].is_readable && area->start - address <= MIB;
+}
+
 // glibc and musl put a thread's descriptor at the top of its stack, and in it the start and the
-// size of the whole mapping.
-static bool find_stack_below(struct survey *survey, const struct area *area, uint64_t end)
+// size of the whole mapping. Returns that start, or 0.
+static uint64_t find_stack_below(struct survey *survey, const struct area *area, uint64_t end)
 {
 	enum {
 		SEARCHED = 32 << 10,
 		STEP = 4096,
 		MOST_BEFORE_FIELDS = 1792 // of the descriptor
 	};
-	uint64_t words[STEP / sizeof(uint64_t)], base = area[-1].start;
+	uint64_t words[STEP / sizeof(uint64_t)];
 
 	for (uint64_t at = end - STEP; end - at <= SEARCHED && at >= area->start; at -= STEP) {
 		if (!memory_map_peek(&survey->map, at, words, sizeof(words)))
 			continue;
 		for (size_t i = 0; i + 1 < ARRAY_SIZE(words); i++)
-			if (words[i] == base && base + words[i + 1] - at <= SEARCHED) {
-				add_within(&survey->stacks, area, area->start,
+			if (words[i] < at && words[i] + words[i + 1] == end &&
+			    is_guard(survey, area, words[i])) {
+				add_within(&survey->stacks, area, words[i],
 					   at + i * sizeof(*words) - MOST_BEFORE_FIELDS);
-				return true;
+				return words[i];
 			}
 	}
-	return false;
+	return 0;
 }
 
-// The kernel may have merged the stack with the mapping above it.
-static void find_stack(struct survey *survey, const struct area *area)
+// The kernel may have merged a stack with other stacks, or with the mapping above it.
+static void find_stacks(struct survey *survey, const struct area *area)
 {
-	bool has_guard = area > survey->map.areas.items && area[-1].end == area->start &&
-			 !area[-1].is_readable && area[-1].end - area[-1].start <= MIB;
+	uint64_t end = area->end;
 
-	if (has_guard && !find_stack_below(survey, area, area->end) &&
-	    area->end - area->start > USUAL_STACK_SIZE)
+	while (end > area->start)
+		end = find_stack_below(survey, area, end);
+	if (!end && area->end - area->start > USUAL_STACK_SIZE)
 		find_stack_below(survey, area, area->start + USUAL_STACK_SIZE);
 }
 
@@ -228,7 +259,7 @@ static void classify_area(struct survey *survey, const struct area *area)
 		add_within(&survey->stacks, area, area->start, area->end);
 		return;
 	}
-	find_stack(survey, area);
+	find_stacks(survey, area);
 	if (found->has_glibc)
 		find_glibc_heaps(survey, area);
 	else
@@ -252,6 +283,8 @@ bool survey_take(struct survey *survey, struct heap *heap, pid_t tid, struct cod
 		if (!area->has_file && area->is_writable && area->resident)
 			classify_area(survey, area);
 	find_used_regions(survey);
+	if (!survey->found.has_glibc)
+		find_musl_leftovers(survey);
 	return true;
 }
 

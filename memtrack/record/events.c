@@ -73,6 +73,15 @@ static bool passes_regions(const struct recording *recording, struct trace_event
 	       event->type != TRACE_SAMPLE && event->type != TRACE_FAILED;
 }
 
+// After an attach, the free of an unknown block is most likely the program's.
+static bool is_wanted(struct recording *recording, const struct space *space,
+		      struct trace_event *event)
+{
+	return !(recording->options->command &&
+		 own_frees_note(&recording->own_frees, space, event)) &&
+	       passes_regions(recording, event);
+}
+
 void recording_event(struct recording *recording, const struct space *space,
 		     struct trace_event *event)
 {
@@ -86,7 +95,7 @@ void recording_event(struct recording *recording, const struct space *space,
 		note_marker(recording, event);
 	else if (event->type == TRACE_FORK)
 		map_remove(&recording->markers, event->pid);
-	if (passes_regions(recording, event))
+	if (is_wanted(recording, space, event))
 		order_event(&recording->order, event, key_taken_by(space, event));
 }
 
@@ -99,7 +108,7 @@ struct move *recording_begin_move(struct recording *recording, const struct spac
 void recording_end_move(struct recording *recording, const struct space *space, struct move *move,
 			struct trace_event *event)
 {
-	if (event && !passes_regions(recording, event))
+	if (event && !is_wanted(recording, space, event))
 		event = NULL;
 	order_end_move(&recording->order, move, event, event ? key_taken_by(space, event) : 0);
 }

@@ -160,6 +160,9 @@ int recording_close(struct recording *recording)
 	vec_free(&recording->walk.points);
 	vec_free(&recording->services);
 	map_free(&recording->markers);
+	map_free(&recording->own_frees.spaces);
+	map_free(&recording->own_frees.blocks);
+	map_free(&recording->own_frees.forked);
 	vec_free(&recording->function_ids);
 	// The code files, and so the recording that holds them, are left to the exit: freeing them
 	// is slow, and one may still be being read.

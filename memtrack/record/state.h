@@ -32,6 +32,11 @@ struct descriptions {
 	uint64_t refreshed_ns, refresh_cost_ns;
 };
 
+// See own_frees.c.
+struct own_frees {
+	struct map spaces, blocks, forked;
+};
+
 struct recording {
 	const struct record_options *options;
 	struct user user;
@@ -39,6 +44,7 @@ struct recording {
 	struct signals signals;
 	struct lifecycle lifecycle;
 	struct descriptions descriptions;
+	struct own_frees own_frees;
 	int output;
 	bool created_output;
 
@@ -71,3 +77,7 @@ void descriptions_note(struct recording *recording, const struct trace_event *ev
 // Looks for new titles and thread names, if that is due.
 void descriptions_refresh(struct recording *recording, uint64_t now_ns);
 void descriptions_free(struct descriptions *descriptions);
+
+// Takes note of an event, and returns whether it is an allocator's free of its own records.
+bool own_frees_note(struct own_frees *state, const struct space *space,
+		    const struct trace_event *event);

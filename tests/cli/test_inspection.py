@@ -7,10 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 from profiling import program
-from recording import echoing, record_command, status_of, take, wait_until, worker
+from recording import both_engines, echoing, record_command, status_of, take, wait_until, worker
 from support import MIB, events, folded, memtrack, refusal, report, run
-
-both_engines = pytest.mark.parametrize("engine", ["bpf"])
 
 
 def resident():

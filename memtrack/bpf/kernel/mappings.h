@@ -2,8 +2,9 @@
 // without going through libc.
 //
 // After Linux 7.0 a raw tracepoint's program can be preempted, and the kernel then skips it for
-// every other task on that CPU. Trace events' programs still run with preemption off, so they are
-// used wherever they can be attached.
+// every other task on that CPU. The same goes for the trace events of single calls (syscalls/*).
+// The raw_syscalls events still run with preemption off, so they are used wherever they can be
+// attached.
 #pragma once
 
 #include "bpf/kernel/records.h"
@@ -40,6 +41,16 @@ enum {
 	MAX_ERRNO = 4095
 };
 
+static __always_inline bool unmaps(__u64 number)
+{
+	return number == SYS_MUNMAP || number == SYS_MREMAP;
+}
+
+static __always_inline bool changes_mappings(__u64 number)
+{
+	return unmaps(number) || number == SYS_MMAP || number == SYS_BRK;
+}
+
 static __always_inline int begin_unmapping(const void *regs)
 {
 	__u32 tid = current_tid();
@@ -72,7 +83,7 @@ static __always_inline int end_system_call(const void *regs, __u64 result)
 {
 	__u32 number = read_register(regs, SYSCALL_NUMBER);
 
-	if (number != SYS_MMAP && number != SYS_MUNMAP && number != SYS_MREMAP && number != SYS_BRK)
+	if (!changes_mappings(number))
 		return 0;
 
 	__u32 tid = current_tid();
@@ -106,7 +117,7 @@ static __always_inline int end_system_call(const void *regs, __u64 result)
 SEC("raw_tp/sys_enter")
 int on_sys_enter(struct bpf_raw_tracepoint_args *context)
 {
-	if (context->args[1] != SYS_MUNMAP && context->args[1] != SYS_MREMAP)
+	if (!unmaps(context->args[1]))
 		return 0;
 	return begin_unmapping((void *)context->args[0]);
 }
@@ -118,19 +129,24 @@ int on_sys_exit(struct bpf_raw_tracepoint_args *context)
 }
 
 #ifdef DIRECT
-struct system_call_exit {
-	__u64 header, number, result;
+struct system_call_event {
+	__u64 header, number;
+	__u64 result; // at the exit
 };
 
-SEC("tracepoint/syscalls/sys_enter")
-int on_unmap_event(void *context)
+SEC("tracepoint/raw_syscalls/sys_enter")
+int on_unmap_event(struct system_call_event *context)
 {
+	if (!unmaps(context->number))
+		return 0;
 	return begin_unmapping((void *)bpf_task_pt_regs(current_task()));
 }
 
-SEC("tracepoint/syscalls/sys_exit")
-int on_map_event(struct system_call_exit *context)
+SEC("tracepoint/raw_syscalls/sys_exit")
+int on_map_event(struct system_call_event *context)
 {
+	if (!changes_mappings(context->number))
+		return 0;
 	return end_system_call((void *)bpf_task_pt_regs(current_task()), context->result);
 }
 #endif

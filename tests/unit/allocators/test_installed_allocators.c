@@ -24,7 +24,7 @@
 
 // These only call a function of the table, which is recorded with them as its caller.
 #define FORWARDERS                                                                                 \
-	"^(mi_)?(cfree|reallocarr)$|^vfree$|^_aligned_malloc$|^__libc_(p?valloc|memalign)$|"       \
+	"^cfree$|^(mi_)?reallocarr$|^vfree$|^_aligned_malloc$|^__libc_(p?valloc|memalign)$|"       \
 	"^mi_(wcsdup|dupenv_s)$|^__posix_memalign$|^wcsdup$"
 
 struct survey {

@@ -39,7 +39,7 @@ static void a_thread_past_the_limit_is_refused_until_one_ends(MAYBE_UNUSED void 
 		assert_non_null(add(&tables, tid));
 	assert_null(add(&tables, 100000));
 	assert_int_equal(errno, E2BIG);
-	assert_int_equal(keys_in_kernel, DOCUMENTED_LIMIT);
+	assert_int_equal(keys_in_kernel, DOCUMENTED_LIMIT - SLOT_HINTS);
 
 	tables_remove_thread(&tables, &threads[7]);
 	assert_ptr_equal(add(&tables, 100001), &threads[7]);

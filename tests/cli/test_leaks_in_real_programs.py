@@ -1,0 +1,61 @@
+"""--leak-check finds, to the byte, what valgrind calls definitely or indirectly lost."""
+
+import functools
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from profiling import shared_folder
+from recording import both_engines, record_command
+from support import report, run
+
+COMMANDS = [
+    "ls -la /usr/lib",
+    "sort numbers",
+    "grep -E [0-9]+5$ numbers",
+    "sed s/1/2/g numbers",
+    "tar cf /dev/null numbers",
+    "tr a b",
+    "date",
+    "perl -e 'print 1'",
+    "bash -c 'x=(1 2)'",
+    "sqlite3 :memory: 'select 1'",
+    "git --version",
+    "make -s",
+    "ld -r object.o -o linked.o",
+]
+
+
+@functools.cache
+def surroundings():
+    folder = Path(shared_folder().name, "leaks")
+    folder.mkdir()
+    (folder / "numbers").write_text("".join(f"{n * 7919 % 2003}\n" for n in range(2000)))
+    (folder / "Makefile").write_text("all:\n\t@:\n")
+    run("cc", "-xc", "-c", "-", "-o", folder / "object.o", input="int f(void) { return 1; }")
+    environment = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8", "HOME": str(folder)}
+    return {"cwd": folder, "env": environment, "stdin": subprocess.DEVNULL}
+
+
+@functools.cache
+def lost_by_valgrind(command):
+    # Left to itself, it has the C library free its own blocks, which a bare run does not.
+    flags = "--run-libc-freeres=no", "--run-cxx-freeres=no"
+    text = run("valgrind", *flags, *shlex.split(command), **surroundings()).stderr
+    assert "HEAP SUMMARY" in text
+    figures = re.findall(r"(?:definitely|indirectly) lost: ([\d,]+)", text)
+    return sum(int(figure.replace(",", "")) for figure in figures)
+
+
+@both_engines
+@pytest.mark.parametrize("command", COMMANDS)
+def test_unreachable_bytes_are_valgrinds(tmp_path, command, engine):
+    words = record_command(engine, tmp_path / "trace", "--leak-check", *shlex.split(command))
+    assert "not checked" not in run(*words, **surroundings()).stderr
+    assert report(tmp_path / "trace")["unreachable_bytes"] == lost_by_valgrind(command)
+
+
+def test_some_of_those_programs_do_leak():
+    assert any(map(lost_by_valgrind, COMMANDS))
