@@ -86,8 +86,11 @@ static bool share_among_blocks(struct reading *reading, uint64_t page)
 // The thread's descriptor shares the stack's last pages.
 static bool is_stack(const struct reading *reading, uint64_t page)
 {
+	const struct address_range *below =
+		range_set_find(&reading->survey->stacks, page - reading->page_size);
+
 	return range_set_find(&reading->survey->stacks, page) ||
-	       range_set_find(&reading->survey->stacks, page - reading->page_size);
+	       (below && page < below->end + below->tag);
 }
 
 static void count_page(void *context, uint64_t page, uint64_t bits)

@@ -228,8 +228,10 @@ static uint64_t find_stack_below(struct survey *survey, const struct area *area,
 		for (size_t i = 0; i + 1 < ARRAY_SIZE(words); i++)
 			if (words[i] < at && words[i] + words[i + 1] == end &&
 			    is_guard(survey, area, words[i])) {
-				add_within(&survey->stacks, area, words[i],
-					   at + i * sizeof(*words) - MOST_BEFORE_FIELDS);
+				uint64_t top = at + i * sizeof(*words) - MOST_BEFORE_FIELDS;
+
+				range_set_add(&survey->stacks, MAX(words[i], area->start), top,
+					      (uint32_t)(end - top));
 				return words[i];
 			}
 	}

@@ -36,7 +36,8 @@ struct survey {
 	struct file_traits found; // in any file; addresses are the process's
 	range_set heaps;          // the allocator's memory
 	range_set allocator_only; // the parts of that where only recorded blocks are the program's
-	// The stacks that the thread library made, each up to the thread's descriptor.
+	// The stacks that the thread library made, each up to the thread's descriptor, and tagged
+	// with how much more it takes above that.
 	range_set stacks;
 };
 
