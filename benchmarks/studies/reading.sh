@@ -29,7 +29,7 @@ race_release() {
 	target "a report of $1 against the release's" "$(cpu_of now) / $(cpu_of release)" × 1
 }
 
-cc -O1 -x c -o "$scratch/hoard" - <<'END'
+cc -O1 -x c -o "$scratch/hoarder" - <<'END'
 #include <stdlib.h>
 int main(int argc, char **argv)
 {
@@ -40,7 +40,7 @@ END
 race_release churn "$programs/churn" 10000000
 race_release compile c++ -O2 -c "$repo/workloads/words.cc" -o /dev/null
 blocks=5000000
-race_release hoard "$scratch/hoard" "$blocks"
+race_release hoard "$scratch/hoarder" "$blocks"
 kibibytes=$(/usr/bin/time -f %M "$memtrack" report "$scratch/hoard" 2>&1 >/dev/null | tail -n 1)
 target "memory for each live block" "$kibibytes * 1024 / $blocks" B 40
 

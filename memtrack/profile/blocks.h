@@ -61,34 +61,42 @@ static inline uint32_t *block_find(const struct block_table *table, struct block
 	return NULL;
 }
 
-// The address must be new to the table. Returns the block's index.
-static inline uint32_t block_add(struct block_table *table, struct block_pool *pool,
-				 struct block block)
+// The address must be new to the table. Returns the block, of which the rest is to be filled in.
+static inline struct block *block_add(struct block_table *table, struct block_pool *pool,
+				      uint64_t addr)
 {
 	// A small table is kept sparse: room is cheap there, and each collision is a missed branch.
 	if (table->count * (table->capacity < 1 << 14 ? 16 : 1) >= table->capacity)
 		block_table_grow(table, pool);
 
-	uint32_t *bucket = block_bucket(table, block.addr);
+	uint32_t *bucket = block_bucket(table, addr);
 	uint32_t index = pool->spare ?: block_pool_extend(pool);
+	struct block *block = &pool->blocks.items[index];
 
-	pool->spare = pool->blocks.items[index].next;
-	block.next = *bucket;
-	pool->blocks.items[index] = block;
+	pool->spare = block->next;
+	block->addr = addr;
+	block->next = *bucket;
+	*bucket = index;
 	table->count++;
-	return *bucket = index;
+	return block;
 }
 
-// Removes the block that `link` leads to. The link then leads to the next one in its bucket.
-static inline struct block block_remove(struct block_table *table, struct block_pool *pool,
-					uint32_t *link)
+// Removes the block that `link` leads to, which can still be read until the next one is added. The
+// link then leads to the next one in its bucket.
+static inline const struct block *block_remove(struct block_table *table, struct block_pool *pool,
+					       uint32_t *link)
 {
 	uint32_t index = *link;
-	struct block block = pool->blocks.items[index];
+	struct block *block = &pool->blocks.items[index];
 
-	*link = block.next;
-	pool->blocks.items[index].next = pool->spare;
+	*link = block->next;
+	block->next = pool->spare;
 	pool->spare = index;
 	table->count--;
 	return block;
+}
+
+static inline uint32_t block_index(const struct block_pool *pool, const struct block *block)
+{
+	return (uint32_t)(block - pool->blocks.items);
 }

@@ -232,6 +232,43 @@ void call_sites_sort(call_sites *sites, enum metric metric)
 		qsort_r(sites->items, sites->count, sizeof(*sites->items), compare_sites, &metric);
 }
 
+static void swap_sites(struct call_site *a, struct call_site *b)
+{
+	struct call_site first = *a;
+
+	*a = *b;
+	*b = first;
+}
+
+size_t call_sites_rank(call_sites *sites, enum metric metric, size_t count)
+{
+	enum {
+		MOST_INSERTED = 100
+	};
+	struct call_site *items = sites->items;
+	size_t costly = 0, kept = 0;
+
+	for (size_t i = 0; i < sites->count; i++) {
+		if (!items[i].costs.of[metric])
+			continue;
+		costly++;
+		if (count > MOST_INSERTED) {
+			swap_sites(&items[i], &items[kept++]);
+			continue;
+		}
+		// A report shows a few of many stacks, so it pays to keep just those in order.
+		if (kept == count && compare_sites(&items[i], &items[kept - 1], &metric) > 0)
+			continue;
+		kept += kept < count;
+		swap_sites(&items[i], &items[kept - 1]);
+		for (size_t at = kept - 1;
+		     at && compare_sites(&items[at], &items[at - 1], &metric) < 0; at--)
+			swap_sites(&items[at], &items[at - 1]);
+	}
+	call_sites_sort(&(call_sites){items, kept, kept}, metric);
+	return costly;
+}
+
 static uint32_t group_of(const struct call_node *node, enum grouping grouping)
 {
 	return grouping == GROUP_BY_NAME       ? node->name
@@ -239,8 +276,8 @@ static uint32_t group_of(const struct call_node *node, enum grouping grouping)
 					       : node->label;
 }
 
-function_costs call_tree_functions(const struct call_tree *tree, const call_sites *sites,
-				   enum metric metric, enum grouping grouping)
+static function_costs sum_groups(const struct call_tree *tree, const call_sites *sites,
+				 enum metric metric, enum grouping grouping, bool with_callers)
 {
 	size_t count = MAX(tree->names.strings.count, tree->labels.strings.count) + 1;
 	function_costs functions = {xcalloc(count, sizeof(struct function_cost)), count, count};
@@ -259,6 +296,9 @@ function_costs call_tree_functions(const struct call_tree *tree, const call_site
 			dearest_use[own] = cost;
 			functions.items[own].node = leaf;
 		}
+		functions.items[own].node = functions.items[own].node ?: leaf;
+		if (!with_callers)
+			continue;
 		call_tree_for_each_caller (node, tree, site->node) {
 			uint32_t group = group_of(node, grouping);
 			struct function_cost *function = &functions.items[group];
@@ -271,6 +311,18 @@ function_costs call_tree_functions(const struct call_tree *tree, const call_site
 		}
 	}
 	return functions;
+}
+
+function_costs call_tree_functions(const struct call_tree *tree, const call_sites *sites,
+				   enum metric metric, enum grouping grouping)
+{
+	return sum_groups(tree, sites, metric, grouping, true);
+}
+
+function_costs call_tree_innermost(const struct call_tree *tree, const call_sites *sites,
+				   enum metric metric, enum grouping grouping)
+{
+	return sum_groups(tree, sites, metric, grouping, false);
 }
 
 static int compare_functions(const void *left, const void *right, void *by_self)

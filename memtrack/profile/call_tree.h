@@ -73,6 +73,9 @@ uint64_t *call_tree_inclusive(const struct call_tree *tree, const call_sites *si
 			      enum metric metric);
 // Dearest first; ties fall to the other metrics.
 void call_sites_sort(call_sites *sites, enum metric metric);
+// Puts in that order only the first `count`, at least one, of the sites that cost anything. Returns
+// how many do.
+size_t call_sites_rank(call_sites *sites, enum metric metric, size_t count);
 
 struct function_cost {
 	const struct call_node *node; // its dearest use as a leaf, or else any
@@ -89,6 +92,9 @@ enum grouping {
 
 // Indexed by the group's id. A recursive function counts once in each stack. The caller frees them.
 function_costs call_tree_functions(const struct call_tree *tree, const call_sites *sites,
+				   enum metric metric, enum grouping grouping);
+// The same without inclusive costs, which are most of the work.
+function_costs call_tree_innermost(const struct call_tree *tree, const call_sites *sites,
 				   enum metric metric, enum grouping grouping);
 // Dearest first, without the functions that cost nothing.
 void function_costs_sort(function_costs *functions, bool by_self);

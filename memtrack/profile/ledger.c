@@ -143,24 +143,24 @@ static inline bool raise_peak(struct costs *costs, enum metric metric, uint64_t 
 	return true;
 }
 
-static inline void tell_listener(struct ledger *ledger, struct block block, uint64_t count,
+static inline void tell_listener(struct ledger *ledger, const struct block *block, uint64_t count,
 				 bool allocated)
 {
-	if (ledger->listener && block.in_window)
+	if (ledger->listener && block->in_window)
 		ledger->listener(ledger->listener_context,
-				 ledger->profile->stacks.items[block.site].stack, block.size, count,
-				 allocated);
+				 ledger->profile->stacks.items[block->site].stack, block->size,
+				 count, allocated);
 }
 
 // The changes, in bytes and in blocks, are in two's complement.
-static inline void move_live(struct ledger *ledger, struct block block, uint64_t change,
-			     uint64_t blocks)
+static inline void move_live(struct ledger *ledger, uint32_t site_index, uint32_t thread_index,
+			     uint64_t change, uint64_t blocks)
 {
-	struct site *site = &ledger->sites.items[block.site];
-	struct thread_state *thread = &ledger->threads.items[block.thread];
+	struct site *site = &ledger->sites.items[site_index];
+	struct thread_state *thread = &ledger->threads.items[thread_index];
 
 	if (site->step != ledger->step)
-		ledger_end_step(ledger, block.site);
+		ledger_end_step(ledger, site_index);
 	gauge_move(&site->heap, ledger->heap_peaks, change);
 	site->low = MIN(site->low, site->heap.live);
 	site->blocks += blocks;
@@ -169,14 +169,15 @@ static inline void move_live(struct ledger *ledger, struct block block, uint64_t
 }
 
 // Takes a selected block, already removed from its table, out of the live bytes.
-static inline struct estimate drop_block(struct ledger *ledger, uint32_t index, struct block block)
+static inline struct estimate drop_block(struct ledger *ledger, uint32_t index,
+					 const struct block *block)
 {
 	struct estimate estimate = ledger->sample_bytes ? ledger_estimate_gone(ledger, block)
-							: (struct estimate){block.size, 1, 0};
+							: (struct estimate){block->size, 1, 0};
 
 	if (ledger->births.count)
 		ledger_note_death(ledger, index);
-	move_live(ledger, block, -estimate.bytes, -estimate.count);
+	move_live(ledger, block->site, block->thread, -estimate.bytes, -estimate.count);
 	timeline_lower(&ledger->profile->timeline, SERIES_HEAP, estimate.bytes);
 	return estimate;
 }
@@ -202,51 +203,50 @@ static inline bool free_block(struct ledger *ledger, uint32_t process, uint64_t 
 	}
 
 	uint32_t index = *link;
-	struct block block = block_remove(&space->blocks, &ledger->pool, link);
+	const struct block *block = block_remove(&space->blocks, &ledger->pool, link);
 
-	if (block.site == NOT_SELECTED)
+	if (block->site == NOT_SELECTED)
 		return false;
 
-	const struct thread_state *owner = &ledger->threads.items[block.thread];
+	const struct thread_state *owner = &ledger->threads.items[block->thread];
 	uint64_t count = drop_block(ledger, index, block).count;
 
 	tell_listener(ledger, block, count, false);
 	if (ledger->phase != IN_WINDOW)
 		return false;
-	ledger->profile->threads.items[block.thread].frees += count;
+	ledger->profile->threads.items[block->thread].frees += count;
 	// Across a pause, or between samples, the thread may have allocated without a record of it.
-	charge(ledger, block.site, block.thread, METRIC_TEMPORARY,
-	       (owner->last_block == index) & (owner->last_pause == ledger->pauses) &
-		       !ledger->sample_bytes);
+	if (owner->last_block == index && owner->last_pause == ledger->pauses &&
+	    !ledger->sample_bytes)
+		charge(ledger, block->site, block->thread, METRIC_TEMPORARY, 1);
 	return true;
 }
 
 static COLD void forget_block(struct ledger *ledger, struct address_space *space, uint32_t *link)
 {
 	uint32_t index = *link;
-	struct block block = block_remove(&space->blocks, &ledger->pool, link);
+	const struct block *block = block_remove(&space->blocks, &ledger->pool, link);
 
-	if (block.site != NOT_SELECTED)
+	if (block->site != NOT_SELECTED)
 		tell_listener(ledger, block, drop_block(ledger, index, block).count, false);
 }
 
-static inline void count_allocation(struct ledger *ledger, struct block block,
-				    struct estimate estimate)
+static inline void count_allocation(struct ledger *ledger, uint32_t site, uint32_t thread_index,
+				    uint64_t size, struct estimate estimate)
 {
 	struct profile *profile = ledger->profile;
-	const struct thread_state *thread = &ledger->threads.items[block.thread];
+	const struct thread_state *thread = &ledger->threads.items[thread_index];
 	struct size_class *class =
-		&profile->sizes[64 - __builtin_clzll(MAX(block.size, 1 << FIRST_SIZE_CLASS) - 1)];
+		&profile->sizes[64 - __builtin_clzll(MAX(size, 1 << FIRST_SIZE_CLASS) - 1)];
 
-	charge(ledger, block.site, block.thread, METRIC_COUNT, estimate.count);
-	charge(ledger, block.site, block.thread, METRIC_ALLOCATED, estimate.bytes);
-	profile->truncated_calls += ledger->sites.items[block.site].truncated ? estimate.count : 0;
+	charge(ledger, site, thread_index, METRIC_COUNT, estimate.count);
+	charge(ledger, site, thread_index, METRIC_ALLOCATED, estimate.bytes);
+	profile->truncated_calls += ledger->sites.items[site].truncated * estimate.count;
 	class->allocations += estimate.count;
 	class->bytes += estimate.bytes;
-	tell_listener(ledger, block, estimate.count, true);
 
 	// A thread's live bytes, or its process's, can reach a new high without the other's.
-	raise_peak(&profile->threads.items[block.thread].costs, METRIC_PEAK, thread->live);
+	raise_peak(&profile->threads.items[thread_index].costs, METRIC_PEAK, thread->live);
 	raise_peak(&totals_of(ledger, thread->process)->costs, METRIC_PEAK,
 		   ledger->processes.items[thread->process].live);
 	if (raise_peak(&profile->totals.costs, METRIC_PEAK, profile->timeline.now[SERIES_HEAP])) {
@@ -260,48 +260,45 @@ static inline bool allocate(struct ledger *ledger, uint32_t thread_index,
 {
 	struct thread_state *thread = &ledger->threads.items[thread_index];
 	struct address_space *space = ledger->processes.items[thread->process].space;
-	struct block block = {.addr = event->addr,
-			      .size = event->size,
-			      .thread = thread_index,
-			      .site = select_site(ledger, thread_index, event),
-			      .in_window = ledger->phase == IN_WINDOW};
+	uint32_t site = select_site(ledger, thread_index, event);
+	bool in_window = ledger->phase == IN_WINDOW;
 
 	thread->last_block = NO_BLOCK;
 	thread->last_pause = ledger->pauses;
 	// Where there are earlier blocks, one that is not selected must not be taken for one of
 	// them.
-	if (!block.addr || (block.site == NOT_SELECTED &&
-			    (!space->has_earlier_blocks || ledger->phase == AFTER_WINDOW)))
+	if (!event->addr ||
+	    (site == NOT_SELECTED && (!space->has_earlier_blocks || ledger->phase == AFTER_WINDOW)))
 		return false;
 
-	uint32_t *stale = block_find(&space->blocks, &ledger->pool, block.addr);
+	uint32_t *stale = block_find(&space->blocks, &ledger->pool, event->addr);
 
 	if (stale) // its free was never seen
 		forget_block(ledger, space, stale);
-	if (block.site == NOT_SELECTED) {
-		block_add(&space->blocks, &ledger->pool, block);
+
+	struct block *block = block_add(&space->blocks, &ledger->pool, event->addr);
+
+	block->size = event->size;
+	block->thread = thread_index;
+	block->site = site;
+	block->loss = BLOCK_REACHABLE;
+	block->in_window = in_window;
+	block->rounds_up = false;
+	if (site == NOT_SELECTED)
 		return false;
-	}
 
-	struct estimate estimate = {block.size, 1, 0};
-
-	if (ledger->sample_bytes) {
-		struct block weighed = block; // so that `block` can stay in registers
-
-		estimate = ledger_estimate_new(ledger, &weighed);
-		block.rounds_up = weighed.rounds_up;
-	}
-
-	uint32_t index = block_add(&space->blocks, &ledger->pool, block);
+	struct estimate estimate = ledger->sample_bytes ? ledger_estimate_new(ledger, block)
+							: (struct estimate){event->size, 1, 0};
 
 	if (ledger->ages)
-		ledger_note_birth(ledger, index);
-	move_live(ledger, block, estimate.bytes, estimate.count);
+		ledger_note_birth(ledger, block_index(&ledger->pool, block));
+	move_live(ledger, site, thread_index, estimate.bytes, estimate.count);
 	timeline_raise(&ledger->profile->timeline, SERIES_HEAP, estimate.bytes);
-	if (!block.in_window)
+	if (!in_window)
 		return false;
-	thread->last_block = index;
-	count_allocation(ledger, block, estimate);
+	thread->last_block = block_index(&ledger->pool, block);
+	tell_listener(ledger, block, estimate.count, true);
+	count_allocation(ledger, site, thread_index, event->size, estimate);
 	return true;
 }
 
@@ -377,16 +374,16 @@ void ledger_empty_space(struct ledger *ledger, struct address_space *space, bool
 		if (!index)
 			continue;
 
-		struct block block = block_remove(&space->blocks, &ledger->pool, link);
+		const struct block *block = block_remove(&space->blocks, &ledger->pool, link);
 
-		if (block.site == NOT_SELECTED)
+		if (block->site == NOT_SELECTED)
 			continue;
 
 		struct estimate estimate = drop_block(ledger, index, block);
 
 		if (!blocks_leak)
 			tell_listener(ledger, block, estimate.count, false);
-		if (blocks_leak && block.in_window)
+		if (blocks_leak && block->in_window)
 			ledger_count_leak(ledger, block, estimate);
 		if (blocks_leak && ledger->phase == IN_WINDOW)
 			ledger_note_remnant(ledger, block, estimate);

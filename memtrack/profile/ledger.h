@@ -36,7 +36,7 @@ void ledger_apply_all(struct ledger *ledger, struct trace_event *events, size_t 
 bool ledger_is_in_window(const struct ledger *ledger);
 bool ledger_has_too_many_processes(const struct ledger *ledger);
 // Brings the profile up to date with the events so far, in time that does not depend on how many
-// there were. Leaks are those of the processes that have ended.
+// there were. Leaks are those of the processes that have ended, and trails come only at the end.
 void ledger_read(struct ledger *ledger);
 // Ends what is still running, completes the profile and frees the ledger.
 void ledger_finish(struct ledger *ledger);

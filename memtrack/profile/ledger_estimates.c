@@ -4,18 +4,18 @@
 #include "profile/ledger_state.h"
 #include "trace/sampling.h"
 
-static double weight_of(const struct ledger *ledger, struct block block)
+static double weight_of(const struct ledger *ledger, const struct block *block)
 {
-	return fmin(sample_weight(block.size, ledger->sample_bytes), 0x1p62);
+	return fmin(sample_weight(block->size, ledger->sample_bytes), 0x1p62);
 }
 
-struct estimate ledger_estimate(const struct ledger *ledger, struct block block)
+struct estimate ledger_estimate(const struct ledger *ledger, const struct block *block)
 {
-	double weight = weight_of(ledger, block), bytes = (double)block.size * weight;
+	double weight = weight_of(ledger, block), bytes = (double)block->size * weight;
 
 	return (struct estimate){
-		.bytes = bytes < 0x1p63 ? (uint64_t)llround(bytes) : block.size,
-		.count = (uint64_t)weight + block.rounds_up,
+		.bytes = bytes < 0x1p63 ? (uint64_t)llround(bytes) : block->size,
+		.count = (uint64_t)weight + block->rounds_up,
 		.variance = bytes * bytes * (1 - 1 / weight),
 	};
 }
@@ -32,14 +32,14 @@ struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block)
 {
 	struct site_estimate *site = &ledger->estimates.items[block->site];
 	struct variances *variances = &ledger->profile->stack_variances.items[block->site];
-	double weight = weight_of(ledger, *block);
+	double weight = weight_of(ledger, block);
 
 	// Counts are whole. Carrying each fraction over to the site's next block leaves no bias.
 	site->carry += weight - floor(weight);
 	block->rounds_up = site->carry >= 0.5;
 	site->carry -= block->rounds_up;
 
-	struct estimate estimate = ledger_estimate(ledger, *block);
+	struct estimate estimate = ledger_estimate(ledger, block);
 
 	save_share_of_peak(ledger, site);
 	site->live += estimate.variance;
@@ -51,16 +51,16 @@ struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block)
 	return estimate;
 }
 
-struct estimate ledger_estimate_gone(struct ledger *ledger, struct block block)
+struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *block)
 {
-	struct site_estimate *site = &ledger->estimates.items[block.site];
+	struct site_estimate *site = &ledger->estimates.items[block->site];
 	struct estimate estimate = ledger_estimate(ledger, block);
 
 	save_share_of_peak(ledger, site);
 	site->live -= estimate.variance;
 	// Growth is made of the blocks that are live at only one of the window's edges.
 	if (ledger->phase == IN_WINDOW)
-		site->growth += block.in_window ? -estimate.variance : estimate.variance;
+		site->growth += block->in_window ? -estimate.variance : estimate.variance;
 	return estimate;
 }
 

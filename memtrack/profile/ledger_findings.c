@@ -20,24 +20,24 @@ struct readings {
 	bool has_chosen;
 };
 
-static void charge(struct ledger *ledger, struct block block, enum metric metric,
+static void charge(struct ledger *ledger, const struct block *block, enum metric metric,
 		   struct estimate estimate)
 {
 	struct profile *profile = ledger->profile;
 
-	profile->stacks.items[block.site].costs.of[metric] += estimate.bytes;
-	profile->threads.items[block.thread].costs.of[metric] += estimate.bytes;
+	profile->stacks.items[block->site].costs.of[metric] += estimate.bytes;
+	profile->threads.items[block->thread].costs.of[metric] += estimate.bytes;
 	profile->totals.costs.of[metric] += estimate.bytes;
 	if (ledger->sample_bytes)
-		profile->stack_variances.items[block.site].of[metric] += estimate.variance;
+		profile->stack_variances.items[block->site].of[metric] += estimate.variance;
 }
 
-void ledger_count_leak(struct ledger *ledger, struct block block, struct estimate estimate)
+void ledger_count_leak(struct ledger *ledger, const struct block *block, struct estimate estimate)
 {
 	struct profile *profile = ledger->profile;
-	uint32_t suppression = ledger->sites.items[block.site].suppression;
+	uint32_t suppression = ledger->sites.items[block->site].suppression;
 	struct totals *totals =
-		&profile->processes.items[ledger->threads.items[block.thread].process].totals;
+		&profile->processes.items[ledger->threads.items[block->thread].process].totals;
 
 	if (suppression) {
 		profile->suppressed.items[suppression - 1].allocations += estimate.count;
@@ -48,11 +48,11 @@ void ledger_count_leak(struct ledger *ledger, struct block block, struct estimat
 	}
 	charge(ledger, block, METRIC_LEAKED, estimate);
 	totals->leaked_allocations += estimate.count;
-	if (block.loss == BLOCK_REACHABLE)
+	if (block->loss == BLOCK_REACHABLE)
 		return;
 	charge(ledger, block, METRIC_UNREACHABLE, estimate);
 	totals->unreachable_allocations += estimate.count;
-	if (block.loss == BLOCK_LOST_INDIRECTLY)
+	if (block->loss == BLOCK_LOST_INDIRECTLY)
 		charge(ledger, block, METRIC_INDIRECT, estimate);
 }
 

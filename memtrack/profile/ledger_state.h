@@ -36,12 +36,18 @@ struct gauge {
 struct site {
 	struct gauge heap;
 	uint64_t blocks;
-	uint64_t low;  // the least that was live during `step`
-	uint32_t step; // in which it last changed, if its trail still lacks that; or NO_STEP
+	uint64_t opening, low; // what was live as `step` began, and the least since
+	uint32_t step; // in which it last changed, if the journal still lacks that; or NO_STEP
 	bool truncated;
 	uint32_t suppression;
-	size_t last_remnant; // an index, which may be out of date
+	uint32_t last_entry, last_remnant; // indexes, which may be out of date
 	struct gauge mapped;
+};
+
+// The sites' trails are collected in one array, which is much faster to add to than many.
+struct journal_entry {
+	uint32_t site, step;
+	uint64_t live, low;
 };
 
 // The same for the variances of a sampled trace.
@@ -107,6 +113,7 @@ struct ledger {
 	uint64_t now_ns;
 	uint64_t next_tick_ns; // the time at which the timeline or the phase next moves on
 	uint32_t step;
+	VEC(struct journal_entry) journal;
 	VEC(struct remnant) remnants; // oldest first
 	uint64_t last_exit_ns;
 
@@ -155,21 +162,22 @@ void ledger_tick(struct ledger *ledger, uint64_t time_ns);
 void ledger_end_step(struct ledger *ledger, uint32_t site);
 void ledger_close_window(struct ledger *ledger);
 void ledger_note_exit(struct ledger *ledger);
-void ledger_note_remnant(struct ledger *ledger, struct block block, struct estimate estimate);
+void ledger_note_remnant(struct ledger *ledger, const struct block *block,
+			 struct estimate estimate);
 bool ledger_has_wanted_age(struct ledger *ledger);
 void ledger_note_birth(struct ledger *ledger, uint32_t block);
 void ledger_note_death(struct ledger *ledger, uint32_t block);
 
 // ledger_estimates.c
-struct estimate ledger_estimate(const struct ledger *ledger, struct block block);
+struct estimate ledger_estimate(const struct ledger *ledger, const struct block *block);
 // These also keep the variances. The first decides how the block's weight is rounded.
 struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block);
-struct estimate ledger_estimate_gone(struct ledger *ledger, struct block block);
+struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *block);
 void ledger_read_variances(struct ledger *ledger);
 void ledger_sum_variances(struct ledger *ledger);
 
 // ledger_findings.c
-void ledger_count_leak(struct ledger *ledger, struct block block, struct estimate estimate);
+void ledger_count_leak(struct ledger *ledger, const struct block *block, struct estimate estimate);
 bool ledger_count_failure(struct ledger *ledger, uint32_t process, const struct trace_event *event);
 void ledger_apply_finding(struct ledger *ledger, uint32_t process, const struct trace_event *event);
 void ledger_finish_findings(struct ledger *ledger);

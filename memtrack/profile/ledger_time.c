@@ -21,11 +21,40 @@ void ledger_end_step(struct ledger *ledger, uint32_t index)
 {
 	struct site *site = &ledger->sites.items[index];
 
-	if (site->step != NO_STEP)
-		trail_add(&ledger->profile->stacks.items[index].trail,
-			  (struct trail_point){site->step, site->heap.live, site->low});
+	if (site->step != NO_STEP &&
+	    (site->heap.live != site->opening || site->low != site->opening))
+		vec_push(&ledger->journal,
+			 (struct journal_entry){index, site->step, site->heap.live, site->low});
 	site->step = ledger->step;
-	site->low = site->heap.live;
+	site->opening = site->low = site->heap.live;
+}
+
+static void end_all_steps(struct ledger *ledger)
+{
+	ledger->step = NO_STEP;
+	for (uint32_t i = 0; i < ledger->sites.count; i++)
+		ledger_end_step(ledger, i);
+}
+
+// Merges each site's entries that fall into one step, once steps are 2^doublings times as long.
+static void coarsen_journal(struct ledger *ledger, unsigned doublings)
+{
+	struct journal_entry *entries = ledger->journal.items;
+	uint32_t kept = 0;
+
+	for (size_t i = 0; i < ledger->journal.count; i++) {
+		struct journal_entry entry = entries[i];
+		uint32_t *last = &ledger->sites.items[entry.site].last_entry;
+
+		entry.step = (uint32_t)((uint64_t)entry.step >> doublings);
+		if (*last < kept && entries[*last].site == entry.site &&
+		    entries[*last].step == entry.step)
+			entry.low = MIN(entry.low, entries[*last].low);
+		else
+			*last = kept++;
+		entries[*last] = entry;
+	}
+	ledger->journal.count = kept;
 }
 
 static void note_earlier_frees(struct ledger *ledger)
@@ -45,11 +74,8 @@ static void advance_timeline(struct ledger *ledger, uint64_t time_ns)
 	unsigned doublings = __builtin_ctzll(profile->timeline.interval_ns / old_interval_ns);
 
 	if (doublings) {
-		ledger->step = NO_STEP;
-		for (uint32_t i = 0; i < ledger->sites.count; i++) {
-			ledger_end_step(ledger, i);
-			trail_coarsen(&profile->stacks.items[i].trail, doublings);
-		}
+		end_all_steps(ledger);
+		coarsen_journal(ledger, doublings);
 		trail_coarsen(&profile->earlier_frees, doublings);
 	}
 	ledger->step = timeline_last_step(&profile->timeline);
@@ -131,15 +157,15 @@ void ledger_note_exit(struct ledger *ledger)
 			vec_push(&ledger->remnants, ledger->remnants.items[i]);
 }
 
-void ledger_note_remnant(struct ledger *ledger, struct block block, struct estimate estimate)
+void ledger_note_remnant(struct ledger *ledger, const struct block *block, struct estimate estimate)
 {
-	size_t *last = &ledger->sites.items[block.site].last_remnant;
+	uint32_t *last = &ledger->sites.items[block->site].last_remnant;
 
-	if (*last >= ledger->remnants.count || ledger->remnants.items[*last].site != block.site ||
+	if (*last >= ledger->remnants.count || ledger->remnants.items[*last].site != block->site ||
 	    ledger->remnants.items[*last].time_ns != ledger->now_ns) {
-		*last = ledger->remnants.count;
+		*last = (uint32_t)ledger->remnants.count;
 		vec_push(&ledger->remnants,
-			 (struct remnant){.site = block.site, .time_ns = ledger->now_ns});
+			 (struct remnant){.site = block->site, .time_ns = ledger->now_ns});
 	}
 
 	struct remnant *remnant = &ledger->remnants.items[*last];
@@ -147,8 +173,8 @@ void ledger_note_remnant(struct ledger *ledger, struct block block, struct estim
 	remnant->bytes += estimate.bytes;
 	remnant->blocks += estimate.count;
 	remnant->variance += estimate.variance;
-	remnant->growth_variance += block.in_window ? estimate.variance : -estimate.variance;
-	ledger->threads.items[block.thread].held_at_exit += estimate.bytes;
+	remnant->growth_variance += block->in_window ? estimate.variance : -estimate.variance;
+	ledger->threads.items[block->thread].held_at_exit += estimate.bytes;
 }
 
 static void add_live(struct costs *costs, uint64_t bytes)
@@ -205,8 +231,6 @@ static void read_gauges(struct ledger *ledger)
 		struct site *site = &ledger->sites.items[i];
 		struct stack_costs *stack = &profile->stacks.items[i];
 
-		ledger_end_step(ledger, i);
-		site->step = NO_STEP;
 		gauge_move(&site->heap, ledger->heap_peaks, 0);
 		gauge_move(&site->mapped, ledger->mapped_peaks, 0);
 		stack->costs.of[METRIC_PEAK] = site->heap.at_peak;
@@ -233,7 +257,11 @@ void ledger_close_window(struct ledger *ledger)
 	if (ledger->phase == IN_WINDOW)
 		read_gauges(ledger);
 	ledger->phase = AFTER_WINDOW;
-	ledger->step = NO_STEP;
+	end_all_steps(ledger);
+	vec_for_each (entry, &ledger->journal)
+		trail_add(&ledger->profile->stacks.items[entry->site].trail,
+			  (struct trail_point){entry->step, entry->live, entry->low});
+	vec_free(&ledger->journal);
 }
 
 void ledger_read(struct ledger *ledger)

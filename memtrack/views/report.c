@@ -80,44 +80,38 @@ static void put_site(struct document *document, const struct profile *profile,
 static void put_stacks(struct document *document, const struct profile *profile,
 		       struct call_graph *graph, enum metric metric)
 {
-	wide whole = whole_of(graph, metric);
-	size_t count = 0;
+	size_t count = profile_has(profile, metric)
+			       ? call_sites_rank(&graph->sites, metric, document->view->top)
+			       : 0;
+	size_t shown = MIN(count, document->view->top);
 
-	vec_for_each (site, &graph->sites)
-		count += site->costs.of[metric] != 0;
-	if (!count || !profile_has(profile, metric))
+	if (!count)
 		return;
-	call_sites_sort(&graph->sites, metric);
 
-	size_t left = MIN(count, document->view->top);
+	wide whole = whole_of(graph, metric);
 
-	document_heading(document, "Top stacks by %s (%zu of %s)", metrics[metric].title, left,
+	document_heading(document, "Top stacks by %s (%zu of %s)", metrics[metric].title, shown,
 			 COUNT(count));
-	for (const struct call_site *site = graph->sites.items; left; site++) {
-		if (site->costs.of[metric]) {
-			put_site(document, profile, graph, site, metric, whole);
-			left--;
-		}
-	}
+	for (size_t i = 0; i < shown; i++)
+		put_site(document, profile, graph, &graph->sites.items[i], metric, whole);
 }
 
-static void put_functions(struct document *document, const struct call_graph *graph, bool by_self)
+static void put_functions(struct document *document, const struct call_graph *graph,
+			  function_costs *functions, bool by_self)
 {
 	enum metric metric = document->view->metric;
 	wide whole = whole_of(graph, metric);
-	function_costs functions =
-		call_tree_functions(&graph->tree, &graph->sites, metric, GROUP_BY_FUNCTION);
 	AUTO_FREE uint8_t *uses = xcalloc(graph->tree.names.strings.count + 1, sizeof(*uses));
 
-	function_costs_sort(&functions, by_self);
-	vec_for_each (function, &functions)
+	function_costs_sort(functions, by_self);
+	vec_for_each (function, functions)
 		uses[function->node->name] = MIN(uses[function->node->name] + 1, 2);
 	document_heading(document, "Top functions by %s, %s", metrics[metric].title,
 			 by_self ? "self" : "inclusive");
 	table_begin(document, "rrrrl");
 	TABLE_CELLS(document, "self", "%", "inclusive", "%", "function");
-	for (size_t i = 0; i < MIN(functions.count, view_table_rows(document->view)); i++) {
-		const struct function_cost *function = &functions.items[i];
+	for (size_t i = 0; i < MIN(functions->count, view_table_rows(document->view)); i++) {
+		const struct function_cost *function = &functions->items[i];
 		const struct call_node *node = function->node;
 		const char *name = call_node_name(&graph->tree, node);
 
@@ -133,7 +127,6 @@ static void put_functions(struct document *document, const struct call_graph *gr
 				    document_code(document, name));
 	}
 	table_end(document);
-	vec_free(&functions);
 }
 
 static void put_lines(struct document *document, const struct call_graph *graph)
@@ -141,7 +134,7 @@ static void put_lines(struct document *document, const struct call_graph *graph)
 	enum metric metric = document->view->metric;
 	wide whole = whole_of(graph, metric);
 	function_costs lines =
-		call_tree_functions(&graph->tree, &graph->sites, metric, GROUP_BY_LINE);
+		call_tree_innermost(&graph->tree, &graph->sites, metric, GROUP_BY_LINE);
 	size_t shown = 0;
 
 	function_costs_sort(&lines, true);
@@ -190,7 +183,7 @@ static void suggest_hiding(struct document *document, const struct call_graph *g
 {
 	enum metric metric = document->view->metric;
 	function_costs functions =
-		call_tree_functions(&graph->tree, &graph->sites, metric, GROUP_BY_NAME);
+		call_tree_innermost(&graph->tree, &graph->sites, metric, GROUP_BY_NAME);
 	wide whole = whole_of(graph, metric);
 
 	function_costs_sort(&functions, true);
@@ -255,8 +248,13 @@ static void put_calls(struct document *document, const struct profile *profile)
 		return;
 	if (metric != METRIC_SAMPLES)
 		suggest_hiding(document, &graph);
-	put_functions(document, &graph, true);
-	put_functions(document, &graph, false);
+
+	function_costs functions =
+		call_tree_functions(&graph.tree, &graph.sites, metric, GROUP_BY_FUNCTION);
+
+	put_functions(document, &graph, &functions, true);
+	put_functions(document, &graph, &functions, false);
+	vec_free(&functions);
 	put_lines(document, &graph);
 	if (metric == METRIC_SAMPLES)
 		put_stacks(document, profile, &graph, metric);
