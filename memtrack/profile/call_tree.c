@@ -168,6 +168,8 @@ call_sites call_tree_add(struct call_tree *tree, const struct profile *profile, 
 	nodes = nodes ?: own_nodes;
 	for (size_t i = 0; i < count; i++)
 		nodes[i] = profile->stacks.items[i].stack;
+	if (count > profile->names->stacks.count / 64) // no filter has left most of them out
+		map_reserve(&tree->children, profile->names->stacks.count);
 	call_tree_add_stacks(tree, profile->names, nodes, count);
 
 	AUTO_FREE uint32_t *site_of_node = xcalloc(tree->nodes.count, sizeof(*site_of_node));

@@ -8,6 +8,7 @@ struct folding {
 	const struct fold_rules *rules;
 	const struct trace_names *recorded;
 	bool has_python;
+	size_t late_names;        // that the recorded names had when they were last folded
 	struct trace_names names; // its strings are borrowed
 	VEC(char *) short_names;
 	VEC(bool) location_is_hidden;
@@ -106,12 +107,27 @@ static void fold_stack(struct folding *folding, struct trace_stack node)
 	vec_push(&folding->stack_is_hidden, own_is_hidden && callers_are_hidden);
 }
 
+// Generated code may be named long after it was recorded, when a trace is piped or still growing.
+static void take_late_names(struct folding *folding)
+{
+	folding->late_names = folding->recorded->late_names;
+	for (uint32_t id = 1; id < folding->names.locations.count; id++) {
+		struct trace_location *location = folding->names.locations.items[id];
+		struct trace_frame *frame = (struct trace_frame *)(location + 1);
+
+		if (location->kind == TRACE_FRAME_JIT && !frame->function)
+			frame->function = trace_location(folding->recorded, id)->frames[0].function;
+	}
+}
+
 const struct trace_names *folding_update(struct folding *folding)
 {
 	const struct trace_names *recorded = folding->recorded;
 	struct trace_names *names = &folding->names;
 
 	names->strings = recorded->strings;
+	if (folding->late_names != recorded->late_names)
+		take_late_names(folding);
 	while (names->locations.count < recorded->locations.count)
 		fold_location(folding, trace_location(recorded, (uint32_t)names->locations.count));
 	while (names->stacks.count < recorded->stacks.count)

@@ -3,9 +3,9 @@
 
 #define UNJUDGED UINT32_MAX
 
-// With `splits_threads`, threads share sites once there are this many.
 enum {
-	MAX_SPLIT_SITES = 400000
+	MAX_SPLIT_SITES = 400000, // with `splits_threads`, threads share sites past this many
+	PREFETCH_EVENTS = 8,
 };
 
 struct ledger *ledger_new(struct profile *profile, struct age_verdicts *ages)
@@ -44,8 +44,8 @@ static uint32_t add_site(struct ledger *ledger, uint32_t stack, uint32_t thread,
 		 (struct stack_costs){.stack = stack, .thread = thread, .suppressed = suppression});
 	vec_push(&ledger->sites,
 		 (struct site){.step = NO_STEP,
-			       .suppression = suppression,
 			       .truncated = trace_stack(profile->recorded_names, stack).truncated});
+	vec_push(&ledger->extras, (struct site_extra){.suppression = suppression});
 	if (ledger->sample_bytes) {
 		vec_push(&profile->stack_variances, (struct variances){0});
 		vec_push(&ledger->estimates, (struct site_estimate){0});
@@ -85,7 +85,7 @@ static uint32_t split_site(struct ledger *ledger, uint32_t shared, uint32_t thre
 	}
 
 	uint32_t site = add_site(ledger, ledger->profile->stacks.items[shared].stack, thread,
-				 ledger->sites.items[shared].suppression);
+				 ledger->extras.items[shared].suppression);
 
 	map_slot(&ledger->site_of_thread, key)->value = site;
 	return site;
@@ -127,12 +127,18 @@ static inline struct totals *totals_of(struct ledger *ledger, uint32_t process)
 	return &ledger->profile->processes.items[process].totals;
 }
 
+static inline void charge_thread(struct ledger *ledger, uint32_t thread, enum metric metric,
+				 uint64_t amount)
+{
+	ledger->profile->threads.items[thread].costs.of[metric] += amount;
+	ledger->profile->totals.costs.of[metric] += amount;
+}
+
 static inline void charge(struct ledger *ledger, uint32_t site, uint32_t thread, enum metric metric,
 			  uint64_t amount)
 {
 	ledger->profile->stacks.items[site].costs.of[metric] += amount;
-	ledger->profile->threads.items[thread].costs.of[metric] += amount;
-	ledger->profile->totals.costs.of[metric] += amount;
+	charge_thread(ledger, thread, metric, amount);
 }
 
 static inline bool raise_peak(struct costs *costs, enum metric metric, uint64_t live)
@@ -193,7 +199,7 @@ static COLD void count_earlier_free(struct ledger *ledger, uint32_t process)
 // An unknown block was inherited, made before the recording or not selected, and changes nothing.
 static inline bool free_block(struct ledger *ledger, uint32_t process, uint64_t addr)
 {
-	struct address_space *space = ledger->processes.items[process].space;
+	struct address_space *space = ledger->last.space;
 	uint32_t *link = block_find(&space->blocks, &ledger->pool, addr);
 
 	if (!link) {
@@ -239,8 +245,10 @@ static inline void count_allocation(struct ledger *ledger, uint32_t site, uint32
 	struct size_class *class =
 		&profile->sizes[64 - __builtin_clzll(MAX(size, 1 << FIRST_SIZE_CLASS) - 1)];
 
-	charge(ledger, site, thread_index, METRIC_COUNT, estimate.count);
-	charge(ledger, site, thread_index, METRIC_ALLOCATED, estimate.bytes);
+	ledger->sites.items[site].count += estimate.count;
+	ledger->sites.items[site].allocated += estimate.bytes;
+	charge_thread(ledger, thread_index, METRIC_COUNT, estimate.count);
+	charge_thread(ledger, thread_index, METRIC_ALLOCATED, estimate.bytes);
 	profile->truncated_calls += ledger->sites.items[site].truncated * estimate.count;
 	class->allocations += estimate.count;
 	class->bytes += estimate.bytes;
@@ -259,7 +267,7 @@ static inline bool allocate(struct ledger *ledger, uint32_t thread_index,
 			    const struct trace_event *event)
 {
 	struct thread_state *thread = &ledger->threads.items[thread_index];
-	struct address_space *space = ledger->processes.items[thread->process].space;
+	struct address_space *space = ledger->last.space;
 	uint32_t site = select_site(ledger, thread_index, event);
 	bool in_window = ledger->phase == IN_WINDOW;
 
@@ -310,7 +318,7 @@ static COLD bool unmap(struct ledger *ledger, struct address_space *space, uint6
 	for (struct mapping cut; mappings_cut(&space->mappings, start, end, &cut); any = true) {
 		uint64_t size = cut.end - cut.start;
 
-		gauge_move(&ledger->sites.items[cut.site].mapped, ledger->mapped_peaks, -size);
+		gauge_move(&ledger->extras.items[cut.site].mapped, ledger->mapped_peaks, -size);
 		ledger->processes.items[cut.process].mapped -= size;
 		timeline_lower(&ledger->profile->timeline, SERIES_MAPPED, size);
 	}
@@ -340,7 +348,7 @@ static COLD bool map(struct ledger *ledger, uint32_t thread, const struct trace_
 		return false;
 	mappings_add(&process->space->mappings,
 		     (struct mapping){event->addr, end, site, process_index});
-	gauge_move(&ledger->sites.items[site].mapped, ledger->mapped_peaks, size);
+	gauge_move(&ledger->extras.items[site].mapped, ledger->mapped_peaks, size);
 	process->mapped += size;
 
 	uint64_t all = timeline_raise(&profile->timeline, SERIES_MAPPED, size);
@@ -395,7 +403,7 @@ void ledger_empty_space(struct ledger *ledger, struct address_space *space, bool
 
 static bool apply_call(struct ledger *ledger, uint32_t thread, struct trace_event *event)
 {
-	uint32_t process = ledger->threads.items[thread].process;
+	uint32_t process = ledger->last.process;
 
 	if (event->type == TRACE_ALLOC)
 		return allocate(ledger, thread, event);
@@ -404,7 +412,7 @@ static bool apply_call(struct ledger *ledger, uint32_t thread, struct trace_even
 	if (event->type == TRACE_MMAP)
 		return map(ledger, thread, event);
 	if (event->type == TRACE_MUNMAP)
-		return unmap(ledger, ledger->processes.items[process].space, event->addr,
+		return unmap(ledger, ledger->last.space, event->addr,
 			     range_end(ledger->profile, event));
 	if (event->type == TRACE_SAMPLE)
 		return count_sample(ledger, thread, event);
@@ -437,6 +445,16 @@ static __attribute__((noinline)) bool apply_other(struct ledger *ledger,
 	return ledger->phase == IN_WINDOW;
 }
 
+static void switch_thread(struct ledger *ledger, const struct trace_event *event)
+{
+	uint32_t thread = ledger_find_thread(ledger, event);
+	uint32_t process = ledger->threads.items[thread].process;
+
+	ledger->last = (__typeof__(ledger->last)){
+		true,   event->pid, event->tid,
+		thread, process,    ledger->processes.items[process].space};
+}
+
 bool ledger_apply(struct ledger *ledger, struct trace_event *event)
 {
 	if (event->time_ns >= ledger->next_tick_ns)
@@ -445,16 +463,25 @@ bool ledger_apply(struct ledger *ledger, struct trace_event *event)
 	if (event->type > TRACE_SAMPLE)
 		return apply_other(ledger, event);
 	if (!ledger->last.valid || ledger->last.pid != event->pid || ledger->last.tid != event->tid)
-		ledger->last = (__typeof__(ledger->last)){true, event->pid, event->tid,
-							  ledger_find_thread(ledger, event)};
+		switch_thread(ledger, event);
 	return apply_call(ledger, ledger->last.thread, event);
+}
+
+// Guesses that a later event is in the same address space as the last.
+static inline void prefetch(const struct ledger *ledger, const struct trace_event *event)
+{
+	if (ledger->last.valid && ledger->last.space->blocks.capacity)
+		__builtin_prefetch(block_bucket(&ledger->last.space->blocks, event->addr));
 }
 
 __attribute__((flatten)) void ledger_apply_all(struct ledger *ledger, struct trace_event *events,
 					       size_t count)
 {
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
+		if (i + PREFETCH_EVENTS < count)
+			prefetch(ledger, &events[i + PREFETCH_EVENTS]);
 		ledger_apply(ledger, &events[i]);
+	}
 }
 
 bool ledger_is_in_window(const struct ledger *ledger)
@@ -480,6 +507,7 @@ void ledger_finish(struct ledger *ledger)
 	selection_free(&ledger->selection);
 	vec_free(&ledger->site_of_stack);
 	vec_free(&ledger->sites);
+	vec_free(&ledger->extras);
 	vec_free(&ledger->estimates);
 	vec_free(&ledger->processes);
 	vec_free(&ledger->threads);

@@ -35,7 +35,7 @@ static void charge(struct ledger *ledger, const struct block *block, enum metric
 void ledger_count_leak(struct ledger *ledger, const struct block *block, struct estimate estimate)
 {
 	struct profile *profile = ledger->profile;
-	uint32_t suppression = ledger->sites.items[block->site].suppression;
+	uint32_t suppression = ledger->extras.items[block->site].suppression;
 	struct totals *totals =
 		&profile->processes.items[ledger->threads.items[block->thread].process].totals;
 

@@ -19,6 +19,7 @@ static void leave_space(struct ledger *ledger, uint32_t process, bool blocks_lea
 {
 	struct address_space *space = TAKE_PTR(ledger->processes.items[process].space);
 
+	ledger->last.valid = false;
 	if (space && space->blocks.capacity) {
 		struct process_rss *rss = rss_of(&ledger->profile->processes.items[process]);
 
@@ -38,7 +39,6 @@ static void end_process(struct ledger *ledger, uint32_t process, uint64_t time_n
 	ledger->running_processes--;
 	ledger_note_exit(ledger);
 	leave_space(ledger, process, true);
-	ledger->last.valid = false;
 }
 
 static void apply_filter(struct ledger *ledger, uint32_t index)

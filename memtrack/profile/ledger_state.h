@@ -35,10 +35,15 @@ struct gauge {
 // The running state of one entry of profile->stacks.
 struct site {
 	struct gauge heap;
-	uint64_t blocks;
-	uint64_t opening, low; // what was live as `step` began, and the least since
+	uint64_t blocks, count, allocated;
+	uint64_t low;  // the least that was live during `step`
 	uint32_t step; // in which it last changed, if the journal still lacks that; or NO_STEP
 	bool truncated;
+};
+
+// The rest of it, which is apart so that what each allocation touches is small.
+struct site_extra {
+	uint64_t opening; // what was live as its step began
 	uint32_t suppression;
 	uint32_t last_entry, last_remnant; // indexes, which may be out of date
 	struct gauge mapped;
@@ -99,6 +104,7 @@ struct ledger {
 	VEC(uint32_t) site_of_stack;
 	struct map site_of_thread;           // with `splits_threads`: by shared site and thread
 	VEC(struct site) sites;              // beside profile->stacks
+	VEC(struct site_extra) extras;       // likewise
 	VEC(struct site_estimate) estimates; // likewise, in a sampled trace
 	VEC(struct process_state) processes; // beside profile->processes
 	VEC(struct thread_state) threads;    // beside profile->threads
@@ -124,7 +130,8 @@ struct ledger {
 	// The last event's thread, which is nearly always the next one's.
 	struct {
 		bool valid;
-		uint32_t pid, tid, thread;
+		uint32_t pid, tid, thread, process;
+		struct address_space *space;
 	} last;
 };
 

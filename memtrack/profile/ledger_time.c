@@ -20,13 +20,13 @@ static uint64_t window_end(const struct profile *profile)
 void ledger_end_step(struct ledger *ledger, uint32_t index)
 {
 	struct site *site = &ledger->sites.items[index];
+	uint64_t *opening = &ledger->extras.items[index].opening;
 
-	if (site->step != NO_STEP &&
-	    (site->heap.live != site->opening || site->low != site->opening))
+	if (site->step != NO_STEP && (site->heap.live != *opening || site->low != *opening))
 		vec_push(&ledger->journal,
 			 (struct journal_entry){index, site->step, site->heap.live, site->low});
 	site->step = ledger->step;
-	site->opening = site->low = site->heap.live;
+	*opening = site->low = site->heap.live;
 }
 
 static void end_all_steps(struct ledger *ledger)
@@ -44,7 +44,7 @@ static void coarsen_journal(struct ledger *ledger, unsigned doublings)
 
 	for (size_t i = 0; i < ledger->journal.count; i++) {
 		struct journal_entry entry = entries[i];
-		uint32_t *last = &ledger->sites.items[entry.site].last_entry;
+		uint32_t *last = &ledger->extras.items[entry.site].last_entry;
 
 		entry.step = (uint32_t)((uint64_t)entry.step >> doublings);
 		if (*last < kept && entries[*last].site == entry.site &&
@@ -159,7 +159,7 @@ void ledger_note_exit(struct ledger *ledger)
 
 void ledger_note_remnant(struct ledger *ledger, const struct block *block, struct estimate estimate)
 {
-	uint32_t *last = &ledger->sites.items[block->site].last_remnant;
+	uint32_t *last = &ledger->extras.items[block->site].last_remnant;
 
 	if (*last >= ledger->remnants.count || ledger->remnants.items[*last].site != block->site ||
 	    ledger->remnants.items[*last].time_ns != ledger->now_ns) {
@@ -229,13 +229,16 @@ static void read_gauges(struct ledger *ledger)
 
 	for (uint32_t i = 0; i < ledger->sites.count; i++) {
 		struct site *site = &ledger->sites.items[i];
+		struct gauge *mapped = &ledger->extras.items[i].mapped;
 		struct stack_costs *stack = &profile->stacks.items[i];
 
 		gauge_move(&site->heap, ledger->heap_peaks, 0);
-		gauge_move(&site->mapped, ledger->mapped_peaks, 0);
+		gauge_move(mapped, ledger->mapped_peaks, 0);
 		stack->costs.of[METRIC_PEAK] = site->heap.at_peak;
-		stack->costs.of[METRIC_MAPPED] = site->mapped.at_peak;
+		stack->costs.of[METRIC_MAPPED] = mapped->at_peak;
 		set_live(&stack->costs, site->heap.live, stack->trail.first);
+		stack->costs.of[METRIC_COUNT] = site->count;
+		stack->costs.of[METRIC_ALLOCATED] = site->allocated;
 		stack->live_blocks = site->blocks;
 		live_at_start += stack->trail.first;
 	}

@@ -1,26 +1,30 @@
 #include "trace/decoder.h"
 
-static inline uint64_t take_byte(struct decoder *decoder, struct cursor *column)
+// Takes a number if it is `wanted`, and otherwise gives `predicted`. Neither that nor the number's
+// length can be predicted by the CPU, so two bytes are always read, and only the cursors' steps
+// depend on them. A cursor may so pass its end by a byte, which ends the decoding.
+static inline uint64_t take_if(struct decoder *decoder, enum field field, bool wanted,
+			       uint64_t predicted)
 {
-	if (__builtin_expect(!cursor_at_end(column), true))
-		return *column->next++;
-	decoder->malformed = true;
-	return 0;
+	struct cursor *columns = &decoder->columns[(size_t)field * COLUMNS_PER_FIELD];
+	const uint8_t *first = columns[0].next, *second = columns[1].next;
+	uint64_t has_second = wanted & *first >> 7;
+	uint64_t value = (*first & 0x7fU) | ((uint64_t)*second << 7 & -has_second);
+
+	columns[0].next = first += wanted;
+	columns[1].next = second += has_second;
+	if (__builtin_expect((first > columns[0].end) | (second > columns[1].end), false))
+		decoder->malformed = true;
+	if (value >= 1 << 14) {
+		value = (value & 0x3fff) | cursor_varint(&columns[2]) << 14;
+		decoder->malformed |= columns[2].overrun;
+	}
+	return predicted ^ ((value ^ predicted) & -(uint64_t)wanted);
 }
 
 static inline uint64_t take(struct decoder *decoder, enum field field)
 {
-	struct cursor *columns = &decoder->columns[(size_t)field * COLUMNS_PER_FIELD];
-	uint64_t value = take_byte(decoder, &columns[0]);
-
-	if (value < 1 << 7)
-		return value;
-	value = (value & 0x7f) | take_byte(decoder, &columns[1]) << 7;
-	if (value < 1 << 14)
-		return value;
-	value = (value & 0x3fff) | cursor_varint(&columns[2]) << 14;
-	decoder->malformed |= columns[2].overrun;
-	return value;
+	return take_if(decoder, field, true, 0);
 }
 
 static void take_thread(struct decoder *decoder)
@@ -77,14 +81,13 @@ static void take_allocation(struct decoder *decoder, unsigned head, struct trace
 	struct predictor *predictor = &decoder->predictor;
 	struct predicted_site *previous = predictor_site(predictor, predictor->stack);
 
-	if (head & HEAD_STACK)
-		previous->next_stack = (uint32_t)take(decoder, FIELD_STACK);
+	previous->next_stack =
+		(uint32_t)take_if(decoder, FIELD_STACK, head & HEAD_STACK, previous->next_stack);
 	event->stack = predictor->stack = previous->next_stack;
 
 	struct predicted_site *site = predictor_site(predictor, event->stack);
 
-	if (head & HEAD_SIZE)
-		site->size = take(decoder, FIELD_SIZE);
+	site->size = take_if(decoder, FIELD_SIZE, head & HEAD_SIZE, site->size);
 	if (head & HEAD_FUNCTION)
 		site->fn = (uint32_t)take(decoder, FIELD_FUNCTION);
 	event->size = site->size;

@@ -4,6 +4,11 @@
 #include "trace/names.h"
 #include "trace/predictor.h"
 
+// Bytes that must be readable after each column.
+enum {
+	DECODER_SLACK = 4
+};
+
 struct decoder {
 	struct cursor columns[COLUMN_COUNT];
 	bool malformed;

@@ -102,7 +102,7 @@ static bool unpack_column(struct trace_reader *reader, struct cursor *payload, b
 	*kept_size = wanted ? size : 0;
 	if (size > TRACE_MAX_CHUNK_BYTES - unpacked->count)
 		return damaged(reader, "a chunk unpacks to more than the limit of 16 MiB");
-	vec_reserve(unpacked, unpacked->count + size + 1);
+	vec_reserve(unpacked, unpacked->count + size + DECODER_SLACK);
 	if (!size)
 		return true;
 

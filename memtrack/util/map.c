@@ -4,11 +4,11 @@ enum {
 	SPARSE_BELOW = 8192
 };
 
-static void grow(struct map *map)
+static void grow(struct map *map, size_t capacity)
 {
 	struct map old = *map;
 
-	map->capacity = old.capacity ? old.capacity * 2 : 16;
+	map->capacity = capacity;
 	map->slots = xcalloc(map->capacity, sizeof(*map->slots));
 	map_for_each (slot, &old) {
 		size_t i = map_home(map, slot->key);
@@ -20,11 +20,21 @@ static void grow(struct map *map)
 	free(old.slots);
 }
 
+void map_reserve(struct map *map, size_t count)
+{
+	size_t capacity = 16;
+
+	while (capacity <= 2 * count)
+		capacity *= 2;
+	if (capacity > map->capacity)
+		grow(map, capacity);
+}
+
 struct map_slot *map_slot(struct map *map, uint64_t key)
 {
 	// A small table is kept sparse: room is cheap there, and each collision is a missed branch.
 	if (map->count * (map->capacity < SPARSE_BELOW ? 16 : 2) >= map->capacity)
-		grow(map);
+		grow(map, map->capacity ? map->capacity * 2 : 16);
 
 	size_t i = map_home(map, key);
 

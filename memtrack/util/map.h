@@ -45,6 +45,8 @@ static inline void *map_pointer(const struct map *map, uint64_t key)
 
 // Finds the key's slot, or adds one with the value 0. Slots move when the table changes.
 struct map_slot *map_slot(struct map *map, uint64_t key);
+// Makes room for `count` keys in all, which is cheaper than growing step by step.
+void map_reserve(struct map *map, size_t count);
 void map_remove_slot(struct map *map, struct map_slot *slot);
 void map_remove(struct map *map, uint64_t key);
 void map_free(struct map *map);

@@ -1,4 +1,6 @@
-// A growable array. A zeroed one is empty.
+// A growable array. A zeroed one is empty. It owns its items but not what they point to. Pushing or
+// reserving may move them, so keep an index across those, never a pointer, and do neither inside
+// vec_for_each. After vec_swap_remove there, the loop skips the item that was moved in.
 #pragma once
 
 #include "util/base.h"

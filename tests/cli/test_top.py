@@ -64,7 +64,7 @@ def test_users_text_stays_text(save):
 def test_mistakes_are_refused(save):
     path = save(started())
     assert "one thing" in refusal("top")
-    assert "one thing" in refusal("top", path, "--pid", 1)
+    assert "one thing" in refusal("top", path, "--pid", 999999999)
     assert "one thing" in refusal("top", path, "--sample", "1M")
     assert "live|growth|rate" in refusal("top", path, "--sort", "size")
     assert "positive time" in refusal("top", path, "--interval", "0")

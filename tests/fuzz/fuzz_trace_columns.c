@@ -32,12 +32,15 @@ static void put_column(byte_buffer *payload, const char *bytes, size_t size)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static const uint8_t info[] = {0, 0x7f, 64, 100, 0};
+	// Every optional flag is set, and inputs of an odd size are sampled too.
+	uint64_t sample_bytes = size % 2 * 512;
+	const uint64_t info[] = {0, TRACE_OPTIONAL_FLAGS | (sample_bytes ? TRACE_SAMPLED : 0), 64, 100, 0, sample_bytes};
 	struct cursor input = {.next = data, .end = data + size};
 	byte_buffer file = {0}, payload = {0};
 
-	buffer_put_raw(&file, TRACE_MAGIC "\1\0\0\0", TRACE_MAGIC_SIZE + 4);
-	buffer_put_raw(&payload, info, sizeof(info));
+	buffer_put_raw(&file, TRACE_MAGIC "\2\0\0\0", TRACE_MAGIC_SIZE + 4);
+	for (size_t i = 0; i < ARRAY_SIZE(info); i++)
+		buffer_put_varint(&payload, info[i]);
 	put_chunk(&file, CHUNK_INFO, &payload);
 	for (unsigned column = 0; column < COLUMN_COUNT; column++) {
 		size_t column_size;

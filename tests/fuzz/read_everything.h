@@ -7,7 +7,8 @@
 
 static inline void read_everything(const void *bytes, size_t size)
 {
-	static const struct filter everything;
+	static const struct fold_rules folds = {.folds_runtime = true};
+	static const struct filter everything = {.fold_rules = &folds};
 	struct trace_reader *reader =
 		size ? trace_reader_new(fmemopen((void *)bytes, size, "r"), "input") : NULL;
 
