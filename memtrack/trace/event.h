@@ -183,7 +183,8 @@ enum trace_flag {
 	TRACE_HAS_LEAK_CHECK = 1 << 7,
 	TRACE_HAS_RESIDENCY = 1 << 8,
 	TRACE_HAS_PYTHON = 1 << 9,
-	TRACE_SAMPLED = 1 << 16, // the writer sets it from `sample_bytes`
+	TRACE_HAS_POOL_ESTIMATES = 1 << 10, // one event stands for many of Python's small objects
+	TRACE_SAMPLED = 1 << 16,            // the writer sets it from `sample_bytes`
 };
 
 struct trace_info {

@@ -24,6 +24,13 @@ static void put_totals(struct json *json, const struct profile *profile,
 	json_number(json, "system_ns", totals->system_ns);
 }
 
+static const char *python_pool(const struct trace_info *info)
+{
+	if (!(info->flags & TRACE_HAS_PYTHON))
+		return NULL;
+	return info->flags & TRACE_HAS_POOL_ESTIMATES || info->sample_bytes ? "sampled" : "exact";
+}
+
 void report_json_totals(struct json *json, const struct profile *profile)
 {
 	const struct process *command = profile_command(profile);
@@ -38,6 +45,7 @@ void report_json_totals(struct json *json, const struct profile *profile)
 	json_bool(json, "attached", profile_is_attached(profile));
 	json_bool(json, "reached_max_size", profile->outcome->reached_size_limit);
 	json_number(json, "sample_bytes", profile->info->sample_bytes);
+	json_string(json, "python_pool", python_pool(profile->info));
 	put_totals(json, profile, &profile->totals);
 	json_errors(json, profile, &profile->variances);
 	json_number(json, "unexplained_rss_bytes", unexplained.growth - unexplained.explained);

@@ -192,7 +192,10 @@ def test_five_runs_a_side_tell_a_regression_from_the_spread(save):
     for rule in result["rules"]:
         assert [functions(stack)[0] for stack in rule["blamed_stacks"]] == ["load"]
     assert result["head"]["runs"] == 5
-    assert result["change"]["peak_bytes"] == result["head"]["peak_bytes"] - result["base"]["peak_bytes"]
+    assert (
+        result["change"]["peak_bytes"]
+        == result["head"]["peak_bytes"] - result["base"]["peak_bytes"]
+    )
 
 
 def test_one_run_a_side_of_a_threaded_program_gets_a_warning(save):

@@ -9,7 +9,7 @@ import statistics
 
 import pytest
 from support import MIB, assert_has, events, folded, functions, memtrack, refusal, report, run
-from tracefile import ATTACHED, HEAP, LEAK_CHECK, RESIDENCY, STACKS, Trace
+from tracefile import ATTACHED, HEAP, LEAK_CHECK, POOL_ESTIMATES, PYTHON, RESIDENCY, STACKS, Trace
 
 INTERVAL = 4096
 SIZES = dict(small=100, near=4000, large=50000)
@@ -50,7 +50,9 @@ def test_every_view_gives_estimates_and_says_so(save, tmp_path):
     assert_has(result, sample_bytes=INTERVAL, temporary_allocations=None)
     assert sum(folded(path, "--metric", "allocated").values()) == result["allocated_bytes"]
     weights = [(event["size"], event["weight"]) for event in events(path) if "weight" in event]
-    assert sum(size * weight for size, weight in weights) == pytest.approx(result["allocated_bytes"], rel=1e-4)
+    assert sum(size * weight for size, weight in weights) == pytest.approx(
+        result["allocated_bytes"], rel=1e-4
+    )
     assert re.search(r"Peak heap .* MiB +± ", memtrack("report", path).stdout)
     for name in "folded", "svg", "html", "pprof", "heaptrack", "codspeed":
         done = memtrack("export", path, "--format", name, binary=True)
@@ -59,7 +61,10 @@ def test_every_view_gives_estimates_and_says_so(save, tmp_path):
     memtrack("export", path, "-o", tmp_path / "a.heaptrack")
     printed = run("heaptrack_print", tmp_path / "a.heaptrack").stdout
     assert f"calls to allocation functions: {result['allocations']} " in printed
-    for command in ["report", path, "--metric", "temporary"], ["diff", path, path, "--fail-on", "temporary>0"]:
+    for command in (
+        ["report", path, "--metric", "temporary"],
+        ["diff", path, path, "--fail-on", "temporary>0"],
+    ):
         assert "'temporary': it is sampled" in refusal(*command)
 
 
@@ -71,6 +76,13 @@ def test_a_gate_does_not_fail_on_sampling_noise(save):
     worse = save(sampled(99, extra=BLOCKS))
     result = json.loads(memtrack("diff", paths[0], worse, *rules, "--format=json", status=1).stdout)
     assert [functions(stack)[0] for stack in result["rules"][0]["blamed_stacks"]] == ["near"]
+
+
+@pytest.mark.parametrize("flags, pool", [(0, None), (PYTHON, "exact"), (PYTHON | POOL_ESTIMATES, "sampled")])
+def test_a_sampled_python_pool_is_named(save, flags, pool):
+    path = save(Trace(HEAP | flags))
+    assert report(path)["python_pool"] == pool
+    assert ("--python-objects" in memtrack("diff", path, path).stdout) == (pool == "sampled")
 
 
 def scanned(flags=0):
@@ -85,7 +97,9 @@ def scanned(flags=0):
 def test_lost_blocks_lead_the_report(save, tmp_path):
     path = save(scanned())
     text, result = memtrack("report", path).stdout, report(path)
-    assert re.match(r"app\n +Unreachable +324 B +in 4 allocations: 24 B lost directly, 300 B ind", text)
+    assert re.match(
+        r"app\n +Unreachable +324 B +in 4 allocations: 24 B lost directly, 300 B ind", text
+    )
     assert text.index("by unreachable bytes") < text.index("new_node") < text.index("cache")
     assert_has(result, unreachable_bytes=324, indirect_bytes=300, leaked_bytes=MIB + 324)
     assert functions(result["sites"][0])[0] == "new_node"
@@ -120,7 +134,9 @@ def fragmented():
     trace.at(1)
     trace.reading({"main big": (99 * MIB, 0), "main small": (MIB, 0)}, live=100 * MIB, files=MIB)
     trace.at(2)
-    trace.reading({"main small": (MIB, 90 * MIB)}, live=MIB, pinned=90 * MIB, free=8 * MIB, files=MIB)
+    trace.reading(
+        {"main small": (MIB, 90 * MIB)}, live=MIB, pinned=90 * MIB, free=8 * MIB, files=MIB
+    )
     trace.at(3)
     trace.reading({"main small": (4096, 0)}, live=4096, files=MIB)
     return trace
@@ -130,13 +146,20 @@ def test_the_rss_is_split_at_the_last_reading_near_its_highest(save):
     path = save(fragmented())
     result, text = report(path), memtrack("report", path).stdout
     assert_has(result, resident_bytes=MIB, pinned_bytes=90 * MIB)
-    assert sum(result["residency"]["parts"].values()) == result["residency"]["rss_bytes"] == 100 * MIB
+    assert (
+        sum(result["residency"]["parts"].values()) == result["residency"]["rss_bytes"] == 100 * MIB
+    )
     assert "The largest part of RSS, 90.0%, is fragmentation" in text
     assert folded(path, "--metric", "pinned") == {"main;small": 90 * MIB}
-    assert folded(path, "--metric", "resident", "--at", 1.4) == {"main;big": 99 * MIB, "main;small": MIB}
+    assert folded(path, "--metric", "resident", "--at", 1.4) == {
+        "main;big": 99 * MIB,
+        "main;small": MIB,
+    }
     assert folded(path, "--metric", "resident", "--at", 2.6) == {"main;small": 4096}
     assert "--resident" in refusal("report", save(Trace()), "--metric", "pinned")
-    assert "by stack, not by block" in refusal("report", path, "--metric", "pinned", "--min-size", 9)
+    assert "by stack, not by block" in refusal(
+        "report", path, "--metric", "pinned", "--min-size", 9
+    )
 
 
 def test_only_processes_that_ran_together_are_summed(save):

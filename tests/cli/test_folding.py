@@ -35,7 +35,10 @@ def trace_of(*names, module="/bin/app", file=None):
         ("Box<int>::fill", "same"),
         ("Map<std::basic_string<char>, long>::operator<<", "Map<…>::operator<<"),
         ("app::operator< <std::pair<int, long> >", "app::operator< <…>"),
-        ("<app::Map<fn(u8) -> u8, app::Key> as app::Load>::load", "<app::Map<…> as app::Load>::load"),
+        (
+            "<app::Map<fn(u8) -> u8, app::Key> as app::Load>::load",
+            "<app::Map<…> as app::Load>::load",
+        ),
         ("broken<template<arguments, that never end", "same"),
     ],
 )
@@ -99,7 +102,10 @@ def test_pythons_own_frames_fold_once_its_lines_are_recorded(save, flags):
 
 @pytest.mark.parametrize(
     "compiler, source, function",
-    [("c++ -O2 -g -pthread", "index.cc", "app::Index<…>::add"), ("rustc -O -g", "index.rs", "index::add")],
+    [
+        ("c++ -O2 -g -pthread", "index.cc", "app::Index<…>::add"),
+        ("rustc -O -g", "index.rs", "index::add"),
+    ],
 )
 def test_the_first_screen_names_the_users_line(tmp_path, recorder, compiler, source, function):
     run(*compiler.split(), PROGRAMS / source, "-o", tmp_path / "index")
@@ -143,5 +149,7 @@ def test_suppressions_hide_what_leak_sanitizer_hides(tmp_path, recorder):
         environment = {**os.environ, "LSAN_OPTIONS": options}
         text = subprocess.run(tmp_path / "checked", env=environment, capture_output=True).stderr
         theirs[pattern] = sum(map(int, re.findall(rb"Direct leak of (\d+)", text)))
-        ours[pattern] = report(trace, "--function", "app::", "--suppressions", known)["leaked_bytes"]
+        ours[pattern] = report(trace, "--function", "app::", "--suppressions", known)[
+            "leaked_bytes"
+        ]
     assert ours == theirs and theirs["Fill"] == 128

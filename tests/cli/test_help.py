@@ -35,7 +35,9 @@ def test_the_man_page_renders_each_commands_help(tmp_path):
 
 def test_completion_offers_commands_flags_and_values():
     assert complete("") == [*COMMANDS, "--help", "--version"]
-    assert complete("diff", "a", "b", "--f") == "--format --fail-on --from --function --fold".split()
+    assert (
+        complete("diff", "a", "b", "--f") == "--format --fail-on --from --function --fold".split()
+    )
     assert complete("report", "--metric", "le") == ["leaked"]
     assert complete("region", "") == ["start", "stop"]
     assert complete("cpu", "--c") == ["--call-graph", "--codspeed", "--codspeed-dir"]

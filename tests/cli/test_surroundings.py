@@ -42,7 +42,9 @@ def test_a_pipe_holds_memtrack_only_until_it_is_asked_to_end(engine, tmp_path, s
         os.close(writing)
         try:
             if stalls:
-                wait_until(lambda: struct.unpack("i", fcntl.ioctl(pipe, termios.FIONREAD, b"1234"))[0])
+                wait_until(
+                    lambda: struct.unpack("i", fcntl.ioctl(pipe, termios.FIONREAD, b"1234"))[0]
+                )
                 recorder.terminate()
                 assert recorder.wait(60) == 125
             else:

@@ -157,7 +157,9 @@ def test_only_leaks_are_still_growing(save, seed):
 
 def test_the_text_gives_the_rate_and_leaves_out_suppressed_leaks(save, tmp_path):
     path = save(shapes(0))
-    assert re.search(r"Still growing.*\n +(999|100.) B/s .*\n +leak ", memtrack("report", path).stdout)
+    assert re.search(
+        r"Still growing.*\n +(999|100.) B/s .*\n +leak ", memtrack("report", path).stdout
+    )
     (tmp_path / "known").write_text("leak:leak_on_error\n")
     assert len(report(path, "--suppressions", tmp_path / "known")["growing"]) == 3
 
@@ -214,7 +216,9 @@ def test_threads_are_listed_by_name(save):
     trace.switch(100)
     trace.free(block)
     path = save(trace)
-    assert_has(report(path)["threads"][1], tid=101, name="worker-1", peak_bytes=3072, live_bytes=1024)
+    assert_has(
+        report(path)["threads"][1], tid=101, name="worker-1", peak_bytes=3072, live_bytes=1024
+    )
     assert re.search(r"101 +100 +3.00 KiB +1.00 KiB +2 +worker-1", memtrack("report", path).stdout)
 
 
@@ -234,7 +238,10 @@ def test_the_header_explains_a_death(save):
     assert re.search(r"RSS at the end +4.00 MiB .* 1.00 MiB of heap", text)
     assert re.search(r"Failed allocations.*\n +1.00 TiB +realloc .*\n +grow ", text)
     assert_has(result, failed_allocations=2, allocations=1, allocated_bytes=MIB)
-    assert [(f["size"], functions(f)[0]) for f in result["failures"]] == [(1 << 40, "grow"), (64, "retry")]
+    assert [(f["size"], functions(f)[0]) for f in result["failures"]] == [
+        (1 << 40, "grow"),
+        (64, "retry"),
+    ]
     assert_has(result["processes"][0], signal=6, status=134, title="server: busy", partly_seen=True)
     assert len(result["sites"]) == 1
 

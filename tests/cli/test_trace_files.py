@@ -21,7 +21,18 @@ from support import (
     run,
     server,
 )
-from tracefile import DEFINITIONS, DETAILS, EVENTS_CHUNK, HEADS, HEAP, SKIPPABLE_CHUNK, Trace, counted, packed, varints
+from tracefile import (
+    DEFINITIONS,
+    DETAILS,
+    EVENTS_CHUNK,
+    HEADS,
+    HEAP,
+    SKIPPABLE_CHUNK,
+    Trace,
+    counted,
+    packed,
+    varints,
+)
 
 
 def test_the_version_names_the_release_and_the_format():
@@ -64,7 +75,13 @@ def test_only_what_is_marked_as_optional_is_passed_over(save):
 
 @pytest.mark.parametrize(
     "content, cause",
-    [(b"\x1f\x8b\x08", "gunzip"), (b"v 10400 3\n", "heaptrack_print"), (b"", "is empty"), (b"#!/bin/sh\n", "not a memtrack trace"), (b"MEMTRACK\1\0", "cut short")],
+    [
+        (b"\x1f\x8b\x08", "gunzip"),
+        (b"v 10400 3\n", "heaptrack_print"),
+        (b"", "is empty"),
+        (b"#!/bin/sh\n", "not a memtrack trace"),
+        (b"MEMTRACK\1\0", "cut short"),
+    ],
 )
 def test_what_is_no_trace_is_refused(tmp_path, content, cause):
     (tmp_path / "file").write_bytes(content)

@@ -10,7 +10,7 @@ import xxhash
 import zstandard
 
 HEAP, STACKS, RSS, MMAP, REGIONS, SAMPLES = (1 << bit for bit in range(6))
-ATTACHED, LEAK_CHECK, RESIDENCY, PYTHON = (1 << bit for bit in range(6, 10))
+ATTACHED, LEAK_CHECK, RESIDENCY, PYTHON, POOL_ESTIMATES = (1 << bit for bit in range(6, 11))
 SAMPLED = 1 << 16
 INFO_CHUNK, EVENTS_CHUNK, END_CHUNK, SKIPPABLE_CHUNK = 1, 2, 3, 1 << 30
 NATIVE, JIT, INTERPRETED = range(3)
@@ -95,7 +95,9 @@ class Trace:
         if (module, frames) not in self.locations:
             self.locations[module, frames] = number = len(self.locations) + 1
             detailed = kind or build_id or signature
-            record = varints(3 if detailed else 1, self.string(module), 0x1000 + number, len(frames))
+            record = varints(
+                3 if detailed else 1, self.string(module), 0x1000 + number, len(frames)
+            )
             if detailed:
                 record += varints(kind, self.string(build_id))
             for count, (function, file, line) in enumerate(frames, 1):

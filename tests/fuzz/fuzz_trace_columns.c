@@ -34,7 +34,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	// Every optional flag is set, and inputs of an odd size are sampled too.
 	uint64_t sample_bytes = size % 2 * 512;
-	const uint64_t info[] = {0, TRACE_OPTIONAL_FLAGS | (sample_bytes ? TRACE_SAMPLED : 0), 64, 100, 0, sample_bytes};
+	const uint64_t info[] = {0,  TRACE_OPTIONAL_FLAGS | (sample_bytes ? TRACE_SAMPLED : 0),
+				 64, 100,
+				 0,  sample_bytes};
 	struct cursor input = {.next = data, .end = data + size};
 	byte_buffer file = {0}, payload = {0};
 
