@@ -41,10 +41,11 @@ def default_mirror(suite: str, arch: str) -> str:
     options = "--quiet --mode=chrootless --variant=extract --skip=check/chrootless".split()
     options += [f"--architectures={DEBIAN_ARCH[arch]}", "--keyring=/usr/share/keyrings"]
     options.append('--setup-hook=cat "$1"/etc/apt/sources.list; false')
-    found = re.search(r"https?://\S+", attempt(["mmdebstrap", *options, suite, os.devnull]).stdout)
+    done = attempt(["mmdebstrap", *options, suite, os.devnull])
+    found = re.search(r"^deb .*?(https?://\S+)", done.stdout + done.stderr, re.MULTILINE)
     if not found:
         raise Failure(f"no mirror is known for {suite}; name one, as docs/matrix.md says")
-    return found[0]
+    return found[1]
 
 
 @dataclass(frozen=True)

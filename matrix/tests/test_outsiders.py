@@ -94,6 +94,15 @@ def test_debian_11_is_found_after_it_leaves_the_mirror(tmp_path, small_archive, 
         assert apt.source.retired and apt.version("example") == "1"
 
 
+def test_mirrors_are_known_without_asking_any(monkeypatch):
+    monkeypatch.delenv("MEMTRACK_MIRROR", raising=False)
+    monkeypatch.delenv("MEMTRACK_RETIRED_MIRROR", raising=False)
+    *_, retired = archive.Archive("bullseye", ARCH).sources()
+    assert retired.retired and "//archive." in retired.mirror
+    assert archive.default_mirror("jammy", "x86_64").endswith("/ubuntu")
+    assert archive.default_mirror("noble", "aarch64").endswith("/ubuntu-ports")
+
+
 def test_own_archive_tracker_and_fixture(matrix, tmp_path):
     """The kernel is Debian's, split into packages as Ubuntu splits its own."""
     kernel = kernels.download(cells.load()[f"6.12-{ARCH}"])
