@@ -9,6 +9,8 @@
 
 const char *bpf_engine_obstacle(const struct record_options *options)
 {
+	if (options->python)
+		return "the BPF engine cannot read Python's frames; use --engine preload";
 	return features_obstacle(options->fallbacks);
 }
 

@@ -16,6 +16,8 @@ const struct engine engines[] = {
 // Sampling saves the BPF engine only its stacks, since every call still traps.
 static bool prefers_preload(const struct record_options *options)
 {
+	if (options->python)
+		return true;
 	return options->sample_bytes && !preload_engine_obstacle(options) &&
 	       preload_engine_reaches(options);
 }

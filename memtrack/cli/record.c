@@ -21,6 +21,8 @@ static const char help[] =
 	"  --no-stacks          record sizes and addresses only\n"
 	"  --leak-check         find the blocks that no pointer leads to, as each process ends\n"
 	"  --resident           find what the resident pages hold\n"
+	"  --python             name Python's functions and lines, and count its small objects\n"
+	"  --python-objects     the same, but record each small object and not a sample\n"
 	"  --rss                also record resident memory over time\n"
 	"  --mmap               also record mmap, mremap and brk, with stacks\n" REGION_FLAGS_HELP
 	"  --pid PID            attach to a running process, until Ctrl-C; may be repeated\n"
@@ -131,6 +133,8 @@ int record_command(int argc, char **argv)
 		{"output", 'o', .text = &options.output},
 		{"engine", .text = &engine_name},
 		{"no-stacks", .is_set = &no_stacks},
+		{"python", .is_set = &options.python},
+		{"python-objects", .is_set = &options.python_objects},
 		{"rss", .is_set = &options.rss},
 		{"leak-check", .is_set = &options.leak_check},
 		{"resident", .is_set = &options.resident},
@@ -167,6 +171,9 @@ int record_command(int argc, char **argv)
 	options.sample_seed = seed ?: monotonic_ns();
 	options.never_block |= options.sample_bytes != 0;
 	options.stacks = !no_stacks;
+	// A scan of memory needs each block's true size.
+	options.python_objects |= options.python && (options.leak_check || options.resident);
+	options.python |= options.python_objects;
 	options.has_own_allocators = allocators.count;
 	options.regions = region_options_settle(&regions);
 	if (!parse_pids(&pids, &options.pids) || !check_options(&options) ||

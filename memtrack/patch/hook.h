@@ -40,6 +40,7 @@ enum hook_kind {
 	HOOK_SYSCALL,
 	HOOK_FIND_OBJECT, // these two let unwinders find a library that the loader did not load
 	HOOK_EACH_OBJECT,
+	HOOK_POOL, // Python's pool allocator, which is wrapped and not patched
 	HOOK_NONE, // patched only to make room for a short function before it
 };
 

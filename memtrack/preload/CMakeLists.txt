@@ -1,4 +1,4 @@
-memtrack_component(preload USES util record allocators patch inject inspect)
+memtrack_component(preload USES util record allocators patch inject inspect python)
 target_link_libraries(memtrack_preload PUBLIC Threads::Threads)
 
 # One library serves glibc of any age, and musl: it names no C library, and calls nothing in one.

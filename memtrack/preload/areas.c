@@ -50,6 +50,7 @@ struct memory *memory_new(struct collector *collector, pid_t pid, const struct h
 	};
 	space_refresh(memory->space, pid);
 	memory_publish_modules(memory, pid);
+	python_publish(collector, memory);
 	vec_push(&collector->memories, memory);
 	return memory;
 }
@@ -116,6 +117,7 @@ void memory_leave(struct collector *collector, struct process *process)
 			vec_swap_remove(&collector->memories, entry);
 	vec_free(&memory->streams);
 	map_free(&memory->stacks);
+	python_codes_free(&memory->python_codes);
 	recording_release_space(collector->recording, memory->space);
 	munmap(memory->area, AREA_SIZE);
 	free(memory->shortfall);

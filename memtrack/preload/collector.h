@@ -6,6 +6,7 @@
 //   processes  keeps the process tree, and reports its births, execs and deaths
 //   areas      keeps the shared memory of each address space
 //   planner    decides which hooks an address space still needs
+//   python     names Python's frames and its pool's events
 //   merge      reads all rings in order of time
 //   messages   turns a message into an event or an answer
 //
@@ -14,6 +15,7 @@
 
 #include "patch/sites.h"
 #include "preload/doorbell.h"
+#include "python/codes.h"
 #include "record/lifecycle.h"
 #include "record/targets.h"
 
@@ -66,8 +68,12 @@ struct memory {
 
 	struct library_layout layout;
 	bool is_injected;
+	struct code_file *python_file; // the interpreter's, with --python
+	struct python_codes python_codes;
 	char *shortfall; // NULL, or which of its calls are not seen
 };
+
+typedef VEC(struct code_point *) point_list;
 
 struct collector {
 	struct recording *recording;
@@ -82,6 +88,8 @@ struct collector {
 	struct map deaths; // a pid -> when it was last seen to end
 	VEC(struct memory *) memories;
 	VEC(struct stream *) heap;
+	point_list merged_points;
+	uint32_t pool_function_ids[POOL_FUNCTIONS];
 	tid_list exiting; // the pids of the processes that have such a thread
 	uint64_t round_ns, previous_round_ns, sampled_ns;
 	bool has_ended_processes, has_later_messages;
@@ -92,6 +100,14 @@ static inline uint32_t collector_max_frames(const struct collector *collector)
 	const struct record_options *options = recording_options(collector->recording);
 
 	return options->stacks ? options->max_frames : 0;
+}
+
+// Whether Python's small objects are sampled although everything else is exact.
+static inline bool collector_estimates_pool(const struct collector *collector)
+{
+	const struct record_options *options = recording_options(collector->recording);
+
+	return options->python && !options->python_objects && !options->sample_bytes;
 }
 
 void collector_begin(struct collector *collector);
@@ -136,6 +152,8 @@ void memory_publish_modules(struct memory *memory, pid_t tid);
 int shared_memory_new(off_t size);
 
 const struct patch_plan *planner_plan_of(struct collector *collector, struct code_file *file);
+const struct interpreter *planner_interpreter_of(struct collector *collector,
+						 struct code_file *file);
 // Writes the blocks that the address space lacks to its area. Returns whether there are any.
 bool planner_write_plan(struct collector *collector, struct memory *memory, pid_t tid);
 // Tells the user of the functions that have no hook.
@@ -143,6 +161,17 @@ void planner_review(struct collector *collector, struct process *process);
 // Visits the address of each installed block that serves a module which is mapped now.
 void planner_each_block(struct collector *collector, const struct memory *memory,
 			void (*visit)(void *context, uint64_t address), void *context);
+
+// Tells the library of the interpreter among the mappings, if there is one and --python is given.
+void python_publish(struct collector *collector, struct memory *memory);
+void python_add_piece(struct memory *memory, const struct message *message, size_t length);
+// All three lists are innermost first.
+void python_merge_frames(struct collector *collector, struct memory *memory,
+			 struct code_point *const *native, size_t native_count,
+			 const uint64_t *frames, size_t frame_count, point_list *points);
+// Names the event. A sampled object gets the size of all those that it stands for.
+void python_describe_pool_event(struct collector *collector, uint16_t function,
+				struct trace_event *event);
 
 // Reports a failure and returns false.
 bool greeter_start(struct collector *collector);

@@ -176,8 +176,11 @@ static bool open_collector(struct collector *collector)
 
 void collector_begin(struct collector *collector)
 {
-	recording_begin(collector->recording,
-			(struct trace_info){"preload", .flags = TRACE_HAS_HEAP});
+	uint32_t flags = TRACE_HAS_HEAP |
+			 (recording_options(collector->recording)->python ? TRACE_HAS_PYTHON : 0) |
+			 (collector_estimates_pool(collector) ? TRACE_HAS_POOL_ESTIMATES : 0);
+
+	recording_begin(collector->recording, (struct trace_info){"preload", flags});
 }
 
 // The command most likely uses memtrack's own C library, so that is planned while it starts.
@@ -334,6 +337,7 @@ static void close_collector(struct collector *collector)
 	map_free(&collector->deaths);
 	vec_free(&collector->memories);
 	vec_free(&collector->heap);
+	vec_free(&collector->merged_points);
 	vec_free(&collector->exiting);
 }
 

@@ -111,6 +111,7 @@ static void send_welcome(struct collector *collector, int channel, const struct 
 		.max_frames = collector_max_frames(collector),
 		.page_size = (uint32_t)getpagesize(),
 		.never_block = options->never_block,
+		.python = options->python,
 		.sample_bytes = options->sample_bytes,
 		.seed = collector->seed = collector->seed * 0xd1342543de82ef95ULL + 1,
 		.file_size = process->memory->file_size,

@@ -27,16 +27,28 @@ static uint32_t define_stack(struct collector *collector, struct stream *stream,
 			     const struct message *message, size_t length)
 {
 	struct recording *recording = collector->recording;
-	size_t count = (length - sizeof(*message)) / sizeof(uint64_t), known = 0;
+	size_t count = (length - sizeof(*message)) / sizeof(uint64_t), native = 0, known = 0;
 	struct walk *walk = recording_walk(recording);
 	__typeof__(walk->points) *points = &walk->points;
 
+	while (native < count && !(message->payload[native] & FRAME_PYTHON))
+		native++;
 	vec_reserve(points, count);
-	while (known < MIN(count, recording_walk(recording)->max_frames) &&
+	while (known < MIN(native, walk->max_frames) &&
 	       (points->items[known] = point_of(collector, stream, message->payload[known])))
 		known++;
+
+	point_list stack = {points->items, known};
+
+	if (native < count) {
+		python_merge_frames(collector, stream->memory, points->items, known,
+				    message->payload + native, count - native,
+				    &collector->merged_points);
+		stack = collector->merged_points;
+	}
 	return stacks_intern(recording_stacks(recording), stream->memory->space, stream->tid,
-			     points->items, known, known < count || (message->flags & MESSAGE_CUT));
+			     stack.items, stack.count,
+			     known < native || (message->flags & MESSAGE_CUT));
 }
 
 static uint32_t stack_of(struct collector *collector, struct stream *stream,
@@ -87,6 +99,8 @@ static void handle_heap_message(struct collector *collector, struct stream *stre
 		event.old_addr = kind == MESSAGE_REALLOC ? message->other : 0;
 		event.stack = stack_of(collector, stream, message, length);
 	}
+	if (message->function >= FIRST_POOL_FUNCTION)
+		python_describe_pool_event(collector, message->function, &event);
 	stream_end_move(collector, stream, &event);
 }
 
@@ -215,6 +229,7 @@ static void handle_lifecycle(struct collector *collector, struct stream *stream,
 static void follow_loader(struct collector *collector, struct stream *stream)
 {
 	memory_refresh(stream->memory, stream->tid);
+	python_publish(collector, stream->memory);
 	if (!planner_write_plan(collector, stream->memory, stream->tid))
 		planner_review(collector, stream->process);
 }
@@ -227,6 +242,7 @@ bool message_handle(struct collector *collector, struct stream *stream,
 		[MESSAGE_FAILED] = MESSAGE_UP_TO(stack),  [MESSAGE_OWNER] = MESSAGE_UP_TO(size),
 		[MESSAGE_CHILD] = sizeof(*message),       [MESSAGE_EXEC] = sizeof(*message),
 		[MESSAGE_EXEC_FAILED] = sizeof(*message), [MESSAGE_EXIT] = sizeof(*message),
+		[MESSAGE_CODE] = sizeof(*message),
 	};
 	enum message_kind kind = __atomic_load_n(&message->kind, __ATOMIC_RELAXED);
 
@@ -238,6 +254,9 @@ bool message_handle(struct collector *collector, struct stream *stream,
 		return false;
 	} else if (kind == MESSAGE_MOVE_FAILED) {
 		stream_end_move(collector, stream, NULL);
+	} else if (kind == MESSAGE_CODE) {
+		python_add_piece(stream->memory, message, length);
+		return false;
 	} else if (kind == MESSAGE_OWNER) {
 		change_owner(collector, stream, message);
 	} else if (kind == MESSAGE_RULE) {

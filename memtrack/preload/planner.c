@@ -14,23 +14,46 @@ struct gap {
 
 typedef VEC(struct gap) gap_list;
 
-static void free_plan(void *plan)
+// What the engine has worked out about a file.
+struct file_plan {
+	struct patch_plan patches;
+	struct interpreter interpreter;
+};
+
+static void free_plan(void *data)
 {
-	patch_plan_free(plan);
+	struct file_plan *plan = data;
+
+	patch_plan_free(&plan->patches);
+	free(plan->interpreter.problem);
 	free(plan);
+}
+
+static const struct file_plan *file_plan_of(struct collector *collector, struct code_file *file)
+{
+	if (file->engine_data)
+		return file->engine_data;
+
+	const struct record_options *options = recording_options(collector->recording);
+	struct file_plan *plan = xcalloc(1, sizeof(*plan));
+
+	patch_plan_make(&plan->patches, file->module,
+			(struct patch_options){options->sample_bytes, !options->command});
+	if (options->python)
+		interpreter_find(&plan->interpreter, file->module);
+	file->free_engine_data = free_plan;
+	return file->engine_data = plan;
 }
 
 const struct patch_plan *planner_plan_of(struct collector *collector, struct code_file *file)
 {
-	const struct record_options *options = recording_options(collector->recording);
+	return &file_plan_of(collector, file)->patches;
+}
 
-	if (!file->engine_data) {
-		file->engine_data = xmalloc(sizeof(struct patch_plan));
-		file->free_engine_data = free_plan;
-		patch_plan_make(file->engine_data, file->module,
-				(struct patch_options){options->sample_bytes, !options->command});
-	}
-	return file->engine_data;
+const struct interpreter *planner_interpreter_of(struct collector *collector,
+						 struct code_file *file)
+{
+	return &file_plan_of(collector, file)->interpreter;
 }
 
 // NULL unless the mapping holds the module's first site. A program may map other parts on its own.

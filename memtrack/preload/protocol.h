@@ -9,6 +9,7 @@
 #include <stddef.h>
 
 #include "patch/hook.h"
+#include "python/layout.h"
 #include "unwind/rule.h"
 
 #define SOCKET_VARIABLE "MEMTRACK_PRELOAD"
@@ -23,6 +24,9 @@ enum {
 	MAX_BLOCKS = 256,
 	MAX_NOTICES = 128,
 	PLAN_BYTES = 128 << 10,
+	// Messages name the pool's malloc, calloc, realloc and free by the last numbers.
+	POOL_FUNCTIONS = 4,
+	FIRST_POOL_FUNCTION = 0x10000 - POOL_FUNCTIONS,
 	MAX_LIBRARY_PATH = 512,
 	MAX_EXEC_ARGUMENTS = 4096, // bytes of them, for a program that never says hello
 };
@@ -46,7 +50,7 @@ struct welcome {
 	int32_t pid;
 	uint32_t max_frames; // 0 for no stacks
 	uint32_t page_size;
-	bool never_block;
+	bool never_block, python;
 	uint64_t sample_bytes, seed;
 	uint64_t file_size, main_stack_top;
 	uint64_t clock_offset_ns; // how far the process's time namespace is ahead of the recorder's
@@ -122,6 +126,7 @@ struct shared_area {
 	uint32_t unloads; // advances whenever code has gone
 	uint32_t plan_size;
 	bool plan_has_more;
+	struct python_layout python;
 	struct shared_module modules[MAX_MODULES];
 	_Alignas(8) uint8_t plan[PLAN_BYTES]; // blocks for the library to install
 };
@@ -188,8 +193,11 @@ enum message_kind {
 	MESSAGE_REALLOC, // `other` is the old block
 	MESSAGE_FAILED,  // a call got no memory
 	MESSAGE_MOVE_FAILED,
-	MESSAGE_PADDING,   // up to the ring's end; only the first eight bytes are there
-	MESSAGE_OWNER,     // the ring is now written by thread `address` of process `size`
+	MESSAGE_PADDING, // up to the ring's end; only the first eight bytes are there
+	MESSAGE_OWNER,   // the ring is now written by thread `address` of process `size`
+	// A piece of the Python code object `address`: `function` bytes from the offset `size`.
+	// `flags` has the part and, above it, the width of characters; `other` is its first line.
+	MESSAGE_CODE,
 	MESSAGE_RULE,      // asks for the rule of the frame `address`
 	MESSAGE_LOADED,    // libraries may have come or gone; asks for a plan
 	MESSAGE_INSTALLED, // the library has installed all the blocks that it could

@@ -32,8 +32,9 @@ struct record_options {
 	bool stacks, rss, mmap, regions, keep_root;
 	uint64_t sample_bytes; // the mean distance between sampled bytes; 0 records every call
 	uint64_t sample_seed;
-	uint64_t max_size; // of the trace; 0 or UINT64_MAX for no limit
-	bool never_block;  // drop and count events, rather than hold the program
+	uint64_t max_size;           // of the trace; 0 or UINT64_MAX for no limit
+	bool never_block;            // drop and count events, rather than hold the program
+	bool python, python_objects; // the second records each object in Python's pool
 	uint32_t max_frames;
 	unsigned int fallbacks;
 	struct debug_search debug_search;

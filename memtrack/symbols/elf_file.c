@@ -276,6 +276,20 @@ void elf_file_each_export(const struct elf_file *file,
 	}
 }
 
+uint64_t elf_file_exported_object(const struct elf_file *file, const char *name)
+{
+	struct span symbols = dynamic_table(file, DT_SYMTAB);
+	struct span strings = dynamic_table(file, DT_STRTAB);
+	uint64_t count = dynamic_symbol_count(file);
+	GElf_Sym raw;
+
+	for (uint64_t i = 0; i < count && read_entry(&symbols, i, &raw, sizeof(raw)); i++)
+		if (GELF_ST_TYPE(raw.st_info) == STT_OBJECT && raw.st_shndx != SHN_UNDEF &&
+		    !strcmp(string_at(&strings, raw.st_name) ?: "", name))
+			return raw.st_value;
+	return 0;
+}
+
 void elf_file_each_function(const struct elf_file *file,
 			    void (*visit)(void *context, const struct elf_symbol *symbol),
 			    void *context)

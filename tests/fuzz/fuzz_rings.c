@@ -37,11 +37,19 @@ DOES_NOTHING(void, memory_report_losses, struct collector *c, struct memory *mem
 DOES_NOTHING(void, memory_refresh, struct memory *memory, pid_t tid)
 DOES_NOTHING(void, memory_publish_modules, struct memory *memory, pid_t tid)
 DOES_NOTHING(bool, planner_write_plan, struct collector *c, struct memory *memory, pid_t tid)
+DOES_NOTHING(void, python_publish, struct collector *c, struct memory *memory)
+DOES_NOTHING(void, python_add_piece, struct memory *memory, const struct message *m, size_t length)
+DOES_NOTHING(void, python_describe_pool_event, struct collector *c, uint16_t f,
+	     struct trace_event *e)
+DOES_NOTHING(void, python_merge_frames, struct collector *c, struct memory *m,
+	     struct code_point *const *n, size_t count, const uint64_t *frames, size_t frame_count,
+	     point_list *points)
 DOES_NOTHING(void, planner_review, struct collector *c, struct process *process)
 DOES_NOTHING(void, process_remove, struct collector *c, struct process *process)
 DOES_NOTHING(void, process_report_unseen, struct collector *c, struct process *p, const char *why)
 DOES_NOTHING(pid_t, process_translate_id, pid_t pid, pid_t own_id, bool is_child)
-DOES_NOTHING(struct jit_symbol *, space_jit_symbol, struct space *s, pid_t tid, uint64_t batch, uint64_t address)
+DOES_NOTHING(struct jit_symbol *, space_jit_symbol, struct space *s, pid_t tid, uint64_t batch,
+	     uint64_t address)
 
 const struct record_options *recording_options(const struct recording *r)
 {
@@ -140,8 +148,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (int i = 0; i < RINGS; i++) {
 		size_t length = MIN(size - at, CAPACITY);
 
-		streams[i] = (struct stream){&rings[i], memcpy(xcalloc(1, CAPACITY), data + at, length),
-					     CAPACITY, CAPACITY, &memory};
+		streams[i] =
+			(struct stream){&rings[i], memcpy(xcalloc(1, CAPACITY), data + at, length),
+					CAPACITY, CAPACITY, &memory};
 		at += length;
 		vec_push(&memory.streams, &streams[i]);
 	}

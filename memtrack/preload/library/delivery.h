@@ -44,6 +44,19 @@ static inline void message_send(struct ring *ring, const struct message *message
 	__builtin_prefetch(ring->bytes + ((head + PREFETCH_DISTANCE) & (ring->capacity - 1)), 1);
 }
 
+// A stack's frames are sent only the first time that a ring meets them, or after their key was
+// crowded out of this pair of slots.
+static inline uint64_t *ring_sent_pair(const struct ring *ring, uint64_t key)
+{
+	return &ring->sent_stacks[(key >> 40) & ring->sent_mask];
+}
+
+static inline void ring_note_sent(uint64_t *pair, uint64_t key)
+{
+	pair[1] = pair[0];
+	pair[0] = key;
+}
+
 // Sends a message that has only an address. With `wait`, true means that the recorder has acted on
 // it. Under --never-block the wait is given up once the recorder has stalled.
 bool message_say(struct ring *ring, enum message_kind kind, uint64_t address, bool wait);

@@ -46,6 +46,11 @@
 	ret
 .endm
 
+begin enter_from_c
+	mov x17, x3
+	b enter
+finish enter_from_c
+
 // The trampoline has put the hook in x17.
 begin enter
 	.cfi_personality 0x1b, on_unwinding
@@ -138,6 +143,12 @@ finish switch_stack_and_call
 	.cfi_restore %rbp
 	ret
 .endm
+
+begin enter_from_c
+	push %rcx
+	.cfi_def_cfa_offset 16
+	jmp enter
+finish enter_from_c
 
 // The trampoline has pushed the hook.
 begin enter

@@ -37,5 +37,7 @@ uint64_t handle_hook(struct caller *caller);
 // Runs the patched function with the caller's registers, and stores them again afterwards.
 // `stack_words` of arguments, an even number, are copied from the caller's stack.
 void call_original(struct caller *caller, uint64_t original, uint64_t stack_words);
+// Enters the library as a trampoline does, for a function of three arguments.
+uint64_t enter_from_c(uint64_t first, uint64_t second, uint64_t third, const struct hook *hook);
 // The personality routine of `enter`: an exception that passes through it ends the call.
 int on_unwinding(void);

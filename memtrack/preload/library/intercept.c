@@ -5,13 +5,10 @@
 #include <unwind.h>
 
 #include "allocators/entry_points.h"
-#include "preload/library/delivery.h"
+#include "preload/library/events.h"
 #include "preload/library/hooks.h"
 #include "preload/library/process.h"
 #include "preload/library/sampler.h"
-#include "preload/library/stack.h"
-
-#define INLINE static inline __attribute__((always_inline))
 
 enum {
 	// A function that the user names may have more arguments than fit in registers.
@@ -19,11 +16,6 @@ enum {
 	// How far up the stack a sampled call looks for an allocator call that it is part of.
 	ALLOCATOR_DEPTH = 8,
 	INNER_CALL_BITS = 8,
-};
-
-struct request {
-	uint64_t size, old_block;
-	const uint64_t *out;
 };
 
 INLINE uint64_t argument(const struct caller *caller, enum shape_role role)
@@ -68,61 +60,6 @@ INLINE void forward(struct thread *thread, struct caller *caller, uint64_t new_s
 INLINE uint64_t mark_size(const struct caller *caller, uint64_t size)
 {
 	return caller->hook->traits & TRAIT_CALLS_HANDLER ? size + !size : 0;
-}
-
-INLINE void send_release(struct ring *ring, enum message_kind kind, const struct caller *caller,
-			 uint64_t block)
-{
-	struct message *message = ring ? message_begin(ring, kind, MESSAGE_UP_TO(address)) : NULL;
-
-	if (likely(message)) {
-		message->function = caller->hook->function;
-		message->address = block;
-		message_send(ring, message);
-	}
-}
-
-// Frames are sent only the first time that this ring meets them, or after they were crowded out.
-INLINE uint64_t *sent_pair(const struct ring *ring, uint64_t hash)
-{
-	return &ring->sent_stacks[(hash >> 40) & ring->sent_mask];
-}
-
-// The stack's frames are in the ring. Returns whether the message was sent.
-INLINE bool send_call(struct ring *ring, enum message_kind kind, const struct caller *caller,
-		      struct walked_stack stack, uint64_t block, const struct request *request)
-{
-	uint64_t *pair = sent_pair(ring, stack.hash);
-	bool with_frames = stack.hash && pair[0] != stack.hash && pair[1] != stack.hash;
-	size_t length = with_frames ? sizeof(struct message) + stack.count * sizeof(uint64_t)
-			: kind == MESSAGE_REALLOC ? MESSAGE_UP_TO(other)
-						  : MESSAGE_UP_TO(stack);
-	struct message *message = message_begin(ring, kind, length);
-
-	if (unlikely(!message))
-		return false;
-	message->function = caller->hook->function;
-	message->address = block;
-	message->size = request->size;
-	message->stack = stack.hash;
-	if (kind == MESSAGE_REALLOC)
-		message->other = request->old_block;
-	if (unlikely(with_frames)) {
-		message->flags = MESSAGE_HAS_FRAMES | (stack.cut ? MESSAGE_CUT : 0);
-		memcpy(message->payload, ring->frames, stack.count * sizeof(uint64_t));
-		pair[1] = pair[0];
-		pair[0] = stack.hash;
-	}
-	message_send(ring, message);
-	return true;
-}
-
-INLINE struct walked_stack stack_of(struct thread *thread, struct ring *ring,
-				    const struct caller *caller)
-{
-	return settings.max_frames && !LOAD(control->paused)
-		       ? stack_walk(thread, ring, caller, settings.max_frames)
-		       : (struct walked_stack){0};
 }
 
 // A call that took a shortcut left no mark, so the calls inside it are known by their stacks. To
@@ -207,6 +144,7 @@ INLINE void allocate(struct thread *thread, struct caller *caller, struct reques
 		block || (moves && (!request.size || (hook->traits & TRAIT_FREES_ON_FAILURE)));
 	bool was_sent = false;
 
+	thread->last_block = block | (moves ? LAST_BLOCK_RELEASED : 0);
 	if (is_sampled && hook->shape_kind == SHAPE_STRING)
 		is_wanted = sampler_takes(thread, request.size);
 	is_wanted &= block != 0;
@@ -361,6 +299,8 @@ uint64_t handle_hook(struct caller *caller)
 	}
 	if (unlikely(argument(caller, ROLE_BUFFER)))
 		return hook->original;
+	if (unlikely(settings.python && !python_pool_is_wrapped) && python_if_ready())
+		python_wrap_pool(python_if_ready());
 	if (settings.sample_bytes)
 		return handle_sampled(thread, caller);
 
@@ -377,6 +317,7 @@ uint64_t handle_hook(struct caller *caller)
 	if (is_free) {
 		release(thread, caller, request.old_block);
 		forward(thread, caller, 0);
+		thread->last_block = request.old_block | LAST_BLOCK_RELEASED;
 	} else {
 		allocate(thread, caller, request, false, true);
 	}

@@ -10,6 +10,7 @@
 #include "preload/library/exec.h"
 #include "preload/library/hooks.h"
 #include "preload/library/own_image.h"
+#include "preload/library/python.h"
 
 static uint64_t run_housekeeping(struct caller *caller)
 {
@@ -171,6 +172,8 @@ uint64_t handle_process_hook(struct caller *caller)
 {
 	const struct hook *hook = caller->hook;
 
+	if (hook->kind == HOOK_POOL)
+		return python_handle_pool(caller);
 	if (starts_program(caller))
 		return exec_run(caller);
 	if (hook->kind == HOOK_FIND_OBJECT)

@@ -10,7 +10,9 @@
 
 enum {
 	// A signal handler that interrupts the writing of one ring uses the thread's next.
-	MAX_LANES = 3
+	MAX_LANES = 3,
+	// In `last_block`: the call also gave a block up.
+	LAST_BLOCK_RELEASED = 1,
 };
 
 // The hooked call that a thread is in. Calls that it makes are the allocator's own.
@@ -40,6 +42,7 @@ struct thread {
 	uint64_t entry_pc;               // of the frame at stack_high
 	uintptr_t stack_top;
 	uint64_t random;
+	uint64_t last_block; // of its latest allocator call; see python_pool.c
 	uint32_t random_epoch;
 	int32_t tid;
 	const int32_t *tid_word; // where libc keeps the id; tells a new thread at the same pointer
