@@ -5,6 +5,7 @@
 #include "profile/stable_name.h"
 
 #define TRUNCATED "[truncated]"
+#define NO_STACK "[no stack]"
 
 struct frame_ids {
 	uint32_t name, label, function;
@@ -100,6 +101,17 @@ static uint32_t marker(struct call_tree *tree, const char *text)
 	return child(tree, node);
 }
 
+static uint32_t add_frame(struct call_tree *tree, uint32_t parent, struct frame_ids ids,
+			  const struct trace_location *location, uint32_t index)
+{
+	return child(tree, (struct call_node){.parent = parent,
+					      .name = ids.name,
+					      .label = ids.label,
+					      .function = ids.function,
+					      .frame = &location->frames[index],
+					      .location = location});
+}
+
 static uint32_t add_location(struct builder *builder, uint32_t node, uint32_t id)
 {
 	const struct trace_location *location = trace_location(builder->names, id);
@@ -111,19 +123,14 @@ static uint32_t add_location(struct builder *builder, uint32_t node, uint32_t id
 			ids[i] = identify(builder->tree, location, &location->frames[i]);
 	}
 	for (uint32_t i = location->frame_count; i--;)
-		node = child(builder->tree, (struct call_node){.parent = node,
-							       .name = ids[i].name,
-							       .label = ids[i].label,
-							       .function = ids[i].function,
-							       .frame = &location->frames[i],
-							       .location = location});
+		node = add_frame(builder->tree, node, ids[i], location, i);
 	return node;
 }
 
 static uint32_t add_stack(struct builder *builder, uint32_t stack)
 {
 	if (stack == TRACE_STACK_ROOT)
-		return marker(builder->tree, "[no stack]");
+		return marker(builder->tree, NO_STACK);
 	for (; stack > TRACE_STACK_CUT && !builder->node_of_stack[stack];
 	     stack = trace_stack(builder->names, stack).caller)
 		vec_push(&builder->pending, stack);
@@ -157,6 +164,29 @@ void call_tree_add_stacks(struct call_tree *tree, const struct trace_names *name
 	free(builder.node_of_stack);
 	vec_free(&builder.pending);
 	tree->profile_count++;
+}
+
+uint32_t call_tree_add_one(struct call_tree *tree, const struct trace_names *names, uint32_t stack)
+{
+	VEC(uint32_t) locations = {0};
+
+	if (stack == TRACE_STACK_ROOT)
+		return marker(tree, NO_STACK);
+	for (; stack > TRACE_STACK_CUT; stack = trace_stack(names, stack).caller)
+		vec_push(&locations, trace_stack(names, stack).location);
+
+	uint32_t node = stack == TRACE_STACK_CUT ? marker(tree, TRUNCATED) : CALL_ROOT;
+
+	while (locations.count) {
+		const struct trace_location *location =
+			trace_location(names, locations.items[--locations.count]);
+
+		for (uint32_t i = location->frame_count; i--;)
+			node = add_frame(tree, node, identify(tree, location, &location->frames[i]),
+					 location, i);
+	}
+	vec_free(&locations);
+	return node;
 }
 
 call_sites call_tree_add(struct call_tree *tree, const struct profile *profile, uint32_t *nodes)

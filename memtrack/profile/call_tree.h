@@ -50,6 +50,9 @@ call_sites call_tree_add(struct call_tree *tree, const struct profile *profile, 
 // Adds any stacks of a profile, and replaces each id with its node.
 void call_tree_add_stacks(struct call_tree *tree, const struct trace_names *names, uint32_t *stacks,
 			  size_t count);
+// Adds one stack and returns its node, in time that depends only on the stack's depth. All that is
+// added this way counts as one profile.
+uint32_t call_tree_add_one(struct call_tree *tree, const struct trace_names *names, uint32_t stack);
 void call_tree_free(struct call_tree *tree);
 
 // What a tree would call the frame. The caller frees it.

@@ -196,6 +196,24 @@ static void match_shares(struct diff *diff, const struct run_sites *all)
 			vec_free(&costs[side][i]);
 }
 
+static void list_stacks_by_node(struct diff *diff, const uint32_t *nodes)
+{
+	diff->first_of_node = xcalloc(diff->tree.nodes.count, sizeof(uint32_t));
+	diff->next_of_stack = xcalloc(diff->head->stacks.count, sizeof(uint32_t));
+	for (uint32_t i = (uint32_t)diff->head->stacks.count; i--;)
+		diff->next_of_stack[i] = TAKE(diff->first_of_node[nodes[i]], i + 1);
+}
+
+uint32_t diff_isolate_stack(const struct diff *diff, uint32_t node, struct call_tree *tree)
+{
+	uint32_t isolated = CALL_ROOT;
+
+	for (uint32_t at = diff->first_of_node[node]; at; at = diff->next_of_stack[at - 1])
+		isolated = call_tree_add_one(tree, diff->head->names,
+					     diff->head->stacks.items[at - 1].stack);
+	return isolated;
+}
+
 void diff_init(struct diff *diff, const struct runs runs[SIDES])
 {
 	struct run_sites all = {0};
@@ -203,16 +221,21 @@ void diff_init(struct diff *diff, const struct runs runs[SIDES])
 	*diff = (struct diff){.runs = {runs[SIDE_BASE], runs[SIDE_HEAD]},
 			      .base = runs[SIDE_BASE].items[0],
 			      .head = runs[SIDE_HEAD].items[0]};
+
+	AUTO_FREE uint32_t *head_nodes = xcalloc(diff->head->stacks.count, sizeof(*head_nodes));
+
 	call_tree_init(&diff->tree, MERGE_ACROSS_BUILDS);
 	// HEAD goes first, so that the files and lines shown are today's.
 	for (enum side side = SIDES; side--;) {
 		for (size_t i = 0; i < runs[side].count; i++) {
 			call_sites *sites = &all.sites[side][i];
 
-			*sites = call_tree_add(&diff->tree, runs[side].items[i], NULL);
+			*sites = call_tree_add(&diff->tree, runs[side].items[i],
+					       side == SIDE_HEAD && !i ? head_nodes : NULL);
 			qsort(sites->items, sites->count, sizeof(*sites->items), compare_nodes);
 		}
 	}
+	list_stacks_by_node(diff, head_nodes);
 	for (uint32_t node = 0; node < diff->tree.nodes.count; node++)
 		match_stack(diff, &all, node);
 	if (diff_has(diff, METRIC_SAMPLES))
@@ -229,6 +252,8 @@ void diff_free(struct diff *diff)
 	vec_free(&diff->sites[SIDE_HEAD]);
 	vec_free(&diff->changes);
 	vec_free(&diff->shares);
+	free(diff->first_of_node);
+	free(diff->next_of_stack);
 }
 
 bool diff_has(const struct diff *diff, enum metric metric)

@@ -41,6 +41,9 @@ struct diff {
 	call_sites sites[SIDES];          // with their mean costs; both have the same nodes
 	VEC(struct stack_change) changes; // only stacks that differ
 	VEC(struct share_change) shares;  // only functions that differ; greatest change first
+	// For each node, a list of the stacks of `head` that end at it. An entry is a stack's index
+	// plus one, and 0 ends a list.
+	uint32_t *first_of_node, *next_of_stack;
 };
 
 #define diff_for_each_run(run, diff, side)                                                         \
@@ -64,6 +67,11 @@ struct change stack_change_in(const struct stack_change *change, enum metric met
 struct margins diff_margins(const struct diff *diff, double tests);
 // The number of stacks whose change in the metric could be chance.
 size_t diff_uncertain_stacks(const struct diff *diff, enum metric metric);
+
+// A node of the diff's tree loses its line if other stacks pass through the same function at
+// another line. This adds only HEAD's stacks that end at `node` to an empty tree, where they keep
+// their lines. It returns their node there, or CALL_ROOT if HEAD's first run has none.
+uint32_t diff_isolate_stack(const struct diff *diff, uint32_t node, struct call_tree *tree);
 
 // Moves the stacks whose change stands out to the front, greatest first, and returns their number.
 // With a rule, those are only the ones that grew; with a `stack:` rule, the ones that fail it.

@@ -139,12 +139,19 @@ static void put_stacks(struct document *document, struct diff *diff, enum metric
 			 shown, COUNT(count));
 	for (size_t i = 0; i < shown; i++) {
 		struct change change = stack_change_in(&diff->changes.items[i], metric);
+		uint32_t node = diff->changes.items[i].node;
+		struct call_tree alone;
+
+		call_tree_init(&alone, MERGE_ACROSS_BUILDS);
+
+		uint32_t isolated = diff_isolate_stack(diff, node, &alone);
 
 		document_stack(document, amount_change(change.base, change.head, unit).text,
 			       document_format(document, "from %s to %s",
 					       amount(change.base, unit).text,
 					       amount(change.head, unit).text),
-			       &diff->tree, diff->changes.items[i].node);
+			       isolated ? &alone : &diff->tree, isolated ?: node);
+		call_tree_free(&alone);
 	}
 }
 

@@ -51,6 +51,20 @@ def test_unnamed_frames_match_by_library_and_claim_no_single_address(save):
     assert "+3 B  from 1 B to 4 B\n    [libz.so]\n    main  app.c:1\n" in text
 
 
+def test_a_blamed_stack_keeps_its_lines_unless_it_has_several_itself(save):
+    base, head = Trace(), Trace()
+    for trace in base, head:
+        trace.alloc(1, "main:5 load:20")
+    head.alloc(300, "main:6 parse:30")
+    head.alloc(200, "main:6 parse:31 copy:40")
+    head.alloc(50, "main:7 render:50")
+    head.alloc(50, "main:7 render:51")
+    text = memtrack("diff", save(base), save(head), "--fail-on", "leaked>0", status=1).stdout
+    assert "300 B\n    parse  app.c:30\n    main  app.c:6\n" in text
+    assert "200 B\n    copy  app.c:40\n    parse  app.c:31\n    main  app.c:6\n" in text
+    assert "100 B\n    render  app.c\n    main  app.c:7\n" in text
+
+
 def test_a_failed_rule_blames_only_what_grew(save):
     paths = save(build()), save(build(shift=4, cache=2 * MIB + 1000, index=0))
     rules = "--fail-on", "peak>=1MiB", "--fail-on", "count>0"
