@@ -10,7 +10,8 @@ static const char *const namespaces[] = {
 	"__rdl_",  "__rg_",       NULL,
 };
 
-// Inlined frames often have no namespace in their names, but they have their header.
+// Inlined frames often have no namespace in their names, but they have their header. A relative
+// path may start with one of these, without the first slash.
 static const char *const folders[] = {
 	"/include/c++/",       "/libstdc++-v3/",     "/rustc/",           "/rust/deps/",
 	"/library/alloc/src/", "/library/core/src/", "/library/std/src/", NULL,
@@ -73,8 +74,12 @@ static bool is_runtime_method(const char *name)
 
 	bool is_builtin_or_generic = type[strcspn(type, ": <>")] != ':';
 
-	return (is_builtin_or_generic || starts_with_any(type, namespaces)) &&
-	       (trait ? starts_with_any(trait, namespaces) : strstr(name, ">::") != NULL);
+	if (!is_builtin_or_generic && !starts_with_any(type, namespaces))
+		return false;
+	if (!trait)
+		return strstr(name, ">::") != NULL;
+	// Only the standard library can declare a trait inside a method of a slice.
+	return starts_with_any(trait, namespaces) || starts_with(trait, "<[");
 }
 
 bool frame_is_runtime(const struct trace_location *location, const struct trace_frame *frame)
@@ -87,7 +92,7 @@ bool frame_is_runtime(const struct trace_location *location, const struct trace_
 	    (*name == '<' ? is_runtime_method(name) : starts_with_any(name, namespaces)))
 		return true;
 	for (const char *const *folder = folders; *folder && frame->file; folder++)
-		if (strstr(frame->file, *folder))
+		if (strstr(frame->file, *folder) || starts_with(frame->file, *folder + 1))
 			return true;
 	if (!*name) // the loader's entry point has no symbol
 		return starts_with(trace_module_name(location), "ld-linux");

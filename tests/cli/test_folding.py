@@ -27,6 +27,8 @@ def trace_of(*names, module="/bin/app", file=None):
         ("<alloc::vec::Vec<T,A> as core::clone::Clone>::clone", None),
         ("<T as alloc::string::ToString>::to_string", None),
         ("<&mut W as core::fmt::Write>::write_str", None),
+        ("<u8 as <[_]>::to_vec_in::ConvertVec>::to_vec::<alloc::alloc::Global>", None),
+        ("<u8 as <app::Tree>::walk::Visit>::visit", "same"),
         ("<app::Tree as core::clone::Clone>::clone", "same"),
         ("<alloc::vec::Vec<T> as app::Grow>::grow", "same"),
         ("stdlib::load", "same"),
@@ -61,6 +63,13 @@ def test_inlined_frames_fold_by_their_header_and_cut_stacks_stay_marked(save):
     assert "allocate  " not in memtrack("report", path).stdout
     assert "allocate  " in memtrack("report", path, "--no-fold").stdout
     assert report(path, "--fold", "--function", "allocate")["allocations"] == 1
+
+
+def test_rusts_sources_fold_by_a_relative_path_too(save):
+    trace = Trace()
+    frames = ("to_vec", "library/alloc/src/slice.rs", 1), ("copy", "mylibrary/alloc/src/a.rs", 9)
+    trace.alloc(1, [trace.location("/bin/app", *frames)])
+    assert folded(save(trace), "--fold") == {"copy": 1}
 
 
 def test_a_wrapper_is_suggested_and_can_be_hidden(save):
