@@ -198,6 +198,18 @@ char *summary_filter(const struct filter *filter)
 	return text_buffer_close(&buffer);
 }
 
+// A process may have set its title before memtrack attached. Its command line is then that title,
+// padded with NULs, which would read as a row of empty arguments.
+static size_t unpadded_size(const struct process *process)
+{
+	size_t size = process->argv_size;
+
+	while (process->attached && size > 1 && !process->argv[size - 1] &&
+	       !process->argv[size - 2])
+		size--;
+	return size;
+}
+
 // A title is prose, padded with NULs or spaces to the length of the arguments that it replaced.
 char *summary_command(const struct process *process)
 {
@@ -206,7 +218,7 @@ char *summary_command(const struct process *process)
 	while (size && strchr(" ", process->title[size - 1]))
 		size--;
 	if (!size)
-		return text_command_line(process->argv, process->argv_size);
+		return text_command_line(process->argv, unpadded_size(process));
 
 	char *title = memcpy(xcalloc(size + 1, 1), process->title, size);
 

@@ -246,6 +246,14 @@ def test_the_header_explains_a_death(save):
     assert len(result["sites"]) == 1
 
 
+def test_the_padding_of_a_title_from_before_the_attach_is_not_shown(save):
+    words = ["server *:80", "", ""]
+    attached = save(Trace(HEAP | ATTACHED, argv=words))
+    assert memtrack("report", attached).stdout.startswith("'server *:80'\n")
+    launched = save(Trace(HEAP, argv=words))
+    assert memtrack("report", launched).stdout.startswith("'server *:80' '' ''\n")
+
+
 def hidden_growth(evidence, heap=MIB, mapped=0):
     trace = Trace(HEAP | STACKS | RSS | MMAP)
     trace.alloc(heap)
