@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What action/run asks of GitHub. Outside a workflow, these do nothing.
+# The functions through which action/run talks to GitHub. Outside a workflow, they do nothing.
 
 set_output() {
 	echo "$1=$2" >>"${GITHUB_OUTPUT:-/dev/null}"

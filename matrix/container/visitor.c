@@ -1,5 +1,5 @@
-// What memtrack on the host records in a container: on a line from stdin, three blocks of 70,001
-// bytes from keep_blocks < main, of which it frees one.
+// The program that memtrack, on the host, records in a container. When it gets a line on stdin,
+// main calls keep_blocks, which allocates three blocks of 70,001 bytes. One of them is freed.
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-"""Just enough of ELF to refuse a wrong file before any VM boots."""
+"""Reads enough of an ELF file to refuse one that is not a BPF object before any VM boots."""
 
 import struct
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Podman or Docker, on base images that need no registry."""
+"""Podman or Docker, on base images that mmdebstrap makes, so that no registry is needed."""
 
 import os
 import shutil

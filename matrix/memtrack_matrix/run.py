@@ -1,4 +1,4 @@
-"""matrix/run: takes each cell from nothing to a verdict."""
+"""matrix/run: prepares each cell, runs the suite in it, and gives it a verdict."""
 
 import datetime
 import json

@@ -1,4 +1,4 @@
-"""What matrix/verify loads: each file, as each compiler and -mcpu level makes it."""
+"""The objects that matrix/verify loads. A source gives one for each compiler and -mcpu level."""
 
 import re
 import shutil

@@ -1,4 +1,4 @@
-"""Tables as text, Markdown and HTML. Names and messages stay text in each."""
+"""Tables as text, Markdown and HTML. Names and messages are escaped for each format."""
 
 import html
 import re

@@ -1,4 +1,4 @@
-"""Puts BPF programs to the verifiers of several kernels, as several compilers make them.
+"""Checks that several kernels accept BPF programs, built with several versions of clang.
 
 A FILE is a BPF object or a C source. With none, memtrack's own programs are checked.
 Exits 0 when every program is accepted and within the baseline, 1 when one is not, and 2 on bad

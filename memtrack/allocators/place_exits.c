@@ -1,6 +1,7 @@
-// x86-64 single-steps `ret`. The last conditional branch before it is emulated, and its flags say
-// whether the function is about to return. So each way into a return is followed from where it
-// starts; only a return that some way reaches without such a branch is probed itself.
+// Finds where to probe a function's exits. On x86-64 a probe on `ret` is slow, because the kernel
+// single-steps it. A probe on a conditional branch is emulated, and the flags there tell which way
+// the branch will go. So each path to a `ret` is probed at its last conditional branch. A `ret` is
+// probed itself only if some path reaches it without such a branch.
 #include "allocators/function_body.h"
 #include "util/map.h"
 

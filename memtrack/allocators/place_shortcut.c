@@ -1,6 +1,10 @@
-// The function's graph is sorted into three parts: instructions that may still take the shortcut,
-// those of the slow paths, and the final ones, from which rax is returned as it is. Entries go
-// where a call leaves the first part, and exits where it comes into the last.
+// Places the probes for a malloc with a fast path (the "shortcut"), so that a call which takes that
+// path traps only once.
+//
+// The function's instructions are sorted into three groups: those from which a call may still take
+// the shortcut, those of the slow paths, and the final ones, after which rax is returned unchanged.
+// A slow call gets an entry probe where it leaves the first group, and an exit probe where it
+// enters the last.
 #include "allocators/function_body.h"
 
 enum {

@@ -1,8 +1,9 @@
 // Chooses the instructions to probe.
 //
-// The kernel emulates a few instructions under a uprobe and single-steps the rest, which costs a
-// second trap: over ten times as much in a virtual machine. So a probe goes on the first emulated
-// instruction that tells as much as the function's first one would.
+// The kernel emulates a few kinds of instruction under a uprobe and single-steps the rest. That
+// costs a second trap, and is over ten times as slow in a virtual machine. So an entry probe goes
+// on the first instruction that can be emulated and at which the function's arguments are still
+// known.
 #pragma once
 
 #include "allocators/shape.h"

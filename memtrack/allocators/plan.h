@@ -1,4 +1,4 @@
-// Every probe that one module needs.
+// Works out all the probes that one executable or library needs, from its symbols and its code.
 #pragma once
 
 #include "allocators/entry_points.h"

@@ -1,4 +1,4 @@
-// The ways of capturing heap events.
+// The table of engines that record heap events, and the choice that `--engine auto` makes.
 #pragma once
 
 #include "record/recording.h"

@@ -1,4 +1,5 @@
-// For the commands that run a program: their flags end where its command line starts.
+// Flag parsing for the commands that run a program. memtrack's own flags end where the program's
+// command line starts.
 #pragma once
 
 #include "cli/flags.h"

@@ -1,4 +1,5 @@
-// Stands in for CodSpeed's `track`: records into a scratch trace, then converts it.
+// `memtrack track`, a replacement for CodSpeed's command of that name. It records into a temporary
+// trace, and then converts that to CodSpeed's format.
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>

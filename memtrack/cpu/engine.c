@@ -1,5 +1,6 @@
-// perf attaches to the command before its exec, and ends by itself when the last descendant has.
-// memtrack stays the command's parent, so its streams, signals and exit status are its own.
+// perf attaches to the command before the command's exec, and exits when the last descendant has.
+// memtrack, not perf, is the command's parent, so perf does not affect the command's streams,
+// signals or exit status.
 #include "cpu/engine.h"
 
 #include <fcntl.h>

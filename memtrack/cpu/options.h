@@ -1,4 +1,4 @@
-// What the user asked of a CPU profile, beyond what every recording has.
+// The options of `memtrack cpu` that `memtrack record` does not have.
 #pragma once
 
 #include "util/base.h"

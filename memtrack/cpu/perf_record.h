@@ -1,4 +1,5 @@
-// Decodes the records of perf's pipe format: the kernel's own, after one that gives their layout.
+// Decodes perf's pipe format. One record describes the layout of samples, and the kernel's own
+// records follow it.
 #pragma once
 
 #include "record/proc.h"

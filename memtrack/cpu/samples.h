@@ -1,4 +1,4 @@
-// Gives each sample its stack, and writes it.
+// Unwinds the stack of each CPU sample, and writes the sample to the trace.
 #pragma once
 
 #include "cpu/tasks.h"

@@ -1,6 +1,7 @@
-// The sampled processes and their code, as perf's records tell of them.
+// Keeps track of the sampled processes and their mapped code, from perf's records.
 //
-// The records are read a moment after the fact, so a process may be gone from /proc by then.
+// The records are read a moment after they were written, so a process may be gone from /proc by
+// then.
 #pragma once
 
 #include "cpu/perf_record.h"
@@ -18,7 +19,7 @@ struct task {
 struct tasks {
 	struct recording *recording;
 	struct map by_pid;
-	struct map known_pids; // of all the processes so far
+	struct map known_pids;    // of all the processes so far
 	bool command_has_started; // until then it is still a copy of memtrack
 	uint64_t last_exit_ns;
 	time_t start_time;

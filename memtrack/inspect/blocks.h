@@ -1,4 +1,5 @@
-// The live blocks of one address space, and the words that freed blocks have left behind.
+// The live blocks of one address space. It also remembers which addresses belonged to blocks that
+// have been freed, so that the leak check can ignore the stale pointers there.
 #pragma once
 
 #include "util/map.h"

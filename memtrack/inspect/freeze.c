@@ -1,5 +1,6 @@
-// Stops are looked at and never collected. When the tracing thread ends, the kernel then lets every
-// thread go with the signal that it had, and no status is taken from the process's parent.
+// The threads are stopped with ptrace, from a thread made for the purpose. It looks at each stop
+// without consuming it. When that thread ends, the kernel resumes every stopped thread with the
+// signal that it was about to get, and the process's real parent misses no wait status.
 #include "inspect/freeze.h"
 
 #include <pthread.h>

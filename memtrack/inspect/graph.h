@@ -1,4 +1,5 @@
-// Which blocks point to which, and so which are lost. It holds no contents of memory.
+// The graph of pointers between blocks, from which the leak check finds the unreachable ones. It
+// holds no contents of memory.
 #pragma once
 
 #include "inspect/blocks.h"

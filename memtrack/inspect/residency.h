@@ -1,4 +1,5 @@
-// A reading of resident pages: what each holds, and which stacks that is due to.
+// One reading for --resident: sorts a process's resident pages by what they hold, and charges them
+// to the stacks that allocated it.
 #pragma once
 
 #include "inspect/survey.h"

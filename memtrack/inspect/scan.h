@@ -1,8 +1,8 @@
 // The leak check: a conservative scan of a stopped process.
 //
-// Memory is read once, in the order of its addresses. An aligned word that points into a block is
-// a pointer from the block in which it lies, or else a root, unless its memory is dead, freed, the
-// allocator's or memtrack's.
+// Memory is read once, in address order. Any aligned word that points into a block counts as a
+// pointer. If the word lies in a live block, it links the two blocks. Otherwise it is a root,
+// unless it lies in a dead stack frame, a freed block, or the allocator's or memtrack's own memory.
 #pragma once
 
 #include "inspect/thread_roots.h"

@@ -1,8 +1,10 @@
-// Everything that is known of one address space at one moment, and whose each part of it is.
+// A snapshot of one address space that says who owns each part: the program, the allocator or
+// memtrack.
 //
-// Nothing says which mappings the allocator made, and the kernel merges them with their neighbours.
-// So they are recognised by where blocks have been and by marks that each allocator leaves. Where
-// that fails, memory is taken for the program's: a leak may then be missed, but not invented.
+// The kernel does not record which mappings the allocator made, and merges them with their
+// neighbours. So they are recognised by where blocks have been, and by marks that each allocator
+// leaves. Memory that is not recognised counts as the program's. That can hide a leak, but cannot
+// cause a false one.
 #pragma once
 
 #include "inspect/blocks.h"

@@ -1,5 +1,6 @@
-// What each function holds and has done lately, in a profile that is still being filled. An update
-// takes time that depends on the number of stacks, and not on the length of the recording.
+// The figures for `memtrack top`: how much each function holds now, and how much it has allocated
+// and gained recently. An update takes time that depends on the number of stacks, and not on the
+// length of the recording.
 #pragma once
 
 #include "profile/profile.h"

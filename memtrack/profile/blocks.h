@@ -1,5 +1,6 @@
-// The live blocks of a trace, by address. They are most of a reader's memory, so they lie packed in
-// one pool, and each address space chains its own through them: 32 to 36 bytes a block in all.
+// The live blocks of a trace, by address. They take most of a reader's memory, so they are packed
+// into one pool. Each address space has a hash table whose chains run through that pool. A block
+// costs 32 to 36 bytes in all.
 #pragma once
 
 #include "util/vec.h"

@@ -1,4 +1,4 @@
-// The calls that got no memory, with their stacks. These stacks are in no other list.
+// The allocator calls that failed, with their stacks. They are kept apart from all other totals.
 #pragma once
 
 #include "profile/call_tree.h"

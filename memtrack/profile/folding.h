@@ -1,5 +1,6 @@
-// Folds uninteresting frames into their callers, and shortens names, once for every view. The
-// result is a second set of names with the same ids, so nothing that reads stacks knows of it.
+// Folds uninteresting frames into their callers and shortens names, in one place for all views. The
+// result is a second trace_names with the same ids as the recorded one, so code that reads stacks
+// works on either.
 #pragma once
 
 #include <regex.h>

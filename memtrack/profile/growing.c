@@ -1,6 +1,7 @@
-// A stack is judged by its floor: at each moment, the bytes that it never gives back afterwards.
-// The floor of a start-up table or a full cache is flat. That of a sawtooth is flat up to its last
-// tooth. Only a leak's keeps rising, however small the leak is beside the rest of the heap.
+// A stack is judged by its "floor". The floor at a given moment is the least that the stack holds
+// from then to the end. It is flat for a start-up table or a full cache. For a buffer that is
+// filled and emptied again and again (a sawtooth), it is flat until the last filling. Only a leak's
+// floor keeps rising, however small the leak is compared with the rest of the heap.
 #include "profile/growing.h"
 
 #include <math.h>

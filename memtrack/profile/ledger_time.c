@@ -1,5 +1,5 @@
-// Time in the ledger: the edges of the window, each site's trail, blocks' ages, and what is live
-// at the moment at which the ledger is read.
+// The parts of the ledger that deal with time: the start and end of the window, each stack's live
+// bytes over time, the ages of blocks, and what is live when the ledger is read.
 #include "profile/ledger_state.h"
 
 // Once every process has exited nothing is live, which tells nobody anything. The end is then taken

@@ -1,4 +1,5 @@
-// What a stack can cost.
+// The metrics by which stacks are measured, such as peak, leaked and count, with their names and
+// units.
 #pragma once
 
 #include "util/base.h"

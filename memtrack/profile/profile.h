@@ -1,4 +1,5 @@
-// What a trace adds up to. Every view but the event streams is made from this.
+// A profile holds the totals of a trace, by stack, process and thread. Every view is made from it,
+// except the exports that list single events.
 #pragma once
 
 #include "profile/metric.h"

@@ -1,4 +1,5 @@
-// Applies a filter's names to stacks. Each location and each stack is judged once.
+// Decides which stacks match --module, --function and the suppressions. The answer for each
+// location and each stack is cached.
 #pragma once
 
 #include "profile/profile.h"

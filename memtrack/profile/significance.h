@@ -1,4 +1,5 @@
-// Tells a change between two sets of runs from their spread, and from sampling noise.
+// Decides whether a change between two sets of runs is larger than could be explained by the
+// variation between runs, or by sampling noise.
 #pragma once
 
 #include "profile/metric.h"

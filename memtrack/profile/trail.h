@@ -1,5 +1,6 @@
-// One stack's live bytes over time, in the steps of the timeline. Only the steps in which they
-// changed are kept, so a stack that allocates once, or only briefly, costs next to nothing.
+// A trail is one stack's live bytes over time, in the time steps of timeline.h. Only the steps in
+// which the bytes changed are kept, so a stack that allocates once, or only briefly, takes little
+// memory.
 #pragma once
 
 #include "profile/timeline.h"

@@ -1,5 +1,5 @@
-// Notices memory that a process took without the recorded calls: another allocator, a language's
-// runtime, or mappings of its own.
+// Detects a process whose RSS grew far more than its recorded heap explains. That memory may come
+// from another allocator, a language's runtime, or the program's own mappings.
 #pragma once
 
 #include "profile/profile.h"

@@ -1,4 +1,4 @@
-// Deals events into the columns of one chunk.
+// Splits events into the columns of one chunk, as docs/trace-format.md describes.
 #pragma once
 
 #include "trace/bytes.h"

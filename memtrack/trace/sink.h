@@ -1,5 +1,5 @@
-// Where a trace's bytes go. A pipe whose reader has stalled holds the recorder up, since no event
-// may be dropped, but only until the user asks memtrack to end.
+// Writes a trace's bytes to a file or a pipe. If a pipe's reader stalls, the recorder waits, since
+// no event may be dropped. It stops waiting once the user asks memtrack to end.
 #pragma once
 
 #include "util/base.h"

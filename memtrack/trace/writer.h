@@ -1,5 +1,5 @@
-// Writes a trace. The first write error sticks: later calls do nothing, and flush and finish
-// return it. One thread uses a writer.
+// Writes a trace. After the first write error, later calls do nothing, and flush and finish return
+// that error. A writer must be used by only one thread.
 #pragma once
 
 #include "trace/event.h"

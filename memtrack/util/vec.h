@@ -1,6 +1,8 @@
-// A growable array. A zeroed one is empty. It owns its items but not what they point to. Pushing or
-// reserving may move them, so keep an index across those, never a pointer, and do neither inside
-// vec_for_each. After vec_swap_remove there, the loop skips the item that was moved in.
+// A growable array. A zeroed one is empty. It owns its items, but not what they point to.
+//
+// Pushing or reserving may move the items. So keep an index across those calls, never a pointer,
+// and do not push or reserve inside vec_for_each. If you call vec_swap_remove inside that loop, the
+// item that takes the removed one's place is skipped.
 #pragma once
 
 #include "util/base.h"

@@ -1,4 +1,5 @@
-// Numbers as people read them. Each result is a value, so that it can be an argument of printf.
+// Formats sizes, counts and times for people. Each function returns its text in a struct, by value,
+// so a call can be an argument of printf and nothing has to be freed.
 #pragma once
 
 #include "profile/metric.h"

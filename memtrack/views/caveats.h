@@ -1,4 +1,5 @@
-// What a reader of a profile should know before trusting its figures, worded once for every view.
+// The warnings that go with a profile's figures, such as that it is incomplete or sampled. All
+// views take their wording from here.
 #pragma once
 
 #include "views/document.h"

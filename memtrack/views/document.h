@@ -1,5 +1,6 @@
-// Headings, tables and stacks, written as terminal text or as Markdown. Formats and cells are
-// trusted, so users' text goes through document_code first.
+// Writes headings, tables and stacks as terminal text or as Markdown. Format strings and table
+// cells are not escaped, so pass any text that comes from a trace or a user through document_code
+// first.
 #pragma once
 
 #include "profile/call_tree.h"

@@ -1,4 +1,5 @@
-// The formats of `memtrack export`. A new one is a file, a line here and a row in export.c.
+// The formats of `memtrack export`. To add one, write its file, declare its function here, and add
+// a row to the table in export.c.
 #pragma once
 
 #include "profile/replay.h"

@@ -1,4 +1,4 @@
-// The parts of a reading of resident pages, worded once for every view.
+// The names and explanations of the parts into which --resident splits RSS, for all views.
 #pragma once
 
 #include "profile/profile.h"

@@ -1,4 +1,4 @@
-// The figures that open a report, worded once for text, Markdown and HTML.
+// The figures at the top of a report. Text, Markdown and HTML take their wording from here.
 #pragma once
 
 #include "profile/profile.h"

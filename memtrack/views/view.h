@@ -1,4 +1,5 @@
-// What the user asked of a view. Views do not report write errors; the stream remembers them.
+// The options that all views share. A view does not report write errors; its caller checks the
+// stream afterwards.
 #pragma once
 
 #include "profile/metric.h"

@@ -1,4 +1,5 @@
-// What makes a folder of compiled cells run on another machine. Each returns a fault, or NULL.
+// Adds to a bundle (a folder of compiled tests) the files that it needs to run on another machine.
+// Each function returns an error message, or NULL.
 #pragma once
 
 #include "harness/cells.h"

@@ -1,4 +1,5 @@
-// A cell is one fixture, with one allocator and linking, from one compiler.
+// Lists and selects the tests. In the harness's code a test is called a cell: one fixture, linked
+// to one allocator in one way, and built with one compiler setting.
 #pragma once
 
 #include "harness/fixture.h"

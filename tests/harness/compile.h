@@ -1,4 +1,4 @@
-// Compiles cells into the cache or a bundle, and tells a later run what it will find there.
+// Compiles tests into the cache or into a bundle, and records the outcome for the run that follows.
 #pragma once
 
 #include "harness/result.h"

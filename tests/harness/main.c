@@ -1,4 +1,5 @@
-// memtrack-conform: holds a heap tracker to the fixtures. docs/suite.md is its manual.
+// memtrack-conform: runs the fixtures under a heap tracker, and checks what the tracker reports.
+// docs/suite.md is its manual.
 #include <errno.h>
 
 #include "harness/bundle.h"

@@ -1,4 +1,4 @@
-// Holds a tracker's resident-memory events against the program's own readings.
+// Compares a tracker's RSS events with the readings that the program took itself.
 #include <inttypes.h>
 
 #include "harness/judge.h"

@@ -1,4 +1,4 @@
-// What became of a cell, and how that is reported.
+// The outcome of a test, and how it is printed and written as JUnit XML.
 #pragma once
 
 #include "harness/cells.h"

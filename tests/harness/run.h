@@ -1,4 +1,4 @@
-// Takes one cell from its source to its verdict.
+// Compiles one test, runs it under the tracker, and judges the result.
 #pragma once
 
 #include "harness/result.h"

@@ -1,4 +1,5 @@
-// Judges a tracker that gives only totals by stack, against the totals that the steps add up to.
+// Judges a tracker that gives only totals by stack. The fixture's expectations are added up by
+// stack, and the two sets of totals are compared.
 #include <inttypes.h>
 
 #include "harness/judge.h"

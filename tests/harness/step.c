@@ -1,4 +1,4 @@
-// The EXPECT and TRACK lines of a fixture.
+// Parses the EXPECT and TRACK comments of a fixture into the steps that the tracker must report.
 #include "harness/fixture.h"
 
 static const struct verb {

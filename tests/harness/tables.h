@@ -1,4 +1,4 @@
-// The generated Markdown in docs/.
+// Prints the Markdown tables of docs/coverage.md and docs/scoreboard.md.
 #pragma once
 
 #include "harness/result.h"

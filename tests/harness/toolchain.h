@@ -1,4 +1,4 @@
-// Turns a variant into a compiler's command line.
+// Builds the compiler's command line for a test's allocator and compiler setting.
 #pragma once
 
 #include "harness/cells.h"

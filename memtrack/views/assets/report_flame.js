@@ -1,6 +1,7 @@
-// The flame graph, drawn from the top down. A box is the stacks that begin alike, from either end.
-// Its children are grouped only once it is wide enough to draw, so the work follows what is on the
-// screen rather than the size of the profile.
+// The flame graph, drawn from the top down. Each box stands for the stacks that share their first
+// frames, counted from either the outermost or the innermost end. A box's children are worked out
+// only once it is wide enough to draw, so the work depends on what is on the screen and not on the
+// size of the profile.
 const ROW_HEIGHT = 18;
 const SMALLEST_BOX_PIXELS = 2;
 const FLAME_HINT = "Click a frame to zoom; Escape zooms out. The arrow keys and Enter do the same.";

@@ -1,5 +1,5 @@
-// A sortable table. Only its first rows are put in the page, and one without rows is hidden unless
-// a choice has emptied it.
+// A sortable table. Only its first rows are put in the page. An empty table is hidden, unless it is
+// empty because of what the reader has selected.
 const FIRST_ROWS = 15;
 const rowsShown = {};
 
