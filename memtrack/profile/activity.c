@@ -2,11 +2,23 @@
 
 #include "profile/call_tree.h"
 
+// The innermost, except that Python's own functions are charged for the extensions that they call.
+static const struct trace_location *charged_location(const struct trace_names *names,
+						     uint32_t stack)
+{
+	struct trace_stack innermost = trace_stack(names, stack);
+
+	for (struct trace_stack node = innermost; node.depth;
+	     node = trace_stack(names, node.caller))
+		if (trace_location(names, node.location)->kind == TRACE_FRAME_INTERPRETED)
+			return trace_location(names, node.location);
+	return trace_location(names, innermost.location);
+}
+
 static uint32_t function_of(struct activity *activity, const struct trace_names *names,
 			    uint32_t stack)
 {
-	const struct trace_location *location =
-		trace_location(names, trace_stack(names, stack).location);
+	const struct trace_location *location = charged_location(names, stack);
 	const struct trace_frame *frame = location ? location->frames : NULL;
 	AUTO_FREE char *name =
 		frame ? call_frame_name(MERGE_BY_FUNCTION, location, frame) : xstrdup("[no stack]");

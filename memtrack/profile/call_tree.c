@@ -118,6 +118,7 @@ static uint32_t add_location(struct builder *builder, uint32_t node, uint32_t id
 	struct frame_ids *ids = builder->ids_of_location[id];
 
 	if (!ids) {
+		builder->tree->has_interpreted |= location->kind == TRACE_FRAME_INTERPRETED;
 		ids = builder->ids_of_location[id] = xcalloc(location->frame_count, sizeof(*ids));
 		for (uint32_t i = 0; i < location->frame_count; i++)
 			ids[i] = identify(builder->tree, location, &location->frames[i]);
@@ -308,6 +309,16 @@ static uint32_t group_of(const struct call_node *node, enum grouping grouping)
 					       : node->label;
 }
 
+// What an extension allocates is charged to the line of Python that called it.
+static const struct call_node *charged_line(const struct call_tree *tree, uint32_t leaf)
+{
+	if (tree->has_interpreted)
+		call_tree_for_each_caller (node, tree, leaf)
+			if (node->location && node->location->kind == TRACE_FRAME_INTERPRETED)
+				return node;
+	return &tree->nodes.items[leaf];
+}
+
 static function_costs sum_groups(const struct call_tree *tree, const call_sites *sites,
 				 enum metric metric, enum grouping grouping, bool with_callers)
 {
@@ -317,7 +328,9 @@ static function_costs sum_groups(const struct call_tree *tree, const call_sites 
 	AUTO_FREE wide *dearest_use = xcalloc(count, sizeof(*dearest_use));
 
 	vec_for_each (site, sites) {
-		const struct call_node *leaf = &tree->nodes.items[site->node];
+		const struct call_node *leaf = grouping == GROUP_BY_LINE
+						       ? charged_line(tree, site->node)
+						       : &tree->nodes.items[site->node];
 		uint32_t own = group_of(leaf, grouping);
 		wide cost = cost_of(&site->costs, metric);
 

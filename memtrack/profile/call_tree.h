@@ -38,6 +38,7 @@ typedef VEC(struct call_site) call_sites;
 struct call_tree {
 	enum merge_by merge_by;
 	uint8_t profile_count;
+	bool has_interpreted; // frames
 	struct string_table names, labels, functions;
 	struct map children; // parent and label to node
 	VEC(struct call_node) nodes;

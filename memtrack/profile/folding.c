@@ -63,6 +63,9 @@ static bool is_hidden(const struct folding *folding, const struct trace_location
 	return false;
 }
 
+// A stack with none but the interpreter's frames, as in its start-up, is shown as this one frame.
+static const struct trace_frame python_itself = {"[Python itself]"};
+
 static void fold_location(struct folding *folding, const struct trace_location *recorded)
 {
 	size_t frames_size = recorded->frame_count * sizeof(struct trace_frame);
@@ -78,6 +81,11 @@ static void fold_location(struct folding *folding, const struct trace_location *
 	if (count) {
 		location->frame_count = count;
 		frames[count - 1].inlined = false;
+	} else if (folding->has_python && folding->rules->folds_runtime &&
+		   frame_is_python_interpreter(recorded, recorded->frames)) {
+		*location =
+			(struct trace_location){recorded->module, 0, frames, 1, TRACE_FRAME_NATIVE};
+		frames[0] = python_itself;
 	}
 	for (uint32_t i = 0; i < location->frame_count && folding->rules->folds_runtime; i++) {
 		char *name = frames[i].function ? short_name(frames[i].function) : NULL;
@@ -94,10 +102,18 @@ static void fold_location(struct folding *folding, const struct trace_location *
 static void fold_stack(struct folding *folding, struct trace_stack node)
 {
 	bool callers_are_hidden = !node.depth || folding->stack_is_hidden.items[node.caller];
-	bool own_is_hidden = folding->location_is_hidden.items[node.location];
+	bool own_is_hidden =
+		folding->location_is_hidden.items[node.location] ||
+		(folding->rules->folds_runtime && callers_are_hidden && !node.truncated &&
+		 location_is_unnamed_libc(trace_location(folding->recorded, node.location)));
 
 	if (own_is_hidden && !callers_are_hidden) {
 		node = trace_stack(&folding->names, node.caller);
+	} else if (own_is_hidden && node.depth &&
+		   trace_location(&folding->names, node.location)->frames[0].function ==
+			   python_itself.function) {
+		node.caller = node.truncated ? TRACE_STACK_CUT : TRACE_STACK_ROOT;
+		node.depth = 1;
 	} else if (!own_is_hidden) {
 		if (callers_are_hidden)
 			node.caller = node.truncated ? TRACE_STACK_CUT : TRACE_STACK_ROOT;

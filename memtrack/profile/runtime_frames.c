@@ -106,6 +106,12 @@ bool frame_is_runtime(const struct trace_location *location, const struct trace_
 	return false;
 }
 
+bool location_is_unnamed_libc(const struct trace_location *location)
+{
+	return location && !location->frames[0].function &&
+	       starts_with_any(trace_module_name(location), c_libraries);
+}
+
 bool frame_is_python_interpreter(const struct trace_location *location,
 				 const struct trace_frame *frame)
 {
@@ -113,6 +119,8 @@ bool frame_is_python_interpreter(const struct trace_location *location,
 
 	if (location->kind != TRACE_FRAME_NATIVE)
 		return false;
+	if (strstr(location->module, "/lib-dynload/")) // the standard library's modules in C
+		return true;
 	module += starts_with(module, "lib") ? 3 : 0;
 	if (starts_with(module, "python") && (!module[6] || isdigit((unsigned char)module[6])))
 		return true;

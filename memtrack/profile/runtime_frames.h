@@ -9,3 +9,5 @@ bool frame_is_runtime(const struct trace_location *location, const struct trace_
 // The native code of CPython.
 bool frame_is_python_interpreter(const struct trace_location *location,
 				 const struct trace_frame *frame);
+// Without its debug file, most of the C library's start-up code has no name.
+bool location_is_unnamed_libc(const struct trace_location *location);

@@ -99,6 +99,13 @@ def test_a_rule_on_shares_sees_every_function_in_every_format(save):
         assert "std::sort" in memtrack("diff", sorting(100), sorting(900), *gate, status=1).stdout
 
 
+def test_start_up_code_folds_without_its_names(save):
+    trace = Trace()
+    unnamed = trace.location("/lib/libc.so.6", (None, None, 0))
+    trace.alloc(8, ["_start", unnamed, "main", unnamed, "compare"])
+    assert folded(save(trace), "--fold") == {"main;[libc.so.6];compare": 8}
+
+
 @pytest.mark.parametrize("flags", [HEAP | STACKS, HEAP | STACKS | PYTHON])
 def test_pythons_own_frames_fold_once_its_lines_are_recorded(save, flags):
     trace = Trace(flags)
