@@ -3,6 +3,16 @@
 #include "preload/collector.h"
 #include "trace/sampling.h"
 
+static void find_loader(const struct space *space, struct python_layout *layout)
+{
+	vec_for_each (mapping, &space->mappings)
+		if (mapping->file &&
+		    !strncmp(elf_file_soname(module_file(mapping->file->module)), "ld-linux", 8)) {
+			layout->loader_start = mapping->start;
+			layout->loader_size = mapping->end - mapping->start;
+		}
+}
+
 static void describe(struct collector *collector, struct memory *memory,
 		     const struct interpreter *interpreter, uint64_t bias)
 {
@@ -13,9 +23,11 @@ static void describe(struct collector *collector, struct memory *memory,
 	layout.this_thread_state += bias;
 	layout.get_allocator += bias;
 	layout.set_allocator += bias;
-	layout.pool_interval = options->sample_bytes
-				       ?: collector_estimates_pool(collector) ? PYTHON_POOL_INTERVAL
-									      : 0;
+	layout.allocator_name += layout.allocator_name ? bias : 0;
+	layout.pool_interval =
+		collector_estimates_pool(collector) ? PYTHON_POOL_INTERVAL : options->sample_bytes;
+	if (interpreter->has_state_in_tls)
+		find_loader(memory->space, &layout);
 	layout.code_type = 0;
 	*shared = layout;
 	// The library takes this for the sign that the rest is there.
@@ -40,15 +52,13 @@ void python_publish(struct collector *collector, struct memory *memory)
 		if (interpreter->problem)
 			problem = interpreter->problem;
 		else if (found && found->file != mapping->file)
-			problem = "it has a second interpreter";
+			problem = "it has a second interpreter, and only the first is read";
 		if (!interpreter->problem && (!found || mapping->file == memory->python_file))
 			found = mapping;
 	}
 	if (problem && !memory->shortfall)
-		memory->shortfall =
-			xasprintf("Python's frames and small objects are not recorded: %s; "
-				  "set PYTHONMALLOC=malloc to count the objects",
-				  problem);
+		memory->shortfall = xasprintf(
+			"Python's frames and small objects are not recorded: %s", problem);
 	if (TAKE(memory->python_file, found ? found->file : NULL) == memory->python_file)
 		return;
 	__atomic_store_n(&memory->area->python.code_type, 0, __ATOMIC_SEQ_CST);

@@ -4,9 +4,12 @@
 
 #include "util/map.h"
 
+#define USE_MALLOC "; set PYTHONMALLOC=malloc to count the objects"
+
 enum {
 	FEWEST_JUMPS_TO_A_PART = 8,
 	FIRST_TO_PUBLISH = 13,
+	FIRST_WITH_STATE_IN_TLS = 15,
 	PUBLISHED_VERSION = 8,
 	PUBLISHED_FREE_THREADED = 16,
 	// A string with characters beyond ASCII has two more words.
@@ -56,6 +59,8 @@ static void note_export(void *context, const struct elf_symbol *symbol)
 		exports->layout->get_allocator = symbol->address;
 	} else if (!strcmp(name, "PyMem_SetAllocator")) {
 		exports->layout->set_allocator = symbol->address;
+	} else if (!strcmp(name, "_PyMem_GetCurrentAllocatorName")) {
+		exports->layout->allocator_name = symbol->address;
 	}
 	exports->is_3_9 |= !strcmp(name, "PyCMethod_New");
 	exports->is_3_10 |= !strcmp(name, "Py_NewRef");
@@ -97,12 +102,12 @@ static const char *read_published(const struct elf_file *file, struct python_off
 	};
 
 	if (memcmp(&cookie, "xdebugpy", sizeof(cookie)) != 0)
-		return "does not publish its layout";
+		return "does not publish its layout" USE_MALLOC;
 	if (word_at(file, table + PUBLISHED_FREE_THREADED))
-		return "is a free-threaded build";
+		return "is a free-threaded build; use one with the GIL";
 	// The table itself may still change between an alpha and the release.
 	if ((word_at(file, table + PUBLISHED_VERSION) >> 4 & 0xf) < 0xc)
-		return "is an alpha or a beta";
+		return "is an alpha or a beta" USE_MALLOC;
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
 		*fields[i] = (uint16_t)word_at(file, table + *fields[i]);
 	offsets->compact_size = offsets->ascii_size + COMPACT_EXTRA;
@@ -154,7 +159,7 @@ void interpreter_find(struct interpreter *interpreter, struct module *module)
 		return;
 
 	int minor = minor_version(file, &exports);
-	const char *problem = "is a version that memtrack does not know";
+	const char *problem = "is a version that memtrack does not know" USE_MALLOC;
 
 	for (const struct version *version = versions; version < versions + ARRAY_SIZE(versions);
 	     version++)
@@ -162,18 +167,20 @@ void interpreter_find(struct interpreter *interpreter, struct module *module)
 			layout->offsets = version->offsets;
 			interpreter->line_format = version->line_format;
 			problem = minor >= FIRST_TO_PUBLISH ? read_published(file, &layout->offsets)
-				  : exports.traces_references ? "is a build that traces references"
-							      : NULL;
+				  : exports.traces_references
+					  ? "is a build that traces references" USE_MALLOC
+					  : NULL;
 		}
 	layout->code_type = elf_file_exported_object(file, "PyCode_Type");
 	if (!problem && !(layout->code_type && exports.loop && layout->this_thread_state &&
 			  layout->get_allocator && layout->set_allocator))
-		problem = "does not export what memtrack needs";
+		problem = "does not export what memtrack needs" USE_MALLOC;
 	if (problem) {
-		interpreter->problem = minor ? xasprintf("Python 3.%d here %s", minor, problem)
-					     : xasprintf("this Python %s", problem);
+		interpreter->problem = minor ? xasprintf("its Python 3.%d %s", minor, problem)
+					     : xasprintf("its Python %s", problem);
 		return;
 	}
+	interpreter->has_state_in_tls = minor >= FIRST_WITH_STATE_IN_TLS;
 	interpreter->loop[0] = (struct loop_part){exports.loop, exports.loop + exports.loop_size};
 	find_loop_parts(interpreter, module);
 }

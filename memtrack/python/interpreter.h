@@ -12,7 +12,8 @@ enum {
 // Addresses are the file's own.
 struct interpreter {
 	bool is_present;
-	char *problem; // NULL, or why its frames cannot be read
+	bool has_state_in_tls; // see `loader_start` in the layout
+	char *problem;         // NULL, or why its frames cannot be read
 	struct python_layout layout;
 	enum line_format line_format;
 	// The function that runs Python code, and the parts that the compiler has moved out of it.

@@ -8,7 +8,6 @@ enum {
 	// These are the same in every version that is known.
 	PYTHON_OBJECT_TYPE = 8,
 	PYTHON_OBJECT_SIZE = 16, // a string's length too
-	PYTHON_STRING_HASH = 24,
 	PYTHON_STRING_STATE = 32,
 	PYTHON_BYTES_CONTENTS = 32,
 	PYTHON_TYPE_FLAGS = 168,
@@ -42,7 +41,11 @@ struct python_offsets {
 struct python_layout {
 	uint64_t code_type; // 0 if the process has no interpreter that is known
 	uint64_t is_initialized, this_thread_state, get_allocator, set_allocator;
+	uint64_t allocator_name; // a function too; 0 if it is not exported
 	struct python_offsets offsets;
+	// Calls from here get no Python frames. The loader allocates while it moves a thread's
+	// variables, and from 3.15 `this_thread_state` reads one of those.
+	uint64_t loader_start, loader_size;
 	uint64_t pool_interval; // 0 to record each object
 };
 

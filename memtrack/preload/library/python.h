@@ -26,5 +26,7 @@ extern bool python_pool_is_wrapped;
 
 // Call this only from inside an allocator's hook, where Python's functions may be called.
 void python_wrap_pool(const struct python_layout *python);
+// Python puts its own functions back if it is started a second time.
+void python_rewrap_pool(const struct python_layout *python);
 // Handles HOOK_POOL, and returns as handle_hook() does.
 uint64_t python_handle_pool(struct caller *caller);

@@ -3,12 +3,11 @@
 //
 // The GIL is held throughout, and keeps the pool's events in order.
 #include "preload/library/events.h"
-#include "preload/library/python.h"
+#include "preload/library/python_codes.h"
 #include "preload/library/sampler.h"
 
 enum {
-	DOMAIN_RAW,
-	DOMAIN_MEMORY,
+	DOMAIN_MEMORY = 1,
 	DOMAIN_OBJECTS,
 	DOMAINS
 };
@@ -18,8 +17,8 @@ enum {
 	POOL_CALLOC,
 	POOL_REALLOC,
 	POOL_FREE,
-	// Python's debug hooks put this much before a block.
-	DEBUG_HEADER = 16,
+	// Python's debug hooks put 16 bytes before a block, and a large block passes them twice.
+	DEBUG_HEADERS = 32,
 };
 
 // PyMemAllocatorEx.
@@ -32,7 +31,7 @@ typedef uint64_t pool_function(uint64_t context, uint64_t first, uint64_t second
 bool python_pool_is_wrapped;
 
 static struct hook hooks[DOMAINS][POOL_FUNCTIONS];
-static uint64_t countdown, random_state;
+static uint64_t code_type, largest_pooled, countdown, random_state;
 static uint32_t countdown_epoch;
 
 static inline uint64_t go_on(const struct hook *hook, uint64_t context, uint64_t first,
@@ -43,26 +42,54 @@ static inline uint64_t go_on(const struct hook *hook, uint64_t context, uint64_t
 
 static inline bool is_pooled_size(uint64_t size)
 {
-	return size - 1 < PYTHON_LARGEST_POOLED;
+	return size - 1 < largest_pooled;
 }
 
-// The countdown stays at 0 when each object is recorded.
+// The countdown stays at 0 when each object is recorded. Interpreters that have a GIL each may
+// overwrite one another's subtractions, which makes their samples a little too rare.
+static inline bool counts_down(uint64_t size)
+{
+	uint64_t left = LOAD(countdown);
+
+	if (size > left || countdown_epoch != session->epoch)
+		return false;
+	STORE(countdown, left - size);
+	return true;
+}
+
+static inline bool may_be_recorded(uint64_t block)
+{
+	return !countdown || LOAD(session->filter[address_hash(block, FILTER_BITS)]);
+}
+
 static inline uint64_t allocate(const struct hook *hook, uint64_t context, uint64_t first,
 				uint64_t second, uint64_t size)
 {
-	if (unlikely(!is_pooled_size(size)))
+	if (!is_pooled_size(size) || counts_down(size))
 		return go_on(hook, context, first, second);
-	if (size > countdown || countdown_epoch != session->epoch)
-		return enter_from_c(context, first, second, hook);
-	countdown -= size;
-	return go_on(hook, context, first, second);
+	return enter_from_c(context, first, second, hook);
+}
+
+static inline uint64_t resize(const struct hook *hook, uint64_t context, uint64_t block,
+			      uint64_t size)
+{
+	if (!may_be_recorded(block) && (!is_pooled_size(size) || counts_down(size)))
+		return go_on(hook, context, block, size);
+	return enter_from_c(context, block, size, hook);
 }
 
 static inline uint64_t release(const struct hook *hook, uint64_t context, uint64_t block)
 {
-	if (countdown && !LOAD(session->filter[address_hash(block, FILTER_BITS)]))
+	if (!block || !may_be_recorded(block))
 		return go_on(hook, context, block, 0);
 	return enter_from_c(context, block, 0, hook);
+}
+
+// A block may be shorter than an object's header, but an aligned one has that on its own page.
+static inline void forget_if_code(uint64_t block)
+{
+	if (unlikely(block && block % 16 == 0 && word_of(block, PYTHON_OBJECT_TYPE) == code_type))
+		python_code_forget(block);
 }
 
 // The context stays Python's own, so that another thread may see any mix of old and new fields.
@@ -77,46 +104,100 @@ static inline uint64_t release(const struct hook *hook, uint64_t context, uint64
 	}                                                                                          \
 	static uint64_t name##_realloc(uint64_t context, uint64_t block, uint64_t size)            \
 	{                                                                                          \
-		return enter_from_c(context, block, size, &hooks[domain][POOL_REALLOC]);           \
-	}                                                                                          \
-	static uint64_t name##_free(uint64_t context, uint64_t block)                              \
-	{                                                                                          \
-		return release(&hooks[domain][POOL_FREE], context, block);                         \
+		return resize(&hooks[domain][POOL_REALLOC], context, block, size);                 \
 	}
 
 DEFINE_WRAPPERS(memory, DOMAIN_MEMORY)
 DEFINE_WRAPPERS(objects, DOMAIN_OBJECTS)
 
-COLD void python_wrap_pool(const struct python_layout *python)
+static uint64_t memory_free(uint64_t context, uint64_t block)
 {
-	void (*get)(int, struct allocator *) = (void *)python->get_allocator;
-	void (*set)(int, struct allocator *) = (void *)python->set_allocator;
-	const uint64_t wrappers[DOMAINS][POOL_FUNCTIONS] = {
-		[DOMAIN_MEMORY] = {(uintptr_t)memory_malloc, (uintptr_t)memory_calloc,
-				   (uintptr_t)memory_realloc, (uintptr_t)memory_free},
-		[DOMAIN_OBJECTS] = {(uintptr_t)objects_malloc, (uintptr_t)objects_calloc,
-				    (uintptr_t)objects_realloc, (uintptr_t)objects_free},
-	};
-	struct allocator raw = {0}, allocator = {0};
+	return release(&hooks[DOMAIN_MEMORY][POOL_FREE], context, block);
+}
 
-	if (!SWAP_IF(python_pool_is_wrapped, false, true))
+static uint64_t objects_free(uint64_t context, uint64_t block)
+{
+	forget_if_code(block);
+	return release(&hooks[DOMAIN_OBJECTS][POOL_FREE], context, block);
+}
+
+static uint64_t objects_free_without_pool(uint64_t context, uint64_t block)
+{
+	forget_if_code(block);
+	return go_on(&hooks[DOMAIN_OBJECTS][POOL_FREE], context, block, 0);
+}
+
+static struct allocator allocator_of(const struct python_layout *python, int domain)
+{
+	struct allocator allocator = {0};
+
+	((void (*)(int, struct allocator *))python->get_allocator)(domain, &allocator);
+	return allocator;
+}
+
+static void wrap_domain(const struct python_layout *python, int domain,
+			const uint64_t wrappers[POOL_FUNCTIONS])
+{
+	struct allocator allocator = allocator_of(python, domain);
+	uint64_t wrapped = hooks[domain][POOL_FREE].original;
+
+	// Anything else may lead to the wrappers, which must not call themselves.
+	if (wrapped && allocator.functions[POOL_FREE] != wrapped)
 		return;
-	get(DOMAIN_RAW, &raw);
-	for (int domain = DOMAIN_MEMORY; domain < DOMAINS; domain++) {
-		get(domain, &allocator);
-		// Under PYTHONMALLOC=malloc there is no pool.
-		if (allocator.functions[POOL_MALLOC] == raw.functions[POOL_MALLOC] &&
-		    !allocator.context)
-			continue;
-		for (int function = 0; function < POOL_FUNCTIONS; function++) {
+	for (int function = 0; function < POOL_FUNCTIONS; function++)
+		if (wrappers[function])
 			hooks[domain][function] = (struct hook){
-				.original = TAKE(allocator.functions[function],
-						 wrappers[domain][function]),
+				.original = TAKE(allocator.functions[function], wrappers[function]),
 				.kind = HOOK_POOL,
 				.function = (uint16_t)(FIRST_POOL_FUNCTION + function)};
-		}
-		set(domain, &allocator);
+	((void (*)(int, struct allocator *))python->set_allocator)(domain, &allocator);
+}
+
+// PYTHONMALLOC chooses among "pymalloc", "malloc" and "mimalloc", each of which may have "_debug"
+// added. An allocator of the program's own has no name, and is treated as pymalloc is.
+static bool allocator_name_starts(const struct python_layout *python, const char *prefix)
+{
+	const char *(*get_name)(void) = (void *)python->allocator_name;
+	const char *name = get_name ? get_name() : NULL;
+
+	while (name && *prefix && *name == *prefix)
+		name++, prefix++;
+	return !*prefix;
+}
+
+static void wrap_domains(const struct python_layout *python)
+{
+	code_type = python->code_type;
+	largest_pooled =
+		allocator_name_starts(python, "mimalloc") ? INT64_MAX : PYTHON_LARGEST_POOLED;
+	if (allocator_name_starts(python, "malloc")) {
+		wrap_domain(python, DOMAIN_OBJECTS,
+			    (const uint64_t[]){0, 0, 0, (uintptr_t)objects_free_without_pool});
+		return;
 	}
+	wrap_domain(python, DOMAIN_MEMORY,
+		    (const uint64_t[]){(uintptr_t)memory_malloc, (uintptr_t)memory_calloc,
+				       (uintptr_t)memory_realloc, (uintptr_t)memory_free});
+	wrap_domain(python, DOMAIN_OBJECTS,
+		    (const uint64_t[]){(uintptr_t)objects_malloc, (uintptr_t)objects_calloc,
+				       (uintptr_t)objects_realloc, (uintptr_t)objects_free});
+}
+
+COLD void python_wrap_pool(const struct python_layout *python)
+{
+	if (SWAP_IF(python_pool_is_wrapped, false, true))
+		wrap_domains(python);
+}
+
+COLD void python_rewrap_pool(const struct python_layout *python)
+{
+	bool was_loaded_again = code_type && code_type != python->code_type;
+
+	if (was_loaded_again)
+		memset(hooks, 0, sizeof(hooks));
+	if (was_loaded_again || allocator_of(python, DOMAIN_OBJECTS).functions[POOL_FREE] ==
+					hooks[DOMAIN_OBJECTS][POOL_FREE].original)
+		wrap_domains(python);
 }
 
 static bool is_picked(uint64_t size, uint64_t interval)
@@ -125,10 +206,8 @@ static bool is_picked(uint64_t size, uint64_t interval)
 		random_state = ~settings.seed;
 		countdown = interval ? sampler_draw(&random_state, interval) : 0;
 	}
-	if (size <= countdown) {
-		countdown -= size;
+	if (counts_down(size))
 		return false;
-	}
 	countdown = interval ? sampler_draw(&random_state, interval) : 0;
 	return true;
 }
@@ -137,7 +216,7 @@ static bool went_to_malloc(const struct thread *thread, uint64_t block)
 {
 	uint64_t seen = thread->last_block & ~(uint64_t)LAST_BLOCK_RELEASED;
 
-	return seen && (block == seen || block == seen + DEBUG_HEADER);
+	return seen && block - seen <= DEBUG_HEADERS;
 }
 
 // Either block may be 0. Python's own functions are called for the stack, hence the mark.
@@ -158,9 +237,12 @@ static void send_event(struct thread *thread, const struct caller *caller, uint6
 	thread->mark = outer;
 }
 
+// python_if_ready() would miss the last frees: Python's types stop being ready as it shuts down.
 uint64_t python_handle_pool(struct caller *caller)
 {
-	const struct python_layout *python = session_resume() ? python_if_ready() : NULL;
+	const struct python_layout *python =
+		session_resume() && LOAD(session->area->python.code_type) ? &session->area->python
+									  : NULL;
 	struct thread *thread = python ? current_thread() : NULL;
 	const int function = caller->hook->function - FIRST_POOL_FUNCTION;
 	const uint64_t first = caller->registers[1], second = caller->registers[2];
@@ -184,6 +266,10 @@ uint64_t python_handle_pool(struct caller *caller)
 		request.old_block = 0;
 	if (!is_wanted && !request.old_block)
 		return caller->hook->original;
+	if (interval && function == POOL_FREE) {
+		send_event(thread, caller, 0, &request, true);
+		return caller->hook->original;
+	}
 	thread->last_block = 0;
 	call_original(caller, caller->hook->original, 0);
 
