@@ -6,6 +6,7 @@ if(BUILD_TESTING AND NOT (MEMTRACK_STATIC OR MEMTRACK_SANITIZE OR MEMTRACK_PREBU
   add_subdirectory(matrix)
   add_subdirectory(tests/cli)
   add_subdirectory(tests/fuzz)
+  add_subdirectory(tests/python)
   add_subdirectory(tests/differential)
 endif()
 if(NOT MEMTRACK_PREBUILT)

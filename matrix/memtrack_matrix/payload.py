@@ -109,6 +109,7 @@ def add_sources(request: Request, payload: Path) -> list[str]:
             shutil.copy(path, suite)
     if not request.tracker:
         shutil.copytree(REPO / "matrix/container", payload / "container")
+        shutil.copytree(REPO / "tests/python", payload / "container/python")
     shutil.copytree(extra_allocators(request, ARCH), payload / "allocators")
     # For the static mimalloc, in a userland that has none of its own.
     shutil.copy("/usr/include/mimalloc.h", payload / "allocators")

@@ -1,0 +1,315 @@
+"""The python suite: `record --python` on the interpreter that $PYTHON names. See ./run.
+
+It needs only the standard library of Python 3.9, so that it also runs in the matrix's containers.
+"""
+
+import functools
+import json
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from expectations import HEADER, Script, block_of
+
+MEMTRACK = os.environ.get("MEMTRACK", "memtrack")
+# The words that start a program which needs another release's libraries.
+LAUNCHER = shlex.split(os.environ.get("LAUNCHER", ""))
+PYTHON = [*LAUNCHER, os.environ.get("PYTHON", "python3")]
+PROGRAMS = Path(__file__).resolve().parent / "programs"
+SCRATCH = tempfile.TemporaryDirectory()
+MIB = 1 << 20
+# Under sudo, the recorded program could not otherwise enter the scratch folder.
+os.environ.pop("SUDO_UID", None)
+
+
+def run(*command, status=0, **variables):
+    done = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        encoding="utf-8",
+        timeout=300,
+        env={**os.environ, **variables},
+    )
+    assert done.returncode == status, f"status {done.returncode}: {done.stderr}"
+    return done
+
+
+def new_path():
+    return Path(tempfile.mkdtemp(dir=SCRATCH.name), "file")
+
+
+@functools.lru_cache(None)
+def compiled(source, output, *flags):
+    path = Path(SCRATCH.name, output)
+    options = ("-O2", "-g", "-fno-builtin", "-fno-optimize-sibling-calls", "-pthread")
+    run("cc", *options, PROGRAMS / source, "-o", path, *flags)
+    return path
+
+
+def native():
+    return compiled("native.c", "native.so", "-shared", "-fPIC")
+
+
+def ask(expression):
+    return run(*PYTHON, "-c", f"import sys, sysconfig; print({expression})").stdout.strip()
+
+
+class Recording:
+    def __init__(self, trace, output="", said=""):
+        self.trace, self.output, self.said = trace, output, said
+
+    def text(self, *flags):
+        return run(MEMTRACK, "report", self.trace, *flags).stdout
+
+    def report(self, *flags):
+        return json.loads(self.text("--json", "--top", "0", "--metric", "allocated", *flags))
+
+    def large_blocks(self, *flags):
+        command = (MEMTRACK, "export", self.trace, "--format", "jsonl", "--min-size", "1000000")
+        events = map(json.loads, run(*command, *flags).stdout.splitlines())
+        return [event for event in events if event["type"] in ("alloc", "realloc")]
+
+
+def record_command(flags, *command, **variables):
+    trace = new_path()
+    done = run(MEMTRACK, "record", *flags.split(), "-o", trace, "--", *command, **variables)
+    return Recording(trace, done.stdout, done.stderr)
+
+
+@functools.lru_cache(None)
+def record(flags, name, *arguments, **variables):
+    return record_command(flags, *PYTHON, PROGRAMS / name, *arguments, **variables)
+
+
+class Case(unittest.TestCase):
+    maxDiff = None
+
+    def assert_stacks(self, name, recording):
+        """Returns the expected blocks."""
+        script, blocks = Script(name), recording.large_blocks()
+        expected = script.expected_stacks()
+        found = {size: block_of(blocks, size) for size in expected}
+        stacks = {size: script.own_frames(block["stack"]) for size, block in found.items()}
+        self.assertEqual(stacks, expected)
+        return list(found.values())
+
+
+class Stacks(Case):
+    def test_each_way_of_calling(self):
+        for flags in ("--python", "--python --sample 32K"):
+            with self.subTest(flags):
+                recording = record(flags, "calls.py", native())
+                for block in self.assert_stacks("calls.py", recording):
+                    self.assertFalse(block.get("truncated"))
+                    self.assertNotIn("kind", block["stack"][-1])
+                self.assertEqual(recording.said, "")
+
+    def test_the_interpreters_frames_are_folded(self):
+        recording = record("--python", "calls.py", native())
+        stack = block_of(recording.large_blocks("--fold"), 1_010_000)["stack"]
+        self.assertEqual([frame["function"] for frame in stack], ["leaf", "branch", "<module>"])
+        self.assertIn("[Python itself]", recording.text("--top", "0"))
+
+    def test_a_line_is_charged_for_the_c_that_it_calls(self):
+        recording, line = record("--python", "calls.py", native()), Script("calls.py").line("gil")
+        self.assertRegex(recording.text(), rf"Top lines.*\n.*\n.* calls\.py:{line} ")
+        top = run(MEMTRACK, "top", recording.trace).stdout
+        self.assertRegex(top, r"function\n.* without_the_gil  calls\.py\n")
+
+    def test_code_objects_whose_addresses_are_used_again(self):
+        recording = record("--python", "generated.py")
+        self.assertGreater(int(recording.output), 0, "no address was used again")
+        blocks = recording.large_blocks()
+        for number in range(200):
+            stack = block_of(blocks, 1_000_000 + number * 100)["stack"]
+            frame = next(frame for frame in stack if frame.get("kind") == "interpreted")
+            self.assertEqual(
+                (frame["function"], frame["file"], frame["line"]),
+                (f"made_{number // 4:03}", f"<text {number // 2:03}>", 2 + number % 2),
+            )
+
+    def test_a_damaged_frame_costs_only_names(self):
+        self.assert_stacks("damaged.py", record("--python", "damaged.py", native()))
+
+    def test_a_deep_stack_is_cut_and_marked(self):
+        code = "def f(n): return f(n - 1) if n else bytearray(1_000_000)\nf(900)"
+        recording = record_command("--python --max-frames 64", *PYTHON, "-c", code)
+        block = block_of(recording.large_blocks(), 1_000_000)
+        self.assertTrue(block["truncated"])
+        self.assertIn("f", [frame["function"] for frame in block["stack"]])
+
+
+class Pool(Case):
+    def test_each_object_is_counted_once(self):
+        script = Script("sizes.py")
+        allocators = ["pymalloc", "pymalloc_debug", "malloc"]
+        if ask("sysconfig.get_config_var('WITH_MIMALLOC')") == "1":
+            allocators.append("mimalloc")
+        for allocator in allocators:
+            with self.subTest(allocator):
+                recording = record("--python-objects", "sizes.py", PYTHONMALLOC=allocator)
+                # The pool's own tables are larger, and go to whichever line makes them grow.
+                report = recording.report("--function", "make_objects", "--max-size", "5100")
+                calls = script.by_line(report, "allocations")
+                live = script.by_line(report, "leaked_bytes")
+                # A block from malloc has passed two debug allocators, which add 24 bytes each.
+                extra = 48 if allocator.endswith("debug") else 0
+                for name, size in [
+                    ("small", 133),
+                    ("largest_pooled", 512 + extra),
+                    ("smallest_unpooled", 513 + extra),
+                    ("large", 5033 + extra),
+                    ("freed", 0),
+                ]:
+                    line = script.line(name)
+                    self.assertEqual((calls[line], live[line]), (200, 200 * size), name)
+
+    def test_what_python_frees_as_it_shuts_down_is_not_live_at_exit(self):
+        script, recording = Script("ending.py"), record("--python-objects", "ending.py")
+        report = recording.report("--function", "make_objects", "--max-size", "433")
+        line = script.line("kept")
+        self.assertEqual(script.by_line(report, "allocations")[line], 200)
+        self.assertEqual(script.by_line(report, "leaked_bytes")[line], 0)
+
+    def test_a_block_that_is_resized_is_counted_once(self):
+        script = Script("resized.py")
+        report = record("--python-objects", "resized.py").report(
+            "--function", "resize_all", "--min-size", "400"
+        )
+        live = script.by_line(report, "leaked_bytes")
+        sizes = {"start": 0, "within": 410, "outwards": 3000, "outside": 4000, "back": 420}
+        self.assertEqual({name: live[script.line(name)] for name in sizes}, sizes)
+
+    def test_lines_agree_with_tracemalloc(self):
+        script = Script("holders.py")
+        printed = run(*PYTHON, script.path, "--tracemalloc").stdout
+        truth = {int(line): size for line, size in json.loads(printed).items()}
+        for flags, least, lines, margin in [
+            ("--python-objects", MIB, 6, 0.05),
+            ("--python", 16 * MIB, 3, 0.15),
+            ("--python --sample 16K", 16 * MIB, 3, 0.15),
+        ]:
+            with self.subTest(flags):
+                report = record(flags, "holders.py").report("--function", "fill")
+                live = script.by_line(report, "leaked_bytes")
+                judged = {line for line, size in [*truth.items(), *live.items()] if size > least}
+                self.assertEqual(len(judged), lines)
+                for line in judged:
+                    self.assertAlmostEqual(live[line] / truth[line], 1, delta=margin, msg=line)
+
+
+class Commands(Case):
+    def test_without_the_flag_the_report_names_it(self):
+        recording = record_command("--engine preload", *PYTHON, "-c", "pass")
+        self.assertIn("small objects are not counted; record with --python", recording.text())
+        frames = [frame for site in recording.report()["sites"] for frame in site["stack"]]
+        self.assertEqual({frame.get("kind") for frame in frames}, {None})
+
+    def test_bpf_is_refused_with_the_fix(self):
+        command = (MEMTRACK, "record", "--engine", "bpf", "--python", "-o", new_path(), *PYTHON)
+        self.assertIn("use --engine preload", run(*command, status=125).stderr)
+
+    def test_the_gate_blames_the_python_function(self):
+        base, head = (record("--python", "service.py", count).trace for count in ("0", "40000"))
+        rule = ("--fail-on", "peak>=8MiB", "--format", "json")
+        run(MEMTRACK, "diff", base, base, *rule)
+        (verdict,) = json.loads(run(MEMTRACK, "diff", base, head, *rule, status=1).stdout)["rules"]
+        self.assertIn("remember", json.dumps(verdict["blamed_stacks"][0]))
+
+    def test_a_window_has_only_its_own_lines(self):
+        script, recording = Script("service.py"), record("--python", "service.py", "40000")
+        command = (MEMTRACK, "export", recording.trace, "--format", "jsonl", "--min-size", "1M")
+        events = list(map(json.loads, run(*command).stdout.splitlines()))
+        pause_end = block_of([event for event in events if "stack" in event], 2_000_000)["time_ns"]
+        # The recording starts a little before its first event, so this falls in the pause.
+        split = f"{(pause_end - events[0]['time_ns']) / 1e9:.6f}"
+        before = script.by_line(recording.report("--to", split), "allocated_bytes")
+        after = script.by_line(recording.report("--from", split), "allocated_bytes")
+        table, entry = script.line("table"), script.line("entry")
+        self.assertEqual((before[table] // 1000, before.get(entry, 0)), (5000, 0))
+        self.assertEqual(after.get(table, 0), 0)
+        self.assertAlmostEqual(after[entry] / (40000 * 433), 1, delta=0.17)
+
+    def test_attaching_twice(self):
+        script = Script("service.py")
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([*PYTHON, script.path], **pipes) as service:
+
+            def serve(count):
+                print(count, file=service.stdin, flush=True)
+                self.assertEqual(service.stdout.readline(), "done\n")
+
+            for flag, sizes, margin in [
+                ("--python", (), 0.17),
+                ("--python-objects", ("--max-size", "433"), 0),
+            ]:
+                serve(1000)
+                trace = new_path()
+                command = [MEMTRACK, "record", flag, "-o", trace, "--pid", str(service.pid)]
+                with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
+                    try:
+                        self.assertIn("attached", recorder.stderr.readline())
+                        serve(40000)
+                    finally:
+                        recorder.send_signal(signal.SIGINT)
+                        recorder.communicate(timeout=60)
+                live = script.by_line(Recording(trace).report(*sizes), "leaked_bytes")
+                self.assertAlmostEqual(live[script.line("entry")] / (40000 * 433), 1, delta=margin)
+            serve(1000)
+        self.assertEqual(service.returncode, 0)
+
+
+class Surroundings(Case):
+    def test_multiprocessing(self):
+        launcher = new_path()
+        launcher.write_text(f'#!/bin/sh\nexec {shlex.join(PYTHON)} "$@"\n')
+        launcher.chmod(0o755)
+        script, recording = Script("family.py"), record("--python", "family.py", launcher)
+        blocks = self.assert_stacks("family.py", recording)
+        self.assertEqual([block["pid"] for block in blocks], json.loads(recording.output))
+        for block in blocks:
+            report = recording.report("--function", "make_objects", "--pid", block["pid"])
+            made = script.by_line(report, "allocated_bytes")[script.line("small")]
+            self.assertAlmostEqual(made / (50_000 * 433), 1, delta=0.15)
+
+    def test_numpy(self):
+        if ask("__import__('importlib.util').util.find_spec('numpy')") == "None":
+            self.skipTest("this Python has no numpy")
+        self.assert_stacks("arrays.py", record("--python", "arrays.py", OPENBLAS_NUM_THREADS="1"))
+
+    def test_an_embedded_interpreter_that_is_started_twice(self):
+        name = ask("'/'.join(sysconfig.get_config_vars('LIBDIR', 'INSTSONAME'))")
+        library = os.environ.get("LIBPYTHON", name.replace(".a", ".so.1.0"))
+        if not os.path.exists(library):
+            self.skipTest("this Python has no shared library")
+        script = Script("embedded.py")
+        command = (*LAUNCHER, compiled("host.c", "host", "-ldl"), library, script.path)
+        recording = record_command("--python-objects", *command, PYTHONHOME=ask("sys.prefix"))
+        blocks = [b for b in recording.large_blocks("--fold") if 0 <= b["size"] - 3e6 <= HEADER]
+        self.assertEqual(
+            [[frame["function"] for frame in block["stack"]] for block in blocks],
+            [["plugin", "<module>", "run_script", "main"]] * 2,
+        )
+        calls = script.by_line(recording.report("--function", "plugin"), "allocations")
+        self.assertEqual(calls[script.line("small")], 2 * 200)
+
+    def test_an_unknown_version_is_named(self):
+        recording = record_command("--python", compiled("future.c", "future", "-rdynamic"))
+        self.assertIn("Python 3.99 is a version that memtrack does not know", recording.said)
+        self.assertTrue(recording.report()["processes"][0]["partly_seen"])
+
+
+class FreeThreaded(Case):
+    def test_it_is_named(self):
+        recording = record("--python", "service.py", "1000")
+        self.assertEqual(recording.output, "done\n")
+        self.assertIn("is a free-threaded build", recording.said)
+        self.assertTrue(recording.report()["processes"][0]["partly_seen"])
+
+
+if __name__ == "__main__":
+    unittest.main()
