@@ -55,6 +55,19 @@ quietly() {
 	return "$status"
 }
 
+# conda_forge NAME PACKAGE...: installs them in the cache once, and prints where. It fails with
+# status 77 if that needs micromamba and there is none.
+conda_forge() {
+	local prefix=$cache/conda/$1
+	if [[ ! -e $prefix/.complete ]]; then
+		have micromamba || return 77
+		rm -rf "$prefix"
+		quietly micromamba create -y -p "$prefix" --override-channels -c conda-forge "${@:2}" || return 1
+		touch "$prefix/.complete"
+	fi
+	echo "$prefix"
+}
+
 # replace_section FILE NAME: puts stdin between the lines <!-- NAME --> and <!-- /NAME --> of FILE.
 replace_section() {
 	local file=$1 open="<!-- $2 -->" close="<!-- /$2 -->" text
