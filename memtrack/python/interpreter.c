@@ -146,6 +146,13 @@ static void find_loop_parts(struct interpreter *interpreter, struct module *modu
 	map_free(&jumps);
 }
 
+static bool holds_only_python(const struct module *module)
+{
+	const char *name = basename(module_path(module));
+
+	return !strncmp(name, "python3", 7) || !strncmp(name, "libpython3", 10);
+}
+
 void interpreter_find(struct interpreter *interpreter, struct module *module)
 {
 	const struct elf_file *file = module_file(module);
@@ -183,6 +190,9 @@ void interpreter_find(struct interpreter *interpreter, struct module *module)
 	interpreter->has_state_in_tls = minor >= FIRST_WITH_STATE_IN_TLS;
 	interpreter->loop[0] = (struct loop_part){exports.loop, exports.loop + exports.loop_size};
 	find_loop_parts(interpreter, module);
+	// Views fold these frames away, and their lines take most of a second to read.
+	if (holds_only_python(module))
+		module_skip_sources(module);
 }
 
 bool interpreter_is_loop(const struct interpreter *interpreter, uint64_t address)

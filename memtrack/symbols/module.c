@@ -67,6 +67,11 @@ void module_read_ahead(struct module *module)
 			!pthread_create(&module->reader, NULL, read_sources, module);
 }
 
+void module_skip_sources(struct module *module)
+{
+	module->has_sources = true;
+}
+
 static void await_reader(struct module *module)
 {
 	if (TAKE(module->is_being_read, false))

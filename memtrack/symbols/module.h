@@ -14,6 +14,8 @@ void module_free(struct module *module);
 // Starts unpacking its separate debug file in another thread, for a module that is sure to be
 // needed.
 void module_read_ahead(struct module *module);
+// Its addresses will be named from its symbols alone, without files, lines or inlined functions.
+void module_skip_sources(struct module *module);
 
 const char *module_path(const struct module *module);
 const struct elf_file *module_file(const struct module *module);
