@@ -31,6 +31,8 @@ static uint32_t define_stack(struct collector *collector, struct stream *stream,
 	struct walk *walk = recording_walk(recording);
 	__typeof__(walk->points) *points = &walk->points;
 
+	// Naming many new frames makes a round long, which must not pass for a stopped recorder.
+	__atomic_fetch_add(&collector->doorbell.control->rounds, 1, __ATOMIC_RELAXED);
 	while (native < count && !(message->payload[native] & FRAME_PYTHON))
 		native++;
 	vec_reserve(points, count);

@@ -135,7 +135,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct space space = {0};
 	// In another pid namespace, so that no id from the input is ever asked about.
 	struct memory memory = {&area, &space, .users = 1, .own_pid = 7, .pid = getpid()};
-	struct collector collector = {.round_ns = 1000};
+	struct collector collector = {.round_ns = 1000, .doorbell.control = &(struct control){0}};
 	struct ring rings[RINGS] = {0};
 	struct stream streams[RINGS];
 	uint16_t heads[RINGS] = {0};
