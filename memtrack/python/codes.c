@@ -75,15 +75,9 @@ static char *text_of(const struct python_code *code, enum python_code_part part)
 	return text;
 }
 
-struct code_point *python_codes_point(struct python_codes *codes, struct stacks *stacks,
-				      uint64_t frame)
+static struct code_point *point_at(struct python_codes *codes, struct stacks *stacks, uint64_t id,
+				   uint32_t position)
 {
-	uint64_t id = frame & ((1ULL << PYTHON_CODE_ID_BITS) - 1);
-	uint32_t position = frame >> PYTHON_CODE_ID_BITS & ((1U << PYTHON_POSITION_BITS) - 1);
-
-	if (!id)
-		return NULL;
-
 	struct python_code *code = code_with_id(codes, id);
 
 	if (!code->lines.count)
@@ -109,6 +103,19 @@ struct code_point *python_codes_point(struct python_codes *codes, struct stacks 
 	return slot->pointer;
 }
 
+struct code_point *python_codes_point(struct python_codes *codes, struct stacks *stacks,
+				      uint64_t frame)
+{
+	uint64_t id = frame & ((1ULL << PYTHON_CODE_ID_BITS) - 1);
+	uint32_t position = frame >> PYTHON_CODE_ID_BITS & ((1U << PYTHON_POSITION_BITS) - 1);
+	struct code_point *point = map_pointer(&codes->by_frame, frame);
+
+	if (!point && id)
+		map_slot(&codes->by_frame, frame)->pointer = point =
+			point_at(codes, stacks, id, position);
+	return point;
+}
+
 void python_codes_free(struct python_codes *codes)
 {
 	map_for_each (slot, &codes->by_id) {
@@ -120,5 +127,6 @@ void python_codes_free(struct python_codes *codes)
 		free(code);
 	}
 	map_free(&codes->by_id);
+	map_free(&codes->by_frame);
 	code_points_free(&codes->points);
 }

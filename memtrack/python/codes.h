@@ -7,7 +7,8 @@
 struct python_codes {
 	enum line_format line_format;
 	struct map by_id;
-	struct map points; // by code and line
+	struct map points;   // by code and line
+	struct map by_frame; // the same points, by the words that have been looked up
 };
 
 struct python_piece {

@@ -46,8 +46,8 @@ static inline uint64_t position_of(const struct python_offsets *at, uint64_t fra
 }
 
 // With a ring, it also sends the frame's code object there, unless the ring has had it.
-static inline uint64_t describe_frame(const struct python_layout *python, uint64_t frame,
-				      struct ring *ring)
+static inline __attribute__((always_inline)) uint64_t
+describe_frame(const struct python_layout *python, uint64_t frame, struct ring *ring)
 {
 	// From 3.14 the lowest bits of a reference are flags.
 	uint64_t code = word_of(frame, python->offsets.frame_code) & ~7ULL;
@@ -99,10 +99,17 @@ describe_frames(const struct python_layout *python, uint64_t *frame, uint64_t *f
 {
 	const struct python_offsets *at = &python->offsets;
 	const size_t frame_size = MAX(at->frame_marker, at->frame_position) + 4U;
-	uint64_t *next = first, current = *frame;
+	uint64_t *next = first, current = *frame, checked_page = 0;
 
-	for (; may_read(current, frame_size) && next < end;
-	     current = word_of(current, at->frame_previous)) {
+	for (; current && next < end; current = word_of(current, at->frame_previous)) {
+		// Most frames lie next to their callers'.
+		bool is_checked = checked_page && current % 8 == 0 &&
+				  current - checked_page <= (1 << PAGE_BITS) - frame_size;
+
+		if (!is_checked && !may_read(current, frame_size))
+			break;
+		checked_page = current >> PAGE_BITS << PAGE_BITS;
+
 		uint8_t marker = *(const uint8_t *)(current + at->frame_marker);
 
 		if (at->grouping != PYTHON_SHIM_FRAME)
