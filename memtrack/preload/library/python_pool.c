@@ -19,6 +19,10 @@ enum {
 	POOL_FREE,
 	// Python's debug hooks put 16 bytes before a block, and a large block passes them twice.
 	DEBUG_HEADERS = 32,
+	NEIGHBOURHOOD_BITS = 6,
+	NEIGHBOURHOODS = 1 << 18,
+	// Sets the pool's blocks apart from malloc's in the sampler's table.
+	POOL_KEY = 1,
 };
 
 // PyMemAllocatorEx.
@@ -33,6 +37,9 @@ bool python_pool_is_wrapped;
 static struct hook hooks[DOMAINS][POOL_FUNCTIONS];
 static uint64_t code_type, largest_pooled, countdown, random_state;
 static uint32_t countdown_epoch;
+// How many sampled blocks start near each address, or NULL. Objects tend to be freed in order of
+// address, so this stays in the cache where the sampler's own hashed filter does not.
+static uint8_t *sampled_nearby;
 
 static inline uint64_t go_on(const struct hook *hook, uint64_t context, uint64_t first,
 			     uint64_t second)
@@ -57,9 +64,39 @@ static inline bool counts_down(uint64_t size)
 	return true;
 }
 
+static inline uint8_t *count_near(uint64_t block)
+{
+	return &sampled_nearby[(block >> NEIGHBOURHOOD_BITS) % NEIGHBOURHOODS];
+}
+
 static inline bool may_be_recorded(uint64_t block)
 {
-	return !countdown || LOAD(session->filter[address_hash(block, FILTER_BITS)]);
+	return !countdown || !sampled_nearby || LOAD(*count_near(block));
+}
+
+// A count that has overflowed stays as it is, which costs only time.
+static void change_count_near(uint64_t block, int change)
+{
+	for (uint8_t seen; sampled_nearby && (seen = LOAD(*count_near(block))) != UINT8_MAX;)
+		if (SWAP_IF(*count_near(block), seen, (uint8_t)(seen + change)))
+			return;
+}
+
+static void remember_sampled(uint64_t block)
+{
+	if (sampler_remember(block | POOL_KEY))
+		change_count_near(block, 1);
+	else
+		session_count_loss(LOSS_NO_MEMORY);
+}
+
+// Returns whether the block was a sampled one.
+static bool forget_sampled(uint64_t block)
+{
+	if (!sampler_forget(block | POOL_KEY))
+		return false;
+	change_count_near(block, -1);
+	return true;
 }
 
 static inline uint64_t allocate(const struct hook *hook, uint64_t context, uint64_t first,
@@ -185,8 +222,10 @@ static void wrap_domains(const struct python_layout *python)
 
 COLD void python_wrap_pool(const struct python_layout *python)
 {
-	if (SWAP_IF(python_pool_is_wrapped, false, true))
-		wrap_domains(python);
+	if (!SWAP_IF(python_pool_is_wrapped, false, true))
+		return;
+	sampled_nearby = map_private(NEIGHBOURHOODS);
+	wrap_domains(python);
 }
 
 COLD void python_rewrap_pool(const struct python_layout *python)
@@ -229,8 +268,8 @@ static void send_event(struct thread *thread, const struct caller *caller, uint6
 			send_call(lane.ring, request->old_block ? MESSAGE_REALLOC : MESSAGE_ALLOC,
 				  caller, stack_of(thread, lane.ring, caller), block, request);
 
-	if (was_sent && is_sampled && !sampler_remember(block))
-		session_count_loss(LOSS_NO_MEMORY);
+	if (was_sent && is_sampled)
+		remember_sampled(block);
 	if (!was_sent && request->old_block)
 		send_release(lane.ring, MESSAGE_FREE, caller, request->old_block);
 	lane_give_back(thread, lane);
@@ -261,8 +300,7 @@ uint64_t python_handle_pool(struct caller *caller)
 				  .old_block = function >= POOL_REALLOC ? first : 0};
 	bool is_wanted = is_pooled_size(request.size) && is_picked(request.size, interval);
 
-	// Under --sample the table has malloc's blocks too, and either hook may report those.
-	if (interval && !sampler_forget(request.old_block))
+	if (interval && !forget_sampled(request.old_block))
 		request.old_block = 0;
 	if (!is_wanted && !request.old_block)
 		return caller->hook->original;
@@ -277,7 +315,7 @@ uint64_t python_handle_pool(struct caller *caller)
 
 	if (function == POOL_REALLOC && !block) {
 		if (interval && request.old_block)
-			sampler_remember(request.old_block);
+			remember_sampled(request.old_block);
 		return CALL_IS_DONE;
 	}
 	// A block that malloc has made stays malloc's, however it is resized.
