@@ -1,11 +1,11 @@
-"""Clusters points by k-means with numpy, in small batches, which makes many short-lived arrays."""
+"""Steps a hundred damped springs through time. Most of its time goes to making small arrays."""
 
 import numpy  # type: ignore
 
-random = numpy.random.default_rng(1)
-points = random.normal(size=(1_000_000, 8))
-centres = points[:16].copy()
-for batch in numpy.split(points, 10_000):
-    distances = ((batch[:, None, :] - centres) ** 2).sum(axis=2)
-    nearest = distances.argmin(axis=1)
-    numpy.add.at(centres, nearest, (batch - centres[nearest]) / 100)
+position, velocity = numpy.random.default_rng(1).normal(size=(2, 100, 3))
+path = []
+for step in range(100_000):
+    velocity = 0.999 * velocity - 0.01 * position
+    position = position + 0.01 * velocity
+    if step % 5 == 0:
+        path.append(position)
