@@ -9,6 +9,7 @@ endfunction()
 
 memtrack_workload(churn churn.c)
 memtrack_workload(deep deep.c)
+memtrack_workload(seesaw seesaw.c)
 memtrack_workload(churn-new churn.c)
 target_compile_definitions(workload-churn-new PRIVATE CHURN_NEW)
 target_link_libraries(workload-churn-new PRIVATE -l:libstdc++.so.6)

@@ -73,7 +73,9 @@ def targets:
       target("the \($engine) recorder's memory at ten times the length"; 1.05; "×"; growth($engine; .recorder_bytes)),
       (("churn", "sqlite3") as $name | target("\($name): trace size for each event under \($engine)"; 4; "B";
         .workloads | find($name; $engine) | .events as $events | .trace_bytes | over($events))))),
-    ((["churn", 1 / 3], ["churn-threads", 1 / 3], ["sqlite3", 0.6]) as [$name, $limit] |
+    target("chromium: bpf against untraced"; 6; "×"; wall("chromium"; "bpf"; "untraced")),
+    target("clang: bpf against heaptrack"; 1.4; "×"; wall("clang"; "bpf"; "heaptrack")),
+    ((["churn", 0.25], ["seesaw", 0.25], ["churn-threads", 1 / 3], ["sqlite3", 0.6], ["clang", 0.43]) as [$name, $limit] |
       target("\($name): preload against heaptrack"; $limit; "×"; wall($name; "preload"; "heaptrack")),
       target("\($name): preload's CPU time against heaptrack's"; 1; "×";
         .workloads | find($name; "heaptrack").cpu as $other | find($name; "preload").cpu | over($other))),

@@ -49,6 +49,7 @@ load_tool() {
 
 # Whether the tool can do the loaded workload's whole job. These two do not follow children.
 tool_applies() {
+	[[ -z $only_tools || -v adapters[$1] || " untraced $only_tools " == *" $1 "* ]] || return 1
 	case $1 in
 	heaptrack | memleak) ((processes == 1)) ;;
 	floor) [[ -n $only_pairs ]] ;;

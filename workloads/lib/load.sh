@@ -7,6 +7,7 @@
 #   processes     how many the command makes, if more than one
 #   threads       likewise
 #   only_pairs    set if it calls only malloc and free, so that the floors apply
+#   only_tools    the built-in tools that benchmarks time it under, if not all
 #   rounds        how often benchmarks time it, if it is too noisy for their default
 #   cache_mib     how much page cache it fills, if that is a lot
 
@@ -20,7 +21,7 @@ list_workloads() {
 load_workload() {
 	[[ $1 != */* && -f $repo/workloads/$1.sh ]] ||
 		die "no workload is named '$1'; choose from: $(list_workloads | xargs)"
-	environment=() output=$scratch/unused processes=1 threads=1 only_pairs='' rounds='' cache_mib=0
+	environment=() output=$scratch/unused processes=1 threads=1 only_pairs='' only_tools='' rounds='' cache_mib=0
 	# shellcheck source=/dev/null
 	. "$repo/workloads/$1.sh"
 	: >"$output"
