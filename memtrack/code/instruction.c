@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "code/decoders.h"
 
 const cs_insn *capstone_decode(const struct code *code, uint64_t address, csh *handle)
@@ -26,10 +28,9 @@ const cs_insn *capstone_decode(const struct code *code, uint64_t address, csh *h
 	return decoder->result;
 }
 
-bool code_decode(const struct code *code, uint64_t address, struct instruction *instruction)
+static void start_instruction(struct instruction *instruction, uint64_t address)
 {
-	*instruction = (struct instruction){
-		.address = address,
+	static const struct instruction blank = {
 		.copy_from = NO_REGISTER,
 		.copy_to = NO_REGISTER,
 		.popped = NO_REGISTER,
@@ -37,10 +38,25 @@ bool code_decode(const struct code *code, uint64_t address, struct instruction *
 		.cleared = NO_REGISTER,
 		.condition = -1,
 	};
+
+	memcpy(instruction, &blank, sizeof(blank));
+	instruction->address = address;
+}
+
+bool code_decode(const struct code *code, uint64_t address, struct instruction *instruction)
+{
+	start_instruction(instruction, address);
 	if (!code_contains(code, address, 1))
 		return false;
 	return code->architecture == ARCH_X86_64 ? x86_64_decode(code, instruction)
 						 : arm64_decode(code, instruction);
+}
+
+bool code_skim(const struct code *code, uint64_t address, struct instruction *instruction)
+{
+	start_instruction(instruction, address);
+	return (code->architecture == ARCH_X86_64 && x86_64_skim(code, instruction)) ||
+	       code_decode(code, address, instruction);
 }
 
 uint64_t code_plt_slot(const struct code *code, uint64_t address)

@@ -77,6 +77,9 @@ struct instruction {
 
 // False outside the code, and for bytes that are no known instruction.
 bool code_decode(const struct code *code, uint64_t address, struct instruction *instruction);
+// The same, but much faster, and sure to give only the addresses, the flow and the effect on the
+// stack.
+bool code_skim(const struct code *code, uint64_t address, struct instruction *instruction);
 // The GOT slot through which the PLT stub at `address` jumps, or 0 if it is no such stub.
 uint64_t code_plt_slot(const struct code *code, uint64_t address);
 

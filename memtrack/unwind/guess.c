@@ -1,10 +1,12 @@
 #include "unwind/guess.h"
 
+#include "unwind/prologue.h"
 #include "util/map.h"
 #include "util/vec.h"
 
 enum {
 	MAX_INSTRUCTIONS = 4096,
+	NEAR_BYTES = 1 << 15,
 	MAX_FRAME_SIZE = 1 << 24
 };
 
@@ -13,6 +15,25 @@ struct path {
 	int64_t popped;
 	int64_t fp_at, spare_at; // where the path popped them from, or -1
 };
+
+// The addresses that a search has been to. Nearly all are close to its start, and take one bit.
+struct visited {
+	uint64_t lowest_near;
+	uint64_t near[NEAR_BYTES / 64];
+	struct map far;
+};
+
+static bool is_first_visit(struct visited *visited, uint64_t address)
+{
+	uint64_t offset = address - visited->lowest_near, bit = 1ULL << offset % 64;
+
+	if (offset >= NEAR_BYTES)
+		return address && !map_slot(&visited->far, address)->value++;
+
+	uint64_t *word = &visited->near[offset / 64];
+
+	return !(TAKE(*word, *word | bit) & bit);
+}
 
 static struct unwind_rule rule_from(const struct path *path)
 {
@@ -43,18 +64,19 @@ struct unwind_rule unwind_guess(const struct code *code, uint64_t pc, bool is_re
 {
 	struct unwind_rule rule = {.kind = RULE_FRAME_POINTER};
 	VEC(struct path) paths = {0};
-	struct map seen = {0};
+	struct visited visited = {pc - NEAR_BYTES / 2};
 
 	// arm64's ABI keeps frame records in practice.
-	if (code->architecture == ARCH_X86_64)
+	if (code->architecture == ARCH_X86_64 &&
+	    !(is_return_address && prologue_keeps_frame_pointer(code, pc)))
 		vec_push(&paths, {pc, 0, -1, -1});
 	// Breadth first, so the nearest return wins.
 	for (size_t i = 0; i < paths.count && i < MAX_INSTRUCTIONS; i++) {
 		struct path path = paths.items[i];
 		struct instruction instruction;
 
-		if (!path.address || map_slot(&seen, path.address)->value++ ||
-		    !code_decode(code, path.address, &instruction) ||
+		if (!is_first_visit(&visited, path.address) ||
+		    !code_skim(code, path.address, &instruction) ||
 		    instruction.stack_effect == STACK_UNKNOWN)
 			continue;
 		if (instruction.stack_effect == STACK_FROM_FP)
@@ -80,6 +102,6 @@ struct unwind_rule unwind_guess(const struct code *code, uint64_t pc, bool is_re
 			vec_push(&paths, path);
 	}
 	vec_free(&paths);
-	map_free(&seen);
+	map_free(&visited.far);
 	return rule;
 }
