@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "symbols/names.h"
 #include "util/map.h"
 #include "util/vec.h"
@@ -12,11 +15,7 @@ static bool has_qualified_names;
 
 static uint64_t hash_symbol(const char *symbol)
 {
-	uint64_t hash = 0xcbf29ce484222325ULL;
-
-	for (; *symbol; symbol++)
-		hash = (hash ^ (unsigned char)*symbol) * 0x100000001b3ULL;
-	return hash | 1;
+	return XXH3_64bits(symbol, strlen(symbol)) | 1;
 }
 
 static const char *event_name(const char *symbol)

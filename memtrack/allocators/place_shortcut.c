@@ -5,6 +5,9 @@
 // the shortcut, those of the slow paths, and the final ones, after which rax is returned unchanged.
 // A slow call gets an entry probe where it leaves the first group, and an exit probe where it
 // enters the last.
+//
+// In newer versions of glibc the slow path is another function, to which malloc hands over with a
+// jump. That jump is an entry of its own kind, which takes a return probe.
 #include "allocators/function_body.h"
 
 enum {
@@ -20,6 +23,7 @@ struct node {
 	const struct instruction *instruction;
 	struct node *next[2];
 	bool escapes; // it goes on in code that is not known
+	bool hands_over;
 
 	// On every way here:
 	bool is_reached;
@@ -85,6 +89,8 @@ static void link_node(graph *nodes, const struct function_body *body,
 
 		if (next)
 			node->next[way] = &nodes->items[next - body->instructions.items];
+		else if (goes[way] && flow == FLOW_JUMP)
+			node->hands_over = !never_returns(image, address);
 		else if (goes[way])
 			node->escapes |= way == ON || !never_returns(image, address);
 	}
@@ -118,7 +124,7 @@ static bool follow_forward(struct node *node, uint32_t holders, int64_t frame_of
 		    !follow_forward(node->next[way], holders_after(node),
 				    frame_offset - node->instruction->stack_change))
 			return false;
-	return node->instruction->flow != FLOW_RETURN || frame_offset == 8;
+	return (node->instruction->flow != FLOW_RETURN && !node->hands_over) || frame_offset == 8;
 }
 
 // Afterwards no edge leads to code that aborts.
@@ -127,7 +133,7 @@ static void find_returning(graph *nodes)
 	for (bool changed = true; TAKE(changed, false);)
 		vec_for_each (node, nodes)
 			if (!node->returns && node->is_reached &&
-			    (node->instruction->flow == FLOW_RETURN ||
+			    (node->instruction->flow == FLOW_RETURN || node->hands_over ||
 			     (node->next[ON] && node->next[ON]->returns) ||
 			     (node->next[TAKEN] && node->next[TAKEN]->returns)))
 				changed = node->returns = true;
@@ -140,7 +146,8 @@ static void find_returning(graph *nodes)
 static void find_final(graph *nodes)
 {
 	vec_for_each (node, nodes)
-		node->is_final = node->returns && node->instruction->flow != FLOW_CALL &&
+		node->is_final = node->returns && !node->hands_over &&
+				 node->instruction->flow != FLOW_CALL &&
 				 !(node->instruction->written & 1U << X86_RAX);
 	for (bool changed = true; TAKE(changed, false);)
 		vec_for_each (node, nodes)
@@ -213,6 +220,9 @@ static bool find_exits(graph *nodes)
 			node->may_take_shortcut |= node->instruction->flow != FLOW_CALL &&
 						   !reports_failure(node) && exit->holders;
 		}
+	// A call on its way to a handover needs no earlier entry either.
+	vec_for_each (node, nodes)
+		node->may_take_shortcut |= node->hands_over;
 	for (bool changed = true; TAKE(changed, false);)
 		vec_for_each (node, nodes)
 			for (int way = ON; way <= TAKEN; way++)
@@ -237,7 +247,7 @@ static bool find_entries(struct node *node)
 {
 	if (TAKE(node->is_visited, true))
 		return true;
-	if ((!node->may_take_shortcut && node->instruction->emulated) ||
+	if (node->hands_over || (!node->may_take_shortcut && node->instruction->emulated) ||
 	    (node->holders && is_bound_to_fail(node)))
 		return node->is_entry = true;
 	if (node->instruction->flow == FLOW_CALL)
@@ -248,6 +258,22 @@ static bool find_entries(struct node *node)
 		else if (node->next[way] && !find_entries(node->next[way]))
 			return false;
 	return true;
+}
+
+// Such a call would have no exit: the handover's return probe serves only its own entry.
+static bool hands_over_after_entry(graph *nodes)
+{
+	vec_for_each (node, nodes)
+		node->is_visited = node->is_entry && !node->hands_over;
+	for (bool changed = true; TAKE(changed, false);)
+		vec_for_each (node, nodes)
+			for (int way = ON; way <= TAKEN; way++)
+				if (node->is_visited && node->next[way])
+					changed |= !TAKE(node->next[way]->is_visited, true);
+	vec_for_each (node, nodes)
+		if (node->hands_over && node->is_visited)
+			return true;
+	return false;
 }
 
 static bool list_probes(const graph *nodes, struct shortcut_placement *placement)
@@ -264,7 +290,7 @@ static bool list_probes(const graph *nodes, struct shortcut_placement *placement
 		if (node->is_entry)
 			vec_push(&placement->entries,
 				 {instruction->address, (uint8_t)__builtin_ctz(node->holders),
-				  (int32_t)node->frame_offset});
+				  (int32_t)node->frame_offset, node->hands_over});
 		if (node->is_exit)
 			vec_push(&placement->exits,
 				 {instruction->address, node->when, instruction->condition, X86_RAX,
@@ -282,7 +308,8 @@ static bool analyse(graph *nodes, struct shortcut_placement *placement)
 	find_returning(nodes);
 	find_final(nodes);
 	return find_exits(nodes) && first->may_take_shortcut && find_entries(first) &&
-	       list_probes(nodes, placement);
+	       !hands_over_after_entry(nodes) && list_probes(nodes, placement) &&
+	       placement->exits.count;
 }
 
 bool place_shortcut(const struct code_image *image, uint64_t function,

@@ -64,6 +64,7 @@ struct late_entry {
 	uint64_t address;
 	uint8_t size_register;
 	int32_t frame_offset;
+	bool hands_over; // it is a jump to another function, so no exit follows it
 };
 
 struct shortcut_placement {

@@ -12,7 +12,7 @@ struct planner {
 	struct map entry_points; // address -> the first entry point with it, counting from 1
 	struct map hooks;        // address -> purpose
 	bool has_signature, has_restartable_sequences, is_go;
-	uint64_t malloc, free, malloc_info, abort; // the addresses of these functions
+	uint64_t malloc, free, delete, malloc_info, abort; // the addresses of these functions
 };
 
 static void note_symbol(void *context, const struct elf_symbol *symbol)
@@ -33,6 +33,8 @@ static void note_symbol(void *context, const struct elf_symbol *symbol)
 		planner->malloc = symbol->address;
 	else if (!strcmp(symbol->name, "free"))
 		planner->free = symbol->address;
+	else if (!strcmp(symbol->name, "_ZdlPv"))
+		planner->delete = symbol->address;
 	else if (!strcmp(symbol->name, "malloc_info"))
 		planner->malloc_info = symbol->address;
 	else if (!strcmp(symbol->name, "abort"))
@@ -154,15 +156,21 @@ static bool add_shortcut_probes(struct planner *planner, uint64_t function, size
 	if (planner->style < STYLE_FEW_HITS || function != planner->malloc || !is_glibc(planner) ||
 	    !place_shortcut(&image, function, &placement))
 		return false;
+	vec_for_each (entry, &placement.entries)
+		if (entry->hands_over && planner->style == STYLE_EXITS) {
+			shortcut_placement_free(&placement);
+			return false;
+		}
 	vec_for_each (entry, &placement.entries) {
 		struct probe *probe = probe_at(planner, entry->address);
 
 		probe->purpose = PROBE_ENTRY_POINT;
 		probe->entry_point = (uint16_t)index;
-		probe->result = RESULT_OWN_EXITS;
+		probe->result = entry->hands_over ? RESULT_RETURN_PROBE : RESULT_OWN_EXITS;
 		probe->entry =
 			(struct entry_placement){entry->address, true, {entry->size_register}};
-		probe->entry_distance = (uint16_t)(entry->address - function);
+		probe->entry_distance =
+			entry->hands_over ? 0 : (uint16_t)(entry->address - function);
 		probe->entry_pushed_bytes = entry->frame_offset - 8;
 	}
 	add_exits(planner, &placement.exits);
@@ -193,6 +201,8 @@ static void add_entry_point(struct planner *planner, uint64_t function, size_t i
 	bool is_cpp_runtime = has_prefix(soname, "libstdc++.") || has_prefix(soname, "libc++.") ||
 			      has_prefix(soname, "libc++abi.");
 	bool is_allocator_library = *soname && planner->has_signature;
+	// Where plain operator delete is free itself, the other forms are the allocator's too.
+	bool deletes_are_frees = planner->free && planner->delete == planner->free;
 	enum probe_result result = RESULT_RETURN_PROBE;
 	unsigned int traits = entry_point->traits, needed = 0;
 	bool forwards = false;
@@ -201,7 +211,8 @@ static void add_entry_point(struct planner *planner, uint64_t function, size_t i
 		if ((traits & TRAIT_DELETE) && is_cpp_runtime)
 			return;
 		// A program's own may free another address inside, which must not count again.
-		if (!(traits & (TRAIT_DELETE | TRAIT_CUSTOM)) || is_allocator_library)
+		if (!(traits & (TRAIT_DELETE | TRAIT_CUSTOM)) || is_allocator_library ||
+		    (deletes_are_frees && !(traits & TRAIT_CUSTOM)))
 			result = RESULT_IGNORED;
 	} else if (traits & TRAIT_THROWS) {
 		result = RESULT_EXITS;

@@ -27,6 +27,7 @@ static void check(struct code_image image, const struct late_entry *entries, siz
 		assert_int_equal(placement.entries.items[i].size_register,
 				 entries[i].size_register);
 		assert_int_equal(placement.entries.items[i].frame_offset, entries[i].frame_offset);
+		assert_int_equal(placement.entries.items[i].hands_over, entries[i].hands_over);
 	}
 	for (size_t i = 0; i < exit_count; i++) {
 		assert_int_equal(placement.exits.items[i].address, BASE + exits[i].address);
@@ -59,6 +60,16 @@ static void sees_the_shortcut_with_one_probe(MAYBE_UNUSED void **state)
 	      ENTRIES({10, X86_RBX, 16}, {14, X86_RBX, 16}),
 	      EXITS({10, EXIT_IF_NOT_TAKEN, IF_EQUAL, X86_RAX, 16},
 		    {22, EXIT_ALWAYS, IF_EQUAL, X86_RAX, 16}));
+}
+
+static void leaves_a_slow_path_in_another_function_to_a_return_probe(MAYBE_UNUSED void **state)
+{
+	// 0: load; 3: test; 6: je 14; 8: test; 11: je 13; 13: ret; 14: the handover.
+	check(X86_TWO(LOAD_RAX TEST_RAX JE "\x06" TEST_RAX JE "\x00" RET JMP "\x00", HELPER),
+	      ENTRIES({11, X86_RDI, 8}, {14, X86_RDI, 8, true}),
+	      EXITS({11, EXIT_ALWAYS, IF_EQUAL, X86_RAX, 8}));
+	// Here a call may hand over after it has been entered.
+	check_refused(X86_TWO(LOAD_RAX TEST_RAX JE "\x02" JMP "\x01" RET, HELPER));
 }
 
 static void needs_the_size_on_every_way_to_an_entry(MAYBE_UNUSED void **state)
@@ -120,6 +131,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(sees_the_shortcut_with_one_probe),
+		cmocka_unit_test(leaves_a_slow_path_in_another_function_to_a_return_probe),
 		cmocka_unit_test(needs_the_size_on_every_way_to_an_entry),
 		cmocka_unit_test(never_steps_a_call_that_succeeds),
 		cmocka_unit_test(never_counts_a_call_twice),
