@@ -201,10 +201,26 @@ static void report_failure(struct tracker *tracker, struct process *process,
 		tree_mark_unseen(tracker, process, reason);
 }
 
+static bool has_leak_sanitizer(const struct tracker *tracker, const struct space *space)
+{
+	vec_for_each (mapping, &space->mappings)
+		if (mapping->file && plan_of(tracker, mapping->file)->has_leak_sanitizer)
+			return true;
+	return false;
+}
+
 void probing_update(struct tracker *tracker, struct process *process)
 {
 	struct memory *memory = process->memory;
 
+	// This comes first, so that the process's allocators do not count as seen.
+	if (has_leak_sanitizer(tracker, memory->space)) {
+		tree_release(
+			tracker, process,
+			"its leak sanitizer cannot run under a tracer, so it runs unrecorded; use "
+			"--engine preload, or build it without -fsanitize=address or leak");
+		return;
+	}
 	vec_for_each (mapping, &memory->space->mappings) {
 		const struct probe_plan *plan =
 			mapping->file ? plan_of(tracker, mapping->file) : NULL;
@@ -219,12 +235,6 @@ void probing_update(struct tracker *tracker, struct process *process)
 			continue;
 		if (mapping->is_copy && plan->has_allocator)
 			tree_mark_unseen(tracker, process, copied_code);
-		if (plan->has_leak_sanitizer) {
-			tree_release(tracker, process,
-				     "its leak sanitizer cannot run under a tracer, so it runs "
-				     "unrecorded; build it without -fsanitize=address or leak");
-			return;
-		}
 		if (!layout_has(memory->layout, mapping))
 			error = prepare_layout(tracker, memory)
 					?: add_sites(tracker, memory->layout,
@@ -247,7 +257,7 @@ void probing_refresh(struct tracker *tracker, struct thread *thread)
 {
 	const struct memory *memory = thread->process->memory;
 
-	space_refresh(memory->space, thread->tid);
+	space_follow_loader(memory->space, thread->tid);
 	if (memory->users == 1) {
 		probing_update(tracker, thread->process);
 		return;

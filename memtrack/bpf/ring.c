@@ -9,6 +9,7 @@
 // Producers read the consumer's position for each record, so it is published seldom.
 enum {
 	PUBLISH_STEP = 256 << 10,
+	CACHED_BYTES = 128 << 10,
 	CACHE_LINE = 64,
 	PREFETCH_DISTANCE = 2048
 };
@@ -92,10 +93,27 @@ static struct entry entry_at(const struct ring *ring, uint64_t position)
 				      : (const struct record *)(start + BPF_RINGBUF_HDR_SZ)};
 }
 
+// Copying a large stack is several times faster into memory that is still in the CPU's cache. So an
+// empty ring starts its next lap at once, unless a producer gets in first.
+static void rewind_if_empty(struct ring *ring, uint64_t position)
+{
+	uint64_t used = position % RING_SIZE, next_lap = position - used + RING_SIZE;
+
+	if (ring->direct && used >= CACHED_BYTES &&
+	    __sync_bool_compare_and_swap(&ring->direct->producer, position, next_lap))
+		ring->skipped += next_lap - position;
+}
+
+bool ring_has_records(const struct ring *ring)
+{
+	return __atomic_load_n(ring->producer, __ATOMIC_RELAXED) != *ring->consumer + ring->skipped;
+}
+
 void ring_drain(struct ring *ring, void (*visit)(void *context, const struct record *record),
 		void *context)
 {
-	uint64_t position = *ring->consumer, published = position, fetched = position;
+	uint64_t position = *ring->consumer + ring->skipped, published = position,
+		 fetched = position;
 	uint64_t end = __atomic_load_n(ring->producer, __ATOMIC_ACQUIRE);
 
 	while (position < end) {
@@ -114,7 +132,10 @@ void ring_drain(struct ring *ring, void (*visit)(void *context, const struct rec
 			visit(context, entry.record);
 		if (position - published >= PUBLISH_STEP || position == end) {
 			published = position;
-			__atomic_store_n(ring->consumer, position, __ATOMIC_RELEASE);
+			__atomic_store_n(ring->consumer, position - ring->skipped,
+					 __ATOMIC_RELEASE);
 		}
+		ring->records++;
 	}
+	rewind_if_empty(ring, position);
 }

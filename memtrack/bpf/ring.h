@@ -10,6 +10,8 @@ struct ring {
 	uint64_t *consumer;
 	const uint64_t *producer;
 	const uint8_t *data;
+	uint64_t skipped; // bytes of the direct ring that were passed over, and so never consumed
+	uint64_t records; // how many have been read
 };
 
 // 0 or a negative errno.
@@ -18,3 +20,5 @@ void ring_close(struct ring *ring);
 // Visits every record that had been reserved when it was called.
 void ring_drain(struct ring *ring, void (*visit)(void *context, const struct record *record),
 		void *context);
+// Whether any record waits.
+bool ring_has_records(const struct ring *ring);

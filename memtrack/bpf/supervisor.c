@@ -8,11 +8,18 @@
 #include "bpf/tracker.h"
 
 #define SHORTEST_POLL_NS (NS_PER_MS / 50)
+#define EAGER_SPELL_NS (NS_PER_MS / 2)
 #define BUSY_POLL_NS NS_PER_MS
 #define IDLE_POLL_NS (16 * NS_PER_MS)
 #define ORPHAN_WAIT_NS (5 * NS_PER_SECOND)
 #define SHORT_ORPHAN_WAIT_NS (100 * NS_PER_MS)
 #define RELEASE_WAIT_NS (10 * NS_PER_SECOND)
+
+// A round that reads this much, in records of this size on average, is followed by an eager one.
+enum {
+	EAGER_BYTES = 128 << 10,
+	LARGE_RECORD_BYTES = 2 << 10
+};
 
 // clone pops its function and argument from above the stack pointer that the child starts with.
 enum {
@@ -94,6 +101,7 @@ static void handle_birth(struct tracker *tracker, struct thread *thread)
 	struct thread *child = add_child(tracker, thread->process, tid,
 					 tracee_child_shares_memory(thread->tid, &state));
 
+	changes_expect(&tracker->changes, thread->tid, tid);
 	child->creator_sp = state.sp;
 	child->stack_top = thread->stack_top;
 	child->interruption.handled_calls = thread->interruption.handled_calls;
@@ -249,8 +257,7 @@ static bool handle_next_change(struct tracker *tracker)
 	siginfo_t info = {0};
 	struct rusage usage = {0};
 
-	if (waitid(P_ALL, 0, &info, WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL) ||
-	    !info.si_pid)
+	if (!changes_peek(&tracker->changes, tracker->threads.count, &info))
 		return false;
 	// What the thread did before it stopped comes first, while its mappings are still as then.
 	decode_ring(tracker);
@@ -260,8 +267,12 @@ static bool handle_next_change(struct tracker *tracker)
 	int status = W_STOPCODE(info.si_status);
 	bool is_signal = thread && info.si_code == CLD_TRAPPED && info.si_status < _NSIG &&
 			 info.si_status != SIGSTOP;
+	// The kernel adds up the usage of all of a process's threads, each time that it is asked.
+	bool needs_usage = thread && (thread->process->threads.count == 1 ||
+				      info.si_status >> 8 == PTRACE_EVENT_EXEC);
 
-	if (!is_signal && wait4(tid, &status, WNOHANG | WUNTRACED | __WALL, &usage) != tid)
+	if (!is_signal &&
+	    wait4(tid, &status, WNOHANG | WUNTRACED | __WALL, needs_usage ? &usage : NULL) != tid)
 		return true;
 	if (!WIFSTOPPED(status))
 		handle_death(tracker, thread, tid, status, &usage);
@@ -380,6 +391,20 @@ static uint64_t next_timeout(uint64_t timeout_ns, size_t bytes_read)
 		   bytes_read ? BUSY_POLL_NS : IDLE_POLL_NS);
 }
 
+// While records are large, it pays to read each as it comes: see rewind_if_empty() in ring.c.
+static void keep_ring_empty(struct tracker *tracker)
+{
+	uint64_t start_ns = monotonic_ns(), busy_ns = start_ns;
+
+	for (uint64_t now_ns = start_ns;
+	     now_ns - start_ns < EAGER_SPELL_NS && now_ns - busy_ns < SHORTEST_POLL_NS;
+	     now_ns = monotonic_ns())
+		if (ring_has_records(&tracker->ring)) {
+			decode_ring(tracker);
+			busy_ns = monotonic_ns();
+		}
+}
+
 bool supervisor_handle_changes(struct tracker *tracker)
 {
 	int changes = 0;
@@ -443,6 +468,7 @@ static void end_early(struct tracker *tracker)
 void supervisor_run(struct tracker *tracker)
 {
 	uint64_t timeout_ns = BUSY_POLL_NS, until_deadline_ns = UINT64_MAX;
+	bool is_eager = false;
 
 	while (!lifecycle_tree_has_ended(tracker->recording,
 					 tracker->threads.count || tracker->orphans.count)) {
@@ -451,12 +477,22 @@ void supervisor_run(struct tracker *tracker)
 			break;
 		}
 
-		uint64_t position = *tracker->ring.consumer;
+		uint64_t position = *tracker->ring.consumer, records = tracker->ring.records;
 
-		timeout_ns = supervisor_handle_changes(tracker)
-				     ? 0
-				     : next_timeout(timeout_ns, *tracker->ring.consumer - position);
-		until_deadline_ns = look_after_watched_threads(tracker);
+		if (is_eager)
+			keep_ring_empty(tracker);
+
+		tracker->changes.may_put_off = true;
+
+		bool has_more = supervisor_handle_changes(tracker);
+		uint64_t bytes = *tracker->ring.consumer - position;
+
+		is_eager = bytes > EAGER_BYTES &&
+			   bytes > (tracker->ring.records - records) * LARGE_RECORD_BYTES;
+		timeout_ns = has_more || is_eager ? 0 : next_timeout(timeout_ns, bytes);
+		tracker->changes.may_put_off = false;
+		until_deadline_ns = MIN(look_after_watched_threads(tracker),
+					changes_due_in_ns(&tracker->changes));
 		decode_skipped_runs(tracker, false);
 	}
 	decode_skipped_runs(tracker, true);

@@ -13,6 +13,7 @@
 #include <sys/resource.h>
 
 #include "allocators/plan.h"
+#include "bpf/changes.h"
 #include "bpf/closer.h"
 #include "bpf/programs.h"
 #include "bpf/ring.h"
@@ -89,6 +90,7 @@ struct tracker {
 	struct programs programs;
 	struct ring ring;
 	struct closer closer;
+	struct changes changes;
 	struct map processes, threads;
 	uint64_t last_layout_id;
 	enum probe_style probe_style;

@@ -179,35 +179,36 @@ static bool is_mapped_at(pid_t tid, const struct span *span, size_t offset, uint
 
 // A program may map just the code of a file, as V8 does to copy its built-ins. The library would
 // crash on CFI that is not there, so it gets none and asks instead.
-static bool has_cfi_in_memory(pid_t tid, struct mapping *mapping, const struct span *header,
-			      const struct span *frames)
+static void seek_cfi(pid_t tid, struct mapping *mapping)
 {
-	if (!TAKE(mapping->cfi_was_checked, true))
-		mapping->cfi_is_mapped = frames->size &&
-					 is_mapped_at(tid, header, 0, mapping->bias) &&
-					 is_mapped_at(tid, frames, frames->size - 1, mapping->bias);
-	return mapping->cfi_is_mapped;
+	const struct elf_file *file = module_file(mapping->file->module);
+	GElf_Phdr segment;
+
+	if (!elf_file_segment(file, PT_GNU_EH_FRAME, &segment))
+		return;
+
+	struct span header = {file->bytes + segment.p_offset, segment.p_filesz, segment.p_vaddr};
+	struct span frames = elf_file_span_at(file, cfi_header_frames_address(&header));
+
+	if (!frames.size || !is_mapped_at(tid, &header, 0, mapping->bias) ||
+	    !is_mapped_at(tid, &frames, frames.size - 1, mapping->bias))
+		return;
+	mapping->cfi_header = header.address + mapping->bias;
+	mapping->cfi_header_size = header.size;
+	mapping->cfi_frames = frames.address + mapping->bias;
+	mapping->cfi_frames_size = frames.size;
 }
 
 static struct shared_module describe(pid_t tid, struct mapping *mapping)
 {
-	const struct elf_file *file = module_file(mapping->file->module);
-	struct shared_module module = {.start = mapping->start, .end = mapping->end};
-	GElf_Phdr segment;
-
-	if (elf_file_segment(file, PT_GNU_EH_FRAME, &segment)) {
-		struct span header = {file->bytes + segment.p_offset, segment.p_filesz,
-				      segment.p_vaddr};
-		struct span frames = elf_file_span_at(file, cfi_header_frames_address(&header));
-
-		if (!has_cfi_in_memory(tid, mapping, &header, &frames))
-			return module;
-		module.header = header.address + mapping->bias;
-		module.header_size = header.size;
-		module.frames = frames.address + mapping->bias;
-		module.frames_size = frames.size;
-	}
-	return module;
+	if (!TAKE(mapping->cfi_was_sought, true))
+		seek_cfi(tid, mapping);
+	return (struct shared_module){.start = mapping->start,
+				      .end = mapping->end,
+				      .header = mapping->cfi_header,
+				      .header_size = mapping->cfi_header_size,
+				      .frames = mapping->cfi_frames,
+				      .frames_size = mapping->cfi_frames_size};
 }
 
 void memory_publish_modules(struct memory *memory, pid_t tid)
@@ -226,22 +227,9 @@ void memory_publish_modules(struct memory *memory, pid_t tid)
 
 void memory_refresh(struct memory *memory, pid_t tid)
 {
-	const struct space *space = memory->space;
-	VEC(struct mapping) before = {0};
-	bool code_has_gone = false;
-
-	vec_for_each (mapping, &space->mappings)
-		if (mapping->file)
-			vec_push(&before, *mapping);
-	space_refresh(memory->space, tid);
-	vec_for_each (mapping, &before) {
-		const struct mapping *now = space_mapping_at(space, mapping->start);
-
-		code_has_gone |= !now || now->file != mapping->file || now->bias != mapping->bias;
-	}
-	vec_free(&before);
+	space_follow_loader(memory->space, tid);
 	memory_publish_modules(memory, tid);
-	if (code_has_gone)
+	if (TAKE(memory->space->has_lost_file, false))
 		__atomic_fetch_add(&memory->area->unloads, 1, __ATOMIC_SEQ_CST);
 }
 

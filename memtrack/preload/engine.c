@@ -86,8 +86,15 @@ static void reap_children(struct collector *collector)
 			continue;
 		collector->has_ended_processes = process->has_ended = true;
 		process->status = ending.wait_status;
-		if (WIFSIGNALED(ending.wait_status) && !process->peak_rss_bytes)
-			process->peak_rss_bytes = (uint64_t)ending.usage.ru_maxrss << 10;
+
+		uint64_t peak = (uint64_t)ending.usage.ru_maxrss << 10;
+
+		// One that was killed could not report its peak. The kernel's figure also covers
+		// its children, so it is the process's own only if it beats those of the ones that
+		// ended.
+		if (WIFSIGNALED(ending.wait_status) &&
+		    (!process->peak_rss_bytes || peak > collector->ended_peak_rss_bytes))
+			process->peak_rss_bytes = MAX(process->peak_rss_bytes, peak);
 	}
 }
 

@@ -223,8 +223,9 @@ static void report_missing_hello(struct collector *collector, struct process *pr
 		process_report_unseen(
 			collector, process,
 			reason
-				?: "it was forked, but never reached memtrack, as under a "
-				   "tight ulimit -n or -v; record it with sudo and --engine bpf");
+				?: "it was forked, but never reached memtrack: it made a raw clone "
+				   "call, or ran under a tight ulimit -n or -v; record it with "
+				   "sudo and --engine bpf");
 }
 
 void process_remove(struct collector *collector, struct process *process)
@@ -237,6 +238,8 @@ void process_remove(struct collector *collector, struct process *process)
 	report(collector, process,
 	       (struct trace_event){TRACE_USAGE, .time_ns = process->exit_ns,
 				    .usage.peak_rss_bytes = process->peak_rss_bytes});
+	collector->ended_peak_rss_bytes =
+		MAX(collector->ended_peak_rss_bytes, process->peak_rss_bytes);
 	if (process->has_ended)
 		lifecycle_exited(collector->recording, process->pid, status_of(process),
 				 process->exit_ns);

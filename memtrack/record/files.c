@@ -128,8 +128,9 @@ static struct code_file *add_file(struct code_files *files, struct elf_file *elf
 
 	if (length > suffix && !strcmp(path + length - suffix, deleted_suffix))
 		path[length - suffix] = '\0';
-	map_for_each (slot, &files->by_identity)
-		unused += !((struct code_file *)slot->pointer)->users;
+	if (files->by_identity.count % (MAX_KEPT_FILES / 8) == 0)
+		map_for_each (slot, &files->by_identity)
+			unused += !((struct code_file *)slot->pointer)->users;
 	if (unused > MAX_KEPT_FILES)
 		drop_unused(files);
 	file->build_id = elf_file_build_id(elf);

@@ -11,6 +11,11 @@ enum {
 	GENERATED_CODE_WINDOW = 16
 };
 
+enum {
+	MANY_MAPPINGS = 64,
+	FIRST_LINES_BYTES = 4096 // as much as the kernel gives in one read
+};
+
 struct space *space_new(struct code_files *files)
 {
 	static uint32_t last_id;
@@ -43,6 +48,7 @@ static void unmap(struct space *space, const struct mapping *mapping)
 {
 	if (mapping->file)
 		mapping->file->users--;
+	space->has_lost_file |= mapping->file != NULL;
 	map_free(&space->points);
 }
 
@@ -197,9 +203,8 @@ static char *read_maps(struct space *space, pid_t tid)
 	return text.items;
 }
 
-void space_refresh(struct space *space, pid_t tid)
+static void take_maps(struct space *space, pid_t tid, char *maps)
 {
-	AUTO_FREE char *maps = read_maps(space, tid);
 	struct proc_mapping found;
 	uint64_t covered = 0;
 
@@ -210,12 +215,61 @@ void space_refresh(struct space *space, pid_t tid)
 	}
 }
 
+void space_refresh(struct space *space, pid_t tid)
+{
+	AUTO_FREE char *maps = read_maps(space, tid);
+
+	space->kernel_code_bytes = 0;
+	take_maps(space, tid, maps);
+}
+
+static uint64_t known_code_bytes(const struct space *space)
+{
+	uint64_t bytes = 0;
+
+	vec_for_each (mapping, &space->mappings)
+		bytes += mapping->end - mapping->start;
+	return bytes;
+}
+
+// Whether the first lines of the maps show that the code has grown by just so much.
+static bool first_lines_explain(struct space *space, pid_t tid, uint64_t growth)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/maps", tid);
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	uint64_t wanted = known_code_bytes(space) + growth;
+	char text[FIRST_LINES_BYTES];
+	ssize_t size = read(fd, text, sizeof(text));
+	char *end = size > 0 ? memrchr(text, '\n', (size_t)size) : NULL;
+
+	if (!end)
+		return false;
+	*end = '\0';
+	take_maps(space, tid, text);
+	return known_code_bytes(space) == wanted;
+}
+
+// Reading all the maps after each library would take quadratic time. But the kernel keeps a total
+// of the code, and puts new mappings at the lowest addresses, which it lists first.
+void space_follow_loader(struct space *space, pid_t tid)
+{
+	AUTO_FREE char *status =
+		space->mappings.count >= MANY_MAPPINGS ? proc_read(tid, "status", NULL) : NULL;
+	uint64_t bytes = (proc_field(status, "VmExe", 10) + proc_field(status, "VmLib", 10)) << 10;
+
+	if (!space->kernel_code_bytes || bytes < space->kernel_code_bytes ||
+	    !first_lines_explain(space, tid, bytes - space->kernel_code_bytes))
+		space_refresh(space, tid);
+	space->kernel_code_bytes = bytes;
+}
+
 // Code that the loader does not announce. The process has run on since, so files stay as known.
 static void discover_mappings(struct space *space, pid_t tid)
 {
 	AUTO_FREE char *maps = read_maps(space, tid);
 	struct proc_mapping found;
 
+	space->kernel_code_bytes = 0;
 	for (char *rest = maps; proc_next_code_mapping(&rest, &found);) {
 		bool overlaps_file = false;
 

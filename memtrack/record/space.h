@@ -10,7 +10,9 @@ struct mapping {
 	struct code_file *file; // NULL for generated code
 	bool is_trampoline;     // the kernel's page for return probes
 	bool is_copy;           // the program has moved the file's code to other memory
-	bool cfi_was_checked, cfi_is_mapped; // for an engine that unwinds in the process
+	// For an engine that unwinds in the process: where the CFI is, if it is mapped.
+	bool cfi_was_sought;
+	uint64_t cfi_header, cfi_header_size, cfi_frames, cfi_frames_size;
 };
 
 struct space {
@@ -20,6 +22,8 @@ struct space {
 	VEC(struct mapping) mappings; // sorted
 	struct map points;            // a key from code_point_key() -> struct code_point
 	struct map generated_points;  // those of them that the space owns
+	uint64_t kernel_code_bytes;   // the kernel's total of them at the last look, or 0
+	bool has_lost_file;           // a file's code has gone since an engine last cleared this
 	bool runs_go;                 // so its stacks go on in goroutines, apart from the threads'
 	int maps_fd;                  // /proc/PID/maps, or -1
 	struct jit_names *jit_names;  // an engine may add files; `jit` owns it once there is one
@@ -39,6 +43,8 @@ void space_release(struct space *space);
 void space_use_maps(struct space *space, int fd);
 // Reads the mappings anew. Events from before any change must have been read already.
 void space_refresh(struct space *space, pid_t tid);
+// The same after the loader has run, at a cost that does not grow with the number of libraries.
+void space_follow_loader(struct space *space, pid_t tid);
 // Adds a mapping, in place of those that it overlaps.
 void space_add(struct space *space, pid_t tid, const struct proc_mapping *found);
 const struct mapping *space_mapping_at(const struct space *space, uint64_t address);

@@ -70,6 +70,24 @@ uint32_t stacks_extend(struct stacks *stacks, uint32_t caller, uint32_t location
 	return trace_writer_stack(stacks->writer, caller, location);
 }
 
+static uint32_t define_stack(struct stacks *stacks, uint32_t stack, const uint32_t *locations,
+			     size_t count)
+{
+	size_t known = TAKE(stacks->newest.count, count);
+
+	vec_reserve(&stacks->newest, count);
+	for (size_t i = 0; i < count; i++) {
+		struct stack_step *step = &stacks->newest.items[i];
+		uint32_t location = locations[count - 1 - i];
+
+		if (i >= known || step->caller != stack || step->location != location)
+			*step = (struct stack_step){stack, location,
+						    stacks_extend(stacks, stack, location)};
+		stack = step->stack;
+	}
+	return stack;
+}
+
 uint32_t stacks_intern(struct stacks *stacks, struct space *space, pid_t tid,
 		       struct code_point *const *points, size_t count, bool cut)
 {
@@ -89,8 +107,7 @@ uint32_t stacks_intern(struct stacks *stacks, struct space *space, pid_t tid,
 
 	if (known)
 		return (uint32_t)known->value;
-	while (count)
-		stack = stacks_extend(stacks, stack, locations[--count]);
+	stack = define_stack(stacks, stack, locations, count);
 	map_slot(&stacks->by_hash, hash)->value = stack;
 	return stack;
 }
@@ -106,5 +123,6 @@ void stacks_forget_space(struct stacks *stacks, struct space *space)
 void stacks_free(struct stacks *stacks)
 {
 	vec_free(&stacks->locations);
+	vec_free(&stacks->newest);
 	map_free(&stacks->by_hash);
 }

@@ -13,6 +13,9 @@ struct stacks {
 	// Of the last stack that was interned.
 	VEC(uint32_t) locations;
 	bool was_cut;
+	// The last stack that was new, from its outermost frame. The next shares most of its
+	// frames.
+	VEC(struct stack_step { uint32_t caller, location, stack; }) newest;
 	uint32_t unknown_jit_location; // the latest one of generated code without a name
 	struct map by_hash;            // of locations: one look-up, instead of one for each frame
 };

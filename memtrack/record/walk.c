@@ -5,6 +5,7 @@
 enum {
 	WINDOW_SIZE = 1 << 15,
 	MAX_ALLOCATOR_FRAMES = 64,
+	SAVED_BYTES = 56,
 	MAX_SIGNAL_FRAMES = 256, // they alone may lead down the stack, and so round in circles
 };
 
@@ -50,6 +51,20 @@ static struct code_point *point_behind_trampoline(const struct stack_sample *sam
 	return space_point(sample->space, sample->tid, batch, registers->pc, true);
 }
 
+// A copy comes from another CPU's cache, and a walk would wait for each of its frames in turn.
+static void prefetch_frames(const struct frame_ends *ends, const struct stack_memory *memory)
+{
+	for (size_t i = 0; i < ends->count; i++) {
+		uint64_t offset = ends->addresses[i] - memory->start;
+
+		// Saved registers lie just below the return address, and may be in the line before.
+		if (offset - SAVED_BYTES < memory->size) {
+			__builtin_prefetch(memory->bytes + offset - SAVED_BYTES);
+			__builtin_prefetch(memory->bytes + offset - 8);
+		}
+	}
+}
+
 uint32_t walk_stack(struct walk *walk, struct stacks *stacks, const struct stack_sample *sample)
 {
 	struct unwind_registers registers = sample->registers;
@@ -58,7 +73,10 @@ uint32_t walk_stack(struct walk *walk, struct stacks *stacks, const struct stack
 	size_t count = 0, first = sample->skipped_frames, trampolines = 0, signals = 0;
 	size_t capacity = walk->max_frames + MAX_ALLOCATOR_FRAMES;
 	enum unwind_result result = UNWIND_MORE;
+	struct frame_ends *ends = &walk->recent[(size_t)sample->tid % ARRAY_SIZE(walk->recent)];
 
+	prefetch_frames(ends, &memory);
+	ends->count = 0;
 	vec_reserve(&walk->points, capacity);
 	walk->entry_sp = 0;
 	while (result == UNWIND_MORE && count < capacity && signals < MAX_SIGNAL_FRAMES) {
@@ -80,6 +98,8 @@ uint32_t walk_stack(struct walk *walk, struct stacks *stacks, const struct stack
 			walk->points.items[count++] = point;
 		result = unwind_step(&point->rule, &registers, sample->stack_top, read_word,
 				     &memory);
+		if (ends->count < ARRAY_SIZE(ends->addresses))
+			ends->addresses[ends->count++] = registers.sp;
 		if (point->rule.kind == RULE_OUTERMOST)
 			walk->entry_sp = registers.sp;
 	}

@@ -20,8 +20,16 @@ struct stack_sample {
 	size_t hijacked_count;
 };
 
+// Where the frames of a recent walk ended. The next walk of that thread mostly reads the same
+// places.
+struct frame_ends {
+	size_t count;
+	uint64_t addresses[256];
+};
+
 struct walk {
 	uint32_t max_frames;
+	struct frame_ends recent[16]; // by thread id
 	VEC(struct code_point *) points;
 	uint64_t entry_sp; // if the last walk reached a thread's entry, its stack pointer there
 };

@@ -210,7 +210,8 @@ static uint32_t word_at(const struct span *table, uint64_t index)
 
 static const char *string_at(const struct span *table, uint64_t offset)
 {
-	return offset < table->size && memchr(table->bytes + offset, 0, table->size - offset)
+	return offset < table->size && (!table->bytes[table->size - 1] ||
+					memchr(table->bytes + offset, 0, table->size - offset))
 		       ? (const char *)table->bytes + offset
 		       : "";
 }
@@ -260,12 +261,19 @@ void elf_file_each_export(const struct elf_file *file,
 			  void (*visit)(void *context, const struct elf_symbol *symbol),
 			  void *context)
 {
+	enum {
+		PREFETCHED_NAMES = 16
+	};
 	struct span symbols = dynamic_table(file, DT_SYMTAB);
 	struct span strings = dynamic_table(file, DT_STRTAB);
 	uint64_t count = dynamic_symbol_count(file);
-	GElf_Sym raw;
+	GElf_Sym raw, ahead;
 
 	for (uint64_t i = 0; i < count && read_entry(&symbols, i, &raw, sizeof(raw)); i++) {
+		// Names lie in no order, and a large library's are mostly not in the CPU's cache.
+		if (read_entry(&symbols, i + PREFETCHED_NAMES, &ahead, sizeof(ahead)) &&
+		    ahead.st_name < strings.size)
+			__builtin_prefetch(strings.bytes + ahead.st_name);
 		if (!is_defined_function(&raw))
 			continue;
 

@@ -12,7 +12,16 @@ import time
 import pytest
 import zstandard
 from profiling import NOBODY, needs_root, program, public_folder
-from recording import both_engines, echoing, installed, record_command, sizes, take, worker
+from recording import (
+    both_engines,
+    compiled,
+    echoing,
+    installed,
+    record_command,
+    sizes,
+    take,
+    worker,
+)
 from support import MEMTRACK, events, memtrack, refusal, report, run
 
 AS_NOBODY = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "cwd": "/"}
@@ -236,3 +245,31 @@ def test_no_call_counts_twice_while_links_move_to_another_thread(tmp_path):
     trace = tmp_path / "trace"
     run(*record_command("bpf", trace, program("relay", "-pthread"), 20000))
     assert sizes(trace).count(777) == 6 * 20000
+
+
+def test_a_trace_of_nothing_but_a_sanitized_program_is_incomplete(tmp_path):
+    program = compiled(tmp_path, "int main() { delete new int; }", "-fsanitize=address")
+    done = run(*record_command("bpf", tmp_path / "trace", program), status=125)
+    assert "--engine preload" in done.stderr
+    assert not report(tmp_path / "trace")["complete"]
+
+
+KILLED_AT_ITS_PEAK = """
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <unistd.h>
+int main()
+{
+    usleep(600000); // so that its memory has been read once while it was small
+    memset(malloc(64 << 20), 1, 64 << 20);
+    raise(SIGKILL);
+}
+"""
+
+
+@both_engines
+def test_a_killed_program_keeps_its_peak_rss(tmp_path, engine):
+    program = compiled(tmp_path, KILLED_AT_ITS_PEAK)
+    run(*record_command(engine, tmp_path / "trace", program), status=137)
+    assert report(tmp_path / "trace")["peak_rss_bytes"] >= 64 << 20

@@ -61,6 +61,14 @@ static inline void plain_frames_forget(void)
 			STORE(plain_frames[i], 0);
 }
 
+// A program that works between its calls pushes the table out of the nearest cache, and a walk
+// would wait for each entry in turn. It mostly needs those of the last walk.
+static inline void plain_frames_prefetch(const uint64_t *frames, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		__builtin_prefetch(&plain_frames[frames[i] % (1 << PLAIN_INDEX_BITS)]);
+}
+
 // Steps from a return address for as long as frames are plain and lie below `limit`, up to which
 // the stack must be readable. Appends them at `frames`, and returns the new end.
 static inline uint64_t *plain_frames_walk(struct unwind_registers *registers, uintptr_t limit,

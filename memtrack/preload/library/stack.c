@@ -11,6 +11,7 @@
 enum {
 	RULE_SET_BITS = 11,
 	RULE_WAYS = 4,
+	DEEP_FRAMES = 20,
 	SMALLEST_PAGE = 4096,
 	MAX_SIGNAL_FRAMES = 256,
 	MAX_RELATED_FRAMES = 4096,
@@ -261,6 +262,8 @@ struct walked_stack stack_walk(struct thread *thread, struct ring *ring,
 
 	if (unlikely(!thread->stack_top))
 		thread->stack_top = find_stack_top(thread);
+	if (ring->last_frame_count >= DEEP_FRAMES)
+		plain_frames_prefetch(ring->frames, MIN(ring->last_frame_count, max_frames));
 	while (result == UNWIND_MORE && signals < MAX_SIGNAL_FRAMES) {
 		if (likely(on_known_stack && !signals && !registers.sp_is_estimate &&
 			   registers.sp - first_sp < thread->stack_high - first_sp))
@@ -272,6 +275,7 @@ struct walked_stack stack_walk(struct thread *thread, struct ring *ring,
 		if (likely(registers.pc == thread->entry_pc && registers.sp == thread->stack_high &&
 			   on_known_stack && !signals && count < max_frames)) {
 			ring->frames[count++] = registers.pc;
+			ring->last_frame_count = count;
 			return (struct walked_stack){frame_hash(hash, registers.pc) ?: 1, count,
 						     false};
 		}
