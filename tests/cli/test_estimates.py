@@ -78,7 +78,9 @@ def test_a_gate_does_not_fail_on_sampling_noise(save):
     assert [functions(stack)[0] for stack in result["rules"][0]["blamed_stacks"]] == ["near"]
 
 
-@pytest.mark.parametrize("flags, pool", [(0, None), (PYTHON, "exact"), (PYTHON | POOL_ESTIMATES, "sampled")])
+@pytest.mark.parametrize(
+    "flags, pool", [(0, None), (PYTHON, "exact"), (PYTHON | POOL_ESTIMATES, "sampled")]
+)
 def test_a_sampled_python_pool_is_named(save, flags, pool):
     path = save(Trace(HEAP | flags))
     assert report(path)["python_pool"] == pool
@@ -128,7 +130,7 @@ def test_a_gate_on_leaks_needs_every_process_scanned(save):
 
 
 def fragmented():
-    """RSS peaks at 1 s, is still within 2% of that at 2 s with most freed, and has fallen at 3 s."""
+    """RSS peaks at 1 s. At 2 s most is freed but RSS is within 2% of that; at 3 s it is low."""
     trace = Trace(HEAP | STACKS | RESIDENCY)
     trace.alloc(900 * MIB, "main untouched")
     trace.at(1)

@@ -3,7 +3,8 @@
 
 #define LOAD_FIELD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
-#define EVALUATE(program, ...) seccomp_evaluate(program, ARRAY_SIZE(program), &(struct seccomp_data){__VA_ARGS__})
+#define EVALUATE(program, ...)                                                                     \
+	seccomp_evaluate(program, ARRAY_SIZE(program), &(struct seccomp_data){__VA_ARGS__})
 
 static void numbers_and_arguments_decide(MAYBE_UNUSED void **state)
 {

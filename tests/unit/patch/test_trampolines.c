@@ -69,7 +69,8 @@ static struct hook_block *block_for(const struct code_image *image, uint64_t fun
 
 	assert_null(place(*image));
 	site.kind = HOOK_NONE;
-	return hook_block_make(&plan, &(struct block_place){function - BASE, block}, code_of, image);
+	return hook_block_make(&plan, &(struct block_place){function - BASE, block}, code_of,
+			       image);
 }
 
 static void a_block_out_of_reach_is_refused(MAYBE_UNUSED void **state)
@@ -103,7 +104,7 @@ static uint64_t run_patched(struct code_image image, uint64_t argument, uint64_t
 
 	// On arm64 every patch enters the library, so only the original can be called here.
 	uint64_t entry = ARCH_NATIVE == ARCH_X86_64 ? *function : hook->original;
-	uint64_t result = ((uint64_t(*)(uint64_t))entry)(argument);
+	uint64_t result = ((uint64_t (*)(uint64_t))entry)(argument);
 
 	munmap(memory, 2 * half);
 	return result;
