@@ -91,6 +91,7 @@ struct collector {
 	VEC(struct stream *) heap;
 	point_list merged_points;
 	uint32_t pool_function_ids[POOL_FUNCTIONS];
+	bool saw_python;
 	tid_list exiting; // the pids of the processes that have such a thread
 	uint64_t round_ns, previous_round_ns, sampled_ns;
 	bool has_ended_processes, has_later_messages;
@@ -165,6 +166,7 @@ void planner_each_block(struct collector *collector, const struct memory *memory
 
 // Tells the library of the interpreter among the mappings, if there is one and --python is given.
 void python_publish(struct collector *collector, struct memory *memory);
+void python_warn_if_absent(const struct collector *collector);
 void python_add_piece(struct memory *memory, const struct message *message, size_t length);
 // All three lists are innermost first.
 void python_merge_frames(struct collector *collector, struct memory *memory,

@@ -361,6 +361,8 @@ void preload_engine_run(struct recording *recording)
 
 	if (started)
 		collect(&collector);
+	if (started)
+		python_warn_if_absent(&collector);
 	close_collector(&collector);
 	// If the recording ended early, the command's status is still memtrack's to pass on.
 	if (started)

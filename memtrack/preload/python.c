@@ -2,6 +2,7 @@
 // that it sends in their places among the native ones.
 #include "preload/collector.h"
 #include "trace/sampling.h"
+#include "util/log.h"
 
 static void find_loader(const struct space *space, struct python_layout *layout)
 {
@@ -49,6 +50,7 @@ void python_publish(struct collector *collector, struct memory *memory)
 
 		if (!interpreter || !interpreter->is_present)
 			continue;
+		collector->saw_python = true;
 		if (interpreter->problem)
 			problem = interpreter->problem;
 		else if (found && found->file != mapping->file)
@@ -65,6 +67,14 @@ void python_publish(struct collector *collector, struct memory *memory)
 	if (found)
 		describe(collector, memory, planner_interpreter_of(collector, found->file),
 			 found->bias);
+}
+
+void python_warn_if_absent(const struct collector *collector)
+{
+	if (recording_options(collector->recording)->python && !collector->saw_python)
+		log_warning("--python found no CPython in any process; if one is linked into the "
+			    "program, "
+			    "link that with -rdynamic");
 }
 
 // Appends the group of Python frames at `*next`.

@@ -88,6 +88,10 @@ def record(flags, name, *arguments, **variables):
 class Case(unittest.TestCase):
     maxDiff = None
 
+    def lacks(self, what):
+        """./run fetches everything for Debian's interpreters, so those may skip nothing."""
+        (self.fail if "LIBPYTHON" in os.environ else self.skipTest)(f"this Python has no {what}")
+
     def assert_stacks(self, name, recording):
         """Returns the expected blocks."""
         script, blocks = Script(name), recording.large_blocks()
@@ -278,14 +282,14 @@ class Surroundings(Case):
 
     def test_numpy(self):
         if ask("__import__('importlib.util').util.find_spec('numpy')") == "None":
-            self.skipTest("this Python has no numpy")
+            self.lacks("numpy")
         self.assert_stacks("arrays.py", record("--python", "arrays.py", OPENBLAS_NUM_THREADS="1"))
 
     def test_an_embedded_interpreter_that_is_started_twice(self):
         name = ask("'/'.join(sysconfig.get_config_vars('LIBDIR', 'INSTSONAME'))")
         library = os.environ.get("LIBPYTHON", name.replace(".a", ".so.1.0"))
         if not os.path.exists(library):
-            self.skipTest("this Python has no shared library")
+            self.lacks("shared library")
         script = Script("embedded.py")
         command = (*LAUNCHER, compiled("host.c", "host", "-ldl"), library, script.path)
         recording = record_command("--python-objects", *command, PYTHONHOME=ask("sys.prefix"))
@@ -301,6 +305,9 @@ class Surroundings(Case):
         recording = record_command("--python", compiled("future.c", "future", "-rdynamic"))
         self.assertIn("Python 3.99 is a version that memtrack does not know", recording.said)
         self.assertTrue(recording.report()["processes"][0]["partly_seen"])
+
+    def test_a_program_without_python_is_named(self):
+        self.assertIn("found no CPython", record_command("--python", "true").said)
 
 
 class FreeThreaded(Case):
