@@ -150,7 +150,8 @@ struct ring {
 	_Alignas(64) uint64_t known_tail;
 	uint8_t *bytes;
 	uint64_t *sent_stacks, *frames;
-	uint32_t capacity, sent_mask, last_frame_count;
+	uint32_t capacity, sent_mask;
+	uint32_t last_frame_count, walks_until_try; // hints for stack_walk()
 	uint32_t alarm_level; // with more than this unread, the thread takes the slow way
 	bool is_crowded, may_grow;
 	int32_t owner_tid;

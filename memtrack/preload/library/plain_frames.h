@@ -20,7 +20,7 @@ static uint64_t plain_frames[1 << PLAIN_INDEX_BITS];
 static inline uint64_t frame_hash(uint64_t hash, uint64_t frame)
 {
 	hash = (hash ^ frame) * 0xd6e8feb86659fd93ULL;
-	return hash ^ hash >> 32;
+	return hash << 32 | hash >> 32;
 }
 
 // -1 if it does not fit.
@@ -67,6 +67,37 @@ static inline void plain_frames_prefetch(const uint64_t *frames, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
 		__builtin_prefetch(&plain_frames[frames[i] % (1 << PLAIN_INDEX_BITS)]);
+}
+
+// Most stacks of optimised code need only the stack pointer, which halves the work of a step.
+// Appends the frames below `limit` at `frames`, and returns the new end; NULL if one of them needs
+// more.
+// `*pc` becomes the return address that lies just below the limit.
+static inline uint64_t *plain_frames_walk_by_sp(uint64_t *pc, const uint64_t *sp,
+						const uint64_t *limit, uint64_t *frames,
+						const uint64_t *end, uint64_t *hash)
+{
+	uint64_t at = *pc, mixed = *hash;
+
+	do {
+		uint64_t entry = __atomic_load_n(&plain_frames[at % (1 << PLAIN_INDEX_BITS)],
+						 __ATOMIC_RELAXED);
+
+		sp += entry & PLAIN_MAX_WORDS;
+		if (entry >> (PLAIN_RULE_BITS - 1) != at >> PLAIN_INDEX_BITS << 1 || sp > limit ||
+		    frames == end)
+			return NULL;
+		*frames++ = at;
+		mixed = frame_hash(mixed, at);
+#ifdef __aarch64__
+		at = unwind_strip_signature(*(sp - (entry >> 12 & PLAIN_MAX_SLOT)));
+#else
+		at = sp[-1];
+#endif
+	} while (sp != limit);
+	*pc = at;
+	*hash = mixed;
+	return frames;
 }
 
 // Steps from a return address for as long as frames are plain and lie below `limit`, up to which

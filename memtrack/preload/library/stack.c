@@ -12,6 +12,7 @@ enum {
 	RULE_SET_BITS = 11,
 	RULE_WAYS = 4,
 	DEEP_FRAMES = 20,
+	WALKS_BETWEEN_TRIES = 15,
 	SMALLEST_PAGE = 4096,
 	MAX_SIGNAL_FRAMES = 256,
 	MAX_RELATED_FRAMES = 4096,
@@ -169,22 +170,32 @@ static COLD uintptr_t find_stack_top(const struct thread *thread)
 
 // Whatever is cached by address is suspect once code has been unloaded. That may have happened
 // unseen between two sessions, too.
-static uint32_t code_generation(void)
+static uint32_t generation_now, seen_unloads, seen_epoch;
+
+static COLD void start_generation(uint32_t unloads)
 {
-	static uint32_t generation, seen_unloads, seen_epoch;
+	// A forked child has the same code as its parent, unless that was attached to.
+	if (unloads || thread_table) {
+		plain_frames_forget();
+		__atomic_fetch_add(&generation_now, 1, __ATOMIC_SEQ_CST);
+	}
+	STORE(seen_unloads, unloads);
+	STORE(seen_epoch, session->epoch);
+}
+
+static inline uint32_t code_generation(void)
+{
 	const struct shared_area *area = session->area;
 	uint32_t unloads = area ? LOAD(area->unloads) : 0;
 
-	if (unlikely(LOAD(seen_unloads) != unloads || LOAD(seen_epoch) != session->epoch)) {
-		// A forked child has the same code as its parent, unless that was attached to.
-		if (unloads || thread_table) {
-			plain_frames_forget();
-			__atomic_fetch_add(&generation, 1, __ATOMIC_SEQ_CST);
-		}
-		STORE(seen_unloads, unloads);
-		STORE(seen_epoch, session->epoch);
-	}
-	return LOAD(generation);
+	if (unlikely(LOAD(seen_unloads) != unloads || LOAD(seen_epoch) != session->epoch))
+		start_generation(unloads);
+	return LOAD(generation_now);
+}
+
+static inline uint64_t first_hash(uint64_t generation)
+{
+	return (generation + 1) * 0x9e3779b97f4a7c15ULL;
 }
 
 // Addresses leave these bits free; the lowest of them keeps a key from looking empty.
@@ -248,8 +259,10 @@ enum stack_relation stack_relation(struct thread *thread, struct ring *ring,
 	return result == UNWIND_WHOLE ? RELATION_APART : RELATION_UNKNOWN;
 }
 
-struct walked_stack stack_walk(struct thread *thread, struct ring *ring,
-			       const struct caller *caller, uint32_t max_frames)
+static __attribute__((noinline)) struct walked_stack walk_any_stack(struct thread *thread,
+								    struct ring *ring,
+								    const struct caller *caller,
+								    uint32_t max_frames)
 {
 	const uintptr_t first_sp = (uintptr_t)(caller + 1);
 	const uint64_t generation = code_generation(), salt = salt_of(generation);
@@ -257,13 +270,11 @@ struct walked_stack stack_walk(struct thread *thread, struct ring *ring,
 	bool on_known_stack = first_sp - thread->stack_low < thread->stack_high - thread->stack_low;
 	struct readable readable = {first_sp, on_known_stack ? thread->stack_high - first_sp : 0};
 	enum unwind_result result = UNWIND_MORE;
-	uint64_t hash = (generation + 1) * 0x9e3779b97f4a7c15ULL;
+	uint64_t hash = first_hash(generation);
 	uint32_t count = 0, signals = 0;
 
 	if (unlikely(!thread->stack_top))
 		thread->stack_top = find_stack_top(thread);
-	if (ring->last_frame_count >= DEEP_FRAMES)
-		plain_frames_prefetch(ring->frames, MIN(ring->last_frame_count, max_frames));
 	while (result == UNWIND_MORE && signals < MAX_SIGNAL_FRAMES) {
 		if (likely(on_known_stack && !signals && !registers.sp_is_estimate &&
 			   registers.sp - first_sp < thread->stack_high - first_sp))
@@ -311,4 +322,33 @@ struct walked_stack stack_walk(struct thread *thread, struct ring *ring,
 	}
 	return (struct walked_stack){(hash + (result != UNWIND_WHOLE)) ?: 1, count,
 				     result != UNWIND_WHOLE};
+}
+
+struct walked_stack stack_walk(struct thread *thread, struct ring *ring,
+			       const struct caller *caller, uint32_t max_frames)
+{
+	const uint64_t *sp = (const uint64_t *)(caller + 1);
+	uint64_t pc = unwind_strip_signature(caller->return_address);
+	uint64_t hash = first_hash(code_generation());
+
+	if (ring->last_frame_count >= DEEP_FRAMES)
+		plain_frames_prefetch(ring->frames, MIN(ring->last_frame_count, max_frames));
+	if (ring->walks_until_try) {
+		ring->walks_until_try--;
+	} else if (likely((uintptr_t)sp - thread->stack_low <
+			  thread->stack_high - thread->stack_low)) {
+		uint64_t *end =
+			plain_frames_walk_by_sp(&pc, sp, (const uint64_t *)thread->stack_high,
+						ring->frames, ring->frames + max_frames - 1, &hash);
+
+		if (likely(end && pc == thread->entry_pc)) {
+			*end++ = pc;
+			ring->last_frame_count = (uint32_t)(end - ring->frames);
+			return (struct walked_stack){frame_hash(hash, pc) ?: 1,
+						     ring->last_frame_count, false};
+		}
+		// Its stacks may all need the frame pointer.
+		ring->walks_until_try = WALKS_BETWEEN_TRIES;
+	}
+	return walk_any_stack(thread, ring, caller, max_frames);
 }
