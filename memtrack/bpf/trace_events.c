@@ -24,7 +24,7 @@ int trace_events_attach(const char *event, int program, fd_list *links)
 {
 	AUTO_CLOSE int tracefs = open_tracefs();
 	AUTO_FREE char *path = xasprintf("events/%s/id", event);
-	AUTO_CLOSE int file = openat(tracefs, path, O_RDONLY | O_CLOEXEC);
+	AUTO_CLOSE int file = tracefs < 0 ? -1 : openat(tracefs, path, O_RDONLY | O_CLOEXEC);
 	char id[32] = "";
 
 	if (file < 0 || read(file, id, sizeof(id) - 1) < 0)

@@ -166,7 +166,7 @@ const char *ledger_keep_text(struct ledger *ledger, const char *text, size_t siz
 // ledger_time.c
 void ledger_start_time(struct ledger *ledger);
 void ledger_tick(struct ledger *ledger, uint64_t time_ns);
-void ledger_end_step(struct ledger *ledger, uint32_t site);
+void ledger_end_step(struct ledger *ledger, uint32_t index);
 void ledger_close_window(struct ledger *ledger);
 void ledger_note_exit(struct ledger *ledger);
 void ledger_note_remnant(struct ledger *ledger, const struct block *block,
@@ -186,5 +186,5 @@ void ledger_sum_variances(struct ledger *ledger);
 // ledger_findings.c
 void ledger_count_leak(struct ledger *ledger, const struct block *block, struct estimate estimate);
 bool ledger_count_failure(struct ledger *ledger, uint32_t process, const struct trace_event *event);
-void ledger_apply_finding(struct ledger *ledger, uint32_t process, const struct trace_event *event);
+void ledger_apply_finding(struct ledger *ledger, uint32_t index, const struct trace_event *event);
 void ledger_finish_findings(struct ledger *ledger);

@@ -42,7 +42,7 @@ static uint64_t key_taken_by(const struct space *space, const struct trace_event
 	bool takes = event->type == TRACE_ALLOC || event->type == TRACE_REALLOC ||
 		     event->type == TRACE_MMAP;
 
-	return takes ? key_of(space, event) : 0;
+	return takes && space ? key_of(space, event) : 0;
 }
 
 // `memtrack region stop` starts up inside the region, but is no part of what is measured.
