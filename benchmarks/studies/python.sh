@@ -10,13 +10,12 @@ fi
 ((status == 0)) || die "memray could not be installed"
 python=$prefix/bin/python
 memray=("$python" -m memray run --quiet --force --native -o "$scratch/memray.bin")
-scripts=$repo/benchmarks/studies/python
 runs=${runs:-3}
 export OPENBLAS_NUM_THREADS=1
 
 # compare SCRIPT TITLE
 compare() {
-	local script=$scripts/$1 mode
+	local script=$repo/benchmarks/studies/python/$1 mode
 	contender untraced "$python" "$script"
 	for mode in python python-objects; do
 		contender "memtrack --$mode" "$memtrack" record "--$mode" -o "$scratch/$mode" -- "$python" "$script"
@@ -38,9 +37,3 @@ compare() {
 
 compare objects.py 'a million objects'
 compare arrays.py 'small numpy arrays'
-
-# This has no target: untraced, it already takes over half of memray's time.
-contender untraced "$python" "$scripts/kmeans.py"
-contender 'memtrack --python' "$memtrack" record --python -o "$scratch/python" -- "$python" "$scripts/kmeans.py"
-contender 'memray --native' "${memray[@]}" "$scripts/kmeans.py"
-race 'arithmetic with numpy'
