@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/capability.h>
 
+#include "bpf/advice.h"
 #include "bpf/features.h"
 #include "bpf/tracker.h"
 #include "util/log.h"
@@ -112,6 +113,7 @@ void bpf_engine_run(struct recording *recording)
 		.recording = recording,
 		.probe_style = choose_probe_style(recording_options(recording)->fallbacks),
 		.watches_exec = !may_trace_setuid()};
+	uint64_t start_ns = monotonic_ns();
 
 	closer_start(&tracker.closer,
 		     features_choose_multi(recording_options(recording)->fallbacks));
@@ -127,7 +129,12 @@ void bpf_engine_run(struct recording *recording)
 		pthread_join(supervisor, NULL);
 	}
 	recording_on_catch_up(recording, NULL, NULL);
+
+	uint64_t records = tracker.ring.records, wall_ns = monotonic_ns() - start_ns;
+
 	free_tracker(&tracker);
-	if (recording_has_begun(recording))
+	if (recording_has_begun(recording)) {
 		lifecycle_await_command(recording);
+		advice_on_traps(recording_options(recording), records, wall_ns);
+	}
 }

@@ -13,13 +13,15 @@ const struct engine engines[] = {
 	{0},
 };
 
+bool engine_preload_would_do(const struct record_options *options)
+{
+	return !preload_engine_obstacle(options) && preload_engine_reaches(options);
+}
+
 // Sampling saves the BPF engine only its stacks, since every call still traps.
 static bool prefers_preload(const struct record_options *options)
 {
-	if (options->python)
-		return true;
-	return options->sample_bytes && !preload_engine_obstacle(options) &&
-	       preload_engine_reaches(options);
+	return options->python || (options->sample_bytes && engine_preload_would_do(options));
 }
 
 const struct engine *engine_choose(const char *name, const struct record_options *options)

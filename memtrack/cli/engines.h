@@ -13,5 +13,7 @@ struct engine {
 // In order of preference; the last row has no name.
 extern const struct engine engines[];
 
+// Whether the preload engine could record this command, or these processes.
+bool engine_preload_would_do(const struct record_options *options);
 // `name` may be "auto". Reports why there is none, and returns NULL.
 const struct engine *engine_choose(const char *name, const struct record_options *options);

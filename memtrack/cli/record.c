@@ -181,6 +181,9 @@ int record_command(int argc, char **argv)
 	    !fallbacks_parse(getenv("MEMTRACK_FALLBACK"), &options.fallbacks))
 		return EXIT_RECORDER_FAILED;
 
+	options.may_advise_preload =
+		!strcmp(engine_name, "auto") && engine_preload_would_do(&options);
+
 	const struct engine *engine = engine_choose(engine_name, &options);
 
 	if (!engine)

@@ -273,3 +273,23 @@ def test_a_killed_program_keeps_its_peak_rss(tmp_path, engine):
     program = compiled(tmp_path, KILLED_AT_ITS_PEAK)
     run(*record_command(engine, tmp_path / "trace", program), status=137)
     assert report(tmp_path / "trace")["peak_rss_bytes"] >= 64 << 20
+
+
+CHURN = """
+#include <cstdlib>
+int main(int, char **argv)
+{
+    for (long left = atol(argv[1]); left; left--)
+        free(malloc(1));
+}
+"""
+
+
+@needs_root
+@pytest.mark.parametrize(
+    "pairs, flags, advised", [(10, [], False), (1000000, [], True), (1000000, ["--mmap"], False)]
+)
+def test_preload_is_advised_where_it_would_help(tmp_path, pairs, flags, advised):
+    command = [*flags, "--", compiled(tmp_path, CHURN), pairs]
+    done = memtrack("record", "-o", tmp_path / "trace", *command)
+    assert ("--engine preload would save" in done.stderr) == advised
