@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include "bpf/features.h"
 #include "bpf/kernel_types.h"
@@ -162,10 +163,15 @@ static bool attach_group(struct programs *programs, const struct bpf_object *obj
 	return programs->attached & group;
 }
 
+// A real-time kernel can preempt these programs, and then skips them for every other task on that
+// CPU. The counts would not be exact, so they are left out.
 static void start_rmap(struct programs *programs)
 {
 	struct program_settings settings = programs->settings;
+	struct utsname kernel;
 
+	if (!uname(&kernel) && strstr(kernel.version, "PREEMPT_RT"))
+		return;
 	settings.groups = GROUP_RMAP;
 	programs->rmap = load(&settings, programs->main);
 	if (programs->rmap)

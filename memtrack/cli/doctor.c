@@ -60,7 +60,9 @@ static void print_kernel_features(const struct record_options *options, bool jso
 		{"token", "delegated BPF token", token_is_in_use(),
 		 "needed only in a user namespace"},
 		{"rmap", "page-exact RSS", !obstacle && programs_rmap_works(),
-		 unknown ?: "needs Linux 6.8 with fentry allowed; --rss still reads the counters"},
+		 unknown
+			 ?: "needs Linux 6.8, not real-time, with fentry allowed; --rss still "
+			    "reads the counters"},
 	};
 
 	print_findings(findings, ARRAY_SIZE(findings), json);

@@ -181,7 +181,9 @@ static struct result prepare(const struct cell *cell)
 		return result_missing(tracker.unavailable);
 	if (!options.untraced && directive_lists(&cell->fixture->requires, "rmap") &&
 	    tracker_machine_lacks("rmap"))
-		return RESULT(SKIP, "this kernel does not allow fentry on its rmap functions");
+		return RESULT(
+			SKIP,
+			"this kernel is real-time, or does not allow fentry on its rmap functions");
 	return options.bundle ? compile_state(cell) : compile_cell(cell);
 }
 
