@@ -1,4 +1,5 @@
-// SOURCES: code/*.c allocators/place_*.c allocators/function_body.c unwind/guess.c
+// SOURCES: code/*.c allocators/place_*.c allocators/function_body.c
+// SOURCES: unwind/guess.c unwind/prologue.c
 // LIBRARIES: capstone
 #include "../unit/allocators/image.h"
 #include "fuzz.h"
