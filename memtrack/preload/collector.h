@@ -77,6 +77,7 @@ typedef VEC(struct code_point *) point_list;
 
 struct collector {
 	struct recording *recording;
+	struct trace_writer *writer;
 	uint64_t ended_peak_rss_bytes; // the highest of any process that has ended
 	struct doorbell doorbell;
 	int listener, events;

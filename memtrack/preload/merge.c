@@ -37,6 +37,20 @@ static const struct message *message_at_tail(const struct stream *stream)
 	return (const struct message *)(stream->bytes + offset_in(stream, stream->tail));
 }
 
+// Fetches what the message at `position` will look up, while the one before it is handled. These
+// are only hints, so it does not matter if the message has no such fields.
+static void look_ahead(struct collector *collector, const struct stream *stream, uint64_t position)
+{
+	const struct message *message =
+		(const struct message *)(stream->bytes + offset_in(stream, position));
+
+	if (MIN(stream->head - position, stream->capacity - offset_in(stream, position)) <
+	    sizeof(*message))
+		return;
+	trace_writer_expect(collector->writer, message->address);
+	map_prefetch(&stream->memory->stacks, message->kind == MESSAGE_FREE ? 0 : message->stack);
+}
+
 // Finds the next message that is due in this round. If there is none, the stream is done with.
 static bool advance(struct collector *collector, struct stream *stream)
 {
@@ -60,6 +74,7 @@ static bool advance(struct collector *collector, struct stream *stream)
 			__builtin_prefetch(stream->bytes +
 					   offset_in(stream, MIN(stream->tail + PREFETCH_DISTANCE,
 								 stream->head - 1)));
+			look_ahead(collector, stream, stream->tail + length);
 			stream->length = length;
 			stream->sort_key = message->time_ns * 2 + (message->kind >= MESSAGE_ALLOC);
 			return true;
@@ -146,6 +161,7 @@ size_t merge_rings(struct collector *collector)
 	size_t count = 0;
 
 	recording_stacks(collector->recording)->batch++;
+	collector->writer = recording_stacks(collector->recording)->writer;
 	collector->has_later_messages = false;
 	gather_streams(collector);
 	if (collector->has_ended_processes)

@@ -23,8 +23,9 @@ static struct code_point *point_of(struct collector *collector, const struct str
 			   frame & ~FRAME_INTERRUPTED, !(frame & FRAME_INTERRUPTED));
 }
 
-static uint32_t define_stack(struct collector *collector, struct stream *stream,
-			     const struct message *message, size_t length)
+static __attribute__((noinline)) uint32_t define_stack(struct collector *collector,
+						       struct stream *stream,
+						       const struct message *message, size_t length)
 {
 	struct recording *recording = collector->recording;
 	size_t count = (length - sizeof(*message)) / sizeof(uint64_t), native = 0, known = 0;

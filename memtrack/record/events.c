@@ -82,8 +82,8 @@ static bool is_wanted(struct recording *recording, const struct space *space,
 	       passes_regions(recording, event);
 }
 
-void recording_event(struct recording *recording, const struct space *space,
-		     struct trace_event *event)
+static __attribute__((noinline)) void
+take_any_event(struct recording *recording, const struct space *space, struct trace_event *event)
 {
 	if (!event->time_ns)
 		event->time_ns = monotonic_ns();
@@ -97,6 +97,18 @@ void recording_event(struct recording *recording, const struct space *space,
 		map_remove(&recording->markers, event->pid);
 	if (is_wanted(recording, space, event))
 		order_event(&recording->order, event, key_taken_by(space, event));
+}
+
+// Nearly every event is an allocation or a free that nothing holds up or leaves out.
+void recording_event(struct recording *recording, const struct space *space,
+		     struct trace_event *event)
+{
+	if (((event->type == TRACE_ALLOC) | (event->type == TRACE_FREE)) && event->time_ns &&
+	    !recording->paused && !recording->markers.count &&
+	    !is_in_mimalloc_arenas(event->addr) && order_is_idle(&recording->order))
+		trace_writer_event(recording->writer, event);
+	else
+		take_any_event(recording, space, event);
 }
 
 struct move *recording_begin_move(struct recording *recording, const struct space *space,

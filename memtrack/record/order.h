@@ -25,6 +25,12 @@ struct order {
 	size_t written; // how many at the front of `waiting` are done with
 };
 
+// Whether an event may go straight to the trace.
+static inline bool order_is_idle(const struct order *order)
+{
+	return !order->moves.count && !order->waiting.count && !order->observe;
+}
+
 // Keys come from space_block_key(). `new_key` is the block that the event takes, or 0.
 void order_event(struct order *order, const struct trace_event *event, uint64_t new_key);
 

@@ -5,15 +5,6 @@
 
 #include "record/state.h"
 
-// Where mimalloc asks the kernel to put its arenas. No other allocator's blocks need to be kept.
-#define ARENAS_START (2ULL << 40)
-#define ARENAS_END (32ULL << 40)
-
-static bool is_in_arenas(uint64_t address)
-{
-	return address >= ARENAS_START && address < ARENAS_END;
-}
-
 // The library is loaded by the time that a block is in its arenas, so the first answer stands.
 static bool has_mimalloc_3(struct own_frees *state, const struct space *space)
 {
@@ -49,7 +40,7 @@ bool own_frees_note(struct own_frees *state, const struct space *space,
 		map_slot(&state->forked, event->pid);
 	else if (event->type == TRACE_EXEC || event->type == TRACE_EXIT)
 		map_remove(&state->forked, event->pid);
-	if (!is_heap_event || !is_in_arenas(event->addr) || !has_mimalloc_3(state, space))
+	if (!is_heap_event || !is_in_mimalloc_arenas(event->addr) || !has_mimalloc_3(state, space))
 		return false;
 
 	// Counted, since a block may be reported as reused before the realloc that gave it up.

@@ -50,11 +50,6 @@ HOT void put(struct encoder *encoder, enum field field, uint64_t value)
 	put_if(encoder, field, value, true);
 }
 
-HOT uint16_t *recent_slot(struct encoder *encoder, uint64_t addr)
-{
-	return &encoder->recent_by_addr[addr * 0x9e3779b97f4a7c15ULL >> (64 - ENCODER_INDEX_BITS)];
-}
-
 HOT unsigned put_thread(struct encoder *encoder, const struct trace_event *event)
 {
 	struct predictor *predictor = &encoder->predictor;
@@ -85,7 +80,7 @@ HOT unsigned put_function(struct encoder *encoder, uint32_t *predicted, uint32_t
 HOT void put_freed_block(struct encoder *encoder, uint64_t addr)
 {
 	struct predictor *predictor = &encoder->predictor;
-	uint32_t index = *recent_slot(encoder, addr);
+	uint32_t index = *encoder_recent_slot(encoder, addr);
 
 	if (predictor->recent[index].addr == addr) {
 		put(encoder, FIELD_FREE_AGE, predictor_look_back(predictor, index) + 1);
@@ -101,7 +96,7 @@ HOT enum address_source put_new_block(struct encoder *encoder, uint64_t addr, ui
 {
 	struct predictor *predictor = &encoder->predictor;
 	uint16_t bin = predictor_bin(predictor, size);
-	uint16_t *slot = recent_slot(encoder, addr);
+	uint16_t *slot = encoder_recent_slot(encoder, addr);
 	enum address_source source;
 
 	if (addr == predictor_freed_addr(predictor, bin)) {

@@ -26,6 +26,11 @@ void encoder_start_chunk(struct encoder *encoder);
 // Forgets all predictions, as a reader does at a restart point.
 void encoder_restart(struct encoder *encoder);
 
+static inline uint16_t *encoder_recent_slot(struct encoder *encoder, uint64_t addr)
+{
+	return &encoder->recent_by_addr[addr * 0x9e3779b97f4a7c15ULL >> (64 - ENCODER_INDEX_BITS)];
+}
+
 static inline size_t encoder_column_size(const struct encoder *encoder, unsigned column)
 {
 	return (size_t)(encoder->next[column] - encoder->start[column]);

@@ -20,6 +20,12 @@ enum {
 	ENDING_BYTES = 256,
 };
 
+// Most stacks are extended in only one way. That one is kept here, which saves a look in a large
+// map.
+struct stack_node {
+	uint32_t depth, location, first_callee;
+};
+
 struct trace_writer {
 	struct sink sink;
 	uint64_t checksum;
@@ -35,8 +41,8 @@ struct trace_writer {
 	struct string_table strings;
 	size_t string_bytes, frame_count;
 	uint32_t location_count;
-	struct map stacks;          // caller and location to id
-	VEC(uint32_t) stack_depths; // by id
+	VEC(struct stack_node) stacks; // by id
+	struct map later_callees;      // caller and location to id
 	struct encoder encoder;
 };
 
@@ -188,8 +194,8 @@ struct trace_writer *trace_writer_new(int fd, const struct trace_info *info)
 	writer->zstd = new_compressor();
 	writer->sink.error = writer->zstd ? 0 : -ENOMEM;
 	encoder_init(&writer->encoder);
-	vec_push(&writer->stack_depths, 0); // TRACE_STACK_ROOT
-	vec_push(&writer->stack_depths, 0); // TRACE_STACK_CUT
+	vec_push(&writer->stacks, {0}); // TRACE_STACK_ROOT
+	vec_push(&writer->stacks, {0}); // TRACE_STACK_CUT
 
 	sink_write(&writer->sink, TRACE_MAGIC, TRACE_MAGIC_SIZE);
 	sink_write(&writer->sink, &version, sizeof(version));
@@ -209,8 +215,8 @@ struct trace_writer *trace_writer_new(int fd, const struct trace_info *info)
 
 static void end_definition(struct trace_writer *writer)
 {
-	size_t most = MAX(MAX(writer->strings.strings.count, writer->frame_count),
-			  writer->stack_depths.count);
+	size_t most =
+		MAX(MAX(writer->strings.strings.count, writer->frame_count), writer->stacks.count);
 
 	if (!writer->sink.error &&
 	    (most > TRACE_MAX_DEFINITIONS || writer->string_bytes > TRACE_MAX_NAME_TOTAL_BYTES))
@@ -275,20 +281,35 @@ void trace_writer_late_name(struct trace_writer *writer, uint32_t location, cons
 
 uint32_t trace_writer_stack(struct trace_writer *writer, uint32_t caller, uint32_t location)
 {
-	if (writer->stack_depths.items[caller] == TRACE_MAX_STACK_DEPTH)
+	if (writer->stacks.items[caller].depth == TRACE_MAX_STACK_DEPTH)
 		caller = TRACE_STACK_CUT;
 
-	struct map_slot *slot = map_slot(&writer->stacks, (uint64_t)caller << 32 | location);
+	struct stack_node *node = &writer->stacks.items[caller];
+	uint32_t id = (uint32_t)writer->stacks.count, depth = node->depth + 1;
 
-	if (!slot->value) {
-		slot->value = writer->stack_depths.count;
-		vec_push(&writer->stack_depths, writer->stack_depths.items[caller] + 1);
-		buffer_put_varint(&writer->definitions, DEFINE_STACK);
-		buffer_put_varint(&writer->definitions, slot->value - caller);
-		buffer_put_varint(&writer->definitions, location);
-		end_definition(writer);
+	if (!node->first_callee) {
+		node->first_callee = id;
+	} else if (writer->stacks.items[node->first_callee].location == location) {
+		return node->first_callee;
+	} else {
+		struct map_slot *slot =
+			map_slot(&writer->later_callees, (uint64_t)caller << 32 | location);
+
+		if (slot->value)
+			return (uint32_t)slot->value;
+		slot->value = id;
 	}
-	return (uint32_t)slot->value;
+	vec_push(&writer->stacks, {depth, location, 0});
+	buffer_put_varint(&writer->definitions, DEFINE_STACK);
+	buffer_put_varint(&writer->definitions, id - caller);
+	buffer_put_varint(&writer->definitions, location);
+	end_definition(writer);
+	return id;
+}
+
+void trace_writer_expect(struct trace_writer *writer, uint64_t addr)
+{
+	__builtin_prefetch(encoder_recent_slot(&writer->encoder, addr));
 }
 
 void trace_writer_event(struct trace_writer *writer, const struct trace_event *event)
@@ -332,8 +353,8 @@ int trace_writer_finish(struct trace_writer *writer, enum trace_ending ending, u
 	ZSTD_freeCCtx(writer->zstd);
 	encoder_free(&writer->encoder);
 	string_table_free(&writer->strings);
-	map_free(&writer->stacks);
-	vec_free(&writer->stack_depths);
+	map_free(&writer->later_callees);
+	vec_free(&writer->stacks);
 	vec_free(&writer->definitions);
 	vec_free(&writer->late_names);
 	vec_free(&writer->chunk);

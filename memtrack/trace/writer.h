@@ -23,6 +23,8 @@ void trace_writer_late_name(struct trace_writer *writer, uint32_t location, cons
 uint32_t trace_writer_stack(struct trace_writer *writer, uint32_t caller, uint32_t location);
 
 // Times may step back a little between threads; the order of calls is the order of events.
+// A hint that an event at this address comes soon.
+void trace_writer_expect(struct trace_writer *writer, uint64_t addr);
 void trace_writer_event(struct trace_writer *writer, const struct trace_event *event);
 
 // Keeps the file within `bytes`, which is at least TRACE_SMALLEST_LIMIT. The writer is full once
