@@ -19,6 +19,7 @@ enum {
 	LARGEST_PAGE = 64 << 10, // parts of the file start at multiples of this
 	LARGE_RING_BYTES = 1 << 20,
 	HUGE_RING_BYTES = 16 << 20,
+	KNOWN_STACKS_BYTES = 256 << 10,
 	MAX_RINGS = 65535,
 	MAX_MODULES = 2048,
 	MAX_BLOCKS = 256,
@@ -150,8 +151,9 @@ struct ring {
 	_Alignas(64) uint64_t known_tail;
 	uint8_t *bytes;
 	uint64_t *sent_stacks, *frames;
+	struct known_stacks *known_stacks; // NULL if stacks are always walked
 	uint32_t capacity, sent_mask;
-	uint32_t last_frame_count, walks_until_try; // hints for stack_walk()
+	uint32_t last_frame_count, unplain_walks; // hints for stack_walk()
 	uint32_t alarm_level; // with more than this unread, the thread takes the slow way
 	bool is_crowded, may_grow;
 	int32_t owner_tid;
@@ -163,7 +165,7 @@ struct ring {
 
 // Up to `sent_offset`, the space after the header is a stack for the library's own use.
 struct ring_layout {
-	size_t sent_offset, frames_offset, bytes_offset;
+	size_t sent_offset, frames_offset, known_offset, bytes_offset;
 	size_t capacity; // of the messages; a power of two
 	size_t size;
 };
@@ -179,7 +181,8 @@ static inline struct ring_layout ring_layout_of(uint32_t max_frames, enum ring_s
 	struct ring_layout layout = {.sent_offset = 12 << 10};
 
 	layout.frames_offset = layout.sent_offset + (size == RING_SMALL ? 4 << 10 : 128 << 10);
-	layout.bytes_offset = layout.frames_offset + frames_size;
+	layout.known_offset = layout.frames_offset + frames_size;
+	layout.bytes_offset = layout.known_offset + (size == RING_SMALL ? 0 : KNOWN_STACKS_BYTES);
 	layout.capacity = size == RING_SMALL   ? 2 * frames_size
 			  : size == RING_LARGE ? LARGE_RING_BYTES
 					       : HUGE_RING_BYTES;

@@ -151,11 +151,9 @@ INLINE void allocate(struct thread *thread, struct caller *caller, struct reques
 	if (!moves && (is_wanted || request.old_block))
 		lane = lane_take(thread);
 	if (likely(is_wanted && lane.ring && (request.old_block || !LOAD(control->paused))))
-		was_sent =
-			is_sampled
-				? send_sampled(thread, lane.ring, kind, caller, block, &request)
-				: send_call(lane.ring, kind, caller,
-					    stack_of(thread, lane.ring, caller), block, &request);
+		was_sent = is_sampled
+				   ? send_sampled(thread, lane.ring, kind, caller, block, &request)
+				   : send_exact(thread, lane.ring, kind, caller, block, &request);
 	if (unlikely(request.old_block && !was_sent)) {
 		if (old_is_gone || moves)
 			send_release(lane.ring, old_is_gone ? MESSAGE_FREE : MESSAGE_MOVE_FAILED,

@@ -2,11 +2,12 @@
 // rule and its address share one word: a step is two dependent loads, and needs no lock.
 #pragma once
 
+#include "preload/library/known_stacks.h"
 #include "preload/library/system.h"
 #include "unwind/step.h"
 
 enum {
-	PLAIN_INDEX_BITS = 13,
+	PLAIN_INDEX_BITS = 14,
 	PLAIN_RULE_BITS = 29,
 	PLAIN_MAX_WORDS = 0xfff,
 	PLAIN_MAX_SLOT = 0xff
@@ -69,34 +70,57 @@ static inline void plain_frames_prefetch(const uint64_t *frames, size_t count)
 		__builtin_prefetch(&plain_frames[frames[i] % (1 << PLAIN_INDEX_BITS)]);
 }
 
-// Most stacks of optimised code need only the stack pointer, which halves the work of a step.
-// Appends the frames below `limit` at `frames`, and returns the new end; NULL if one of them needs
-// more.
-// `*pc` becomes the return address that lies just below the limit.
-static inline uint64_t *plain_frames_walk_by_sp(uint64_t *pc, const uint64_t *sp,
-						const uint64_t *limit, uint64_t *frames,
-						const uint64_t *end, uint64_t *hash)
+// A walk that has only plain frames all the way, as most have. It needs no spare register.
+struct whole_walk {
+	uint64_t pc, hash;
+	uint16_t *slots; // where the words that mattered were; see known_stacks.h
+	size_t slot_count;
+};
+
+UNWIND_INLINE uint64_t read_slot(struct whole_walk *walk, const struct caller *caller,
+				 const uint64_t *word)
 {
-	uint64_t at = *pc, mixed = *hash;
+	if (walk->slots && walk->slot_count < LAYOUT_SLOTS)
+		walk->slots[walk->slot_count] = (uint16_t)(word - (const uint64_t *)caller);
+	walk->slot_count++;
+	return *word;
+}
+
+// Appends the frames below `limit` at `frames`, and returns the new end; NULL if one is not plain.
+// `walk->pc` becomes the return address that lies just below the limit.
+UNWIND_INLINE uint64_t *plain_frames_walk_whole(struct whole_walk *walk,
+						const struct caller *caller, const uint64_t *limit,
+						uint64_t *frames, const uint64_t *end)
+{
+	const uint64_t *sp = (const uint64_t *)(caller + 1), *fp = &caller->fp;
 
 	do {
-		uint64_t entry = __atomic_load_n(&plain_frames[at % (1 << PLAIN_INDEX_BITS)],
+		uint64_t entry = __atomic_load_n(&plain_frames[walk->pc % (1 << PLAIN_INDEX_BITS)],
 						 __ATOMIC_RELAXED);
+		uint64_t tag = walk->pc >> PLAIN_INDEX_BITS << 1;
+		size_t fp_slot = entry >> 20 & PLAIN_MAX_SLOT,
+		       spare_slot = entry >> 12 & PLAIN_MAX_SLOT;
+		const uint64_t *cfa = sp + (entry & PLAIN_MAX_WORDS);
 
-		sp += entry & PLAIN_MAX_WORDS;
-		if (entry >> (PLAIN_RULE_BITS - 1) != at >> PLAIN_INDEX_BITS << 1 || sp > limit ||
-		    frames == end)
+		if (unlikely(entry >> (PLAIN_RULE_BITS - 1) != tag)) {
+			cfa = (const uint64_t *)read_slot(walk, caller, fp) +
+			      (entry & PLAIN_MAX_WORDS);
+			if (entry >> (PLAIN_RULE_BITS - 1) != tag + 1 || *fp % 8 ||
+			    cfa < sp + fp_slot || cfa < sp + spare_slot)
+				return NULL;
+		}
+		if (cfa <= sp || cfa > limit || frames == end)
 			return NULL;
-		*frames++ = at;
-		mixed = frame_hash(mixed, at);
+		*frames++ = walk->pc;
+		walk->hash = frame_hash(walk->hash, walk->pc);
+		fp = fp_slot ? cfa - fp_slot : fp;
+		sp = cfa;
 #ifdef __aarch64__
-		at = unwind_strip_signature(*(sp - (entry >> 12 & PLAIN_MAX_SLOT)));
+		walk->pc = unwind_strip_signature(read_slot(walk, caller, cfa - spare_slot));
 #else
-		at = sp[-1];
+		walk->pc = read_slot(walk, caller, cfa - 1);
 #endif
 	} while (sp != limit);
-	*pc = at;
-	*hash = mixed;
 	return frames;
 }
 

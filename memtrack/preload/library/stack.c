@@ -12,7 +12,7 @@ enum {
 	RULE_SET_BITS = 11,
 	RULE_WAYS = 4,
 	DEEP_FRAMES = 20,
-	WALKS_BETWEEN_TRIES = 15,
+	WALKS_BETWEEN_TRIES = 16,
 	SMALLEST_PAGE = 4096,
 	MAX_SIGNAL_FRAMES = 256,
 	MAX_RELATED_FRAMES = 4096,
@@ -222,6 +222,11 @@ static inline uint64_t frame_of(const struct unwind_registers *registers)
 	return registers->pc | (registers->at_return_address ? 0 : FRAME_INTERRUPTED);
 }
 
+static inline bool is_on_known_stack(const struct thread *thread, const struct caller *caller)
+{
+	return (uintptr_t)(caller + 1) - thread->stack_low < thread->stack_high - thread->stack_low;
+}
+
 static COLD struct unwind_registers outside_trampoline(struct unwind_registers registers)
 {
 	hooks_leave_trampoline(&registers.pc, &registers.sp);
@@ -267,7 +272,7 @@ static __attribute__((noinline)) struct walked_stack walk_any_stack(struct threa
 	const uintptr_t first_sp = (uintptr_t)(caller + 1);
 	const uint64_t generation = code_generation(), salt = salt_of(generation);
 	struct unwind_registers registers = registers_of(caller);
-	bool on_known_stack = first_sp - thread->stack_low < thread->stack_high - thread->stack_low;
+	bool on_known_stack = is_on_known_stack(thread, caller);
 	struct readable readable = {first_sp, on_known_stack ? thread->stack_high - first_sp : 0};
 	enum unwind_result result = UNWIND_MORE;
 	uint64_t hash = first_hash(generation);
@@ -324,31 +329,71 @@ static __attribute__((noinline)) struct walked_stack walk_any_stack(struct threa
 				     result != UNWIND_WHOLE};
 }
 
-struct walked_stack stack_walk(struct thread *thread, struct ring *ring,
-			       const struct caller *caller, uint32_t max_frames)
+static inline size_t depth_of(const struct thread *thread, const struct caller *caller)
 {
-	const uint64_t *sp = (const uint64_t *)(caller + 1);
-	uint64_t pc = unwind_strip_signature(caller->return_address);
-	uint64_t hash = first_hash(code_generation());
+	return (thread->stack_high - (uintptr_t)caller) / sizeof(uint64_t);
+}
+
+// `layout` is NULL if the stack need not be recognised later.
+UNWIND_INLINE struct walked_stack walk_stack(struct thread *thread, struct ring *ring,
+					     const struct caller *caller, uint32_t max_frames,
+					     struct stack_layout *layout, uint64_t *fingerprint)
+{
+	const uint64_t generation = code_generation();
+	struct whole_walk walk = {unwind_strip_signature(caller->return_address),
+				  first_hash(generation), layout ? layout->slots : NULL};
 
 	if (ring->last_frame_count >= DEEP_FRAMES)
 		plain_frames_prefetch(ring->frames, MIN(ring->last_frame_count, max_frames));
-	if (ring->walks_until_try) {
-		ring->walks_until_try--;
-	} else if (likely((uintptr_t)sp - thread->stack_low <
-			  thread->stack_high - thread->stack_low)) {
+	// A thread whose stacks are never plain, as in JIT code, tries only now and then.
+	if (likely(is_on_known_stack(thread, caller) &&
+		   (ring->unplain_walks < WALKS_BETWEEN_TRIES ||
+		    ring->unplain_walks % WALKS_BETWEEN_TRIES == 0))) {
 		uint64_t *end =
-			plain_frames_walk_by_sp(&pc, sp, (const uint64_t *)thread->stack_high,
-						ring->frames, ring->frames + max_frames - 1, &hash);
+			plain_frames_walk_whole(&walk, caller, (const uint64_t *)thread->stack_high,
+						ring->frames, ring->frames + max_frames - 1);
 
-		if (likely(end && pc == thread->entry_pc)) {
-			*end++ = pc;
+		if (layout)
+			layout->depth = 0;
+		if (likely(end && walk.pc == thread->entry_pc)) {
+			if (layout &&
+			    layout_finish(layout, walk.slot_count, depth_of(thread, caller)))
+				*fingerprint = fingerprint_of(layout, caller, generation);
+			*end++ = walk.pc;
+			ring->unplain_walks = 0;
 			ring->last_frame_count = (uint32_t)(end - ring->frames);
-			return (struct walked_stack){frame_hash(hash, pc) ?: 1,
+			return (struct walked_stack){frame_hash(walk.hash, walk.pc) ?: 1,
 						     ring->last_frame_count, false};
 		}
-		// Its stacks may all need the frame pointer.
-		ring->walks_until_try = WALKS_BETWEEN_TRIES;
 	}
+	ring->unplain_walks++;
 	return walk_any_stack(thread, ring, caller, max_frames);
+}
+
+struct walked_stack stack_walk(struct thread *thread, struct ring *ring,
+			       const struct caller *caller, uint32_t max_frames)
+{
+	return walk_stack(thread, ring, caller, max_frames, NULL, NULL);
+}
+
+struct walked_stack stack_learn(struct thread *thread, struct ring *ring,
+				const struct caller *caller, uint32_t max_frames,
+				uint64_t *fingerprint)
+{
+	return walk_stack(thread, ring, caller, max_frames, layout_for(ring->known_stacks, caller),
+			  fingerprint);
+}
+
+uint64_t stack_recognise(const struct thread *thread, struct ring *ring,
+			 const struct caller *caller)
+{
+	const struct stack_layout *layout = layout_for(ring->known_stacks, caller);
+
+	if (!is_on_known_stack(thread, caller) || layout->depth != depth_of(thread, caller))
+		return 0;
+
+	uint64_t fingerprint = fingerprint_of(layout, caller, code_generation());
+	const struct known_stack *known = known_stack_for(ring->known_stacks, fingerprint);
+
+	return known->fingerprint == fingerprint ? known->hash : 0;
 }

@@ -15,6 +15,15 @@ struct walked_stack {
 struct walked_stack stack_walk(struct thread *thread, struct ring *ring,
 			       const struct caller *caller, uint32_t max_frames);
 
+// These two are for a ring that has `known_stacks`. The first gives the hash of a stack that is
+// known there, or 0. The second walks, and sets `*fingerprint` if the stack could be recognised by
+// one.
+uint64_t stack_recognise(const struct thread *thread, struct ring *ring,
+			 const struct caller *caller);
+struct walked_stack stack_learn(struct thread *thread, struct ring *ring,
+				const struct caller *caller, uint32_t max_frames,
+				uint64_t *fingerprint);
+
 // How a call stands to the one that the thread has marked.
 enum stack_relation {
 	RELATION_INSIDE,
