@@ -33,6 +33,10 @@ __attribute__((noinline)) static void take(size_t size)
 
 static int echo(void)
 {
+	// stdio would allocate one, and a test that attaches might or might not see that.
+	static char buffer[BUFSIZ];
+
+	setvbuf(stdin, buffer, _IOFBF, sizeof(buffer));
 	for (char line[64]; fgets(line, sizeof(line), stdin);) {
 		take(strtoul(line, NULL, 10));
 		printf("took %s", line);
