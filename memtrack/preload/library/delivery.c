@@ -71,8 +71,8 @@ struct message *ring_make_room(struct ring *ring, size_t length)
 {
 	size_t offset = ring->head & (ring->capacity - 1);
 
-	// A thread that will not wait wakes the recorder early, and asks for a larger ring.
-	if (settings.never_block &&
+	// Before it would have to wait, a thread wakes the recorder and asks for a larger ring.
+	if (ring->alarm_level < ring->capacity &&
 	    !has_read_up_to(ring, ring->head + length - ring->alarm_level)) {
 		ring->is_crowded = ring->may_grow;
 		ring_doorbell();

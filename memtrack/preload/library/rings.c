@@ -146,7 +146,10 @@ static bool renew_ring(struct thread *thread, uint8_t number, int32_t pid)
 	ring->is_crowded = false;
 	ring->may_grow =
 		ring->capacity < (settings.never_block ? HUGE_RING_BYTES : LARGE_RING_BYTES);
-	ring->alarm_level = ring->capacity / (settings.never_block ? 2 : 1);
+	ring->alarm_level = ring->capacity / 4 *
+			    (settings.never_block ? 2
+			     : ring->may_grow     ? 3
+						  : 4);
 	STORE(ring->owner_pid, pid);
 	thread->rings[number] = ring;
 	return true;
