@@ -51,6 +51,13 @@ static inline uint64_t *ring_sent_pair(const struct ring *ring, uint64_t key)
 	return &ring->sent_stacks[(key >> 40) & ring->sent_mask];
 }
 
+static inline bool ring_has_sent(const struct ring *ring, uint64_t key)
+{
+	const uint64_t *pair = ring_sent_pair(ring, key);
+
+	return pair[0] == key || pair[1] == key;
+}
+
 static inline void ring_note_sent(uint64_t *pair, uint64_t key)
 {
 	pair[1] = pair[0];

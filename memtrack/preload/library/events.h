@@ -52,8 +52,7 @@ INLINE size_t length_without_frames(enum message_kind kind)
 INLINE bool send_call(struct ring *ring, enum message_kind kind, const struct caller *caller,
 		      struct walked_stack stack, uint64_t block, const struct request *request)
 {
-	uint64_t *pair = ring_sent_pair(ring, stack.hash);
-	bool with_frames = stack.hash && pair[0] != stack.hash && pair[1] != stack.hash;
+	bool with_frames = stack.hash && !ring_has_sent(ring, stack.hash);
 	size_t length = with_frames ? sizeof(struct message) + stack.count * sizeof(uint64_t)
 				    : length_without_frames(kind);
 	struct message *message = begin_call(ring, kind, length, caller, block, request);
@@ -64,19 +63,22 @@ INLINE bool send_call(struct ring *ring, enum message_kind kind, const struct ca
 	if (unlikely(with_frames)) {
 		message->flags = MESSAGE_HAS_FRAMES | (stack.cut ? MESSAGE_CUT : 0);
 		memcpy(message->payload, ring->frames, stack.count * sizeof(uint64_t));
-		ring_note_sent(pair, stack.hash);
+		ring_note_sent(ring_sent_pair(ring, stack.hash), stack.hash);
 	}
 	message_send(ring, message);
 	return true;
 }
 
+// `learnt` is NULL, or as for stack_learn().
 INLINE struct walked_stack stack_of(struct thread *thread, struct ring *ring,
-				    const struct caller *caller)
+				    const struct caller *caller, struct known_stack *learnt)
 {
 	if (!settings.max_frames || LOAD(control->paused))
 		return (struct walked_stack){0};
 
-	struct walked_stack stack = stack_walk(thread, ring, caller, settings.max_frames);
+	struct walked_stack stack =
+		learnt ? stack_learn(thread, ring, caller, settings.max_frames, learnt)
+		       : stack_walk(thread, ring, caller, settings.max_frames);
 	const struct python_layout *python = unlikely(settings.python) ? python_if_ready() : NULL;
 
 	if (python)
@@ -84,12 +86,32 @@ INLINE struct walked_stack stack_of(struct thread *thread, struct ring *ring,
 	return stack;
 }
 
-// Finds the call's stack in the quickest way, and sends it. Returns whether the message was sent.
-INLINE bool send_exact(struct thread *thread, struct ring *ring, enum message_kind kind,
-		       const struct caller *caller, uint64_t block, const struct request *request)
+// The hash of the call's stack if the ring has sent that, and it is known without a walk; else 0.
+INLINE uint64_t recognise_sent_stack(const struct thread *thread, struct ring *ring,
+				     const struct caller *caller)
 {
-	bool may_know = ring->known_stacks && !LOAD(control->paused);
-	uint64_t hash = may_know ? stack_recognise(thread, ring, caller) : 0;
+	uint64_t hash = ring->known_stacks && !LOAD(control->paused)
+				? stack_recognise(thread, ring, caller)
+				: 0;
+
+	if (likely(!settings.python) || !hash)
+		return hash;
+
+	const struct python_layout *python = python_if_ready();
+
+	if (python)
+		hash = python_extend_hash(python, ring, caller, hash,
+					  settings.max_frames -
+						  MIN(settings.max_frames, LAYOUT_SLOTS + 1));
+	return hash && ring_has_sent(ring, hash) ? hash : 0;
+}
+
+// Finds the call's stack in the quickest way, and sends it. Returns whether the message was sent.
+INLINE bool send_with_stack(struct thread *thread, struct ring *ring, enum message_kind kind,
+			    const struct caller *caller, uint64_t block,
+			    const struct request *request)
+{
+	uint64_t hash = recognise_sent_stack(thread, ring, caller);
 
 	if (likely(hash)) {
 		struct message *message =
@@ -102,15 +124,13 @@ INLINE bool send_exact(struct thread *thread, struct ring *ring, enum message_ki
 		return message;
 	}
 
-	uint64_t fingerprint = 0;
-	struct walked_stack stack =
-		may_know ? stack_learn(thread, ring, caller, settings.max_frames, &fingerprint)
-			 : stack_of(thread, ring, caller);
+	struct known_stack learnt = {0};
 
-	if (!send_call(ring, kind, caller, stack, block, request))
+	if (!send_call(ring, kind, caller,
+		       stack_of(thread, ring, caller, ring->known_stacks ? &learnt : NULL), block,
+		       request))
 		return false;
-	if (fingerprint)
-		*known_stack_for(ring->known_stacks, fingerprint) =
-			(struct known_stack){fingerprint, stack.hash};
+	if (learnt.fingerprint)
+		*known_stack_for(ring->known_stacks, learnt.fingerprint) = learnt;
 	return true;
 }

@@ -79,7 +79,7 @@ static COLD bool send_sampled(struct thread *thread, struct ring *ring, enum mes
 			      const struct caller *caller, uint64_t block,
 			      const struct request *request)
 {
-	struct walked_stack stack = stack_of(thread, ring, caller);
+	struct walked_stack stack = stack_of(thread, ring, caller, NULL);
 	uint32_t count = stack.hash && settings.max_frames >= ALLOCATOR_DEPTH
 				 ? stack.count
 				 : stack_walk(thread, ring, caller, ALLOCATOR_DEPTH).count;
@@ -102,8 +102,8 @@ static COLD void send_failure(struct thread *thread, const struct caller *caller
 	struct lane lane = lane_take(thread);
 
 	if (lane.ring && !LOAD(control->paused))
-		send_call(lane.ring, MESSAGE_FAILED, caller, stack_of(thread, lane.ring, caller), 0,
-			  &(struct request){size});
+		send_call(lane.ring, MESSAGE_FAILED, caller,
+			  stack_of(thread, lane.ring, caller, NULL), 0, &(struct request){size});
 	lane_give_back(thread, lane);
 }
 
@@ -151,9 +151,10 @@ INLINE void allocate(struct thread *thread, struct caller *caller, struct reques
 	if (!moves && (is_wanted || request.old_block))
 		lane = lane_take(thread);
 	if (likely(is_wanted && lane.ring && (request.old_block || !LOAD(control->paused))))
-		was_sent = is_sampled
-				   ? send_sampled(thread, lane.ring, kind, caller, block, &request)
-				   : send_exact(thread, lane.ring, kind, caller, block, &request);
+		was_sent =
+			is_sampled
+				? send_sampled(thread, lane.ring, kind, caller, block, &request)
+				: send_with_stack(thread, lane.ring, kind, caller, block, &request);
 	if (unlikely(request.old_block && !was_sent)) {
 		if (old_is_gone || moves)
 			send_release(lane.ring, old_is_gone ? MESSAGE_FREE : MESSAGE_MOVE_FAILED,

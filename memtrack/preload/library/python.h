@@ -21,6 +21,10 @@ static inline const struct python_layout *python_if_ready(void)
 // that the ring has not met. `limit` is the most frames that the stack may have.
 void python_add_frames(const struct python_layout *python, struct ring *ring,
 		       struct walked_stack *stack, uint32_t limit);
+// The hash that the above would give a native stack of this hash; 0 if Python's frames need more
+// than `room`. It overwrites the ring's frames.
+uint64_t python_extend_hash(const struct python_layout *python, struct ring *ring,
+			    const struct caller *caller, uint64_t hash, uint32_t room);
 
 extern bool python_pool_is_wrapped;
 

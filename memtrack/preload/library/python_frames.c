@@ -2,6 +2,7 @@
 // or half cleared. So each pointer is checked before it is followed.
 #include "preload/library/delivery.h"
 #include "preload/library/python_codes.h"
+#include "unwind/step.h"
 
 enum {
 	PAGE_BITS = 12,
@@ -134,14 +135,39 @@ static COLD void send_codes(const struct python_layout *python, uint64_t frame, 
 	describe_frames(python, &frame, first, end, ring);
 }
 
+static inline bool is_in_loader(const struct python_layout *python, uint64_t frame)
+{
+	return frame - python->loader_start < python->loader_size;
+}
+
+static inline uint64_t hash_frames(uint64_t hash, const uint64_t *frames, uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++)
+		hash = python_mix(hash, frames[i]);
+	return hash ?: 1;
+}
+
+uint64_t python_extend_hash(const struct python_layout *python, struct ring *ring,
+			    const struct caller *caller, uint64_t hash, uint32_t room)
+{
+	if (is_in_loader(python, unwind_strip_signature(caller->return_address)))
+		return hash;
+
+	uint64_t left_out = innermost_frame(python);
+	uint32_t count =
+		describe_frames(python, &left_out, ring->frames, ring->frames + room, NULL);
+
+	return left_out ? 0 : hash_frames(hash, ring->frames, count);
+}
+
 void python_add_frames(const struct python_layout *python, struct ring *ring,
 		       struct walked_stack *stack, uint32_t limit)
 {
-	if (stack->count && ring->frames[0] - python->loader_start < python->loader_size)
+	if (stack->count && is_in_loader(python, ring->frames[0]))
 		return;
 
 	uint64_t *first = ring->frames + stack->count, *end = ring->frames + limit;
-	uint64_t innermost = innermost_frame(python), left_out = innermost, hash = stack->hash;
+	uint64_t innermost = innermost_frame(python), left_out = innermost;
 	uint32_t count = describe_frames(python, &left_out, first, end, NULL);
 
 	// Native frames must not take all the room, or a deep stack would have no line of Python.
@@ -153,14 +179,10 @@ void python_add_frames(const struct python_layout *python, struct ring *ring,
 		left_out = innermost;
 		count = describe_frames(python, &left_out, first, end, NULL);
 	}
-	for (uint32_t i = 0; i < count; i++)
-		hash = python_mix(hash, first[i]);
-	stack->hash = hash ?: 1;
+	stack->hash = hash_frames(stack->hash, first, count);
 	stack->count += count;
 	stack->cut |= left_out && stack->count == limit;
 
-	const uint64_t *sent = ring_sent_pair(ring, stack->hash);
-
-	if (unlikely(sent[0] != stack->hash && sent[1] != stack->hash))
+	if (unlikely(!ring_has_sent(ring, stack->hash)))
 		send_codes(python, innermost, first, end, ring);
 }

@@ -265,8 +265,9 @@ static void send_event(struct thread *thread, const struct caller *caller, uint6
 	struct mark outer = TAKE(thread->mark, ((struct mark){caller, 0}));
 	struct lane lane = lane_take(thread);
 	bool was_sent = block && lane.ring && (request->old_block || !LOAD(control->paused)) &&
-			send_call(lane.ring, request->old_block ? MESSAGE_REALLOC : MESSAGE_ALLOC,
-				  caller, stack_of(thread, lane.ring, caller), block, request);
+			send_with_stack(thread, lane.ring,
+					request->old_block ? MESSAGE_REALLOC : MESSAGE_ALLOC,
+					caller, block, request);
 
 	if (was_sent && is_sampled)
 		remember_sampled(block);

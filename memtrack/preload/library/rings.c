@@ -78,8 +78,8 @@ static struct ring *map_new_ring(int32_t tid, enum ring_size size)
 	ring->bytes = (uint8_t *)ring + layout.bytes_offset;
 	ring->sent_stacks = (uint64_t *)((char *)ring + layout.sent_offset);
 	ring->frames = (uint64_t *)((char *)ring + layout.frames_offset);
-	// Python's frames are not on the stack, and samples are too rare to gain.
-	if (size != RING_SMALL && settings.max_frames && !settings.python && !settings.sample_bytes)
+	// Samples are too rare to gain from it.
+	if (size != RING_SMALL && settings.max_frames && !settings.sample_bytes)
 		ring->known_stacks = (void *)((char *)ring + layout.known_offset);
 	ring->capacity = (uint32_t)layout.capacity;
 	ring->sent_mask = (uint32_t)((layout.frames_offset - layout.sent_offset) / 8 - 2);

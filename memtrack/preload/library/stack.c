@@ -337,7 +337,8 @@ static inline size_t depth_of(const struct thread *thread, const struct caller *
 // `layout` is NULL if the stack need not be recognised later.
 UNWIND_INLINE struct walked_stack walk_stack(struct thread *thread, struct ring *ring,
 					     const struct caller *caller, uint32_t max_frames,
-					     struct stack_layout *layout, uint64_t *fingerprint)
+					     struct stack_layout *layout,
+					     struct known_stack *learnt)
 {
 	const uint64_t generation = code_generation();
 	struct whole_walk walk = {unwind_strip_signature(caller->return_address),
@@ -356,14 +357,16 @@ UNWIND_INLINE struct walked_stack walk_stack(struct thread *thread, struct ring 
 		if (layout)
 			layout->depth = 0;
 		if (likely(end && walk.pc == thread->entry_pc)) {
+			uint64_t hash = frame_hash(walk.hash, walk.pc) ?: 1;
+
 			if (layout &&
 			    layout_finish(layout, walk.slot_count, depth_of(thread, caller)))
-				*fingerprint = fingerprint_of(layout, caller, generation);
+				*learnt = (struct known_stack){
+					fingerprint_of(layout, caller, generation), hash};
 			*end++ = walk.pc;
 			ring->unplain_walks = 0;
 			ring->last_frame_count = (uint32_t)(end - ring->frames);
-			return (struct walked_stack){frame_hash(walk.hash, walk.pc) ?: 1,
-						     ring->last_frame_count, false};
+			return (struct walked_stack){hash, ring->last_frame_count, false};
 		}
 	}
 	ring->unplain_walks++;
@@ -378,10 +381,10 @@ struct walked_stack stack_walk(struct thread *thread, struct ring *ring,
 
 struct walked_stack stack_learn(struct thread *thread, struct ring *ring,
 				const struct caller *caller, uint32_t max_frames,
-				uint64_t *fingerprint)
+				struct known_stack *learnt)
 {
 	return walk_stack(thread, ring, caller, max_frames, layout_for(ring->known_stacks, caller),
-			  fingerprint);
+			  learnt);
 }
 
 uint64_t stack_recognise(const struct thread *thread, struct ring *ring,

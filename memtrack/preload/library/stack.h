@@ -4,6 +4,7 @@
 // coroutine may not have, so that is done on a stack of the library's own.
 #pragma once
 
+#include "preload/library/known_stacks.h"
 #include "preload/library/rings.h"
 
 struct walked_stack {
@@ -16,13 +17,12 @@ struct walked_stack stack_walk(struct thread *thread, struct ring *ring,
 			       const struct caller *caller, uint32_t max_frames);
 
 // These two are for a ring that has `known_stacks`. The first gives the hash of a stack that is
-// known there, or 0. The second walks, and sets `*fingerprint` if the stack could be recognised by
-// one.
+// known there, or 0. The second walks, and fills in `learnt` if the stack could be recognised.
 uint64_t stack_recognise(const struct thread *thread, struct ring *ring,
 			 const struct caller *caller);
 struct walked_stack stack_learn(struct thread *thread, struct ring *ring,
 				const struct caller *caller, uint32_t max_frames,
-				uint64_t *fingerprint);
+				struct known_stack *learnt);
 
 // How a call stands to the one that the thread has marked.
 enum stack_relation {
