@@ -26,9 +26,13 @@ void encoder_start_chunk(struct encoder *encoder);
 // Forgets all predictions, as a reader does at a restart point.
 void encoder_restart(struct encoder *encoder);
 
+// Neighbouring blocks get neighbouring slots, which the CPU's cache then mostly has.
 static inline uint16_t *encoder_recent_slot(struct encoder *encoder, uint64_t addr)
 {
-	return &encoder->recent_by_addr[addr * 0x9e3779b97f4a7c15ULL >> (64 - ENCODER_INDEX_BITS)];
+	uint64_t word = addr / 8,
+		 shift = (word >> ENCODER_INDEX_BITS) * 0x9e3779b97f4a7c15ULL >> 40;
+
+	return &encoder->recent_by_addr[(word + shift) % (1 << ENCODER_INDEX_BITS)];
 }
 
 static inline size_t encoder_column_size(const struct encoder *encoder, unsigned column)
