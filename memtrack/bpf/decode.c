@@ -196,8 +196,13 @@ static uint64_t string_size(pid_t tid, uint64_t address)
 static uint32_t caller_stack(struct tracker *tracker, struct thread *thread,
 			     const struct call_record *record)
 {
+	// Another tool's return probe on the same function replaces return addresses here too.
+	uint64_t caller = unwind_strip_signature(record->returns[0]);
+
 	return decode_stack(tracker, thread, record,
-			    (struct stack_sample){.first_return = record->returns[0],
+			    (struct stack_sample){.first_return = caller,
+						  .hijacked = &caller,
+						  .hijacked_count = caller != 0,
 						  .skipped_frames = is_at_own_exit(record)});
 }
 

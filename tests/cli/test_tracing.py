@@ -10,7 +10,16 @@ from pathlib import Path
 
 import pytest
 from profiling import program
-from recording import both_engines, record_command, sizes, status_of, wait_until, worker
+from recording import (
+    both_engines,
+    compiled,
+    echoing,
+    record_command,
+    sizes,
+    status_of,
+    wait_until,
+    worker,
+)
 from support import events, report, run
 
 PIPES = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
@@ -134,3 +143,14 @@ def test_nesting_past_the_limit_is_counted_as_lost(tmp_path):
     done = run(*record_command("bpf", tmp_path / "trace", *flags, tmp_path / "nest"), status=125)
     assert "nested" in done.stderr and not report(tmp_path / "trace")["complete"]
     assert sum(event.get("fn") == "take" for event in events(tmp_path / "trace")) == 3
+
+
+def test_return_probes_for_another_process_do_not_cut_stacks(tmp_path):
+    source = """#include <stdlib.h>
+        int main() { return !realloc(malloc(10), 1234); }"""
+    flags = ["--fallback", "exit-probes", compiled(tmp_path, source, "-fno-builtin")]
+    with echoing(record_command("bpf", tmp_path / "other", worker())) as other:
+        run(*record_command("bpf", tmp_path / "trace", *flags))
+        other.communicate("", timeout=60)
+    (grown,) = [event for event in events(tmp_path / "trace") if event["type"] == "realloc"]
+    assert [grown["stack"][end]["function"] for end in (0, -1)] == ["main", "_start"]
