@@ -8,17 +8,37 @@
 
 #include "preload/collector.h"
 
+#define HEARTBEAT_NS (50 * NS_PER_MS)
+
+static int64_t cpu_ns(clockid_t clock)
+{
+	struct timespec time = {0};
+
+	clock_gettime(clock, &time);
+	return time.tv_sec * (int64_t)NS_PER_SECOND + time.tv_nsec;
+}
+
+// Reading a large file makes a round long, which must not pass for a stopped recorder.
+static void beat_if_working(struct control *control, int64_t *worked_ns)
+{
+	int64_t now_ns = cpu_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns(CLOCK_THREAD_CPUTIME_ID);
+
+	if (now_ns - TAKE(*worked_ns, now_ns) > (int64_t)NS_PER_MS)
+		__atomic_fetch_add(&control->rounds, 1, __ATOMIC_RELAXED);
+}
+
 static void *listen_for_rings(void *context)
 {
 	struct doorbell *doorbell = context;
 	uint32_t *word = &doorbell->control->doorbell;
-	const struct timespec patience = {.tv_sec = 1};
+	const struct timespec patience = {.tv_nsec = HEARTBEAT_NS};
+	int64_t worked_ns = 0;
 
 	while (!__atomic_load_n(&doorbell->is_closing, __ATOMIC_SEQ_CST))
 		if (__atomic_exchange_n(word, 0, __ATOMIC_SEQ_CST))
 			eventfd_write(doorbell->event_fd, 1);
-		else
-			syscall(SYS_futex, word, FUTEX_WAIT, 0, &patience, NULL, 0);
+		else if (syscall(SYS_futex, word, FUTEX_WAIT, 0, &patience, NULL, 0))
+			beat_if_working(doorbell->control, &worked_ns);
 	return NULL;
 }
 

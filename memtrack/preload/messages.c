@@ -32,8 +32,6 @@ static __attribute__((noinline)) uint32_t define_stack(struct collector *collect
 	struct walk *walk = recording_walk(recording);
 	__typeof__(walk->points) *points = &walk->points;
 
-	// Naming many new frames makes a round long, which must not pass for a stopped recorder.
-	__atomic_fetch_add(&collector->doorbell.control->rounds, 1, __ATOMIC_RELAXED);
 	while (native < count && !(message->payload[native] & FRAME_PYTHON))
 		native++;
 	vec_reserve(points, count);

@@ -79,7 +79,7 @@ struct control {
 	pthread_mutex_t alive;
 	uint32_t closed, paused;
 	_Alignas(64) uint32_t doorbell; // a futex
-	uint32_t rounds;                // advances for as long as the recorder is reading
+	uint32_t rounds;                // advances for as long as the recorder is working
 	uint32_t notice_count;
 	struct notice notices[MAX_NOTICES];
 };

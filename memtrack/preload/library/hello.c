@@ -15,6 +15,7 @@ enum {
 	// How many times a process waits for the welcome, where it cannot wait for ever.
 	IMPATIENT_WAITS = 10,
 	PAIRED_WAITS = 100,
+	COMMAND_WAITS = 300,
 };
 
 static long send_hello(long channel, enum hello_way way)
@@ -91,17 +92,21 @@ static long receive_welcome(long channel)
 	return 0;
 }
 
-// `waits` is negative for no limit.
+// `waits` is negative for no limit. A wait does not count if the recorder is seen to work in it.
 static long await_welcome(long channel, int waits)
 {
 	long waited = 0;
+	uint32_t round = control ? LOAD(control->rounds) : 0;
 	struct pollfd readable = {(int)channel, POLLIN, 0};
 
 	while (SYSTEM(SYS_ppoll, &readable, 1, &(struct timespec){.tv_nsec = LIVENESS_CHECK_NS}) <=
 		       0 &&
-	       !(readable.revents & POLLIN))
-		if (waited++ == waits || (control && !session_has_recorder()))
+	       !(readable.revents & POLLIN)) {
+		bool has_worked = control && TAKE(round, LOAD(control->rounds)) != round;
+
+		if ((!has_worked && waited++ == waits) || (control && !session_has_recorder()))
 			return -ETIMEDOUT;
+	}
 	return receive_welcome(channel);
 }
 
@@ -113,6 +118,16 @@ static int waits_allowed(int otherwise)
 	if (!length || settings.socket_name[length - 1] != '!')
 		return otherwise;
 	return control && recorder_is_stalled() ? 0 : IMPATIENT_WAITS;
+}
+
+// The command that memtrack starts has done nothing yet, and is the one that matters most.
+static bool is_recorders_child(long channel)
+{
+	struct ucred peer = {0};
+	socklen_t size = sizeof(peer);
+
+	SYSTEM(SYS_getsockopt, channel, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+	return peer.pid && peer.pid == SYSTEM(SYS_getppid);
 }
 
 static long greet_by_name(enum hello_way way)
@@ -131,6 +146,8 @@ static long greet_by_name(enum hello_way way)
 			       offsetof(struct sockaddr_un, sun_path) + 1 + length);
 	if (error == -ECONNREFUSED)
 		error = -ENETUNREACH;
+	if (!error && waits > 0 && !control && is_recorders_child(channel))
+		waits = COMMAND_WAITS;
 	error = error ?: send_hello(channel, way) ?: await_welcome(channel, waits);
 	SYSTEM(SYS_close, channel);
 	return error;
