@@ -145,9 +145,10 @@ def test_nesting_past_the_limit_is_counted_as_lost(tmp_path):
     assert sum(event.get("fn") == "take" for event in events(tmp_path / "trace")) == 3
 
 
-def test_return_probes_for_another_process_do_not_cut_stacks(tmp_path):
-    source = """#include <stdlib.h>
-        int main() { return !realloc(malloc(10), 1234); }"""
+# reallocarray ends with a tail call to realloc.
+@pytest.mark.parametrize("call", ["realloc(malloc(10), 1234)", "reallocarray(malloc(10), 2, 617)"])
+def test_return_probes_for_another_process_do_not_cut_stacks(tmp_path, call):
+    source = f"#include <stdlib.h>\nint main() {{ return !{call}; }}"
     flags = ["--fallback", "exit-probes", compiled(tmp_path, source, "-fno-builtin")]
     with echoing(record_command("bpf", tmp_path / "other", worker())) as other:
         run(*record_command("bpf", tmp_path / "trace", *flags))

@@ -90,6 +90,16 @@ static __always_inline bool needs_return_address(__u8 flags)
 	return (flags & (SITE_BY_EXITS | SITE_OWN_EXITS)) == SITE_BY_EXITS;
 }
 
+// Whether a return probe has replaced this call's return address. Another tool's may do that,
+// although it was attached to another process.
+static __always_inline bool is_hijacked(const struct call *call)
+{
+	struct task_struct *task = current_task();
+
+	return needs_return_address(call->flags) &&
+	       BPF_CORE_READ(task, utask, return_instances, orig_ret_vaddr) == call->return_address;
+}
+
 // After a longjmp, the program may be deeper in the stack than the call that it left. On x86-64 it
 // has then mostly overwritten that call's return address, as only a return probe would otherwise.
 static __always_inline bool was_overwritten(const struct pt_regs *regs, const struct call *call)
@@ -97,7 +107,7 @@ static __always_inline bool was_overwritten(const struct pt_regs *regs, const st
 #ifdef __TARGET_ARCH_x86
 	return needs_return_address(call->flags) &&
 	       !(call->flags & (SITE_CALLS_HANDLER | SITE_RETURN_PROBE)) &&
-	       return_address(regs, call->frame) != call->return_address;
+	       return_address(regs, call->frame) != call->return_address && !is_hijacked(call);
 #else
 	return false;
 #endif
@@ -178,10 +188,14 @@ static __always_inline void enter_call(const struct pt_regs *regs, const struct 
 	}
 	if (thread->stack.depth || needs_return_address(site->flags))
 		entered.return_address = return_address(regs, entered.frame);
-	drop_finished_calls(thread, &entered);
 
 	struct call *outer = innermost_call(thread);
 
+	if (outer && outer->frame == entered.frame &&
+	    outer->return_address != entered.return_address && is_hijacked(outer))
+		entered.return_address = outer->return_address;
+	drop_finished_calls(thread, &entered);
+	outer = innermost_call(thread);
 	if (outer && outer->frame == entered.frame) {
 		outer->flags |= site->flags & SITE_RETURN_PROBE;
 	} else if (outer && was_overwritten(regs, outer)) {
