@@ -132,7 +132,7 @@ static size_t skim_direct_branch(const uint8_t *bytes, struct instruction *out)
 			: bytes[0] == 0xe8 || bytes[0] == 0xe9          ? 5
 			: bytes[0] == 0x0f && (bytes[1] & 0xf0) == 0x80 ? 6
 									: 0;
-	int32_t distance = (int8_t)bytes[1];
+	int32_t distance = (int8_t)bytes[1]; // NOLINT(bugprone-signed-char-misuse): it has a sign
 
 	if (!length)
 		return 0;

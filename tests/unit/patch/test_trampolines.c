@@ -103,6 +103,7 @@ static uint64_t run_patched(struct code_image image, uint64_t argument, uint64_t
 	__builtin___clear_cache(memory, memory + 2 * half);
 
 	// On arm64 every patch enters the library, so only the original can be called here.
+	// NOLINTNEXTLINE(misc-redundant-expression): it depends on the architecture
 	uint64_t entry = ARCH_NATIVE == ARCH_X86_64 ? *function : hook->original;
 	uint64_t result = ((uint64_t (*)(uint64_t))entry)(argument);
 
