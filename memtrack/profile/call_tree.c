@@ -31,7 +31,7 @@ void call_tree_free(struct call_tree *tree)
 	string_table_free(&tree->names);
 	string_table_free(&tree->labels);
 	string_table_free(&tree->functions);
-	map_free(&tree->children);
+	map_free(&tree->later_children);
 	vec_free(&tree->nodes);
 }
 
@@ -68,24 +68,38 @@ static struct frame_ids identify(struct call_tree *tree, const struct trace_loca
 				  string_table_id(&tree->functions, function)};
 }
 
+// The index of this child, which is the next free one if it is new. Most nodes have one child, so
+// only the later ones cost a lookup.
+static uint32_t child_index(struct call_tree *tree, uint32_t parent, uint32_t label)
+{
+	uint32_t *first = &tree->nodes.items[parent].first_child;
+
+	if (!*first)
+		return *first = (uint32_t)tree->nodes.count;
+	if (tree->nodes.items[*first].label == label)
+		return *first;
+
+	struct map_slot *slot = map_slot(&tree->later_children, (uint64_t)parent << 32 | label);
+
+	slot->value = slot->value ?: tree->nodes.count;
+	return (uint32_t)slot->value;
+}
+
 static uint32_t child(struct call_tree *tree, struct call_node wanted)
 {
-	struct map_slot *slot =
-		map_slot(&tree->children, (uint64_t)wanted.parent << 32 | wanted.label);
+	uint32_t index = child_index(tree, wanted.parent, wanted.label);
 
 	wanted.origin = tree->profile_count;
-	if (!slot->value) {
-		slot->value = tree->nodes.count;
+	if (index == tree->nodes.count)
 		vec_push(&tree->nodes, wanted);
-	}
 
-	struct call_node *node = &tree->nodes.items[slot->value];
+	struct call_node *node = &tree->nodes.items[index];
 
 	if (node->origin == wanted.origin && node->frame && wanted.frame)
 		node->several_places |= node->frame->line != wanted.frame->line ||
 					(!node->frame->function &&
 					 node->location->offset != wanted.location->offset);
-	return (uint32_t)slot->value;
+	return index;
 }
 
 static uint32_t marker(struct call_tree *tree, const char *text)
@@ -199,8 +213,7 @@ call_sites call_tree_add(struct call_tree *tree, const struct profile *profile, 
 	nodes = nodes ?: own_nodes;
 	for (size_t i = 0; i < count; i++)
 		nodes[i] = profile->stacks.items[i].stack;
-	if (count > profile->names->stacks.count / 64) // no filter has left most of them out
-		map_reserve(&tree->children, profile->names->stacks.count);
+	map_reserve(&tree->later_children, count);
 	call_tree_add_stacks(tree, profile->names, nodes, count);
 
 	AUTO_FREE uint32_t *site_of_node = xcalloc(tree->nodes.count, sizeof(*site_of_node));

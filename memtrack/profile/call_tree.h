@@ -17,10 +17,11 @@ enum {
 struct call_node {
 	uint32_t parent; // a lower index
 	uint32_t name;
-	uint32_t label;      // equal for frames that the tree does not tell apart
-	uint32_t function;   // by line: equal for one name in one file or module; otherwise `name`
-	uint8_t origin;      // which of the added profiles made the node
-	bool several_places; // it merges frames whose lines, or unnamed addresses, differ
+	uint32_t label;       // equal for frames that the tree does not tell apart
+	uint32_t function;    // by line: equal for one name in one file or module; otherwise `name`
+	uint8_t origin;       // which of the added profiles made the node
+	bool several_places;  // it merges frames whose lines, or unnamed addresses, differ
+	uint32_t first_child; // 0 if it has none
 	// Where that profile first had it. NULL for the root, "[truncated]" and "[no stack]".
 	const struct trace_frame *frame;
 	const struct trace_location *location;
@@ -40,7 +41,7 @@ struct call_tree {
 	uint8_t profile_count;
 	bool has_interpreted; // frames
 	struct string_table names, labels, functions;
-	struct map children; // parent and label to node
+	struct map later_children; // parent and label to node, for all but first children
 	VEC(struct call_node) nodes;
 };
 
