@@ -19,8 +19,9 @@ def table($title; $head; cells):
   (.ratio | ratio) + (.ratio_stddev | show(" ± \(digits)")), (.cpu | seconds), (.seconds_per_event | seconds),
   (.recorder_bytes | bytes), (.trace_bytes | bytes), (.background_seconds | if . < 1e-3 then "" else seconds end))),
 (.races | in_order(.name)[] | table(.[0].name;
-  ["command", "wall time", "against the first", "CPU time", "against the first"];
-  .tool, "\(.wall.median | seconds) ± \(.wall.stddev // 0 | seconds)", (.ratio | ratio), (.cpu | seconds), (.cpu_ratio | ratio))),
+  ["command", "least wall time", "against the first", "least CPU time", "against the first", "median wall time", "runs"];
+  .tool, (.wall.min | seconds), (.ratio | ratio), (.cpu | seconds), (.cpu_ratio | ratio),
+  "\(.wall.median | seconds) ± \(.wall.stddev // 0 | seconds)", .wall.runs)),
 (.figures | in_order(.name)[] | table(.[0].name; ["figure", "measured"];
   .what, (.unit as $unit | .value | if $unit == "s" then seconds elif $unit == "B" then bytes
     elif $unit == "×" then ratio else "\(digits) \($unit)" end))),

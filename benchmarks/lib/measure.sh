@@ -33,7 +33,8 @@ merge_times() {
 	jq -cs 'length as $runs | (map(.wall.median) | sort) as $times | ($times | add / $runs) as $mean
 		| {wall: {median: (($times[($runs - 1) / 2 | floor] + $times[$runs / 2 | floor]) / 2), $mean,
 			stddev: ($times | map(pow(. - $mean; 2)) | add / ($runs - 1) | sqrt),
-			min: $times[0], max: $times[-1], $runs}, cpu: (map(.cpu) | add / $runs)}' "$1"
+			min: $times[0], max: $times[-1], $runs}, cpu: (map(.cpu) | add / $runs),
+		least_cpu: (map(.cpu) | min)}' "$1"
 }
 
 # watch_command PREFIX COMMAND...: prints what benchmarks/watch.c measures.

@@ -34,12 +34,14 @@ contender() {
 	contender_commands+=("$(shell_words "${@:2}")")
 }
 
-# race TITLE: times the contenders in turns, and makes a table of them against the first.
+# race TITLE: times the contenders in turns, and makes a table of them against the first. Short
+# commands get more runs.
 race() {
-	local round index words
+	local round index words started=$SECONDS
 	say "$study: $1"
 	rm -f "$scratch"/*.times
-	for ((round = 0; round <= ${runs:-7}; round++)); do
+	for ((round = 0; round <= ${runs:-41}; round++)); do
+		((round <= ${runs:-4} || SECONDS - started < 60)) || break
 		for index in $(shuf -e "${!contenders[@]}"); do
 			eval "words=(${contender_commands[index]})"
 			time_command --runs 1 -- "${words[@]}" >"$scratch/turn" ||
@@ -55,13 +57,13 @@ race() {
 	contenders=() contender_commands=()
 }
 
-# wall_of NAME, cpu_of NAME: a contender's seconds in its latest race.
+# wall_of NAME, cpu_of NAME: the seconds of a contender's fastest run in its latest race.
 wall_of() {
-	jq .wall.median <<<"${raced[$1]}"
+	jq .wall.min <<<"${raced[$1]}"
 }
 
 cpu_of() {
-	jq .cpu <<<"${raced[$1]}"
+	jq .least_cpu <<<"${raced[$1]}"
 }
 
 # source_study FOLDER

@@ -44,7 +44,8 @@ def bystanders:
 
 def races:
   . as $rows | map(.name as $name | first($rows[] | select(.name == $name)) as $base
-    | {name, tool, wall, cpu, ratio: (.wall.median | over($base.wall.median)), cpu_ratio: (.cpu | over($base.cpu))});
+    | {name, tool, wall, cpu: .least_cpu, ratio: (.wall.min | over($base.wall.min)),
+       cpu_ratio: (.least_cpu | over($base.least_cpu))});
 
 def lengths: map({name, tool, recorder_bytes: .tool_bytes, reader_seconds: .wall.median, reader_bytes});
 

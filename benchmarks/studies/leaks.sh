@@ -32,7 +32,7 @@ large=$(checked_memory $((blocks * 10)))
 figure "the recorder's memory for three million blocks" "$small" B
 target 'memory at ten times the blocks' "$large / $small" × 12
 
-contender recorded "${record[@]}" "$linked" 1000000 1500
-contender resident "${record[@]}" --resident "$linked" 1000000 1500
+contender recorded "${record[@]}" "$linked" 1000000 400
+contender resident "${record[@]}" --resident "$linked" 1000000 400
 race 'a million live blocks for some seconds'
 target '--resident against recording without it' "$(wall_of resident) / $(wall_of recorded)" × 1.05

@@ -10,7 +10,6 @@ fi
 ((status == 0)) || die "memray could not be installed"
 python=$prefix/bin/python
 memray=("$python" -m memray run --quiet --force --native -o "$scratch/memray.bin")
-runs=${runs:-3}
 export OPENBLAS_NUM_THREADS=1
 
 # compare SCRIPT TITLE

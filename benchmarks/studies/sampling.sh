@@ -17,7 +17,7 @@ compare() {
 		"$(wall_of "jemalloc's profiler") / $(wall_of jemalloc)" ×
 }
 
-compare churn "$programs/churn" 40000000
+compare churn "$programs/churn" 20000000
 target 'churn against untraced' "$(wall_of memtrack) / $(wall_of untraced)" × 1.15
 
 # Start-up is what memtrack adds to a sqlite3 that takes one sample, and so reads the symbols.
@@ -28,7 +28,7 @@ start_up="($(wall_of memtrack) - $(wall_of untraced))"
 figure start-up "$start_up" s
 # shellcheck source=workloads/sqlite3.sh
 . "$repo/workloads/sqlite3.sh"
-compare sqlite3 "${command[@]//200000/600000}"
+compare sqlite3 "${command[@]}"
 target 'sqlite3 after start-up, against untraced' \
 	"($(wall_of memtrack) - $start_up) / $(wall_of untraced)" × 1.05
 
@@ -51,7 +51,7 @@ load() {
 	local before
 	redis-cli -s "$scratch/$1" flushall >/dev/null
 	before=$(cpu_ns "$2")
-	timeout 60 redis-benchmark -s "$scratch/$1" -t set -n 150000 -r 100000 -q >/dev/null
+	timeout 60 redis-benchmark -s "$scratch/$1" -t set -n 50000 -r 100000 -q >/dev/null
 	echo $(($(cpu_ns "$2") - before))
 }
 
@@ -66,13 +66,13 @@ load_attached() {
 	sed -n 's/.*paused for \([0-9]*\) micro.*/\1/p' "$scratch/said" >>"$scratch/pauses"
 }
 
-median_of() {
-	jq -s 'sort | .[length / 2 | floor]' "$scratch/$1.ns"
+least_of() {
+	jq -s min "$scratch/$1.ns"
 }
 
 start_redis plain
 start_redis profiled "$profiling"
-for ((round = 0; round < ${runs:-7}; round++)); do
+for ((round = 0; round < ${runs:-21}; round++)); do
 	for turn in $(shuf -e untraced attached profiled); do
 		case $turn in
 		untraced) load plain "${servers[0]}" ;;
@@ -81,7 +81,7 @@ for ((round = 0; round < ${runs:-7}; round++)); do
 		esac >>"$scratch/$turn.ns"
 	done
 done
-figure "Redis: the server's CPU, untraced" "$(median_of untraced) / 1e9" s
-figure "Redis: jemalloc's profiler against untraced" "$(median_of profiled) / $(median_of untraced)" ×
-target "Redis's CPU when attached, against untraced" "$(median_of attached) / $(median_of untraced)" × 1.05
+figure "Redis: the server's CPU, untraced" "$(least_of untraced) / 1e9" s
+figure "Redis: jemalloc's profiler against untraced" "$(least_of profiled) / $(least_of untraced)" ×
+target "Redis's CPU when attached, against untraced" "$(least_of attached) / $(least_of untraced)" × 1.05
 target 'the longest pause of Redis while attaching' "$(jq -s max "$scratch/pauses") / 1e6" s 0.05
