@@ -7,7 +7,7 @@ def against($base): if . == null then "" else "\(.wall.median | seconds) (\(.wal
 (["wall time", "untraced", "preload", "bpf", "heaptrack"] | row),
 "| --- | --: | --: | --: | --: |",
 (.workloads as $all
-  | (["ls", "`ls -la /usr/bin`"], ["sqlite3", "sqlite3 inserting 200,000 rows"], ["redis", "Redis under load"],
+  | (["ls", "`ls -la /usr/bin`"], ["redis", "Redis under load"],
      ["clang", "a clang++ compile"], ["rustc", "a rustc compile"], ["chromium", "headless Chromium"],
      ["churn", "a million malloc/free pairs"]) as [$name, $title]
   | ([$all[] | select(.name == $name)] | INDEX(.tool)) as $by | $by.untraced.wall.median | values | . as $base
