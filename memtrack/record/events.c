@@ -104,8 +104,8 @@ void recording_event(struct recording *recording, const struct space *space,
 		     struct trace_event *event)
 {
 	if (((event->type == TRACE_ALLOC) | (event->type == TRACE_FREE)) && event->time_ns &&
-	    !recording->paused && !recording->markers.count &&
-	    !is_in_mimalloc_arenas(event->addr) && order_is_idle(&recording->order))
+	    !recording->paused && !recording->markers.count && !space->has_mimalloc_3 &&
+	    order_is_idle(&recording->order))
 		trace_writer_event(recording->writer, event);
 	else
 		take_any_event(recording, space, event);

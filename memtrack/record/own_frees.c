@@ -1,32 +1,18 @@
 // mimalloc 3 takes a thread's records from its own heap, inside that thread's first call, where
 // they are no event. It gives them back through its public free as the thread ends, where they
 // would be. Only the blocks that the program holds tell such a free from the program's.
-#include <string.h>
-
 #include "record/state.h"
 
-// The library is loaded by the time that a block is in its arenas, so the first answer stands.
-static bool has_mimalloc_3(struct own_frees *state, const struct space *space)
+// Whether a block at this address may be older than the library, and so not be among those counted.
+// mimalloc asks the kernel to put its arenas between 2 and 32 TiB, but they may end up anywhere.
+static bool may_be_older(const struct space *space, uint64_t address)
 {
-	enum {
-		UNKNOWN,
-		ABSENT,
-		PRESENT
-	};
-	uint64_t *answer = &map_slot(&state->spaces, space->id)->value;
-
-	if (*answer == UNKNOWN) {
-		*answer = ABSENT;
-		vec_for_each (mapping, &space->mappings) {
-			const char *name =
-				mapping->file ? elf_file_soname(module_file(mapping->file->module))
-					      : "";
-
-			if (strstr(name, "libmimalloc") && strstr(name, ".so.3"))
-				*answer = PRESENT;
-		}
-	}
-	return *answer == PRESENT;
+	if (address >= 2ULL << 40 && address < 32ULL << 40)
+		return false;
+	vec_for_each (range, &space->mapped_before_mimalloc)
+		if (address >= range->start && address < range->end)
+			return true;
+	return !space->mapped_before_mimalloc.count;
 }
 
 bool own_frees_note(struct own_frees *state, const struct space *space,
@@ -40,7 +26,7 @@ bool own_frees_note(struct own_frees *state, const struct space *space,
 		map_slot(&state->forked, event->pid);
 	else if (event->type == TRACE_EXEC || event->type == TRACE_EXIT)
 		map_remove(&state->forked, event->pid);
-	if (!is_heap_event || !is_in_mimalloc_arenas(event->addr) || !has_mimalloc_3(state, space))
+	if (!is_heap_event || !space->has_mimalloc_3)
 		return false;
 
 	// Counted, since a block may be reported as reused before the realloc that gave it up.
@@ -54,5 +40,6 @@ bool own_frees_note(struct own_frees *state, const struct space *space,
 		map_remove_slot(&state->blocks, held);
 	if (event->type != TRACE_FREE)
 		map_slot(&state->blocks, space_block_key(space, event->addr))->value++;
-	return event->type == TRACE_FREE && !held && !map_find(&state->forked, event->pid);
+	return event->type == TRACE_FREE && !held && !map_find(&state->forked, event->pid) &&
+	       !may_be_older(space, event->addr);
 }

@@ -160,7 +160,6 @@ int recording_close(struct recording *recording)
 	vec_free(&recording->walk.points);
 	vec_free(&recording->services);
 	map_free(&recording->markers);
-	map_free(&recording->own_frees.spaces);
 	map_free(&recording->own_frees.blocks);
 	map_free(&recording->own_frees.forked);
 	vec_free(&recording->function_ids);

@@ -67,6 +67,7 @@ void space_release(struct space *space)
 	jit_files_release(space->parents_jit);
 	cleanup_close(&space->maps_fd);
 	free(space->jitdump_path);
+	vec_free(&space->mapped_before_mimalloc);
 	free(space);
 }
 
@@ -146,6 +147,23 @@ static void recognise_copy(const struct space *space, pid_t tid, struct mapping 
 	mapping->is_copy = true;
 }
 
+static void watch_for_mimalloc_3(struct space *space, pid_t tid, const struct code_file *file)
+{
+	const char *name = elf_file_soname(module_file(file->module));
+
+	if (!strstr(name, "libmimalloc") || !strstr(name, ".so.3") ||
+	    TAKE(space->has_mimalloc_3, true))
+		return;
+
+	AUTO_FREE char *maps = proc_read(tid, "maps", NULL);
+
+	for (char *rest = maps, *line; (line = strsep(&rest, "\n")) && *line;) {
+		uint64_t start = strtoull(line, &line, 16);
+
+		vec_push(&space->mapped_before_mimalloc, {start, strtoull(line + 1, NULL, 16)});
+	}
+}
+
 void space_add(struct space *space, pid_t tid, const struct proc_mapping *found)
 {
 	const struct mapping *known = space_mapping_at(space, found->start);
@@ -165,6 +183,8 @@ void space_add(struct space *space, pid_t tid, const struct proc_mapping *found)
 	if (!mapping.file)
 		recognise_copy(space, tid, &mapping);
 	space->runs_go |= mapping.file && mapping.file->is_go;
+	if (mapping.file)
+		watch_for_mimalloc_3(space, tid, mapping.file);
 
 	size_t index = remove_range(space, mapping.start, mapping.end);
 

@@ -30,6 +30,8 @@ struct space {
 	struct jit_files *jit, *parents_jit;
 	uint64_t unnamed_checked_ns; // when names were last sought for code that had none
 	char *jitdump_path;
+	bool has_mimalloc_3; // see own_frees.c
+	VEC(struct { uint64_t start, end; }) mapped_before_mimalloc;
 	uint64_t rescanned_in, named_in; // the batches in which /proc and the names were last read
 };
 

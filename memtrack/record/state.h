@@ -34,7 +34,7 @@ struct descriptions {
 
 // See own_frees.c.
 struct own_frees {
-	struct map spaces, blocks, forked;
+	struct map blocks, forked;
 };
 
 struct recording {
@@ -77,12 +77,6 @@ void descriptions_note(struct recording *recording, const struct trace_event *ev
 // Looks for new titles and thread names, if that is due.
 void descriptions_refresh(struct recording *recording, uint64_t now_ns);
 void descriptions_free(struct descriptions *descriptions);
-
-// Where mimalloc asks the kernel to put its arenas. No other allocator's blocks need to be kept.
-static inline bool is_in_mimalloc_arenas(uint64_t address)
-{
-	return address >= 2ULL << 40 && address < 32ULL << 40;
-}
 
 // Takes note of an event, and returns whether it is an allocator's free of its own records.
 bool own_frees_note(struct own_frees *state, const struct space *space,
