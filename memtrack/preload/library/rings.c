@@ -54,17 +54,31 @@ static struct ring *map_file_part(const struct ring *recent, uint64_t offset, si
 	return (struct ring *)((size_t)start + lead);
 }
 
+static void note_last_ring(struct ring *ring)
+{
+	struct ring *last;
+
+	do
+		last = LOAD(session->last_in_file);
+	while ((!last || last->index < ring->index) && !SWAP_IF(session->last_in_file, last, ring));
+}
+
 static struct ring *map_new_ring(int32_t tid, enum ring_size size)
 {
-	const struct ring *recent = LOAD(session->rings);
 	struct ring_layout layout = ring_layout_of(settings.max_frames, size);
-	uint64_t offset = recent ? recent->file_end : AREA_SIZE;
-	uint32_t index = recent ? recent->index + 1 : 0;
 	uint8_t *sizes = session->area->ring_sizes;
 	struct ring *ring = NULL;
+	uint64_t offset;
+	uint32_t index;
 
 	// It is mapped before its place is claimed, so that a failure leaves no hole in the file.
 	while (!ring) {
+		// Anew for each try: all that lies after it is mapped too for a moment, and many
+		// threads may be doing this at once.
+		const struct ring *recent = LOAD(session->last_in_file);
+
+		offset = recent ? recent->file_end : AREA_SIZE;
+		index = recent ? recent->index + 1 : 0;
 		for (; index < MAX_RINGS && LOAD(sizes[index]); index++)
 			offset += ring_layout_of(settings.max_frames, sizes[index]).size;
 		if (index == MAX_RINGS || offset + layout.size > settings.file_size ||
@@ -88,6 +102,7 @@ static struct ring *map_new_ring(int32_t tid, enum ring_size size)
 	ring->index = index;
 	ring->size = layout.size;
 	ring->file_end = offset + layout.size;
+	note_last_ring(ring);
 	do
 		ring->next = LOAD(session->rings);
 	while (!SWAP_IF(session->rings, ring->next, ring));

@@ -12,6 +12,7 @@ struct welcome settings;
 struct control *control;
 bool is_sandboxed;
 
+static uintptr_t first_thread_pointer; // 0 in a library that was put into a running process
 static uint32_t last_epoch;
 // One thread at a time starts a session, so they can share this.
 static _Alignas(16) char starting_stack[8 << 10];
@@ -68,6 +69,7 @@ static int start(enum hello_way way)
 
 int session_start_preloaded(const char *socket_name)
 {
+	first_thread_pointer = thread_pointer();
 	for (size_t i = 0; i < sizeof(settings.socket_name) - 1 && socket_name[i]; i++)
 		settings.socket_name[i] = socket_name[i];
 	return make_session() ?: start(HELLO_AFTER_EXEC);
@@ -100,7 +102,7 @@ int session_start_injected(uint32_t thread_bits, bool is_forced)
 	sampler_forget_blocks();
 	control = NULL;
 	session->area = NULL;
-	session->rings = session->next_to_check = NULL;
+	session->rings = session->next_to_check = session->last_in_file = NULL;
 	session->large_ring_bytes = session->seeds_taken = 0;
 	// Its threads were there before it, and any of them may be the first to write.
 	session->has_many_writers = true;
@@ -115,6 +117,12 @@ bool session_resume(void)
 	else if (LOAD(session->state) < SESSION_ON && session_has_recorder())
 		start(HELLO_AFTER_FORK);
 	return LOAD(session->state) == SESSION_ON;
+}
+
+bool session_is_first_thread(const struct thread *thread)
+{
+	return first_thread_pointer ? thread_pointer() == first_thread_pointer
+				    : thread->tid == session->own_pid;
 }
 
 bool session_has_recorder(void)

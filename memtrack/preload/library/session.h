@@ -22,7 +22,7 @@ struct session {
 	int32_t own_pid;
 	bool has_many_writers; // so their messages need a clock that orders them
 	struct shared_area *area;
-	struct ring *rings, *next_to_check;
+	struct ring *rings, *next_to_check, *last_in_file;
 	uint64_t large_ring_bytes;
 	uint32_t seeds_taken;
 	uint64_t *sampled[SAMPLED_LEVELS];
@@ -36,6 +36,10 @@ extern struct welcome settings;
 extern struct control *control;
 // The process has a seccomp filter of its own making, which any system call of ours might trip.
 extern bool is_sandboxed;
+
+// Whether the calling thread is the one that the program started with. In a child that another
+// thread forked, that other thread has the process's id, but not the main stack.
+bool session_is_first_thread(const struct thread *thread);
 
 // Each of these says hello and installs the hooks. They return 0 or a negative errno.
 int session_start_preloaded(const char *socket_name);

@@ -162,7 +162,7 @@ static COLD uintptr_t find_stack_top(const struct thread *thread)
 	void *base;
 	size_t size;
 
-	if (!self || !describe || !stack_of || thread->tid == session->own_pid ||
+	if (!self || !describe || !stack_of || session_is_first_thread(thread) ||
 	    describe(self(), &attributes) || stack_of(&attributes, &base, &size))
 		return settings.main_stack_top;
 	return (uintptr_t)base + size;
