@@ -29,6 +29,10 @@ figure start-up "$start_up" s
 # shellcheck source=workloads/sqlite3.sh
 . "$repo/workloads/sqlite3.sh"
 compare sqlite3 "${command[@]}"
+# The margin is small, and two commands get more runs than five.
+contender untraced env "${command[@]}"
+contender memtrack "${sampled[@]}" -- env "${command[@]}"
+race 'sqlite3, with more runs'
 target 'sqlite3 after start-up, against untraced' \
 	"($(wall_of memtrack) - $start_up) / $(wall_of untraced)" × 1.05
 
@@ -72,7 +76,7 @@ least_of() {
 
 start_redis plain
 start_redis profiled "$profiling"
-for ((round = 0; round < ${runs:-21}; round++)); do
+for ((round = 0; round < ${runs:-41}; round++)); do
 	for turn in $(shuf -e untraced attached profiled); do
 		case $turn in
 		untraced) load plain "${servers[0]}" ;;
