@@ -153,6 +153,17 @@ static bool all_select(const struct words *filter, selector *selects, const stru
 	return true;
 }
 
+static const char *suite_and_file(const char *path)
+{
+	return text("%s/%s", path_name(path_folder(path_absolute(path))), path_name(path));
+}
+
+static int by_suite_and_file(const void *left, const void *right)
+{
+	return strcmp(suite_and_file(*(const char *const *)left),
+		      suite_and_file(*(const char *const *)right));
+}
+
 // Only the fixtures that are asked for are read, since ctest starts the harness for each cell.
 static struct words *fixture_paths(void)
 {
@@ -173,6 +184,9 @@ static struct words *fixture_paths(void)
 		if (wanted && !text_matches("*.h", *path))
 			words_add(paths, *path);
 	}
+	// A shard is chosen by position, so the order must be the same in a bundle as outside it.
+	if (paths->count)
+		qsort(paths->items, paths->count, sizeof(*paths->items), by_suite_and_file);
 	return paths;
 }
 
@@ -180,7 +194,6 @@ struct cells *cells_select(void)
 {
 	struct cells *all = NEW(struct cells), *chosen = NEW(struct cells);
 	const struct words *paths = fixture_paths();
-	size_t position = 0;
 
 	if (!path_exists(text("%s/fixture.h", options.fixtures))) {
 		log_error("%s holds no fixtures; name their folder with --fixtures or --bundle",
@@ -203,13 +216,21 @@ struct cells *cells_select(void)
 		    passes(&options.suites, suite_selects, cell) &&
 		    passes(&options.allocators, allocator_selects, cell) &&
 		    passes(&options.variants, variant_selects, cell) &&
-		    (!options.quick || cell->quick) &&
-		    position++ % options.shard_count == options.shard_index - 1)
+		    (!options.quick || cell->quick))
 			vec_push(chosen, *cell);
-	if (position)
+	if (chosen->count)
 		return chosen;
 	log_error("these options together select no cell; leave one out");
 	return NULL;
+}
+
+struct cells *cells_shard(const struct cells *selected)
+{
+	struct cells *shard = NEW(struct cells);
+
+	for (size_t i = options.shard_index - 1; i < selected->count; i += options.shard_count)
+		vec_push(shard, selected->items[i]);
+	return shard;
 }
 
 const char *cell_folder(const struct cell *cell)

@@ -20,8 +20,10 @@ struct cells {
 
 // Adds every cell of the fixture. Reports a directive that names no variant, and returns false.
 bool cells_add(struct cells *cells, const struct fixture *fixture);
-// The cells that the command line asks for; NULL after an error has been reported.
+// The cells that the command line asks for, in all shards; NULL after an error has been reported.
 struct cells *cells_select(void);
+// Those of them that --shard asks for.
+struct cells *cells_shard(const struct cells *selected);
 
 // The folder of the cell's compiled files, and its program.
 const char *cell_folder(const struct cell *cell);

@@ -46,9 +46,11 @@ static int list(const struct cells *cells)
 	return EXIT_PASSED;
 }
 
-static int compile(const struct cells *cells)
+static int compile(const struct cells *selected)
 {
-	const char *fault = bundle_add_sources(cells);
+	// With every shard's sources, a run of the bundle divides the cells in the same way.
+	const char *fault = bundle_add_sources(selected);
+	const struct cells *cells = cells_shard(selected);
 
 	if (fault) {
 		log_error("%s; give --compile a folder that you can write to", fault);
@@ -89,14 +91,15 @@ int main(int argc, char **argv)
 	if (!tracker_open())
 		return EXIT_USAGE;
 
-	const struct cells *cells = cells_select();
-	if (!cells)
+	const struct cells *selected = cells_select();
+	if (!selected)
 		return EXIT_USAGE;
+	const struct cells *cells = cells_shard(selected);
 	if (options.table && same(options.table, "coverage")) {
 		table_coverage(cells);
 		return EXIT_PASSED;
 	}
 	if (options.compile)
-		return compile(cells);
+		return compile(selected);
 	return options.list || options.list_files ? list(cells) : run(cells);
 }

@@ -49,6 +49,17 @@ import xml.etree.ElementTree as xml
 suite = xml.parse("results.xml").getroot()
 print(suite.get("failures"), suite.find("testcase")[0].tag)'
 
+# A bundle of one shard runs the tests that were compiled for it, in whatever order they were named.
+mkdir three
+for name in a b c; do cp mine/one.c three/$name.c; done
+for shard in '1/2 a c' '2/2 b'; do
+	read -r shard names <<<"$shard"
+	"$conform" --compile "shard${shard%/*}" --tracker ./adapter --shard "$shard" three/{b,a,c}.c
+	passed=$("$conform" --bundle "shard${shard%/*}" --tracker ./adapter --shard "$shard" |
+		sed -n 's|^PASS *three/\(.\):.*|\1|p' | sort | xargs)
+	[[ $passed == "$names" ]] || fail "shard $shard passed '$passed', not '$names'"
+done
+
 # A bundle runs with no compiler, and without the source where it was.
 expect 0 '1 pass' "$conform" --compile bundle --tracker ./adapter mine/one.c
 mv mine moved
