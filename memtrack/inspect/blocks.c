@@ -198,6 +198,17 @@ void block_table_regions(const struct block_table *table, address_list *starts)
 		qsort(starts->items, starts->count, sizeof(*starts->items), compare_addresses);
 }
 
+// The list has room for them.
+static void list_bucket(const struct bucket *bucket, uint64_t start, block_list *list)
+{
+	const struct entry *entry = bucket->entries, *end = entry + bucket->count;
+	struct block *block = list->items + list->count;
+
+	list->count += bucket->count;
+	for (; entry < end; entry++)
+		*block++ = (struct block){start + entry->offset, entry->size, entry->stack};
+}
+
 void block_table_list(const struct block_table *table, block_list *list)
 {
 	address_list starts = {0};
@@ -208,13 +219,8 @@ void block_table_list(const struct block_table *table, block_list *list)
 		const struct region *region = find_region(table, *start);
 
 		for (uint64_t i = 0; region->buckets && i < BUCKETS; i++)
-			for (size_t j = 0; region->buckets[i] && j < region->buckets[i]->count;
-			     j++) {
-				const struct entry *entry = &region->buckets[i]->entries[j];
-
-				vec_push(list, {*start + (i << BUCKET_BITS) + entry->offset,
-						entry->size, entry->stack});
-			}
+			if (region->buckets[i])
+				list_bucket(region->buckets[i], *start + (i << BUCKET_BITS), list);
 	}
 	vec_free(&starts);
 }

@@ -28,7 +28,8 @@ struct inspected_process {
 
 struct inspection {
 	struct recording *recording;
-	struct map processes, file_traits;
+	struct map processes;
+	struct survey_cache cache;
 	uint32_t last_pid; // of the last event, and its process
 	struct inspected_process *last_process;
 	uint64_t next_poll_ns, next_reading_ns;
@@ -164,7 +165,7 @@ static bool take_survey(struct inspection *inspection, struct survey *survey,
 			const struct inspected_process *process, pid_t tid)
 {
 	return survey_take(survey, process->heap, tid, recording_files(inspection->recording),
-			   &inspection->file_traits);
+			   &inspection->cache);
 }
 
 static void take_reading(struct inspection *inspection, pid_t pid, pid_t tid)
@@ -253,12 +254,12 @@ static void take_due_readings(void *context, uint64_t now_ns)
 	vec_for_each (reading, &due) {
 		recording_catch_up(inspection->recording);
 
-		size_t known_files = inspection->file_traits.count;
+		size_t known_files = inspection->cache.traits.count;
 		uint64_t start_ns = thread_cpu_ns();
 
 		take_reading(inspection, reading->pid, reading->tid);
 		// Reading a file's symbols is paid for once, and says nothing of the next reading.
-		if (inspection->file_traits.count == known_files)
+		if (inspection->cache.traits.count == known_files)
 			inspection->next_reading_ns =
 				monotonic_ns() +
 				(thread_cpu_ns() - start_ns) * TIME_SHARE * due.count;
@@ -291,10 +292,8 @@ void inspection_close(struct recording *recording)
 		leave_heap(slot->pointer);
 		free(slot->pointer);
 	}
-	map_for_each (slot, &inspection->file_traits)
-		free(slot->pointer);
 	map_free(&inspection->processes);
-	map_free(&inspection->file_traits);
+	survey_cache_free(&inspection->cache);
 }
 
 // The process as all events so far leave it, or NULL if it is unknown or has had its last look.

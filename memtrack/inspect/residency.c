@@ -70,12 +70,22 @@ static bool share_among_blocks(struct reading *reading, uint64_t page)
 
 	uint64_t unused = unused_bytes(reading, page, live);
 
-	for (const struct block *block = first; block < last; block++) {
-		struct stack_share *share = share_of(reading, block->stack);
-		double weight = sample_weight(block->size, reading->sample_bytes);
+	// Neighbours often have one stack, and are then added to its share together.
+	for (const struct block *block = first; block < last;) {
+		uint32_t stack = block->stack;
+		double bytes = 0, count = 0;
 
-		share->live += weight * (double)bytes_on_page(reading, block, page);
-		share->pinned += weight * (double)unused / (double)(last - first);
+		for (; block < last && block->stack == stack; block++) {
+			double weight = sample_weight(block->size, reading->sample_bytes);
+
+			bytes += weight * (double)bytes_on_page(reading, block, page);
+			count += weight;
+		}
+
+		struct stack_share *share = share_of(reading, stack);
+
+		share->live += bytes;
+		share->pinned += count * (double)unused / (double)(last - first);
 	}
 	// The blocks' bytes are moved out of this part in the end.
 	reading->parts[TRACE_PART_FREE] += (double)(live + unused);

@@ -272,14 +272,15 @@ static void classify_area(struct survey *survey, const struct area *area)
 }
 
 bool survey_take(struct survey *survey, struct heap *heap, pid_t tid, struct code_files *files,
-		 struct map *traits)
+		 struct survey_cache *cache)
 {
-	*survey = (struct survey){.heap = heap};
+	*survey = (struct survey){.cache = cache, .heap = heap, .blocks = cache->room};
+	cache->room = (block_list){0};
 	if (!memory_map_read(&survey->map, tid))
 		return false;
 	survey->space = space_new(files);
 	space_refresh(survey->space, tid);
-	read_traits(survey, traits);
+	read_traits(survey, &cache->traits);
 	list_blocks(survey);
 	vec_for_each (area, &survey->map.areas)
 		if (!area->has_file && area->is_writable && area->resident)
@@ -294,8 +295,18 @@ void survey_free(struct survey *survey)
 {
 	memory_map_free(&survey->map);
 	space_release(survey->space);
-	vec_free(&survey->blocks);
+	vec_free(&survey->cache->room);
+	survey->cache->room = survey->blocks;
+	survey->cache->room.count = 0;
 	vec_free(&survey->heaps);
 	vec_free(&survey->allocator_only);
 	vec_free(&survey->stacks);
+}
+
+void survey_cache_free(struct survey_cache *cache)
+{
+	map_for_each (slot, &cache->traits)
+		free(slot->pointer);
+	map_free(&cache->traits);
+	vec_free(&cache->room);
 }

@@ -29,7 +29,14 @@ struct file_traits {
 	uint64_t tcmalloc_data_start, tcmalloc_data_end; // if it is a library of its own
 };
 
+// What one survey leaves for the next. A zeroed one is empty.
+struct survey_cache {
+	struct map traits; // a struct file_traits for each file
+	block_list room;   // faulting in a new list would be most of a reading's cost
+};
+
 struct survey {
+	struct survey_cache *cache;
 	struct heap *heap;
 	struct memory_map map;
 	struct space *space;
@@ -43,8 +50,8 @@ struct survey {
 	range_set stacks;
 };
 
-// `traits` caches a struct file_traits for each file. False, with errno set, if the process cannot
-// be read. The survey must be freed either way.
+// False, with errno set, if the process cannot be read. The survey must be freed either way.
 bool survey_take(struct survey *survey, struct heap *heap, pid_t tid, struct code_files *files,
-		 struct map *traits);
+		 struct survey_cache *cache);
 void survey_free(struct survey *survey);
+void survey_cache_free(struct survey_cache *cache);
