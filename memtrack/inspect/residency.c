@@ -170,7 +170,7 @@ static double move_bytes(double *parts, enum trace_rss_part to, double wanted, b
 }
 
 // In an exact trace the blocks' bytes are all there. Estimates from samples are scaled down to what
-// is: a sampled block seems to have its page to itself, so the pinned bytes are an upper bound.
+// is: a sampled block seems to have its page to itself, so the pinned bytes are a rough guess.
 static void settle_parts(struct reading *reading)
 {
 	double live = 0, pinned = 0;

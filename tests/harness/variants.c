@@ -1,11 +1,14 @@
 #include "harness/variants.h"
 
+// Before glibc 2.34, a static program that links only a part of libpthread can call a null pointer.
+#define ALL_OF_PTHREAD " -Wl,--whole-archive -lpthread -Wl,--no-whole-archive"
+
 // A static allocator other than libc's sits in a dynamically linked program, as it usually does.
 // clang-format off
 const struct setup setups[] = {
 	{"glibc", "dynamic", "", .standard = true},
-	{"glibc", "static", "static-program", .link_flags = "-static", .standard = true},
-	{"glibc", "static-pie", "static-program", .link_flags = "-static-pie"},
+	{"glibc", "static", "static-program", .link_flags = "-static" ALL_OF_PTHREAD, .standard = true},
+	{"glibc", "static-pie", "static-program", .link_flags = "-static-pie" ALL_OF_PTHREAD},
 	{"glibc", "non-pie", "", .link_flags = "-fno-pie -no-pie"},
 	{"musl", "dynamic", "musl", .standard = true},
 	{"musl", "static", "musl static-program", .link_flags = "-static", .standard = true},
