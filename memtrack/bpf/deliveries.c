@@ -127,27 +127,55 @@ static void mark_handler(struct tracker *tracker, struct call_stack *stack, uint
 							     .origin = NO_INDEX};
 }
 
-// A timer that ticks about as fast as a stop takes leaves the thread no time to run.
-static bool is_timer_too_fast(struct thread *thread, const siginfo_t *info)
+static bool is_from_timer(const siginfo_t *info)
+{
+	int signal = info->si_signo;
+
+	return info->si_code == SI_TIMER ||
+	       (info->si_code == SI_KERNEL &&
+		(signal == SIGALRM || signal == SIGPROF || signal == SIGVTALRM));
+}
+
+// Real-time signals do not count, since a long queue of them may be a single burst.
+static bool is_sent_and_unblocked(const siginfo_t *info, const void *blocked)
+{
+	return info->si_code <= SI_USER && info->si_signo < __SIGRTMIN &&
+	       !(*(const uint64_t *)blocked >> (info->si_signo - 1) & 1);
+}
+
+// Whether the next signal is already waiting, so that the thread will stop again at once.
+static bool is_overtaken(pid_t tid, const siginfo_t *info)
+{
+	uint64_t blocked = 0;
+
+	if (is_from_timer(info))
+		return tracee_has_pending(tid, true, has_number, &info->si_signo) ||
+		       tracee_has_pending(tid, false, has_number, &info->si_signo);
+	return is_sent_and_unblocked(info, &blocked) &&
+	       !ptrace(PTRACE_GETSIGMASK, tid, sizeof(blocked), &blocked) &&
+	       (tracee_has_pending(tid, true, is_sent_and_unblocked, &blocked) ||
+		tracee_has_pending(tid, false, is_sent_and_unblocked, &blocked));
+}
+
+// Signals that come about as fast as a stop takes leave the thread no time to run.
+static bool is_flooded(struct thread *thread, const siginfo_t *info)
 {
 	struct deliveries *deliveries = &thread->deliveries;
-	int signal = info->si_signo;
 	uint64_t now_ns = monotonic_ns();
 
-	if (info->si_code != SI_TIMER &&
-	    !(info->si_code == SI_KERNEL &&
-	      (signal == SIGALRM || signal == SIGPROF || signal == SIGVTALRM)))
+	// A fault, or a child's exit, comes only as fast as the program runs.
+	if (!is_from_timer(info) && info->si_code > SI_USER)
 		return false;
 	if (now_ns - deliveries->window_start_ns > TICK_WINDOW_NS) {
 		deliveries->window_start_ns = now_ns;
 		deliveries->ticks_in_window = 0;
 	}
-	if (tracee_has_pending(thread->tid, true, has_number, &signal) ||
-	    tracee_has_pending(thread->tid, false, has_number, &signal))
+	deliveries->ticks_in_window += is_from_timer(info);
+	if (is_overtaken(thread->tid, info))
 		deliveries->overtaken++;
 	else
 		deliveries->overtaken -= deliveries->overtaken > 0;
-	return ++deliveries->ticks_in_window > MAX_TICKS_IN_WINDOW ||
+	return deliveries->ticks_in_window > MAX_TICKS_IN_WINDOW ||
 	       deliveries->overtaken > MAX_OVERTAKEN;
 }
 
@@ -158,7 +186,7 @@ static void let_loose(struct tracker *tracker, struct thread *thread)
 	thread->state->is_loose = true;
 	tree_mark_partly_seen(
 		tracker, thread->process,
-		"a timer signals one of its threads too often for a tracer, so the "
+		"one of its threads gets signals too often for a tracer, so the "
 		"threads, processes and libraries that this thread adds from here on are "
 		"not recorded; use --engine preload");
 }
@@ -186,7 +214,7 @@ int deliveries_at_signal(struct tracker *tracker, struct thread *thread, const s
 		return info->si_signo;
 	if (undo_copied_breakpoint(tracker, thread, info))
 		return 0;
-	if (is_timer_too_fast(thread, info) &&
+	if (is_flooded(thread, info) &&
 	    !tracee_has_pending(thread->tid, false, deliveries_is_hold, NULL))
 		let_loose(tracker, thread);
 	if (!thread->state->stack.depth)

@@ -59,7 +59,7 @@ struct deliveries {
 	// again since and need their details back.
 	VEC(siginfo_t) deferred, resent;
 	uint64_t deferred_until_ns; // at the latest; 0 if none waits
-	// Of timers' signals.
+	// For noticing a flood of signals.
 	uint64_t window_start_ns;
 	unsigned int ticks_in_window, overtaken;
 };

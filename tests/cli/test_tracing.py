@@ -87,10 +87,16 @@ def test_attaching_and_detaching_do_not_wake_the_process(tmp_path):
         assert status_of(sleeper.pid)["voluntary_ctxt_switches"] == before
 
 
-def test_a_thread_with_a_fast_timer_is_let_go_and_still_recorded(tmp_path):
-    done = run(*record_command("bpf", tmp_path / "trace", awkward(), "fast-timer"))
+@pytest.mark.parametrize("mode", ["fast-timer", "flood"])
+def test_a_thread_with_too_many_signals_is_let_go_and_still_recorded(tmp_path, mode):
+    done = run(*record_command("bpf", tmp_path / "trace", awkward(), mode))
     assert "too often for a tracer" in done.stderr
     assert sizes(tmp_path / "trace").count(4321) == 1000
+
+
+def test_signals_that_leave_a_thread_time_to_run_are_no_flood(tmp_path):
+    done = run(*record_command("bpf", tmp_path / "trace", awkward(), "own-pace"))
+    assert "too often for a tracer" not in done.stderr
 
 
 def test_a_handler_on_a_high_signal_stack_may_allocate(tmp_path):

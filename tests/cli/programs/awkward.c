@@ -71,6 +71,42 @@ static int run_under_fast_timer(void)
 	return 0;
 }
 
+// Both signals wait until the handler returns, so another is pending whenever one is delivered.
+static void send_two_more(int signal)
+{
+	if (++ticks < 5000) {
+		kill(getpid(), signal);
+		kill(getpid(), SIGWINCH);
+	}
+}
+
+static int run_under_flood(void)
+{
+	struct sigaction action = {.sa_handler = send_two_more};
+
+	sigfillset(&action.sa_mask);
+	sigaction(SIGUSR1, &action, NULL);
+	raise(SIGUSR1);
+	for (int i = 0; i < 1000; i++)
+		kept = malloc(4321);
+	return ticks != 5000;
+}
+
+// As many signals, but the only other one that is pending is blocked.
+static int signal_at_own_pace(void)
+{
+	sigset_t blocked;
+
+	sigemptyset(&blocked);
+	sigaddset(&blocked, SIGUSR2);
+	sigprocmask(SIG_BLOCK, &blocked, NULL);
+	raise(SIGUSR2);
+	signal(SIGALRM, count_tick);
+	while (ticks < 5000)
+		raise(SIGALRM);
+	return 0;
+}
+
 // The two sizes have separate, warm caches and take no lock, so this is sound with glibc.
 static void allocate_on_tick(int signal)
 {
@@ -150,6 +186,8 @@ int main(int argc, char **argv)
 		{"write", write_once},
 		{"wait", wait_once},
 		{"fast-timer", run_under_fast_timer},
+		{"flood", run_under_flood},
+		{"own-pace", signal_at_own_pace},
 		{"high-stack", allocate_on_high_stack},
 		{"exit", exit_while_starting_threads},
 	};
