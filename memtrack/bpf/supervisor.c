@@ -116,6 +116,20 @@ static void handle_birth(struct tracker *tracker, struct thread *thread)
 		}
 }
 
+// A forked child's pages start out marked as unused. On some arm64 CPUs the first use of one takes
+// a fault, which fails the kernel's copy of a stack. Writing a word back takes that fault now.
+static void touch_inherited_stack(const struct thread *thread, uint64_t sp)
+{
+	static uint8_t stack[MAX_STACK_COPY];
+	uint64_t size = thread->stack_top - sp, page = (uint64_t)getpagesize();
+
+	// A gap would mean that sp is on another stack, with unknown memory in between.
+	if (size > sizeof(stack) || proc_read_memory(thread->tid, sp, stack, size) != size)
+		return;
+	for (uint64_t at = roundup(sp, page); at < thread->stack_top; at += page)
+		tracee_write(thread->tid, at, stack + (at - sp), sizeof(long));
+}
+
 static void handle_first_stop(struct tracker *tracker, struct thread *thread)
 {
 	uint64_t sp = tracee_state(thread->tid).sp;
@@ -123,6 +137,9 @@ static void handle_first_stop(struct tracker *tracker, struct thread *thread)
 	thread->is_newborn = false;
 	if (sp != thread->creator_sp)
 		thread->stack_top = MIN(sp + THREAD_STACK_SLACK, roundup(sp, 4096));
+	else if (ARCH_NATIVE == ARCH_ARM64 && tracker->programs.settings.never_block &&
+		 thread->process->memory && thread->process->memory->users == 1)
+		touch_inherited_stack(thread, sp);
 	tree_record_thread(tracker, thread);
 }
 
