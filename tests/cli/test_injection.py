@@ -78,6 +78,17 @@ def test_cycles_change_nothing_in_a_busy_server(tmp_path, link):
 
 
 @both_links
+def test_attaching_again_adds_no_code(tmp_path, link):
+    with busy_server(link) as server:
+        code = []
+        for cycle in range(4):  # exact and sampled, twice
+            run(*cycle_command(tmp_path / "trace", server.pid, cycle))
+            maps = Path(f"/proc/{server.pid}/maps").read_text().splitlines()
+            code.append([line for line in maps if line.split()[1] == "r-xp" and "/" not in line])
+    assert code[3] == code[1]
+
+
+@both_links
 def test_a_recorder_may_be_killed_at_any_moment(tmp_path, link):
     trace, generator = tmp_path / "trace", random.Random(1)
     with busy_server(link) as server:

@@ -87,6 +87,14 @@ static void remember(struct installed_block block)
 	STORE(block_count, MAX(block_count, index + 1));
 }
 
+static bool is_remembered(uint64_t key)
+{
+	for (uint32_t i = 0; i < block_count; i++)
+		if (blocks[i].key == key)
+			return true;
+	return false;
+}
+
 static void publish(void)
 {
 	memcpy(session->area->blocks, blocks, block_count * sizeof(*blocks));
@@ -103,6 +111,12 @@ void hooks_install_plan(bool patches_functions)
 	needs_retry = area->plan_has_more;
 	for (size_t at = 0; at < size;) {
 		const struct hook_block *block = (const struct hook_block *)(area->plan + at);
+
+		at += block->size;
+		// A recorder makes its first plan before it has seen what earlier ones left.
+		if (is_remembered(block->key))
+			continue;
+
 		long error = install(memory, block, patches_functions);
 
 		// Another thread has mapped something where the block was to go.
@@ -111,7 +125,6 @@ void hooks_install_plan(bool patches_functions)
 		else
 			remember((struct installed_block){block->key, error ? 0 : block->address,
 							  block->size, (int32_t)-error});
-		at += block->size;
 	}
 	if (memory >= 0)
 		SYSTEM(SYS_close, memory);
