@@ -1,53 +1,86 @@
-"""Kernels for the VMs. A kernel's folder holds vmlinuz, config if it came with one, and modules/,
-whose files are numbered in the order that they load."""
+"""Kernels for the VMs. A kernel's folder holds:
 
+vmlinuz
+config                   if it came with one
+lib/modules/RELEASE/     every module, not compressed, with depmod's indexes
+modules.img              a disk of that folder, which the guest mounts in the same place
+modules/                 those that the guest needs to reach its disks, numbered in loading order
+"""
+
+import re
 import shutil
-import subprocess
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from . import kernel_files
 from .archive import Apt
 from .cells import Cell
+from .disks import make_disk
 from .host import Failure, attempt, cached, output_of, say
+from .kernel_files import KernelFiles
 
-GUEST_MODULES = "virtio_pci virtio_blk virtio_console crc32c ext4 overlay".split()
-DECOMPRESSORS = {".xz": "xz", ".zst": "zstd", ".gz": "gzip"}
-# What a kernel may be split into. Ubuntu's linux-modules-extra holds no driver that a guest needs.
+BOOT_MODULES = "virtio_pci virtio_blk virtio_console crc32c ext4 overlay".split()
+DECOMPRESSORS = {".xz": ["xz", "-df"], ".zst": ["zstd", "-dfq", "--rm"], ".gz": ["gzip", "-df"]}
+# What a kernel may be split into. Ubuntu's linux-modules-extra has drivers for real hardware.
 PARTS = ("linux-image-", "linux-binary-", "linux-base-", "linux-modules-")
+# Raise it when the folder changes. Checkouts of different ages can then share a cache.
+LAYOUT = 2
 
 
-def collect_modules(tree: Path, folder: Path) -> None:
-    """Copies what the guest needs of an unpacked package's modules, if it has any."""
-    for base in (tree, tree / "usr"):
-        for release in base.glob("lib/modules/*"):
-            output_of("depmod", "-b", base, release.name)
-            options = ["-C", "/dev/null", "-d", str(base), "-S", release.name, "--show-depends"]
-            lines = attempt(["modprobe", *options, "-qa", *GUEST_MODULES]).stdout.splitlines()
-            paths = (Path(line[7:].strip()) for line in lines if line.startswith("insmod "))
-            for number, path in enumerate(dict.fromkeys(paths), 10):
-                copy = folder / f"{number}-{path.name.partition('.ko')[0]}.ko"
-                if path.suffix in DECOMPRESSORS:
-                    unpack = [DECOMPRESSORS[path.suffix], "-dc", str(path)]
-                    copy.write_bytes(subprocess.check_output(unpack))
-                else:
-                    shutil.copyfile(path, copy)
+def copy_modules(files: KernelFiles, folder: Path) -> None:
+    compressed = defaultdict(list)
+    folder.mkdir()
+    for place, source in files.modules.items():
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / place)
+        compressed[place.suffix].append(f"./{place}")
+    for suffix, command in DECOMPRESSORS.items():
+        if compressed[suffix]:
+            output_of(*command, *compressed[suffix], cwd=folder)
+    for name in kernel_files.MODULE_LISTS:
+        (folder / name).touch()
+    for path in files.module_lists:
+        shutil.copyfile(path, folder / path.name)
 
 
-def unpack(debs: Sequence[Path], folder: Path) -> None:
-    tree = folder / "tree"
-    for deb in debs:
-        output_of("dpkg-deb", "-x", deb, tree)
-    images = [path for path in tree.rglob("vmlinuz*") if path.is_file()]
-    if not images:
-        names = ", ".join(deb.name for deb in debs)
-        raise Failure(f"{names}: no kernel image inside; name the package that holds vmlinuz")
-    shutil.copyfile(images[0], folder / "vmlinuz")
-    for config in [*tree.glob("boot/config-*"), *tree.glob("usr/lib/modules/*/config")]:
-        if config.is_file():
-            shutil.copyfile(config, folder / "config")
+def common_release(image: Path, modules: Path) -> str:
+    """Modules of another release would not load, and the guest would only fail to boot."""
+    releases = {kernel_files.release_of_image(image)} - {""}
+    for module in modules.rglob("*.ko"):
+        if found := re.search(rb"vermagic=([\w.+~-]+) ", module.read_bytes()):
+            releases.add(found[1].decode())
+    if len(releases) > 1:
+        names = " and ".join(sorted(releases))
+        raise Failure(f"the image and the modules are of {names}; give the parts of one kernel")
+    return releases.pop() if releases else "unknown"
+
+
+def collect_boot_modules(folder: Path, release: str) -> None:
     (folder / "modules").mkdir()
-    collect_modules(tree, folder / "modules")
-    shutil.rmtree(tree)
+    options = ["-C", "/dev/null", "-d", str(folder), "-S", release, "--show-depends"]
+    lines = attempt(["modprobe", *options, "-qa", *BOOT_MODULES]).stdout.splitlines()
+    paths = (Path(line[7:].strip()) for line in lines if line.startswith("insmod "))
+    for number, path in enumerate(dict.fromkeys(paths), 10):
+        shutil.copyfile(path, folder / f"modules/{number}-{path.name}")
+
+
+def assemble(paths: Sequence[Path], folder: Path) -> None:
+    unpacked, staged = folder / "unpacked", folder / "staged"
+    files = kernel_files.find(paths, unpacked)
+    shutil.copyfile(files.images[0], folder / "vmlinuz")
+    copy_modules(files, staged)
+    if config := next((path for path in files.configs if path.is_file()), None):
+        shutil.copyfile(config, folder / "config")
+        shutil.copyfile(config, staged / "config")
+    shutil.rmtree(unpacked, ignore_errors=True)
+    release = common_release(folder / "vmlinuz", staged)
+    (folder / "lib/modules").mkdir(parents=True)
+    modules = staged.rename(folder / "lib/modules" / release)
+    if files.modules or release != "unknown":
+        output_of("depmod", "-b", folder, release)
+    collect_boot_modules(folder, release)
+    make_disk(modules, folder / "modules.img", 64)
 
 
 def packages_of(apt: Apt, name: str) -> list[str]:
@@ -68,19 +101,16 @@ def download(cell: Cell) -> Path:
         with cell.archive.open() as apt:
             apt.download(packages_of(apt, cell.kernel), folder)
         debs = sorted(folder.glob("*.deb"))
-        unpack(debs, folder)
+        assemble(debs, folder)
         for deb in debs:
             deb.unlink()
 
-    return cached(f"kernels/{cell.archive.name}-{cell.kernel}", " ".join(GUEST_MODULES), make)
+    name = f"kernels/{cell.archive.name}-{cell.kernel}-{LAYOUT}"
+    return cached(name, " ".join(BOOT_MODULES), make)
 
 
 def import_own(files: Sequence[Path], folder: Path) -> Path:
-    """A user's own image, or the packages of one."""
+    """A user's own kernel, in any form that kernel_files knows."""
     folder.mkdir()
-    if files[0].suffix == ".deb":
-        unpack(files, folder)
-    else:
-        shutil.copyfile(files[0], folder / "vmlinuz")
-        (folder / "modules").mkdir()
+    assemble(files, folder.resolve())
     return folder

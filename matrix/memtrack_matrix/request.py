@@ -113,8 +113,6 @@ def from_options(options: argparse.Namespace) -> Request:
         raise Failure("--tracker does not go with --engine, --bpf-object or --exec")
     if options.exec == "":
         raise Failure("--exec needs a command")
-    if len(options.kernel) > 1 and any(path.suffix != ".deb" for path in options.kernel):
-        raise Failure("--kernel takes one image, or the .deb files of one kernel")
     if options.bpf_object:
         bpf_objects.check(options.bpf_object, str(options.bpf_object))
     filters = [f"--suite={suite}" for suite in options.suite]

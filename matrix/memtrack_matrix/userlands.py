@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .archive import Archive, short_hash
-from .host import ARCH, REPO, cached, output_of, rows_of, say
+from .disks import make_disk
+from .host import ARCH, REPO, cached, rows_of, say
 
-# What guest/supervise and guest/job use. busybox stands in for those that no package brought.
-APPLETS = "awk cat cp grep kill ln mkdir mount poweroff seq sh sleep sync tar umount uname".split()
-
-
-def make_disk(folder: Path, image: Path, spare_mib: int) -> None:
-    used_mib = int(output_of("du", "-sm", "--apparent-size", folder).split()[0])
-    options = "-qF -t ext4 -b 4096 -O ^has_journal,^metadata_csum,^uninit_bg".split()
-    output_of("mke2fs", *options, "-d", folder, image, f"{used_mib * 5 // 4 + spare_mib}M")
+# What guest/init and guest/supervise use.
+ALWAYS = ("busybox-static", "kmod", "libc-bin")
+FILES = {
+    "etc/passwd": "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n",
+    "etc/group": "root:x:0:\nnogroup:x:65534:\n",
+    "etc/hosts": "127.0.0.1 localhost guest\n::1 localhost\n",
+}
 
 
 def get(name: str, archive: Archive, packages: Sequence[str]) -> Path:
+    packages = sorted({*ALWAYS, *packages})
+
     def make(folder: Path) -> None:
         root = folder / "root"
         say(f"unpacking a userland of {archive.suite} for {archive.arch}")
@@ -26,19 +28,13 @@ def get(name: str, archive: Archive, packages: Sequence[str]) -> Path:
             (root / path).mkdir(parents=True, exist_ok=True)
         for path in ("tmp", "var/tmp"):
             (root / path).chmod(0o1777)
-        (root / "etc/passwd").write_text(
-            "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n"
-        )
-        (root / "etc/group").write_text("root:x:0:\nnogroup:x:65534:\n")
-        for applet in (root / "usr/bin" / name for name in APPLETS):
-            if not applet.exists():
-                applet.symlink_to("busybox")
+        for path, text in FILES.items():
+            (root / path).write_text(text)
         make_disk(root, folder / "root.img", 2048)
 
     # Checkouts that want different packages then share the cache without undoing each other's work.
-    return cached(
-        f"userlands/{name}-{archive.arch}-{short_hash(packages)}", " ".join(packages), make
-    )
+    folder = f"userlands/{name}-{archive.arch}-{short_hash(archive.suite, packages, FILES)}"
+    return cached(folder, " ".join(packages), make)
 
 
 def listed(path: Path) -> list[str]:

@@ -1,7 +1,7 @@
 """Boots a kernel under QEMU, runs a payload, and returns what it wrote.
 
 A payload is a folder with a shell script named `job`. The guest has it at /payload, and sends back
-whatever the job leaves in /results.
+whatever the job leaves in /results. guest/supervise says what else the job can count on.
 """
 
 import os
@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
-from . import userlands
 from .archive import Archive
 from .cells import Cell
+from .disks import make_disk
 from .host import ARCH, REPO, Word, cached, foreign_program, output_of, read_text, require, say
 from .processes import Watched
 from .verdicts import Red
@@ -144,12 +144,14 @@ def start(
 ) -> Watched:
     folder.mkdir()
     with (folder / "results.img").open("wb") as results:
-        results.truncate(256 << 20)
+        results.truncate(4 << 30)  # sparse, and more than the guest's /results can hold
     # QEMU's options give commas a meaning, so no path of the user's goes into one.
     (folder / "root.img").symlink_to(machine.userland / "root.img")
     (folder / "payload.img").symlink_to("../payload.img")
+    (folder / "modules.img").symlink_to(machine.kernel.resolve() / "modules.img")
     command = [*machine.command(machine.accelerator, *words), "-initrd", "../initrd"]
-    for disk, snapshot in (("root", "on"), ("payload", "on"), ("results", "off")):
+    for disk in ("root", "payload", "results", "modules"):
+        snapshot = "off" if disk == "results" else "on"
         drive = f"if=none,id={disk},format=raw,cache=unsafe,file={disk}.img,snapshot={snapshot}"
         command += ["-drive", drive, "-device", f"virtio-blk-pci,drive={disk}"]
     command += ["-chardev", "file,id=output,path=/dev/stdout", "-device", "virtio-serial-pci"]
@@ -185,7 +187,7 @@ def boot(
     of their output. The results last as long as `scratch`."""
     shutil.copy(REPO / "matrix/guest/supervise", payload)
     make_initramfs(machine, scratch)
-    userlands.make_disk(payload, scratch / "payload.img", 256)
+    make_disk(payload, scratch / "payload.img", 256)
     with ThreadPoolExecutor(len(variables)) as pool:
         runs = [
             pool.submit(run_guest, machine, scratch / f"guest-{number}", words, deadline, show)
