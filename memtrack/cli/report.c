@@ -63,6 +63,8 @@ int report_command(int argc, char **argv)
 			   !json))
 		return EXIT_BAD_INPUT;
 
+	query.filter.keeps_lives = true;
+
 	AUTO_REPLAY struct replay *replay = query_open(&query, paths[0]);
 	const struct profile *profile = replay ? replay_finish(replay) : NULL;
 

@@ -1,287 +1,229 @@
-// A stack is judged by its "floor". The floor at a given moment is the least that the stack holds
-// from then to the end. It is flat for a start-up table or a full cache. For a buffer that is
-// filled and emptied again and again (a sawtooth), it is flat until the last filling. Only a leak's
-// floor keeps rising, however small the leak is compared with the rest of the heap.
+// Each life is judged alone, and then those that last to the end are judged together, since many
+// workers may each leak too seldom to show it.
 #include "profile/growing.h"
 
 #include <math.h>
 
+#include "profile/turnover.h"
+
 enum {
-	PARTS = 4,         // of a stretch of time; the floor must rise in each
-	FEWEST_STEPS = 32, // to judge by
+	// With fewer in the second half of a life, a sampled trace could not show a steady rise.
+	FEWEST_SAMPLES = 16
 };
 
-struct history {
-	struct full_trail trail;
-	uint64_t floor[TIMELINE_STEPS];
-	size_t last;   // the last whole step before the end
-	uint64_t live; // at the end
-	double block_size;
-};
-
-// The steps from `first` to the history's last.
-struct stretch {
-	const struct history *history;
-	size_t first;
-};
-
-static size_t boundary(struct stretch stretch, size_t part, size_t parts)
+static bool lasts_to_the_end(const struct profile *profile, const struct life *life,
+			     uint64_t end_ns)
 {
-	return stretch.first + (stretch.history->last - stretch.first) * part / parts;
+	return life->end_ns >= end_ns - (end_ns - MIN(end_ns, profile->timeline.start_ns)) / 10;
 }
 
-static double rise(struct stretch stretch, size_t from_part, size_t to_part, size_t parts)
+static uint64_t last_end_ns(const struct profile *profile)
 {
-	const uint64_t *floor = stretch.history->floor;
+	uint64_t end_ns = 0;
 
-	return (double)(floor[boundary(stretch, to_part, parts)] -
-			floor[boundary(stretch, from_part, parts)]);
+	vec_for_each (life, &profile->lives)
+		end_ns = MAX(end_ns, life->end_ns);
+	return end_ns;
 }
 
-// A cache that is nearly full still rises, but ever more slowly. The last part is left out of the
-// mean, since it may hold the last tooth of a sawtooth.
-static bool rises_in_each(struct stretch stretch, size_t parts)
+static const char *program_of(const struct life *life)
 {
-	double mean = rise(stretch, 0, parts - 1, parts) / (double)(parts - 1);
-
-	for (size_t part = 0; part < parts; part++)
-		if (rise(stretch, part, part + 1, parts) <= mean / 4)
-			return false;
-	return true;
+	return life->argv_size ? life->argv : "";
 }
 
-static double largest_fall(struct stretch stretch)
+// A helper that runs briefly and ends well may rise for all its life, and harms nobody. So a life
+// counts only if it was killed or still runs, or if its program ran for much of the time.
+static bool *find_lives_that_count(const struct profile *profile)
 {
-	const struct history *history = stretch.history;
-	uint64_t fall = 0;
+	bool *counts = xcalloc(profile->lives.count + 1, sizeof(*counts));
+	AUTO_FREE uint64_t *time_of_program = xcalloc(profile->lives.count + 1, sizeof(uint64_t));
+	struct string_table programs = {0};
+	uint64_t end_ns = last_end_ns(profile);
 
-	for (size_t step = stretch.first; step < history->last; step++)
-		fall = MAX(fall, history->trail.live[step] -
-					 MIN(history->trail.live[step], history->floor[step + 1]));
-	return (double)fall;
+	vec_for_each (life, &profile->lives)
+		time_of_program[string_table_id(&programs, program_of(life))] +=
+			life_length_ns(life);
+	vec_for_each (life, &profile->lives)
+		counts[life - profile->lives.items] =
+			life->ending == LIFE_KILLED || life->ending == LIFE_GOES_ON ||
+			time_of_program[string_table_id(&programs, program_of(life))] >=
+				(end_ns - profile->timeline.start_ns) / 4;
+	string_table_free(&programs);
+	return counts;
 }
 
-static bool was_as_high_before(struct stretch stretch)
+static void judge_life(struct rising_search *search, const struct life *life, double rss_gain,
+		       growing_stacks *found)
 {
-	const struct history *history = stretch.history;
+	CLEANUP(rising_free) struct rising rising = rising_find(search, life);
 
-	// The steps miss the very top of a tooth, by up to one step's rise or so.
-	double margin = rise(stretch, 0, 1, 1) / 4;
-
-	for (size_t step = 0; step < stretch.first; step++)
-		if ((double)history->trail.live[step] + margin >= (double)history->live)
-			return true;
-	return false;
+	turnover_mark(search, life, rss_gain, &rising);
+	vec_for_each (stack, &rising.stacks)
+		vec_push(found, *stack);
 }
 
-// Returns the bytes a step by which the stretch rises, or 0 if it does not, or may by chance.
-static double steady_rise(struct stretch stretch)
+static void judge_together(struct rising_search *search, growing_stacks *found)
 {
-	const struct history *history = stretch.history;
-	double total = rise(stretch, 0, 1, 1), fall = largest_fall(stretch);
+	const struct profile *profile = search->profile;
+	uint64_t end_ns = last_end_ns(profile);
+	VEC(const struct life *) members = {0};
+	const struct life *largest = NULL;
+	struct life sum = {.scale.start_ns = UINT64_MAX, .end_ns = end_ns};
+	size_t known = found->count;
+	double rss_gain = 0;
 
-	if (!rises_in_each(stretch, PARTS))
-		return 0;
-	if (total > 8 * fall)
-		return total / (double)(history->last - stretch.first);
+	vec_for_each (life, &profile->lives) {
+		if (!lasts_to_the_end(profile, life, end_ns))
+			continue;
 
-	// N blocks that come and go at random wander by the square root of N.
-	double wandering = sqrt(history->block_size * (double)history->live);
+		double gain = turnover_rss_gain(&profile->processes.items[life->process]);
 
-	if (total <= 3 * wandering || (total <= 2 * fall && !rises_in_each(stretch, 2 * PARTS)))
-		return 0;
-	return rise(stretch, 0, PARTS - 1, PARTS) /
-	       (double)(boundary(stretch, PARTS - 1, PARTS) - stretch.first);
+		vec_push(&members, life);
+		rss_gain = rss_gain < 0 || gain < 0 ? -1 : rss_gain + gain;
+		largest = largest && largest->points >= life->points ? largest : life;
+		sum.scale.start_ns = MIN(sum.scale.start_ns, life->scale.start_ns);
+		sum.scale.step_ns = MAX(sum.scale.step_ns, life->scale.step_ns);
+	}
+	if (largest && members.count > 1) {
+		while (life_length_ns(&sum) / sum.scale.step_ns >= TIMELINE_STEPS)
+			sum.scale.step_ns *= 2;
+		sum.process = largest->process;
+		sum.ending = largest->ending;
+		vec_for_each (member, &members)
+			life_absorb(&sum, *member);
+		search->skips_listed = true;
+		judge_life(search, &sum, rss_gain, found);
+	}
+	for (size_t i = known; i < found->count; i++) {
+		found->items[i].life = largest;
+		found->items[i].lives = (uint32_t)members.count;
+	}
+	life_free(&sum);
+	vec_free(&members);
 }
 
-// Tries the last half, and then, for a leak that began late, the last quarter.
-static double rise_per_step(struct history *history)
+static int compare_places(const struct growing_stack *a, const struct growing_stack *b)
 {
-	uint64_t least = history->live;
-
-	for (size_t step = history->last + 1; step--;)
-		history->floor[step] = least = MIN(least, history->trail.low[step]);
-
-	struct stretch half = {history, history->last / 2};
-	struct stretch quarter = {history, history->last * 3 / 4};
-	bool rose_earlier = history->floor[half.first] > history->floor[half.first / 2];
-	double rate = rose_earlier || !was_as_high_before(half) ? steady_rise(half) : 0;
-
-	if (rate || was_as_high_before(quarter) || !rises_in_each(quarter, PARTS))
-		return rate;
-	// A cache that fills ever more slowly has made most of its rise before.
-	return rise(quarter, 0, 1, 1) >
-			       (double)(history->floor[quarter.first] - history->floor[half.first])
-		       ? steady_rise(quarter)
-		       : 0;
+	if (a->node != b->node)
+		return a->node < b->node ? -1 : 1;
+	return (a->stacks > 1) - (b->stacks > 1) ?: (int)a->kind - (int)b->kind;
 }
 
-// Returns the bytes a step by which the last half falls, or 0 unless it does in each part.
-static double fall_per_step(const struct history *history)
-{
-	struct stretch half = {history, history->last / 2};
-	const uint64_t *live = history->trail.live;
-
-	for (size_t part = 0; part < PARTS; part++)
-		if (live[boundary(half, part + 1, PARTS)] >= live[boundary(half, part, PARTS)])
-			return 0;
-	return (double)(live[half.first] - live[history->last]) /
-	       (double)(history->last - half.first);
-}
-
-static int compare_blocks(const void *left, const void *right)
+static int by_place_then_latest(const void *left, const void *right)
 {
 	const struct growing_stack *a = left, *b = right;
 
-	return (a->blocks_per_second < b->blocks_per_second) -
-	       (a->blocks_per_second > b->blocks_per_second);
+	return compare_places(a, b)
+		       ?: (a->life->end_ns < b->life->end_ns) - (a->life->end_ns > b->life->end_ns)
+			  ?: (a->life->process > b->life->process) - (a->life->process < b->life->process);
 }
 
-static int compare_bytes(const void *left, const void *right)
+// Makes one entry of what grows in several lives. Workers add up, and restarts do not.
+static void merge_lives(growing_stacks *stacks)
+{
+	size_t kept = 0;
+
+	qsort(stacks->items, stacks->count, sizeof(*stacks->items), by_place_then_latest);
+	vec_for_each (stack, stacks) {
+		struct growing_stack *latest = &stacks->items[MAX(kept, 1) - 1];
+
+		if (!kept || compare_places(latest, stack)) {
+			stacks->items[kept++] = *stack;
+			continue;
+		}
+		latest->lives += stack->lives;
+		if (stack->life->end_ns > latest->life->end_ns - life_length_ns(latest->life) / 2) {
+			latest->bytes_per_second += stack->bytes_per_second;
+			latest->live += stack->live;
+		}
+	}
+	stacks->count = kept;
+}
+
+static int fastest_first(const void *left, const void *right)
 {
 	const struct growing_stack *a = left, *b = right;
 
 	if (a->bytes_per_second != b->bytes_per_second)
 		return a->bytes_per_second < b->bytes_per_second ? 1 : -1;
-	return (a->node > b->node) - (a->node < b->node);
+	return compare_places(a, b);
 }
 
-// The blocks a second that older entries of a cache lose, and how much of that is unaccounted for.
-struct loss {
-	double total, left;
-};
-
-// While a full cache is being replaced, the stack of its new entries rises. It gains blocks about
-// as fast as the old ones go, which a slow leak beside it does not.
-static bool replaces(const struct growing_stack *stack, struct loss *loss)
+// What the second half of a life added to the most that it held in the first, if that is much.
+static uint64_t late_gain(const struct life *life, size_t last)
 {
-	if (stack->blocks_per_second < loss->total / 10 ||
-	    loss->left < stack->blocks_per_second * 0.6)
-		return false;
-	loss->left -= stack->blocks_per_second;
-	return true;
+	struct full_trail heap;
+	uint64_t most = 0;
+
+	trail_expand(&life->trails.items[LIFE_HEAP].trail, &heap);
+	for (size_t step = 0; step <= last / 2; step++)
+		most = MAX(most, heap.live[step]);
+	return heap.live[last] > most + most / 4 ? heap.live[last] - most : 0;
 }
 
-static struct loss earlier_loss(const struct profile *profile, size_t last)
+static uint64_t late_allocations(const struct life *life, size_t last)
 {
-	struct full_trail frees = {0};
-	size_t half = last / 2;
+	struct full_trail count;
 
-	full_trail_add(&frees, &profile->earlier_frees);
-
-	double rate = (double)(frees.live[last] - frees.live[half]) * 1e9 /
-		      (double)((last - half) * timeline_step_ns(&profile->timeline));
-
-	return (struct loss){rate, rate};
+	trail_expand(&life->trails.items[LIFE_ALLOCATIONS].trail, &count);
+	return count.live[last] - count.live[last / 2];
 }
 
-// Sampling does not see the frees of earlier blocks, but turnover leaves RSS where it was.
-static void mark_sampled_turnover(const struct profile *profile, growing_stacks *stacks)
+// Says whether finding nothing means that nothing grows.
+static void explain_nothing(const struct profile *profile, struct growth *growth)
 {
-	double gained = 0;
+	const struct life *longest = NULL;
+	uint64_t samples = 0;
 
-	vec_for_each (process, &profile->processes) {
-		const struct process_rss *rss = process->rss;
-
-		if (!process->listed || !process->attached ||
-		    !process->totals.costs.of[METRIC_LIVE])
-			continue;
-		if (!rss || !memcmp(&rss->first, &rss->last, sizeof(rss->first)))
-			return;
-		gained += fmax((double)rss->last.anon - (double)rss->first.anon, 0);
+	vec_for_each (life, &profile->lives) {
+		samples += late_allocations(life, life_find_ends(life).working);
+		if (!longest || life_length_ns(life) > life_length_ns(longest))
+			longest = life;
 	}
-	vec_for_each (stack, stacks)
-		stack->is_turnover |= (double)stack->live > 4 * gained;
-}
-
-static int compare_nodes(const void *left, const void *right, void *nodes_pointer)
-{
-	const uint32_t *nodes = nodes_pointer;
-	uint32_t a = nodes[*(const uint32_t *)left], b = nodes[*(const uint32_t *)right];
-
-	return (a > b) - (a < b);
-}
-
-// `members` are the indexes of all the profile's stacks that have one node. The rates are negative
-// for a stack that falls steadily.
-static void judge(const struct profile *profile, const uint32_t *members, size_t count, size_t last,
-		  struct growing_stack *result)
-{
-	struct costs costs = {0};
-	size_t points = 0;
-	uint64_t blocks = 0;
-
-	for (size_t i = 0; i < count; i++) {
-		costs_add(&costs, &profile->stacks.items[members[i]].costs);
-		blocks += profile->stacks.items[members[i]].live_blocks;
-		points += profile->stacks.items[members[i]].trail.points.count;
-	}
-	if (points < PARTS)
+	if (!longest) {
+		growth->verdict =
+			profile->short_lives || profile_wall_ns(profile) < SHORTEST_LIFE_NS
+				? GROWTH_TOO_SHORT
+			: profile_is_sampled(profile) ? GROWTH_TOO_FEW_SAMPLES
+						      : GROWTH_NO_ALLOCATIONS;
 		return;
+	}
 
-	double mean_size =
-		costs.of[METRIC_COUNT]
-			? (double)costs.of[METRIC_ALLOCATED] / (double)costs.of[METRIC_COUNT]
-			: (double)costs.of[METRIC_LIVE] / fmax((double)blocks, 1);
-	struct history history = {
-		.last = last,
-		.live = result->live = costs.of[METRIC_LIVE],
-		.block_size = fmax(mean_size, (double)profile->info->sample_bytes),
-	};
+	struct life_ends ends = life_find_ends(longest);
 
-	for (size_t i = 0; i < count; i++)
-		full_trail_add(&history.trail, &profile->stacks.items[members[i]].trail);
-
-	double per_step = rise_per_step(&history) ?: -fall_per_step(&history);
-
-	result->bytes_per_second = per_step * 1e9 / (double)timeline_step_ns(&profile->timeline);
-	result->blocks_per_second = result->bytes_per_second / fmax(mean_size, 1);
+	growth->idle_ns = ends.idle ? life_step_end_ns(longest, ends.idle) : 0;
+	if (life_step_end_ns(longest, ends.working) - longest->scale.start_ns < SHORTEST_LIFE_NS)
+		growth->verdict = GROWTH_TOO_SHORT;
+	else if (profile_is_sampled(profile) && samples < FEWEST_SAMPLES)
+		growth->verdict = GROWTH_TOO_FEW_SAMPLES;
+	else if (!growth->stacks.count && !profile->filter->suppressions &&
+		 (growth->gained = late_gain(longest, ends.working)))
+		growth->verdict = GROWTH_TOO_FEW_RISES;
+	else
+		growth->verdict = GROWTH_NONE;
 }
 
-growing_stacks growing_find(const struct profile *profile, const struct call_graph *graph)
+struct growth growing_find(const struct profile *profile, const struct call_graph *graph)
 {
-	const struct timeline *timeline = &profile->timeline;
-	uint64_t span_ns = profile->live_ns - MIN(profile->live_ns, timeline->start_ns);
-	size_t steps = MIN(span_ns / timeline_step_ns(timeline), TIMELINE_STEPS), count = 0;
-	AUTO_FREE uint32_t *order = xcalloc(profile->stacks.count, sizeof(*order));
-	AUTO_FREE struct loss *losses =
-		xcalloc(graph->tree.labels.strings.count + 1, sizeof(*losses));
-	growing_stacks found = {0};
+	CLEANUP(rising_search_free) struct rising_search search = rising_search_new(profile, graph);
+	AUTO_FREE bool *counts = find_lives_that_count(profile);
+	struct growth growth = {.verdict = GROWTH_FOUND};
+	bool any = false;
 
-	for (uint32_t i = 0; i < profile->stacks.count && steps >= FEWEST_STEPS; i++) {
-		const struct stack_costs *stack = &profile->stacks.items[i];
-
-		if (!stack->suppressed && (stack->trail.points.count || stack->trail.first))
-			order[count++] = i;
+	vec_for_each (life, &profile->lives)
+		if (counts[life - profile->lives.items])
+			judge_life(&search, life,
+				   turnover_rss_gain(&profile->processes.items[life->process]),
+				   &growth.stacks);
+	judge_together(&search, &growth.stacks);
+	if (growth.stacks.count) {
+		merge_lives(&growth.stacks);
+		qsort(growth.stacks.items, growth.stacks.count, sizeof(struct growing_stack),
+		      fastest_first);
 	}
-	qsort_r(order, count, sizeof(*order), compare_nodes, graph->nodes);
-	for (size_t first = 0, end = 0; first < count; first = end) {
-		struct growing_stack stack = {.node = graph->nodes[order[first]]};
-
-		while (end < count && graph->nodes[order[end]] == stack.node)
-			end++;
-		judge(profile, order + first, end - first, steps - 1, &stack);
-
-		struct loss *loss = &losses[graph->tree.nodes.items[stack.node].label];
-
-		if (stack.bytes_per_second > 0)
-			vec_push(&found, stack);
-		else
-			loss->left = loss->total -= stack.blocks_per_second;
-	}
-	if (!found.count)
-		return found;
-
-	// The old entries are from before an attach, or from the same line under other callers.
-	struct loss earlier = earlier_loss(profile, steps - 1);
-
-	qsort(found.items, found.count, sizeof(*found.items), compare_blocks);
-	vec_for_each (stack, &found)
-		stack->is_turnover =
-			replaces(stack, &losses[graph->tree.nodes.items[stack->node].label]) ||
-			replaces(stack, &earlier);
-	if (profile_is_attached(profile) && profile_is_sampled(profile))
-		mark_sampled_turnover(profile, &found);
-	qsort(found.items, found.count, sizeof(*found.items), compare_bytes);
-	return found;
+	vec_for_each (stack, &growth.stacks)
+		any |= stack->kind != GROWTH_TURNOVER;
+	if (!any)
+		explain_nothing(profile, &growth);
+	return growth;
 }

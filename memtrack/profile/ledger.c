@@ -43,9 +43,10 @@ static uint32_t add_site(struct ledger *ledger, uint32_t stack, uint32_t thread,
 	vec_push(&profile->stacks,
 		 (struct stack_costs){.stack = stack, .thread = thread, .suppressed = suppression});
 	vec_push(&ledger->sites,
-		 (struct site){.step = NO_STEP,
-			       .truncated = trace_stack(profile->recorded_names, stack).truncated});
+		 (struct site){.truncated = trace_stack(profile->recorded_names, stack).truncated});
 	vec_push(&ledger->extras, (struct site_extra){.suppression = suppression});
+	if (profile->filter->splits_threads)
+		trail_book_add(&ledger->trails);
 	if (ledger->sample_bytes) {
 		vec_push(&profile->stack_variances, (struct variances){0});
 		vec_push(&ledger->estimates, (struct site_estimate){0});
@@ -164,14 +165,21 @@ static inline void move_live(struct ledger *ledger, uint32_t site_index, uint32_
 {
 	struct site *site = &ledger->sites.items[site_index];
 	struct thread_state *thread = &ledger->threads.items[thread_index];
+	struct process_state *process = &ledger->processes.items[thread->process];
+	const struct filter *filter = ledger->profile->filter;
+	bool allocated = (int64_t)blocks > 0;
 
-	if (site->step != ledger->step)
-		ledger_end_step(ledger, site_index);
 	gauge_move(&site->heap, ledger->heap_peaks, change);
-	site->low = MIN(site->low, site->heap.live);
 	site->blocks += blocks;
 	thread->live += change;
-	ledger->processes.items[thread->process].live += change;
+	process->live += change;
+	if (filter->splits_threads)
+		trail_book_set(&ledger->trails, site_index, site->heap.live);
+	if (!process->life && allocated && filter->keeps_lives)
+		ledger_begin_life(ledger, thread->process);
+	if (process->life)
+		open_life_move(process->life, ledger->now_ns, site_index, &site->in_life, change,
+			       allocated);
 }
 
 // Takes a selected block, already removed from its table, out of the live bytes.
@@ -193,7 +201,6 @@ static COLD void count_earlier_free(struct ledger *ledger, uint32_t process)
 	if (ledger->phase != IN_WINDOW || !ledger->processes.items[process].selected)
 		return;
 	totals_of(ledger, process)->earlier_frees++;
-	ledger->earlier_frees++;
 }
 
 // An unknown block was inherited, made before the recording or not selected, and changes nothing.
@@ -205,6 +212,8 @@ static inline bool free_block(struct ledger *ledger, uint32_t process, uint64_t 
 	if (!link) {
 		if (space->has_earlier_blocks)
 			count_earlier_free(ledger, process);
+		if (space->has_earlier_blocks || space->has_inherited_blocks)
+			ledger_note_earlier_free(ledger, process);
 		return false;
 	}
 
@@ -514,6 +523,7 @@ void ledger_finish(struct ledger *ledger)
 	vec_free(&ledger->pool.blocks);
 	vec_free(&ledger->remnants);
 	vec_free(&ledger->births);
+	trail_book_free(&ledger->trails);
 	map_free(&ledger->site_of_thread);
 	map_free(&ledger->process_of_pid);
 	map_free(&ledger->thread_of_id);

@@ -37,6 +37,7 @@ static void end_process(struct ledger *ledger, uint32_t process, uint64_t time_n
 		return;
 	ledger->profile->processes.items[process].end_ns = time_ns;
 	ledger->running_processes--;
+	ledger_end_life(ledger, process, LIFE_EXITED);
 	ledger_note_exit(ledger);
 	leave_space(ledger, process, true);
 }
@@ -79,6 +80,9 @@ static uint32_t start_process(struct ledger *ledger, const struct trace_event *e
 	}
 	vec_push(&profile->processes, process);
 	vec_push(&ledger->processes, (struct process_state){.space = space ? space : new_space()});
+	// With a filter, the free of an unknown block may be that of one which was not selected.
+	if (parent != NO_PROCESS && !space && !filter_narrows_processes(profile->filter))
+		ledger->processes.items[index].space->has_inherited_blocks = true;
 	map_slot(&ledger->process_of_pid, event->pid + 1ULL)->value = index;
 	apply_filter(ledger, index);
 	ledger->running_processes++;
@@ -139,6 +143,7 @@ static void exec(struct ledger *ledger, uint32_t index, const struct trace_event
 
 	// An attached process's first such event only names the program that it was running.
 	if (!process->attached || process->argv) {
+		ledger_end_life(ledger, index, LIFE_EXITED);
 		leave_space(ledger, index, false);
 		ledger->processes.items[index].space = new_space();
 		process->has_execed = true;
@@ -221,6 +226,7 @@ bool ledger_apply_process_event(struct ledger *ledger, const struct trace_event 
 		exec(ledger, index, event);
 		break;
 	case TRACE_EXIT:
+		ledger_end_life(ledger, index, life_ending_by(event->signal));
 		end_process(ledger, index, event->time_ns);
 		process->exited = true;
 		process->status = event->status;

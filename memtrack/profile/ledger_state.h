@@ -3,12 +3,14 @@
 //   ledger.c            blocks, mappings and samples: the loop over events
 //   ledger_processes.c  forks, execs, exits, threads and RSS
 //   ledger_time.c       the window, the trails, and reading the ledger
+//   ledger_lives.c      each process's stacks over time, by which growth is judged
 //   ledger_estimates.c  weights and variances in a sampled trace
 //   ledger_findings.c   leak scans, resident pages and failed calls
 #pragma once
 
 #include "profile/blocks.h"
 #include "profile/ledger.h"
+#include "profile/ledger_lives.h"
 #include "profile/mappings.h"
 #include "profile/selection.h"
 
@@ -17,7 +19,6 @@
 
 enum {
 	NOT_SELECTED = (1 << BLOCK_SITE_BITS) - 1, // in place of a site
-	NO_STEP = TIMELINE_STEPS,
 };
 
 enum window_phase {
@@ -36,23 +37,15 @@ struct gauge {
 struct site {
 	struct gauge heap;
 	uint64_t blocks, count, allocated;
-	uint64_t low;  // the least that was live during `step`
-	uint32_t step; // in which it last changed, if the journal still lacks that; or NO_STEP
+	struct site_in_life in_life;
 	bool truncated;
 };
 
 // The rest of it, which is apart so that what each allocation touches is small.
 struct site_extra {
-	uint64_t opening; // what was live as its step began
 	uint32_t suppression;
-	uint32_t last_entry, last_remnant; // indexes, which may be out of date
+	uint32_t last_remnant; // an index, which may be out of date
 	struct gauge mapped;
-};
-
-// The sites' trails are collected in one array, which is much faster to add to than many.
-struct journal_entry {
-	uint32_t site, step;
-	uint64_t live, low;
 };
 
 // The same for the variances of a sampled trace.
@@ -68,12 +61,15 @@ struct address_space {
 	uint64_t rss;
 	uint32_t users;
 	bool has_earlier_blocks; // from before memtrack attached
+	bool has_inherited_blocks;
 };
 
 struct process_state {
 	struct address_space *space; // NULL once it has ended
 	uint64_t live, mapped;
 	struct readings *readings; // of resident pages, or NULL
+	struct open_life *life;    // or NULL
+	uint64_t last_life_end_ns;
 	bool selected;
 };
 
@@ -110,16 +106,17 @@ struct ledger {
 	VEC(struct thread_state) threads;    // beside profile->threads
 	struct block_pool pool;
 	struct map process_of_pid, thread_of_id, failure_of_stack;
-	uint64_t heap_peaks, mapped_peaks, pauses, earlier_frees;
+	uint64_t heap_peaks, mapped_peaks, pauses;
 	uint64_t sample_bytes;
 	size_t running_processes;
 	bool picks_blocks; // the filter does, or it splits threads
 
 	enum window_phase phase;
 	uint64_t now_ns;
-	uint64_t next_tick_ns; // the time at which the timeline or the phase next moves on
-	uint32_t step;
-	VEC(struct journal_entry) journal;
+	uint64_t next_tick_ns;    // the time at which the timeline or the phase next moves on
+	struct trail_book trails; // with `splits_threads`: a cursor for each site
+	uint32_t lives_begun;
+	size_t kept_points;           // in profile->lives
 	VEC(struct remnant) remnants; // oldest first
 	uint64_t last_exit_ns;
 
@@ -166,7 +163,6 @@ const char *ledger_keep_text(struct ledger *ledger, const char *text, size_t siz
 // ledger_time.c
 void ledger_start_time(struct ledger *ledger);
 void ledger_tick(struct ledger *ledger, uint64_t time_ns);
-void ledger_end_step(struct ledger *ledger, uint32_t index);
 void ledger_close_window(struct ledger *ledger);
 void ledger_note_exit(struct ledger *ledger);
 void ledger_note_remnant(struct ledger *ledger, const struct block *block,

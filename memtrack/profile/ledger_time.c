@@ -17,68 +17,18 @@ static uint64_t window_end(const struct profile *profile)
 				       : UINT64_MAX - 1;
 }
 
-void ledger_end_step(struct ledger *ledger, uint32_t index)
-{
-	struct site *site = &ledger->sites.items[index];
-	uint64_t *opening = &ledger->extras.items[index].opening;
-
-	if (site->step != NO_STEP && (site->heap.live != *opening || site->low != *opening))
-		vec_push(&ledger->journal,
-			 (struct journal_entry){index, site->step, site->heap.live, site->low});
-	site->step = ledger->step;
-	*opening = site->low = site->heap.live;
-}
-
-static void end_all_steps(struct ledger *ledger)
-{
-	ledger->step = NO_STEP;
-	for (uint32_t i = 0; i < ledger->sites.count; i++)
-		ledger_end_step(ledger, i);
-}
-
-// Merges each site's entries that fall into one step, once steps are 2^doublings times as long.
-static void coarsen_journal(struct ledger *ledger, unsigned doublings)
-{
-	struct journal_entry *entries = ledger->journal.items;
-	uint32_t kept = 0;
-
-	for (size_t i = 0; i < ledger->journal.count; i++) {
-		struct journal_entry entry = entries[i];
-		uint32_t *last = &ledger->extras.items[entry.site].last_entry;
-
-		entry.step = (uint32_t)((uint64_t)entry.step >> doublings);
-		if (*last < kept && entries[*last].site == entry.site &&
-		    entries[*last].step == entry.step)
-			entry.low = MIN(entry.low, entries[*last].low);
-		else
-			*last = kept++;
-		entries[*last] = entry;
-	}
-	ledger->journal.count = kept;
-}
-
-static void note_earlier_frees(struct ledger *ledger)
-{
-	trail_add(&ledger->profile->earlier_frees,
-		  (struct trail_point){ledger->step, ledger->earlier_frees, ledger->earlier_frees});
-}
-
 static void advance_timeline(struct ledger *ledger, uint64_t time_ns)
 {
 	struct profile *profile = ledger->profile;
 	uint64_t old_interval_ns = profile->timeline.interval_ns;
 
-	note_earlier_frees(ledger);
 	timeline_extend(&profile->timeline, time_ns);
 
 	unsigned doublings = __builtin_ctzll(profile->timeline.interval_ns / old_interval_ns);
 
-	if (doublings) {
-		end_all_steps(ledger);
-		coarsen_journal(ledger, doublings);
-		trail_coarsen(&profile->earlier_frees, doublings);
-	}
-	ledger->step = timeline_last_step(&profile->timeline);
+	if (doublings)
+		trail_book_coarsen(&ledger->trails, doublings);
+	ledger->trails.step = timeline_last_step(&profile->timeline);
 }
 
 // What is live as the window opens is its first peak, and what growth is measured from.
@@ -87,10 +37,11 @@ static void open_window(struct ledger *ledger)
 	struct profile *profile = ledger->profile;
 
 	ledger->phase = IN_WINDOW;
-	ledger->step = 0;
+	ledger->trails.step = 0;
 	ledger->heap_peaks++;
 	ledger->mapped_peaks++;
 	timeline_init(&profile->timeline, profile->peak_ns = window_start(profile));
+	ledger_restart_lives(ledger);
 	profile->totals.costs.of[METRIC_PEAK] = profile->timeline.now[SERIES_HEAP];
 	profile->totals.costs.of[METRIC_MAPPED] = profile->timeline.now[SERIES_MAPPED];
 	for (size_t i = 0; i < ledger->sites.count; i++)
@@ -111,7 +62,7 @@ static void open_window(struct ledger *ledger)
 
 void ledger_start_time(struct ledger *ledger)
 {
-	ledger->step = NO_STEP;
+	ledger->trails.step = NO_STEP;
 	ledger->now_ns = ledger->profile->info->start_ns;
 	timeline_init(&ledger->profile->timeline, ledger->now_ns);
 	if (!ledger->profile->window.from_ns)
@@ -247,7 +198,6 @@ static void read_gauges(struct ledger *ledger)
 			 ledger->threads.items[i].live_at_start);
 	set_live(&profile->totals.costs, profile->timeline.now[SERIES_HEAP], live_at_start);
 	profile->live_ns = ledger->now_ns;
-	note_earlier_frees(ledger);
 	ledger_read_variances(ledger);
 	if (!ledger->running_processes)
 		add_remnants(ledger);
@@ -259,12 +209,13 @@ void ledger_close_window(struct ledger *ledger)
 		open_window(ledger);
 	if (ledger->phase == IN_WINDOW)
 		read_gauges(ledger);
+	ledger_end_lives(ledger);
 	ledger->phase = AFTER_WINDOW;
-	end_all_steps(ledger);
-	vec_for_each (entry, &ledger->journal)
-		trail_add(&ledger->profile->stacks.items[entry->site].trail,
-			  (struct trail_point){entry->step, entry->live, entry->low});
-	vec_free(&ledger->journal);
+	trail_book_close(&ledger->trails);
+	vec_for_each (entry, &ledger->trails.journal)
+		trail_add(&ledger->profile->stacks.items[entry->cursor].trail,
+			  journal_entry_point(entry));
+	vec_free(&ledger->trails.journal);
 }
 
 void ledger_read(struct ledger *ledger)

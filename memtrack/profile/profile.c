@@ -101,7 +101,9 @@ void profile_free(struct profile *profile)
 	vec_for_each (text, &profile->owned_text)
 		free(*text);
 	vec_for_each (stack, &profile->stacks)
-		vec_free(&stack->trail.points);
+		trail_free(&stack->trail);
+	vec_for_each (life, &profile->lives)
+		life_free(life);
 	vec_for_each (process, &profile->processes)
 		free(process->rss);
 	vec_free(&profile->owned_text);
@@ -111,6 +113,6 @@ void profile_free(struct profile *profile)
 	vec_free(&profile->threads);
 	vec_free(&profile->suppressed);
 	vec_free(&profile->failures);
-	vec_free(&profile->earlier_frees.points);
+	vec_free(&profile->lives);
 	regions_free(&profile->regions);
 }

@@ -2,9 +2,9 @@
 // except the exports that list single events.
 #pragma once
 
+#include "profile/life.h"
 #include "profile/metric.h"
 #include "profile/regions.h"
-#include "profile/trail.h"
 #include "profile/window.h"
 #include "trace/reader.h"
 
@@ -23,7 +23,8 @@ struct filter {
 
 	// These change how the selection is broken down, and no total.
 	const struct fold_rules *fold_rules;
-	bool splits_threads; // gives each thread its own entry in `stacks`
+	bool splits_threads; // gives each thread its own entry in `stacks`, with a trail
+	bool keeps_lives;    // which growing_find needs
 };
 
 static inline bool filter_has_ages(const struct filter *filter)
@@ -111,7 +112,7 @@ struct stack_costs {
 	uint32_t thread; // with `splits_threads`; otherwise NO_THREAD
 	bool suppressed;
 	uint64_t live_blocks; // that hold METRIC_LIVE
-	struct trail trail;
+	struct trail trail;   // has points only with `splits_threads`
 };
 
 // The calls at one stack that got no memory.
@@ -170,8 +171,9 @@ struct profile {
 	VEC(struct suppression_hits) suppressed;
 	VEC(struct failure) failures;
 	struct size_class sizes[SIZE_CLASSES];
-	struct timeline timeline;   // of the window
-	struct trail earlier_frees; // their running count
+	struct timeline timeline;          // of the window
+	VEC(struct life) lives;            // with `keeps_lives`, in no order
+	size_t short_lives, dropped_lives; // not among them: too short, or for lack of room
 	struct residency residency;
 	struct regions regions;
 	VEC(char *) owned_text;

@@ -19,30 +19,66 @@ void trail_add(struct trail *trail, struct trail_point point)
 	}
 }
 
-void trail_coarsen(struct trail *trail, unsigned doublings)
+// Reads a trail from step to step.
+struct trail_reader {
+	const struct trail *trail;
+	size_t next;
+	uint64_t live;
+};
+
+static uint32_t next_change(const struct trail_reader *reader)
 {
-	size_t count = TAKE(trail->points.count, 0);
-
-	for (size_t i = 0; i < count; i++) {
-		struct trail_point point = trail->points.items[i];
-
-		point.step = (uint32_t)((uint64_t)point.step >> doublings);
-		trail_add(trail, point);
-	}
+	return reader->next < reader->trail->points.count
+		       ? reader->trail->points.items[reader->next].step
+		       : UINT32_MAX;
 }
 
-void full_trail_add(struct full_trail *sum, const struct trail *trail)
+// No step with a change may be passed over.
+static struct trail_point read_step(struct trail_reader *reader, uint32_t step)
 {
-	uint64_t live = trail->first;
+	if (next_change(reader) != step)
+		return (struct trail_point){step, reader->live, reader->live};
+	reader->live = reader->trail->points.items[reader->next].live;
+	return reader->trail->points.items[reader->next++];
+}
 
-	for (size_t step = 0, next = 0; step < TIMELINE_STEPS; step++) {
-		uint64_t low = live;
+void trail_sum(struct trail *sum, const struct trail *trail)
+{
+	struct trail_reader left = {sum, 0, sum->first}, right = {trail, 0, trail->first};
+	struct trail result = {.first = sum->first + trail->first};
 
-		if (next < trail->points.count && trail->points.items[next].step == step) {
-			low = trail->points.items[next].low;
-			live = trail->points.items[next++].live;
-		}
-		sum->live[step] += live;
-		sum->low[step] += low;
+	vec_reserve(&result.points, MIN(sum->points.count + trail->points.count, TIMELINE_STEPS));
+	for (uint32_t step; (step = MIN(next_change(&left), next_change(&right))) != UINT32_MAX;) {
+		struct trail_point a = read_step(&left, step), b = read_step(&right, step);
+
+		trail_add(&result, (struct trail_point){step, a.live + b.live, a.low + b.low});
+	}
+	trail_free(sum);
+	*sum = result;
+}
+
+struct trail trail_rescaled(const struct trail *trail, struct time_scale from, struct time_scale to)
+{
+	struct trail result = {.first = trail->first};
+
+	vec_for_each (point, &trail->points) {
+		uint64_t step =
+			(from.start_ns - to.start_ns + point->step * from.step_ns) / to.step_ns;
+
+		trail_add(&result, (struct trail_point){MIN(step, TIMELINE_STEPS - 1), point->live,
+							point->low});
+	}
+	return result;
+}
+
+void trail_expand(const struct trail *trail, struct full_trail *full)
+{
+	struct trail_reader reader = {trail, 0, trail->first};
+
+	for (uint32_t step = 0; step < TIMELINE_STEPS; step++) {
+		struct trail_point point = read_step(&reader, step);
+
+		full->live[step] = point.live;
+		full->low[step] = point.low;
 	}
 }

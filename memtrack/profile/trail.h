@@ -1,6 +1,6 @@
-// A trail is one stack's live bytes over time, in the time steps of timeline.h. Only the steps in
-// which the bytes changed are kept, so a stack that allocates once, or only briefly, takes little
-// memory.
+// A trail is a value over time, such as one stack's live bytes, in up to TIMELINE_STEPS steps of
+// equal length. Only the steps in which the value changed are kept, so a stack that allocates once,
+// or only briefly, takes little memory.
 #pragma once
 
 #include "profile/timeline.h"
@@ -22,8 +22,21 @@ struct full_trail {
 	uint64_t live[TIMELINE_STEPS], low[TIMELINE_STEPS];
 };
 
+// When a trail's step 0 begins, and how long each step is.
+struct time_scale {
+	uint64_t start_ns, step_ns;
+};
+
 // Points must come in order. One for the same step as the last is merged with it.
 void trail_add(struct trail *trail, struct trail_point point);
-// For when the steps become 2^doublings times as long.
-void trail_coarsen(struct trail *trail, unsigned doublings);
-void full_trail_add(struct full_trail *sum, const struct trail *trail);
+// Adds `trail` to `sum`, step by step.
+void trail_sum(struct trail *sum, const struct trail *trail);
+// A copy in other steps, which start no later and are no shorter. The caller frees it.
+struct trail trail_rescaled(const struct trail *trail, struct time_scale from,
+			    struct time_scale to);
+void trail_expand(const struct trail *trail, struct full_trail *full);
+
+static inline void trail_free(struct trail *trail)
+{
+	vec_free(&trail->points);
+}

@@ -1,10 +1,10 @@
 // One page that works offline: the profile as JSON, and the scripts that draw it.
 #include <inttypes.h>
 
-#include "profile/growing.h"
 #include "views/amount.h"
 #include "views/caveats.h"
 #include "views/export.h"
+#include "views/growth_text.h"
 #include "views/rss_parts.h"
 #include "views/summary.h"
 
@@ -222,18 +222,28 @@ static void put_failures(FILE *out, const struct profile *profile, struct call_t
 
 static void put_growing(FILE *out, const struct profile *profile, const struct call_graph *graph)
 {
-	growing_stacks stacks = growing_find(profile, graph);
+	AUTO_GROWTH struct growth growth = growing_find(profile, graph);
+
+	begin_list(out, "growthConclusion");
+	if (profile_has(profile, METRIC_PEAK))
+		put_made_string(out, growth_conclusion(profile, &growth));
+	fputs(END_LIST, out);
 
 	begin_list(out, "growing");
-	vec_for_each (stack, &stacks) {
+	vec_for_each (stack, &growth.stacks) {
+		AUTO_FREE char *command = growth_command(profile, stack);
+		AUTO_FREE char *processes = growth_processes(profile, stack);
+
 		put_number(out, stack->node);
 		fprintf(out, "%.6g,", stack->bytes_per_second);
 		put_string(out, amount_rate(stack->bytes_per_second, UNIT_BYTES).text);
 		put_number(out, stack->live);
-		put_number(out, stack->is_turnover);
+		put_number(out, stack->kind);
+		put_number(out, stack->stacks > 1);
+		put_made_string(out, command ? xasprintf("in %s (%s)", processes, command) : NULL);
+		put_made_string(out, growth_remark(profile, stack));
 	}
 	fputs(END_LIST, out);
-	vec_free(&stacks);
 }
 
 // A site is one thread's share of a stack. Its trail is the steps in which its live bytes changed,

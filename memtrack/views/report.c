@@ -232,6 +232,8 @@ static void put_calls(struct document *document, const struct profile *profile)
 	if (profile->names->locations.count == 1) {
 		if (profile->stacks.count)
 			document_paragraph(document, TONE_FAINT, "No stacks were recorded.");
+		if (profile_has(profile, METRIC_PEAK))
+			report_growing(document, profile, &graph);
 		report_residency(document, profile);
 		return;
 	}

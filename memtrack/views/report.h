@@ -13,9 +13,10 @@ void report_json_totals(struct json *json, const struct profile *profile);
 
 // The sections of the text report, each of which may be empty. These are in report_findings.c:
 void report_failures(struct document *document, const struct profile *profile);
+void report_residency(struct document *document, const struct profile *profile);
+// This in report_growing.c:
 void report_growing(struct document *document, const struct profile *profile,
 		    const struct call_graph *graph);
-void report_residency(struct document *document, const struct profile *profile);
 // And these in report_tables.c:
 void report_regions(struct document *document, const struct profile *profile);
 void report_processes(struct document *document, const struct profile *profile);

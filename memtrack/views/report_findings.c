@@ -1,12 +1,8 @@
-// The sections of a report that answer a question: what failed, what grows, and what is resident.
+// The sections of a report that answer a question: what failed, and what is resident.
 #include "profile/failures.h"
-#include "profile/growing.h"
 #include "views/amount.h"
 #include "views/report.h"
 #include "views/rss_parts.h"
-
-// In less time than this, a program that is merely starting up rises to the end too.
-#define SHORTEST_TELLING_NS (100 * NS_PER_MS)
 
 void report_failures(struct document *document, const struct profile *profile)
 {
@@ -31,43 +27,6 @@ void report_failures(struct document *document, const struct profile *profile)
 		document_stack(document, BYTES(failure->largest_size), when, &list.tree,
 			       list.nodes[i]);
 	}
-}
-
-static void put_growing(struct document *document, const struct call_graph *graph,
-			const growing_stacks *stacks, bool turnover)
-{
-	size_t count = 0, shown = 0;
-
-	vec_for_each (stack, stacks)
-		count += stack->is_turnover == turnover;
-	if (!count)
-		return;
-
-	size_t limit = MIN(count, turnover ? document->view->top : view_table_rows(document->view));
-
-	document_heading(document, "%s (%zu of %s)",
-			 turnover ? "Rising, but probably only replacing older blocks"
-				  : "Still growing",
-			 limit, COUNT(count));
-	vec_for_each (stack, stacks)
-		if (stack->is_turnover == turnover && shown++ < limit)
-			document_stack(
-				document, amount_rate(stack->bytes_per_second, UNIT_BYTES).text,
-				document_format(document, "%s live at the end", BYTES(stack->live)),
-				&graph->tree, stack->node);
-}
-
-void report_growing(struct document *document, const struct profile *profile,
-		    const struct call_graph *graph)
-{
-	if (profile_wall_ns(profile) < SHORTEST_TELLING_NS)
-		return;
-
-	growing_stacks stacks = growing_find(profile, graph);
-
-	put_growing(document, graph, &stacks, false);
-	put_growing(document, graph, &stacks, true);
-	vec_free(&stacks);
 }
 
 void report_residency(struct document *document, const struct profile *profile)

@@ -1,6 +1,6 @@
 #include "profile/failures.h"
-#include "profile/growing.h"
 #include "profile/unexplained.h"
+#include "views/growth_text.h"
 #include "views/report.h"
 #include "views/rss_parts.h"
 #include "views/summary.h"
@@ -170,16 +170,22 @@ static void put_groups(struct json *json, const struct view *view, const struct 
 	vec_free(&groups);
 }
 
-static void put_growing(struct json *json, const struct call_graph *graph,
-			const growing_stacks *stacks, bool turnover)
+static void put_growing(struct json *json, const struct profile *profile,
+			const struct call_graph *graph, const struct growth *growth, bool turnover)
 {
 	json_open(json, turnover ? "turnover" : "growing", '[');
-	vec_for_each (stack, stacks) {
-		if (stack->is_turnover != turnover)
+	vec_for_each (stack, &growth->stacks) {
+		if ((stack->kind == GROWTH_TURNOVER) != turnover)
 			continue;
 		json_open(json, NULL, '{');
 		json_real(json, "bytes_per_second", stack->bytes_per_second);
 		json_number(json, metrics[METRIC_LIVE].key, stack->live);
+		json_number(json, "until_ns", profile_elapsed(profile, stack->until_ns));
+		json_number(json, "pid", profile->processes.items[stack->life->process].pid);
+		json_put_argv(json_value(json, "argv"), stack->life->argv, stack->life->argv_size);
+		json_number(json, "processes", stack->lives);
+		json_number(json, "stacks", stack->stacks);
+		json_bool(json, "may_be_turnover", stack->kind != GROWTH_REAL);
 		json_stack(json, &graph->tree, stack->node);
 		json_close(json, '}');
 	}
@@ -189,15 +195,15 @@ static void put_growing(struct json *json, const struct call_graph *graph,
 static void put_calls(struct json *json, const struct view *view, const struct profile *profile)
 {
 	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_LINE);
-	growing_stacks growing = growing_find(profile, &graph);
+	AUTO_GROWTH struct growth growth = growing_find(profile, &graph);
 
 	json_string(json, "metric", metrics[view->metric].name);
 	put_groups(json, view, &graph, GROUP_BY_NAME);
 	put_groups(json, view, &graph, GROUP_BY_LINE);
 	put_sites(json, view, profile, &graph);
-	put_growing(json, &graph, &growing, false);
-	put_growing(json, &graph, &growing, true);
-	vec_free(&growing);
+	json_string(json, "growth_verdict", growth_verdict_key(growth.verdict));
+	put_growing(json, profile, &graph, &growth, false);
+	put_growing(json, profile, &graph, &growth, true);
 }
 
 static void put_failures(struct json *json, const struct profile *profile)

@@ -219,7 +219,7 @@ def test_html_shows_one_process_or_thread(show):
     assert page.table("growing", 1, 3) == [["1000 KiB", "app.c:6"]]
     page["#process-1"].click()
     assert page.html_shares() == dict(all=100, main=100, help=100)
-    assert not page["#growing"].is_displayed()
+    assert page.table("growing", 1, 3) == []
     page[".chip"].click()
     page["#threads [title=worker]"].click()
     assert page.html_shares() == dict(all=100, work=100, leak=100)

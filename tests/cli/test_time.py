@@ -1,12 +1,9 @@
-"""Windows, growth, ages, threads, and what the header says happened."""
+"""Windows, ages, threads, and what the header says happened."""
 
 import json
-import random
 import re
-import subprocess
 
 import pytest
-from profiling import program, recorder_words
 from support import DATA, MIB, assert_has, events, folded, functions, memtrack, refusal, report
 from tracefile import ATTACHED, HEAP, MMAP, RSS, STACKS, Trace
 
@@ -110,99 +107,6 @@ def test_a_bad_time_is_refused_with_the_length(save, command, flags, cause):
 def test_blocks_can_be_chosen_by_size_and_age(save, flags, expected):
     found = folded(save(day()), "--metric", "allocated", *flags.split())
     assert found == {f"main;{name}": size for name, size in expected.items()}
-
-
-def shapes(seed):
-    """100 seconds of stacks that leak, and of others that only look as if they did."""
-    dice, trace = random.Random(seed), Trace()
-    trace.alloc(100 * MIB, "main table")
-    cache, wandering, teeth, late_cache, ramp = [], [], {3: [], 17: [], 30: [], 55: []}, [], []
-    for tick in range(1000):
-        trace.at(tick / 10)
-        cache.append(trace.alloc(dice.randrange(100, 9000), "main cache"))
-        if len(cache) > 300:
-            trace.free(cache.pop(0))
-        wandering += [trace.alloc(500, "main sessions") for _ in range(dice.randrange(3))]
-        for block in [block for block in wandering if dice.random() < 0.02]:
-            wandering.remove(block)
-            trace.free(block)
-        for period, blocks in teeth.items():
-            while blocks and tick % (10 * period) == 0:
-                trace.free(blocks.pop())
-            blocks.append(trace.alloc(1000, f"main sawtooth_{period}"))
-        if tick < 800:
-            late_cache.append(trace.alloc(1000, "main slow_cache"))
-        ramp.append(trace.alloc(10, "main freed_at_the_end"))
-        trace.alloc(100, "main leak")  # 0.1% of the heap
-        request = trace.alloc(300, "main leak_on_error")
-        if tick % 10:
-            trace.free(request)
-        if tick % 80 == 0:
-            trace.alloc(64, "main rare_leak")
-        if tick > 650:
-            trace.alloc(50, "main late_leak")
-    for block in ramp:
-        trace.free(block)
-    trace.exit()
-    return trace
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_only_leaks_are_still_growing(save, seed):
-    growing = report(save(shapes(seed)))["growing"]
-    rates = {functions(entry)[0]: entry["bytes_per_second"] for entry in growing}
-    assert list(rates) == ["leak", "late_leak", "leak_on_error", "rare_leak"]
-    assert list(rates.values()) == pytest.approx([1000, 500, 300, 8], rel=0.2)
-
-
-def test_the_text_gives_the_rate_and_leaves_out_suppressed_leaks(save, tmp_path):
-    path = save(shapes(0))
-    assert re.search(
-        r"Still growing.*\n +(999|100.) B/s .*\n +leak ", memtrack("report", path).stdout
-    )
-    (tmp_path / "known").write_text("leak:leak_on_error\n")
-    assert len(report(path, "--suppressions", tmp_path / "known")["growing"]) == 3
-
-
-def test_turnover_after_attaching_is_not_growth(save):
-    trace = Trace(HEAP | STACKS | ATTACHED)
-    for tick in range(1000):
-        trace.at(tick / 10)
-        trace.free(0x9000000 + 64 * tick)
-        trace.alloc(4000, "main cache")
-        trace.free(trace.alloc(1, "main scratch"))
-        if tick % 20 == 0:
-            trace.alloc(4000, "main leak")
-    path = save(trace)
-    result = report(path)
-    assert_has(result, attached=True, earlier_frees=1000, frees=1000)
-    assert [functions(entry)[0] for entry in result["growing"]] == ["leak"]
-    assert [functions(entry)[0] for entry in result["turnover"]] == ["cache"]
-    assert report(path, "--function", "leak")["earlier_frees"] == 1000
-    assert re.search("attached .* 1,000 were freed.*turnover", memtrack("report", path).stdout)
-
-
-def growing_functions(path):
-    return [functions(entry)[0] for entry in report(path)["growing"]]
-
-
-def test_a_launched_service_has_two_leaks(tmp_path, recorder):
-    path = tmp_path / "trace"
-    memtrack("record", "-o", path, "--", program("service"), 2000)
-    assert growing_functions(path) == ["leak_session", "leak_label"]
-    growth = {stack.split(";")[-1]: n for stack, n in folded(path, "--metric", "growth").items()}
-    assert_has(growth, leak_session=200 * 200, leak_label=100 * 48)
-
-
-def test_an_attached_service_has_two_leaks(tmp_path):
-    path, words = tmp_path / "trace", recorder_words("bpf")
-    with subprocess.Popen([program("service"), "200000"], stdout=subprocess.PIPE) as service:
-        try:
-            service.stdout.readline()
-            memtrack(*words, "-o", path, "--pid", service.pid, "--duration", "2s")
-        finally:
-            service.kill()
-    assert growing_functions(path) == ["leak_session", "leak_label"]
 
 
 def test_threads_are_listed_by_name(save):

@@ -12,14 +12,20 @@ struct memory_trace {
 	struct trace_writer *writer;
 };
 
-static inline struct memory_trace memory_trace_new(uint32_t flags)
+static inline struct memory_trace memory_trace_sampled(uint32_t flags, uint64_t sample_bytes)
 {
 	struct memory_trace trace = {.fd = memfd_create("trace", 0)};
-	struct trace_info info = {.engine = "test", .flags = flags, .page_size = 4096};
+	struct trace_info info = {
+		.engine = "test", .flags = flags, .page_size = 4096, .sample_bytes = sample_bytes};
 
 	snprintf(trace.path, sizeof(trace.path), "/proc/self/fd/%d", trace.fd);
 	trace.writer = trace_writer_new(dup(trace.fd), &info);
 	return trace;
+}
+
+static inline struct memory_trace memory_trace_new(uint32_t flags)
+{
+	return memory_trace_sampled(flags, 0);
 }
 
 static inline size_t memory_trace_size(const struct memory_trace *trace)

@@ -103,15 +103,30 @@ function drawStacks() {
     selection.stacks.filter(isFoundStack), `-${view.metric.name}`, stacks.size);
 }
 
-const growing = records(lists.growing, ["node", "rate", "rateText", "live", "isTurnover"]);
+const growing = records(lists.growing,
+  ["node", "rate", "rateText", "live", "kind", "isCaller", "process", "remark"]);
+// By enum growth_kind.
+const GROWTH_DOUBTS = ["", "it cannot be told yet whether it only replaces older blocks",
+  "probably only replaces older blocks"];
+
+function isAtOrBelow(node, caller) {
+  while (node > caller) node -= lists.nodes[2 * node];
+  return node === caller;
+}
+
 function drawGrowing() {
-  const remark = (row) => (row.isTurnover ? "probably only replaces older blocks" : "");
+  const remark = (row) => [row.process, row.remark, GROWTH_DOUBTS[row.kind]].filter(Boolean).join("; ");
+  const isShown = ({ node, isCaller }) => isCaller
+    ? sites.some((site) => isChosen(site) && isAtOrBelow(site.node, node))
+    : stacks.get(node)?.sites.some(isChosen);
+  byId("growth-conclusion").textContent = lists.growthConclusion[0] ?? "";
   drawTable("growing", [
-    { ...numberColumn("rate", "Rate", (row) => (row.isTurnover ? -1 / row.rate : row.rate)), show: (row) => row.rateText },
+    { ...numberColumn("rate", "Rate", (row) => (row.kind ? -1 / row.rate : row.rate)), show: (row) => row.rateText },
     numberColumn("live", "Live at the end", (row) => row.live, formatBytes),
     ...stackColumns("growing"),
     ...(growing.some(remark) ? [{ ...textColumn("remark", "Note", remark), className: "faint" }] : []),
-  ], growing.filter(({ node }) => stacks.get(node).sites.some(isChosen)), "-rate");
+  ], growing.filter(isShown), "-rate", lists.growthConclusion.length);
+  byId("growing").hidden = !growing.length;
 }
 
 function drawFailures() {

@@ -1,0 +1,123 @@
+#include "profile/turnover.h"
+
+#include <math.h>
+
+// The blocks a second that older entries of a cache lose, and how much of that is unaccounted for.
+struct loss {
+	double total, left;
+};
+
+// While a full cache is being replaced, the stack of its new entries rises. It gains blocks about
+// as fast as the old ones go, which a slow leak beside it does not.
+static bool replaces(const struct growing_stack *stack, struct loss *loss)
+{
+	if (stack->blocks_per_second < loss->total / 10 ||
+	    loss->left < stack->blocks_per_second * 0.6)
+		return false;
+	loss->left -= stack->blocks_per_second;
+	return true;
+}
+
+static struct loss earlier_loss(const struct life *life, size_t last)
+{
+	struct full_trail frees;
+	size_t half = last / 2;
+
+	trail_expand(&life->trails.items[LIFE_EARLIER_FREES].trail, &frees);
+
+	double rate = (double)(frees.live[last] - frees.live[half]) * 1e9 /
+		      (double)((last - half) * life->scale.step_ns);
+
+	return (struct loss){rate, rate};
+}
+
+static int most_blocks_first(const void *left, const void *right)
+{
+	const struct growing_stack *a = left, *b = right;
+
+	return (a->blocks_per_second < b->blocks_per_second) -
+	       (a->blocks_per_second > b->blocks_per_second);
+}
+
+// The old entries are from before the life began, or from the same line under other callers.
+static void mark_by_frees(const struct call_tree *tree, const struct life *life,
+			  struct rising *rising)
+{
+	struct loss earlier = earlier_loss(life, rising->ends.working);
+	AUTO_FREE struct loss *losses = xcalloc(rising->falling.count + 1, sizeof(*losses));
+	struct map loss_of_label = {0}; // counts from 1, since losses[0] stays empty
+
+	vec_for_each (falling, &rising->falling) {
+		struct map_slot *slot =
+			map_slot(&loss_of_label, tree->nodes.items[falling->node].label + 1ULL);
+
+		slot->value = slot->value ?: loss_of_label.count;
+		losses[slot->value].left = losses[slot->value].total += falling->blocks_per_second;
+	}
+	qsort(rising->stacks.items, rising->stacks.count, sizeof(struct growing_stack),
+	      most_blocks_first);
+	vec_for_each (stack, &rising->stacks) {
+		const struct map_slot *slot =
+			map_find(&loss_of_label, tree->nodes.items[stack->node].label + 1ULL);
+
+		if (replaces(stack, &losses[slot ? slot->value : 0]) || replaces(stack, &earlier))
+			stack->kind = GROWTH_TURNOVER;
+	}
+	map_free(&loss_of_label);
+}
+
+// Whether RSS has gained enough to hold an estimate of `live` bytes, give or take its error.
+static bool fits(double live, double rss_gain, double sample_bytes)
+{
+	return live - 2 * sqrt(live * sample_bytes) <= rss_gain * 1.1;
+}
+
+// Sampling does not see the frees of earlier blocks, but turnover leaves RSS where it was. Where
+// more has risen than RSS has gained, some of it is turnover. A cache then gives itself away by
+// also freeing entries that it made since the attach.
+static void mark_by_rss(growing_stacks *stacks, double rss_gain, double sample_bytes)
+{
+	double all = 0, never_freed = 0;
+
+	vec_for_each (stack, stacks) {
+		if (rss_gain >= 0 && (double)stack->live > 4 * rss_gain)
+			stack->kind = GROWTH_TURNOVER;
+		if (stack->kind != GROWTH_REAL)
+			continue;
+		all += (double)stack->live;
+		never_freed += stack->frees_blocks ? 0 : (double)stack->live;
+	}
+	if (rss_gain >= 0 && fits(all, rss_gain, sample_bytes))
+		return;
+
+	bool rest_fits = rss_gain >= 0 && fits(never_freed, rss_gain, sample_bytes);
+
+	vec_for_each (stack, stacks) {
+		if (stack->kind != GROWTH_REAL || (rest_fits && !stack->frees_blocks))
+			continue;
+		stack->kind = rest_fits && never_freed >= rss_gain / 2 ? GROWTH_TURNOVER
+								       : GROWTH_UNDECIDED;
+	}
+}
+
+double turnover_rss_gain(const struct process *process)
+{
+	const struct process_rss *rss = process->rss;
+
+	if (!rss || !memcmp(&rss->first, &rss->last, sizeof(rss->first)))
+		return -1;
+	return fmax((double)rss->last.anon - (double)rss->first.anon, 0);
+}
+
+void turnover_mark(const struct rising_search *search, const struct life *life, double rss_gain,
+		   struct rising *rising)
+{
+	const struct profile *profile = search->profile;
+	const struct process *process = &profile->processes.items[life->process];
+
+	if (!rising->stacks.count)
+		return;
+	mark_by_frees(&search->graph->tree, life, rising);
+	if (profile_is_sampled(profile) && process->attached && !process->has_execed)
+		mark_by_rss(&rising->stacks, rss_gain, (double)profile->info->sample_bytes);
+}

@@ -1,0 +1,259 @@
+"""The section "Still growing". tests/unit/profile/test_growing.c tries many more shapes."""
+
+import math
+import random
+import re
+import subprocess
+
+import pytest
+from profiling import program, recorder_words
+from support import MIB, assert_has, folded, functions, memtrack, report
+from tracefile import ATTACHED, HEAP, STACKS, Trace
+
+
+def shapes(seed):
+    """100 seconds of stacks that leak, and of others that only look as if they did."""
+    dice, trace = random.Random(seed), Trace()
+    trace.alloc(100 * MIB, "main table")
+    cache, wandering, teeth, late_cache, ramp = [], [], {3: [], 17: [], 30: [], 55: []}, [], []
+    for tick in range(1000):
+        trace.at(tick / 10)
+        cache.append(trace.alloc(dice.randrange(100, 9000), "main cache"))
+        if len(cache) > 300:
+            trace.free(cache.pop(0))
+        wandering += [trace.alloc(500, "main sessions") for _ in range(dice.randrange(3))]
+        for block in [block for block in wandering if dice.random() < 0.02]:
+            wandering.remove(block)
+            trace.free(block)
+        for period, blocks in teeth.items():
+            while blocks and tick % (10 * period) == 0:
+                trace.free(blocks.pop())
+            blocks.append(trace.alloc(1000, f"main sawtooth_{period}"))
+        if tick < 800:
+            late_cache.append(trace.alloc(1000, "main slow_cache"))
+        ramp.append(trace.alloc(10, "main freed_at_the_end"))
+        trace.alloc(100, "main leak")  # 0.1% of the heap
+        request = trace.alloc(300, "main leak_on_error")
+        if tick % 10:
+            trace.free(request)
+        if tick % 80 == 0:
+            trace.alloc(64, "main rare_leak")
+        if tick > 650:
+            trace.alloc(50, "main late_leak")
+    for block in ramp:
+        trace.free(block)
+    trace.exit()
+    return trace
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_only_leaks_are_still_growing(save, seed):
+    growing = report(save(shapes(seed)))["growing"]
+    rates = {functions(entry)[0]: entry["bytes_per_second"] for entry in growing}
+    assert list(rates) == ["leak", "late_leak", "leak_on_error", "freed_at_the_end", "rare_leak"]
+    assert list(rates.values()) == pytest.approx([1000, 500, 300, 100, 8], rel=0.2)
+
+
+def test_the_text_gives_the_rate_and_leaves_out_suppressed_leaks(save, tmp_path):
+    path = save(shapes(0))
+    assert re.search(
+        r"Still growing.*\n +(999|100.) B/s .*\n +leak ", memtrack("report", path).stdout
+    )
+    (tmp_path / "known").write_text("leak:leak_on_error\n")
+    assert len(report(path, "--suppressions", tmp_path / "known")["growing"]) == 4
+
+
+def test_turnover_after_attaching_is_not_growth(save):
+    trace = Trace(HEAP | STACKS | ATTACHED)
+    for tick in range(1000):
+        trace.at(tick / 10)
+        trace.free(0x9000000 + 64 * tick)
+        trace.alloc(4000, "main cache")
+        trace.free(trace.alloc(1, "main scratch"))
+        if tick % 20 == 0:
+            trace.alloc(4000, "main leak")
+    path = save(trace)
+    result = report(path)
+    assert_has(result, attached=True, earlier_frees=1000, frees=1000)
+    assert [functions(entry)[0] for entry in result["growing"]] == ["leak"]
+    assert [functions(entry)[0] for entry in result["turnover"]] == ["cache"]
+    assert report(path, "--function", "leak")["earlier_frees"] == 1000
+    assert re.search("attached .* 1,000 were freed.*turnover", memtrack("report", path).stdout)
+
+
+def growing_functions(path):
+    return [functions(entry)[0] for entry in report(path)["growing"]]
+
+
+def test_a_launched_service_has_two_leaks(tmp_path, recorder):
+    path = tmp_path / "trace"
+    memtrack("record", "-o", path, "--", program("service"), 2000)
+    assert growing_functions(path) == ["leak_session", "leak_label"]
+    growth = {stack.split(";")[-1]: n for stack, n in folded(path, "--metric", "growth").items()}
+    assert_has(growth, leak_session=200 * 200, leak_label=100 * 48)
+
+
+def test_an_attached_service_has_two_leaks(tmp_path):
+    path, words = tmp_path / "trace", recorder_words("bpf")
+    with subprocess.Popen([program("service"), "200000"], stdout=subprocess.PIPE) as service:
+        try:
+            service.stdout.readline()
+            memtrack(*words, "-o", path, "--pid", service.pid, "--duration", "2s")
+        finally:
+            service.kill()
+    assert growing_functions(path) == ["leak_session", "leak_label"]
+
+
+def grow(trace, start, seconds, stack="main enrol"):
+    """Gains 100,000 bytes a second."""
+    blocks = []
+    for tick in range(int(seconds * 100)):
+        trace.at(start + tick / 100)
+        blocks.append(trace.alloc(1000, stack))
+    return blocks
+
+
+def test_growth_is_judged_up_to_slow_destructors(save):
+    trace = Trace()
+    for number, block in enumerate(grow(trace, 0, 10)):
+        trace.at(10 + number / 200)
+        trace.free(block)
+    trace.exit()
+    path = save(trace)
+    (entry,) = report(path)["growing"]
+    assert entry["bytes_per_second"] == pytest.approx(100_000, rel=0.02)
+    assert entry["live_bytes"] == pytest.approx(1_000_000, rel=0.03)
+    assert re.search("began to shut down at (9.9|10.0)", memtrack("report", path).stdout)
+
+
+@pytest.mark.parametrize("signal, verdict", [(9, "growing"), (0, "nothing-grows")])
+def test_a_long_silence_is_a_stall_only_before_a_kill(save, signal, verdict):
+    trace = Trace()
+    grow(trace, 0, 10)
+    trace.at(25)
+    trace.exit(signal and 128 + signal, signal=signal)
+    path = save(trace)
+    assert report(path)["growth_verdict"] == verdict
+    assert ("was idle after 10." in memtrack("report", path).stdout) == (not signal)
+
+
+def test_each_life_of_a_restarted_process_is_judged(save):
+    trace = Trace(argv=["supervisor"])
+    for life in range(40):
+        trace.switch(100)
+        trace.fork(101 + life)
+        trace.exec("worker")
+        grow(trace, life, 0.9)
+        trace.exit(137, signal=9)
+    path = save(trace)
+    (entry,) = report(path)["growing"]
+    assert_has(entry, pid=140, argv=["worker"], processes=40, stacks=1)
+    assert entry["bytes_per_second"] == pytest.approx(100_000, rel=0.05)
+    assert "in process 140 and 39 others (worker)" in memtrack("report", path).stdout
+
+
+def test_a_brief_helper_that_ends_well_is_not_listed(save):
+    trace = Trace()
+    trace.alloc(8)
+    trace.fork(101)
+    trace.exec("helper")
+    grow(trace, 0, 1)
+    trace.exit()
+    trace.switch(100)
+    trace.at(60)
+    trace.exit()
+    assert_has(report(save(trace)), growing=[], growth_verdict="nothing-grows")
+
+
+@pytest.mark.parametrize("leaks_each", [2, 50])
+def test_workers_add_up(save, leaks_each):
+    trace, workers = Trace(), range(101, 151)
+    for worker in workers:
+        trace.switch(100)
+        trace.fork(worker)
+    for number in range(50 * leaks_each):
+        trace.at(2 * number / leaks_each)
+        trace.switch(workers[number % 50])
+        trace.alloc(1000, "main serve")
+    (entry,) = report(save(trace))["growing"]
+    assert entry["bytes_per_second"] == pytest.approx(500 * leaks_each, rel=0.05)
+    assert entry["processes"] == 50
+
+
+def test_many_small_stacks_are_listed_at_their_caller(save):
+    trace, buffer = Trace(argv=["server"]), []
+    for tick in range(600):
+        trace.at(tick / 10)
+        trace.alloc(100, f"main dispatch handler_{tick % 300}")
+        buffer.append(trace.alloc(MIB, "main dispatch read"))
+        while tick % 70 == 69 and buffer:
+            trace.free(buffer.pop())
+    path = save(trace)
+    (entry,) = report(path)["growing"]
+    assert (functions(entry), entry["stacks"]) == (["dispatch", "main"], 300)
+    assert entry["bytes_per_second"] == pytest.approx(1000, rel=0.05)
+    assert "in process 100 (server); the sum of 300 stacks" in memtrack("report", path).stdout
+
+
+def test_a_forked_child_that_replaces_its_parents_cache_does_not_grow(save):
+    trace = Trace()
+    inherited = [trace.alloc(1000, "main load") for _ in range(1000)]
+    trace.fork(101)
+    for tick, block in enumerate(inherited):
+        trace.at(tick / 10)
+        trace.free(block)
+        trace.alloc(1000, "main refresh")
+    result = report(save(trace))
+    assert (result["growing"], functions(result["turnover"][0])[0]) == ([], "refresh")
+
+
+def sampled_cache(oldest_first):
+    """An attach to a full cache of 60 MB, of which half is overwritten while 20 MB leak."""
+    dice, trace = random.Random(1), Trace(HEAP | STACKS | ATTACHED, sample_bytes=100_000)
+    entries, chance = [None] * 6000, 1 - math.exp(-0.1)
+    trace.event("footprint", 70_000_000, 0, 0)
+    for tick in range(3000):
+        trace.at(tick / 100)
+        key = tick if oldest_first else dice.randrange(len(entries))
+        if entries[key]:
+            trace.free(entries[key])
+        entries[key] = dice.random() < chance and trace.alloc(10_000, "main cache")
+        if tick % 3 and dice.random() < chance:
+            trace.alloc(10_000, "main leak")
+    trace.event("footprint", 90_000_000, 0, 0)
+    return trace
+
+
+def test_a_sampled_attach_tells_a_leak_from_overwritten_entries(save):
+    result = report(save(sampled_cache(oldest_first=False)))
+    assert [(functions(e)[0], e["may_be_turnover"]) for e in result["growing"]] == [("leak", False)]
+    assert [functions(entry)[0] for entry in result["turnover"]] == ["cache"]
+
+
+def test_a_sampled_attach_says_when_it_cannot_tell_yet(save):
+    path = save(sampled_cache(oldest_first=True))
+    assert [entry["may_be_turnover"] for entry in report(path)["growing"]] == [True, True]
+    assert "cannot be told yet" in memtrack("report", path).stdout
+
+
+@pytest.mark.parametrize(
+    "options, times, length, verdict, words",
+    [
+        ({}, [0], 10, "nothing-grows", "Nothing grows"),
+        (dict(flags=HEAP), [0], 10, "nothing-grows", "Nothing grows"),
+        ({}, [0.01, 0.02], 0.05, "too-short", "Too short to judge"),
+        ({}, [1, 7, 9], 10, "too-sparse", "Too sparse to judge: the heap gained 2.00 MiB"),
+        (dict(sample_bytes=MIB), [0], 10, "too-sparse", "too few samples"),
+        ({}, [], 10, "too-sparse", "there are no allocations"),
+    ],
+)
+def test_the_section_is_always_there(save, options, times, length, verdict, words):
+    trace = Trace(**options)
+    for time in times:
+        trace.at(time)
+        trace.alloc(MIB)
+    trace.at(length)
+    trace.exit()
+    path = save(trace)
+    assert_has(report(path), growing=[], growth_verdict=verdict)
+    assert re.search(f"Still growing\n.*{words}", memtrack("report", path).stdout, re.DOTALL)
