@@ -523,6 +523,7 @@ void ledger_finish(struct ledger *ledger)
 	vec_free(&ledger->pool.blocks);
 	vec_free(&ledger->remnants);
 	vec_free(&ledger->births);
+	vec_free(&ledger->coins);
 	trail_book_free(&ledger->trails);
 	map_free(&ledger->site_of_thread);
 	map_free(&ledger->process_of_pid);

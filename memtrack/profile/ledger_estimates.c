@@ -28,6 +28,23 @@ static void save_share_of_peak(const struct ledger *ledger, struct site_estimate
 	}
 }
 
+// The same trace must give the same figures, so the coins are a hash of a count.
+static void add_to_peak_trials(struct ledger *ledger, const struct block *block,
+			       struct estimate estimate)
+{
+	uint32_t index = block_index(&ledger->pool, block);
+	uint64_t mixed = ++ledger->tosses * 0x9e3779b97f4a7c15ULL;
+
+	mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9ULL;
+	mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111ebULL;
+	while (ledger->coins.count <= index)
+		vec_push(&ledger->coins, 0);
+	ledger->coins.items[index] = (uint16_t)(mixed >> 48);
+	peak_bias_move(&ledger->peak_bias, ledger->coins.items[index], sqrt(estimate.variance));
+	peak_bias_observe(&ledger->peak_bias,
+			  ledger->profile->timeline.now[SERIES_HEAP] + estimate.bytes);
+}
+
 struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block)
 {
 	struct site_estimate *site = &ledger->estimates.items[block->site];
@@ -42,6 +59,7 @@ struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block)
 	struct estimate estimate = ledger_estimate(ledger, block);
 
 	save_share_of_peak(ledger, site);
+	add_to_peak_trials(ledger, block, estimate);
 	site->live += estimate.variance;
 	if (block->in_window) {
 		site->growth += estimate.variance;
@@ -57,11 +75,38 @@ struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *
 	struct estimate estimate = ledger_estimate(ledger, block);
 
 	save_share_of_peak(ledger, site);
+	peak_bias_move(&ledger->peak_bias, ledger->coins.items[block_index(&ledger->pool, block)],
+		       -sqrt(estimate.variance));
 	site->live -= estimate.variance;
 	// Growth is made of the blocks that are live at only one of the window's edges.
 	if (ledger->phase == IN_WINDOW)
 		site->growth += block->in_window ? -estimate.variance : estimate.variance;
 	return estimate;
+}
+
+// How much of a site's variance at the peak is that of blocks which come and go.
+static double changing_variance(const struct variances *variances)
+{
+	const double *of = variances->of;
+
+	return fmax(fmin(of[METRIC_PEAK], of[METRIC_ALLOCATED] - of[METRIC_PEAK]), 0);
+}
+
+// The stated error of the peak is its root mean square error, so it includes the bias. That is
+// shared among the sites whose blocks come and go. Their shares all err in the same direction.
+static void add_peak_bias(struct ledger *ledger)
+{
+	double bias = peak_bias_bytes(&ledger->peak_bias), changing = 0;
+
+	ledger->peak_covariance = bias * bias;
+	vec_for_each (variances, &ledger->profile->stack_variances)
+		changing += changing_variance(variances);
+	vec_for_each (variances, &ledger->profile->stack_variances) {
+		double share = changing ? bias * changing_variance(variances) / changing : 0;
+
+		variances->of[METRIC_PEAK] += share * share;
+		ledger->peak_covariance -= share * share;
+	}
 }
 
 void ledger_read_variances(struct ledger *ledger)
@@ -75,13 +120,15 @@ void ledger_read_variances(struct ledger *ledger)
 		variances->of[METRIC_LIVE] = site->live;
 		variances->of[METRIC_GROWTH] = site->growth;
 	}
+	add_peak_bias(ledger);
 }
 
 void ledger_sum_variances(struct ledger *ledger)
 {
 	struct profile *profile = ledger->profile;
 
-	profile->variances = (struct variances){0};
+	profile->variances =
+		(struct variances){.of[METRIC_PEAK] = fmax(ledger->peak_covariance, 0)};
 	vec_for_each (variances, &profile->stack_variances) {
 		// Adding and subtracting can leave a little less than nothing.
 		for_each_metric (metric)

@@ -12,6 +12,7 @@
 #include "profile/ledger.h"
 #include "profile/ledger_lives.h"
 #include "profile/mappings.h"
+#include "profile/peak_bias.h"
 #include "profile/selection.h"
 
 // Keeps a rare case out of the loop over events.
@@ -119,6 +120,11 @@ struct ledger {
 	size_t kept_points;           // in profile->lives
 	VEC(struct remnant) remnants; // oldest first
 	uint64_t last_exit_ns;
+
+	struct peak_bias peak_bias; // in a sampled trace
+	VEC(uint16_t) coins;        // for it, beside the pool's blocks
+	uint64_t tosses;
+	double peak_covariance; // what the bias adds to the total's variance beyond the sites'
 
 	struct age_verdicts *ages;
 	VEC(struct birth) births; // beside the pool's blocks, while ages are being found

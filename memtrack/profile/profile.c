@@ -1,5 +1,7 @@
 #include "profile/profile.h"
 
+#include <math.h>
+
 #include "util/log.h"
 
 // Why a trace that was recorded for the metric cannot give it all the same, or NULL.
@@ -7,6 +9,10 @@ static const char *obstacle(const struct profile *profile, enum metric metric)
 {
 	if (metric == METRIC_TEMPORARY && profile_is_sampled(profile))
 		return "it is sampled, and that metric needs every call; record without --sample";
+	if (metric == METRIC_PINNED && profile_is_sampled(profile))
+		return "it is sampled, so it does not show which blocks share a page; record "
+		       "without "
+		       "--sample";
 	if (metrics[metric].trace_flags & TRACE_HAS_RESIDENCY &&
 	    filter_picks_blocks(profile->filter))
 		return "resident pages are recorded by stack, not by block; leave out the filters "
@@ -23,6 +29,30 @@ static bool was_recorded(const struct profile *profile, enum metric metric)
 bool profile_has(const struct profile *profile, enum metric metric)
 {
 	return was_recorded(profile, metric) && !obstacle(profile, metric);
+}
+
+bool profile_withholds(const struct profile *profile, enum metric metric)
+{
+	return profile_is_sampled(profile) && was_recorded(profile, metric) &&
+	       (metric == METRIC_TEMPORARY || metric == METRIC_PINNED);
+}
+
+// Without samples the variance comes out as zero, yet a sampling interval's worth of bytes gives no
+// sample about once in three tries. A stack's other figures are left alone, since those of blocks
+// that are much larger than the interval are really exact.
+double profile_stated_variance(const struct profile *profile, enum metric metric, double variance,
+			       bool may_lack_samples)
+{
+	enum {
+		SMALLEST_USUAL_BLOCK = 16
+	};
+	double unseen = (double)profile->info->sample_bytes /
+			(metrics[metric].unit == UNIT_COUNT ? SMALLEST_USUAL_BLOCK : 1);
+
+	return may_lack_samples && !(metrics[metric].trace_flags & TRACE_HAS_MMAP) &&
+			       (metrics[metric].unit == UNIT_BYTES || variance < 1)
+		       ? fmax(variance, unseen * unseen)
+		       : variance;
 }
 
 bool profile_require(const struct profile *profile, enum metric metric)

@@ -206,6 +206,11 @@ static inline uint64_t rss_total(const struct rss_reading *rss)
 }
 
 bool profile_has(const struct profile *profile, enum metric metric);
+// Whether the metric was recorded, but sampling leaves it no more than a guess.
+bool profile_withholds(const struct profile *profile, enum metric metric);
+// The variance to show for a figure. Any total may lack samples, and so does a figure of zero.
+double profile_stated_variance(const struct profile *profile, enum metric metric, double variance,
+			       bool may_lack_samples);
 // Logs how to record the metric when the trace lacks it.
 bool profile_require(const struct profile *profile, enum metric metric);
 enum metric profile_default_metric(const struct profile *profile);

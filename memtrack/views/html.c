@@ -138,21 +138,19 @@ static void put_processes(FILE *out, const struct profile *profile)
 
 static void put_residency(FILE *out, const struct profile *profile)
 {
-	const struct residency *residency = &profile->residency;
+	struct shown_parts shown = rss_parts_shown(profile);
 
 	begin_list(out, "residency");
-	if (residency->process_count) {
+	if (profile->residency.process_count) {
 		put_made_string(out, rss_parts_subject(profile));
-		put_made_string(out, rss_parts_conclusion(residency));
+		put_made_string(out, rss_parts_conclusion(profile));
 	}
 	fputs(END_LIST, out);
 
 	begin_list(out, "rssParts");
-	for (size_t part = 0; part < TRACE_RSS_PARTS; part++) {
-		if (!residency->parts[part])
-			continue;
-		put_string(out, rss_parts[part].title);
-		put_number(out, residency->parts[part]);
+	for (size_t i = 0; i < shown.count; i++) {
+		put_string(out, shown.items[i].part->title);
+		put_number(out, shown.items[i].bytes);
 	}
 	fputs(END_LIST, out);
 }

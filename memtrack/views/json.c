@@ -76,7 +76,7 @@ void json_stack(struct json *json, const struct call_tree *tree, uint32_t node)
 
 void json_cost(struct json *json, const struct profile *profile, enum metric metric, wide value)
 {
-	if (metric == METRIC_TEMPORARY && profile_is_sampled(profile))
+	if (profile_withholds(profile, metric))
 		json_string(json, metrics[metric].key, NULL);
 	else if (metric <= LAST_BASIC_METRIC || profile_has(profile, metric))
 		json_signed(json, metrics[metric].key, value);
@@ -89,15 +89,19 @@ void json_costs(struct json *json, const struct profile *profile, const struct c
 }
 
 void json_errors(struct json *json, const struct profile *profile,
-		 const struct variances *variances)
+		 const struct variances *variances, const struct costs *of_stack)
 {
 	if (!profile_is_sampled(profile))
 		return;
 	json_open(json, "standard_errors", '{');
-	for_each_metric (metric)
+	for_each_metric (metric) {
+		double variance = profile_stated_variance(profile, metric, variances->of[metric],
+							  !of_stack || !of_stack->of[metric]);
+
 		if (profile_has(profile, metric) && !(metrics[metric].trace_flags & TRACE_HAS_MMAP))
 			json_number(json, metrics[metric].key,
-				    (uint64_t)fmin(round(sqrt(variances->of[metric])), 0x1p63));
+				    (uint64_t)fmin(round(sqrt(variance)), 0x1p63));
+	}
 	json_close(json, '}');
 }
 

@@ -28,8 +28,9 @@ void json_cost(struct json *json, const struct profile *profile, enum metric met
 // The same for each metric.
 void json_costs(struct json *json, const struct profile *profile, const struct costs *costs);
 // In a sampled trace, the key "standard_errors", with a key for each metric that is estimated.
+// `of_stack` is NULL for the errors of the totals.
 void json_errors(struct json *json, const struct profile *profile,
-		 const struct variances *variances);
+		 const struct variances *variances, const struct costs *of_stack);
 
 void json_put_frame(FILE *out, const struct trace_frame *frame,
 		    const struct trace_location *location);

@@ -42,16 +42,16 @@ void report_residency(struct document *document, const struct profile *profile)
 	}
 
 	AUTO_FREE char *subject = rss_parts_subject(profile);
-	AUTO_FREE char *conclusion = rss_parts_conclusion(residency);
+	AUTO_FREE char *conclusion = rss_parts_conclusion(profile);
+	struct shown_parts shown = rss_parts_shown(profile);
 
 	document_heading(document, "What is resident: %s", subject);
 	table_begin(document, "rrl");
 	TABLE_CELLS(document, "", "", "");
-	for (size_t part = 0; part < TRACE_RSS_PARTS; part++)
-		if (residency->parts[part])
-			TABLE_CELLS(document, BYTES(residency->parts[part]),
-				    amount_percent(residency->parts[part], residency->rss).text,
-				    rss_parts[part].title);
+	for (size_t i = 0; i < shown.count; i++)
+		TABLE_CELLS(document, BYTES(shown.items[i].bytes),
+			    amount_percent(shown.items[i].bytes, residency->rss).text,
+			    shown.items[i].part->title);
 	table_end(document);
 	document_paragraph(document, TONE_PLAIN, "%s", conclusion);
 }

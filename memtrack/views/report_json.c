@@ -47,7 +47,7 @@ void report_json_totals(struct json *json, const struct profile *profile)
 	json_number(json, "sample_bytes", profile->info->sample_bytes);
 	json_string(json, "python_pool", python_pool(profile->info));
 	put_totals(json, profile, &profile->totals);
-	json_errors(json, profile, &profile->variances);
+	json_errors(json, profile, &profile->variances, NULL);
 	json_number(json, "unexplained_rss_bytes", unexplained.growth - unexplained.explained);
 	json_number(json, "wall_ns", profile_wall_ns(profile));
 	json_number(json, "sample_hz", profile->info->sample_hz);
@@ -134,7 +134,7 @@ static void put_sites(struct json *json, const struct view *view, const struct p
 			variances.of[metric] = site->variance[metric];
 		json_open(json, NULL, '{');
 		json_costs(json, profile, &site->costs);
-		json_errors(json, profile, &variances);
+		json_errors(json, profile, &variances, &site->costs);
 		json_stack(json, &graph->tree, site->node);
 		json_close(json, '}');
 	}
@@ -237,8 +237,14 @@ static void put_residency(struct json *json, const struct profile *profile)
 	json_number(json, "processes", residency->process_count);
 	json_number(json, "rss_bytes", residency->rss);
 	json_open(json, "parts", '{');
-	for (size_t part = 0; part < TRACE_RSS_PARTS; part++)
-		json_number(json, rss_parts[part].key, residency->parts[part]);
+	for (size_t part = 0; part < TRACE_RSS_PARTS; part++) {
+		if (rss_part_is_guess(profile, part))
+			json_string(json, rss_parts[part].key, NULL);
+		else
+			json_number(json, rss_parts[part].key, residency->parts[part]);
+	}
+	if (profile_is_sampled(profile))
+		json_number(json, rss_unused_part.key, rss_unused_bytes(residency));
 	json_close(json, '}');
 	json_close(json, '}');
 }

@@ -17,7 +17,10 @@ static void add_metric(summary *rows, const struct profile *profile, const char 
 
 	if (profile_is_sampled(profile))
 		ADD_ROW(rows, label, value.text, "%s, %s",
-			amount_error(profile->variances.of[metric], metrics[metric].unit).text,
+			amount_error(profile_stated_variance(profile, metric,
+							     profile->variances.of[metric], true),
+				     metrics[metric].unit)
+				.text,
 			rest);
 	else
 		ADD_ROW(rows, label, value.text, "%s", rest);

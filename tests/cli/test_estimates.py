@@ -68,6 +68,28 @@ def test_every_view_gives_estimates_and_says_so(save, tmp_path):
         assert "'temporary': it is sampled" in refusal(*command)
 
 
+def test_a_figure_without_samples_has_an_error(save):
+    empty, freed = Trace(sample_bytes=INTERVAL), Trace(sample_bytes=INTERVAL)
+    errors = report(save(empty))["standard_errors"]
+    assert_has(errors, peak_bytes=INTERVAL, leaked_bytes=INTERVAL, allocations=INTERVAL // 16)
+    assert re.search(r"Peak heap +0 B +± 4.00 KiB", memtrack("report", save(empty)).stdout)
+    freed.free(freed.alloc(MIB))
+    errors = report(save(freed))["sites"][0]["standard_errors"]
+    assert_has(errors, allocated_bytes=0, leaked_bytes=INTERVAL)
+
+
+def test_a_sampled_trace_does_not_guess_at_pinned_pages(save):
+    trace = Trace(HEAP | STACKS | RESIDENCY, sample_bytes=INTERVAL)
+    trace.alloc(MIB, "main small")
+    trace.reading({"main small": (MIB, 90 * MIB)}, live=MIB, pinned=90 * MIB, free=9 * MIB)
+    path = save(trace)
+    result, text = report(path), memtrack("report", path).stdout
+    assert_has(result, resident_bytes=MIB, pinned_bytes=None)
+    assert_has(result["residency"]["parts"], live=MIB, pinned=None, free=None, unused=99 * MIB)
+    assert re.search("99.0 MiB +99.0% +unused room", text) and "pinned" not in text
+    assert "share a page" in refusal("report", path, "--metric", "pinned")
+
+
 def test_a_gate_does_not_fail_on_sampling_noise(save):
     paths = [save(sampled(seed)) for seed in range(21)]
     rules = "--fail-on=allocated>0", "--fail-on=count>0", "--fail-on=stack:leaked>0"
