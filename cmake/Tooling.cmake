@@ -11,5 +11,6 @@ if(BUILD_TESTING AND NOT (MEMTRACK_STATIC OR MEMTRACK_SANITIZE OR MEMTRACK_PREBU
 endif()
 if(NOT MEMTRACK_PREBUILT)
   include(Groups)
+  include(Matrix)
   include(Packaging)
 endif()

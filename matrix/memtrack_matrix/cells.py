@@ -10,7 +10,7 @@ from .archive import DEBIAN_ARCH, KEYRINGS, Archive
 from .host import ARCH, REPO, Failure, read_user_file
 
 DEFAULT_CPU = {"x86_64": "Nehalem", "aarch64": "cortex-a72"}
-SETTINGS = "kernel archive mirror keyring components cpu boot shows guests untried".split()
+SETTINGS = "kernel files archive mirror keyring components cpu boot shows guests untried".split()
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Cell:
     shows: str  # text by which the guest proves that it is what the cell's name says
     guests: int  # how many share the suite
     untried: bool
+    files: tuple[Path, ...] = ()  # the parts of a kernel that is not in the archive
 
 
 def parse_row(words: list[str], folder: Path) -> Cell:
@@ -47,6 +48,11 @@ def parse_row(words: list[str], folder: Path) -> Cell:
     if not re.fullmatch("[1-9]", settings.get("guests", "1")):
         raise ValueError("guests is a number from 1 to 9")
     keyring = str((folder / settings["keyring"]).resolve()) if "keyring" in settings else ""
+    files = tuple(folder / name for name in settings.get("files", "").split(",") if name)
+    if files and (kind != "vm" or "kernel" in settings):
+        raise ValueError("files= is for a vm, in place of kernel=")
+    if suite == "-" and not files:
+        raise ValueError("name a suite, or a kernel of your own with files=")
     components = settings.get("components", "main").replace(",", " ")
     return Cell(
         name,
@@ -59,6 +65,7 @@ def parse_row(words: list[str], folder: Path) -> Cell:
         shows=settings.get("shows", ""),
         guests=int(settings.get("guests", "1")),
         untried=settings.get("untried") == "yes",
+        files=files,
     )
 
 

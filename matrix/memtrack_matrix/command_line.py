@@ -11,6 +11,8 @@ from typing import Any, NoReturn
 
 from .host import Failure, say
 
+INSTALLED_NAME = "memtrack-matrix"
+
 
 class StoreOnce(argparse.Action):
     """A repeated option must not silently replace the earlier one."""
@@ -26,7 +28,7 @@ class StoreOnce(argparse.Action):
 class Parser(argparse.ArgumentParser):
     def __init__(self, name: str, description: Any) -> None:
         super().__init__(
-            f"matrix/{name}",
+            sys.argv[0] if sys.argv[0].startswith(INSTALLED_NAME) else f"matrix/{name}",
             description=description,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,

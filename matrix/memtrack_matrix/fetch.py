@@ -7,7 +7,7 @@ matrix/fetch static                      a folder with a static memtrack and mem
 
 from pathlib import Path
 
-from . import containers, payload
+from . import containers, programs
 from .archive import Archive, short_hash
 from .command_line import Parser
 from .host import ARCH, cached, say
@@ -35,7 +35,7 @@ def main() -> int:
     elif what == "image" and len(names) == 1:
         print(containers.base_image(Archive(names[0], ARCH)))
     elif what == "static" and not names:
-        print(payload.build_static(ARCH))
+        print(programs.folder_for(ARCH))
     else:
         parser.error(f"wrong arguments for '{what}'")
     return 0

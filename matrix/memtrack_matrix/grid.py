@@ -13,8 +13,9 @@ from typing import Any
 
 from . import cells
 from .command_line import Parser
-from .host import REPO, WORK, Failure
-from .results import GOOD_OUTCOMES, NOT_OFFERED, Case, Load, read_cases, read_loads
+from .host import INSTALLED, REPO, RESULTS, Failure
+from .junit import Case
+from .results import GOOD_OUTCOMES, NOT_OFFERED, Load, full_name, read_cases, read_loads
 from .tables import Entry, Judged, Table, as_html, as_markdown
 
 
@@ -24,6 +25,13 @@ class Result:
     cases: list[Case] = field(default_factory=list)
     loads: list[Load] = field(default_factory=list)
     counts: bool = True  # towards the exit status
+
+    def ran_own_tests(self) -> bool:
+        return bool(self.facts.get("command"))
+
+    def column_of(self, case: Case) -> str:
+        """A project may have hundreds of test classes, so they share one column."""
+        return "tests" if self.ran_own_tests() else case.suite
 
 
 def tally(cases: list[Case]) -> Entry:
@@ -38,17 +46,22 @@ def verdict(result: Result) -> Entry:
     text, scope = str(result.facts["verdict"]), result.facts.get("scope", "full")
     if not result.counts:
         return text
-    return Judged(text if scope == "full" else f"{text} ({scope})", text == "passed")
+    is_whole = scope == "full" or result.ran_own_tests()
+    return Judged(text if is_whole else f"{text} ({scope})", text == "passed")
 
 
 def suites_table(results: dict[str, Result]) -> Table:
-    suites = sorted({case.suite for result in results.values() for case in result.cases})
+    suites = sorted(
+        {result.column_of(case) for result in results.values() for case in result.cases}
+    )
     rows = []
     for name, result in results.items():
         kernel, libc, seconds = (
             str(result.facts.get(k, "")) for k in ("kernel", "libc", "seconds")
         )
-        tallies = [tally([x for x in result.cases if x.suite == suite]) for suite in suites]
+        tallies = [
+            tally([x for x in result.cases if result.column_of(x) == suite]) for suite in suites
+        ]
         rows.append([name, kernel, libc, verdict(result), *tallies, seconds])
     return Table("Tests passed", ["cell", "kernel", "libc", "result", *suites, "seconds"], rows)
 
@@ -74,10 +87,14 @@ def exceptions_table(results: dict[str, Result]) -> Table:
             rows.append([result.facts["verdict"], "", name, result.facts["detail"]])
         for case in result.cases:
             if case.outcome not in ("pass", NOT_OFFERED):
-                fixtures[case.outcome, case.message].add(case.name.partition(":")[0])
+                own = result.ran_own_tests()
+                test = full_name(case) if own else case.name.partition(":")[0]
+                fixtures[case.outcome, case.message].add(test)
                 places[case.outcome, case.message].add(name)
     for (outcome, message), names in sorted(fixtures.items()):
-        tests = f"{len(names)} fixtures" if len(names) > 6 else ", ".join(sorted(names))
+        own = any(results[name].ran_own_tests() for name in places[outcome, message])
+        unit = "tests" if own else "fixtures"
+        tests = f"{len(names)} {unit}" if len(names) > 6 else ", ".join(sorted(names))
         rows.append([outcome, tests, ", ".join(sorted(places[outcome, message])), message])
     return Table(
         "Failures, skips and expected failures", ["outcome", "tests", "cells", "reason"], rows
@@ -87,7 +104,7 @@ def exceptions_table(results: dict[str, Result]) -> Table:
 def read_results(folder: Path, partial: bool) -> dict[str, Result]:
     files = sorted(folder.glob("*/cell.json"))
     if not files:
-        raise Failure(f"{folder} holds no results; run matrix/run first")
+        raise Failure(f"{folder} holds no results; give the --output folder of a run")
     known = cells.load()
     results = {
         name: Result({"verdict": "not run"}, counts=not known[name].untried) for name in known
@@ -105,10 +122,12 @@ def read_results(folder: Path, partial: bool) -> dict[str, Result]:
 
 def main() -> int:
     parser = Parser("grid", __doc__)
-    parser.add_argument("folder", metavar="FOLDER", nargs="?", type=Path, default=WORK / "results")
+    parser.add_argument("folder", metavar="FOLDER", nargs="?", type=Path, default=RESULTS)
     parser.add_argument("--partial", action="store_true", help="only the cells that were run")
     parser.add_argument("--update-docs", action="store_true", help="rewrite docs/matrix.md's grid")
     options = parser.parse_args()
+    if options.update_docs and INSTALLED:
+        raise Failure("--update-docs rewrites a page of memtrack's sources; use it in a clone")
     results = read_results(options.folder, options.partial)
     tables = [make(results) for make in (suites_table, verifier_table, exceptions_table)]
     tables = [table for table in tables if table.rows]

@@ -11,14 +11,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Optional, Union
 
+# A clone, or PREFIX/share/memtrack, which holds part of one.
 REPO = Path(__file__).resolve().parents[2]
-WORK = REPO / "build/matrix"
+INSTALLED = not (REPO / "CMakeLists.txt").exists()
 ARCH = platform.machine()
 # Outside the checkout, so that a fresh clone does not download everything again.
 CACHE = Path(
     os.environ.get("MEMTRACK_CACHE")
     or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "memtrack")
 ).resolve()
+WORK = CACHE / "work" if INSTALLED else REPO / "build/matrix"
+RESULTS = Path("matrix-results") if INSTALLED else WORK / "results"
 
 Word = Union[str, Path]
 
@@ -31,10 +34,20 @@ def say(message: str) -> None:
     print(f"{Path(sys.argv[0]).name}: {message}", file=sys.stderr, flush=True)
 
 
+def install_command(package_list: str) -> str:
+    if not INSTALLED:
+        return f"{REPO}/dev install {package_list}"
+    names = (row[0] for row in rows_of(REPO / f"packages/{package_list}.txt"))
+    return f"sudo apt-get install --no-install-recommends {' '.join(names)}"
+
+
 def require(package_list: str, *programs: str) -> None:
     for program in programs:
-        if not shutil.which(program):
-            raise Failure(f"{program} is missing; run {REPO}/dev install {package_list}")
+        if shutil.which(program):
+            continue
+        if not shutil.which("apt-get"):
+            raise Failure(f"{program} is missing; without apt, use the image of docs/matrix.md")
+        raise Failure(f"{program} is missing; run {install_command(package_list)}")
 
 
 def attempt(

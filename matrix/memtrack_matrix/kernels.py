@@ -114,3 +114,14 @@ def import_own(files: Sequence[Path], folder: Path) -> Path:
     folder.mkdir()
     assemble(files, folder.resolve())
     return folder
+
+
+def prepare(cell: Cell, scratch: Path) -> Path:
+    """The cell's kernel. One that is made from the user's files lasts as long as `scratch`."""
+    if not cell.files:
+        return download(cell)
+    folder = import_own(cell.files, scratch / "kernel")
+    arch = kernel_files.architecture_of_image(folder / "vmlinuz")
+    if arch not in ("", cell.arch):
+        raise Failure(f"the image is for {arch}; name a cell of that architecture, as 6.1-{arch}")
+    return folder

@@ -6,33 +6,18 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from typing import Optional
 
-from . import userlands
+from . import programs, userlands
 from .host import ARCH, CACHE, REPO, WORK, Failure, Word, attempt, locked, output_of
 from .request import ADAPTERS, Request
-
-
-def build_static(arch: str) -> Path:
-    """Returns the folder of a static memtrack and memtrack-conform."""
-    folder, options = WORK / arch, []
-    if arch != ARCH:
-        root = userlands.for_suite(arch) / "root"
-        # CMake remembers what it found in a sysroot, so each has a build of its own.
-        folder = WORK / root.parent.name
-        options += [f"--toolchain={REPO}/cmake/toolchain-{arch}.cmake", f"-DCMAKE_SYSROOT={root}"]
-    if shutil.which("ccache"):
-        options.append("-DCMAKE_C_COMPILER_LAUNCHER=ccache")
-    with locked(folder):
-        output_of("cmake", "-S", REPO, "--preset", "static", "-B", folder, *options)
-        output_of("cmake", "--build", folder)
-    return folder / "bin"
 
 
 def harness(request: Request) -> list[Word]:
     """The host's harness, with the options that choose the tests."""
     tracker: list[Word] = ["--tracker", request.tracker] if request.tracker else []
     choice = [*request.choice(), *request.fixtures]
-    return [build_static(ARCH) / "memtrack-conform", *tracker, *choice]
+    return [programs.folder_for(ARCH) / "memtrack-conform", *tracker, *choice]
 
 
 def extra_allocators(request: Request, arch: str) -> Path:
@@ -46,20 +31,33 @@ def extra_allocators(request: Request, arch: str) -> Path:
     return folder
 
 
-def add_programs(request: Request, arch: str, payload: Path) -> None:
-    static = build_static(arch)
-    shutil.copytree(static, payload / "bin")
-    shutil.copytree(static.parent / "lib", payload / "lib")
+def copy_share(source: Path, copy: Path, request: Request) -> None:
+    """The folder may hold our own work and results, as `--share .` does. Sockets and pipes, such
+    as a build server leaves, cannot be copied."""
+    ours = {WORK, CACHE, request.output}
+
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        paths = (Path(folder, name) for name in names)
+        return [path.name for path in paths if path in ours or path.is_socket() or path.is_fifo()]
+
+    if source.is_dir():
+        shutil.copytree(source.resolve(), copy, symlinks=True, ignore=left_out)
+    else:
+        shutil.copy(source, copy)
+
+
+def add_programs(request: Request, arch: str, userland: Optional[Path], payload: Path) -> None:
+    payload.mkdir()
+    if request.with_memtrack:
+        programs.copy_to(payload, arch, userland)
     if request.tracker:
         # An adapter in Python may import the module that the installed ones share.
         shutil.copytree(ADAPTERS, payload / "tracker")
         shutil.copy(request.tracker, payload / "tracker")
     if request.bpf_object:
         shutil.copy(request.bpf_object, payload / "extra.bpf.o")
-    if request.share and request.share.is_dir():
-        shutil.copytree(request.share, payload / "files", symlinks=True)
-    elif request.share:
-        shutil.copy(request.share, payload / "files")
+    if request.share:
+        copy_share(request.share, payload / "files", request)
 
 
 def cross_options(arch: str) -> list[Word]:
@@ -125,9 +123,13 @@ def write_job(request: Request, harness_options: list[str], payload: Path) -> No
     if request.tracker:
         settings = {"tracker": f"/payload/tracker/{request.tracker.name}"}
     if request.command:
-        job, settings = ["sh", "-c", request.command], {}
+        job, settings = ["/bin/bash", "-c", request.command], {}
+    if request.shell:
+        columns, lines = shutil.get_terminal_size()
+        job = ["env", f"TERM={os.environ.get('TERM', 'dumb')}", *job]
+        settings = {"terminal": f"rows {lines} columns {columns}"}
     if request.bpf_object:
         settings["object"] = "/payload/extra.bpf.o"
-    lines = [f"{name}={shlex.quote(value)}\n" for name, value in settings.items()]
-    (payload / "settings").write_text(f"set -- {shlex.join(job)}\n{''.join(lines)}")
+    assignments = [f"{name}={shlex.quote(value)}\n" for name, value in settings.items()]
+    (payload / "settings").write_text(f"set -- {shlex.join(job)}\n{''.join(assignments)}")
     shutil.copy(REPO / "matrix/guest/job", payload)

@@ -10,19 +10,20 @@ from typing import Optional
 
 from .host import Word
 
+# It gets each line of output. Without one, the child has our terminal.
+Show = Optional[Callable[[str], None]]
+
 
 class Watched:
     running: "weakref.WeakSet[Watched]" = weakref.WeakSet()
 
-    def __init__(
-        self, command: Sequence[Word], show: Callable[[str], None], cwd: Optional[Path] = None
-    ) -> None:
+    def __init__(self, command: Sequence[Word], show: Show, cwd: Optional[Path] = None) -> None:
         self._process = subprocess.Popen(
             command,
             cwd=cwd,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stdin=subprocess.DEVNULL if show else None,
+            stdout=subprocess.PIPE if show else None,
+            stderr=subprocess.STDOUT if show else None,
             text=True,
             errors="replace",
         )
@@ -34,7 +35,7 @@ class Watched:
         for line in self._process.stdout or ():
             show(line)
 
-    def wait(self, deadline: int) -> Optional[int]:
+    def wait(self, deadline: Optional[int]) -> Optional[int]:
         """Returns its status, or None if it had to be stopped."""
         try:
             return self._process.wait(deadline)

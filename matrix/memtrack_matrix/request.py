@@ -3,16 +3,19 @@
 import argparse
 import os
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
 from . import bpf_objects, userlands
 from .command_line import Parser, existing_path, seconds, word_list
-from .host import REPO, WORK, Failure, attempt
+from .host import INSTALLED, REPO, RESULTS, Failure, attempt
 
-ADAPTERS = REPO / "tests/adapters"
-DESCRIPTION = """Runs the conformance suite in VMs and containers.
+ADAPTERS = REPO / ("adapters" if INSTALLED else "tests/adapters")
+NAMES_MEMTRACK = re.compile(r"(?<![\w./-])(/payload/bin/)?memtrack(-conform)?(?![\w./-])")
+SHELL = "cd /payload/files 2>/dev/null; PS1='\\h:\\w# ' exec bash --norc -i"
+DESCRIPTION = """Runs the conformance suite, your own tests or a shell in VMs and containers.
 
 `all` names every cell but the untried ones.
 Exits 0 when every cell passed, and 1 otherwise. docs/matrix.md has the rest."""
@@ -34,11 +37,14 @@ class Request:
     tracker: Optional[Path]
     guest_packages: list[str]
     command: Optional[str]
+    shell: bool  # the command is a shell, on our terminal
+    with_memtrack: bool
+    guest_release: Optional[str]
     kernel_files: list[Path]
     share: Optional[Path]
     bpf_object: Optional[Path]
     budget: Path
-    deadline: int
+    deadline: Optional[int]
     output: Path
 
     def choice(self) -> list[str]:
@@ -75,14 +81,18 @@ def make_parser() -> Parser:
     add("--engine", choices=["bpf", "preload"], help="only this engine (default: both, in turn)")
     repeatable("--conform", "WORD", "pass this word to memtrack-conform")
     add("--tracker", metavar="ADAPTER", help="test this tracker in place of memtrack")
-    repeatable("--guest-packages", "LIST", "more Debian 12 packages: a,b or a file", word_list)
-    repeatable("--kernel", "FILE", "boot this image, or these .deb files", existing_path)
-    add("--exec", metavar="COMMAND", help="run a shell command in place of the suite")
+    repeatable("--guest-packages", "LIST", "more Debian packages: a,b or a file", word_list)
+    text = "boot this kernel: its .deb or .rpm files, its build tree, or its image and modules"
+    repeatable("--kernel", "PATH", text, existing_path)
+    add("--exec", metavar="COMMAND", help="run this with bash, in place of the suite")
+    add("--shell", action="store_true", help="open a terminal in the VM, in place of the suite")
+    add("--with-memtrack", action="store_true", help="give --exec or --shell a memtrack")
+    add("--guest-release", metavar="SUITE", help="the Debian of --exec or --shell (bookworm)")
     add("--share", metavar="FOLDER", type=existing_path, help="copy it to /payload/files")
     add("--bpf-object", metavar="FILE", type=existing_path, help="load it in place of memtrack's")
     add("--budget", metavar="FILE", type=existing_path, help="in place of verifier-budget.txt")
     add("--timeout", metavar="SECONDS", type=seconds, help="for each cell (3600; --quick: 900)")
-    add("--output", metavar="FOLDER", type=Path, help="for the results (build/matrix/results)")
+    add("--output", metavar="FOLDER", type=Path, help=f"for the results ({RESULTS})")
     return parser
 
 
@@ -107,12 +117,32 @@ def guest_packages(words: list[str], adapter: Optional[Path]) -> list[str]:
     return packages
 
 
-def from_options(options: argparse.Namespace) -> Request:
-    tracker = None if options.tracker in (None, "memtrack") else find_adapter(options.tracker)
-    if tracker and (options.engine or options.bpf_object or options.exec):
-        raise Failure("--tracker does not go with --engine, --bpf-object or --exec")
-    if options.exec == "":
+def check_command(options: argparse.Namespace) -> None:
+    if options.exec is None and not options.shell:
+        if options.guest_release:
+            raise Failure("--guest-release goes with --exec or --shell; the suite needs Debian 12")
+        return
+    if options.exec is not None and not options.exec.strip():
         raise Failure("--exec needs a command")
+    if options.shell and (options.exec or options.bpf_object or options.budget):
+        raise Failure("--shell does not go with --exec, --bpf-object or --budget")
+    if options.shell and not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise Failure("--shell needs a terminal; a script can use --exec")
+    if not re.fullmatch("[a-z]+", options.guest_release or "default"):
+        raise Failure("--guest-release takes the name of a Debian release, such as trixie")
+
+
+def wants_memtrack(options: argparse.Namespace, command: Optional[str]) -> bool:
+    asked = options.with_memtrack or options.bpf_object or options.budget
+    return bool(asked or not command or NAMES_MEMTRACK.search(command))
+
+
+def from_options(options: argparse.Namespace) -> Request:
+    check_command(options)
+    command = SHELL if options.shell else options.exec
+    tracker = None if options.tracker in (None, "memtrack") else find_adapter(options.tracker)
+    if tracker and (options.engine or options.bpf_object or command):
+        raise Failure("--tracker does not go with --engine, --bpf-object, --exec or --shell")
     if options.bpf_object:
         bpf_objects.check(options.bpf_object, str(options.bpf_object))
     filters = [f"--suite={suite}" for suite in options.suite]
@@ -126,11 +156,14 @@ def from_options(options: argparse.Namespace) -> Request:
         engine=options.engine,
         tracker=tracker,
         guest_packages=guest_packages(options.guest_packages, tracker),
-        command=options.exec,
+        command=command,
+        shell=options.shell,
+        with_memtrack=wants_memtrack(options, command),
+        guest_release=options.guest_release,
         kernel_files=options.kernel,
         share=options.share,
         bpf_object=options.bpf_object,
         budget=options.budget or REPO / "matrix/verifier-budget.txt",
-        deadline=options.timeout or (900 if options.quick else 3600),
-        output=(options.output or WORK / "results").resolve(),
+        deadline=options.timeout or (None if options.shell else 900 if options.quick else 3600),
+        output=(options.output or RESULTS).resolve(),
     )

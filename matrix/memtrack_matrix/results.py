@@ -1,26 +1,18 @@
 """Reads and judges the files that a cell of matrix/run leaves in its folder."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree import ElementTree
 
+from . import junit
 from .host import REPO, Failure, read_text, rows_of
+from .junit import Case
 from .verdicts import Red
 
 NOT_OFFERED = "not offered"
 GOOD_OUTCOMES = ("pass", "skip", "xfail", NOT_OFFERED)
-
-
-class Case(NamedTuple):
-    """A line of cases.tsv."""
-
-    suite: str
-    name: str
-    outcome: str
-    message: str
 
 
 class Load(NamedTuple):
@@ -48,28 +40,40 @@ def read_loads(folder: Path) -> list[Load]:
     ]
 
 
-def read_junit(path: Path) -> Iterator[Case]:
+def read_suite_report(path: Path) -> Iterator[Case]:
     """The preload engine's tests count as one suite. Tests that need a feature which that engine or
     another tracker lacks are "not offered", since they say nothing about the cell."""
     is_preload, is_bpf = path.name.startswith("junit-preload"), path.name.startswith("junit-bpf")
-    try:
-        tests = ElementTree.parse(path).getroot().findall("testcase")
-    except ElementTree.ParseError as error:
-        raise Red("test-failure", f"{path.name} is cut short or damaged; see output.log") from error
-    for test in tests:
-        outcome, message = "pass", ""
-        for child in test:
-            outcome, message = child.get("type", child.tag), child.get("message", "")
-        if outcome == "skip" and not is_bpf and message.startswith(f"{NOT_OFFERED}: "):
-            outcome = NOT_OFFERED
-        suite = "preload" if is_preload else test.get("classname", "")
-        yield Case(suite, test.get("name", ""), outcome, " ".join(message.split()))
+    for case in junit.read(path):
+        if case.outcome == "skip" and not is_bpf and case.message.startswith(f"{NOT_OFFERED}: "):
+            case = case._replace(outcome=NOT_OFFERED)
+        yield case._replace(suite="preload") if is_preload else case
+
+
+def as_tsv(cases: Iterable[Case]) -> str:
+    return "".join("\t".join(case) + "\n" for case in cases)
 
 
 def tabulate_junit(folder: Path) -> None:
+    """Adds to cases.tsv, where a container's own tests are already."""
     for path in sorted(folder.glob("junit*.xml")):
-        with (folder / "cases.tsv").open("a") as table:
-            table.writelines("\t".join(case) + "\n" for case in read_junit(path))
+        with (folder / "cases.tsv").open("a", encoding="utf-8") as table:
+            table.write(as_tsv(read_suite_report(path)))
+
+
+def judge_own_tests(folder: Path) -> None:
+    """For --exec. Its tests may skip, and it need not write JUnit at all."""
+    reports = junit.reports_in(folder)
+    cases = [case for path in reports for case in junit.read(path)]
+    (folder / "cases.tsv").write_text(as_tsv(cases), encoding="utf-8")
+    if failed := [case for case in cases if case.outcome not in GOOD_OUTCOMES]:
+        raise Red("test-failure", f"{len(failed)} failed, the first being {full_name(failed[0])}")
+    if reports and not cases:
+        raise Red("test-failure", f"{reports[0].name} lists no test; see output.log")
+
+
+def full_name(case: Case) -> str:
+    return case.name if case.name == case.suite else f"{case.suite}.{case.name}"
 
 
 def expectations(outcome: str, cell: str) -> list[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""matrix/run: prepares each cell, runs the suite in it, and gives it a verdict."""
+"""matrix/run: prepares each cell, runs the suite or a command in it, and gives it a verdict."""
 
 import datetime
 import json
@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,12 +27,14 @@ class CellRun:
     def __init__(self, cell: Cell, asked: Request, scratch: Path) -> None:
         self.cell, self.asked, self.scratch = cell, asked, scratch
         self.results, self.payload = asked.output / cell.name, scratch / "payload"
+        if asked.shell:
+            self.results /= "shell"  # beside the results that the user may have come to explain
         self.accelerator = ""
 
     def show(self, line: str) -> None:
         with (self.results / "output.log").open("a") as log:
             log.write(line)
-        if not ROUTINE_LINE.match(line):
+        if self.asked.command or not ROUTINE_LINE.match(line):
             print(line, end="", flush=True)
 
     def write_job(self, options: list[str]) -> None:
@@ -40,28 +43,35 @@ class CellRun:
             options += [f"--xfail={glob} {reason}" for glob, reason in rules]
         payload.write_job(self.asked, options, self.payload)
 
+    def building(self) -> AbstractContextManager[None]:
+        if not self.asked.with_memtrack:
+            return failing_as("unavailable", "the shared files could not be copied")
+        say(f"{self.cell.name}: building")
+        return failing_as("build-failure", "memtrack or the fixtures did not build")
+
     def make_machine(self) -> vm.Machine:
         cell, asked = self.cell, self.asked
         with failing_as("unavailable", "a tool is missing"):
-            vm.require_tools(cell.arch)
-            require("test-matrix", f"{cell.arch}-linux-gnu-gcc")
+            vm.require_tools(cell.arch, "verify")
+            if asked.with_memtrack:
+                require("test-matrix", f"{cell.arch}-linux-gnu-gcc")
         with failing_as("unavailable", "the kernel could not be had"):
-            if asked.kernel_files:
-                kernel = kernels.import_own(asked.kernel_files, self.scratch / "kernel")
-            else:
-                kernel = kernels.download(cell)
+            kernel = kernels.prepare(cell, self.scratch)
         with failing_as("unavailable", "QEMU could not be had"):
             emulator = vm.find_emulator(cell.arch)
         with failing_as("unavailable", "the userland could not be had"):
-            userland = userlands.for_suite(cell.arch, asked.guest_packages)
+            if asked.with_memtrack and not asked.guest_release:
+                userland = userlands.for_suite(cell.arch, asked.guest_packages)
+            else:
+                release = asked.guest_release or userlands.SUITE_RELEASE
+                userland = userlands.for_commands(cell.arch, release, asked.guest_packages)
         # Two CPUs at least, so that threads really race.
         return vm.Machine(cell, kernel, userland, emulator, cpus=4 if vm.CPUS >= 4 else 2)
 
     def in_vm(self) -> None:
         cell, asked, machine = self.cell, self.asked, self.make_machine()
-        say(f"{cell.name}: building")
-        with failing_as("build-failure", "memtrack or the fixtures did not build"):
-            payload.add_programs(asked, cell.arch, self.payload)
+        with self.building():
+            payload.add_programs(asked, cell.arch, machine.userland, self.payload)
             options = [] if asked.command else payload.add_bundle(asked, cell.arch, self.payload)
             # One more job than CPUs, because tests often wait for probes to close.
             self.write_job([*options, f"--jobs={machine.cpus + 1}"])
@@ -73,7 +83,10 @@ class CellRun:
             machine.choose_accelerator(self.scratch)
             self.accelerator = machine.accelerator
             say(f"{cell.name}: running under {self.accelerator}")
-            guests = vm.boot(machine, self.payload, self.scratch, asked.deadline, self.show, shards)
+            if asked.shell:
+                say("`exit` ends the VM; if it hangs, press Ctrl-] and then x")
+            show = None if asked.shell else self.show
+            guests = vm.boot(machine, self.payload, self.scratch, asked.deadline, show, shards)
         self.gather(guests)
         for guest in guests:
             guest.check(cell, asked.deadline)
@@ -123,9 +136,8 @@ class CellRun:
     def in_container(self) -> None:
         with failing_as("unavailable", "the image could not be had"):
             image = containers.userland_image(self.cell.archive, self.asked.guest_packages)
-        say(f"{self.cell.name}: building")
-        with failing_as("build-failure", "memtrack did not build"):
-            payload.add_programs(self.asked, ARCH, self.payload)
+        with self.building():
+            payload.add_programs(self.asked, ARCH, None, self.payload)
             self.write_job(
                 [] if self.asked.command else payload.add_sources(self.asked, self.payload)
             )
@@ -136,7 +148,8 @@ class CellRun:
                 self.run_outside(image)
 
     def judge(self) -> None:
-        results.tabulate_junit(self.results)
+        if not self.asked.command:
+            results.tabulate_junit(self.results)
         if (self.results / "verifier.status").exists():
             results.judge_verifier(self.results, results.read_budget(self.asked.budget))
         status = read_text(self.results / "status")
@@ -144,6 +157,8 @@ class CellRun:
             raise Red("crash", "the job did not finish; see output.log")
         if not self.asked.command:
             results.judge_cases(self.results, self.cell.name)
+        elif not self.asked.shell:
+            results.judge_own_tests(self.results)
         if status != "0":
             raise Red("test-failure", f"exit status {status}; see output.log")
 
@@ -169,6 +184,7 @@ class CellRun:
                 "detail": detail,
                 "scope": self.asked.scope(),
                 "tracker": self.asked.tracker.stem if self.asked.tracker else "memtrack",
+                "command": self.asked.command or "",
                 "accelerator": self.accelerator,
                 "date": f"{datetime.datetime.now(datetime.timezone.utc):%F}",
                 "seconds": round(time.monotonic() - started),
@@ -183,11 +199,16 @@ def choose_cells(names: list[str], known: dict[str, Cell], asked: Request) -> li
     chosen = cells.choose(names or [f"6.1-{ARCH}"] * bool(asked.kernel_files), known)
     if not chosen:
         raise Failure(f"name a cell; choose from: {' '.join(known)} all")
+    if asked.shell and (len(chosen) > 1 or chosen[0].kind != "vm"):
+        raise Failure("--shell goes with one VM cell")
+    if asked.guest_release and any(cell.kind != "vm" for cell in chosen):
+        raise Failure("--guest-release is for VM cells; a container has a release of its own")
     if not asked.kernel_files:
         return chosen
     if len(chosen) > 1 or chosen[0].kind != "vm":
         raise Failure("--kernel goes with one VM cell, which gives the architecture")
-    return [replace(chosen[0], name=f"custom-{chosen[0].arch}", shows="")]
+    name, files = f"custom-{chosen[0].arch}", tuple(asked.kernel_files)
+    return [replace(chosen[0], name=name, shows="", files=files)]
 
 
 def check_choice(asked: Request) -> None:
@@ -211,7 +232,6 @@ def main() -> int:
         return 0
     asked = request.from_options(options)
     chosen = choose_cells(options.cell, known, asked)
-    require("test-matrix", "cmake")
     WORK.mkdir(parents=True, exist_ok=True)
     check_choice(asked)
 

@@ -7,6 +7,7 @@ from .archive import Archive, short_hash
 from .disks import make_disk
 from .host import ARCH, REPO, cached, rows_of, say
 
+SUITE_RELEASE = "bookworm"
 # What guest/init and guest/supervise use.
 ALWAYS = ("busybox-static", "kmod", "libc-bin")
 FILES = {
@@ -48,4 +49,10 @@ def for_suite(arch: str, extra_packages: Sequence[str] = ()) -> Path:
         packages += listed(REPO / "matrix/guest/sysroot.txt")
         for path in REPO.glob("packages/build*.txt"):
             packages += [name for name in listed(path) if name.endswith("-dev")]
-    return get("suite", Archive("bookworm", arch), sorted({*packages, *extra_packages}))
+    return get("suite", Archive(SUITE_RELEASE, arch), sorted({*packages, *extra_packages}))
+
+
+def for_commands(arch: str, release: str, extra_packages: Sequence[str] = ()) -> Path:
+    """A small one, without the suite's allocators and runtimes."""
+    packages = listed(REPO / "matrix/guest/commands.txt")
+    return get("commands", Archive(release, arch), [*packages, *extra_packages])

@@ -10,7 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ from .archive import Archive
 from .cells import Cell
 from .disks import make_disk
 from .host import ARCH, REPO, Word, cached, foreign_program, output_of, read_text, require, say
-from .processes import Watched
+from .processes import Show, Watched
 from .verdicts import Red
 
 CPUS = len(os.sched_getaffinity(0))
@@ -32,6 +32,11 @@ KERNEL_OPTIONS = (
 )
 BOOTED = "matrix: booted"  # guest/supervise logs it
 BOOT_TRIES = 3
+# Our terminal becomes the guest's /dev/hvc0. Ctrl-C goes to the guest, and Ctrl-] x ends QEMU.
+TERMINAL = (
+    "-chardev null,id=output -chardev stdio,id=terminal,mux=on,signal=off -echr 0x1d "
+    "-device virtconsole,chardev=terminal,nr=0"
+).split()
 KERNEL_WARNING = re.compile(r"(WARNING: (CPU|.* at )|BUG: |Oops|general protection fault,).*")
 TAINTED_BY_FAULT = 1 << 5 | 1 << 7 | 1 << 9  # a bad page, an oops, a warning
 
@@ -105,7 +110,7 @@ class Guest:
     kernel_log: str
     status: Optional[int]  # QEMU's; None if it was killed at the deadline
 
-    def check(self, cell: Cell, deadline: int) -> None:
+    def check(self, cell: Cell, deadline: Optional[int]) -> None:
         """Raises Red if the guest itself went wrong, whatever its job says."""
         log, tainted = self.kernel_log, read_text(self.results / "tainted")
         if BOOTED not in log:
@@ -139,9 +144,7 @@ def make_initramfs(machine: Machine, scratch: Path) -> None:
         subprocess.run(cpio, input=names.encode(), stdout=initrd, cwd=folder, check=True)
 
 
-def start(
-    machine: Machine, folder: Path, words: Iterable[str], show: Callable[[str], None]
-) -> Watched:
+def start(machine: Machine, folder: Path, words: Iterable[str], show: Show) -> Watched:
     folder.mkdir()
     with (folder / "results.img").open("wb") as results:
         results.truncate(4 << 30)  # sparse, and more than the guest's /results can hold
@@ -154,12 +157,13 @@ def start(
         snapshot = "off" if disk == "results" else "on"
         drive = f"if=none,id={disk},format=raw,cache=unsafe,file={disk}.img,snapshot={snapshot}"
         command += ["-drive", drive, "-device", f"virtio-blk-pci,drive={disk}"]
-    command += ["-chardev", "file,id=output,path=/dev/stdout", "-device", "virtio-serial-pci"]
-    return Watched([*command, "-device", "virtserialport,chardev=output"], show, folder)
+    command += ["-device", "virtio-serial-pci", "-device", "virtserialport,chardev=output,nr=1"]
+    streams = ["-chardev", "file,id=output,path=/dev/stdout"] if show else TERMINAL
+    return Watched([*command, *streams], show, folder)
 
 
 def run_guest(
-    machine: Machine, folder: Path, words: Sequence[str], deadline: int, show: Callable[[str], None]
+    machine: Machine, folder: Path, words: Sequence[str], deadline: Optional[int], show: Show
 ) -> Guest:
     """QEMU has a race that now and then aborts it while the guest's kernel sets up its devices.
     That says nothing about the cell, so such a boot is tried again."""
@@ -168,10 +172,13 @@ def run_guest(
         log = read_text(folder / "serial").replace("\r", "") + "\n"
         if status not in (-signal.SIGABRT, -signal.SIGSEGV) or BOOTED in log or not tries_left:
             break
-        show("QEMU crashed before the guest had booted; trying again\n")
+        say("QEMU crashed before the guest had booted; trying again")
         shutil.rmtree(folder)
     (folder / "results").mkdir()
     output_of("tar", "-xf", "../results.img", "--no-same-owner", cwd=folder / "results")
+    # Links would lead to the host's files, and the guest may have made a folder unreadable.
+    output_of("chmod", "-R", "u+rwX", folder / "results")
+    output_of("find", ".", "!", "-type", "f,d", "-delete", cwd=folder / "results")
     return Guest(folder / "results", log, status)
 
 
@@ -179,12 +186,13 @@ def boot(
     machine: Machine,
     payload: Path,
     scratch: Path,
-    deadline: int,
-    show: Callable[[str], None],
+    deadline: Optional[int],
+    show: Show,
     variables: Sequence[Sequence[str]] = ((),),
 ) -> list[Guest]:
     """Runs the payload in one guest for each list of NAME=VALUE, all at once. `show` gets each line
-    of their output. The results last as long as `scratch`."""
+    of their output; if it is None, the one guest has our terminal. The results last as long as
+    `scratch`."""
     shutil.copy(REPO / "matrix/guest/supervise", payload)
     make_initramfs(machine, scratch)
     make_disk(payload, scratch / "payload.img", 256)
