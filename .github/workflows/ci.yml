@@ -84,7 +84,7 @@ jobs:
         run: sudo apt-get remove -y libunwind-14-dev libunwind-14
       - run: scripts/test-prebuilt prebuilt/memtrack -L suite-${{ matrix.suite }}-cells
 
-  # The tests that are not cells of the suite: commands, views and the harness itself.
+  # The tests that are not in the suite: commands, views and the harness itself.
   commands:
     runs-on: ubuntu-24.04
     container:

@@ -44,7 +44,7 @@ def output_of(*command: str) -> str:
 
 
 def program_environment() -> dict[str, str]:
-    """Our environment, with the allocator that the cell wants preloaded."""
+    """Our environment, with the allocator that the test wants preloaded."""
     preload = os.environ.get("CONFORM_PRELOAD")
     return {**os.environ, "LD_PRELOAD": preload} if preload else dict(os.environ)
 

@@ -43,7 +43,7 @@ if(MEMTRACK_RUSTC)
   list(APPEND conform_flags --rustc=${MEMTRACK_RUSTC})
 endif()
 
-# A cell compiles what it needs when it first runs; this target does all of that beforehand.
+# A test compiles what it needs when it first runs; this target does all of that beforehand.
 add_custom_target(fixtures
   COMMAND ${build_allocators}
   COMMAND memtrack-conform ${conform_flags} --compile=${PROJECT_BINARY_DIR}/fixtures
@@ -57,8 +57,8 @@ set(engines bpf)
 if(EXISTS ${PROJECT_SOURCE_DIR}/memtrack/preload)
   list(APPEND engines preload)
 endif()
-configure_file(cells.cmake.in cells.cmake @ONLY)
-set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/cells.cmake)
+configure_file(tests.cmake.in tests.cmake @ONLY)
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/tests.cmake)
 
 # ctest replaces its logs by renaming, so in a folder of ours a run under sudo blocks no later one.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/Testing/Temporary)

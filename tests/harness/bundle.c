@@ -15,13 +15,13 @@ static const char *copy_in(const char *from, const char *to, bool replace)
 	return text("cannot copy %s to %s: %s", from, path, strerror(errno));
 }
 
-const char *bundle_add_sources(const struct cells *cells)
+const char *bundle_add_sources(const struct tests *tests)
 {
 	const char *fault =
 		copy_in(text("%s/fixture.h", options.fixtures), "fixtures/fixture.h", true);
 
-	vec_for_each (cell, cells) {
-		const struct fixture *fixture = cell->fixture;
+	vec_for_each (test, tests) {
+		const struct fixture *fixture = test->fixture;
 		const char *path = fixture->source.path;
 
 		fault = fault

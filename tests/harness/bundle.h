@@ -2,9 +2,9 @@
 // Each function returns an error message, or NULL.
 #pragma once
 
-#include "harness/cells.h"
+#include "harness/tests.h"
 
 // Copies the sources, which hold the expectations.
-const char *bundle_add_sources(const struct cells *cells);
+const char *bundle_add_sources(const struct tests *tests);
 // Copies the loaders and shared libraries of these ELF files into root/, an overlay for /.
 const char *bundle_add_libraries(const struct words *files);

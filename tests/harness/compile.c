@@ -27,47 +27,47 @@ struct recipe {
 	const char *missing;
 };
 
-static const char *state_path(const struct cell *cell)
+static const char *state_path(const struct test *test)
 {
-	return text("%s.state", cell_folder(cell));
+	return text("%s.state", test_folder(test));
 }
 
-static void add_target(struct recipe *recipe, const struct cell *cell, struct target target)
+static void add_target(struct recipe *recipe, const struct test *test, struct target target)
 {
-	const struct words *command = toolchain_command(cell, &target, &recipe->missing);
+	const struct words *command = toolchain_command(test, &target, &recipe->missing);
 
 	vec_push(&recipe->commands, command);
 	words_add(&recipe->outputs, target.output);
 }
 
 // "FILE [ALLOCATOR-LINKING] FLAG...": the same source again, into a file beside the program.
-static void add_companion(struct recipe *recipe, const struct cell *cell, const char *line,
+static void add_companion(struct recipe *recipe, const struct test *test, const char *line,
 			  bool plugin)
 {
 	const struct words *words = words_split(line);
 	const struct setup *setup = words->count > 1 ? setup_named(words->items[1]) : NULL;
 	const struct setup *plain = setup_named(
-		same(cell->setup->allocator, "musl") ? "musl-dynamic" : "glibc-dynamic");
+		same(test->setup->allocator, "musl") ? "musl-dynamic" : "glibc-dynamic");
 
 	if (words->count)
-		add_target(recipe, cell,
-			   (struct target){text("%s/%s", cell_folder(cell), words->items[0]),
+		add_target(recipe, test,
+			   (struct target){text("%s/%s", test_folder(test), words->items[0]),
 					   setup ?: plain, words_of(words->items + (setup ? 2 : 1)),
 					   plugin});
 }
 
-static struct recipe *recipe_for(const struct cell *cell)
+static struct recipe *recipe_for(const struct test *test)
 {
-	const struct fixture *fixture = cell->fixture;
+	const struct fixture *fixture = test->fixture;
 	struct recipe *recipe = NEW(struct recipe);
 
-	add_target(recipe, cell,
-		   (struct target){cell_program(cell), cell->setup,
+	add_target(recipe, test,
+		   (struct target){test_program(test), test->setup,
 				   directive_words(&fixture->flags), false});
 	vec_for_each (line, &fixture->plugins)
-		add_companion(recipe, cell, *line, true);
+		add_companion(recipe, test, *line, true);
 	vec_for_each (line, &fixture->helpers)
-		add_companion(recipe, cell, *line, false);
+		add_companion(recipe, test, *line, false);
 	vec_for_each (line, &fixture->objcopy) {
 		struct words *command = WORDS(text("%sobjcopy", options.cross_prefix));
 
@@ -77,13 +77,13 @@ static struct recipe *recipe_for(const struct cell *cell)
 	return recipe;
 }
 
-static const char *recipe_stamp(const struct recipe *recipe, const struct cell *cell)
+static const char *recipe_stamp(const struct recipe *recipe, const struct test *test)
 {
 	struct words *inputs = path_glob(text("%s/*.[hr]*", options.fixtures));
 	uint64_t hash = options.with_libraries;
 
-	words_add_all(inputs, path_glob(text("%s/%s/*.h", options.fixtures, cell->fixture->suite)));
-	words_add(inputs, cell->fixture->source.path);
+	words_add_all(inputs, path_glob(text("%s/%s/*.h", options.fixtures, test->fixture->suite)));
+	words_add(inputs, test->fixture->source.path);
 	vec_for_each (input, inputs) {
 		const char *contents = file_read(*input) ?: "";
 
@@ -101,20 +101,20 @@ static const char *recipe_stamp(const struct recipe *recipe, const struct cell *
 	return text(STATE_READY "%016" PRIx64, hash);
 }
 
-static const char *preload_path(const struct cell *cell)
+static const char *preload_path(const struct test *test)
 {
-	return text("%s/allocators/%s", options.cache, cell->setup->library);
+	return text("%s/allocators/%s", options.cache, test->setup->library);
 }
 
-const char *compile_preload(const struct cell *cell)
+const char *compile_preload(const struct test *test)
 {
-	return same(cell->setup->linking, "preloaded") ? preload_path(cell) : NULL;
+	return same(test->setup->linking, "preloaded") ? preload_path(test) : NULL;
 }
 
 // Returns the new state.
-static const char *cook(const struct recipe *recipe, const struct cell *cell, const char *stamp)
+static const char *cook(const struct recipe *recipe, const struct test *test, const char *stamp)
 {
-	const char *folder = cell_folder(cell), *log = text("%s/compile.log", folder);
+	const char *folder = test_folder(test), *log = text("%s/compile.log", folder);
 	struct words *outputs = words_of(recipe->outputs.items);
 
 	folder_remove(folder);
@@ -133,18 +133,18 @@ static const char *cook(const struct recipe *recipe, const struct cell *cell, co
 		if (options.verbose)
 			fputs(file_tail(log), stderr);
 	}
-	if (compile_preload(cell)) {
-		if (!file_copy_once(toolchain_library(cell->setup->library), preload_path(cell)))
+	if (compile_preload(test)) {
+		if (!file_copy_once(toolchain_library(test->setup->library), preload_path(test)))
 			return text(STATE_BROKEN "cannot copy the allocator: %s", strerror(errno));
-		words_add(outputs, preload_path(cell));
+		words_add(outputs, preload_path(test));
 	}
 	const char *fault = options.with_libraries ? bundle_add_libraries(outputs) : NULL;
 	return fault ? text(STATE_BROKEN "%s", fault) : stamp;
 }
 
-static int update(const struct cell *cell)
+static int update(const struct test *test)
 {
-	const char *state_file = state_path(cell);
+	const char *state_file = state_path(test);
 
 	if (!folder_make(path_folder(state_file)))
 		return errno;
@@ -152,14 +152,14 @@ static int update(const struct cell *cell)
 	if (lock < 0 || flock(lock, LOCK_EX) != 0)
 		return errno;
 
-	const struct recipe *recipe = recipe_for(cell);
+	const struct recipe *recipe = recipe_for(test);
 	if (recipe->missing)
 		return file_write(state_file, text(STATE_MISSING "%s", recipe->missing)) ? 0
 											 : errno;
-	const char *stamp = recipe_stamp(recipe, cell);
-	if (same(stamp, file_read(state_file) ?: "") && path_exists(cell_program(cell)))
+	const char *stamp = recipe_stamp(recipe, test);
+	if (same(stamp, file_read(state_file) ?: "") && path_exists(test_program(test)))
 		return 0;
-	return file_write(state_file, "") && file_write(state_file, cook(recipe, cell, stamp))
+	return file_write(state_file, "") && file_write(state_file, cook(recipe, test, stamp))
 		       ? 0
 		       : errno;
 }
@@ -177,24 +177,24 @@ static bool become_cache_owner(void)
 	return setgroups(0, NULL) == 0 && setgid(status.st_gid) == 0 && setuid(status.st_uid) == 0;
 }
 
-struct result compile_cell(const struct cell *cell)
+struct result compile_test(const struct test *test)
 {
 	pid_t pid = fork();
 	int status;
 
 	if (pid == 0)
-		_exit(become_cache_owner() ? update(cell) : errno);
+		_exit(become_cache_owner() ? update(test) : errno);
 	if (pid < 0 || waitpid(pid, &status, 0) != pid || !WIFEXITED(status))
 		return RESULT(BROKEN, "compiling was cut short");
 	if (WEXITSTATUS(status))
 		return RESULT(BROKEN, text("cannot write to %s: %s; choose another with --cache",
 					   options.cache, strerror(WEXITSTATUS(status))));
-	return compile_state(cell);
+	return compile_state(test);
 }
 
-struct result compile_state(const struct cell *cell)
+struct result compile_state(const struct test *test)
 {
-	const char *state = file_read(state_path(cell)) ?: "";
+	const char *state = file_read(state_path(test)) ?: "";
 
 	if (text_after(state, STATE_READY))
 		return RESULT(PASS, NULL);
@@ -202,5 +202,5 @@ struct result compile_state(const struct cell *cell)
 		return result_missing(text_after(state, STATE_MISSING));
 	return RESULT(BROKEN,
 		      text_after(state, STATE_BROKEN)
-			      ?: "the cell was not compiled; give --compile the same choices");
+			      ?: "the test was not compiled; give --compile the same choices");
 }

@@ -4,8 +4,8 @@
 #include "harness/result.h"
 
 // Does nothing when the sources and commands are those of the last time.
-struct result compile_cell(const struct cell *cell);
-// What compile_cell left: a pass means that the program is ready to run.
-struct result compile_state(const struct cell *cell);
+struct result compile_test(const struct test *test);
+// What compile_test left: a pass means that the program is ready to run.
+struct result compile_state(const struct test *test);
 // The value for LD_PRELOAD, or NULL.
-const char *compile_preload(const struct cell *cell);
+const char *compile_preload(const struct test *test);

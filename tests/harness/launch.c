@@ -38,19 +38,19 @@ static const char *make_folder(const char *parent, const char *name)
 	return folder;
 }
 
-static struct command command_for(const struct cell *cell, const struct launch *launch,
+static struct command command_for(const struct test *test, const struct launch *launch,
 				  const char *shared_folder, bool traced, const char *argument)
 {
 	struct words *environment = WORDS(text("FIXTURE_SMALL=%d", options.small),
 					  text("FIXTURE_MEMTRACK=%s", options.memtrack));
-	const struct words *argv = WORDS(cell_program(cell), argument);
+	const struct words *argv = WORDS(test_program(test), argument);
 
-	words_add_all(environment, tracker_environment(cell->fixture));
-	if (compile_preload(cell))
+	words_add_all(environment, tracker_environment(test->fixture));
+	if (compile_preload(test))
 		words_add(environment,
 			  text("%s=%s", traced ? tracker_preload_variable() : "LD_PRELOAD",
-			       compile_preload(cell)));
-	return (struct command){traced ? tracker_record(cell, launch->folder, argv, 0) : argv,
+			       compile_preload(test)));
+	return (struct command){traced ? tracker_record(test, launch->folder, argv, 0) : argv,
 				environment, .folder = shared_folder, .output = output_of(launch),
 				.errors = launch_errors(launch)};
 }
@@ -78,11 +78,11 @@ static void wait_for_text(const struct command *command, const char *path, const
 }
 
 // The program says "ready" and waits for SIGUSR1, which it gets once the tracker says "attached".
-static int attach(const struct cell *cell, const struct launch *launch, struct command *program)
+static int attach(const struct test *test, const struct launch *launch, struct command *program)
 {
 	wait_for_text(program, output_of(launch), "@fixture ready");
-	struct command recorder = {tracker_record(cell, launch->folder, NULL, program->pid),
-				   tracker_environment(cell->fixture), .output = "/dev/null",
+	struct command recorder = {tracker_record(test, launch->folder, NULL, program->pid),
+				   tracker_environment(test->fixture), .output = "/dev/null",
 				   .errors = launch_errors(launch)};
 
 	if (launch->traced) {
@@ -108,17 +108,17 @@ static const struct journal *read_journal(const struct launch *launch)
 	return journal_parse(file_read(output_of(launch)) ?: "");
 }
 
-static void remove_perf_maps(const struct cell *cell, const struct journal *journal)
+static void remove_perf_maps(const struct test *test, const struct journal *journal)
 {
-	if (!directive_lists(&cell->fixture->requires, "perf-map"))
+	if (!directive_lists(&test->fixture->requires, "perf-map"))
 		return;
 	vec_for_each (run, &journal->runs)
 		unlink(text("/tmp/perf-%d.map", (int)run->pid));
 }
 
-struct launches launch_cell(const struct cell *cell, const char *folder, bool traced)
+struct launches launch_test(const struct test *test, const char *folder, bool traced)
 {
-	const struct words *asked = &cell->fixture->harness;
+	const struct words *asked = &test->fixture->harness;
 	bool twice = directive_lists(asked, "second-recording");
 	bool attaches = directive_lists(asked, "attach");
 	struct launches launches = {.count = 1 + (twice || directive_lists(asked, "bystander"))};
@@ -130,7 +130,7 @@ struct launches launch_cell(const struct cell *cell, const char *folder, bool tr
 
 		launch->folder = make_folder(shared, i ? "companion" : "program");
 		launch->traced = traced && (!i || twice);
-		commands[i] = command_for(cell, launch, shared, launch->traced && !attaches,
+		commands[i] = command_for(test, launch, shared, launch->traced && !attaches,
 					  i ? "companion" : NULL);
 		command_start(&commands[i]);
 	}
@@ -143,9 +143,9 @@ struct launches launch_cell(const struct cell *cell, const char *folder, bool tr
 		if (i && !launches.items[0].journal->runs.count)
 			kill(-commands[i].pid, SIGKILL);
 		launch->status =
-			attaches ? attach(cell, launch, &commands[i]) : command_wait(&commands[i]);
+			attaches ? attach(test, launch, &commands[i]) : command_wait(&commands[i]);
 		launch->journal = read_journal(launch);
-		remove_perf_maps(cell, launch->journal);
+		remove_perf_maps(test, launch->journal);
 	}
 	return launches;
 }

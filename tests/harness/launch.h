@@ -1,7 +1,7 @@
-// Runs a cell's program, with whatever its HARNESS directive asks to happen around it.
+// Runs a test's program, with whatever its HARNESS directive asks to happen around it.
 #pragma once
 
-#include "harness/cells.h"
+#include "harness/tests.h"
 
 // One process tree that was run, with its output, errors and trace in `folder`.
 struct launch {
@@ -17,5 +17,5 @@ struct launches {
 	size_t count;
 };
 
-struct launches launch_cell(const struct cell *cell, const char *folder, bool traced);
+struct launches launch_test(const struct test *test, const char *folder, bool traced);
 const char *launch_errors(const struct launch *launch);

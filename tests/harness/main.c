@@ -17,23 +17,23 @@ enum {
 	EXIT_USAGE
 };
 
-static int exit_status(const struct cells *cells, const struct result *results)
+static int exit_status(const struct tests *tests, const struct result *results)
 {
-	for (size_t i = 0; i < cells->count; i++)
+	for (size_t i = 0; i < tests->count; i++)
 		if (outcome_is_bad(results[i].outcome))
 			return EXIT_FAILED;
 	return EXIT_PASSED;
 }
 
-static int list(const struct cells *cells)
+static int list(const struct tests *tests)
 {
-	vec_for_each (cell, cells) {
-		if (cell_lacks(cell, tracker.offers))
+	vec_for_each (test, tests) {
+		if (test_lacks(test, tracker.offers))
 			continue;
-		fputs(cell->name, stdout);
-		if (options.list_files && cell->setup->library)
-			printf(" %s", cell->setup->library);
-		vec_for_each (helper, &cell->fixture->helpers) {
+		fputs(test->name, stdout);
+		if (options.list_files && test->setup->library)
+			printf(" %s", test->setup->library);
+		vec_for_each (helper, &test->fixture->helpers) {
 			const struct words *words = words_split(*helper);
 			const struct setup *setup =
 				words->count > 1 ? setup_named(words->items[1]) : NULL;
@@ -46,19 +46,19 @@ static int list(const struct cells *cells)
 	return EXIT_PASSED;
 }
 
-static int compile(const struct cells *selected)
+static int compile(const struct tests *selected)
 {
-	// With every shard's sources, a run of the bundle divides the cells in the same way.
+	// With every shard's sources, a run of the bundle divides the tests in the same way.
 	const char *fault = bundle_add_sources(selected);
-	const struct cells *cells = cells_shard(selected);
+	const struct tests *tests = tests_shard(selected);
 
 	if (fault) {
 		log_error("%s; give --compile a folder that you can write to", fault);
 		return EXIT_USAGE;
 	}
-	const struct result *results = pool_run(cells, compile_cell);
-	results_summarise(cells, results);
-	return exit_status(cells, results);
+	const struct result *results = pool_run(tests, compile_test);
+	results_summarise(tests, results);
+	return exit_status(tests, results);
 }
 
 static int cannot_write_junit(void)
@@ -67,22 +67,22 @@ static int cannot_write_junit(void)
 	return EXIT_USAGE;
 }
 
-static int run(const struct cells *cells)
+static int run(const struct tests *tests)
 {
 	AUTO_FCLOSE FILE *junit = options.junit ? fopen(options.junit, "we") : NULL;
 
 	if (options.junit && !junit)
 		return cannot_write_junit();
-	const struct result *results = pool_run(cells, run_cell);
-	results_summarise(cells, results);
+	const struct result *results = pool_run(tests, run_test);
+	results_summarise(tests, results);
 	if (options.table)
-		table_score(cells, results);
+		table_score(tests, results);
 	if (junit) {
-		results_write_junit(junit, cells, results);
+		results_write_junit(junit, tests, results);
 		if (fflush(junit) != 0 || ferror(junit))
 			return cannot_write_junit();
 	}
-	return exit_status(cells, results);
+	return exit_status(tests, results);
 }
 
 int main(int argc, char **argv)
@@ -91,15 +91,15 @@ int main(int argc, char **argv)
 	if (!tracker_open())
 		return EXIT_USAGE;
 
-	const struct cells *selected = cells_select();
+	const struct tests *selected = tests_select();
 	if (!selected)
 		return EXIT_USAGE;
-	const struct cells *cells = cells_shard(selected);
+	const struct tests *tests = tests_shard(selected);
 	if (options.table && same(options.table, "coverage")) {
-		table_coverage(cells);
+		table_coverage(tests);
 		return EXIT_PASSED;
 	}
 	if (options.compile)
 		return compile(selected);
-	return options.list || options.list_files ? list(cells) : run(cells);
+	return options.list || options.list_files ? list(tests) : run(tests);
 }

@@ -22,7 +22,7 @@ enum kind {
 	LIST
 };
 
-// A "repeated" option is part of the command that repeats a failed cell.
+// A "repeated" option is part of the command that repeats a failed test.
 static const struct option_row {
 	enum kind kind;
 	const char *name, *argument;
@@ -31,13 +31,13 @@ static const struct option_row {
 	const char *help;
 } rows[] = {
 	// clang-format off
-	{HEADING, .help = "Choosing cells"},
+	{HEADING, .help = "Choosing tests"},
 	{LIST, "suite", "S", &options.suites, false, "only this suite"},
 	{LIST, "allocator", "A", &options.allocators, false, "only this allocator: jemalloc, jemalloc-static"},
 	{LIST, "variant", "GLOB", &options.variants, false, "only these compilers: 'gcc-*', clang-O2"},
 	{SWITCH, "quick", NULL, &options.quick, false, "a subset that covers every suite; implies --small"},
-	{VALUE, "shard", "I/N", &options.shard, false, "every Nth cell, from the Ith"},
-	{SWITCH, "list", NULL, &options.list, false, "print the cells that the tracker offers"},
+	{VALUE, "shard", "I/N", &options.shard, false, "every Nth test, from the Ith"},
+	{SWITCH, "list", NULL, &options.list, false, "print the tests that the tracker offers"},
 	{SWITCH, "list-files", NULL, &options.list_files, false, "the same, each with its allocator's library"},
 	{HEADING, .help = "Running"},
 	{VALUE, "tracker", "NAME", &options.tracker, true, "memtrack, an installed adapter, or an adapter's path"},
@@ -46,16 +46,16 @@ static const struct option_row {
 	{LIST, "record-flag", "FLAG", &options.record_flags, true, "pass this word to memtrack record"},
 	{SWITCH, "untraced", NULL, &options.untraced, true, "only check that the programs work by themselves"},
 	{SWITCH, "small", NULL, &options.small, true, "scale the largest fixtures down"},
-	{VALUE, "deadline", "SECONDS", &options.deadline_text, true, "for each step of a cell (60)"},
+	{VALUE, "deadline", "SECONDS", &options.deadline_text, true, "for each step of a test (60)"},
 	{VALUE, "rss-tolerance", "SIZE", &options.rss_tolerance_text, true, "how far RSS may be off (1M)"},
 	{SWITCH, "strict", NULL, &options.strict, true, "fail, not skip, without privileges or compilers"},
-	{LIST, "xfail", "'GLOB WHY'", &options.xfails, true, "expect these cells to fail"},
-	{VALUE, "jobs", "N", &options.jobs_text, false, "cells at once (one for each CPU)"},
+	{LIST, "xfail", "'GLOB WHY'", &options.xfails, true, "expect these tests to fail"},
+	{VALUE, "jobs", "N", &options.jobs_text, false, "tests at once (one for each CPU)"},
 	{HEADING, .help = "Results"},
 	{VALUE, "junit", "FILE", &options.junit, false, "write JUnit XML"},
 	{VALUE, "table", "NAME", &options.table, false, "print Markdown: coverage, or score after a run"},
 	{SWITCH, "verbose", NULL, &options.verbose, false, "print each command"},
-	{SWITCH, "keep", NULL, &options.keep, false, "keep each cell's trace and logs"},
+	{SWITCH, "keep", NULL, &options.keep, false, "keep each test's trace and logs"},
 	{HEADING, .help = "Compiling"},
 	{VALUE, "compile", "DIR", &options.compile, false, "only compile, into a bundle"},
 	{SWITCH, "with-libraries", NULL, &options.with_libraries, false, "copy shared libraries to DIR/root"},
@@ -85,8 +85,8 @@ static void print_help(void)
 	puts("usage: memtrack-conform [OPTION...] [FIXTURE...]\n\n"
 	     "Runs small programs under a heap tracker, and compares its events with what they "
 	     "do.\n"
-	     "A FIXTURE is a name (c/realloc), a cell (c/realloc:glibc-static:gcc-O2), a glob of\n"
-	     "either, or a source file. Exits 0, 1 (a cell failed) or 2 (bad usage).");
+	     "A FIXTURE is a name (c/realloc), a test (c/realloc:glibc-static:gcc-O2), a glob of\n"
+	     "either, or a source file. Exits 0, 1 (a test failed) or 2 (bad usage).");
 	for (const struct option_row *row = rows; row < rows + ARRAY_SIZE(rows); row++) {
 		if (row->kind == HEADING)
 			printf("\n%s\n", row->help);
@@ -147,14 +147,14 @@ static void check_values(void)
 		refuse("--compile makes a bundle and --bundle runs one, so give only one of them");
 	vec_for_each (xfail, &options.xfails)
 		if (words_split(*xfail)->count < 2)
-			refuse("--xfail needs a glob of cells and a reason, in one argument");
+			refuse("--xfail needs a glob of tests and a reason, in one argument");
 	if (options.quick && !options.small) {
 		options.small = true;
 		words_add(&options.repeat, "--small");
 	}
 }
 
-// Cells run in folders of their own, so every path becomes absolute.
+// Tests run in folders of their own, so every path becomes absolute.
 static void locate_files(void)
 {
 	const char *bin = path_folder(path_absolute("/proc/self/exe"));

@@ -19,7 +19,7 @@ struct options {
 	const char *jobs_text, *deadline_text, *rss_tolerance_text;
 	uint64_t shard_index, shard_count, jobs, deadline_seconds, rss_tolerance;
 	const char *share;   // the installed fixtures and adapters
-	struct words repeat; // the words that another run of one cell needs
+	struct words repeat; // the words that another run of one test needs
 };
 
 extern struct options options;

@@ -1,9 +1,9 @@
-// Runs cells side by side, each in a process of its own, so that a crash costs only that cell.
+// Runs tests side by side, each in a process of its own, so that a crash costs only that test.
 #pragma once
 
 #include "harness/result.h"
 
-typedef struct result cell_action(const struct cell *cell);
+typedef struct result test_action(const struct test *test);
 
-// Prints each result as it comes, and returns them in the order of the cells.
-struct result *pool_run(const struct cells *cells, cell_action *action);
+// Prints each result as it comes, and returns them in the order of the tests.
+struct result *pool_run(const struct tests *tests, test_action *action);

@@ -28,17 +28,17 @@ bool outcome_is_bad(enum outcome outcome)
 	return outcome == OUTCOME_FAIL || outcome == OUTCOME_BROKEN || outcome == OUTCOME_XPASS;
 }
 
-static const char *repeat_command(const struct cell *cell)
+static const char *repeat_command(const struct test *test)
 {
-	const char *path = cell->fixture->source.path;
+	const char *path = test->fixture->source.path;
 	struct words *command = NEW(struct words);
 
 	words_add_all(command, &options.repeat);
 	if (text_after(path, options.fixtures))
-		words_add(command, cell->name);
+		words_add(command, test->name);
 	else
-		words_add_all(command, WORDS("--allocator", setup_name(cell->setup), "--variant",
-					     cell->build->name, path));
+		words_add_all(command, WORDS("--allocator", setup_name(test->setup), "--variant",
+					     test->build->name, path));
 	return words_quoted(command);
 }
 
@@ -59,36 +59,36 @@ static FILE *progress(void)
 	return options.table ? stderr : stdout;
 }
 
-void result_print(const struct cell *cell, const struct result *result)
+void result_print(const struct test *test, const struct result *result)
 {
 	bool bad = outcome_is_bad(result->outcome);
 	FILE *out = progress();
 
-	fprintf(out, "%-6s %s (%.1f s)", outcomes[result->outcome].shout, cell->name,
+	fprintf(out, "%-6s %s (%.1f s)", outcomes[result->outcome].shout, test->name,
 		result->seconds);
 	if (*result->detail) {
 		fputs(bad ? "\n    " : ": ", out);
 		put_indented(out, result->detail);
 	}
 	if (bad && !options.compile)
-		fprintf(out, "\n    repeat    %s", repeat_command(cell));
+		fprintf(out, "\n    repeat    %s", repeat_command(test));
 	fputc('\n', out);
 	fflush(out);
 }
 
-static void count_outcomes(const struct cells *cells, const struct result *results,
+static void count_outcomes(const struct tests *tests, const struct result *results,
 			   size_t counts[OUTCOME_COUNT])
 {
-	for (size_t i = 0; i < cells->count; i++)
+	for (size_t i = 0; i < tests->count; i++)
 		counts[results[i].outcome]++;
 }
 
-void results_summarise(const struct cells *cells, const struct result *results)
+void results_summarise(const struct tests *tests, const struct result *results)
 {
 	size_t counts[OUTCOME_COUNT] = {0};
 
-	count_outcomes(cells, results, counts);
-	fprintf(progress(), "%zu cells", cells->count);
+	count_outcomes(tests, results, counts);
+	fprintf(progress(), "%zu tests", tests->count);
 	for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++)
 		fprintf(progress(), "%s %zu %s", outcome ? "," : ":", counts[outcome],
 			outcomes[outcome].name);
@@ -107,35 +107,35 @@ static void put_xml(FILE *out, const char *before, const char *value, size_t len
 	}
 }
 
-static void put_case(FILE *out, const struct cell *cell, const struct result *result)
+static void put_case(FILE *out, const struct test *test, const struct result *result)
 {
 	const char *element = outcomes[result->outcome].junit_element;
 
-	put_xml(out, "  <testcase classname=\"", cell->fixture->suite, SIZE_MAX);
-	put_xml(out, "\" name=\"", cell->name, SIZE_MAX);
+	put_xml(out, "  <testcase classname=\"", test->fixture->suite, SIZE_MAX);
+	put_xml(out, "\" name=\"", test->name, SIZE_MAX);
 	fprintf(out, "\" time=\"%.3f\">", result->seconds);
 	if (element) {
 		fprintf(out, "<%s type=\"%s\"", element, outcomes[result->outcome].name);
 		put_xml(out, " message=\"", result->detail, strcspn(result->detail, "\n"));
 		put_xml(out, "\">", result->detail, SIZE_MAX);
 		if (outcome_is_bad(result->outcome))
-			put_xml(out, "\nrepeat    ", repeat_command(cell), SIZE_MAX);
+			put_xml(out, "\nrepeat    ", repeat_command(test), SIZE_MAX);
 		fprintf(out, "</%s>", element);
 	}
 	fputs("</testcase>\n", out);
 }
 
-void results_write_junit(FILE *out, const struct cells *cells, const struct result *results)
+void results_write_junit(FILE *out, const struct tests *tests, const struct result *results)
 {
 	size_t counts[OUTCOME_COUNT] = {0};
 
-	count_outcomes(cells, results, counts);
+	count_outcomes(tests, results, counts);
 	put_xml(out, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuite name=\"",
 		options.tracker, SIZE_MAX);
 	fprintf(out, "\" tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" skipped=\"%zu\">\n",
-		cells->count, counts[OUTCOME_FAIL] + counts[OUTCOME_XPASS], counts[OUTCOME_BROKEN],
+		tests->count, counts[OUTCOME_FAIL] + counts[OUTCOME_XPASS], counts[OUTCOME_BROKEN],
 		counts[OUTCOME_SKIP] + counts[OUTCOME_XFAIL]);
-	for (size_t i = 0; i < cells->count; i++)
-		put_case(out, &cells->items[i], &results[i]);
+	for (size_t i = 0; i < tests->count; i++)
+		put_case(out, &tests->items[i], &results[i]);
 	fputs("</testsuite>\n", out);
 }

@@ -1,7 +1,7 @@
 // The outcome of a test, and how it is printed and written as JUnit XML.
 #pragma once
 
-#include "harness/cells.h"
+#include "harness/tests.h"
 
 enum outcome {
 	OUTCOME_PASS,
@@ -27,7 +27,7 @@ struct result result_missing(const char *why);
 struct result result_expecting(struct result result, const char *xfail_reason);
 bool outcome_is_bad(enum outcome outcome);
 
-void result_print(const struct cell *cell, const struct result *result);
-// `results` has one item for each cell.
-void results_summarise(const struct cells *cells, const struct result *results);
-void results_write_junit(FILE *out, const struct cells *cells, const struct result *results);
+void result_print(const struct test *test, const struct result *result);
+// `results` has one item for each test.
+void results_summarise(const struct tests *tests, const struct result *results);
+void results_write_junit(FILE *out, const struct tests *tests, const struct result *results);

@@ -10,9 +10,9 @@
 #include "harness/options.h"
 #include "harness/tracker.h"
 
-static struct trial trial_of(const struct cell *cell, const struct launch *launch)
+static struct trial trial_of(const struct test *test, const struct launch *launch)
 {
-	const struct fixture *fixture = cell->fixture;
+	const struct fixture *fixture = test->fixture;
 
 	return (struct trial){
 		.fixture = fixture,
@@ -25,7 +25,7 @@ static struct trial trial_of(const struct cell *cell, const struct launch *launc
 			  .lines = text_lists(tracker.offers, "lines"),
 			  // musl has no unwind tables, so nothing below main can be known.
 			  .entry = text_lists(tracker.offers, "entry") &&
-				   !same(cell->setup->allocator, "musl")},
+				   !same(test->setup->allocator, "musl")},
 		.attached = directive_lists(&fixture->harness, "attach"),
 		.regions = directive_lists(&fixture->requires, "regions"),
 		.rss_tolerance = options.rss_tolerance,
@@ -46,35 +46,35 @@ static const char *past_deadline(const char *what)
 }
 
 // Some fixtures let the tracker name a limit instead, so long as the program finishes.
-static bool declines(const struct cell *cell, const struct launch *launch)
+static bool declines(const struct test *test, const struct launch *launch)
 {
 	char *said = file_read(launch_errors(launch));
 
 	for (const char *line; (line = strsep(&said, "\n"));)
-		vec_for_each (phrase, &cell->fixture->may_decline)
+		vec_for_each (phrase, &test->fixture->may_decline)
 			if (text_after(line, path_name(tracker.adapter ?: options.memtrack)) &&
 			    strcasestr(line, *phrase))
 				return true;
 	return false;
 }
 
-static const char *judge_behaviour(const struct cell *cell, const struct launch *launch)
+static const char *judge_behaviour(const struct test *test, const struct launch *launch)
 {
-	struct trial trial = trial_of(cell, launch);
-	int expected = cell->fixture->exit_status;
+	struct trial trial = trial_of(test, launch);
+	int expected = test->fixture->exit_status;
 
 	if (launch->status == COMMAND_TIMED_OUT)
 		return past_deadline("the program");
 	const char *fault = judge_journal(&trial);
-	if (launch->status == expected || launch->journal->failure || declines(cell, launch))
+	if (launch->status == expected || launch->journal->failure || declines(test, launch))
 		return fault;
 	return mismatch("wrong exit status", text("%d", expected), text("%d", launch->status));
 }
 
-static const char *judge_behaviours(const struct cell *cell, const struct launches *launches)
+static const char *judge_behaviours(const struct test *test, const struct launches *launches)
 {
 	for (size_t i = 0; i < launches->count; i++) {
-		const char *fault = judge_behaviour(cell, &launches->items[i]);
+		const char *fault = judge_behaviour(test, &launches->items[i]);
 
 		if (fault)
 			return with_log(fault, launch_errors(&launches->items[i]));
@@ -102,9 +102,9 @@ static void discard_rest(FILE *stream)
 		;
 }
 
-static const char *judge_events(const struct cell *cell, const struct launch *launch)
+static const char *judge_events(const struct test *test, const struct launch *launch)
 {
-	struct trial trial = trial_of(cell, launch);
+	struct trial trial = trial_of(test, launch);
 
 	trial.from_report = !tracker.adapter && judged_by_site(&trial);
 	struct command events = {
@@ -127,7 +127,7 @@ static const char *judge_events(const struct cell *cell, const struct launch *la
 }
 
 // A program that goes wrong under the tracker is run again without it, to see whose fault it is.
-static struct result blame(const struct cell *cell, const char *folder, const struct launch *launch,
+static struct result blame(const struct test *test, const char *folder, const struct launch *launch,
 			   const char *fault)
 {
 	if (!launch->journal->runs.count && !same(options.engine, "preload") &&
@@ -135,28 +135,28 @@ static struct result blame(const struct cell *cell, const char *folder, const st
 		return result_missing(
 			text("BPF is not permitted; run as root (%s)",
 			     text_replace(file_tail(launch_errors(launch)), "\n", "")));
-	struct launches bare = launch_cell(cell, folder, false);
-	const char *own_fault = judge_behaviours(cell, &bare);
+	struct launches bare = launch_test(test, folder, false);
+	const char *own_fault = judge_behaviours(test, &bare);
 
 	if (own_fault)
 		return RESULT(BROKEN, text("also without a tracker: %s", own_fault));
 	return RESULT(FAIL, text("only under the tracker: %s", fault));
 }
 
-static struct result run_in(const struct cell *cell, const char *folder)
+static struct result run_in(const struct test *test, const char *folder)
 {
-	struct launches launches = launch_cell(cell, folder, !options.untraced);
+	struct launches launches = launch_test(test, folder, !options.untraced);
 	const struct launch *first = &launches.items[0];
 
 	if (first->journal->skip)
 		return RESULT(SKIP, first->journal->skip);
-	const char *fault = judge_behaviours(cell, &launches);
+	const char *fault = judge_behaviours(test, &launches);
 	if (fault)
-		return options.untraced ? RESULT(BROKEN, fault) : blame(cell, folder, first, fault);
+		return options.untraced ? RESULT(BROKEN, fault) : blame(test, folder, first, fault);
 	for (size_t i = 0; !fault && i < launches.count; i++)
 		if (launches.items[i].traced)
-			fault = judge_events(cell, &launches.items[i]);
-	if ((fault || first->status != cell->fixture->exit_status) && declines(cell, first))
+			fault = judge_events(test, &launches.items[i]);
+	if ((fault || first->status != test->fixture->exit_status) && declines(test, first))
 		return RESULT(PASS, "the tracker named its limit, and the program finished");
 	return fault ? RESULT(FAIL, fault) : RESULT(PASS, NULL);
 }
@@ -171,25 +171,25 @@ static bool give_to_sudo_user(const char *folder)
 	return chown(folder, user, group) == 0;
 }
 
-static struct result prepare(const struct cell *cell)
+static struct result prepare(const struct test *test)
 {
-	const char *lacking = cell_lacks(cell, tracker.offers);
+	const char *lacking = test_lacks(test, tracker.offers);
 
 	if (lacking)
 		return RESULT(SKIP, text(NOT_OFFERED "%s", lacking));
 	if (tracker.unavailable && !options.untraced)
 		return result_missing(tracker.unavailable);
-	if (!options.untraced && directive_lists(&cell->fixture->requires, "rmap") &&
+	if (!options.untraced && directive_lists(&test->fixture->requires, "rmap") &&
 	    tracker_machine_lacks("rmap"))
 		return RESULT(
 			SKIP,
 			"this kernel is real-time, or does not allow fentry on its rmap functions");
-	return options.bundle ? compile_state(cell) : compile_cell(cell);
+	return options.bundle ? compile_state(test) : compile_test(test);
 }
 
-struct result run_cell(const struct cell *cell)
+struct result run_test(const struct test *test)
 {
-	struct result result = prepare(cell);
+	struct result result = prepare(test);
 	char *folder = text("%s/conform-XXXXXX", path_absolute(getenv("TMPDIR") ?: "/tmp"));
 
 	if (result.outcome != OUTCOME_PASS)
@@ -197,7 +197,7 @@ struct result run_cell(const struct cell *cell)
 	if (!mkdtemp(folder) || !give_to_sudo_user(folder))
 		return RESULT(BROKEN,
 			      text("cannot make %s: %s; set TMPDIR", folder, strerror(errno)));
-	result = result_expecting(run_in(cell, folder), cell_xfail(cell));
+	result = result_expecting(run_in(test, folder), test_xfail(test));
 	if (options.keep)
 		result.detail = text("%s\nkept      %s", result.detail ?: "", folder);
 	else

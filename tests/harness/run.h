@@ -3,4 +3,4 @@
 
 #include "harness/result.h"
 
-struct result run_cell(const struct cell *cell);
+struct result run_test(const struct test *test);

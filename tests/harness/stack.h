@@ -24,7 +24,7 @@ struct stack_pattern {
 	bool cut;
 };
 
-// What may be asked of the stacks in one cell.
+// What may be asked of the stacks in one test.
 struct stack_rules {
 	const char *file;                  // the fixture's file name
 	const struct words *own_functions; // tells its frames apart when there are no lines

@@ -3,13 +3,13 @@
 #include "harness/options.h"
 #include "harness/tracker.h"
 
-static struct words *print_header(const struct cells *cells, const char *left, const char *right)
+static struct words *print_header(const struct tests *tests, const char *left, const char *right)
 {
 	struct words *suites = NEW(struct words);
 
-	vec_for_each (cell, cells)
-		if (!directive_lists(suites, cell->fixture->suite))
-			words_add(suites, cell->fixture->suite);
+	vec_for_each (test, tests)
+		if (!directive_lists(suites, test->fixture->suite))
+			words_add(suites, test->fixture->suite);
 	printf("| %s | %s |", left, right);
 	vec_for_each (suite, suites)
 		printf(" %s |", *suite);
@@ -38,50 +38,50 @@ static const char *summary_of(const struct fixture *fixture)
 			    "\\*");
 }
 
-static void print_fixtures(const struct cells *cells)
+static void print_fixtures(const struct tests *tests)
 {
-	puts("\n## Fixtures\n\n| fixture | cells | what it shows |\n|---|--:|---|");
-	for (size_t i = 0, next; i < cells->count; i = next) {
-		const struct fixture *fixture = cells->items[i].fixture;
+	puts("\n## Fixtures\n\n| fixture | tests | what it shows |\n|---|--:|---|");
+	for (size_t i = 0, next; i < tests->count; i = next) {
+		const struct fixture *fixture = tests->items[i].fixture;
 
 		next = i;
-		while (next < cells->count && cells->items[next].fixture == fixture)
+		while (next < tests->count && tests->items[next].fixture == fixture)
 			next++;
 		printf("| `%s` | %zu |%s |\n", fixture->name, next - i, summary_of(fixture));
 	}
 }
 
-void table_coverage(const struct cells *cells)
+void table_coverage(const struct tests *tests)
 {
 	printf("# What the suite covers\n\n"
 	       "Made by `memtrack-conform --table coverage > docs/coverage.md`; a test keeps it "
-	       "current.\n\nThe suite has %zu cells. Each is one fixture, with one allocator and "
+	       "current.\n\nThe suite has %zu tests. Each is one fixture, with one allocator and "
 	       "linking, from one compiler.\n\n",
-	       cells->count);
-	const struct words *suites = print_header(cells, "allocator", "linking");
+	       tests->count);
+	const struct words *suites = print_header(tests, "allocator", "linking");
 
 	for (const struct setup *setup = setups; setup < setups + setup_count; setup++) {
 		printf("| %s | %s |", setup->allocator, setup->linking);
 		vec_for_each (suite, suites) {
 			size_t count = 0;
 
-			vec_for_each (cell, cells)
-				count += cell->setup == setup && same(cell->fixture->suite, *suite);
+			vec_for_each (test, tests)
+				count += test->setup == setup && same(test->fixture->suite, *suite);
 			printf(" %s |", count ? text("%zu", count) : "");
 		}
 		putchar('\n');
 	}
-	print_fixtures(cells);
+	print_fixtures(tests);
 }
 
-static void print_score(const struct cells *cells, const struct result *results, const char *suite)
+static void print_score(const struct tests *tests, const struct result *results, const char *suite)
 {
 	size_t right = 0, wrong = 0, not_offered = 0, not_run = 0;
 
-	for (size_t i = 0; i < cells->count; i++) {
+	for (size_t i = 0; i < tests->count; i++) {
 		enum outcome outcome = results[i].outcome;
 
-		if (!same(cells->items[i].fixture->suite, suite))
+		if (!same(tests->items[i].fixture->suite, suite))
 			continue;
 		if (outcome == OUTCOME_PASS || outcome == OUTCOME_XPASS)
 			right++;
@@ -96,15 +96,15 @@ static void print_score(const struct cells *cells, const struct result *results,
 	       not_run ? text(" (%zu not run)", not_run) : "");
 }
 
-void table_score(const struct cells *cells, const struct result *results)
+void table_score(const struct tests *tests, const struct result *results)
 {
-	const struct words *suites = print_header(cells, "tracker", "version");
+	const struct words *suites = print_header(tests, "tracker", "version");
 	bool one_engine = !tracker.adapter && !same(options.engine, "auto");
 
 	printf("| %s%s | %s |", path_name(options.tracker),
 	       one_engine ? text(" (%s)", options.engine) : "",
 	       text_replace(tracker_version(), "|", "\\|"));
 	vec_for_each (suite, suites)
-		print_score(cells, results, *suite);
+		print_score(tests, results, *suite);
 	putchar('\n');
 }

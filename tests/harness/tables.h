@@ -3,7 +3,7 @@
 
 #include "harness/result.h"
 
-// The page of cells by suite, allocator and linking.
-void table_coverage(const struct cells *cells);
+// The page of tests by suite, allocator and linking.
+void table_coverage(const struct tests *tests);
 // A table with one row: how the tracker did in each suite.
-void table_score(const struct cells *cells, const struct result *results);
+void table_score(const struct tests *tests, const struct result *results);

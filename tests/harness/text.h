@@ -1,4 +1,4 @@
-// Strings, word lists and files. Each cell runs in a short process of its own, so whatever is made
+// Strings, word lists and files. Each test runs in a short process of its own, so whatever is made
 // here lives until exit and is never freed by the caller.
 #pragma once
 

@@ -126,25 +126,25 @@ static const char *upper_case(const char *word)
 	return result;
 }
 
-static struct words *c_compiler(const struct cell *cell)
+static struct words *c_compiler(const struct test *test)
 {
 	const char *clang = options.clang ?: command_exists("clang-19") ? "clang-19" : "clang";
 
-	if (cell->build->compiler == COMPILER_GCC)
+	if (test->build->compiler == COMPILER_GCC)
 		return WORDS(gcc());
 	return WORDS(clang, text("--target=%s-linux-gnu", machine()),
 		     "-Wno-unused-command-line-argument");
 }
 
-static struct words *c_command(const struct cell *cell, const struct target *target,
+static struct words *c_command(const struct test *test, const struct target *target,
 			       const char **missing)
 {
 	const struct setup *setup = target->setup;
-	struct words *command = c_compiler(cell);
-	bool cpp = cell->fixture->language == LANGUAGE_CPP;
+	struct words *command = c_compiler(test);
+	bool cpp = test->fixture->language == LANGUAGE_CPP;
 
 	words_add_all(command,
-		      words_split(text(COMMON_FLAGS " %s %s -DUSES_%s", cell->build->flags,
+		      words_split(text(COMMON_FLAGS " %s %s -DUSES_%s", test->build->flags,
 				       cpp ? "-std=gnu++17 -fsized-deallocation" : "-std=gnu11",
 				       upper_case(setup->allocator))));
 	if (setup->symbol)
@@ -152,7 +152,7 @@ static struct words *c_command(const struct cell *cell, const struct target *tar
 					     text("-DALLOCATOR_PREFIX=%s", setup->prefix ?: "")));
 	vec_for_each (folder, &options.include_dirs)
 		words_add_all(command, WORDS("-idirafter", *folder));
-	words_add_all(command, WORDS("-I", options.fixtures, cell->fixture->source.path, "-o",
+	words_add_all(command, WORDS("-I", options.fixtures, test->fixture->source.path, "-o",
 				     target->output));
 	words_add_all(command, target->flags);
 	words_add_all(command, &options.cflags);
@@ -166,7 +166,7 @@ static struct words *c_command(const struct cell *cell, const struct target *tar
 	return command;
 }
 
-static struct words *rust_command(const struct cell *cell, const struct target *target,
+static struct words *rust_command(const struct test *test, const struct target *target,
 				  const char **missing)
 {
 	const char *triple = text("%s-unknown-linux-gnu", machine());
@@ -175,7 +175,7 @@ static struct words *rust_command(const struct cell *cell, const struct target *
 	struct words *command =
 		WORDS(options.rustc, "--edition=2021", "--crate-name=fixture", "-g", "--target",
 		      triple, text("-Clinker=%s", gcc()), text("--cfg=%s", setup->allocator),
-		      text("--cfg=prefix=\"%s\"", setup->prefix ?: ""), cell->fixture->source.path,
+		      text("--cfg=prefix=\"%s\"", setup->prefix ?: ""), test->fixture->source.path,
 		      "-o", target->output);
 	const char *std = command_output(
 		WORDS(options.rustc, "--print", "target-libdir", "--target", triple));
@@ -190,19 +190,19 @@ static struct words *rust_command(const struct cell *cell, const struct target *
 	words_add_all(link_flags, WORDS("-lc", "-lgcc"));
 	vec_for_each (flag, link_flags)
 		words_add(command, text("-Clink-arg=%s", *flag));
-	words_add_all(command, words_split(cell->build->flags));
+	words_add_all(command, words_split(test->build->flags));
 	words_add_all(command, target->flags);
 	return command;
 }
 
-struct words *toolchain_command(const struct cell *cell, const struct target *target,
+struct words *toolchain_command(const struct test *test, const struct target *target,
 				const char **missing)
 {
-	if (cell->build->compiler == COMPILER_RUSTC)
-		return rust_command(cell, target, missing);
-	const char *compiler = c_compiler(cell)->items[0];
+	if (test->build->compiler == COMPILER_RUSTC)
+		return rust_command(test, target, missing);
+	const char *compiler = c_compiler(test)->items[0];
 	if (command_exists(compiler))
-		return c_command(cell, target, missing);
+		return c_command(test, target, missing);
 	*missing = text("%s is not installed; install it", compiler);
 	return NULL;
 }

@@ -142,23 +142,23 @@ static const char *trace_in(const char *folder)
 	return text("%s/trace.memtrack", folder);
 }
 
-static struct words *memtrack_record(const struct cell *cell, const char *folder)
+static struct words *memtrack_record(const struct test *test, const char *folder)
 {
-	const struct words *own_flags = directive_words(&cell->fixture->record);
+	const struct words *own_flags = directive_words(&test->fixture->record);
 	struct words *command = WORDS(options.memtrack, "record", "-o", trace_in(folder),
 				      "--engine", options.engine);
 
 	vec_for_each (flag, own_flags)
-		words_add(command, text_replace(*flag, "%folder", cell_folder(cell)));
-	if (cell->fixture->sample_bytes)
-		words_add(command, text("--sample=%" PRIu64, cell->fixture->sample_bytes));
-	if (directive_lists(&cell->fixture->requires, "leak-check"))
+		words_add(command, text_replace(*flag, "%folder", test_folder(test)));
+	if (test->fixture->sample_bytes)
+		words_add(command, text("--sample=%" PRIu64, test->fixture->sample_bytes));
+	if (directive_lists(&test->fixture->requires, "leak-check"))
 		words_add(command, "--leak-check");
 	words_add_all(command, &options.record_flags);
 	return command;
 }
 
-struct words *tracker_record(const struct cell *cell, const char *folder,
+struct words *tracker_record(const struct test *test, const char *folder,
 			     const struct words *target, pid_t pid)
 {
 	struct words *command;
@@ -166,7 +166,7 @@ struct words *tracker_record(const struct cell *cell, const char *folder,
 	if (tracker.adapter) {
 		command = WORDS(tracker.adapter, target ? "record" : "attach", folder);
 	} else {
-		command = memtrack_record(cell, folder);
+		command = memtrack_record(test, folder);
 		words_add(command, target ? "--" : "--pid");
 	}
 	words_add_all(command, target ?: WORDS(text("%d", pid)));

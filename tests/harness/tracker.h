@@ -1,7 +1,7 @@
 // The tracker under test: memtrack, or another through its adapter (docs/adapters.md).
 #pragma once
 
-#include "harness/cells.h"
+#include "harness/tests.h"
 #include "harness/tolerance.h"
 
 struct tracker {
@@ -23,7 +23,7 @@ const char *tracker_version(void);
 struct precision tracker_precision(const struct fixture *fixture);
 
 // These keep their files in `folder`. `target` is a program and its arguments, or NULL with a pid.
-struct words *tracker_record(const struct cell *cell, const char *folder,
+struct words *tracker_record(const struct test *test, const char *folder,
 			     const struct words *target, pid_t pid);
 struct words *tracker_events(const char *folder);
 // For memtrack alone: its totals by stack.

@@ -7,7 +7,7 @@
 	fail "run: memtrack-conform --table coverage > docs/coverage.md"
 
 # A feature that memtrack is not said to offer would quietly take a fixture out of ctest.
-expect 0 "The suite has $("$conform" --list --engine bpf | wc -l) cells" "$conform" --table coverage
+expect 0 "The suite has $("$conform" --list --engine bpf | wc -l) tests" "$conform" --table coverage
 
 # Linked dynamically, a program's symbol table holds only what its own code names.
 "$conform" --compile bundle --strict --variant gcc-O2 --allocator '*-dynamic' \

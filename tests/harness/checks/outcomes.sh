@@ -41,7 +41,7 @@ expect 1 'XPASS ' "${run[@]}" --xfail 'mine/* a known fault'
 expect 0 '| adapter | unknown | 1 / 0 / 0 |' "${run[@]}" --table score
 
 repeat=$(BYTES=99 "${run[@]}" | sed -n 's/^ *repeat *//p') || true
-expect 1 '1 cells: 0 pass, 1 fail' env BYTES=99 sh -c "$repeat"
+expect 1 '1 tests: 0 pass, 1 fail' env BYTES=99 sh -c "$repeat"
 
 expect 1 'FAIL ' env BYTES='"<&>"' "${run[@]}" --junit results.xml
 expect 0 "1 failure" /usr/bin/python3 -c '
@@ -67,7 +67,7 @@ expect 0 'PASS ' env PATH=/nonexistent "$conform" --tracker ./adapter --bundle b
 echo 'not C' >>moved/one.c
 expect 1 'does not compile' "$conform" --tracker ./adapter moved/one.c
 
-# Without privileges memtrack's cells skip, unless that is forbidden.
+# Without privileges memtrack's tests skip, unless that is forbidden.
 cat >memtrack <<'END'
 #!/bin/sh
 [ "$1" = doctor ] && echo '{"bpf": false}'

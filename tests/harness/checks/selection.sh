@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Choosing cells, and refusing bad choices.
+# Choosing tests, and refusing bad choices.
 # shellcheck source=tests/harness/checks/common.bash
 . "$(dirname "$0")/common.bash"
 
@@ -16,9 +16,9 @@ diff <(suites) <(suites --quick)
 	fail "preloading cannot see static programs"
 
 expect 0 c/realloc:glibc-static:gcc-O2 "$conform" --list realloc:glibc-static
-expect 2 "'nothing' selects no cell" "$conform" c/realloc nothing
-expect 2 "'hoard' selects no cell" "$conform" --allocator hoard
-expect 2 'together select no cell' "$conform" --suite rust --allocator musl
+expect 2 "'nothing' selects no test" "$conform" c/realloc nothing
+expect 2 "'hoard' selects no test" "$conform" --allocator hoard
+expect 2 'together select no test' "$conform" --suite rust --allocator musl
 expect 2 'from 1 to N' "$conform" --shard 3/2
 expect 2 'positive whole number' "$conform" --deadline soon
 expect 2 'unknown option --bogus' "$conform" --bogus

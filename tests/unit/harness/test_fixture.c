@@ -1,4 +1,4 @@
-#include "harness/cells.h"
+#include "harness/tests.h"
 #include "sample.h"
 
 #define VALID "BEGIN(main);\nmalloc(1); // EXPECT: alloc a 1 at main\n"
@@ -38,25 +38,25 @@ static void mistakes_are_refused(MAYBE_UNUSED void **state)
 	assert_null(fixture_parse("/c/a.txt", VALID));
 }
 
-static const char *cells_of(const char *directives)
+static const char *tests_of(const char *directives)
 {
-	struct cells *cells = NEW(struct cells);
+	struct tests *tests = NEW(struct tests);
 	const char *names = "";
 
-	if (!cells_add(cells, fixture_parse("/c/a.c", text("%s\n" VALID, directives))))
+	if (!tests_add(tests, fixture_parse("/c/a.c", text("%s\n" VALID, directives))))
 		return "refused";
-	vec_for_each (cell, cells)
-		names = text("%s%s", names, text_after(cell->name, "c/a"));
+	vec_for_each (test, tests)
+		names = text("%s%s", names, text_after(test->name, "c/a"));
 	return names;
 }
 
 static void variants_come_from_directives(MAYBE_UNUSED void **state)
 {
-	assert_string_equal(cells_of(""), ":glibc-dynamic:gcc-O2");
-	assert_string_equal(cells_of("// ALLOCATORS: musl-*\n// BUILDS: gcc-* -*-fp"),
+	assert_string_equal(tests_of(""), ":glibc-dynamic:gcc-O2");
+	assert_string_equal(tests_of("// ALLOCATORS: musl-*\n// BUILDS: gcc-* -*-fp"),
 			    ":musl-dynamic:gcc-O2:musl-dynamic:gcc-O0:musl-static:gcc-O2");
-	assert_string_equal(cells_of("// ALLOCATORS: glibc-static jemaloc-*"), "refused");
-	assert_string_equal(cells_of("// BUILDS: rustc-O2"), "refused");
+	assert_string_equal(tests_of("// ALLOCATORS: glibc-static jemaloc-*"), "refused");
+	assert_string_equal(tests_of("// BUILDS: rustc-O2"), "refused");
 }
 
 static void nested_loops_repeat_at_each_scale(MAYBE_UNUSED void **state)

@@ -1,4 +1,4 @@
-#include "harness/cells.h"
+#include "harness/tests.h"
 
 #include "harness/judge.h"
 #include "harness/options.h"
@@ -54,19 +54,19 @@ static const char *usual_build(void)
 
 // Every allocator gets the first build, and the first allocator gets every build: how a tracker
 // finds an allocator has nothing to do with how it unwinds the caller.
-bool cells_add(struct cells *cells, const struct fixture *fixture)
+bool tests_add(struct tests *tests, const struct fixture *fixture)
 {
 	bool rust = fixture->language == LANGUAGE_RUST;
 	const struct words *setup_globs = globs_of(fixture, &fixture->allocators, "glibc-dynamic");
 	const struct words *build_globs =
 		globs_of(fixture, &fixture->builds, rust ? "all" : usual_build());
 	const struct words *quick_globs = globs_of(fixture, &fixture->quick, "");
-	size_t before = cells->count;
+	size_t before = tests->count;
 
 	if (!setup_globs || !build_globs || !quick_globs)
 		return false;
 	for (const struct setup *setup = setups; setup < setups + setup_count; setup++) {
-		bool first_setup = cells->count == before;
+		bool first_setup = tests->count == before;
 		bool quick = is_chosen(quick_globs, setup_name(setup), true);
 
 		// Debian has no C++ or Rust runtime for musl.
@@ -79,14 +79,14 @@ bool cells_add(struct cells *cells, const struct fixture *fixture)
 				continue;
 			const char *name =
 				text("%s:%s:%s", fixture->name, setup_name(setup), build->name);
-			vec_push(cells,
-				 (struct cell){name, fixture, setup, build, TAKE(quick, false)});
+			vec_push(tests,
+				 (struct test){name, fixture, setup, build, TAKE(quick, false)});
 			if (!first_setup)
 				break;
 		}
 	}
-	return cells->count > before ||
-	       source_error(&fixture->source, 1, "ALLOCATORS and BUILDS leave no cell; widen them");
+	return tests->count > before ||
+	       source_error(&fixture->source, 1, "ALLOCATORS and BUILDS leave no test; widen them");
 }
 
 static bool is_source_file(const char *name)
@@ -101,52 +101,52 @@ static bool name_selects_fixture(const char *name, const char *fixture)
 	return text_matches(glob, fixture) || text_matches(glob, path_name(fixture));
 }
 
-static bool name_selects(const char *name, const struct cell *cell)
+static bool name_selects(const char *name, const struct test *test)
 {
-	const char *variant = strchr(name, ':'), *actual = strchr(cell->name, ':');
+	const char *variant = strchr(name, ':'), *actual = strchr(test->name, ':');
 
 	if (is_source_file(name))
-		return same(path_absolute(name), cell->fixture->source.path);
-	return name_selects_fixture(name, cell->fixture->name) &&
+		return same(path_absolute(name), test->fixture->source.path);
+	return name_selects_fixture(name, test->fixture->name) &&
 	       (!variant || text_matches(variant, actual) ||
 		text_matches(text("%s:*", variant), actual));
 }
 
-static bool suite_selects(const char *suite, const struct cell *cell)
+static bool suite_selects(const char *suite, const struct test *test)
 {
-	return same(suite, cell->fixture->suite);
+	return same(suite, test->fixture->suite);
 }
 
-static bool allocator_selects(const char *allocator, const struct cell *cell)
+static bool allocator_selects(const char *allocator, const struct test *test)
 {
-	return setup_matches(cell->setup, allocator);
+	return setup_matches(test->setup, allocator);
 }
 
-static bool variant_selects(const char *glob, const struct cell *cell)
+static bool variant_selects(const char *glob, const struct test *test)
 {
-	return text_matches(glob, cell->build->name);
+	return text_matches(glob, test->build->name);
 }
 
-typedef bool selector(const char *word, const struct cell *cell);
+typedef bool selector(const char *word, const struct test *test);
 
-static bool passes(const struct words *filter, selector *selects, const struct cell *cell)
+static bool passes(const struct words *filter, selector *selects, const struct test *test)
 {
 	vec_for_each (word, filter)
-		if (selects(*word, cell))
+		if (selects(*word, test))
 			return true;
 	return !filter->count;
 }
 
 // A word that selects nothing is a mistake, even beside others that do.
-static bool all_select(const struct words *filter, selector *selects, const struct cells *cells)
+static bool all_select(const struct words *filter, selector *selects, const struct tests *tests)
 {
 	vec_for_each (word, filter) {
 		bool found = false;
 
-		vec_for_each (cell, cells)
-			found = found || selects(*word, cell);
+		vec_for_each (test, tests)
+			found = found || selects(*word, test);
 		if (!found) {
-			log_error("'%s' selects no cell; --list prints them", *word);
+			log_error("'%s' selects no test; --list prints them", *word);
 			return false;
 		}
 	}
@@ -164,7 +164,7 @@ static int by_suite_and_file(const void *left, const void *right)
 		      suite_and_file(*(const char *const *)right));
 }
 
-// Only the fixtures that are asked for are read, since ctest starts the harness for each cell.
+// Only the fixtures that are asked for are read, since ctest starts the harness for each test.
 static struct words *fixture_paths(void)
 {
 	const struct words *installed = path_glob(text("%s/*/*.*", options.fixtures));
@@ -190,9 +190,9 @@ static struct words *fixture_paths(void)
 	return paths;
 }
 
-struct cells *cells_select(void)
+struct tests *tests_select(void)
 {
-	struct cells *all = NEW(struct cells), *chosen = NEW(struct cells);
+	struct tests *all = NEW(struct tests), *chosen = NEW(struct tests);
 	const struct words *paths = fixture_paths();
 
 	if (!path_exists(text("%s/fixture.h", options.fixtures))) {
@@ -203,7 +203,7 @@ struct cells *cells_select(void)
 	vec_for_each (path, paths) {
 		const struct fixture *fixture = fixture_load(*path);
 
-		if (!fixture || !cells_add(all, fixture))
+		if (!fixture || !tests_add(all, fixture))
 			return NULL;
 	}
 	if (!all_select(&options.names, name_selects, all) ||
@@ -211,37 +211,37 @@ struct cells *cells_select(void)
 	    !all_select(&options.allocators, allocator_selects, all) ||
 	    !all_select(&options.variants, variant_selects, all))
 		return NULL;
-	vec_for_each (cell, all)
-		if (passes(&options.names, name_selects, cell) &&
-		    passes(&options.suites, suite_selects, cell) &&
-		    passes(&options.allocators, allocator_selects, cell) &&
-		    passes(&options.variants, variant_selects, cell) &&
-		    (!options.quick || cell->quick))
-			vec_push(chosen, *cell);
+	vec_for_each (test, all)
+		if (passes(&options.names, name_selects, test) &&
+		    passes(&options.suites, suite_selects, test) &&
+		    passes(&options.allocators, allocator_selects, test) &&
+		    passes(&options.variants, variant_selects, test) &&
+		    (!options.quick || test->quick))
+			vec_push(chosen, *test);
 	if (chosen->count)
 		return chosen;
-	log_error("these options together select no cell; leave one out");
+	log_error("these options together select no test; leave one out");
 	return NULL;
 }
 
-struct cells *cells_shard(const struct cells *selected)
+struct tests *tests_shard(const struct tests *selected)
 {
-	struct cells *shard = NEW(struct cells);
+	struct tests *shard = NEW(struct tests);
 
 	for (size_t i = options.shard_index - 1; i < selected->count; i += options.shard_count)
 		vec_push(shard, selected->items[i]);
 	return shard;
 }
 
-const char *cell_folder(const struct cell *cell)
+const char *test_folder(const struct test *test)
 {
-	return text("%s/programs/%s/%s.%s", options.cache, cell->fixture->name,
-		    setup_name(cell->setup), cell->build->name);
+	return text("%s/programs/%s/%s.%s", options.cache, test->fixture->name,
+		    setup_name(test->setup), test->build->name);
 }
 
-const char *cell_program(const struct cell *cell)
+const char *test_program(const struct test *test)
 {
-	return text("%s/%s", cell_folder(cell), path_name(cell->fixture->name));
+	return text("%s/%s", test_folder(test), path_name(test->fixture->name));
 }
 
 // A leak check may rightly find nothing. Anywhere else, a tracker that reports nothing must fail.
@@ -259,29 +259,29 @@ static const char *lacks_for_comparing(const struct fixture *fixture, const char
 					    : "totals";
 }
 
-const char *cell_lacks(const struct cell *cell, const char *offers)
+const char *test_lacks(const struct test *test, const char *offers)
 {
-	struct words *needs = directive_words(&cell->fixture->requires);
+	struct words *needs = directive_words(&test->fixture->requires);
 
-	if (!passes(words_split(tracker.allocators ?: ""), allocator_selects, cell))
-		return text("the allocator %s", setup_name(cell->setup));
-	words_add_all(needs, words_split(cell->setup->needs));
+	if (!passes(words_split(tracker.allocators ?: ""), allocator_selects, test))
+		return text("the allocator %s", setup_name(test->setup));
+	words_add_all(needs, words_split(test->setup->needs));
 	// fixture.rs reaches the other allocators through their own functions.
-	if (cell->fixture->language == LANGUAGE_RUST && cell->setup->library)
+	if (test->fixture->language == LANGUAGE_RUST && test->setup->library)
 		words_add(needs, "allocator-api");
-	if (!cell->build->frame_pointers)
+	if (!test->build->frame_pointers)
 		words_add(needs, "cfi");
-	vec_for_each (track, &cell->fixture->tracks)
+	vec_for_each (track, &test->fixture->tracks)
 		if ((*track)->parent || (*track)->program)
 			words_add(needs, "children");
 	vec_for_each (feature, needs)
 		if (!text_lists(offers, *feature))
 			return *feature;
-	// Adding up a large fixture takes a while, and its cells come one after another.
+	// Adding up a large fixture takes a while, and its tests come one after another.
 	static const struct fixture *last;
 	static const char *answer;
-	if (TAKE(last, cell->fixture) != cell->fixture)
-		answer = lacks_for_comparing(cell->fixture, offers);
+	if (TAKE(last, test->fixture) != test->fixture)
+		answer = lacks_for_comparing(test->fixture, offers);
 	return answer;
 }
 
@@ -296,9 +296,9 @@ static const char *reason_for(const struct words *rules, const char *name)
 	return NULL;
 }
 
-const char *cell_xfail(const struct cell *cell)
+const char *test_xfail(const struct test *test)
 {
-	return reason_for(&options.xfails, cell->name)
-		       ?: reason_for(&cell->fixture->xfail, text("%s%s", path_name(options.tracker),
-								 strchr(cell->name, ':')));
+	return reason_for(&options.xfails, test->name)
+		       ?: reason_for(&test->fixture->xfail, text("%s%s", path_name(options.tracker),
+								 strchr(test->name, ':')));
 }
