@@ -1,25 +1,41 @@
-// usage: loader OBJECT [NAME=VALUE...]
+// usage: loader PROGRAM [-- TARGET]
+//   each being:  OBJECT NAME KIND HOOK [map NAME | size MAP.FIELD=N | set VARIABLE=N]...
 //
-// Runs in a guest of matrix/verify. Puts each program of the object to the verifier, by itself, and
-// prints one line of JSON for each. Nothing is attached.
+// Runs in a guest of `verify`. Puts one program to the verifier, checks its hook, and prints what
+// happened as one line of JSON. TARGET is the BPF program that has the function HOOK, as for
+// freplace. The status is 3 if the hook is missing, so that the job can try another.
 #include <bpf/libbpf.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "globals.h"
+#include "hooks.h"
+#include "maps.h"
 
 enum {
 	LOG_SIZE = 32 << 20,
 	LOG_END_SIZE = 16 << 10,
 	LOG_INSTRUCTIONS = 1,
 	LOG_STATISTICS = 4,
+	FIXED_WORDS = 4,
+	STATUS_NO_HOOK = 3,
 };
 
-static char verifier_log[LOG_SIZE], warnings[LOG_END_SIZE];
-static bool lacks_helper[1024];
+struct request {
+	const char *path, *name, *kind, *hook;
+	char **options; // pairs of words, up to a null pointer
+};
+
+struct loaded {
+	struct bpf_object *object;
+	struct bpf_program *program;
+	const char *stage; // the last one that was begun
+	int error;
+};
+
+static char verifier_log[LOG_SIZE], warnings[LOG_END_SIZE], guesses[LOG_END_SIZE];
 
 static int keep_warning(enum libbpf_print_level level, const char *format, va_list arguments)
 {
@@ -30,144 +46,179 @@ static int keep_warning(enum libbpf_print_level level, const char *format, va_li
 	return 0;
 }
 
+static void keep_guess(const char *map, const char *field, unsigned value)
+{
+	size_t used = strlen(guesses);
+
+	snprintf(guesses + used, sizeof(guesses) - used, "%s %s %u\n", map, field, value);
+}
+
 static void put_string(const char *key, const char *text)
 {
 	printf("\"%s\":\"", key);
 	for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-		printf(*c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
+		if (*c < ' ' || *c == '"' || *c == '\\')
+			printf("\\u%04x", *c);
+		else
+			putchar(*c);
 	printf("\",");
 }
 
-static void put_result(const char *program, int error)
+static void put_log(const char *key)
 {
 	size_t length = strlen(verifier_log);
-	const char *comma = "";
 
-	putchar('{');
-	put_string("program", program);
-	put_string("error", error ? strerror(-error) : "");
-	put_string("warnings", warnings);
-	put_string("log", verifier_log + (length > LOG_END_SIZE ? length - LOG_END_SIZE : 0));
-	printf("\"missing_helpers\":[");
-	for (size_t helper = 0; helper < sizeof(lacks_helper); helper++) {
-		if (lacks_helper[helper]) {
-			printf("%s%zu", comma, helper);
-			comma = ",";
-		}
-	}
-	puts("]}");
-	fflush(stdout);
+	put_string(key, verifier_log + (length > LOG_END_SIZE ? length - LOG_END_SIZE : 0));
 }
 
-// An old verifier may stumble over a new helper's arguments before it reaches the call, and its
-// message then hides the cause.
-static void find_missing_helpers(const struct bpf_program *program)
+static int apply_options(struct bpf_object *object, char **options)
 {
-	const struct bpf_insn *code = bpf_program__insns(program);
+	maps_leave_out_all(object);
+	for (; options[0] && options[1]; options += 2) {
+		const char *fault = NULL;
+
+		if (strcmp(options[0], "map") == 0)
+			maps_keep(object, options[1]);
+		else if (strcmp(options[0], "size") == 0)
+			fault = maps_set_size(object, options[1]);
+		else
+			fault = global_assign(object, options[1]);
+		if (fault) {
+			snprintf(warnings, sizeof(warnings), "cannot set %s: %s", options[1],
+				 fault);
+			return -EINVAL;
+		}
+	}
+	maps_guess_sizes(object, keep_guess);
+	return 0;
+}
+
+static bool attaches_by_btf(const struct bpf_program *program)
+{
 	enum bpf_prog_type type = bpf_program__type(program);
 
-	for (size_t i = 0; code && i < bpf_program__insn_cnt(program); i++) {
-		unsigned helper = code[i].imm;
-
-		if (code[i].code == (BPF_JMP | BPF_CALL) && !code[i].src_reg &&
-		    helper < sizeof(lacks_helper) && !lacks_helper[helper])
-			lacks_helper[helper] = libbpf_probe_bpf_helper(type, helper, NULL) == 0;
-	}
+	return type == BPF_PROG_TYPE_TRACING || type == BPF_PROG_TYPE_LSM ||
+	       type == BPF_PROG_TYPE_EXT;
 }
 
-struct attempt {
-	const char *path, *program;
-	char **assignments;
-	unsigned log_level;
-	bool with_the_others;
-};
-
-static int load(const struct attempt *attempt)
+static int run_stages(struct loaded *loaded, const struct request *request, int target,
+		      unsigned log_level)
 {
-	struct bpf_program *program, *wanted = NULL;
-	struct bpf_map *map;
-	int error = 0;
+	struct bpf_program *program;
 
-	*warnings = *verifier_log = '\0';
-	memset(lacks_helper, 0, sizeof(lacks_helper));
-	struct bpf_object *object = bpf_object__open_file(attempt->path, NULL);
-	if (!object)
+	loaded->stage = "open";
+	loaded->object = bpf_object__open_file(request->path, NULL);
+	loaded->program = loaded->object
+				  ? bpf_object__find_program_by_name(loaded->object, request->name)
+				  : NULL;
+	if (!loaded->program)
 		return -errno;
-	bpf_object__for_each_map(map, object) bpf_map__set_pin_path(map, NULL);
-	bpf_object__for_each_program(program, object)
-	{
-		if (strcmp(bpf_program__name(program), attempt->program) == 0)
-			wanted = program;
-		else if (!attempt->with_the_others)
-			bpf_program__set_autoload(program, false);
-	}
-	bpf_program__set_autoload(wanted, true);
-	bpf_program__set_log_buf(wanted, verifier_log, sizeof(verifier_log));
-	bpf_program__set_log_level(wanted, attempt->log_level);
-	for (char **assignment = attempt->assignments; *assignment && !error; assignment++) {
-		const char *fault = global_assign(object, *assignment);
+	bpf_object__for_each_program(program, loaded->object)
+		bpf_program__set_autoload(program, program == loaded->program);
+	program = loaded->program;
+	bpf_program__set_log_buf(program, verifier_log, sizeof(verifier_log));
+	bpf_program__set_log_level(program, log_level);
+	int error = apply_options(loaded->object, request->options);
 
-		if (fault) {
-			snprintf(warnings, sizeof(warnings), "cannot set %s: %s", *assignment,
-				 fault);
-			error = -EINVAL;
+	if (!error && attaches_by_btf(program)) {
+		loaded->stage = "find-hook";
+		error = bpf_program__set_attach_target(program, target, request->hook);
+	}
+	if (error)
+		return error;
+	loaded->stage = "load";
+	return bpf_object__load(loaded->object);
+}
+
+static struct loaded load(const struct request *request, int target, unsigned log_level)
+{
+	struct loaded loaded = {0};
+
+	*warnings = *guesses = *verifier_log = '\0';
+	loaded.error = run_stages(&loaded, request, target, log_level);
+	return loaded;
+}
+
+// The kernel refuses a type that it does not know without a word in the log.
+static void put_missing_types(const struct loaded *loaded)
+{
+	enum bpf_prog_type type = bpf_program__type(loaded->program);
+	struct bpf_map *map;
+
+	if (!attaches_by_btf(loaded->program) && libbpf_probe_bpf_prog_type(type, NULL) == 0)
+		put_string("missing_program_type", libbpf_bpf_prog_type_str(type) ?: "");
+	bpf_object__for_each_map(map, loaded->object)
+	{
+		if (bpf_map__autocreate(map) &&
+		    libbpf_probe_bpf_map_type(bpf_map__type(map), NULL) == 0) {
+			put_string("missing_map_type",
+				   libbpf_bpf_map_type_str(bpf_map__type(map)) ?: "");
+			break;
 		}
 	}
-	error = error ?: bpf_object__load(object);
-	if (error && *verifier_log)
-		find_missing_helpers(wanted);
-	bpf_object__close(object);
-	return error;
 }
 
-static bool kernel_refused(const char *program)
+static int check(const struct request *request, int target)
 {
-	char words[512];
+	struct loaded loaded = load(request, target, LOG_STATISTICS);
 
-	snprintf(words, sizeof(words), "prog '%s': BPF program load failed", program);
-	return strstr(warnings, words) != NULL;
+	if (!loaded.error && !target) {
+		loaded.stage = "attach";
+		loaded.error = hook_check(loaded.program, request->kind, request->hook);
+	}
+	bool load_failed = loaded.error && strcmp(loaded.stage, "load") == 0;
+
+	put_string("stage", loaded.stage);
+	put_string("warnings", warnings);
+	put_string("guesses", guesses);
+	put_log("log");
+	if (load_failed && !*verifier_log)
+		put_missing_types(&loaded);
+	bpf_object__close(loaded.object);
+	// A log of every instruction shows where the verifier stopped, unless it overflows.
+	if (load_failed && *verifier_log) {
+		struct loaded again = load(request, target, LOG_INSTRUCTIONS | LOG_STATISTICS);
+
+		if (again.error != -ENOSPC || strstr(verifier_log, "\nprocessed "))
+			put_log("trace");
+		bpf_object__close(again.object);
+	}
+	printf("\"errno\":%d}\n", -loaded.error);
+	if (loaded.error &&
+	    (strcmp(loaded.stage, "attach") == 0 || strcmp(loaded.stage, "find-hook") == 0))
+		return STATUS_NO_HOOK;
+	return 0;
 }
 
-static void check_program(struct attempt attempt)
+static struct request request_from(char **words)
 {
-	int error = load(&attempt);
-
-	// The program was accepted and something later failed, such as filling a table of tail
-	// calls.
-	if (error && *verifier_log && !kernel_refused(attempt.program)) {
-		attempt.with_the_others = true;
-		error = load(&attempt);
-	}
-	if (error && kernel_refused(attempt.program)) {
-		attempt.log_level = LOG_INSTRUCTIONS | LOG_STATISTICS;
-		error = load(&attempt);
-	}
-	if (error && !kernel_refused(attempt.program))
-		*verifier_log = '\0';
-	put_result(attempt.program, error);
+	return (struct request){words[0], words[1], words[2], words[3], words + FIXED_WORDS};
 }
 
 int main(int argc, char **argv)
 {
-	struct bpf_program *program;
+	int separator = 1 + FIXED_WORDS, target = 0;
 
-	if (argc < 2) {
-		fprintf(stderr, "usage: loader OBJECT [NAME=VALUE...]\nlibbpf %s\n",
-			libbpf_version_string());
+	if (argc < separator) {
+		fprintf(stderr, "usage: loader OBJECT NAME KIND HOOK [OPTION VALUE]...\n");
 		return 2;
 	}
+	while (separator < argc && strcmp(argv[separator], "--") != 0)
+		separator++;
+	argv[separator] = NULL;
 	libbpf_set_print(keep_warning);
-	struct bpf_object *object = bpf_object__open_file(argv[1], NULL);
-	if (!object) {
-		put_result("", -errno);
-		return 0;
+	putchar('{');
+	if (argc - separator > FIXED_WORDS) {
+		struct request request = request_from(argv + separator + 1);
+		struct loaded loaded = load(&request, 0, 0); // it stays until the loader ends
+
+		if (loaded.error) {
+			printf("\"stage\":\"target\",\"errno\":%d}\n", -loaded.error);
+			return 0;
+		}
+		target = bpf_program__fd(loaded.program);
 	}
-	if (!bpf_object__next_program(object, NULL)) {
-		snprintf(warnings, sizeof(warnings), "it has no program; mark one with SEC()");
-		put_result("", -ENOENT);
-	}
-	bpf_object__for_each_program(program, object) check_program((struct attempt){
-		argv[1], bpf_program__name(program), argv + 2, LOG_STATISTICS, false});
-	bpf_object__close(object);
-	return 0;
+	struct request request = request_from(argv + 1);
+
+	return check(&request, target);
 }

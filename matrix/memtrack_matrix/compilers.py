@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from . import userlands
 from .archive import Archive
@@ -31,7 +32,7 @@ TARGET_ARCH = {"x86_64": "x86", "aarch64": "arm64"}
 
 def loader_userland(arch: str) -> Path:
     """linux-bpf-dev has a vmlinux.h."""
-    packages = ["busybox-static", "libbpf-dev", "libc-bin", "linux-bpf-dev", "linux-libc-dev"]
+    packages = ["bpftool", "libbpf-dev", "linux-bpf-dev", "linux-libc-dev"]
     return userlands.get("loader", Archive(CURRENT_SUITE, arch), packages)
 
 
@@ -40,8 +41,9 @@ def build_loader(arch: str, payload: Path) -> None:
     root, compiler = loader_userland(arch) / "root", f"{arch}-linux-gnu-gcc"
     require("verify" if arch == ARCH else "test-matrix", compiler)
     headers = payload / "include"
-    headers.mkdir()
-    (headers / "bpf").symlink_to(root / "usr/include/bpf")
+    (headers / "linux").mkdir(parents=True)
+    for name in ("bpf", "linux/bpf.h"):
+        (headers / name).symlink_to(root / "usr/include" / name)
     sources = sorted(REPO.glob("matrix/loader/*.c"))
     library = root / f"usr/lib/{arch}-linux-gnu/libbpf.so.1"
     options = ["-O2", f"-I{headers}", "-Wl,--allow-shlib-undefined"]
@@ -49,10 +51,26 @@ def build_loader(arch: str, payload: Path) -> None:
     shutil.rmtree(headers)
 
 
-def helper_names(arch: str) -> dict[int, str]:
-    header = loader_userland(arch) / "root/usr/include/bpf/bpf_helper_defs.h"
-    definitions = re.findall(r"\(\* ?(?:const )?(bpf_\w+)\).*\) (\d+);", header.read_text())
-    return {int(number): name for name, number in definitions}
+def bpftool() -> list[Word]:
+    return foreign_program(loader_userland(ARCH) / "root", "usr/sbin/bpftool")
+
+
+def link(objects: Sequence[Path], name: str, out: Path) -> None:
+    done = attempt([*bpftool(), "gen", "object", out, *objects])
+    if done.returncode:
+        why = done.stderr.partition("\n")[0].removeprefix("libbpf: ")
+        raise Failure(f"{name} does not link: {why}")
+
+
+class Helper(NamedTuple):
+    name: str
+    takes_callback: bool
+
+
+def helpers() -> dict[int, Helper]:
+    header = loader_userland(ARCH) / "root/usr/include/bpf/bpf_helper_defs.h"
+    definitions = re.findall(r"\(\* ?(?:const )?(bpf_\w+)\)(.*)\) (\d+);", header.read_text())
+    return {int(number): Helper(name, "callback_fn" in rest) for name, rest, number in definitions}
 
 
 @dataclass(frozen=True)
@@ -64,14 +82,22 @@ class Clang:
         empty = ["--target=bpf", f"-mcpu={mcpu}", "-fsyntax-only", "-xc", "/dev/null"]
         return mcpu == "default" or attempt([*self.command, *empty]).returncode == 0
 
-    def compile(self, source: Path, mcpu: str, arch: str, flags: Sequence[str], out: Path) -> None:
+    def _command_for(self, source: Path, arch: str, flags: Sequence[str]) -> list[Word]:
         include = loader_userland(arch) / "root/usr/include"
         own = include / f"{arch}-linux-gnu"
         options = ["--target=bpf", "-O2", "-g", f"-D__TARGET_ARCH_{TARGET_ARCH[arch]}"]
-        options += [f"-mcpu={mcpu}"] * (mcpu != "default")
         options += ["-nostdlibinc", "-fno-caret-diagnostics", *flags]
         options += [f"-idirafter{folder}" for folder in (own, include, own / "linux/bpf")]
-        done = attempt([*self.command, *options, "-c", source.resolve(), "-o", out])
+        return [*self.command, *options, source.resolve()]
+
+    def takes_newest_header(self, source: Path, arch: str, flags: Sequence[str]) -> bool:
+        """Whether the source includes Debian unstable's vmlinux.h."""
+        headers = attempt([*self._command_for(source, arch, flags), "-M", "-MG"]).stdout
+        return "linux/bpf/vmlinux.h" in headers
+
+    def compile(self, source: Path, mcpu: str, arch: str, flags: Sequence[str], out: Path) -> None:
+        level = [f"-mcpu={mcpu}"] * (mcpu != "default")
+        done = attempt([*self._command_for(source, arch, [*level, *flags]), "-c", "-o", out])
         if done.returncode:
             lines = done.stderr.splitlines() or [f"status {done.returncode}"]
             first = next((line for line in lines if "error" in line), lines[-1])

@@ -1,43 +1,35 @@
-"""The objects that matrix/verify loads. A source gives one for each compiler and -mcpu level."""
+"""The objects that `verify` loads. A source gives one for each compiler and -mcpu level."""
 
-import re
-import shutil
+import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Optional
 
 from . import bpf_objects, compilers
+from .bpf_objects import BpfObject
 from .compilers import Clang
-from .host import REPO, Failure, rows_of, say
-
-Version = tuple[int, ...]
-ASSIGNMENT = re.compile(r"(\w+)((?:\.\w+|\[\d+\])*)=(-?(?:0x[0-9a-fA-F]+|[1-9]\d*|0))")
+from .host import Failure, say
+from .verify_config import Settings
 
 
-def kernel_version(release: str) -> Version:
-    return tuple(int(number) for number in re.findall(r"\d+", release)[:2])
+def is_source(path: Path) -> bool:
+    return path.suffix == ".c"
 
 
-@dataclass
+@dataclass(eq=False)
 class Input:
     name: str  # as the user wrote it
     path: Path
-    mcpu: str = "default"  # unless --mcpu says otherwise
-    flags: Sequence[str] = ()
-    since: dict[str, Version] = field(default_factory=dict)  # by a glob of programs
+    name_in_config: str
+    settings: Settings
+    linked: list["Input"] = field(default_factory=list)
 
-    def is_source(self) -> bool:
-        return self.path.suffix == ".c"
-
-    def is_meant_for(self, program: str, release: str) -> bool:
-        wanted = (since for glob, since in self.since.items() if fnmatchcase(program, glob))
-        return all(kernel_version(release) >= since for since in wanted)
+    def needs_compiler(self) -> bool:
+        return any(is_source(part.path) for part in (self, *self.linked))
 
 
-@dataclass
+@dataclass(frozen=True)
 class Subject:
     origin: Input
     clang: Optional[Clang]  # None for an object, and so is mcpu
@@ -48,44 +40,22 @@ class Subject:
         return self.clang.version if self.clang else None
 
 
-def own_programs() -> tuple[list[Input], list[str]]:
-    """memtrack's sources, and the variables to set in them."""
-    rows = rows_of(REPO / "matrix/own-programs.txt")
-    optional = {row[1]: kernel_version(row[2]) for row in rows if row[0] == "program"}
-    flags = [f"-I{REPO}/memtrack"]
-    inputs = [
-        Input(row[1], REPO / row[1], row[2], flags, {"*": kernel_version(row[3]), **optional})
-        for row in rows
-        if row[0] == "source"
-    ]
-    return inputs, [row[1] for row in rows if row[0] == "set"]
-
-
-def parse_assignments(words: Sequence[str]) -> dict[str, str]:
-    """From each target, such as settings.limit, to its number."""
-    values: dict[str, str] = {}
-    for word in words:
-        target, _, value = (part.strip() for part in word.partition("="))
-        value = {"true": "1", "false": "0"}.get(value, value)
-        if not ASSIGNMENT.fullmatch(f"{target}={value}"):
-            raise Failure(f"cannot use --set {word}; write NAME=NUMBER, as in limits.sizes[2]=8")
-        if target in values:
-            raise Failure(f"{target} is set twice; set it once")
-        values[target] = value
-    return values
-
-
-def variable_of(target: str) -> str:
-    return re.split(r"[.\[]", target)[0]
+@dataclass
+class Build:
+    subject: Subject
+    found: Optional[BpfObject] = None
+    problem: str = ""  # why there is no program to load
+    cause: str = "file"
+    may_be_the_header: bool = False  # it does not compile, and includes the newest vmlinux.h
 
 
 def combine(
     inputs: Sequence[Input], clangs: Sequence[Clang], levels: Sequence[str]
 ) -> list[Subject]:
     """Leaves out, with a notice, a level that only some of the compilers have."""
-    sources = [each for each in inputs if each.is_source()]
+    sources = [each for each in inputs if each.needs_compiler()]
     known = {}
-    for level in dict.fromkeys(levels or [source.mcpu for source in sources]):
+    for level in dict.fromkeys(levels or [source.settings.mcpu for source in sources]):
         known[level] = [clang for clang in clangs if clang.knows(level)]
         if sources and not known[level]:
             raise Failure(f"none of these compilers has -mcpu={level}; choose from v1 to v4")
@@ -94,27 +64,39 @@ def combine(
                 say(f"clang {clang.version} has no -mcpu={level}, so that pair is left out")
     subjects = []
     for each in inputs:
-        if not each.is_source():
+        if not each.needs_compiler():
             subjects.append(Subject(each, None, None))
             continue
         for clang in clangs:
-            wanted = dict.fromkeys(levels or [each.mcpu])
+            wanted = dict.fromkeys(levels or [each.settings.mcpu])
             subjects += [Subject(each, clang, level) for level in wanted if clang in known[level]]
     return subjects
 
 
-def build(subjects: Sequence[Subject], arch: str, folder: Path, jobs: int) -> list[set[str]]:
-    """Makes 0.o, 1.o and so on in the folder. Returns the names of each one's variables."""
+def build(subject: Subject, arch: str, header_folder: Optional[Path] = None) -> Build:
+    """`header_folder` has a vmlinux.h to use in place of the newest, and of the project's own."""
+    origin, clang, result = subject.origin, subject.clang, Build(subject)
 
-    def build_one(number: int) -> set[str]:
-        subject, out = subjects[number], folder / f"{number}.o"
-        origin = subject.origin
-        if subject.clang and subject.mcpu:
-            subject.clang.compile(origin.path, subject.mcpu, arch, origin.flags, out)
-        else:
-            shutil.copyfile(origin.path, out)
-        return bpf_objects.check(out, origin.name)
+    def object_of(part: Input, out: Path) -> Path:
+        if not (clang and subject.mcpu and is_source(part.path)):
+            return part.path
+        flags = [f"-I{header_folder}"] * bool(header_folder) + part.settings.flags
+        try:
+            clang.compile(part.path, subject.mcpu, arch, flags, out)
+        except Failure:
+            result.may_be_the_header = clang.takes_newest_header(part.path, arch, flags)
+            raise
+        return out
 
-    compilers.loader_userland(arch)
-    with ThreadPoolExecutor(jobs) as pool:
-        return list(pool.map(build_one, range(len(subjects))))
+    with tempfile.TemporaryDirectory(prefix="verify-") as folder:
+        try:
+            parts = enumerate([origin, *origin.linked])
+            objects = [object_of(part, Path(folder, f"{number}.o")) for number, part in parts]
+            whole = Path(folder, "linked.o") if origin.linked else objects[0]
+            if origin.linked:
+                compilers.link(objects, origin.name, whole)
+            result.found = bpf_objects.read(whole, origin.name)
+            bpf_objects.require_program(result.found, origin.name)
+        except (Failure, OSError) as error:
+            result.problem = str(error)
+    return result

@@ -1,32 +1,44 @@
-"""Checks that several kernels accept BPF programs, built with several versions of clang.
+"""Checks that several kernels accept BPF programs and have their hooks.
 
-A FILE is a BPF object or a C source. With none, memtrack's own programs are checked.
-Exits 0 when every program is accepted and within the baseline, 1 when one is not, and 2 on bad
-input. docs/verify.md has the rest.
+A FILE is a BPF object, or a C source that is built with several versions of clang. With none, the
+files of the --config are checked. Exits 0 when every wanted program is accepted or is no worse
+than in the baseline, 1 when one is not, and 2 on bad input. docs/verify.md has the rest.
 """
 
 import argparse
 import json
 import os
-import shlex
-import shutil
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
-from . import bpf_objects, cells, compilers, kernels, subjects, verify_report, verify_rows, vm
-from .cells import Cell
+from . import (
+    compilers,
+    subjects,
+    verify_advice,
+    verify_baseline,
+    verify_cell,
+    verify_junit,
+    verify_kernels,
+    verify_report,
+    verify_values,
+    vm,
+)
 from .command_line import Parser, existing_path, seconds, word_list
-from .host import ARCH, Failure, read_text, say
+from .host import ARCH, INSTALLED, REPO, Failure, say
 from .processes import Watched
-from .subjects import Input, Subject
-from .verdicts import Red, failing_as
-from .verify_rows import Key, Row
+from .subjects import Build, Input, Subject
+from .verify_baseline import Key
+from .verify_config import Config, level_name
+from .verify_kernels import DEFAULT_CELLS, Kernel
+from .verify_rows import Row
 
-DEFAULT_CELLS = [f"{kernel}-{ARCH}" for kernel in ("5.10", "6.1", "6.12", "7.x")]
-OWN_CLANGS = ["14", "19", "22"]
+OWN_CONFIG = REPO / "matrix/own-programs.toml"
+OUTPUTS = ("json", "markdown", "junit")
+MANY_BUILDS = 20
 
 
 def percentage(text: str) -> float:
@@ -40,7 +52,9 @@ def parse_options() -> argparse.Namespace:
     parser = Parser("verify", __doc__)
     add, repeatable = parser.add_argument, parser.repeatable
     add("files", nargs="*", metavar="FILE", type=existing_path, action="extend", default=[])
+    add("--config", metavar="FILE", type=existing_path, help="the project's settings, in TOML")
     repeatable("--cell", "CELL", f"a VM cell, or all ({', '.join(DEFAULT_CELLS)})", word_list)
+    repeatable("--kernel", "PATH", "your own kernel: packages, a tree or an image", existing_path)
     repeatable("--cells", "FILE", "more cells, written as in matrix/cells.txt", existing_path)
     repeatable("--clang", "N,...", "versions of clang (those that are installed)", word_list)
     repeatable("--mcpu", "vN,...", "instruction sets (each compiler's default)", word_list)
@@ -51,150 +65,158 @@ def parse_options() -> argparse.Namespace:
     add("--format", choices=["text", "markdown", "json"], default="text", help="for stdout")
     add("--json", metavar="FILE", type=Path, help="also write the rows as JSON")
     add("--markdown", metavar="FILE", type=Path, help="also write the grid as Markdown")
-    add("--timeout", metavar="SECONDS", type=seconds, default=900, help="for each cell (900)")
+    add("--junit", metavar="FILE", type=Path, help="also write the rows as JUnit XML")
+    add("--timeout", metavar="SECONDS", type=seconds, help="for each cell (900, and 10 a program)")
     return parser.parse("--cflag")
 
 
-def choose_cells(options: argparse.Namespace) -> list[Cell]:
-    known = cells.load(options.cells)
-    for name in options.cell:
-        if name in known and known[name].kind != "vm":
-            raise Failure(f"{name} is a container, with no kernel of its own; choose a VM cell")
-    machines = {name: cell for name, cell in known.items() if cell.kind == "vm"}
-    return cells.choose(options.cell or DEFAULT_CELLS, machines)
+def choose_config(options: argparse.Namespace) -> Config:
+    if options.config or options.files:
+        return Config(options.config)
+    if INSTALLED:
+        raise Failure("name a BPF object or source, or a --config; see --help")
+    return Config(OWN_CONFIG)
 
 
-def choose_subjects(options: argparse.Namespace) -> tuple[list[Subject], dict[str, str]]:
-    """Returns what to load, and the variables to set."""
-    values = subjects.parse_assignments(options.set)
-    names = dict.fromkeys(os.path.normpath(path) for path in options.files)
-    inputs, versions = [Input(name, Path(name)) for name in names], options.clang
-    if not inputs:
-        inputs, own_settings = subjects.own_programs()
-        versions, values = versions or OWN_CLANGS, subjects.parse_assignments(own_settings) | values
-    for each in inputs:
-        each.flags = [*each.flags, *options.cflag]
-        if not each.is_source():
-            bpf_objects.check(each.path, each.name)
-    if not any(each.is_source() for each in inputs):
+def choose_inputs(options: argparse.Namespace, config: Config) -> list[Input]:
+    values = verify_values.parse(options.set)
+
+    def input_of(name: str, path: Path) -> Input:
+        settings = config.settings_of(path)
+        settings.flags += options.cflag
+        settings.values |= values
+        return Input(name, path, config.name_of(path), settings)
+
+    named: dict[str, Path] = {os.path.normpath(path): path for path in options.files}
+    named = named or {config.name_of(path): path for path in config.files()}
+    if not named:
+        raise Failure(f"{config.path} names no file; add an [[object]] with a file")
+    inputs, absorbed = [], set()
+    # A file that is linked into another is not checked by itself.
+    for each in sorted(
+        (input_of(*pair) for pair in named.items()), key=lambda x: not x.settings.link
+    ):
+        if each.path.resolve() not in absorbed:
+            each.linked = [input_of(config.name_of(path), path) for path in each.settings.link]
+            absorbed.update(each.settings.link)
+            inputs.append(each)
+    order = {name: number for number, name in enumerate(named)}
+    return sorted(inputs, key=lambda each: order[each.name])
+
+
+def choose_subjects(options: argparse.Namespace, config: Config) -> list[Subject]:
+    inputs = choose_inputs(options, config)
+    if not any(each.needs_compiler() for each in inputs):
         if options.clang or options.mcpu or options.cflag:
             raise Failure(
                 "--clang, --mcpu and --cflag need a C source; an object is loaded as it is"
             )
-        return subjects.combine(inputs, [], []), values
-    versions = versions or compilers.installed_versions() or ["19"]
+        return subjects.combine(inputs, [], [])
+    versions = options.clang or config.clangs or compilers.installed_versions() or ["19"]
     clangs = list(dict.fromkeys(map(compilers.find_clang, versions)))
-    levels = [f"v{level}" if level.isdecimal() else level for level in options.mcpu]
-    return subjects.combine(inputs, clangs, levels), values
+    return subjects.combine(inputs, clangs, [level_name(level) for level in options.mcpu])
 
 
-def check_files(options: argparse.Namespace, keys: set[Key]) -> dict[Key, dict[str, int]]:
-    """Refuses unwritable outputs, and a baseline of other things. Returns the baseline."""
-    for path in (path for path in (options.json, options.markdown) if path):
+def check_outputs(options: argparse.Namespace, chosen: Sequence[Subject]) -> None:
+    inputs = [part.path for each in chosen for part in (each.origin, *each.origin.linked)]
+    inputs += filter(None, [options.config, *options.kernel])
+    for path in (getattr(options, kind) for kind in OUTPUTS if getattr(options, kind)):
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise Failure(f"cannot write {path}; choose another path")
-        if path.exists() and any(path.samefile(file) for file in options.files):
+        if path.exists() and any(path.samefile(file) for file in inputs):
             raise Failure(f"{path} is one of the files to check; write the results elsewhere")
-    baseline = verify_rows.read_baseline(options.baseline) if options.baseline else {}
-    if options.baseline and not keys & {(key[0], *key[2:]) for key in baseline}:
-        raise Failure(
-            f"{options.baseline} has no accepted program of these files, cells and compilers"
-        )
-    return baseline
 
 
-def make_payload(chosen: list[Subject], values: dict[str, str], arch: str, folder: Path) -> None:
-    folder.mkdir()
-    variables = subjects.build(chosen, arch, folder, vm.CPUS)
-    for name in map(subjects.variable_of, values):
-        if not any(name in names for names in variables):
-            raise Failure(f"no file has a global variable named {name}; check --set")
-    compilers.build_loader(arch, folder)
-    lines = [
-        "uname -r >/results/kernel",
-        # libbpf reads the values of __kconfig variables from there.
-        'mkdir -p /boot && cp /payload/config "/boot/config-$(uname -r)" 2>/dev/null',
+def build_all(
+    chosen: Sequence[Subject], kernels: Sequence[Kernel], pool: Executor
+) -> list[list[Build]]:
+    """For each kernel, each subject's build. Most are shared by an architecture's kernels."""
+    if len(chosen) > MANY_BUILDS:
+        say(f"preparing {len(chosen)} objects")
+    shared = [
+        each for each in chosen if not (each.clang and each.origin.settings.takes_cell_header)
     ]
-    for number, names in enumerate(variables):
-        own = [f"{to}={value}" for to, value in values.items() if subjects.variable_of(to) in names]
-        run = f"/payload/loader /payload/{number}.o {shlex.join(own)} >/results/{number}.jsonl"
-        lines.append(f"{run}; echo $? >/results/{number}.status")
-    (folder / "job").write_text("\n".join(lines) + "\n")
+    newest = {
+        arch: dict(zip(shared, pool.map(subjects.build, shared, [arch] * len(shared))))
+        for arch in dict.fromkeys(kernel.cell.arch for kernel in kernels)
+    }
+
+    def builds_for(kernel: Kernel) -> list[Build]:
+        common = newest[kernel.cell.arch]
+        return [verify_cell.build_for(kernel, each, common.get(each)) for each in chosen]
+
+    return list(pool.map(builds_for, kernels))
 
 
-def boot(cell: Cell, payload: Path, scratch: Path, deadline: int) -> Path:
-    """Returns the folder of the guest's results."""
-    with failing_as("unavailable", "the kernel or QEMU could not be had"):
-        kernel, emulator = kernels.download(cell), vm.find_emulator(cell.arch)
-    machine = vm.Machine(cell, kernel, compilers.loader_userland(cell.arch), emulator, cpus=1)
-    shutil.copytree(payload, scratch / "payload")
-    if (kernel / "config").exists():
-        shutil.copy(kernel / "config", scratch / "payload")
-    with failing_as("boot-failure", "QEMU could not be started"):
-        machine.choose_accelerator(scratch)
-        say(f"booting {cell.name}")
-        (guest,) = vm.boot(
-            machine, scratch / "payload", scratch, deadline, lambda x: say(x.rstrip())
+def check_builds(builds: Sequence[Build], options: argparse.Namespace, config: Config) -> None:
+    """Refuses names that mean nothing, and a run in which there is nothing to go on with."""
+    if all(build.problem and build.cause == "file" for build in builds):
+        raise Failure("; ".join({each.subject.origin: each.problem for each in builds}.values()))
+    config.check_names([(build.subject.origin.path, build.found) for build in builds])
+    for name in map(verify_values.variable_of, verify_values.parse(options.set)):
+        if all(build.found and name not in build.found.variables for build in builds):
+            raise Failure(f"no file has a global variable named {name}; check --set")
+
+
+def verify(options: argparse.Namespace, scratch: Path, pool: Executor) -> list[Row]:
+    config = choose_config(options)
+    cell_names = options.cell or ([] if options.kernel else config.cells or DEFAULT_CELLS)
+    kernels = verify_kernels.of_cells(cell_names, options.cells, scratch)
+    chosen = choose_subjects(options, config)
+    check_outputs(options, chosen)
+    kernels += verify_kernels.of_files(options.kernel, scratch)
+    keys = (
+        Key(each.origin.name, kernel.cell.name, each.clang_version, each.mcpu)
+        for each in chosen
+        for kernel in kernels
+    )
+    baseline = verify_baseline.read(options.baseline, keys) if options.baseline else {}
+
+    loaders = {kernel.cell.arch: scratch / kernel.cell.arch / "loader" for kernel in kernels}
+    for arch, loader in loaders.items():
+        vm.require_tools(arch, "verify" if arch == ARCH else "test-matrix")
+        loader.parent.mkdir()
+        compilers.build_loader(arch, loader.parent)
+    builds = build_all(chosen, kernels, pool)
+    every_build = [build for of_kernel in builds for build in of_kernel]
+    check_builds(every_build, options, config)
+
+    def verify_on(number: int) -> list[Row]:
+        folder = scratch / f"cell-{number}"
+        return verify_cell.verify_on(
+            kernels[number], builds[number], loaders, folder, options.timeout
         )
-    guest.check(cell, deadline)
-    return guest.results
 
-
-def verify_on(cell: Cell, chosen: list[Subject], scratch: Path, deadline: int) -> list[Row]:
-    def failed(subject: Subject, message: str) -> Row:
-        names = subject.origin.name, "", cell.name, subject.clang_version, subject.mcpu
-        return Row(*names, "not-loaded", message=message)
-
-    try:
-        results = boot(cell, scratch / cell.arch, scratch / "cells" / cell.name, deadline)
-    except Red as red:
-        return [failed(subject, str(red).partition("; see ")[0]) for subject in chosen]
-    kernel, helpers, rows = read_text(results / "kernel"), compilers.helper_names(cell.arch), []
-    for number, subject in enumerate(chosen):
-        status = read_text(results / f"{number}.status")
-        if status != "0":
-            rows.append(failed(subject, f"the loader ended with status {status}"))
-            continue
-        for line in read_text(results / f"{number}.jsonl").split("\n"):
-            row = verify_rows.from_loader(json.loads(line), subject, cell.name, kernel, helpers)
-            if subject.origin.is_meant_for(row.program, kernel):
-                rows.append(row)
+    order = {each.origin.name: number for number, each in enumerate(chosen)}
+    rows = [
+        row
+        for of_kernel in pool.map(verify_on, range(len(kernels)))
+        for row in sorted(of_kernel, key=lambda row: order[row.object])
+    ]
+    for row in rows:
+        verify_baseline.compare(row, baseline, options.tolerance)
+    verify_advice.advise(rows, every_build)
     return rows
 
 
 def main() -> int:
     options = parse_options()
-    machines = choose_cells(options)
-    chosen, values = choose_subjects(options)
-    keys: set[Key] = {
-        (each.origin.name, cell.name, each.clang_version, each.mcpu)
-        for each in chosen
-        for cell in machines
-    }
-    baseline = check_files(options, keys)
-
     with tempfile.TemporaryDirectory(prefix="verify-") as name, ThreadPoolExecutor(vm.CPUS) as pool:
-        scratch = Path(name)
-        for arch in dict.fromkeys(cell.arch for cell in machines):
-            vm.require_tools(arch, "verify" if arch == ARCH else "test-matrix")
-            make_payload(chosen, values, arch, scratch / arch)
-        runs = [pool.submit(verify_on, cell, chosen, scratch, options.timeout) for cell in machines]
         try:
-            rows = [row for run in runs for row in run.result()]
+            rows = verify(options, Path(name), pool)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             Watched.stop_all()
 
-    for row in rows:
-        verify_rows.compare(row, baseline, options.tolerance)
     outputs = {
-        "text": verify_report.text(rows, bool(baseline)),
-        "markdown": verify_report.markdown(rows, bool(baseline)),
+        "text": verify_report.text(rows, bool(options.baseline)),
+        "markdown": verify_report.markdown(rows, bool(options.baseline)),
         "json": json.dumps([asdict(row) for row in rows], indent=2) + "\n",
+        "junit": verify_junit.junit(rows),
     }
     sys.stdout.write(outputs[options.format])
     sys.stdout.flush()
-    for path, kind in ((options.json, "json"), (options.markdown, "markdown")):
-        if path:
-            path.write_text(outputs[kind])
-    return int(not rows or not all(row.is_good() for row in rows))
+    for kind in OUTPUTS:
+        if path := getattr(options, kind):
+            path.write_text(outputs[kind], encoding="utf-8")
+    return int(any(row.fails_the_run() for row in rows))

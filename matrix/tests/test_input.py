@@ -50,7 +50,7 @@ def files(tmp_path, good_object):
         ("verify good.o --json good.o", "one of the files to check"),
         ("verify good.o --json none/out.json", "cannot write"),
         ("verify good.o --baseline good.c", "is not a baseline"),
-        ("verify good.o --baseline other.json", "has no accepted program of these"),
+        ("verify good.o --baseline other.json", "has no program of these"),
         (f"run {CELL} --bpf-object good.o --bpf-object good.o", "--bpf-object is given twice"),
         (f"run {CELL} --engine bpf --engine preload", "--engine is given twice"),
         (f"run {CELL} --bpf-object good.c", "is not a BPF object"),

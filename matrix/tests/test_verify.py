@@ -31,7 +31,7 @@ def test_verdicts_on_two_kernels(matrix, tmp_path):
     expected = {
         "add_up": ("rejected", "ok"),
         "nowhere": ("not-loaded", "not-loaded"),
-        "modern": ("ok", "ok"),
+        "modern": ("no-hook", "ok"),
         "unchecked_lookup": ("rejected", "rejected"),
         "repeat": ("rejected", "rejected"),
     }

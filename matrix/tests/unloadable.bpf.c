@@ -1,5 +1,5 @@
 // One program never reaches the verifier, and the other, in the same object, is accepted.
-// libbpf 1.1 does not know the second one's section.
+// libbpf 1.1 does not know the second one's section, and Linux cannot attach it before 6.6.
 #include <linux/bpf.h>
 
 #include <bpf/bpf_helpers.h>

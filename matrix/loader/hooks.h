@@ -1,0 +1,9 @@
+// Finds out whether the kernel has what a program attaches to.
+#pragma once
+
+#include <bpf/libbpf.h>
+
+// Takes a loaded program, which is of no use afterwards. `kind` is such as "kprobe". With an empty
+// `hook`, only the kind is tried. Returns 0, also for a kind that has no hook in the kernel to look
+// for, or the negative errno with which attaching fails.
+int hook_check(struct bpf_program *program, const char *kind, const char *hook);

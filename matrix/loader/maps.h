@@ -1,0 +1,17 @@
+// Chooses the maps that are made, and gives them the sizes that a loader would.
+#pragma once
+
+#include <bpf/libbpf.h>
+
+// Leaves only the constants. No map is pinned.
+void maps_leave_out_all(struct bpf_object *object);
+
+// Takes a map's name, or the section of some variables.
+void maps_keep(struct bpf_object *object, const char *name);
+
+// Takes "stacks.max_entries=1024". Returns what is wrong, or NULL.
+const char *maps_set_size(struct bpf_object *object, const char *assignment);
+
+// Fills in each size that is 0 and must not be, and tells `note` of it.
+void maps_guess_sizes(struct bpf_object *object,
+		      void (*note)(const char *map, const char *field, unsigned value));

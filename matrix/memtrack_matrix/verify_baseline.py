@@ -1,0 +1,67 @@
+"""Compares the rows of `verify` with those of an earlier run. Only what got worse fails."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple, Optional
+
+from .host import Failure, read_user_file
+from .verify_rows import Row
+
+COSTS = ("instructions", "states")
+HOW_BAD = {"ok": 0, "not-wanted": 0, "no-hook": 1, "rejected": 2, "not-loaded": 2}
+
+
+class Key(NamedTuple):
+    object: str
+    cell: str
+    clang: Optional[str]
+    mcpu: Optional[str]
+    program: str = ""
+    values: str = ""
+
+
+class Earlier(NamedTuple):
+    verdict: str
+    costs: Optional[dict[str, int]]  # if it was accepted
+
+
+Baseline = dict[Key, Earlier]
+
+
+def read(path: Path, this_run: Iterable[Key]) -> Baseline:
+    """`this_run` has a key without a program for each object and cell."""
+    baseline: Baseline = {}
+    try:
+        for row in json.loads(read_user_file(path)):
+            row = {"values": ""} | row | {"object": os.path.normpath(row["object"])}
+            key = Key._make(None if row[name] is None else str(row[name]) for name in Key._fields)
+            verdict = row["verdict"]
+            if verdict not in HOW_BAD:
+                raise ValueError(verdict)
+            costs = {name: int(row[name]) for name in COSTS} if verdict == "ok" else None
+            # A VM that failed says nothing about the programs.
+            if row.get("cause") != "vm":
+                baseline[key] = Earlier(verdict, costs)
+    except (ValueError, TypeError, KeyError) as error:
+        raise Failure(f"{path} is not a baseline; make one with --json") from error
+    if {key._replace(program="", values="") for key in baseline}.isdisjoint(this_run):
+        raise Failure(f"{path} has no program of these files, cells and compilers")
+    return baseline
+
+
+def compare(row: Row, baseline: Baseline, tolerance: float) -> None:
+    earlier = baseline.get(Key(row.object, row.cell, row.clang, row.mcpu, row.program, row.values))
+    if not earlier:
+        return
+    row.baseline_verdict, row.baseline = earlier
+    if row.is_red():
+        row.known = row.cause != "vm" and HOW_BAD[row.verdict] <= HOW_BAD[earlier.verdict]
+    elif row.verdict == "ok" and earlier.costs:
+        over = [
+            f"{getattr(row, name):,} {name}, against {before:,} in the baseline"
+            for name, before in earlier.costs.items()
+            if (getattr(row, name) or 0) > before * (1 + tolerance / 100)
+        ]
+        row.over_baseline, row.message = bool(over), "; ".join(over)

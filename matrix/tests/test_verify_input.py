@@ -1,0 +1,186 @@
+"""What matrix/verify reads and decides on the host: configurations, objects and baselines."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from memtrack_matrix import (
+    bpf_objects,
+    compile_flags,
+    compilers,
+    verify_baseline,
+    verify_junit,
+    verify_log,
+    verify_verdicts,
+)
+from memtrack_matrix.host import ARCH, REPO, Failure
+from memtrack_matrix.verify_config import Config
+from memtrack_matrix.verify_rows import Row
+
+SOURCES = Path(__file__).with_name("verify")
+
+
+@pytest.fixture(scope="module")
+def siblings(tmp_path_factory):
+    path = tmp_path_factory.mktemp("object") / "a.o"
+    compilers.find_clang("19").compile(SOURCES / "siblings.bpf.c", "v2", ARCH, ["-g0"], path)
+    return path
+
+
+@pytest.fixture
+def configure(tmp_path, siblings):
+    shutil.copy(siblings, tmp_path)
+
+    def write(text):
+        (tmp_path / "verify.toml").write_text(text)
+        return tmp_path / "verify.toml"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "text, says",
+    [
+        ("[[object]\n", "is not valid TOML"),
+        ("", "names no file"),
+        ('[[objects]]\nfile = "a.o"', "did you mean object?"),
+        ('[[object]]\nfile = "b.o"', "no file matches b.o"),
+        ('[[object]]\nfile = "a.o"\nflags = "-DA -DB"', "flags: write a list"),
+        ('[[object]]\nfile = "a.o"\nset = { limit = 1.5 }', "write NAME=NUMBER"),
+        ('[[object]]\nfile = "a.o"\nset = { limit = 1 }', "no global variable limit"),
+        ('[[program]]\nfile = "a.o"', "name is missing"),
+        ('[[program]]\nname = "caller"\nsince = 5.10', 'in quotes, such as "5.10"'),
+        ('[[program]]\nname = "caller"\nwanted = "no"', "write one of true, false"),
+        ('[[program]]\nfile = "a.o"\nname = "calller"', "no program calller"),
+        ('[[one_of]]\nfile = "a.o"\nprograms = ["caller", ["x"]]', "no program x"),
+        ('[[map]]\nfile = "a.o"\nname = "tales"', "no map tales"),
+        ('compile_commands = "verify.toml"', "is not a compilation database"),
+    ],
+)
+def test_a_bad_configuration_gets_one_line(matrix, configure, text, says):
+    done = matrix("verify", "--config", configure(text), status=2)
+    (line,) = done.stderr.splitlines()
+    assert says in line and not done.stdout
+
+
+def test_a_configuration_may_come_from_windows(configure, tmp_path):
+    path = configure("")
+    path.write_bytes(b'\xef\xbb\xbf[[object]]\r\nfile = "./*.o"\r\nset.a.b = [1, true]\r\n')
+    assert Config(path).settings_of(tmp_path / "a.o").values == {"a.b[0]": "1", "a.b[1]": "1"}
+
+
+def test_memtracks_own_configuration_names_its_sources():
+    config = Config(REPO / "matrix/own-programs.toml")
+    assert {path.resolve() for path in config.files()} == set(REPO.glob("memtrack/**/*.bpf.c"))
+
+
+def test_flags_of_a_compile_command(tmp_path):
+    command = "ccache clang -O2 -target bpf -I ../include -Ihere -D A=1 -MD -MF a.d -c a.c -o a.o"
+    flags = compile_flags.flags_of_command(command.split(), tmp_path / "a.c", tmp_path)
+    assert flags == ["-O2", "-I", f"{tmp_path}/../include", "-I", f"{tmp_path}/here", "-D", "A=1"]
+
+
+def row_of(program, verdict, **more):
+    return Row("a.o", program, "cell", None, None, verdict, **more)
+
+
+@pytest.mark.parametrize(
+    "rule, release, verdict",
+    [
+        ('since = "5.10"', "5.9.16-1", "not-wanted"),
+        ('since = "5.10"', "5.10.0-33-cloud", "rejected"),
+        ('before = "6.1"', "6.1.0-9", "not-wanted"),
+        ('before = "6.1"', "5.19.1", "rejected"),
+        ('cells = ["*-aarch64"]', "6.1.0", "not-wanted"),
+        ("wanted = false", "6.1.0", "not-wanted"),
+        ('wanted = "if-hook-exists"', "6.1.0", "rejected"),
+    ],
+)
+def test_where_a_program_is_wanted(configure, tmp_path, rule, release, verdict):
+    settings = Config(configure(f'[[program]]\nname = "a*"\n{rule}')).settings_of(tmp_path / "a.o")
+    rows = [row_of(name, "rejected", kernel=release, cause="verifier") for name in ("ab", "b")]
+    verify_verdicts.apply_wishes(rows, settings)
+    assert [row.verdict for row in rows] == [verdict, "rejected"]
+
+
+@pytest.mark.parametrize(
+    "before, after",
+    [
+        ("ok ok no-hook", "ok ok not-wanted"),
+        ("ok rejected ok", "ok not-wanted ok"),
+        ("ok rejected no-hook", "ok rejected no-hook"),
+    ],
+)
+def test_one_alternative_must_load_whole(before, after):
+    rows = [row_of(*pair) for pair in zip(("entry", "exit", "single"), before.split())]
+    verify_verdicts.apply_one_of(rows, [["entry", "exit"], ["single"]])
+    assert [row.verdict for row in rows] == after.split()
+
+
+@pytest.mark.parametrize(
+    "before, now, cause, fails",
+    [
+        ("rejected", "rejected", "verifier", False),
+        ("rejected", "no-hook", "hook", False),
+        ("rejected", "ok", "", False),
+        ("no-hook", "rejected", "verifier", True),
+        ("ok", "no-hook", "hook", True),
+        ("not-wanted", "not-loaded", "hook", True),
+        ("not-loaded", "not-loaded", "vm", True),
+    ],
+)
+def test_a_baseline_fails_only_what_got_worse(tmp_path, before, now, cause, fails):
+    # With only the keys that the first release wrote.
+    earlier = {"object": "./a.o", "program": "p", "cell": "cell", "clang": None, "mcpu": None}
+    earlier |= {"verdict": before, "instructions": 5, "states": 1}
+    (tmp_path / "base.json").write_text(json.dumps([earlier]))
+    this_run = [verify_baseline.Key("a.o", "cell", None, None)]
+    baseline = verify_baseline.read(tmp_path / "base.json", this_run)
+    row, new = row_of("p", now, cause=cause, instructions=9), row_of("q", "rejected")
+    for each in (row, new):
+        verify_baseline.compare(each, baseline, 0)
+    assert row.fails_the_run() == fails and new.fails_the_run()
+
+
+@pytest.mark.parametrize(
+    "log, depth", [("stack depth 96+24+0\n", 120), ("stack depth max 96\n", 96), ("", None)]
+)
+def test_stack_depth(log, depth):
+    assert verify_log.stack_depth(log) == depth
+
+
+def test_names_stay_text_in_junit():
+    xml = verify_junit.junit([row_of('<a>"', "rejected", message="&\x01", log="]]>\x00")])
+    case = ElementTree.fromstring(xml).find("testsuite/testcase")
+    assert case.get("name") == '<a>"' and case.find("failure").get("message") == "&\ufffd"
+
+
+def test_a_damaged_object_is_read_or_refused(siblings, tmp_path):
+    chance, refused = random.Random(1), 0
+    for _ in range(1000):
+        image = bytearray(siblings.read_bytes())
+        for _ in range(4):
+            image[chance.randrange(len(image))] = chance.choice([0, 1, 9, 255])
+        (tmp_path / "damaged.o").write_bytes(image)
+        try:
+            found = bpf_objects.read(tmp_path / "damaged.o", "damaged.o")
+        except Failure:
+            refused += 1
+            continue
+        for program in found.programs:
+            assert len(found.image_for(program)) == len(image)
+    assert 0 < refused < 1000
+
+
+def test_a_mangled_configuration_is_read_or_refused(configure, tmp_path):
+    keys = "file flags mcpu vmlinux link set try name attach target since cells programs key_size"
+    values = ["1", '"a.o"', '""', "[]", "[[]]", '[["a"]]', "{}", "{a={}}", "[{a=1}]", "2001-01-01"]
+    for table in ("", "[object]", "[[object]]", '[[program]]\nname="a"', "[[one_of]]", "[[map]]"):
+        for line in (f"{key} = {value}" for key in keys.split() for value in values):
+            try:
+                Config(configure(f"{table}\n{line}")).settings_of(tmp_path / "a.o")
+            except Failure as error:
+                assert "verify.toml" in str(error)

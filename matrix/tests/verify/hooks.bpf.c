@@ -1,0 +1,27 @@
+// The verifier accepts all of these. Their hooks decide.
+#include "common.h"
+
+EMPTY_PROGRAM("kprobe/vfs_read", kprobe)
+EMPTY_PROGRAM("kretprobe/no_such_function", kprobe_gone)
+// The kernel has this function, and forbids a probe on it.
+EMPTY_PROGRAM("kprobe/notify_die", kprobe_forbidden)
+EMPTY_PROGRAM("kprobe/veth_xmit", kprobe_in_module)
+EMPTY_PROGRAM("fentry/veth_xmit", fentry_in_module)
+EMPTY_PROGRAM("kprobe.multi/vfs_rea?", kprobes)
+EMPTY_PROGRAM("kprobe.multi/no_such_*", kprobes_gone)
+EMPTY_PROGRAM("ksyscall/openat", system_call)
+EMPTY_PROGRAM("ksyscall/no_such_call", system_call_gone)
+EMPTY_PROGRAM("tp/sched/sched_process_fork", tracepoint)
+EMPTY_PROGRAM("tp/sched/no_such_event", tracepoint_gone)
+EMPTY_PROGRAM("tp/sunrpc/rpc_task_begin", tracepoint_in_module)
+EMPTY_PROGRAM("raw_tp/no_such_event", raw_tracepoint_gone)
+EMPTY_PROGRAM("lsm/file_open", security)
+EMPTY_PROGRAM("tcx/ingress", tcx) // Linux 6.6
+
+// If this ran, it would end the loader.
+SEC("raw_tp/sys_enter")
+int never_runs(void *context __attribute__((unused)))
+{
+	bpf_send_signal(9);
+	return 0;
+}
