@@ -2,9 +2,10 @@
 
 Checks BPF programs, and runs tests, on many kernels.
 
-  verify   load BPF objects or sources on each kernel, and print a grid of verdicts
-  run      run your own tests, a shell or the conformance suite on each kernel
-  grid     merge the results of `run` into a Markdown and an HTML table
+  verify     load BPF objects or sources on each kernel, and print a grid of verdicts
+  run        run your own tests, a shell or the conformance suite on each kernel
+  grid       merge the results of `run` into a Markdown and an HTML table
+  packages   print the Debian packages that these need
 
 `memtrack-matrix COMMAND --help` lists a command's options."""
 
@@ -14,7 +15,7 @@ import sys
 from .command_line import INSTALLED_NAME
 from .host import Failure
 
-COMMANDS = ("verify", "run", "grid")
+COMMANDS = ("verify", "run", "grid", "packages")
 
 
 def main() -> int:

@@ -34,11 +34,15 @@ def say(message: str) -> None:
     print(f"{Path(sys.argv[0]).name}: {message}", file=sys.stderr, flush=True)
 
 
+def packages_in(package_list: str) -> str:
+    """Of "a | b", the first."""
+    return " ".join(row[0] for row in rows_of(REPO / f"packages/{package_list}.txt"))
+
+
 def install_command(package_list: str) -> str:
-    if not INSTALLED:
-        return f"{REPO}/dev install {package_list}"
-    names = (row[0] for row in rows_of(REPO / f"packages/{package_list}.txt"))
-    return f"sudo apt-get install --no-install-recommends {' '.join(names)}"
+    if INSTALLED:
+        return f"sudo apt-get install --no-install-recommends {packages_in(package_list)}"
+    return f"{REPO}/dev install {package_list}"
 
 
 def require(package_list: str, *programs: str) -> None:

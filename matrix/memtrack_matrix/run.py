@@ -21,6 +21,8 @@ from .verdicts import Red, failing_as
 
 # Lines of tests that passed, or that need a feature which the tracker lacks, go only to the log.
 ROUTINE_LINE = re.compile("PASS |SKIP .*: not offered: ")
+# What we write in a cell's folder. The user's tests may use the same names.
+HOSTS_FILES = ("cell.json", "cases.tsv", "kernel.log", "output.log")
 
 
 class CellRun:
@@ -54,7 +56,8 @@ class CellRun:
         with failing_as("unavailable", "a tool is missing"):
             vm.require_tools(cell.arch, "verify")
             if asked.with_memtrack:
-                require("test-matrix", f"{cell.arch}-linux-gnu-gcc")
+                tools = "verify" if cell.arch == ARCH else "test-matrix"
+                require(tools, f"{cell.arch}-linux-gnu-gcc")
         with failing_as("unavailable", "the kernel could not be had"):
             kernel = kernels.prepare(cell, self.scratch)
         with failing_as("unavailable", "QEMU could not be had"):
@@ -98,7 +101,10 @@ class CellRun:
             for path in guest.results.glob("junit*.xml"):
                 shutil.move(path, self.results / f"{path.stem}{f'-{number}' * (number > 1)}.xml")
         failed = [guest for guest in guests if read_text(guest.results / "status") != "0"]
-        output_of("cp", "-r", f"{(failed or guests)[0].results}/.", self.results)
+        kept = (failed or guests)[0].results
+        for path in (path for name in HOSTS_FILES for path in kept.glob(name)):
+            path.rename(path.with_name(f"guest-{path.name}"))
+        output_of("cp", "-r", f"{kept}/.", self.results)
 
     def run_inside(self, image: str) -> None:
         """memtrack in the container: in its own pid namespace, and on overlayfs."""

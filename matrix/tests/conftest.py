@@ -8,6 +8,10 @@ MATRIX = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(MATRIX))
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "thorough: boots VMs that ./dev test has no time for")
+
+
 @pytest.fixture
 def matrix(tmp_path):
     """Runs one of the matrix's commands in the test's folder, and checks its status."""

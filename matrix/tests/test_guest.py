@@ -7,8 +7,9 @@ import socket
 import pexpect
 import pytest
 from conftest import MATRIX
-from memtrack_matrix import request, results
-from memtrack_matrix.host import ARCH
+from memtrack_matrix import disks, request, results
+from memtrack_matrix.host import ARCH, output_of
+from test_verify import run_action
 
 CELL = f"6.12-{ARCH}"
 # Each line is a test case of the report, which passes if the line succeeds.
@@ -22,9 +23,9 @@ modprobe xfs && grep -w xfs /proc/filesystems
 ip link add one type veth peer name two
 grep CONFIG_BPF_SYSCALL=y /boot/config-$(uname -r)
 test ! -e /payload/bin
-test $(ls /payload/files/many | wc -l) = 30000
 test ! -e /payload/files/out
 ln -s /etc/passwd /results/cell.json
+echo mine >/results/output.log
 sleep 1000 &
 """.strip().splitlines()
 JOB = """
@@ -37,23 +38,33 @@ echo "<testsuites><testsuite>$cases</testsuite></testsuites>" >/results/report.x
 """
 
 
-@pytest.mark.parametrize("cell", [f"5.10-{ARCH}", f"7.x-{ARCH}"])
+@pytest.mark.parametrize(
+    "cell", [f"5.10-{ARCH}", pytest.param(f"7.x-{ARCH}", marks=pytest.mark.thorough)]
+)
 def test_the_guest_has_what_tests_need(matrix, tmp_path, cell):
     (tmp_path / "checks").write_text("\n".join(CHECKS) + "\n")
-    (tmp_path / "many").mkdir()
-    for number in range(30000):
-        (tmp_path / f"many/{number}").touch()
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(tmp_path / "s"))
     done = matrix("run", cell, "--share", ".", "--exec", JOB, "--output", "out", "--timeout", 300)
 
     assert "building" not in done.stderr
     assert not (tmp_path / "out" / cell / "cell.json").is_symlink()
+    assert (tmp_path / "out" / cell / "guest-output.log").read_text() == "mine\n"
+    assert "CONFIG_BPF_SYSCALL=y" in (tmp_path / "out" / cell / "output.log").read_text()
     cases = results.read_cases(tmp_path / "out" / cell)
     assert [case.outcome for case in cases] == ["pass"] * len(CHECKS)
     assert f"| passed | {len(CHECKS)} |" in matrix("grid", "out", "--partial").stdout
 
 
+def test_a_disk_has_room_for_many_small_files(tmp_path):
+    (tmp_path / "many").mkdir()
+    for number in range(3000):
+        (tmp_path / f"many/{number}").write_text("x")
+    disks.make_disk(tmp_path / "many", tmp_path / "disk", 8)
+    assert output_of("/sbin/debugfs", "-R", "cat 2999", tmp_path / "disk") == "x"
+
+
+@pytest.mark.thorough
 def test_a_failed_case_fails_the_cell_though_the_command_exits_0(matrix, tmp_path):
     (tmp_path / "files").mkdir()
     (tmp_path / "files/checks").write_text("grep -w trixie /etc/os-release\nfalse\n")
@@ -99,3 +110,15 @@ def test_the_shell_is_a_terminal(tmp_path):
     assert (folder / "shell/interrupted").read_text() == "130\n"
     assert json.loads((folder / "shell/cell.json").read_text())["kernel"].startswith("6.12.")
     assert (folder / "output.log").read_text() == "of an earlier run"
+
+
+@pytest.mark.thorough
+def test_the_action_runs_tests_with_the_workspace(tmp_path):
+    (tmp_path / "checks").write_text("true\nfalse\n")
+    assert run_action(tmp_path, cells=f"{CELL},\r\n", exec=JOB.replace("\n", "\r\n")) == 1
+    assert "1, 1 FAILED" in (tmp_path / "summary.md").read_text()
+
+
+def test_the_action_needs_something_to_check(tmp_path):
+    assert run_action(tmp_path, files=" \n", cells=CELL) == 2
+    assert run_action(tmp_path, exec="true") == 2

@@ -111,13 +111,19 @@ def as_installed(debian, top):
     return [put(debian.image, top / f"boot/vmlinuz-{debian.release}")]
 
 
-@pytest.mark.parametrize("form", [as_rpms, as_build_tree, as_image_and_modules])
+THOROUGH_FORMS = [
+    pytest.param(form, marks=pytest.mark.thorough) for form in (as_build_tree, as_image_and_modules)
+]
+
+
+@pytest.mark.parametrize("form", [as_rpms, *THOROUGH_FORMS])
 def test_it_boots_with_its_modules_and_configuration(matrix, tmp_path, debian, form):
     options = [f"--kernel={path.relative_to(tmp_path)}" for path in form(debian, tmp_path)]
     matrix("run", *options, "--exec", CHECK, "--output", "out")
     assert (tmp_path / f"out/custom-{ARCH}/kernel").read_text().strip() == debian.release
 
 
+@pytest.mark.thorough
 def test_rows_name_several_kernels(matrix, tmp_path, debian):
     forms = {"debs": as_debs, "installed": as_installed}
     with (tmp_path / "cells.txt").open("w") as rows:
