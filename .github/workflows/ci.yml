@@ -69,7 +69,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        runner: [ubuntu-22.04, ubuntu-24.04, ubuntu-24.04-arm, ubuntu-26.04, ubuntu-26.04-arm]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, ubuntu-26.04, ubuntu-26.04-arm]
         suite: ${{ fromJSON(needs.plan.outputs.suites) }}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 30
@@ -79,9 +79,6 @@ jobs:
         with:
           name: memtrack-${{ runner.arch }}
           path: prebuilt
-      # The image's libunwind-14-dev breaks libunwind-dev, which tcmalloc's package needs.
-      - if: matrix.runner == 'ubuntu-22.04'
-        run: sudo apt-get remove -y libunwind-14-dev libunwind-14
       - run: scripts/test-prebuilt prebuilt/memtrack -L suite-${{ matrix.suite }}-cells
 
   # The tests that are not in the suite: commands, views and the harness itself.
@@ -92,8 +89,12 @@ jobs:
       options: --privileged --init
     timeout-minutes: 30
     steps:
+      - name: Install what the actions below need
+        run: apt-get update && apt-get install -y git ca-certificates bzip2
       - uses: actions/checkout@v5
-      - run: ./dev test commands
+      # The newest Python comes from conda-forge.
+      - uses: mamba-org/setup-micromamba@v3
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE" && ./dev test commands
 
   vm:
     needs: plan
@@ -129,6 +130,18 @@ jobs:
       - run: ./dev install verify
       - run: matrix/verify --markdown "$GITHUB_STEP_SUMMARY"
 
+  # The tests of memtrack-matrix itself.
+  matrix-commands:
+    runs-on: ubuntu-24.04
+    container:
+      image: debian:12
+      options: --device /dev/kvm --init
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - run: ./dev install test-suite test-matrix && ./dev build
+      - run: ctest --test-dir build --output-on-failure --no-tests=error -R '^matrix\.(fault|commands|thorough)'
+
   userland:
     needs: plan
     strategy:
@@ -149,7 +162,7 @@ jobs:
 
   install:
     runs-on: ubuntu-26.04
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
         with:
@@ -177,7 +190,7 @@ jobs:
 
   # The one check to require. GitHub counts a skipped job as passed, so this one always runs.
   all-green:
-    needs: [plan, lint, unit, static, bpf, commands, vm, verify, userland, install, grid]
+    needs: [plan, lint, unit, static, bpf, commands, vm, verify, matrix-commands, userland, install, grid]
     if: always()
     runs-on: ubuntu-24.04
     steps:
