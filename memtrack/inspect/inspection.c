@@ -317,6 +317,15 @@ void inspection_exclude(struct recording *recording, pid_t pid, uint64_t start, 
 		range_set_add(&process->heap->own, start, end, 0);
 }
 
+void inspection_exclude_per_thread(struct recording *recording, pid_t pid, uint64_t offset,
+				   uint64_t size)
+{
+	struct inspected_process *process = current_process(recording, pid);
+
+	if (process)
+		process->heap->own_per_thread = (struct address_range){offset, offset + size};
+}
+
 void inspection_give_up(struct recording *recording, pid_t pid, pid_t tid, const char *reason)
 {
 	struct inspection *inspection = recording_observer_context(recording);

@@ -14,6 +14,9 @@ void inspection_close(struct recording *recording);
 
 // Declares memory of memtrack's own in the process's present program. Children inherit that.
 void inspection_exclude(struct recording *recording, pid_t pid, uint64_t start, uint64_t end);
+// The same for memory that each thread has, at an offset from its thread pointer.
+void inspection_exclude_per_thread(struct recording *recording, pid_t pid, uint64_t offset,
+				   uint64_t size);
 
 // The last look at a process, before its exit event or the end of the recording. `exiting_tid` is
 // the thread that is held in _exit, or 0. For a leak check this stops every thread with ptrace, and

@@ -16,10 +16,11 @@
 struct heap {
 	unsigned int users; // processes
 	struct block_table blocks;
-	range_set mappings;      // with --mmap; tagged with their stacks
-	range_set own;           // memtrack's memory
-	bool has_earlier_blocks; // from before an attach or a fork
-	bool has_hidden_blocks;  // which may be anywhere, even where a recorded block was freed
+	range_set mappings;                  // with --mmap; tagged with their stacks
+	range_set own;                       // memtrack's memory
+	struct address_range own_per_thread; // the same, as offsets from each thread pointer
+	bool has_earlier_blocks;             // from before an attach or a fork
+	bool has_hidden_blocks; // which may be anywhere, even where a recorded block was freed
 };
 
 // What a file's symbols show. They are read once for each file.

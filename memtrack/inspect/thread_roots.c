@@ -156,6 +156,8 @@ bool thread_roots_find(struct thread_roots *roots, const struct survey *survey,
 
 		add_words(roots, (uint64_t[]){pointer, frame.sp}, 2 * sizeof(uint64_t));
 		keep_stack(roots, survey, *tid, frame.sp - (is_exiting ? 0 : RED_ZONE), pointer);
+		range_set_add(&roots->dead, pointer + survey->heap->own_per_thread.start,
+			      pointer + survey->heap->own_per_thread.end, 0);
 		if (is_exiting) {
 			add_callee_saved(roots, &registers);
 			drop_exit_frames(roots, survey, *tid, frame);

@@ -182,6 +182,8 @@ void greeter_answer(struct collector *collector, int channel)
 	for (size_t i = 0; i < ARRAY_SIZE(hello.own) && !hello.parent_pid; i++)
 		inspection_exclude(collector->recording, pid, hello.own[i].start,
 				   hello.own[i].start + hello.own[i].size);
+	inspection_exclude_per_thread(collector->recording, pid, hello.own_per_thread.start,
+				      hello.own_per_thread.size);
 	// A forked child has its parent's hooks.
 	if (!hello.parent_pid)
 		planner_write_plan(collector, process->memory, pid);
