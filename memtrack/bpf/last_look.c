@@ -58,20 +58,24 @@ static bool is_executing(const struct thread *thread)
 
 static void look(struct tracker *tracker, struct process *process, const char *problem)
 {
-	struct stopped_threads threads = {.exiting_tid = process->exiting_tid,
+	struct stopped_threads threads = {.ending.tid = process->exiting_tid,
 					  .lacks_some = process->lacks_threads};
 
 	process->was_looked_at = true;
 	decode_ring(tracker);
 	vec_for_each (thread, &process->threads)
-		if ((*thread)->is_gathered)
+		if ((*thread)->is_gathered) {
 			vec_push(&threads.tids, (*thread)->tid);
+			vec_push(&threads.signal_stacks,
+				 (*thread)->state ? (*thread)->state->signal_stack : 0);
+		}
 	if (problem || !threads.tids.count)
 		inspection_give_up(tracker->recording, process->pid, process->anchor,
 				   problem ?: "it ended before it could be stopped");
 	else
 		inspection_finish_stopped(tracker->recording, process->pid, &threads);
 	vec_free(&threads.tids);
+	vec_free(&threads.signal_stacks);
 }
 
 // Resuming the last thread of a released process frees the process.
@@ -157,7 +161,7 @@ void last_look_and_release(struct tracker *tracker, pid_t pid)
 
 	if (process && process->memory && !process->was_looked_at) {
 		if (!recording_options(tracker->recording)->leak_check)
-			inspection_finish(tracker->recording, pid, 0);
+			inspection_finish(tracker->recording, pid, (struct ending){0});
 		else if ((process = gather(tracker, pid, &problem)))
 			look(tracker, process, problem);
 	}

@@ -150,6 +150,7 @@ struct thread_state {
 	__s64 reported_pages[3];
 	__u64 random;
 	__u64 asleep_since_ns;
+	__u64 signal_stack;         // when it last left the CPU
 	__u8 has_high_signal_stack; // above the last call that had a return probe
 	// The kernel writes these, and the recorder takes them at the thread's next stop.
 	__u8 swallowed_continue; // a pending SIGCONT that a hold has cancelled

@@ -18,10 +18,12 @@ bool engine_preload_would_do(const struct record_options *options)
 	return !preload_engine_obstacle(options) && preload_engine_reaches(options);
 }
 
-// Sampling saves the BPF engine only its stacks, since every call still traps.
+// Sampling saves the BPF engine only its stacks, since every call still traps. And it cannot clear
+// memory for a leak check.
 static bool prefers_preload(const struct record_options *options)
 {
-	return options->python || (options->sample_bytes && engine_preload_would_do(options));
+	return options->python ||
+	       ((options->sample_bytes || options->leak_check) && engine_preload_would_do(options));
 }
 
 const struct engine *engine_choose(const char *name, const struct record_options *options)

@@ -7,15 +7,19 @@
 
 // Addresses are grouped into regions of this many bits: the size of a huge page.
 enum {
-	REGION_BITS = 21
+	REGION_BITS = 21,
+	GENERATION_UNLISTED = 0,
 };
 
-struct block {
+struct heap_block {
 	uint64_t address, size;
 	uint32_t stack;
+	// A block is the process's own if this is its heap's generation. The others are inherited,
+	// or left out of the trace.
+	uint8_t generation;
 };
 
-typedef VEC(struct block) block_list;
+typedef VEC(struct heap_block) block_list;
 
 // A zeroed one is empty.
 struct block_table {
@@ -24,9 +28,13 @@ struct block_table {
 };
 
 // Replaces a block at the same address.
-void block_table_add(struct block_table *table, struct block block);
-// An unknown address is ignored.
-void block_table_free_block(struct block_table *table, uint64_t address);
+void block_table_add(struct block_table *table, struct heap_block block);
+// These two return false for an unknown address. The second leaves no history.
+bool block_table_free_block(struct block_table *table, uint64_t address);
+bool block_table_remove(struct block_table *table, uint64_t address);
+void block_table_resize(struct block_table *table, uint64_t address, uint64_t size);
+// The two tables share their memory until one of them changes it.
+struct block_table block_table_copy(const struct block_table *table);
 // Appends the live blocks in the order of their addresses.
 void block_table_list(const struct block_table *table, block_list *list);
 
@@ -35,7 +43,10 @@ bool block_table_was_freed(const struct block_table *table, uint64_t address);
 // How many bytes of such words lie in [start, start + size), which is aligned to 512 bytes and
 // within one region.
 size_t block_table_freed_bytes(const struct block_table *table, uint64_t start, size_t size);
-void block_table_forget_freed(struct block_table *table, uint64_t start, uint64_t size);
+// Whether a block has ever started on one of the pages in [start, start + size).
+bool block_table_has_history(const struct block_table *table, uint64_t start, uint64_t size);
+// For memory that is mapped anew: no block there has been freed.
+void block_table_forget_history(struct block_table *table, uint64_t start, uint64_t size);
 // Appends the start of each region in which a block has started or been freed, in order.
 typedef VEC(uint64_t) address_list;
 void block_table_regions(const struct block_table *table, address_list *starts);

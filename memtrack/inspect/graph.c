@@ -1,12 +1,15 @@
 #include "inspect/graph.h"
 
+#include <assert.h>
+#include <string.h>
+
 enum {
 	STEP_BITS = 9,
 	WIDEST_GAP = 32 << 10 // within a run; so the index takes at most 512 bytes a block
 };
 
 // An empty block can be pointed to, too.
-static uint64_t end_of(const struct block *block)
+static uint64_t end_of(const struct heap_block *block)
 {
 	return block->address + (block->size ?: 1);
 }
@@ -21,7 +24,7 @@ void graph_open(struct graph *graph, const block_list *blocks)
 {
 	*graph = (struct graph){.blocks = blocks, .fates = xcalloc(blocks->count + 1, 1)};
 	for (uint32_t i = 0; i < blocks->count; i++) {
-		const struct block *block = &blocks->items[i];
+		const struct heap_block *block = &blocks->items[i];
 
 		if (!i || is_large(block->size) || is_large(block[-1].size) ||
 		    block->address - end_of(block - 1) > WIDEST_GAP)
@@ -35,6 +38,10 @@ void graph_open(struct graph *graph, const block_list *blocks)
 		while (graph->index.count <= run->first_entry + last_step)
 			vec_push(&graph->index, i);
 	}
+	if (blocks->count) {
+		graph->lowest = blocks->items[0].address;
+		graph->span = end_of(&blocks->items[blocks->count - 1]) + 1 - graph->lowest;
+	}
 	vec_push(&graph->runs, {UINT64_MAX, UINT64_MAX, graph->index.count});
 }
 
@@ -46,6 +53,8 @@ void graph_close(struct graph *graph)
 	vec_free(&graph->targets);
 	vec_free(&graph->first_targets);
 	vec_free(&graph->pending);
+	vec_free(&graph->spares);
+	free(graph->is_in_cycle);
 }
 
 uint32_t graph_find(const struct graph *graph, uint64_t address)
@@ -75,6 +84,19 @@ uint32_t graph_find(const struct graph *graph, uint64_t address)
 	return graph->blocks->items[block].address <= address ? block : NO_BLOCK;
 }
 
+uint32_t graph_find_end(const struct graph *graph, uint64_t address)
+{
+	uint32_t block = graph_find(graph, address - 1);
+
+	return block != NO_BLOCK && end_of(&graph->blocks->items[block]) == address ? block
+										    : NO_BLOCK;
+}
+
+void graph_add_spare(struct graph *graph, uint32_t block)
+{
+	vec_push(&graph->spares, block);
+}
+
 void graph_add_root(struct graph *graph, uint32_t block)
 {
 	if (TAKE(graph->fates[block], BLOCK_REACHABLE) != BLOCK_REACHABLE)
@@ -83,11 +105,18 @@ void graph_add_root(struct graph *graph, uint32_t block)
 
 void graph_add_pointer(struct graph *graph, uint32_t from, uint32_t to)
 {
+	assert(from + 1ULL >= graph->first_targets.count);
 	while (graph->first_targets.count <= from)
 		vec_push(&graph->first_targets, graph->targets.count);
 	if (from != to)
 		vec_push(&graph->targets, to);
 }
+
+#define for_each_target(target, graph, source)                                                     \
+	for (const uint32_t *target =                                                              \
+		     (graph)->targets.items + (graph)->first_targets.items[source];                \
+	     (target) < (graph)->targets.items + (graph)->first_targets.items[(source) + 1];       \
+	     (target)++)
 
 // Gives the fate `to` to every block with the fate `from` that the pending ones lead to.
 static void spread(struct graph *graph, enum block_fate from, enum block_fate to)
@@ -95,15 +124,11 @@ static void spread(struct graph *graph, enum block_fate from, enum block_fate to
 	while (graph->pending.count) {
 		uint32_t source = graph->pending.items[--graph->pending.count];
 
-		for (size_t i = graph->first_targets.items[source];
-		     i < graph->first_targets.items[source + 1]; i++) {
-			uint32_t target = graph->targets.items[i];
-
-			if (graph->fates[target] == from) {
-				graph->fates[target] = (uint8_t)to;
-				vec_push(&graph->pending, target);
+		for_each_target (target, graph, source)
+			if (graph->fates[*target] == from) {
+				graph->fates[*target] = (uint8_t)to;
+				vec_push(&graph->pending, *target);
 			}
-		}
 	}
 }
 
@@ -120,6 +145,62 @@ static bool lead(struct graph *graph, uint32_t block, enum block_fate from, enum
 	return true;
 }
 
+static void reach(struct graph *graph)
+{
+	uint32_t count = (uint32_t)graph->blocks->count;
+
+	vec_reserve(&graph->targets, 1);
+	graph_add_pointer(graph, count, count);
+	spread(graph, BLOCK_UNDECIDED, BLOCK_REACHABLE);
+}
+
+bool graph_all_reachable(struct graph *graph)
+{
+	reach(graph);
+	return !memchr(graph->fates, BLOCK_UNDECIDED, graph->blocks->count);
+}
+
+static void keep_spares(struct graph *graph)
+{
+	vec_for_each (spare, &graph->spares) {
+		graph->fates[*spare] = graph->fates[*spare] ?: BLOCK_SPARE;
+		for_each_target (target, graph, *spare)
+			graph->fates[*target] = graph->fates[*target] ?: BLOCK_SPARE;
+	}
+}
+
+// Whatever lost block leads to one that is lost directly is in a cycle with it. So this follows the
+// pointers between lost blocks backwards.
+static void find_cycles(struct graph *graph)
+{
+	uint32_t count = (uint32_t)graph->blocks->count;
+	VEC(struct link { uint32_t source, next; }) links = {0};
+	AUTO_FREE uint32_t *first_links = xcalloc(count, sizeof(uint32_t)); // counting from 1
+
+	for (uint32_t source = 0; source < count; source++) {
+		if (!graph_is_lost(graph, source))
+			continue;
+		for_each_target (target, graph, source) {
+			if (!graph_is_lost(graph, *target) || links.count == UINT32_MAX)
+				continue;
+			vec_push(&links, {source, first_links[*target]});
+			first_links[*target] = (uint32_t)links.count;
+			if (graph->fates[*target] == BLOCK_LOST)
+				vec_push(&graph->pending, *target);
+		}
+	}
+	graph->is_in_cycle = graph->pending.count ? xcalloc(count, sizeof(bool)) : NULL;
+	while (graph->pending.count) {
+		uint32_t block = graph->pending.items[--graph->pending.count];
+
+		if (TAKE(graph->is_in_cycle[block], true))
+			continue;
+		for (uint32_t link = first_links[block]; link; link = links.items[link - 1].next)
+			vec_push(&graph->pending, links.items[link - 1].source);
+	}
+	vec_free(&links);
+}
+
 // A later leader is never reached from an earlier one. So, taken from the last to the first, each
 // leader that is still left has no lost block above it, other than those of its own cycle.
 void graph_decide(struct graph *graph)
@@ -127,8 +208,9 @@ void graph_decide(struct graph *graph)
 	uint32_t count = (uint32_t)graph->blocks->count;
 	VEC(uint32_t) leaders = {0};
 
-	graph_add_pointer(graph, count, count);
-	spread(graph, BLOCK_UNDECIDED, BLOCK_REACHABLE);
+	if (graph_all_reachable(graph))
+		return;
+	keep_spares(graph);
 	for (uint32_t block = 0; block < count; block++)
 		if (lead(graph, block, BLOCK_UNDECIDED, BLOCK_GROUPED, BLOCK_GROUPED))
 			vec_push(&leaders, block);
@@ -136,4 +218,5 @@ void graph_decide(struct graph *graph)
 		lead(graph, leaders.items[--leaders.count], BLOCK_GROUPED, BLOCK_LOST,
 		     BLOCK_LOST_INDIRECTLY);
 	vec_free(&leaders);
+	find_cycles(graph);
 }

@@ -18,11 +18,13 @@ enum {
 	NEW_HIGH_PERCENT = 1, // a rise above the highest reading that calls for another
 	LEAP_PERCENT = 25,    // one that does so whatever the readings have cost
 	MAX_WARNINGS = 5,
+	MOST_STOPS = 8,
+	PAUSE_BETWEEN_STOPS_US = 1000,
 };
 
 struct inspected_process {
 	struct heap *heap;
-	bool is_finished, has_changed;
+	bool is_finished, has_changed, has_allocated;
 	uint64_t highest_read_rss, read_rss, read_ns;
 };
 
@@ -36,56 +38,48 @@ struct inspection {
 	unsigned int warnings;
 };
 
-static void leave_heap(struct inspected_process *process)
-{
-	struct heap *heap = TAKE_PTR(process->heap);
-
-	if (!heap || --heap->users)
-		return;
-	block_table_free(&heap->blocks);
-	vec_free(&heap->mappings);
-	vec_free(&heap->own);
-	free(heap);
-}
-
 static struct inspected_process *find_process(const struct inspection *inspection, pid_t pid)
 {
 	return inspection ? map_pointer(&inspection->processes, (uint64_t)pid) : NULL;
 }
 
-// Blocks outside a region are not recorded, nor those that a function of --allocator gets inside.
-static struct inspected_process *start_program(struct inspection *inspection, uint32_t pid)
+static struct inspected_process *give_heap(struct inspection *inspection, uint32_t pid,
+					   struct heap *heap)
 {
-	const struct record_options *options = recording_options(inspection->recording);
 	struct map_slot *slot = map_slot(&inspection->processes, pid);
 	struct inspected_process *process = slot->pointer ?: xcalloc(1, sizeof(*process));
-	bool is_attached = !slot->pointer && !options->command;
 
 	slot->pointer = process;
-	leave_heap(process);
-	*process = (struct inspected_process){.heap = xcalloc(1, sizeof(struct heap))};
-	process->heap->users = 1;
-	process->heap->has_earlier_blocks = is_attached;
-	process->heap->has_hidden_blocks = options->regions || options->has_own_allocators;
+	heap_release(process->heap);
+	*process = (struct inspected_process){heap};
 	return process;
+}
+
+// Without notes, blocks outside a region are unknown, as are those that a function of --allocator
+// gets inside.
+static void note_exec(struct inspection *inspection, uint32_t pid)
+{
+	const struct record_options *options = recording_options(inspection->recording);
+	struct heap *heap = heap_new();
+
+	heap->has_earlier_blocks = !find_process(inspection, (pid_t)pid) && !options->command;
+	heap->has_python_pool = options->python;
+	heap->has_custom_blocks = options->has_own_allocators;
+	heap->has_hidden_blocks = options->regions || options->has_own_allocators;
+	give_heap(inspection, pid, heap);
 }
 
 static void note_fork(struct inspection *inspection, const struct trace_event *event)
 {
 	const struct inspected_process *parent =
 		find_process(inspection, (pid_t)event->fork.parent_pid);
-	struct inspected_process *child = start_program(inspection, event->pid);
+	struct heap *heap = parent ? parent->heap : NULL;
 
-	child->heap->has_earlier_blocks = true;
-	if (parent && event->fork.shares_memory) {
-		leave_heap(child);
-		child->heap = parent->heap;
-		child->heap->users++;
-	} else if (parent) {
-		child->heap->has_hidden_blocks = parent->heap->has_hidden_blocks;
-		vec_for_each (range, &parent->heap->own)
-			vec_push(&child->heap->own, *range);
-	}
+	if (heap && event->fork.shares_memory)
+		heap->users++;
+	else
+		heap = heap_fork(heap);
+	give_heap(inspection, event->pid, heap);
 }
 
 static void report_scan(struct inspection *inspection, pid_t pid, const char *problem)
@@ -100,12 +94,12 @@ static void report_scan(struct inspection *inspection, pid_t pid, const char *pr
 static void note_exit(struct inspection *inspection, struct inspected_process *process, pid_t pid)
 {
 	if (recording_options(inspection->recording)->leak_check && !process->is_finished &&
-	    process->heap->users == 1 && process->heap->blocks.count &&
+	    process->heap->users == 1 && process->has_allocated &&
 	    inspection->warnings++ < MAX_WARNINGS)
 		log_warning(
 			"process %d was not checked for leaks: it died before it could be stopped",
 			pid);
-	leave_heap(process);
+	heap_release(process->heap);
 	free(process);
 	map_remove(&inspection->processes, (uint64_t)pid);
 	inspection->last_pid = 0;
@@ -118,7 +112,7 @@ static void note_event(void *context, const struct trace_event *event)
 	if (event->type == TRACE_FORK)
 		note_fork(inspection, event);
 	else if (event->type == TRACE_EXEC)
-		start_program(inspection, event->pid);
+		note_exec(inspection, event->pid);
 	if (event->pid != inspection->last_pid || !inspection->last_process) {
 		inspection->last_pid = event->pid;
 		inspection->last_process =
@@ -129,36 +123,11 @@ static void note_event(void *context, const struct trace_event *event)
 
 	if (!process)
 		return;
-	switch (event->type) {
-	case TRACE_REALLOC:
-		block_table_free_block(&process->heap->blocks, event->old_addr);
-		__attribute__((fallthrough));
-	case TRACE_ALLOC:
-		block_table_add(&process->heap->blocks,
-				(struct block){event->addr, event->size, event->stack});
-		process->has_changed = true;
-		break;
-	case TRACE_FREE:
-		block_table_free_block(&process->heap->blocks, event->addr);
-		process->has_changed = true;
-		break;
-	case TRACE_MMAP:
-		range_set_add(&process->heap->mappings, event->addr, event->addr + event->size,
-			      event->stack);
-		break;
-	case TRACE_MUNMAP:
-		range_set_remove(&process->heap->mappings, event->addr, event->addr + event->size);
-		break;
-	case TRACE_UNSEEN:
-	case TRACE_PARTLY_SEEN:
-		process->heap->has_hidden_blocks = true;
-		break;
-	case TRACE_EXIT:
+	heap_apply(process->heap, event);
+	process->has_changed |= event->type <= TRACE_REALLOC;
+	process->has_allocated |= event->type == TRACE_ALLOC || event->type == TRACE_REALLOC;
+	if (event->type == TRACE_EXIT)
 		note_exit(inspection, process, (pid_t)event->pid);
-		break;
-	default:
-		break;
-	}
 }
 
 static bool take_survey(struct inspection *inspection, struct survey *survey,
@@ -289,11 +258,18 @@ void inspection_close(struct recording *recording)
 		return;
 	recording_set_observer(recording, (struct recording_observer){0});
 	map_for_each (slot, &inspection->processes) {
-		leave_heap(slot->pointer);
+		heap_release(((struct inspected_process *)slot->pointer)->heap);
 		free(slot->pointer);
 	}
 	map_free(&inspection->processes);
 	survey_cache_free(&inspection->cache);
+}
+
+// A child that shares its parent's memory adds to the same heap.
+static bool has_own_blocks(const struct inspected_process *process)
+{
+	return process->heap->blocks.count &&
+	       (process->has_allocated || !process->heap->has_unlisted_blocks);
 }
 
 // The process as all events so far leave it, or NULL if it is unknown or has had its last look.
@@ -317,13 +293,15 @@ void inspection_exclude(struct recording *recording, pid_t pid, uint64_t start, 
 		range_set_add(&process->heap->own, start, end, 0);
 }
 
-void inspection_exclude_per_thread(struct recording *recording, pid_t pid, uint64_t offset,
-				   uint64_t size)
+void inspection_expect_notes(struct recording *recording, pid_t pid, uint64_t offset, uint64_t size)
 {
 	struct inspected_process *process = current_process(recording, pid);
 
-	if (process)
-		process->heap->own_per_thread = (struct address_range){offset, offset + size};
+	if (!process || !recording_options(recording)->leak_check)
+		return;
+	process->heap->own_per_thread = (struct address_range){offset, offset + size};
+	process->heap->gets_notes = true;
+	process->heap->has_hidden_blocks = false;
 }
 
 void inspection_give_up(struct recording *recording, pid_t pid, pid_t tid, const char *reason)
@@ -337,31 +315,77 @@ void inspection_give_up(struct recording *recording, pid_t pid, pid_t tid, const
 	if (tid)
 		take_reading(inspection, pid, tid);
 	if (recording_options(recording)->leak_check)
-		report_scan(inspection, pid, process->heap->blocks.count ? reason : NULL);
+		report_scan(inspection, pid, has_own_blocks(process) ? reason : NULL);
+}
+
+static void report_lost_blocks(struct recording *recording, pid_t pid, const struct graph *graph,
+			       uint8_t generation)
+{
+	struct trace_event event = {TRACE_UNREACHABLE, (uint32_t)pid, (uint32_t)pid,
+				    .time_ns = monotonic_ns()};
+
+	for (uint32_t i = 0; i < graph->blocks->count; i++) {
+		if (!graph_is_lost(graph, i) || graph->blocks->items[i].generation != generation)
+			continue;
+		event.unreachable.addr = graph->blocks->items[i].address;
+		event.unreachable.indirect = graph->fates[i] == BLOCK_LOST_INDIRECTLY;
+		event.unreachable.in_cycle = graph->is_in_cycle && graph->is_in_cycle[i];
+		recording_event(recording, NULL, &event);
+	}
+}
+
+static const char *scan_survey(struct recording *recording, pid_t pid, const struct survey *survey,
+			       const struct stopped_threads *threads)
+{
+	struct graph graph;
+
+	if (survey->blocks.count >= NO_BLOCK)
+		return "it has over 4 billion live blocks";
+	graph_open(&graph, &survey->blocks);
+
+	const char *problem = scan_memory(&graph, survey, threads);
+
+	if (!problem) {
+		graph_decide(&graph);
+		report_lost_blocks(recording, pid, &graph, survey->heap->generation);
+	}
+	graph_close(&graph);
+	return problem;
 }
 
 static const char *scan_process(struct inspection *inspection, struct inspected_process *process,
 				pid_t pid, const struct stopped_threads *threads)
 {
-	struct heap *heap = process->heap;
 	struct survey survey;
 
-	if (!heap->blocks.count)
+	if (!has_own_blocks(process))
 		return NULL;
 	if (lifecycle_lost_count(inspection->recording))
 		return "events were lost, so its blocks are not known";
+	if (recording_is_full(inspection->recording))
+		return "the trace had reached --max-size; raise that, or end the run sooner";
 	// The new block of a realloc that is under way holds pointers, and is not known yet.
-	heap->has_hidden_blocks |= threads->tids.count > (threads->exiting_tid != 0) &&
-				   recording_has_moves(inspection->recording);
+	process->heap->has_hidden_blocks |= recording_has_moves(inspection->recording, pid);
 
 	const char *problem = take_survey(inspection, &survey, process, threads->tids.items[0])
-				      ? scan_for_leaks(inspection->recording, pid, &survey, threads)
+				      ? scan_survey(inspection->recording, pid, &survey, threads)
 			      : errno == EACCES || errno == EPERM
 				      ? "memtrack may not read its memory; use sudo"
 				      : "it died before it could be scanned";
 
 	survey_free(&survey);
 	return problem;
+}
+
+static void report_unknown_blocks(struct recording *recording, pid_t pid, uint64_t count)
+{
+	AUTO_FREE char *name = proc_read(pid, "cmdline", NULL);
+	AUTO_FREE char *reason = xasprintf("it freed %lu block%s that no known function had "
+					   "allocated, so others may be unchecked; "
+					   "name that function with --allocator",
+					   count, count == 1 ? "" : "s");
+
+	lifecycle_partly_seen(recording, pid, name && *name ? name : "a process", reason);
 }
 
 void inspection_finish_stopped(struct recording *recording, pid_t pid,
@@ -377,33 +401,47 @@ void inspection_finish_stopped(struct recording *recording, pid_t pid,
 	if (process->heap->users > 1)
 		return;
 	take_reading(inspection, pid, threads->tids.items[0]);
+	if (process->heap->unknown_frees)
+		report_unknown_blocks(recording, pid, process->heap->unknown_frees);
 	if (recording_options(recording)->leak_check)
 		report_scan(inspection, pid, scan_process(inspection, process, pid, threads));
 }
 
 struct last_look {
 	struct recording *recording;
-	pid_t pid, exiting_tid;
+	pid_t pid;
+	struct ending ending;
+	unsigned int tries_left;
 };
 
+// A realloc that is under way would blur the scan, so the other threads get a moment to finish it.
 static void look_at_frozen(void *context, struct stopped_threads *threads)
 {
-	const struct last_look *look = context;
+	struct last_look *look = context;
 
-	threads->exiting_tid = look->exiting_tid;
+	threads->ending = look->ending;
 	recording_catch_up(look->recording);
+	if (--look->tries_left && threads->tids.count > (look->ending.tid != 0) &&
+	    recording_has_moves(look->recording, look->pid))
+		return;
+	look->tries_left = 0;
 	inspection_finish_stopped(look->recording, look->pid, threads);
 }
 
-void inspection_finish(struct recording *recording, pid_t pid, pid_t exiting_tid)
+void inspection_finish(struct recording *recording, pid_t pid, struct ending ending)
 {
+	struct last_look look = {recording, pid, ending,
+				 recording_options(recording)->leak_check ? MOST_STOPS : 0};
+	const struct inspected_process *process = current_process(recording, pid);
 	const char *problem = NULL;
 	uint64_t rss;
 
-	if (!current_process(recording, pid))
+	if (!process)
 		return;
-	if (recording_options(recording)->leak_check)
-		problem = freeze_process(pid, recording_files(recording), look_at_frozen,
-					 &(struct last_look){recording, pid, exiting_tid});
-	inspection_give_up(recording, pid, exiting_tid ?: living_thread(pid, &rss), problem);
+	while (look.tries_left && !problem) {
+		problem = freeze_process(pid, recording_files(recording), look_at_frozen, &look);
+		if (look.tries_left && !problem)
+			usleep(PAUSE_BETWEEN_STOPS_US);
+	}
+	inspection_give_up(recording, pid, ending.tid ?: living_thread(pid, &rss), problem);
 }

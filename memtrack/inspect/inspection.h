@@ -14,14 +14,15 @@ void inspection_close(struct recording *recording);
 
 // Declares memory of memtrack's own in the process's present program. Children inherit that.
 void inspection_exclude(struct recording *recording, pid_t pid, uint64_t start, uint64_t end);
-// The same for memory that each thread has, at an offset from its thread pointer.
-void inspection_exclude_per_thread(struct recording *recording, pid_t pid, uint64_t offset,
-				   uint64_t size);
+// Says that the process's present program sends notes (see record/note.h). Its source also keeps
+// `size` bytes for each thread, at an offset from the thread pointer.
+void inspection_expect_notes(struct recording *recording, pid_t pid, uint64_t offset,
+			     uint64_t size);
 
-// The last look at a process, before its exit event or the end of the recording. `exiting_tid` is
-// the thread that is held in _exit, or 0. For a leak check this stops every thread with ptrace, and
-// has the engine catch up; so do not call it from inside the engine's catch-up.
-void inspection_finish(struct recording *recording, pid_t pid, pid_t exiting_tid);
+// The last look at a process, before its exit event or the end of the recording. The
+// `ending` thread, if any, is held meanwhile. For a leak check this stops every thread with ptrace,
+// and has the engine catch up; so do not call it from inside the engine's catch-up.
+void inspection_finish(struct recording *recording, pid_t pid, struct ending ending);
 // The same for an engine that is the process's tracer, has stopped it and has caught up.
 void inspection_finish_stopped(struct recording *recording, pid_t pid,
 			       const struct stopped_threads *threads);

@@ -30,6 +30,7 @@ static struct area parse_heading(char *line)
 	area.is_brk = !strcmp(line, "[heap]");
 	area.is_main_stack = !strcmp(line, "[stack]");
 	area.is_uprobes = !strncmp(line, "[uprobes", strlen("[uprobes"));
+	area.is_memtracks = !strncmp(line, "/memfd:memtrack ", strlen("/memfd:memtrack "));
 	return area;
 }
 
@@ -48,6 +49,7 @@ static void parse_detail(struct area *area, char *line)
 		area->uncounted += strtoull(line, NULL, 10) << 10;
 	} else if (!strcmp(name, "VmFlags")) {
 		area->is_device = strstr(line, " io") || strstr(line, " pf") || strstr(line, " mm");
+		area->may_be_written = strstr(line, " mw");
 		area->is_unreserved = strstr(line, " nr");
 	}
 }

@@ -11,9 +11,11 @@ struct area {
 	uint64_t uncounted;           // bytes that hold data outside the RSS: swap and hugetlbfs
 	bool is_readable, is_writable, is_executable, is_shared;
 	bool has_file, is_brk, is_main_stack;
-	bool is_device;     // reading it could have effects
-	bool is_unreserved; // made with MAP_NORESERVE
-	bool is_uprobes;    // the kernel's pages for probes
+	bool is_device;      // reading it could have effects
+	bool is_unreserved;  // made with MAP_NORESERVE
+	bool may_be_written; // the program can make it writable
+	bool is_memtracks;   // shared memory of the in-process engine's
+	bool is_uprobes;     // the kernel's pages for probes
 };
 
 struct memory_map {

@@ -32,7 +32,7 @@ static struct stack_share *share_of(struct reading *reading, uint32_t stack)
 	return &reading->shares.items[slot->value - 1];
 }
 
-static uint64_t bytes_on_page(const struct reading *reading, const struct block *block,
+static uint64_t bytes_on_page(const struct reading *reading, const struct heap_block *block,
 			      uint64_t page)
 {
 	return MIN(block->address + block->size, page + reading->page_size) -
@@ -45,7 +45,7 @@ static uint64_t unused_bytes(const struct reading *reading, uint64_t page, uint6
 {
 	const struct heap *heap = reading->survey->heap;
 
-	if (reading->sample_bytes || !(heap->has_earlier_blocks || heap->has_hidden_blocks))
+	if (reading->sample_bytes || (heap_knows_all_blocks(heap) && !heap->has_unlisted_blocks))
 		return reading->page_size - live;
 
 	uint64_t freed = block_table_freed_bytes(&heap->blocks, page, reading->page_size);
@@ -57,7 +57,7 @@ static uint64_t unused_bytes(const struct reading *reading, uint64_t page, uint6
 static bool share_among_blocks(struct reading *reading, uint64_t page)
 {
 	const block_list *blocks = &reading->survey->blocks;
-	const struct block *end = blocks->items + blocks->count, *first, *last;
+	const struct heap_block *end = blocks->items + blocks->count, *first, *last;
 	uint64_t live = 0;
 
 	for (first = blocks->items + reading->next_block;
@@ -71,7 +71,7 @@ static bool share_among_blocks(struct reading *reading, uint64_t page)
 	uint64_t unused = unused_bytes(reading, page, live);
 
 	// Neighbours often have one stack, and are then added to its share together.
-	for (const struct block *block = first; block < last;) {
+	for (const struct heap_block *block = first; block < last;) {
 		uint32_t stack = block->stack;
 		double bytes = 0, count = 0;
 
@@ -93,16 +93,6 @@ static bool share_among_blocks(struct reading *reading, uint64_t page)
 	return true;
 }
 
-// The thread's descriptor shares the stack's last pages.
-static bool is_stack(const struct reading *reading, uint64_t page)
-{
-	const struct address_range *below =
-		range_set_find(&reading->survey->stacks, page - reading->page_size);
-
-	return range_set_find(&reading->survey->stacks, page) ||
-	       (below && page < below->end + below->tag);
-}
-
 static void count_page(void *context, uint64_t page, uint64_t bits)
 {
 	struct reading *reading = context;
@@ -118,7 +108,7 @@ static void count_page(void *context, uint64_t page, uint64_t bits)
 		return;
 	} else if (reading->area->has_file || (bits & PAGE_OF_FILE)) {
 		reading->parts[TRACE_PART_FILES] += size;
-	} else if (is_stack(reading, page)) {
+	} else if (thread_stack_at(&survey->stacks, page)) {
 		reading->parts[TRACE_PART_STACKS] += size;
 	} else if (range_set_find(&survey->heaps, page)) {
 		double unused = (double)unused_bytes(reading, page, 0);
@@ -216,8 +206,21 @@ static void report(struct recording *recording, pid_t pid, const struct reading 
 	recording_event(recording, NULL, &event);
 }
 
-void residency_read(struct recording *recording, pid_t pid, const struct survey *survey)
+static void keep_own_blocks(struct survey *survey)
 {
+	size_t kept = 0;
+
+	vec_for_each (block, &survey->blocks)
+		if (block->generation == survey->heap->generation)
+			survey->blocks.items[kept++] = *block;
+	survey->blocks.count = kept;
+}
+
+void residency_read(struct recording *recording, pid_t pid, struct survey *survey)
+{
+	if (survey->heap->has_unlisted_blocks)
+		keep_own_blocks(survey);
+
 	struct reading reading = {.survey = survey,
 				  .sample_bytes = recording_options(recording)->sample_bytes,
 				  .page_size = (uint64_t)getpagesize()};

@@ -6,4 +6,4 @@
 #include "record/recording.h"
 
 // Reports the reading, unless the process has ended meanwhile.
-void residency_read(struct recording *recording, pid_t pid, const struct survey *survey);
+void residency_read(struct recording *recording, pid_t pid, struct survey *survey);

@@ -1,109 +1,221 @@
 #include "inspect/scan.h"
 
 #include <errno.h>
+#include <fcntl.h>
 
-#include "inspect/graph.h"
+#include "inspect/kernel_roots.h"
 #include "tracee/tracee.h"
 #include "util/log.h"
+
+#define ADDRESS_MASK ((1ULL << 48) - 1)
 
 enum {
 	BUFFER_SIZE = 256 << 10,
 	WORD = sizeof(uint64_t),
-	GLIBC_HEADER = 2 * WORD,
-	GLIBC_BIN_WORDS = 2 * 128,
+	CHUNK_ALIGNMENT = 2 * WORD,
+	// A thread's table of its thread-local blocks is pointed to at its second entry.
+	TLS_TABLE_OFFSET = 2 * WORD,
+	MOST_ABSENT_BYTES = 256 << 20,
 };
 
 struct scan {
 	const struct survey *survey;
 	struct thread_roots threads;
-	struct graph graph;
+	struct graph *graph;
 	const struct area *area;
 	uint64_t start, size; // of the pages that are waiting to be read
 	uint64_t *buffer;
+	int memory;          // /proc/PID/mem, which also reads pages that the program has protected
 	uint32_t next_block; // the first that ends after the last word looked at
+	size_t next_pool;
+	uint64_t pools_end; // of those that start at or before that word
 	bool is_gone;
 };
 
-// An arena ends with its bins, of which the last are nearly always empty. Both words of an empty
-// bin point to a header's length before it.
-static bool is_in_glibc_arena(const struct scan *scan, uint64_t address)
+// The allocator has said how large the blocks in its own mappings are.
+static bool has_exact_size(const struct survey *survey, const struct heap_block *block)
 {
-	uint64_t words[GLIBC_BIN_WORDS + 4];
-	size_t count =
-		proc_read_memory(scan->survey->map.tid, address, words, sizeof(words)) / WORD;
+	const struct address_range *mapping =
+		range_set_find(&survey->heap->noted_mappings, block->address);
 
-	for (size_t i = 0; i + 1 < count; i++)
-		if (words[i] == address + i * WORD - GLIBC_HEADER && words[i + 1] == words[i])
-			return true;
-	return false;
+	return mapping && mapping->tag == MAPPED_BY_ALLOCATOR;
+}
+
+// Otherwise, the most that a known allocator would have given. glibc's chunks may be 16 bytes
+// larger than needed, and the others have four sizes for each power of two.
+static uint64_t usable_end(const struct survey *survey, const struct heap_block *block)
+{
+	uint64_t size = MAX(block->size, 3 * WORD);
+	uint64_t step = MAX(CHUNK_ALIGNMENT, 1ULL << (61 - __builtin_clzll(size - 1)));
+
+	if (has_exact_size(survey, block))
+		return block->address + block->size;
+	if (range_set_find(&survey->glibc_heaps, block->address))
+		return block->address + roundup(size + WORD, CHUNK_ALIGNMENT) + WORD;
+	return block->address + roundup(block->size ?: 1, step);
 }
 
 // glibc points to a free chunk by its header, whose first word is the last of the block before it.
-static bool is_link_to_free_chunk(const struct scan *scan, uint64_t address, uint64_t pointer,
-				  uint32_t target)
+static bool may_be_chunk_header(const struct heap_block *block, uint64_t pointer)
 {
-	const struct survey *survey = scan->survey;
-	const struct block *block = &survey->blocks.items[target];
-	const struct heap *heap = survey->heap;
+	return pointer % CHUNK_ALIGNMENT == 0 && pointer != block->address &&
+	       block->address + block->size - pointer <= WORD;
+}
 
-	if (!survey->found.has_glibc || pointer % GLIBC_HEADER || pointer == block->address ||
-	    block->address + block->size - pointer > WORD)
-		return false;
-	return (!heap->has_earlier_blocks && !heap->has_hidden_blocks &&
-		range_set_find(&survey->heaps, address)) ||
-	       is_in_glibc_arena(scan, address);
+// A pointer to an empty array at a block's end points just past the block. But so may an
+// allocator's pointer to the next block; only glibc's can be told apart.
+static uint32_t find_block_before(const struct scan *scan, uint64_t pointer)
+{
+	uint32_t block = graph_find_end(scan->graph, pointer);
+
+	if (block == NO_BLOCK)
+		return NO_BLOCK;
+	return pointer % WORD || range_set_find(&scan->survey->glibc_heaps, pointer) ||
+			       (pointer % CHUNK_ALIGNMENT &&
+				!block_table_was_freed(&scan->survey->heap->blocks, pointer))
+		       ? block
+		       : NO_BLOCK;
+}
+
+// A pointer may have a tag in the bits that addresses leave free.
+static inline uint32_t find_target(const struct scan *scan, uint64_t *word)
+{
+	if (!graph_may_hold(scan->graph, *word) &&
+	    !graph_may_hold(scan->graph, *word &= ADDRESS_MASK))
+		return NO_BLOCK;
+
+	uint32_t target = graph_find(scan->graph, *word);
+
+	return target == NO_BLOCK ? find_block_before(scan, *word) : target;
 }
 
 // tcmalloc keeps the first and last block of each batch of freed ones, even after handing it out.
-static bool is_end_of_freed_batch(const struct scan *scan, uint64_t address, uint64_t pointer)
+static bool is_end_of_freed_batch(const struct survey *survey, uint64_t address, uint64_t pointer)
 {
-	const struct survey *survey = scan->survey;
 	uint64_t other_end;
 
-	return address >= survey->found.tcmalloc_data_start &&
-	       address < survey->found.tcmalloc_data_end &&
+	return range_set_find(&survey->found.tcmalloc_data, address) &&
 	       block_table_was_freed(&survey->heap->blocks, pointer) &&
 	       memory_map_peek(&survey->map, address ^ WORD, &other_end, sizeof(other_end)) &&
 	       range_set_find(&survey->heaps, other_end);
 }
 
-static bool is_root(const struct scan *scan, uint64_t address)
+static bool is_allocators_link(const struct survey *survey, uint64_t address, uint64_t pointer,
+			       const struct heap_block *target)
 {
-	const struct survey *survey = scan->survey;
-	const struct heap *heap = survey->heap;
-
-	// Elsewhere, the memory of a freed block may have been unmapped, and be the program's by
-	// now.
-	if (!heap->has_hidden_blocks && block_table_was_freed(&heap->blocks, address) &&
-	    range_set_find(&survey->heaps, address))
-		return false;
-	return range_set_find(&scan->threads.live, address) ||
-	       !(range_set_find(&scan->threads.dead, address) ||
-		 range_set_find(&heap->own, address) ||
-		 range_set_find(&survey->allocator_only, address));
+	if (range_set_find(&survey->glibc_bins, address))
+		return pointer != target->address;
+	if (may_be_chunk_header(target, pointer) && heap_knows_all_blocks(survey->heap) &&
+	    range_set_find(&survey->glibc_heaps, address))
+		return true;
+	return is_end_of_freed_batch(survey, address, pointer);
 }
 
-static void note_pointer(struct scan *scan, uint64_t address, uint64_t pointer, uint32_t target)
+static bool is_in_pool(struct scan *scan, uint64_t address)
+{
+	const block_list *pools = &scan->survey->pools;
+
+	for (const struct heap_block *pool;
+	     scan->next_pool < pools->count &&
+	     (pool = &pools->items[scan->next_pool])->address <= address;
+	     scan->next_pool++)
+		scan->pools_end = MAX(scan->pools_end, pool->address + pool->size);
+	return address < scan->pools_end;
+}
+
+// Memory outside the allocator's may have been unmapped since, and be the program's by now. Notes
+// tell of that. A pool of the user's may hand out blocks through functions that are not recorded.
+static bool is_in_freed_block(const struct survey *survey, uint64_t address, bool is_pooled)
+{
+	const struct heap *heap = survey->heap;
+
+	if (heap->has_hidden_blocks || !block_table_was_freed(&heap->blocks, address) || is_pooled)
+		return false;
+	return range_set_find(&survey->heaps, address) ||
+	       (!heap->has_custom_blocks && range_set_find(&heap->noted_mappings, address));
+}
+
+static bool is_root(struct scan *scan, uint64_t address)
+{
+	const struct survey *survey = scan->survey;
+	bool is_pooled = is_in_pool(scan, address);
+
+	if (range_set_find(&scan->threads.live, address))
+		return true;
+	return !range_set_find(&scan->threads.dead, address) &&
+	       !range_set_find(&survey->heap->own, address) &&
+	       !is_in_freed_block(survey, address, is_pooled) &&
+	       (is_pooled || !range_set_find(&survey->allocator_only, address));
+}
+
+// The block whose bytes include the word, or NO_BLOCK. `is_certain` is false if the word lies
+// beyond the size that was asked for, where the allocator may have left room.
+static uint32_t find_source(struct scan *scan, uint64_t address, bool *is_certain)
 {
 	const block_list *blocks = &scan->survey->blocks;
 
 	while (scan->next_block < blocks->count &&
-	       blocks->items[scan->next_block].address + blocks->items[scan->next_block].size <=
-		       address)
+	       blocks->items[scan->next_block].address + blocks->items[scan->next_block].size <
+		       address + WORD &&
+	       blocks->items[scan->next_block].address <= address)
 		scan->next_block++;
+	*is_certain = scan->next_block < blocks->count &&
+		      blocks->items[scan->next_block].address <= address;
+	if (*is_certain)
+		return scan->next_block;
+	return scan->next_block &&
+			       address + WORD <= usable_end(scan->survey,
+							    &blocks->items[scan->next_block - 1])
+		       ? scan->next_block - 1
+		       : NO_BLOCK;
+}
 
-	const struct block *source = blocks->items + scan->next_block;
+static void note_pointer(struct scan *scan, uint64_t address, uint64_t pointer, uint32_t target)
+{
+	const struct heap_block *block = &scan->survey->blocks.items[target];
+	bool is_in_block;
+	uint32_t source = find_source(scan, address, &is_in_block);
 
-	if (scan->next_block < blocks->count && source->address <= address) {
-		if (address + WORD <= source->address + source->size)
-			graph_add_pointer(&scan->graph, scan->next_block, target);
-	} else if (scan->graph.fates[target] != BLOCK_REACHABLE && is_root(scan, address) &&
-		   !is_link_to_free_chunk(scan, address, pointer, target) &&
-		   !is_end_of_freed_batch(scan, address, pointer)) {
-		log_debug("the word at %#lx holds the block at %#lx, of %lu bytes", address,
-			  blocks->items[target].address, blocks->items[target].size);
-		graph_add_root(&scan->graph, target);
+	// A stack may be a block.
+	if (is_in_block && source != NO_BLOCK) {
+		if (!scan->threads.dead.count || !range_set_find(&scan->threads.dead, address))
+			graph_add_pointer(scan->graph, source, target);
+		return;
 	}
+	if (scan->graph->fates[target] == BLOCK_REACHABLE ||
+	    is_allocators_link(scan->survey, address, pointer, block))
+		return;
+	if (source != NO_BLOCK)
+		graph_add_pointer(scan->graph, source, target);
+	if (is_root(scan, address)) {
+		log_debug("the word at %#lx holds the block at %#lx, of %lu bytes", address,
+			  block->address, block->size);
+		graph_add_root(scan->graph, target);
+	} else if (pointer == block->address + TLS_TABLE_OFFSET &&
+		   range_set_find(&scan->threads.spare, address)) {
+		graph_add_spare(scan->graph, target);
+	}
+}
+
+static size_t read_pages(struct scan *scan, uint64_t start, uint64_t size)
+{
+	pid_t tid = scan->survey->map.tid;
+
+	if (scan->area->is_readable) {
+		size_t got = proc_read_memory(tid, start, scan->buffer, size);
+
+		scan->is_gone |= !got && errno != EFAULT;
+		return got;
+	}
+	if (scan->memory < 0) {
+		AUTO_FREE char *path = xasprintf("/proc/%d/mem", tid);
+
+		scan->memory = open(path, O_RDONLY | O_CLOEXEC);
+	}
+
+	ssize_t got = pread(scan->memory, scan->buffer, size, (off_t)start);
+
+	return got < 0 ? 0 : (size_t)got;
 }
 
 static void read_waiting_pages(struct scan *scan)
@@ -111,13 +223,10 @@ static void read_waiting_pages(struct scan *scan)
 	uint64_t page_size = (uint64_t)getpagesize();
 
 	for (uint64_t at = scan->start, end = at + TAKE(scan->size, 0); at < end;) {
-		size_t got = proc_read_memory(scan->survey->map.tid, at, scan->buffer, end - at);
+		size_t got = read_pages(scan, at, end - at);
 
-		scan->is_gone |= !got && errno != EFAULT;
 		for (size_t i = 0; i < got / WORD; i++) {
-			uint32_t target = scan->buffer[i]
-						  ? graph_find(&scan->graph, scan->buffer[i])
-						  : NO_BLOCK;
+			uint32_t target = find_target(scan, &scan->buffer[i]);
 
 			if (target != NO_BLOCK)
 				note_pointer(scan, at + i * WORD, scan->buffer[i], target);
@@ -140,33 +249,67 @@ static void take_page(void *context, uint64_t page, uint64_t bits)
 	scan->size += (uint64_t)getpagesize();
 }
 
-static bool may_hold_pointers(const struct survey *survey, const struct area *area)
+static bool is_programs_shared_memory(const struct survey *survey, const struct area *area)
 {
 	const struct address_range *own = range_set_find(&survey->heap->own, area->start);
 
-	if (!area->is_readable || area->is_device || area->is_uprobes)
-		return false;
+	return area->is_shared && area->may_be_written && !area->is_device && !area->is_memtracks &&
+	       !(own && own->end >= area->end);
+}
+
+static bool may_hold_pointers(const struct survey *survey, const struct area *area)
+{
 	if (area->is_shared)
-		return area->is_writable && (area->resident || area->uncounted) &&
-		       !(own && own->end >= area->end);
-	return (area->anonymous || area->uncounted) &&
+		return is_programs_shared_memory(survey, area) &&
+		       (area->resident || area->uncounted);
+	return !area->is_device && !area->is_uprobes && (area->anonymous || area->uncounted) &&
 	       !(area->has_file && area->is_executable && !area->is_writable);
+}
+
+static void add_roots(struct scan *scan, uint64_t *words, size_t count)
+{
+	for (uint64_t *word = words; word < words + count; word++) {
+		uint32_t target = find_target(scan, word);
+
+		if (target != NO_BLOCK)
+			graph_add_root(scan->graph, target);
+	}
+}
+
+// Shared memory keeps its contents when the kernel takes its pages out of a process, as it does at
+// a fork. Reading brings them in, so it is done only while some block seems lost.
+static void read_absent_shared_pages(struct scan *scan)
+{
+	uint64_t budget = MOST_ABSENT_BYTES, page_size = (uint64_t)getpagesize();
+
+	vec_for_each (area, &scan->survey->map.areas) {
+		uint64_t absent = area->end - area->start - area->resident;
+
+		if (!is_programs_shared_memory(scan->survey, area) || !absent || absent > budget ||
+		    graph_all_reachable(scan->graph))
+			continue;
+		budget -= absent;
+		scan->area = area;
+		for (uint64_t page = area->start; page < area->end; page += page_size)
+			if (!(memory_map_bits(&scan->survey->map, page) & PAGE_PRESENT))
+				add_roots(scan, scan->buffer,
+					  read_pages(scan, page, page_size) / WORD);
+	}
 }
 
 static void read_memory(struct scan *scan)
 {
-	vec_for_each (value, &scan->threads.registers) {
-		uint32_t target = graph_find(&scan->graph, *value);
+	address_list *registers = &scan->threads.registers;
 
-		if (target != NO_BLOCK)
-			graph_add_root(&scan->graph, target);
-	}
+	kernel_roots_find(registers, scan->survey->map.tid);
+	add_roots(scan, registers->items, registers->count);
 	vec_for_each (area, &scan->survey->map.areas) {
 		scan->area = area;
 		if (may_hold_pointers(scan->survey, area))
 			memory_map_each_page(&scan->survey->map, area, take_page, scan);
+		read_waiting_pages(scan);
 	}
-	read_waiting_pages(scan);
+	read_absent_shared_pages(scan);
 }
 
 // A kill takes every thread out of its stop, and the memory may then be gone.
@@ -175,32 +318,18 @@ static bool is_still_stopped(const struct stopped_threads *threads)
 	return !threads->tids.count || tracee_state(threads->tids.items[0]).pc;
 }
 
-const char *scan_for_leaks(struct recording *recording, pid_t pid, const struct survey *survey,
-			   const struct stopped_threads *threads)
+const char *scan_memory(struct graph *graph, const struct survey *survey,
+			const struct stopped_threads *threads)
 {
-	if (survey->blocks.count >= NO_BLOCK)
-		return "it has over 4 billion live blocks";
-
 	AUTO_FREE uint64_t *buffer = xmalloc(BUFFER_SIZE);
-	struct scan scan = {.survey = survey, .buffer = buffer};
+	struct scan scan = {.survey = survey, .graph = graph, .buffer = buffer, .memory = -1};
 	bool is_whole = thread_roots_find(&scan.threads, survey, threads);
-	uint64_t now_ns = monotonic_ns();
 
-	graph_open(&scan.graph, &survey->blocks);
 	if (is_whole)
 		read_memory(&scan);
-	is_whole = is_whole && !scan.is_gone && is_still_stopped(threads);
-	graph_decide(&scan.graph);
-	for (size_t i = 0; is_whole && i < survey->blocks.count; i++)
-		if (scan.graph.fates[i] != BLOCK_REACHABLE)
-			recording_event(recording, NULL,
-					&(struct trace_event){
-						TRACE_UNREACHABLE, (uint32_t)pid, (uint32_t)pid,
-						.time_ns = now_ns,
-						.unreachable = {survey->blocks.items[i].address,
-								scan.graph.fates[i] ==
-									BLOCK_LOST_INDIRECTLY}});
-	graph_close(&scan.graph);
 	thread_roots_free(&scan.threads);
-	return is_whole ? NULL : "it was killed during the scan";
+	cleanup_close(&scan.memory);
+	return is_whole && !scan.is_gone && is_still_stopped(threads)
+		       ? NULL
+		       : "it was killed during the scan";
 }

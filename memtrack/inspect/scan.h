@@ -5,9 +5,10 @@
 // unless it lies in a dead stack frame, a freed block, or the allocator's or memtrack's own memory.
 #pragma once
 
+#include "inspect/graph.h"
 #include "inspect/thread_roots.h"
-#include "record/recording.h"
 
-// Reports each lost block. Returns NULL, or why the scan failed; it has then reported nothing.
-const char *scan_for_leaks(struct recording *recording, pid_t pid, const struct survey *survey,
-			   const struct stopped_threads *threads);
+// Fills in the graph of the survey's blocks, which must be open. Returns NULL, or why the scan
+// failed.
+const char *scan_memory(struct graph *graph, const struct survey *survey,
+			const struct stopped_threads *threads);

@@ -1,16 +1,14 @@
 #include "inspect/thread_roots.h"
 
-#include <elf.h>
-#include <string.h>
-#include <sys/ptrace.h>
-#include <sys/uio.h>
-
-#include "tracee/tracee.h"
-#include "unwind/step.h"
+#include "inspect/thread_state.h"
 
 enum {
-	MAX_EXIT_FRAMES = 12,
+	MAX_ENDING_FRAMES = 16,
+	MAX_WALKED_FRAMES = 4096,
 	MOST_OF_OWN_STACK = 256 << 10,
+	LARGEST_SIGNAL_FRAME = 16 << 10,
+	DESCRIPTOR_REACH = 64,  // a thread pointer may lie just past its descriptor
+	MAIN_ENTRY_REACH = 256, // the first thread's outermost frame is this near to its arguments
 #ifdef __aarch64__
 	RED_ZONE = 0,
 	SAVE_AREA = 96, // the frame record and x19 to x28, at the bottom of a frame
@@ -20,158 +18,188 @@ enum {
 #endif
 };
 
-static void add_words(struct thread_roots *roots, const void *words, size_t size)
-{
-	vec_reserve(&roots->registers, roots->registers.count + size / sizeof(uint64_t));
-	memcpy(roots->registers.items + roots->registers.count, words, size);
-	roots->registers.count += size / sizeof(uint64_t);
-}
-
-static void add_register_set(struct thread_roots *roots, pid_t tid, long set)
-{
-	uint64_t words[128];
-	struct iovec buffer = {words, sizeof(words)};
-
-	if (!ptrace(PTRACE_GETREGSET, tid, set, &buffer))
-		add_words(roots, words, buffer.iov_len & -sizeof(uint64_t));
-}
-
-#ifdef __aarch64__
-static struct unwind_registers frame_of(const struct cpu_registers *registers)
-{
-	return (struct unwind_registers){registers->pc, registers->sp, registers->regs[29],
-					 registers->regs[30]};
-}
-
-static uint64_t thread_pointer(pid_t tid, MAYBE_UNUSED const struct cpu_registers *registers)
-{
-	uint64_t pointer = 0;
-
-	ptrace(PTRACE_GETREGSET, tid, NT_ARM_TLS, &(struct iovec){&pointer, sizeof(pointer)});
-	return pointer;
-}
-
-static void add_callee_saved(struct thread_roots *roots, const struct cpu_registers *registers)
-{
-	add_words(roots, &registers->regs[19], 11 * sizeof(uint64_t));
-}
-
-static void drop_locals(struct thread_roots *roots, uint64_t bottom, uint64_t top)
-{
-	range_set_add(&roots->dead, bottom + SAVE_AREA, top, 0);
-}
-#else
-static struct unwind_registers frame_of(const struct cpu_registers *registers)
-{
-	return (struct unwind_registers){registers->rip, registers->rsp, registers->rbp,
-					 registers->rbx};
-}
-
-static uint64_t thread_pointer(MAYBE_UNUSED pid_t tid, const struct cpu_registers *registers)
-{
-	return registers->fs_base;
-}
-
-static void add_callee_saved(struct thread_roots *roots, const struct cpu_registers *registers)
-{
-	add_words(roots, registers, offsetof(struct cpu_registers, r11));
-}
-
-static void drop_locals(struct thread_roots *roots, uint64_t bottom, uint64_t top)
-{
-	range_set_add(&roots->dead, bottom, top - SAVE_AREA, 0);
-}
-#endif
+// What the frames of one thread show.
+struct frames {
+	uint64_t lowest_sp; // on the stack that the thread library gave it
+	bool is_on_coroutine;
+	// The edges of the frames from the innermost to that of a call of exit() or abort().
+	uint64_t ending_edges[MAX_ENDING_FRAMES + 1];
+	size_t ending_count;
+};
 
 static bool read_word(void *tid, uint64_t address, uint64_t *word)
 {
 	return proc_read_memory(*(pid_t *)tid, address, word, sizeof(*word)) == sizeof(*word);
 }
 
-// exit() and what it calls lie where main and its callees were, and their unused slots still hold
-// those functions' pointers. Only the registers that they have saved are the program's.
-static void drop_exit_frames(struct thread_roots *roots, const struct survey *survey, pid_t tid,
-			     struct unwind_registers frame)
+static struct frames read_frames(const struct survey *survey, pid_t tid,
+				 struct unwind_registers frame, const struct thread_stack *home,
+				 enum ending_kind ending_kind)
 {
-	uint64_t edges[MAX_EXIT_FRAMES + 1] = {frame.sp};
+	struct frames frames = {UINT64_MAX, .ending_edges = {frame.sp}};
+	uint64_t top = home && home->is_main ? home->frames_end + MAIN_STACK_SLACK : 0;
+	enum unwind_result result = UNWIND_MORE;
+	bool may_be_ending = true;
 
-	for (size_t count = 1; count <= MAX_EXIT_FRAMES; count++) {
+	for (size_t count = 1; result == UNWIND_MORE && count <= MAX_WALKED_FRAMES; count++) {
 		const struct code_point *point =
 			space_point(survey->space, tid, 0, frame.pc, frame.at_return_address);
-		bool is_exit =
-			frame.pc > survey->found.exit_start && frame.pc <= survey->found.exit_end;
+		const struct address_range *function = range_set_find(
+			&survey->found.ending_functions, frame.pc - frame.at_return_address);
 
-		if (!point ||
-		    unwind_step(&point->rule, &frame, 0, read_word, &tid) != UNWIND_MORE ||
-		    frame.sp_is_estimate || frame.sp - edges[0] > MOST_OF_OWN_STACK)
-			return;
-		edges[count] = frame.sp;
-		if (!is_exit)
-			continue;
-		for (size_t i = 0; i < count; i++)
-			drop_locals(roots, edges[i], edges[i + 1]);
-		return;
+		if (home && frame.sp >= home->start && frame.sp < home->end)
+			frames.lowest_sp = MIN(frames.lowest_sp, frame.sp);
+		if (!point)
+			break;
+		result = unwind_step(&point->rule, &frame, top, read_word, &tid);
+		frames.is_on_coroutine =
+			result == UNWIND_WHOLE && (point->rule.kind == RULE_COROUTINE ||
+						   (top && point->rule.kind == RULE_OUTERMOST &&
+						    top - frame.sp > MAIN_ENTRY_REACH));
+		may_be_ending = may_be_ending && result == UNWIND_MORE &&
+				count <= MAX_ENDING_FRAMES && point->rule.kind != RULE_SIGNAL &&
+				!frame.sp_is_estimate &&
+				frame.sp - frames.ending_edges[0] <= MOST_OF_OWN_STACK;
+		if (may_be_ending)
+			frames.ending_edges[count] = frame.sp;
+		if (may_be_ending && function && function->tag == ending_kind)
+			frames.ending_count = count;
 	}
+	return frames;
 }
 
-// A thread that is on another stack, such as a signal stack, may have frames anywhere on its own.
-static void keep_stack(struct thread_roots *roots, const struct survey *survey, pid_t tid,
-		       uint64_t sp, uint64_t pointer)
+// exit() and what it calls lie where main's callees were, and their unused slots still hold those
+// functions' pointers. Only the registers that they have saved are the program's.
+static void drop_ending_frames(struct thread_roots *roots, const struct frames *frames)
 {
-	enum {
-		DESCRIPTOR_REACH = 4096
-	};
-	const struct address_range *stack = range_set_find(&survey->stacks, sp);
-	const struct address_range *own = range_set_find(&survey->heap->own, sp);
-	const struct address_range *home =
-		range_set_find(&survey->stacks, pointer - DESCRIPTOR_REACH);
+	for (const uint64_t *edge = frames->ending_edges;
+	     edge < frames->ending_edges + frames->ending_count; edge++)
+#ifdef __aarch64__
+		range_set_add(&roots->dead, edge[0] + SAVE_AREA, edge[1], 0);
+#else
+		range_set_add(&roots->dead, edge[0], edge[1] - SAVE_AREA, 0);
+#endif
+}
 
-	if (stack)
-		range_set_remove(&roots->dead, sp, stack->end);
+// The stack that the thread was started on.
+static const struct thread_stack *home_of(const struct survey *survey,
+					  const struct stopped_state *state)
+{
+	const struct thread_stack *home =
+		thread_stack_at(&survey->stacks, state->thread_pointer - DESCRIPTOR_REACH);
+
+	return home ?: thread_stack_at(&survey->stacks, state->frame.sp);
+}
+
+static void drop_own_state(struct thread_roots *roots, const struct heap *heap, uint64_t pointer)
+{
+	if (pointer)
+		range_set_add(&roots->dead, pointer + heap->own_per_thread.start,
+			      pointer + heap->own_per_thread.end, 0);
+}
+
+// A coroutine's stack may be an array in a live frame, with more live frames below it. And a thread
+// that is on another stack may have frames anywhere on its own.
+static void drop_dead_frames(struct thread_roots *roots, const struct thread_stack *home,
+			     const struct frames *frames, uint64_t sp, uint64_t red_zone)
+{
+	if (home && sp >= home->start && sp < home->end && !frames->is_on_coroutine)
+		range_set_add(&roots->dead, home->start, frames->lowest_sp - red_zone, 0);
+}
+
+// The kernel has saved the vector registers among the rest, so they are kept only as a whole.
+static void drop_handler(struct thread_roots *roots, const struct stopped_state *state,
+			 uint64_t context, bool keeps_vectors)
+{
+	uint64_t end = state->frame.sp - context < LARGEST_SIGNAL_FRAME
+			       ? state->frame.sp - RED_ZONE
+			       : context + sizeof(ucontext_t);
+
+	range_set_add(&roots->dead, state->handler_sp - RED_ZONE, end, 0);
+	if (keeps_vectors)
+		range_set_remove(&roots->dead, context, end);
+}
+
+// Returns the thread's stack through `home`.
+static bool add_thread(struct thread_roots *roots, const struct survey *survey, pid_t tid,
+		       struct ending ending, const struct thread_stack **home)
+{
+	struct stopped_state state;
+	const uint64_t context = tid == ending.tid ? ending.signal_context : 0;
+	const bool is_exiting = tid == ending.tid && !context;
+
+	if (!thread_state_read(&state, tid, context))
+		return false;
+	*home = home_of(survey, &state);
+
+	const uint64_t sp = state.frame.sp;
+	const struct address_range *own = range_set_find(&survey->heap->own, sp);
+	struct frames frames = read_frames(survey, tid, state.frame, *home,
+					   is_exiting ? ENDS_BY_EXIT : ENDS_BY_SIGNAL);
+	const bool is_ending = is_exiting || (state.is_in_system_call && frames.ending_count);
+	// The program has called libc, which keeps no pointer in a vector across a system call.
+	const bool is_in_libc =
+		is_ending || (state.is_in_system_call &&
+			      range_set_find(&survey->found.shared_libc_code, state.frame.pc));
+
+	vec_push(&roots->registers, state.thread_pointer);
+	vec_push(&roots->registers, sp);
+	drop_own_state(roots, survey->heap, state.thread_pointer);
+	drop_dead_frames(roots, *home, &frames, sp, is_ending ? 0 : RED_ZONE);
+	if (context)
+		drop_handler(roots, &state, context, !is_in_libc);
 	if (own)
-		range_set_add(&roots->live, sp, MIN(own->end, sp + MOST_OF_OWN_STACK), 0);
-	if (!home && proc_status_field(tid, "Tgid") == (uint64_t)tid)
-		home = range_set_find(&survey->stacks, proc_main_stack_top(tid) - MAIN_STACK_SLACK);
-	if (home && home != stack)
-		range_set_remove(&roots->dead, home->start, home->end);
+		range_set_add(&roots->live, sp - RED_ZONE, MIN(own->end, sp + MOST_OF_OWN_STACK),
+			      0);
+	if (is_ending) {
+		thread_state_add_callee_saved(&state, &roots->registers);
+		drop_ending_frames(roots, &frames);
+	} else {
+		thread_state_add_general(&state, &roots->registers);
+	}
+	thread_state_add_vectors(tid, is_in_libc, &roots->registers);
+	return true;
+}
+
+// A stack without a thread is dead only if its thread is known to have ended by itself.
+static void drop_ended_thread(struct thread_roots *roots, const struct thread_stack *stack)
+{
+	if (stack->state != STACK_IN_USE)
+		range_set_add(&roots->dead, stack->start, stack->frames_end, 0);
+	if (stack->state == STACK_SPARE) {
+		range_set_add(&roots->dead, stack->frames_end, stack->end, 0);
+		range_set_add(&roots->spare, stack->frames_end, stack->end, 0);
+	}
 }
 
 bool thread_roots_find(struct thread_roots *roots, const struct survey *survey,
 		       const struct stopped_threads *threads)
 {
-	// A stack is dead until a thread is found on it. The thread library keeps ended threads'.
+	AUTO_FREE bool *has_thread = xcalloc(survey->stacks.count + 1, sizeof(bool));
+	pid_t first_tid = (pid_t)proc_status_field(survey->map.tid, "Tgid");
+	// In a child that another thread has forked, main's frames are still in use.
+	bool has_main_ended = !threads->lacks_some && !survey->heap->is_forked;
+
 	*roots = (struct thread_roots){0};
-	if (!threads->lacks_some)
-		vec_for_each (stack, &survey->stacks)
-			vec_push(&roots->dead, *stack);
+	vec_for_each (stack, &threads->signal_stacks)
+		vec_push(&roots->registers, *stack);
 	vec_for_each (tid, &threads->tids) {
-		struct cpu_registers registers;
+		const struct thread_stack *home;
 
-		if (!tracee_registers(*tid, &registers))
+		if (!add_thread(roots, survey, *tid, threads->ending, &home))
 			return false;
-
-		struct unwind_registers frame = frame_of(&registers);
-		uint64_t pointer = thread_pointer(*tid, &registers);
-		bool is_exiting = *tid == threads->exiting_tid;
-
-		add_words(roots, (uint64_t[]){pointer, frame.sp}, 2 * sizeof(uint64_t));
-		keep_stack(roots, survey, *tid, frame.sp - (is_exiting ? 0 : RED_ZONE), pointer);
-		range_set_add(&roots->dead, pointer + survey->heap->own_per_thread.start,
-			      pointer + survey->heap->own_per_thread.end, 0);
-		if (is_exiting) {
-			add_callee_saved(roots, &registers);
-			drop_exit_frames(roots, survey, *tid, frame);
-		} else {
-			add_words(roots, &registers, sizeof(registers));
-			add_register_set(roots, *tid, NT_PRFPREG);
-		}
+		if (home)
+			has_thread[home - survey->stacks.items] = true;
+		has_main_ended &= *tid != first_tid;
 	}
-	// The arguments and the environment lie above the first thread's frames, and outlive it.
-	uint64_t top = proc_main_stack_top(survey->map.tid) - MAIN_STACK_SLACK;
-	const struct address_range *first_stack = range_set_find(&survey->stacks, top);
-
-	if (first_stack)
-		range_set_remove(&roots->dead, top, first_stack->end);
+	vec_for_each (stack, &survey->stacks) {
+		if (has_thread[stack - survey->stacks.items])
+			continue;
+		drop_own_state(roots, survey->heap, stack->thread_pointer);
+		drop_ended_thread(roots, stack);
+		if (stack->is_main && has_main_ended)
+			range_set_add(&roots->dead, stack->start, stack->frames_end, 0);
+	}
 	return true;
 }
 
@@ -180,4 +208,5 @@ void thread_roots_free(struct thread_roots *roots)
 	vec_free(&roots->registers);
 	vec_free(&roots->dead);
 	vec_free(&roots->live);
+	vec_free(&roots->spare);
 }

@@ -19,6 +19,7 @@ size_t hook_block_size_limit(const struct patch_plan *plan)
 static struct hook describe(const struct patch_site *site, const struct code *code, uint64_t bias)
 {
 	struct hook hook = {
+		.usable_size = site->usable_size ? site->usable_size + bias : 0,
 		.kind = site->kind,
 		.has_shortcut = site->has_shortcut,
 		.patch_size = site->patch_size,

@@ -38,6 +38,12 @@ enum hook_kind {
 	HOOK_EXIT,
 	HOOK_PRCTL,
 	HOOK_SYSCALL,
+	HOOK_SIGALTSTACK, // this and the next five are for a leak check
+	HOOK_SIGACTION,
+	HOOK_MMAP,
+	HOOK_MUNMAP,
+	HOOK_MREMAP,
+	HOOK_SBRK,
 	HOOK_FIND_OBJECT, // these two let unwinders find a library that the loader did not load
 	HOOK_EACH_OBJECT,
 	HOOK_POOL, // Python's pool allocator, which is wrapped and not patched
@@ -45,7 +51,8 @@ enum hook_kind {
 };
 
 struct hook {
-	uint64_t original; // calling this runs the function as if it were not patched
+	uint64_t original;    // calling this runs the function as if it were not patched
+	uint64_t usable_size; // for a leak check: the allocator's function that tells it, or 0
 	uint8_t kind, shape_kind;
 	uint8_t arguments[ROLE_TOTAL];
 	// When sampling, its trampoline goes straight on for a call that is not sampled.

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "allocators/function_body.h"
+#include "allocators/usable_size.h"
 #include "util/log.h"
 #include "util/map.h"
 
@@ -27,6 +28,13 @@ static const struct libc_hook {
 	{"_Exit", HOOK_EXIT},
 	{"prctl", HOOK_PRCTL},
 	{"syscall", HOOK_SYSCALL},
+	{"sigaltstack", HOOK_SIGALTSTACK},
+	{"__libc_sigaction", HOOK_SIGACTION},
+	{"sigaction", HOOK_SIGACTION},
+	{"mmap", HOOK_MMAP},
+	{"munmap", HOOK_MUNMAP},
+	{"mremap", HOOK_MREMAP},
+	{"sbrk", HOOK_SBRK},
 	{"_dl_find_object", HOOK_FIND_OBJECT},
 	{"dl_iterate_phdr", HOOK_EACH_OBJECT},
 };
@@ -36,7 +44,7 @@ struct finder {
 	struct module *module;
 	struct patch_options options;
 	uint64_t libc_functions[ARRAY_SIZE(libc_hooks)];
-	bool is_libc, is_glibc;
+	bool is_libc, is_glibc, lacks_mapping_hook;
 };
 
 static void note_symbol(void *context, const struct elf_symbol *symbol)
@@ -112,23 +120,45 @@ static void add_allocator_sites(struct finder *finder)
 	probe_plan_free(&probes);
 }
 
+static bool serves_leak_check(enum hook_kind kind)
+{
+	return kind >= HOOK_SIGALTSTACK && kind <= HOOK_SBRK;
+}
+
+static bool is_mapping_hook(enum hook_kind kind)
+{
+	return kind >= HOOK_MMAP && kind <= HOOK_SBRK;
+}
+
+// After an attach, the earlier mappings are not known, and a handler could not be taken back.
+static bool is_wanted(const struct patch_options *options, enum hook_kind kind)
+{
+	if (serves_leak_check(kind))
+		return options->checks_leaks && (kind == HOOK_SIGALTSTACK || !options->attaches);
+	return kind < HOOK_FIND_OBJECT || options->attaches;
+}
+
 // A wrapper such as fakechroot's defines these names too, and ends up in libc's.
 static void add_libc_sites(struct finder *finder)
 {
 	struct patch_plan *plan = finder->plan;
 	const char *soname = elf_file_soname(module_file(finder->module));
+	// Before glibc 2.34, this library has a sigaction of its own.
+	bool is_libpthread = !strncmp(soname, "libpthread.", 11);
 	unsigned int taken = 0;
 
-	if (!*soname || !strncmp(soname, "libc.", 5) || !strncmp(soname, "linux-vdso.", 11))
+	if (!*soname || !strncmp(soname, "libc.", 5) || is_libpthread ||
+	    !strncmp(soname, "linux-vdso.", 11))
 		elf_file_each_function(module_file(finder->module), note_symbol, finder);
 	// Only musl's are needed, and only those do not allocate.
 	if (!finder->is_libc || finder->is_glibc)
 		plan->pthread_self = plan->pthread_getattr_np = plan->pthread_attr_getstack = 0;
-	for (size_t i = 0; finder->is_libc && i < ARRAY_SIZE(libc_hooks); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(libc_hooks); i++) {
 		enum hook_kind kind = libc_hooks[i].kind;
 
 		if (!finder->libc_functions[i] || (taken & 1U << kind) ||
-		    (kind >= HOOK_FIND_OBJECT && !finder->options.attaches))
+		    !is_wanted(&finder->options, kind) ||
+		    !(finder->is_libc || (is_libpthread && kind == HOOK_SIGACTION)))
 			continue;
 		taken |= 1U << kind;
 		add_site(plan, finder->libc_functions[i], kind, 0);
@@ -198,7 +228,8 @@ static void place_sites(struct finder *finder)
 			continue;
 		log_debug("%s: %s is not patched: %s", module_path(finder->module), site_name(site),
 			  problem);
-		if (!plan->shortfall)
+		finder->lacks_mapping_hook |= is_mapping_hook(site->kind);
+		if (!plan->shortfall && !serves_leak_check(site->kind))
 			plan->shortfall = xasprintf("%s cannot be patched safely, as %s",
 						    site_name(site), problem);
 		vec_swap_remove(&plan->sites, site);
@@ -254,6 +285,25 @@ static void choose_shortcut(const struct finder *finder, struct patch_site *site
 		  site->has_shortcut ? "a" : "no");
 }
 
+// What is known of mappings is right only if every change is seen.
+static void prepare_leak_check(struct finder *finder)
+{
+	struct map functions = {0};
+
+	if (finder->plan->has_allocator)
+		usable_size_functions(finder->module, &functions);
+	vec_for_each (site, &finder->plan->sites) {
+		const struct map_slot *slot = map_find(&functions, site->address);
+
+		if (slot && site->kind == HOOK_ALLOCATOR &&
+		    !(entry_point_at(site->entry_point)->traits & TRAIT_CUSTOM))
+			site->usable_size = slot->value;
+		if (finder->lacks_mapping_hook && is_mapping_hook(site->kind))
+			site->kind = HOOK_NONE;
+	}
+	map_free(&functions);
+}
+
 void patch_plan_make(struct patch_plan *plan, struct module *module, struct patch_options options)
 {
 	struct finder finder = {plan, module, options};
@@ -262,6 +312,8 @@ void patch_plan_make(struct patch_plan *plan, struct module *module, struct patc
 	add_allocator_sites(&finder);
 	add_libc_sites(&finder);
 	place_sites(&finder);
+	if (options.checks_leaks)
+		prepare_leak_check(&finder);
 	vec_for_each (site, &plan->sites)
 		if (options.samples && site->kind == HOOK_ALLOCATOR)
 			choose_shortcut(&finder, site);

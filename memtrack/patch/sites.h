@@ -15,6 +15,7 @@ struct patch_site {
 	uint64_t address;
 	enum hook_kind kind;
 	uint16_t entry_point;
+	uint64_t usable_size; // as in struct hook
 
 	// The instructions that move to the trampoline, from the function's first.
 	struct instruction moved[MAX_MOVED_INSTRUCTIONS];
@@ -37,7 +38,7 @@ struct patch_plan {
 };
 
 struct patch_options {
-	bool samples;
+	bool samples, checks_leaks;
 	bool attaches; // the library may be one that the loader does not know
 };
 

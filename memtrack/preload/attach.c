@@ -62,6 +62,8 @@ static const struct named_call library_calls[] = {
 	CALL(tgkill, 0),
 	CALL(prlimit64, 0),
 	CALL(getrusage, 0),
+	CALL(mincore, 0),
+	CALL(sigaltstack, 0),
 };
 
 struct attachment {

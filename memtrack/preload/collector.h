@@ -13,6 +13,7 @@
 // A traced program can write to its shared memory, so nothing read from there is trusted.
 #pragma once
 
+#include "inspect/inspection.h"
 #include "patch/sites.h"
 #include "preload/doorbell.h"
 #include "python/codes.h"
@@ -32,7 +33,7 @@ struct process {
 	uint64_t pending_since_ns;
 	enum exec_obstacle obstacle;
 
-	pid_t exiting_tid; // held in _exit, until the round is over
+	struct ending ending; // that thread is held until the round is over
 	bool has_ended;
 	int status, kernel_status; // wait statuses, from wait or the library, and from /proc
 	uint64_t peak_rss_bytes, exit_ns;

@@ -183,9 +183,12 @@ static bool open_collector(struct collector *collector)
 
 void collector_begin(struct collector *collector)
 {
-	uint32_t flags = TRACE_HAS_HEAP |
-			 (recording_options(collector->recording)->python ? TRACE_HAS_PYTHON : 0) |
-			 (collector_estimates_pool(collector) ? TRACE_HAS_POOL_ESTIMATES : 0);
+	uint32_t flags =
+		TRACE_HAS_HEAP |
+		(recording_options(collector->recording)->python ? TRACE_HAS_PYTHON : 0) |
+		(recording_options(collector->recording)->leak_check ? TRACE_HAS_CLEARED_BLOCKS
+								     : 0) |
+		(collector_estimates_pool(collector) ? TRACE_HAS_POOL_ESTIMATES : 0);
 
 	recording_begin(collector->recording, (struct trace_info){"preload", flags});
 }
@@ -262,7 +265,7 @@ static void finish_exiting_processes(struct collector *collector)
 		const struct process *process = process_find(collector, pid);
 
 		if (process)
-			inspection_finish(collector->recording, pid, process->exiting_tid);
+			inspection_finish(collector->recording, pid, process->ending);
 		process = process_find(collector, pid);
 		for (size_t i = 0; process && process->memory && i < process->memory->streams.count;
 		     i++) {
@@ -279,7 +282,7 @@ static void finish_running_processes(struct collector *collector)
 	map_for_each (slot, &collector->processes) {
 		const struct process *process = slot->pointer;
 
-		if (process->memory && !process->has_ended && !process->exiting_tid)
+		if (process->memory && !process->has_ended && !process->ending.tid)
 			vec_push(&collector->exiting, process->pid);
 	}
 	finish_exiting_processes(collector);

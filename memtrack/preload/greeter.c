@@ -112,6 +112,7 @@ static void send_welcome(struct collector *collector, int channel, const struct 
 		.page_size = (uint32_t)getpagesize(),
 		.never_block = options->never_block,
 		.python = options->python,
+		.checks_leaks = options->leak_check,
 		.sample_bytes = options->sample_bytes,
 		.seed = collector->seed = collector->seed * 0xd1342543de82ef95ULL + 1,
 		.file_size = process->memory->file_size,
@@ -182,8 +183,9 @@ void greeter_answer(struct collector *collector, int channel)
 	for (size_t i = 0; i < ARRAY_SIZE(hello.own) && !hello.parent_pid; i++)
 		inspection_exclude(collector->recording, pid, hello.own[i].start,
 				   hello.own[i].start + hello.own[i].size);
-	inspection_exclude_per_thread(collector->recording, pid, hello.own_per_thread.start,
-				      hello.own_per_thread.size);
+	if (!hello.parent_pid)
+		inspection_expect_notes(collector->recording, pid, hello.own_per_thread.start,
+					hello.own_per_thread.size);
 	// A forked child has its parent's hooks.
 	if (!hello.parent_pid)
 		planner_write_plan(collector, process->memory, pid);

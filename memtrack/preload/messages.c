@@ -193,20 +193,19 @@ static void note_child(struct collector *collector, const struct stream *stream,
 }
 
 // The thread waits meanwhile, so that /proc still describes its process.
-static void note_exit(struct collector *collector, const struct stream *stream, int code)
+static void note_ending(struct collector *collector, const struct stream *stream,
+			uint64_t signal_context)
 {
 	const struct record_options *options = recording_options(collector->recording);
 	struct process *process = stream->process;
 
-	if (process->status == WAIT_STATUS_UNKNOWN)
-		process->status = W_EXITCODE(code, 0);
 	if (process->pid != stream->memory->pid || process->has_ended)
 		return;
 	recording_describe(collector->recording, process->pid, stream->tid);
 	if (!options->leak_check && !options->resident)
 		return;
 	__atomic_store_n(&stream->ring->is_held, true, __ATOMIC_SEQ_CST);
-	process->exiting_tid = stream->tid;
+	process->ending = (struct ending){stream->tid, signal_context};
 	vec_push(&collector->exiting, process->pid);
 }
 
@@ -224,7 +223,9 @@ static void handle_lifecycle(struct collector *collector, struct stream *stream,
 	else if (kind == MESSAGE_EXEC_FAILED)
 		free(TAKE_PTR(process->pending_arguments));
 	else
-		note_exit(collector, stream, (int)(message->address & 0xff));
+		note_ending(collector, stream, kind == MESSAGE_DYING ? message->address : 0);
+	if (kind == MESSAGE_EXIT && process->status == WAIT_STATUS_UNKNOWN)
+		process->status = W_EXITCODE((int)(message->address & 0xff), 0);
 }
 
 static void follow_loader(struct collector *collector, struct stream *stream)
@@ -243,7 +244,8 @@ bool message_handle(struct collector *collector, struct stream *stream,
 		[MESSAGE_FAILED] = MESSAGE_UP_TO(stack),  [MESSAGE_OWNER] = MESSAGE_UP_TO(size),
 		[MESSAGE_CHILD] = sizeof(*message),       [MESSAGE_EXEC] = sizeof(*message),
 		[MESSAGE_EXEC_FAILED] = sizeof(*message), [MESSAGE_EXIT] = sizeof(*message),
-		[MESSAGE_CODE] = sizeof(*message),
+		[MESSAGE_CODE] = sizeof(*message),        [MESSAGE_DYING] = sizeof(*message),
+		[MESSAGE_NOTE] = MESSAGE_UP_TO(size),
 	};
 	enum message_kind kind = __atomic_load_n(&message->kind, __ATOMIC_RELAXED);
 
@@ -257,6 +259,10 @@ bool message_handle(struct collector *collector, struct stream *stream,
 		stream_end_move(collector, stream, NULL);
 	} else if (kind == MESSAGE_CODE) {
 		python_add_piece(stream->memory, message, length);
+		return false;
+	} else if (kind == MESSAGE_NOTE) {
+		recording_note(collector->recording, stream->process->pid, message->function,
+			       message->address, message->size);
 		return false;
 	} else if (kind == MESSAGE_OWNER) {
 		change_owner(collector, stream, message);

@@ -38,7 +38,8 @@ static const struct file_plan *file_plan_of(struct collector *collector, struct 
 	struct file_plan *plan = xcalloc(1, sizeof(*plan));
 
 	patch_plan_make(&plan->patches, file->module,
-			(struct patch_options){options->sample_bytes, !options->command});
+			(struct patch_options){options->sample_bytes, options->leak_check,
+					       !options->command});
 	if (options->python)
 		interpreter_find(&plan->interpreter, file->module);
 	file->free_engine_data = free_plan;
@@ -77,7 +78,8 @@ static uint64_t key_of(const struct mapping *mapping, const struct patch_plan *p
 
 	vec_for_each (site, &plan->sites)
 		key = (key ^ site->address ^ (uint64_t)site->entry_point << 48 ^
-		       (uint64_t)site->has_shortcut << 47) *
+		       (uint64_t)site->has_shortcut << 47 ^
+		       (uint64_t)(site->usable_size != 0) << 46) *
 		      0xd6e8feb86659fd93ULL;
 	return key ?: 1;
 }

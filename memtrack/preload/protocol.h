@@ -13,7 +13,7 @@
 #include "unwind/rule.h"
 
 #define SOCKET_VARIABLE "MEMTRACK_PRELOAD"
-#define PRELOAD_PROTOCOL 2
+#define PRELOAD_PROTOCOL 3
 
 enum {
 	LARGEST_PAGE = 64 << 10, // parts of the file start at multiples of this
@@ -53,7 +53,7 @@ struct welcome {
 	int32_t pid;
 	uint32_t max_frames; // 0 for no stacks
 	uint32_t page_size;
-	bool never_block, python;
+	bool never_block, python, checks_leaks;
 	uint64_t sample_bytes, seed;
 	uint64_t file_size, main_stack_top;
 	uint64_t clock_offset_ns; // how far the process's time namespace is ahead of the recorder's
@@ -204,6 +204,7 @@ enum message_kind {
 	// A piece of the Python code object `address`: `function` bytes from the offset `size`.
 	// `flags` has the part and, above it, the width of characters; `other` is its first line.
 	MESSAGE_CODE,
+	MESSAGE_NOTE,      // `function` is its enum note_kind
 	MESSAGE_RULE,      // asks for the rule of the frame `address`
 	MESSAGE_LOADED,    // libraries may have come or gone; asks for a plan
 	MESSAGE_INSTALLED, // the library has installed all the blocks that it could
@@ -211,7 +212,8 @@ enum message_kind {
 	MESSAGE_CHILD,     // `address` is its pid, and `other` a time before its birth
 	MESSAGE_EXEC,      // arguments follow; `address` is an exec_obstacle, `size` the peak RSS
 	MESSAGE_EXEC_FAILED,
-	MESSAGE_EXIT, // `address` is the status, `size` the peak RSS
+	MESSAGE_EXIT,  // `address` is the status, `size` the peak RSS
+	MESSAGE_DYING, // of a signal; `address` is the handler's ucontext, `size` the peak RSS
 	MESSAGE_KINDS,
 };
 

@@ -8,7 +8,7 @@
 // Index 0 of the pool is never used.
 enum {
 	NO_BLOCK = 0,
-	BLOCK_SITE_BITS = 28,
+	BLOCK_SITE_BITS = 27,
 };
 
 enum block_loss {
@@ -23,6 +23,7 @@ struct __attribute__((packed, aligned(4))) block {
 	uint32_t thread;
 	uint32_t site : BLOCK_SITE_BITS;
 	uint32_t loss : 2;
+	uint32_t in_cycle : 1;
 	uint32_t in_window : 1; // it was allocated there
 	uint32_t rounds_up : 1; // in a sampled trace, its weight does
 };

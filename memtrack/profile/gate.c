@@ -33,13 +33,20 @@ bool gate_parse_rule(struct threshold *rule, const char *text)
 static bool has_findings(const struct profile *profile, const struct threshold *rule)
 {
 	uint32_t needs = rule->subject < METRIC_KINDS ? metrics[rule->subject].trace_flags : 0;
-	const struct process *unscanned = profile_unscanned(profile);
+	const struct process *unscanned = profile_unscanned(profile),
+			     *unseen = profile_unseen(profile);
 
 	if (needs & TRACE_HAS_LEAK_CHECK && unscanned)
 		log_error(
 			"the rule '%s' cannot be judged, because process %u of %s was not scanned: "
 			"%s; let it exit normally, or leave it out with --process",
 			rule->text, unscanned->pid, profile->path, unscanned->unscanned);
+	else if (needs & TRACE_HAS_LEAK_CHECK && unseen)
+		log_error("the rule '%s' cannot be judged, because %s lacks allocations of process "
+			  "%u: "
+			  "%s; or leave it out with --process",
+			  rule->text, profile->path, unseen->pid,
+			  unseen->unseen ?: unseen->partly_seen);
 	else if (needs & TRACE_HAS_RESIDENCY && !profile->residency.process_count)
 		log_error("%s has no reading of resident pages; record it for longer",
 			  profile->path);

@@ -54,6 +54,8 @@ void ledger_count_leak(struct ledger *ledger, const struct block *block, struct 
 	totals->unreachable_allocations += estimate.count;
 	if (block->loss == BLOCK_LOST_INDIRECTLY)
 		charge(ledger, block, METRIC_INDIRECT, estimate);
+	if (block->in_cycle)
+		charge(ledger, block, METRIC_CYCLIC, estimate);
 }
 
 bool ledger_count_failure(struct ledger *ledger, uint32_t process, const struct trace_event *event)
@@ -92,9 +94,13 @@ static void mark_lost(struct ledger *ledger, uint32_t process, const struct trac
 	const uint32_t *link =
 		space ? block_find(&space->blocks, &ledger->pool, event->unreachable.addr) : NULL;
 
-	if (link)
-		ledger->pool.blocks.items[*link].loss =
-			event->unreachable.indirect ? BLOCK_LOST_INDIRECTLY : BLOCK_LOST_DIRECTLY;
+	if (!link)
+		return;
+
+	struct block *block = &ledger->pool.blocks.items[*link];
+
+	block->loss = event->unreachable.indirect ? BLOCK_LOST_INDIRECTLY : BLOCK_LOST_DIRECTLY;
+	block->in_cycle = event->unreachable.in_cycle;
 }
 
 // How far a moment is from --at, or from the window.
@@ -243,7 +249,10 @@ void ledger_finish_findings(struct ledger *ledger)
 
 		if (profile->info->flags & TRACE_HAS_LEAK_CHECK && !process->scanned &&
 		    !process->unscanned && process->totals.leaked_allocations)
-			process->unscanned = "it ended before it could be scanned";
+			process->unscanned = profile->outcome->reached_size_limit
+						     ? "the trace had reached --max-size; raise "
+						       "that, or end the run sooner"
+						     : "it ended before it could be scanned";
 		if (!readings)
 			continue;
 		if (readings->has_chosen &&

@@ -281,9 +281,9 @@ static void add_totals(struct totals *sum, const struct totals *totals)
 void ledger_sum_processes(struct ledger *ledger)
 {
 	static const enum metric summed[] = {
-		METRIC_LEAKED,    METRIC_ALLOCATED,   METRIC_COUNT,
-		METRIC_TEMPORARY, METRIC_SAMPLES,     METRIC_LIVE,
-		METRIC_GROWTH,    METRIC_UNREACHABLE, METRIC_INDIRECT,
+		METRIC_LEAKED,   METRIC_ALLOCATED, METRIC_COUNT,  METRIC_TEMPORARY,
+		METRIC_SAMPLES,  METRIC_LIVE,      METRIC_GROWTH, METRIC_UNREACHABLE,
+		METRIC_INDIRECT, METRIC_CYCLIC,
 	};
 	struct profile *profile = ledger->profile;
 

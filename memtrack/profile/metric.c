@@ -24,6 +24,7 @@ const struct metric_info metrics[METRIC_KINDS] = {
 	[METRIC_GROWTH] = {"growth", "growth_bytes", "growth", UNIT_BYTES, HEAP},
 	[METRIC_UNREACHABLE] = {"unreachable", "unreachable_bytes", "unreachable bytes", SCAN},
 	[METRIC_INDIRECT] = {"indirect", "indirect_bytes", "bytes lost indirectly", SCAN},
+	[METRIC_CYCLIC] = {"cyclic", "cyclic_bytes", "bytes lost in cycles", SCAN},
 	[METRIC_RESIDENT] = {"resident", "resident_bytes", "resident bytes", PAGES},
 	[METRIC_PINNED] = {"pinned", "pinned_bytes", "pinned bytes", PAGES},
 	[METRIC_RESIDENT_MAPPED] = {"resident-mapped", "resident_mapped_bytes",

@@ -16,6 +16,7 @@ enum metric {
 	METRIC_GROWTH,
 	METRIC_UNREACHABLE,
 	METRIC_INDIRECT, // the part of `unreachable` that other lost blocks point to
+	METRIC_CYCLIC,   // the part of `unreachable` that only its own cycles point to
 	METRIC_RESIDENT,
 	METRIC_PINNED,
 	METRIC_RESIDENT_MAPPED,

@@ -116,6 +116,14 @@ const struct process *profile_unscanned(const struct profile *profile)
 	return NULL;
 }
 
+const struct process *profile_unseen(const struct profile *profile)
+{
+	vec_for_each (process, &profile->processes)
+		if (process->listed && (process->unseen || process->partly_seen))
+			return process;
+	return NULL;
+}
+
 bool profile_is_threaded(const struct profile *profile)
 {
 	AUTO_FREE bool *allocates = xcalloc(profile->processes.count, sizeof(*allocates));

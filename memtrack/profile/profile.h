@@ -221,6 +221,8 @@ const struct process *profile_command(const struct profile *profile);
 size_t profile_listed_processes(const struct profile *profile);
 // The first selected process that a leak check has no result for, or NULL.
 const struct process *profile_unscanned(const struct profile *profile);
+// The first selected process with allocations that were not seen, or NULL.
+const struct process *profile_unseen(const struct profile *profile);
 // Whether any process allocated in more than one thread.
 bool profile_is_threaded(const struct profile *profile);
 void profile_free(struct profile *profile);

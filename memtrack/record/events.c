@@ -59,10 +59,15 @@ static void note_marker(struct recording *recording, const struct trace_event *e
 		map_remove(&recording->markers, exec->pid);
 }
 
+static bool is_in_region(const struct recording *recording, const struct trace_event *event)
+{
+	return !recording->paused && !map_find(&recording->markers, event->pid);
+}
+
 // Outside a region only frees matter: a block from a region that is freed later is no leak.
 static bool passes_regions(const struct recording *recording, struct trace_event *event)
 {
-	if (!recording->paused && !map_find(&recording->markers, event->pid))
+	if (is_in_region(recording, event))
 		return true;
 	if (event->type == TRACE_REALLOC) {
 		event->type = TRACE_FREE;
@@ -82,6 +87,29 @@ static bool is_wanted(struct recording *recording, const struct space *space,
 	       passes_regions(recording, event);
 }
 
+// A leak check follows the pointers in blocks that the trace leaves out, too.
+static void note_if_unlisted(struct recording *recording, const struct space *space,
+			     struct trace_event event)
+{
+	uint64_t key = key_taken_by(space, &event);
+
+	if (!recording->options->leak_check || is_in_region(recording, &event) ||
+	    (event.type != TRACE_ALLOC && event.type != TRACE_REALLOC))
+		return;
+	event.type = EVENT_NOTE;
+	event.fn = NOTE_UNLISTED;
+	order_event(&recording->order, &event, key);
+}
+
+void recording_note(struct recording *recording, pid_t pid, enum note_kind kind, uint64_t address,
+		    uint64_t size)
+{
+	order_event(&recording->order,
+		    &(struct trace_event){EVENT_NOTE, (uint32_t)pid, .fn = kind,
+					  .time_ns = UINT64_MAX, .addr = address, .size = size},
+		    0);
+}
+
 static __attribute__((noinline)) void
 take_any_event(struct recording *recording, const struct space *space, struct trace_event *event)
 {
@@ -95,8 +123,12 @@ take_any_event(struct recording *recording, const struct space *space, struct tr
 		note_marker(recording, event);
 	else if (event->type == TRACE_FORK)
 		map_remove(&recording->markers, event->pid);
+
+	const struct trace_event whole = *event;
+
 	if (is_wanted(recording, space, event))
 		order_event(&recording->order, event, key_taken_by(space, event));
+	note_if_unlisted(recording, space, whole);
 }
 
 // Nearly every event is an allocation or a free that nothing holds up or leaves out.
@@ -120,9 +152,12 @@ struct move *recording_begin_move(struct recording *recording, const struct spac
 void recording_end_move(struct recording *recording, const struct space *space, struct move *move,
 			struct trace_event *event)
 {
+	const struct trace_event whole = event ? *event : (struct trace_event){TRACE_FREE};
+
 	if (event && !is_wanted(recording, space, event))
 		event = NULL;
 	order_end_move(&recording->order, move, event, event ? key_taken_by(space, event) : 0);
+	note_if_unlisted(recording, space, whole);
 }
 
 void recording_exec(struct recording *recording, pid_t pid, pid_t tid)
@@ -155,9 +190,9 @@ void recording_write_waiting(struct recording *recording)
 	order_flush(&recording->order, true);
 }
 
-bool recording_has_moves(const struct recording *recording)
+bool recording_has_moves(const struct recording *recording, pid_t pid)
 {
-	return recording->order.moves.count;
+	return order_has_moves(&recording->order, (uint32_t)pid);
 }
 
 void recording_set_observer(struct recording *recording, struct recording_observer observer)

@@ -49,7 +49,8 @@ static struct move *take_conflict(struct order *order, uint64_t new_key)
 
 static void put(const struct order *order, const struct trace_event *event)
 {
-	trace_writer_event(order->stacks->writer, event);
+	if (event->type != EVENT_NOTE)
+		trace_writer_event(order->stacks->writer, event);
 	if (order->observe)
 		order->observe(order->observer, event);
 }
@@ -65,6 +66,7 @@ static bool write_move(struct order *order, struct move *move, uint64_t latest_n
 		return false;
 	put(order, &move->event);
 	move->written = true;
+	order->overdue_moves += !move->ended;
 	unlist_move(order, move);
 	return true;
 }
@@ -130,6 +132,7 @@ void order_end_move(struct order *order, struct move *move, const struct trace_e
 		    uint64_t new_key)
 {
 	move->ended = true;
+	order->overdue_moves -= move->written;
 	if (!event || new_key == move->old_key)
 		unlist_move(order, move);
 	if (event && move->written) {
@@ -149,6 +152,18 @@ void order_end_move(struct order *order, struct move *move, const struct trace_e
 	}
 	drop_move(move);
 	order_flush(order, false);
+}
+
+bool order_has_moves(const struct order *order, uint32_t pid)
+{
+	bool found = order->overdue_moves;
+
+	map_for_each (slot, &order->moves)
+		found |= ((const struct move *)slot->pointer)->event.pid == pid;
+	// A move leaves that table when another thread is given its block.
+	for (size_t i = order->written; i < order->waiting.count; i++)
+		found |= order->waiting.items[i].after && order->waiting.items[i].event.pid == pid;
+	return found;
 }
 
 void order_free(struct order *order)

@@ -6,7 +6,11 @@
 // reuses the address waits, with all that follow it, until the move's own event can go first.
 #pragma once
 
+#include "record/note.h"
 #include "record/stacks.h"
+
+// An event of this type is a note, whose `fn` is its kind. Only the observer sees it.
+#define EVENT_NOTE TRACE_EVENT_TYPES
 
 struct move;
 
@@ -22,7 +26,8 @@ struct order {
 		struct move *self;  // holds the event, if it is a move's
 	})
 	waiting;
-	size_t written; // how many at the front of `waiting` are done with
+	size_t overdue_moves; // that have not ended, although their releases have been written
+	size_t written;       // how many at the front of `waiting` are done with
 };
 
 // Whether an event may go straight to the trace.
@@ -40,6 +45,8 @@ struct move *order_begin_move(struct order *order, uint64_t old_key,
 // `event` is NULL if the call failed or will never return.
 void order_end_move(struct order *order, struct move *move, const struct trace_event *event,
 		    uint64_t new_key);
+
+bool order_has_moves(const struct order *order, uint32_t pid);
 
 // Writes what no longer has to wait; with `force`, everything.
 void order_flush(struct order *order, bool force);

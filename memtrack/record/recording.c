@@ -186,6 +186,11 @@ bool recording_has_begun(const struct recording *recording)
 	return recording->writer;
 }
 
+bool recording_is_full(const struct recording *recording)
+{
+	return trace_writer_is_full(recording->writer);
+}
+
 bool recording_is_paused(const struct recording *recording)
 {
 	return recording->paused;

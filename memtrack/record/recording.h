@@ -25,6 +25,8 @@ int recording_close(struct recording *recording);
 void recording_fail(struct recording *recording);
 bool recording_has_failed(const struct recording *recording);
 bool recording_has_begun(const struct recording *recording);
+// Whether the trace has reached --max-size, and takes no more events.
+bool recording_is_full(const struct recording *recording);
 // True outside a region, where allocations are not wanted.
 bool recording_is_paused(const struct recording *recording);
 bool recording_writes_to(const struct recording *recording, int fd);
@@ -44,6 +46,8 @@ uint32_t recording_function_id(struct recording *recording, size_t entry_point);
 // An event whose time is 0 is stamped now. `space` is needed only for allocations and mappings.
 void recording_event(struct recording *recording, const struct space *space,
 		     struct trace_event *event);
+void recording_note(struct recording *recording, pid_t pid, enum note_kind kind, uint64_t address,
+		    uint64_t size);
 // For a call that gives up the block or mapping in `release`; see order.h.
 struct move *recording_begin_move(struct recording *recording, const struct space *space,
 				  const struct trace_event *release);
@@ -70,8 +74,8 @@ void recording_on_catch_up(struct recording *recording, void (*catch_up)(void *e
 void recording_catch_up(struct recording *recording);
 // Writes the events that wait for a name or for another thread's realloc, as they are.
 void recording_write_waiting(struct recording *recording);
-// Whether a realloc or munmap has begun and not ended, in any process.
-bool recording_has_moves(const struct recording *recording);
+// Whether a realloc or munmap of the process has begun and not ended.
+bool recording_has_moves(const struct recording *recording, pid_t pid);
 
 // Sees each event in its final order, but may report none from there. `on_wait` is called from
 // recording_wait(), and may.

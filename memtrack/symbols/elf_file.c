@@ -245,9 +245,9 @@ const char *elf_file_soname(const struct elf_file *file)
 	return offset ? string_at(&strings, offset) : "";
 }
 
-static bool is_defined_function(const GElf_Sym *symbol)
+static bool is_defined(const GElf_Sym *symbol, int type)
 {
-	return GELF_ST_TYPE(symbol->st_info) == STT_FUNC && symbol->st_shndx != SHN_UNDEF &&
+	return GELF_ST_TYPE(symbol->st_info) == type && symbol->st_shndx != SHN_UNDEF &&
 	       symbol->st_value;
 }
 
@@ -274,7 +274,7 @@ void elf_file_each_export(const struct elf_file *file,
 		if (read_entry(&symbols, i + PREFETCHED_NAMES, &ahead, sizeof(ahead)) &&
 		    ahead.st_name < strings.size)
 			__builtin_prefetch(strings.bytes + ahead.st_name);
-		if (!is_defined_function(&raw))
+		if (!is_defined(&raw, STT_FUNC))
 			continue;
 
 		struct elf_symbol symbol = symbol_of(&raw, string_at(&strings, raw.st_name));
@@ -298,21 +298,20 @@ uint64_t elf_file_exported_object(const struct elf_file *file, const char *name)
 	return 0;
 }
 
-void elf_file_each_function(const struct elf_file *file,
-			    void (*visit)(void *context, const struct elf_symbol *symbol),
-			    void *context)
+static void each_symbol(const struct elf_file *file, int type,
+			void (*visit)(void *context, const struct elf_symbol *symbol),
+			void *context)
 {
 	GElf_Shdr header;
 	GElf_Sym raw;
 
-	elf_file_each_export(file, visit, context);
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
 		Elf_Data *data = gelf_getshdr(section, &header) && header.sh_type == SHT_SYMTAB
 					 ? elf_getdata(section, NULL)
 					 : NULL;
 
 		for (int i = 0; data && gelf_getsym(data, i, &raw); i++) {
-			if (!is_defined_function(&raw))
+			if (!is_defined(&raw, type))
 				continue;
 
 			struct elf_symbol symbol =
@@ -322,6 +321,21 @@ void elf_file_each_function(const struct elf_file *file,
 				visit(context, &symbol);
 		}
 	}
+}
+
+void elf_file_each_function(const struct elf_file *file,
+			    void (*visit)(void *context, const struct elf_symbol *symbol),
+			    void *context)
+{
+	elf_file_each_export(file, visit, context);
+	each_symbol(file, STT_FUNC, visit, context);
+}
+
+void elf_file_each_variable(const struct elf_file *file,
+			    void (*visit)(void *context, const struct elf_symbol *symbol),
+			    void *context)
+{
+	each_symbol(file, STT_OBJECT, visit, context);
 }
 
 uint64_t elf_file_slot_target(const struct elf_file *file, uint64_t slot)
@@ -339,7 +353,7 @@ uint64_t elf_file_slot_target(const struct elf_file *file, uint64_t slot)
 			if (relocation.r_offset == slot &&
 			    read_entry(&symbols, GELF_R_SYM(relocation.r_info), &symbol,
 				       sizeof(symbol)) &&
-			    is_defined_function(&symbol))
+			    is_defined(&symbol, STT_FUNC))
 				return symbol.st_value;
 	}
 	return 0;

@@ -56,5 +56,9 @@ void elf_file_each_export(const struct elf_file *file,
 void elf_file_each_function(const struct elf_file *file,
 			    void (*visit)(void *context, const struct elf_symbol *symbol),
 			    void *context);
+// Visits each variable in .symtab.
+void elf_file_each_variable(const struct elf_file *file,
+			    void (*visit)(void *context, const struct elf_symbol *symbol),
+			    void *context);
 // The function of this file whose name a GOT slot is bound to, or 0.
 uint64_t elf_file_slot_target(const struct elf_file *file, uint64_t slot);

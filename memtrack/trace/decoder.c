@@ -122,10 +122,15 @@ static void take_scan_result(struct decoder *decoder, struct trace_event *event)
 	struct cursor *in = &decoder->columns[COLUMN_DETAILS];
 
 	switch (event->type) {
-	case TRACE_UNREACHABLE:
+	case TRACE_UNREACHABLE: {
 		event->unreachable.addr = cursor_varint(in);
-		event->unreachable.indirect = cursor_varint(in);
+
+		uint64_t bits = cursor_varint(in);
+
+		event->unreachable.indirect = bits & 1;
+		event->unreachable.in_cycle = bits & 2;
 		break;
+	}
 	case TRACE_RESIDENT:
 		event->stack = (uint32_t)cursor_varint(in);
 		event->resident.live = cursor_varint(in);

@@ -198,7 +198,9 @@ static __attribute__((noinline)) void put_details(byte_buffer *out, const struct
 		PUT_NUMBERS(out, event->fn, event->size, event->stack);
 		break;
 	case TRACE_UNREACHABLE:
-		PUT_NUMBERS(out, event->unreachable.addr, event->unreachable.indirect);
+		PUT_NUMBERS(out, event->unreachable.addr,
+			    (uint64_t)event->unreachable.indirect |
+				    (uint64_t)event->unreachable.in_cycle << 1);
 		break;
 	case TRACE_RESIDENT:
 		PUT_NUMBERS(out, event->stack, event->resident.live, event->resident.pinned,

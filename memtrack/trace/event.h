@@ -121,6 +121,7 @@ struct trace_event {
 		struct {
 			uint64_t addr;
 			bool indirect; // another lost block points to it
+			bool in_cycle; // of lost blocks that no other lost block points to
 		} unreachable;
 		struct {
 			uint64_t live, pinned; // of the stack's blocks
@@ -184,6 +185,7 @@ enum trace_flag {
 	TRACE_HAS_RESIDENCY = 1 << 8,
 	TRACE_HAS_PYTHON = 1 << 9,
 	TRACE_HAS_POOL_ESTIMATES = 1 << 10, // one event stands for many of Python's small objects
+	TRACE_HAS_CLEARED_BLOCKS = 1 << 11, // no old pointer in reused memory has hidden a leak
 	TRACE_SAMPLED = 1 << 16,            // the writer sets it from `sample_bytes`
 };
 

@@ -140,6 +140,7 @@ static void put_scan_result(struct jsonl *jsonl, const struct trace_event *event
 	if (event->type == TRACE_UNREACHABLE) {
 		PUT_ADDRESS(out, "addr", event->unreachable.addr);
 		fprintf(out, ",\"indirect\":%s", event->unreachable.indirect ? "true" : "false");
+		fprintf(out, ",\"in_cycle\":%s", event->unreachable.in_cycle ? "true" : "false");
 	} else if (event->type == TRACE_SCAN) {
 		fprintf(out, ",\"scanned\":%s,\"reason\":", *event->text ? "false" : "true");
 		text_put_json(out, *event->text ? event->text : NULL);

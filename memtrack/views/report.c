@@ -36,6 +36,11 @@ static const char *site_facts(struct document *document, const struct costs *cos
 		return document_format(document, "; %s in all, %s temporary",
 				       BYTES(of[METRIC_ALLOCATED]), COUNT(of[METRIC_TEMPORARY]));
 	case METRIC_UNREACHABLE:
+		if (of[METRIC_CYCLIC] == of[shown])
+			return "; lost in a cycle";
+		if (of[METRIC_CYCLIC])
+			return document_format(document, "; %s of it lost in a cycle",
+					       BYTES(of[METRIC_CYCLIC]));
 		if (!of[METRIC_INDIRECT] || of[METRIC_INDIRECT] == of[shown])
 			return of[METRIC_INDIRECT] ? "; lost indirectly" : "; lost directly";
 		return document_format(document, "; %s lost directly, %s indirectly",

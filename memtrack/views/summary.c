@@ -26,18 +26,53 @@ static void add_metric(summary *rows, const struct profile *profile, const char 
 		ADD_ROW(rows, label, value.text, "%s", rest);
 }
 
+// What the leak check could not judge, for the caller to free; NULL if it judged everything.
+static char *unjudged_part(const struct profile *profile)
+{
+	uint64_t bytes = 0;
+
+	vec_for_each (process, &profile->processes)
+		if (process->listed && process->unscanned)
+			bytes += process->totals.costs.of[METRIC_LEAKED];
+	if (profile_unscanned(profile))
+		return xasprintf("%s of live blocks could not be checked", BYTES(bytes));
+	if (profile_unseen(profile) || !profile_is_complete(profile))
+		return xstrdup("some allocations were not seen, and could not be checked");
+	return NULL;
+}
+
+// "No leak was found" is a promise.
+static char *describe_no_leak(const struct profile *profile, const char *unjudged)
+{
+	if (unjudged)
+		return xstrdup(unjudged);
+	if (profile_is_attached(profile))
+		return xstrdup("none was seen, but memory from before the attach can hide a leak");
+	if (profile->info->flags & TRACE_HAS_CLEARED_BLOCKS)
+		return xstrdup("no leak was found");
+	return xasprintf("none was seen, but an old pointer can hide a leak from %s",
+			 !strcmp(profile->info->engine, "bpf") ? "the BPF engine" : "this trace");
+}
+
 static void add_unreachable(summary *rows, const struct profile *profile)
 {
 	const struct totals *totals = &profile->totals;
 	uint64_t all = totals->costs.of[METRIC_UNREACHABLE];
-	uint64_t indirect = totals->costs.of[METRIC_INDIRECT];
-	const char *scope = profile_unscanned(profile) ? "; not every process was scanned" : "";
+	uint64_t indirect = totals->costs.of[METRIC_INDIRECT],
+		 cyclic = totals->costs.of[METRIC_CYCLIC];
+	AUTO_FREE char *unjudged = unjudged_part(profile);
+	AUTO_FREE char *kinds = cyclic == all
+					? xstrdup("all lost in cycles")
+					: xasprintf("%s lost directly, %s indirectly%s%s%s",
+						    BYTES(all - indirect), BYTES(indirect),
+						    cyclic ? "; " : "", cyclic ? BYTES(cyclic) : "",
+						    cyclic ? " of that in cycles" : "");
 
 	add_metric(rows, profile, "Unreachable", METRIC_UNREACHABLE,
-		   all ? xasprintf("in %s: %s lost directly, %s indirectly%s",
+		   all ? xasprintf("in %s: %s%s%s",
 				   amount_of(totals->unreachable_allocations, "allocation").text,
-				   BYTES(all - indirect), BYTES(indirect), scope)
-		       : xasprintf("no leak was found%s", scope));
+				   kinds, unjudged ? "; " : "", unjudged ?: "")
+		       : describe_no_leak(profile, unjudged));
 }
 
 static void add_live(summary *rows, const struct profile *profile)

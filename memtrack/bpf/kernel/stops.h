@@ -31,8 +31,10 @@ int on_switch(struct bpf_raw_tracepoint_args *context)
 	struct task_struct *previous = (void *)context->args[1], *next = (void *)context->args[2];
 	struct thread_state *thread = traced_thread(previous);
 
-	if (thread)
+	if (thread) {
 		thread->asleep_since_ns = sleeps_until_signalled(previous) ? bpf_ktime_get_ns() : 0;
+		thread->signal_stack = BPF_CORE_READ(previous, sas_ss_sp);
+	}
 	thread = traced_thread(next);
 	if (thread && thread->asleep_since_ns)
 		thread->woken_from_ns = is_about_to_stop(next) ? thread->asleep_since_ns : 0;

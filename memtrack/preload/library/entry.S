@@ -1,6 +1,9 @@
 // The parts of entry.h that C cannot express.
 	.text
 
+// With the caller's registers, this makes the 1 KiB of stack that a hook may use.
+#define CLEARED_BYTES 864
+
 .macro begin name
 	.globl \name
 	.hidden \name
@@ -64,8 +67,17 @@ begin enter
 	mov x0, sp
 	bl handle_hook
 	mov x16, x0
-	registers ldp, sp
+	adrp x17, clears_stack
+	ldrb w17, [x17, :lo12:clears_stack]
+	cbz w17, 2f
+	bl clear_dead_stack
+2:	registers ldp, sp
 	ldr x30, [sp, #152]
+	cbz w17, 3f
+	.irp offset, 0, 16, 32, 48, 64, 80, 96, 112
+	stp xzr, xzr, [sp, #\offset]
+	.endr
+3:
 	add sp, sp, #160
 	.cfi_def_cfa_offset 0
 	.cfi_restore x29
@@ -102,6 +114,20 @@ begin switch_stack_and_call
 	blr x1
 	close_frame_and_return
 finish switch_stack_and_call
+
+// It changes only x0.
+begin clear_dead_stack
+	sub x0, sp, #CLEARED_BYTES
+1:	stp xzr, xzr, [x0], #16
+	cmp sp, x0
+	b.hi 1b
+	ret
+finish clear_dead_stack
+
+begin return_from_signal
+	mov x8, #139 // rt_sigreturn
+	svc #0
+finish return_from_signal
 
 #else
 
@@ -163,13 +189,23 @@ begin enter
 	mov %rsp, %rdi
 	call handle_hook
 	mov %rax, 88(%rsp)
+	cmpb $0, clears_stack(%rip)
+	jne 3f
 	test %rax, %rax
 	load_registers %rsp
-	lea 104(%rsp), %rsp
+2:	lea 104(%rsp), %rsp
 	.cfi_def_cfa_offset 8
 	jnz 1f
 	ret
 1:	jmp *-16(%rsp) // in the red zone, which signals leave alone
+	.cfi_def_cfa_offset 112
+3:	call clear_dead_stack
+	cmpq $0, 88(%rsp)
+	load_registers %rsp
+	.irp offset, 0, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80
+	movq $0, \offset(%rsp)
+	.endr
+	jmp 2b
 finish enter
 	.globl enter_end
 	.hidden enter_end
@@ -203,6 +239,19 @@ begin switch_stack_and_call
 	call *%rsi
 	close_frame_and_return
 finish switch_stack_and_call
+
+begin clear_dead_stack
+	lea -CLEARED_BYTES(%rsp), %rdi
+	mov $CLEARED_BYTES / 8, %ecx
+	xor %eax, %eax
+	rep stosq
+	ret
+finish clear_dead_stack
+
+begin return_from_signal
+	mov $15, %rax // rt_sigreturn
+	syscall
+finish return_from_signal
 
 #endif
 

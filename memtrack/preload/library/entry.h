@@ -41,3 +41,9 @@ void call_original(struct caller *caller, uint64_t original, uint64_t stack_word
 uint64_t enter_from_c(uint64_t first, uint64_t second, uint64_t third, const struct hook *hook);
 // The personality routine of `enter`: an exception that passes through it ends the call.
 int on_unwinding(void);
+
+// With this set, `enter` leaves no copy of a pointer on the stack below its caller's frame.
+extern bool clears_stack __attribute__((visibility("hidden")));
+// Clears as much of the stack below the caller as a hook may use.
+void clear_dead_stack(void);
+void return_from_signal(void);

@@ -1,18 +1,16 @@
 // Turns an allocator call into messages.
 #pragma once
 
-#include <string.h>
-
+#include "preload/library/call.h"
 #include "preload/library/delivery.h"
 #include "preload/library/known_stacks.h"
 #include "preload/library/python.h"
 
-#define INLINE static inline __attribute__((always_inline))
-
-struct request {
-	uint64_t size, old_block;
-	const uint64_t *out;
-};
+// Outside a region, only a leak check needs to hear of them.
+INLINE bool wants_new_blocks(void)
+{
+	return !LOAD(control->paused) || settings.checks_leaks;
+}
 
 INLINE void send_release(struct ring *ring, enum message_kind kind, const struct caller *caller,
 			 uint64_t block)

@@ -186,6 +186,15 @@ void hooks_finish_start(struct ring *ring)
 		message_say(ring, MESSAGE_INSTALLED, 0, false);
 }
 
+bool hooks_include(enum hook_kind kind)
+{
+	for (uint32_t i = 0; i < LOAD(block_count); i++)
+		for (uint32_t h = 0; block_at(i) && h < block_at(i)->hook_count; h++)
+			if (block_at(i)->hooks[h].kind == kind)
+				return true;
+	return false;
+}
+
 bool hooks_cover(uintptr_t address)
 {
 	for (uint32_t i = 0; i < LOAD(block_count); i++) {

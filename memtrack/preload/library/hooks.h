@@ -11,6 +11,7 @@ void hooks_finish_start(struct ring *ring);
 // Asks for plans until the loaded code has all its hooks. No thread may be running in new code yet.
 void hooks_catch_up(struct ring *ring);
 
+bool hooks_include(enum hook_kind kind);
 // Whether `address` is in an allocating function that a sampled call may pass unmarked.
 bool hooks_cover(uintptr_t address);
 // If a signal interrupted a trampoline, moves the registers to the same point in its function.

@@ -4,57 +4,27 @@
 #include <string.h>
 #include <unwind.h>
 
-#include "allocators/entry_points.h"
+#include "preload/library/clearing.h"
 #include "preload/library/events.h"
 #include "preload/library/hooks.h"
+#include "preload/library/notes.h"
 #include "preload/library/process.h"
 #include "preload/library/sampler.h"
 
 enum {
-	// A function that the user names may have more arguments than fit in registers.
 	CUSTOM_STACK_WORDS = 16,
 	// How far up the stack a sampled call looks for an allocator call that it is part of.
 	ALLOCATOR_DEPTH = 8,
 	INNER_CALL_BITS = 8,
 };
 
-INLINE uint64_t argument(const struct caller *caller, enum shape_role role)
-{
-	uint8_t position = caller->hook->arguments[role];
-
-	return position == NO_ARGUMENT ? 0 : caller->registers[position];
-}
-
-INLINE struct request read_request(const struct caller *caller)
-{
-	struct request request = {argument(caller, ROLE_SIZE), argument(caller, ROLE_PTR),
-				  (const uint64_t *)argument(caller, ROLE_OUT)};
-
-	if (caller->hook->arguments[ROLE_COUNT] != NO_ARGUMENT &&
-	    __builtin_mul_overflow(request.size, argument(caller, ROLE_COUNT), &request.size))
-		request.size = UINT64_MAX;
-	return request;
-}
-
-static COLD uint64_t readable_stack_words(const struct caller *caller)
+COLD uint64_t custom_stack_words(const struct caller *caller)
 {
 	uintptr_t first = (uintptr_t)(caller + 1), last = first + CUSTOM_STACK_WORDS * 8 - 8;
 
 	if (first / 4096 == last / 4096 || (!is_sandboxed && is_readable(last)))
 		return CUSTOM_STACK_WORDS;
 	return (4096 - first % 4096) / 16 * 2;
-}
-
-// `new_size` is as in struct mark.
-INLINE void forward(struct thread *thread, struct caller *caller, uint64_t new_size)
-{
-	const struct hook *hook = caller->hook;
-
-	thread->mark = (struct mark){caller, new_size};
-	call_original(caller, hook->original,
-		      unlikely(hook->traits & TRAIT_CUSTOM) ? readable_stack_words(caller) : 0);
-	// An exception that was caught inside has cleared the mark.
-	thread->mark = (struct mark){caller, 0};
 }
 
 INLINE uint64_t mark_size(const struct caller *caller, uint64_t size)
@@ -107,21 +77,6 @@ static COLD void send_failure(struct thread *thread, const struct caller *caller
 	lane_give_back(thread, lane);
 }
 
-// 0 if the call gave none.
-INLINE uint64_t block_given(const struct caller *caller, struct request *request)
-{
-	uint64_t result = CALLER_RESULT(caller);
-	uint8_t kind = caller->hook->shape_kind;
-
-	if (unlikely(kind == SHAPE_RESIZE))
-		return result >= request->size ? request->old_block : 0;
-	if (unlikely(request->out))
-		return (int)result ? 0 : *request->out;
-	if (unlikely(kind == SHAPE_STRING) && result)
-		request->size = strlen((const char *)result) + 1;
-	return result;
-}
-
 // A sampled call has `is_wanted` only if its new block is, and an old block only if that one was.
 INLINE void allocate(struct thread *thread, struct caller *caller, struct request request,
 		     bool is_sampled, bool is_wanted)
@@ -136,9 +91,15 @@ INLINE void allocate(struct thread *thread, struct caller *caller, struct reques
 		lane = lane_take(thread);
 		send_release(lane.ring, MESSAGE_MOVE_BEGIN, caller, request.old_block);
 	}
+
+	const bool checks_leaks = !is_sampled && unlikely(settings.checks_leaks);
+	uint64_t old_size = checks_leaks ? notes_begin_call(thread, hook, request.old_block) : 0;
+
 	forward(thread, caller, mark_size(caller, request.size));
 
 	uint64_t block = block_given(caller, &request);
+	uint64_t extent =
+		checks_leaks ? notes_end_call(thread, hook, block, &request, old_size) : 0;
 	enum message_kind kind = request.old_block ? MESSAGE_REALLOC : MESSAGE_ALLOC;
 	bool old_is_gone =
 		block || (moves && (!request.size || (hook->traits & TRAIT_FREES_ON_FAILURE)));
@@ -150,7 +111,7 @@ INLINE void allocate(struct thread *thread, struct caller *caller, struct reques
 	is_wanted &= block != 0;
 	if (!moves && (is_wanted || request.old_block))
 		lane = lane_take(thread);
-	if (likely(is_wanted && lane.ring && (request.old_block || !LOAD(control->paused))))
+	if (likely(is_wanted && lane.ring && (request.old_block || wants_new_blocks())))
 		was_sent =
 			is_sampled
 				? send_sampled(thread, lane.ring, kind, caller, block, &request)
@@ -163,6 +124,8 @@ INLINE void allocate(struct thread *thread, struct caller *caller, struct reques
 			sampler_remember(request.old_block);
 	}
 	lane_give_back(thread, lane);
+	if (checks_leaks && extent / sizeof(uint64_t) > request.size / sizeof(uint64_t))
+		note_send(thread, NOTE_EXTENT, block, extent);
 	if (unlikely(!block) && request.size && hook->shape_kind <= SHAPE_REALLOC)
 		send_failure(thread, caller, request.size);
 }
@@ -180,8 +143,7 @@ INLINE void release(struct thread *thread, struct caller *caller, uint64_t block
 // A call that finds a mark may be part of the marked call, or be made by a signal handler that
 // interrupted it. Or the marked call has been left, by longjmp or for another coroutine. Only the
 // stack can tell. An allocator makes its inner calls from few places, so those are remembered.
-static __attribute__((noinline)) bool is_inner_call(struct thread *thread,
-						    const struct caller *caller)
+__attribute__((noinline)) bool is_inner_call(struct thread *thread, const struct caller *caller)
 {
 	static uint64_t known[1 << INNER_CALL_BITS];
 	uintptr_t distance = (uintptr_t)thread->mark.caller - (uintptr_t)caller;
@@ -225,6 +187,8 @@ INLINE uint64_t pass_inner_call(struct thread *thread, struct caller *caller)
 {
 	struct mark outer = thread->mark;
 
+	if (unlikely(settings.checks_leaks) && !(caller->hook->traits & TRAIT_THROWS))
+		return notes_handle_inner_call(thread, caller);
 	if (!outer.new_size || (caller->hook->traits & TRAIT_CALLS_HANDLER))
 		return caller->hook->original;
 	forward(thread, caller, 0);
@@ -315,6 +279,8 @@ uint64_t handle_hook(struct caller *caller)
 
 	if (is_free) {
 		release(thread, caller, request.old_block);
+		if (unlikely(settings.checks_leaks))
+			clear_freed_block(hook, request.old_block);
 		forward(thread, caller, 0);
 		thread->last_block = request.old_block | LAST_BLOCK_RELEASED;
 	} else {

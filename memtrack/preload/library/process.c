@@ -8,7 +8,9 @@
 #include "preload/library/announce.h"
 #include "preload/library/delivery.h"
 #include "preload/library/exec.h"
+#include "preload/library/fatal_signals.h"
 #include "preload/library/hooks.h"
+#include "preload/library/notes.h"
 #include "preload/library/own_image.h"
 #include "preload/library/python.h"
 
@@ -46,6 +48,8 @@ static uint64_t run_fork(struct caller *caller)
 	struct thread *thread = current_thread();
 	uint64_t time_ns = clock_ordered_ns();
 
+	if (thread && settings.checks_leaks)
+		note_send(thread, NOTE_FORK_BEGINS, 0, 0);
 	if (thread)
 		rings_before_fork(thread);
 	call_original(caller, caller->hook->original, 0);
@@ -60,6 +64,8 @@ static uint64_t run_fork(struct caller *caller)
 		session_resume();
 	else if (pid > 0)
 		announce((struct announcement){MESSAGE_CHILD, (uint64_t)pid, time_ns});
+	if (pid && thread && settings.checks_leaks)
+		note_send(thread, NOTE_FORK_ENDS, 0, 0);
 	return CALL_IS_DONE;
 }
 
@@ -81,7 +87,19 @@ static bool expect_guests(enum guests how_long)
 
 static void announce_exit(int status)
 {
+	if (settings.checks_leaks) {
+		fatal_signals_claim_ending();
+		clear_dead_stack();
+	}
 	announce((struct announcement){MESSAGE_EXIT, (uint8_t)status, .waits = true});
+}
+
+// The scan reads the hook's frame. The registers after the call's `used` arguments are dead.
+static void exit_from(struct caller *caller, size_t used)
+{
+	memset(caller->registers + used, 0, sizeof(caller->registers) - used * sizeof(uint64_t));
+	caller->padding = 0;
+	announce_exit((int)caller->registers[used - 1]);
 }
 
 // It lies at the top of the child's stack.
@@ -130,6 +148,7 @@ static void leave_before_filter(void)
 	struct thread *thread = current_thread();
 
 	announce((struct announcement){MESSAGE_SANDBOXED, .waits = true});
+	fatal_signals_stop_watching();
 	is_sandboxed = true;
 	if (thread)
 		thread->guests = GUESTS_NONE;
@@ -156,7 +175,7 @@ static void watch_syscall(struct caller *caller)
 	else if (number == SYS_prctl)
 		watch_prctl(arguments);
 	else if (number == SYS_exit_group)
-		announce_exit((int)arguments[0]);
+		exit_from(caller, 2);
 }
 
 static bool starts_program(const struct caller *caller)
@@ -178,9 +197,20 @@ uint64_t handle_process_hook(struct caller *caller)
 		return exec_run(caller);
 	if (hook->kind == HOOK_FIND_OBJECT)
 		return own_image_answer_search(caller);
+	if (hook->kind == HOOK_SIGACTION)
+		return fatal_signals_hide_from(caller, (int)caller->registers[0]);
+	if (hook->kind == HOOK_SYSCALL && (int)caller->registers[0] == SYS_rt_sigaction)
+		return fatal_signals_hide_from(caller, (int)caller->registers[1]);
 	if (is_sandboxed || session->state == SESSION_OFF)
 		return hook->original;
 	switch (hook->kind) {
+	case HOOK_MMAP:
+	case HOOK_MUNMAP:
+	case HOOK_MREMAP:
+	case HOOK_SBRK:
+		return notes_handle_mapping(caller);
+	case HOOK_SIGALTSTACK:
+		return notes_handle_signal_stack(caller);
 	case HOOK_HOUSEKEEPING:
 		return run_housekeeping(caller);
 	case HOOK_FORK:
@@ -197,7 +227,7 @@ uint64_t handle_process_hook(struct caller *caller)
 		prepare_clone(caller->registers);
 		break;
 	case HOOK_EXIT:
-		announce_exit((int)caller->registers[0]);
+		exit_from(caller, 1);
 		break;
 	case HOOK_PRCTL:
 		watch_prctl(caller->registers);

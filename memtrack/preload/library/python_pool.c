@@ -2,6 +2,7 @@
 // malloc, whose hook records them. Only what the pool itself hands out is recorded here.
 //
 // The GIL is held throughout, and keeps the pool's events in order.
+#include "preload/library/clearing.h"
 #include "preload/library/events.h"
 #include "preload/library/python_codes.h"
 #include "preload/library/sampler.h"
@@ -264,7 +265,7 @@ static void send_event(struct thread *thread, const struct caller *caller, uint6
 {
 	struct mark outer = TAKE(thread->mark, ((struct mark){caller, 0}));
 	struct lane lane = lane_take(thread);
-	bool was_sent = block && lane.ring && (request->old_block || !LOAD(control->paused)) &&
+	bool was_sent = block && lane.ring && (request->old_block || wants_new_blocks()) &&
 			send_with_stack(thread, lane.ring,
 					request->old_block ? MESSAGE_REALLOC : MESSAGE_ALLOC,
 					caller, block, request);
@@ -275,6 +276,32 @@ static void send_event(struct thread *thread, const struct caller *caller, uint6
 		send_release(lane.ring, MESSAGE_FREE, caller, request->old_block);
 	lane_give_back(thread, lane);
 	thread->mark = outer;
+}
+
+// If the block is pymalloc's, its size is in the header of its pool, which is 16 KiB or, before
+// Python 3.10, 4 KiB. Returns 0 if no such header is there.
+static uint64_t pooled_size_of(uint64_t block)
+{
+	enum {
+		SIZE_STEP = 16
+	};
+	const struct pool_header {
+		uint64_t count_and_links[4];
+		uint32_t arena, size_index, next_offset, last_offset;
+	} *header;
+
+	for (uint64_t pool_size = 4 << 10; pool_size <= 16 << 10; pool_size *= 4) {
+		header = (const struct pool_header *)(block & -pool_size);
+		if (!is_readable((uintptr_t)header))
+			continue;
+
+		uint64_t size = (header->size_index + 1ULL) * SIZE_STEP;
+
+		if (header->last_offset + size == pool_size &&
+		    (block - (uintptr_t)(header + 1)) % size == 0)
+			return size;
+	}
+	return 0;
 }
 
 // python_if_ready() would miss the last frees: Python's types stop being ready as it shuts down.
@@ -309,6 +336,11 @@ uint64_t python_handle_pool(struct caller *caller)
 		send_event(thread, caller, 0, &request, true);
 		return caller->hook->original;
 	}
+
+	uint64_t old_size = settings.checks_leaks && function == POOL_REALLOC && first
+				    ? pooled_size_of(first)
+				    : 0;
+
 	thread->last_block = 0;
 	call_original(caller, caller->hook->original, 0);
 
@@ -325,6 +357,8 @@ uint64_t python_handle_pool(struct caller *caller)
 		if (!interval && (thread->last_block & LAST_BLOCK_RELEASED))
 			request.old_block = 0;
 	}
+	if (settings.checks_leaks && block && (request.old_block ? old_size : is_wanted))
+		clear_memory(block + old_size, block + request.size);
 	if (is_wanted && block)
 		send_event(thread, caller, block, &request, interval);
 	else if (request.old_block)

@@ -10,7 +10,7 @@
 struct session *session;
 struct welcome settings;
 struct control *control;
-bool is_sandboxed;
+bool is_sandboxed, clears_stack;
 
 static uintptr_t first_thread_pointer; // 0 in a library that was put into a running process
 static uint32_t last_epoch;
@@ -47,6 +47,7 @@ static void run_start(void *context)
 	session->own_pid = (int32_t)SYSTEM(SYS_getpid);
 	start->error = hello_say(start->way);
 	if (!start->error) {
+		clears_stack = settings.checks_leaks;
 		clock_prepare();
 		hooks_install_plan(start->way != HELLO_INJECTED);
 	}

@@ -20,7 +20,8 @@ struct session {
 	uint32_t state;
 	uint32_t epoch; // differs from that of every earlier session in this address space
 	int32_t own_pid;
-	bool has_many_writers; // so their messages need a clock that orders them
+	bool has_many_writers;               // so their messages need a clock that orders them
+	bool is_ending, is_changing_actions; // see fatal_signals.c
 	struct shared_area *area;
 	struct ring *rings, *next_to_check, *last_in_file;
 	uint64_t large_ring_bytes;

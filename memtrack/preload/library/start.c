@@ -1,6 +1,7 @@
 // The ways into the library: from the loader as the program starts, or from the recorder.
 #include <string.h>
 
+#include "preload/library/fatal_signals.h"
 #include "preload/library/hooks.h"
 #include "preload/library/transfer.h"
 
@@ -27,6 +28,8 @@ static void start_preloaded(char **environment)
 	if (lane.ring)
 		hooks_finish_start(lane.ring);
 	lane_give_back(thread, lane);
+	if (hooks_include(HOOK_SIGACTION))
+		fatal_signals_watch();
 }
 
 // The library is linked so that this runs before all other constructors, libc's included.

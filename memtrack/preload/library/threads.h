@@ -28,8 +28,11 @@ enum guests {
 };
 
 struct thread {
-	uintptr_t pointer;  // the thread pointer, in the table only
-	uint64_t countdown; // bytes until the next one that is sampled
+	uintptr_t pointer; // the thread pointer, in the table only
+	union {
+		uint64_t countdown;  // bytes until the next one that is sampled
+		uint64_t inner_size; // in a leak check, which never samples; see notes.c
+	};
 	struct mark mark;
 	uint8_t busy_lanes;
 	// After vfork or CLONE_VM, another process may be running with this thread's pointer.
@@ -42,7 +45,7 @@ struct thread {
 	uint64_t entry_pc;               // of the frame at stack_high
 	uintptr_t stack_top;
 	uint64_t random;
-	uint64_t last_block; // of its latest allocator call; see python_pool.c
+	uint64_t last_block; // of its latest allocator call; see python_pool.c and notes.c
 	uint32_t random_epoch;
 	int32_t tid;
 	const int32_t *tid_word; // where libc keeps the id; tells a new thread at the same pointer

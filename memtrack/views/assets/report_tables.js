@@ -1,6 +1,6 @@
 // The page's tables.
 const openStacks = new Set();
-const SHOWN_ONLY_IF_CHOSEN = ["live", "growth", "indirect", "resident-mapped"];
+const SHOWN_ONLY_IF_CHOSEN = ["live", "growth", "indirect", "cyclic", "resident-mapped"];
 
 const metricColumn = (metric, value = (row) => row.costs[metric.index]) =>
   numberColumn(metric.name, metric.name === "leaked" ? "At exit" : capitalised(metric.name), value, formatterOf(metric));

@@ -12,7 +12,7 @@ static void lists_live_blocks_in_order(MAYBE_UNUSED void **state)
 	block_list list = {0};
 
 	for (uint32_t i = 0; i < ARRAY_SIZE(addresses); i++)
-		block_table_add(&table, (struct block){addresses[i], i ? 8 : 1ULL << 40, i});
+		block_table_add(&table, (struct heap_block){addresses[i], i ? 8 : 1ULL << 40, i});
 	block_table_free_block(&table, 0x5ff8);
 	block_table_free_block(&table, 0x5008);
 	block_table_list(&table, &list);
@@ -29,7 +29,7 @@ static void remembers_exactly_the_freed_words(MAYBE_UNUSED void **state)
 	const uint64_t start = 7 * MIB + 16, size = 5 * MIB + 3;
 	struct block_table table = {0};
 
-	block_table_add(&table, (struct block){start, size});
+	block_table_add(&table, (struct heap_block){start, size});
 	assert_false(block_table_was_freed(&table, start));
 	block_table_free_block(&table, start);
 	block_table_forget_freed(&table, 9 * MIB, 64);

@@ -1,0 +1,16 @@
+// What a source tells the leak check beyond the trace's events. A note takes its place in the order
+// of events, but is not written to the trace. Each has an address and a size.
+#pragma once
+
+enum note_kind {
+	NOTE_EXTENT,   // the program may use this much of a block, which is more than it asked for
+	NOTE_UNLISTED, // a block that the trace leaves out, as it does outside a region
+	NOTE_INNER,    // a block that an allocator function has taken from another
+	NOTE_INNER_FREE,
+	NOTE_ALLOCATORS_MAPPING, // in which only the allocator's blocks can be the program's
+	NOTE_OTHER_MAPPING,
+	NOTE_UNMAPPING,
+	NOTE_FORK_BEGINS, // the child's copy of the heap is made between these two
+	NOTE_FORK_ENDS,
+	NOTE_KINDS,
+};
