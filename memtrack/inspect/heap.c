@@ -29,6 +29,7 @@ struct heap *heap_fork(const struct heap *parent)
 	heap->has_python_pool = parent->has_python_pool;
 	heap->own_per_thread = parent->own_per_thread;
 	heap->gets_notes = parent->gets_notes;
+	heap->has_inexact_extents = parent->has_inexact_extents;
 	if (!parent->forks_under_way || parent->generation == UINT8_MAX)
 		return heap;
 	heap->has_earlier_blocks = parent->has_earlier_blocks;
@@ -85,6 +86,9 @@ static void apply_note(struct heap *heap, enum note_kind kind, uint64_t address,
 		block_table_resize(&heap->blocks, address, size);
 		if (heap->forks_under_way)
 			block_table_resize(&heap->blocks_at_fork, address, size);
+		break;
+	case NOTE_INEXACT_EXTENTS:
+		heap->has_inexact_extents = true;
 		break;
 	case NOTE_UNLISTED:
 		heap->has_unlisted_blocks = true;

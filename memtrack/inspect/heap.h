@@ -26,7 +26,7 @@ struct heap {
 	bool has_custom_blocks;   // from a function that the user has named
 
 	// The rest is known only from a source that sends notes.
-	bool gets_notes;
+	bool gets_notes, has_inexact_extents;
 	struct block_table inner_blocks;
 	range_set noted_mappings; // tagged with their owners
 	uint64_t unknown_frees;

@@ -32,13 +32,14 @@ struct scan {
 	bool is_gone;
 };
 
-// The allocator has said how large the blocks in its own mappings are.
+// Whether the allocator has said how large the block is.
 static bool has_exact_size(const struct survey *survey, const struct heap_block *block)
 {
 	const struct address_range *mapping =
 		range_set_find(&survey->heap->noted_mappings, block->address);
 
-	return mapping && mapping->tag == MAPPED_BY_ALLOCATOR;
+	return (survey->heap->gets_notes && !survey->heap->has_inexact_extents) ||
+	       (mapping && mapping->tag == MAPPED_BY_ALLOCATOR);
 }
 
 // Otherwise, the most that a known allocator would have given. glibc's chunks may be 16 bytes
@@ -197,6 +198,28 @@ static void note_pointer(struct scan *scan, uint64_t address, uint64_t pointer, 
 	}
 }
 
+// Where blocks touch, a pointer to the end of one is also a pointer to the next. Nothing tells the
+// two apart in general. But glibc's FILE starts with a known number, and then has eight pointers
+// into its buffer or to its end.
+static bool is_end_of_stream_buffer(const struct scan *scan, const uint64_t *word,
+				    const uint64_t *end, uint32_t target)
+{
+	enum {
+		BUFFER_POINTERS = 8,
+		BUFFER_START = 7,
+		STREAM_MAGIC = 0xfbad
+	};
+	const struct heap_block *block = &scan->survey->blocks.items[target];
+
+	if (*word != block->address || !target || block[-1].address + block[-1].size != *word)
+		return false;
+	for (const uint64_t *flags = word - 1;
+	     flags >= scan->buffer && flags >= word - BUFFER_POINTERS; flags--)
+		if (*flags >> 16 == STREAM_MAGIC && flags + BUFFER_START < end)
+			return flags[BUFFER_START] == block[-1].address;
+	return false;
+}
+
 static size_t read_pages(struct scan *scan, uint64_t start, uint64_t size)
 {
 	pid_t tid = scan->survey->map.tid;
@@ -228,7 +251,9 @@ static void read_waiting_pages(struct scan *scan)
 		for (size_t i = 0; i < got / WORD; i++) {
 			uint32_t target = find_target(scan, &scan->buffer[i]);
 
-			if (target != NO_BLOCK)
+			if (target != NO_BLOCK &&
+			    !is_end_of_stream_buffer(scan, &scan->buffer[i],
+						     scan->buffer + got / WORD, target))
 				note_pointer(scan, at + i * WORD, scan->buffer[i], target);
 		}
 		at += got ?: page_size;
@@ -291,9 +316,7 @@ static void read_absent_shared_pages(struct scan *scan)
 		budget -= absent;
 		scan->area = area;
 		for (uint64_t page = area->start; page < area->end; page += page_size)
-			if (!(memory_map_bits(&scan->survey->map, page) & PAGE_PRESENT))
-				add_roots(scan, scan->buffer,
-					  read_pages(scan, page, page_size) / WORD);
+			add_roots(scan, scan->buffer, read_pages(scan, page, page_size) / WORD);
 	}
 }
 

@@ -22,6 +22,7 @@ enum {
 struct frames {
 	uint64_t lowest_sp; // on the stack that the thread library gave it
 	bool is_on_coroutine;
+	bool is_in_start_function;
 	// The edges of the frames from the innermost to that of a call of exit() or abort().
 	uint64_t ending_edges[MAX_ENDING_FRAMES + 1];
 	size_t ending_count;
@@ -30,6 +31,16 @@ struct frames {
 static bool read_word(void *tid, uint64_t address, uint64_t *word)
 {
 	return proc_read_memory(*(pid_t *)tid, address, word, sizeof(*word)) == sizeof(*word);
+}
+
+static bool is_in_function(const struct survey *survey, uint64_t pc, uint64_t function)
+{
+	const struct mapping *mapping = space_mapping_at(survey->space, pc);
+	uint64_t start, end;
+
+	return function && pc >= function && mapping && mapping->file &&
+	       module_function_bounds(mapping->file->module, pc - mapping->bias, &start, &end) &&
+	       start + mapping->bias == function;
 }
 
 static struct frames read_frames(const struct survey *survey, pid_t tid,
@@ -51,6 +62,10 @@ static struct frames read_frames(const struct survey *survey, pid_t tid,
 			frames.lowest_sp = MIN(frames.lowest_sp, frame.sp);
 		if (!point)
 			break;
+		frames.is_in_start_function =
+			frames.is_in_start_function ||
+			(home && is_in_function(survey, frame.pc - frame.at_return_address,
+						home->function));
 		result = unwind_step(&point->rule, &frame, top, read_word, &tid);
 		frames.is_on_coroutine =
 			result == UNWIND_WHOLE && (point->rule.kind == RULE_COROUTINE ||
@@ -96,6 +111,13 @@ static void drop_own_state(struct thread_roots *roots, const struct heap *heap, 
 	if (pointer)
 		range_set_add(&roots->dead, pointer + heap->own_per_thread.start,
 			      pointer + heap->own_per_thread.end, 0);
+}
+
+// Until a thread returns, this is the result of the last thread that had its stack.
+static void drop_old_result(struct thread_roots *roots, const struct thread_stack *stack)
+{
+	if (stack->result)
+		range_set_add(&roots->dead, stack->result, stack->result + sizeof(uint64_t), 0);
 }
 
 // A coroutine's stack may be an array in a live frame, with more live frames below it. And a thread
@@ -146,6 +168,8 @@ static bool add_thread(struct thread_roots *roots, const struct survey *survey, 
 	vec_push(&roots->registers, sp);
 	drop_own_state(roots, survey->heap, state.thread_pointer);
 	drop_dead_frames(roots, *home, &frames, sp, is_ending ? 0 : RED_ZONE);
+	if (frames.is_in_start_function)
+		drop_old_result(roots, *home);
 	if (context)
 		drop_handler(roots, &state, context, !is_in_libc);
 	if (own)
@@ -197,6 +221,8 @@ bool thread_roots_find(struct thread_roots *roots, const struct survey *survey,
 			continue;
 		drop_own_state(roots, survey->heap, stack->thread_pointer);
 		drop_ended_thread(roots, stack);
+		if (survey->heap->is_forked && stack->state == STACK_IN_USE && !threads->lacks_some)
+			drop_old_result(roots, stack);
 		if (stack->is_main && has_main_ended)
 			range_set_add(&roots->dead, stack->start, stack->frames_end, 0);
 	}

@@ -9,6 +9,9 @@ enum {
 	MOST_BEFORE_FIELDS = 1792, // of a descriptor, before those that describe the stack
 	// In glibc's descriptor, as offsets from its list of robust mutexes.
 	STATE_WORD = 5,
+	RESULT_WORD = 105,
+	FUNCTION_WORD = 107,
+	STACK_WORD = 118,
 	STATE_IS_EXITING = 1 << 4,
 	STATE_IS_FREED = 1 << 5,
 #ifdef __aarch64__
@@ -42,6 +45,10 @@ static bool read_glibc_descriptor(const struct memory_map *map, struct thread_st
 		if (words[i] != list || words[i - 1] != list ||
 		    list - DESCRIPTOR_OFFSET < stack->start)
 			continue;
+		if (i + STACK_WORD == ARRAY_SIZE(words)) {
+			stack->result = list + (uint64_t)RESULT_WORD * WORD;
+			stack->function = words[i + FUNCTION_WORD];
+		}
 		stack->frames_end = list - DESCRIPTOR_OFFSET;
 #ifndef __aarch64__
 		stack->thread_pointer = stack->frames_end;

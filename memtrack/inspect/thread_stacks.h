@@ -14,6 +14,9 @@ enum stack_state {
 struct thread_stack {
 	uint64_t start, frames_end, end;
 	uint64_t thread_pointer; // 0 if it is not known
+	uint64_t result; // the address of what it returned, or 0; `function` is what it was started
+			 // on
+	uint64_t function;
 	enum stack_state state;
 	bool is_main;
 };

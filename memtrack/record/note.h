@@ -3,9 +3,10 @@
 #pragma once
 
 enum note_kind {
-	NOTE_EXTENT,   // the program may use this much of a block, which is more than it asked for
-	NOTE_UNLISTED, // a block that the trace leaves out, as it does outside a region
-	NOTE_INNER,    // a block that an allocator function has taken from another
+	NOTE_EXTENT, // the program may use this much of a block, which is more than it asked for
+	NOTE_INEXACT_EXTENTS, // an allocator is in use that cannot be asked for that
+	NOTE_UNLISTED,        // a block that the trace leaves out, as it does outside a region
+	NOTE_INNER,           // a block that an allocator function has taken from another
 	NOTE_INNER_FREE,
 	NOTE_ALLOCATORS_MAPPING, // in which only the allocator's blocks can be the program's
 	NOTE_OTHER_MAPPING,

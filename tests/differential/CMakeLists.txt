@@ -17,6 +17,7 @@ endforeach()
 set(quick ${CMAKE_CURRENT_SOURCE_DIR}/run --memtrack $<TARGET_FILE:memtrack>)
 add_test(NAME differential.seeds COMMAND ${quick} --seeds 1-40)
 add_test(NAME differential.single-seeds COMMAND ${quick} --seeds 41-44 --batch 1)
+add_test(NAME differential.graphs COMMAND ${quick} --graphs 1-90)
 add_test(NAME differential.programs COMMAND ${quick} --programs bash make gcc python3 sort xz git)
 add_test(NAME differential.notices-faults
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-faults $<TARGET_FILE:memtrack>)

@@ -1,6 +1,6 @@
 """Runs programs bare and under each engine, and reports every difference.
 
-With neither --seeds nor --programs it makes the long run: every program, and 2,000 seeds.
+With nothing chosen it makes the long run: every program, 2,000 seeds and 2,000 graphs.
 Exits 0 when nothing differs, 1 when something does, and 2 on bad usage.
 """
 
@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import graphs
 import programs
 import seeds
 from running import BUILD, REPO, Finding, Recorder
@@ -29,13 +30,14 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/differential/run", description=__doc__)
     add = parser.add_argument
     add("--seeds", type=seed_range, action="append", default=[], help="a seed or a range: 1-2000")
+    add("--graphs", type=seed_range, action="append", default=[], help="the same, for leak checks")
     add("--programs", nargs="*", action="extend", help="these of programs.txt, or all of them")
     add("--engine", choices=["bpf", "preload"], action="append", help="only this engine")
     add("--batch", type=int, default=10, help="seeds in one recording (default: 10)")
     add("--memtrack", type=Path, help="test this binary, and install and build nothing")
     options = parser.parse_args()
-    if not options.seeds and options.programs is None:
-        options.seeds, options.programs = [range(1, 2001)], []
+    if not options.seeds and not options.graphs and options.programs is None:
+        options.seeds, options.graphs, options.programs = [range(1, 2001)], [range(1, 2001)], []
     known = programs.load()
     for name in options.programs or []:
         if name not in known:
@@ -55,6 +57,8 @@ def findings(options: argparse.Namespace, tally: Counter[str]) -> Iterator[Findi
     for chosen in options.seeds:
         for start in range(0, len(chosen), options.batch):
             yield from seeds.compare(chosen[start : start + options.batch], recorders, tally)
+    for chosen in options.graphs:
+        yield from graphs.compare(chosen, options.batch, recorders, tally)
 
 
 def main() -> int:

@@ -83,8 +83,8 @@ class Recorder:
     memtrack: Path
     engine: str
 
-    def command(self, trace: Path, command: list[str]) -> list[str]:
-        options = ["--engine", self.engine, "-o", str(trace)]
+    def command(self, trace: Path, command: list[str], *flags: str) -> list[str]:
+        options = ["--engine", self.engine, *flags, "-o", str(trace)]
         return [str(self.memtrack), "record", *options, "--", *command]
 
     def _read(self, *words: str) -> bytes:

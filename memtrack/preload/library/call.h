@@ -34,14 +34,21 @@ INLINE struct request read_request(const struct caller *caller)
 // A function that the user names may have more arguments than fit in registers.
 uint64_t custom_stack_words(const struct caller *caller);
 
+// For a leak check: leaves none of the allocator's own pointers in the caller's registers.
+void call_and_clear_registers(struct caller *caller);
+
 // `new_size` is as in struct mark.
 INLINE void forward(struct thread *thread, struct caller *caller, uint64_t new_size)
 {
 	const struct hook *hook = caller->hook;
 
 	thread->mark = (struct mark){caller, new_size};
-	call_original(caller, hook->original,
-		      unlikely(hook->traits & TRAIT_CUSTOM) ? custom_stack_words(caller) : 0);
+	if (unlikely(hook->traits & TRAIT_CUSTOM))
+		call_original(caller, hook->original, custom_stack_words(caller));
+	else if (unlikely(settings.checks_leaks))
+		call_and_clear_registers(caller);
+	else
+		call_original(caller, hook->original, 0);
 	// An exception that was caught inside has cleared the mark.
 	thread->mark = (struct mark){caller, 0};
 }

@@ -5,6 +5,7 @@ enum {
 	// From this size on, it is cheaper to ask which pages are resident than to read them all.
 	LARGE_BLOCK = 64 << 10,
 	PAGES_AT_ONCE = 128,
+	LARGEST_SIZE_BITS = 40,
 	// An allocator may notice a second free by these bytes.
 	FREE_LIST_BYTES = 2 * WORD,
 };
@@ -83,4 +84,20 @@ void clear_freed_block(const struct hook *hook, uint64_t block)
 
 	if (size <= LARGE_BLOCK)
 		clear_memory(block + FREE_LIST_BYTES, block + size);
+}
+
+// A register that the function has changed is one that no caller counts on. The second result
+// register may hold a size.
+void call_and_clear_registers(struct caller *caller)
+{
+	uint64_t before[ARRAY_SIZE(caller->registers)];
+
+	__builtin_memcpy(before, caller->registers, sizeof(before));
+	call_original(caller, caller->hook->original, 0);
+	for (uint64_t *value = caller->registers; value < caller->registers + ARRAY_SIZE(before);
+	     value++)
+		if (value != &CALLER_RESULT(caller) &&
+		    *value != before[value - caller->registers] &&
+		    (value != &CALLER_SECOND_RESULT(caller) || *value >> LARGEST_SIZE_BITS))
+			*value = 0;
 }

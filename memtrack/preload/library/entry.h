@@ -22,8 +22,10 @@ struct caller {
 
 #ifdef __aarch64__
 #define CALLER_RESULT(caller) ((caller)->registers[0])
+#define CALLER_SECOND_RESULT(caller) ((caller)->registers[1])
 #else
 #define CALLER_RESULT(caller) ((caller)->registers[6])
+#define CALLER_SECOND_RESULT(caller) ((caller)->registers[2])
 #endif
 
 // What a hook's handler returns when the call is complete. Otherwise it returns the address to go

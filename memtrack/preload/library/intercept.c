@@ -93,7 +93,7 @@ INLINE void allocate(struct thread *thread, struct caller *caller, struct reques
 	}
 
 	const bool checks_leaks = !is_sampled && unlikely(settings.checks_leaks);
-	uint64_t old_size = checks_leaks ? notes_begin_call(thread, hook, request.old_block) : 0;
+	uint64_t old_size = checks_leaks ? usable_size_of(hook, request.old_block) : 0;
 
 	forward(thread, caller, mark_size(caller, request.size));
 
@@ -105,7 +105,8 @@ INLINE void allocate(struct thread *thread, struct caller *caller, struct reques
 		block || (moves && (!request.size || (hook->traits & TRAIT_FREES_ON_FAILURE)));
 	bool was_sent = false;
 
-	thread->last_block = block | (moves ? LAST_BLOCK_RELEASED : 0);
+	if (unlikely(settings.python))
+		thread->last_block = block | (moves ? LAST_BLOCK_RELEASED : 0);
 	if (is_sampled && hook->shape_kind == SHAPE_STRING)
 		is_wanted = sampler_takes(thread, request.size);
 	is_wanted &= block != 0;
@@ -282,7 +283,10 @@ uint64_t handle_hook(struct caller *caller)
 		if (unlikely(settings.checks_leaks))
 			clear_freed_block(hook, request.old_block);
 		forward(thread, caller, 0);
-		thread->last_block = request.old_block | LAST_BLOCK_RELEASED;
+		if (unlikely(settings.checks_leaks))
+			notes_end_call(thread, hook, 0, &request, 0);
+		if (unlikely(settings.python))
+			thread->last_block = request.old_block | LAST_BLOCK_RELEASED;
 	} else {
 		allocate(thread, caller, request, false, true);
 	}

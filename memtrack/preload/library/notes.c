@@ -4,6 +4,10 @@
 #include "preload/library/delivery.h"
 #include "preload/library/rings.h"
 
+enum {
+	SMALLEST_POOL = 64
+};
+
 // Only the kernel may know of a thread's signal stack. This is the one pointer of the library's
 // that the scan is meant to find.
 static __thread volatile uintptr_t signal_stack;
@@ -32,6 +36,26 @@ static bool is_in_known_allocator(const struct thread *thread)
 	       is_readable((uintptr_t)&marked->hook->usable_size) && marked->hook->usable_size;
 }
 
+// A function nearly always hands on the block that it has got last. So the note of that one waits,
+// in the thread's `last_block` and `inner_size`, until the function has returned another.
+static void settle_inner_block(struct thread *thread, bool is_handed_on)
+{
+	uint64_t size = TAKE(thread->inner_size, 0);
+
+	if (size && !is_handed_on)
+		note_send(thread, NOTE_INNER, thread->last_block, size);
+}
+
+// An allocator may hand on a part of its own block, to align it. A wrapper that gets much more than
+// it needs is filling a pool.
+static bool hands_on(const struct thread *thread, const struct hook *hook, uint64_t block,
+		     uint64_t size)
+{
+	return hook->usable_size ? block - thread->last_block < thread->inner_size
+				 : block == thread->last_block &&
+					   thread->inner_size <= 2 * size + SMALLEST_POOL;
+}
+
 uint64_t notes_handle_inner_call(struct thread *thread, struct caller *caller)
 {
 	const struct hook *hook = caller->hook;
@@ -41,48 +65,42 @@ uint64_t notes_handle_inner_call(struct thread *thread, struct caller *caller)
 	struct request request = read_request(caller);
 	uint64_t old_size = clears ? usable_size_of(hook, request.old_block) : 0;
 
-	if (request.old_block)
+	if (thread->inner_size && thread->last_block == request.old_block)
+		thread->inner_size = 0;
+	else if (request.old_block)
 		note_send(thread, NOTE_INNER_FREE, request.old_block, 0);
 	if (clears && hook->shape_kind == SHAPE_FREE)
 		clear_freed_block(hook, request.old_block);
 	forward(thread, caller, 0);
-	if (hook->shape_kind != SHAPE_FREE) {
-		uint64_t block = block_given(caller, &request);
-		uint64_t size = block && clears ? clear_new_block(hook, block, &request, old_size)
-						: request.size;
-		// Operator new nearly always hands on the very block that it gets.
-		bool is_handed_on = request.size == outer.new_size;
 
-		thread->last_block = is_handed_on ? 0 : block;
-		thread->inner_size = block ? size : 0;
-		if (block && !is_handed_on)
-			note_send(thread, NOTE_INNER, block, size);
-		else if (!block && request.old_block && request.size)
-			note_send(thread, NOTE_INNER, request.old_block, old_size);
+	uint64_t block = hook->shape_kind == SHAPE_FREE ? 0 : block_given(caller, &request);
+
+	if (block) {
+		uint64_t size =
+			clears ? clear_new_block(hook, block, &request, old_size) : request.size;
+
+		settle_inner_block(thread, hands_on(thread, hook, block, size));
+		thread->last_block = block;
+		thread->inner_size = size ?: 1;
+	} else if (hook->shape_kind != SHAPE_FREE && request.old_block && request.size) {
+		note_send(thread, NOTE_INNER, request.old_block, old_size);
 	}
 	thread->mark = outer;
 	return CALL_IS_DONE;
 }
 
-uint64_t notes_begin_call(struct thread *thread, const struct hook *hook, uint64_t old_block)
-{
-	thread->last_block = thread->inner_size = 0;
-	return usable_size_of(hook, old_block);
-}
-
 uint64_t notes_end_call(struct thread *thread, const struct hook *hook, uint64_t block,
 			const struct request *request, uint64_t old_size)
 {
-	uint64_t inner = thread->last_block, inner_size = TAKE(thread->inner_size, 0);
+	uint64_t handed_on = hands_on(thread, hook, block, request->size) ? thread->inner_size : 0;
 
-	if (!block)
-		return 0;
-	if (inner_size && !inner)
-		return inner_size;
-	// An allocator's function that hands on another's block gives it back without a call.
-	if (hook->usable_size && block - inner < inner_size)
-		note_send(thread, NOTE_INNER_FREE, inner, 0);
-	return clear_new_block(hook, block, request, old_size);
+	settle_inner_block(thread, handed_on);
+	thread->last_block = 0;
+	if (handed_on && !hook->usable_size)
+		return handed_on;
+	if (block && !hook->usable_size && !TAKE(session->has_inexact_extents, true))
+		note_send(thread, NOTE_INEXACT_EXTENTS, 0, 0);
+	return block ? clear_new_block(hook, block, request, old_size) : 0;
 }
 
 // As with blocks, what goes is announced before the call, and what comes after it.

@@ -12,8 +12,7 @@ uint64_t notes_handle_inner_call(struct thread *thread, struct caller *caller);
 uint64_t notes_handle_mapping(struct caller *caller);
 uint64_t notes_handle_signal_stack(struct caller *caller);
 
-// Call these before and after running a call that is recorded. The second clears the new block, and
-// returns how much of it the program may use.
-uint64_t notes_begin_call(struct thread *thread, const struct hook *hook, uint64_t old_block);
+// Call this after running any call that is recorded. It clears the new block, if there is one, and
+// returns how much of that the program may use. `old_size` is as for clear_new_block().
 uint64_t notes_end_call(struct thread *thread, const struct hook *hook, uint64_t block,
 			const struct request *request, uint64_t old_size);

@@ -103,6 +103,7 @@ int session_start_injected(uint32_t thread_bits, bool is_forced)
 	sampler_forget_blocks();
 	control = NULL;
 	session->area = NULL;
+	session->has_inexact_extents = false;
 	session->rings = session->next_to_check = session->last_in_file = NULL;
 	session->large_ring_bytes = session->seeds_taken = 0;
 	// Its threads were there before it, and any of them may be the first to write.

@@ -22,6 +22,7 @@ struct session {
 	int32_t own_pid;
 	bool has_many_writers;               // so their messages need a clock that orders them
 	bool is_ending, is_changing_actions; // see fatal_signals.c
+	bool has_inexact_extents;            // the recorder has been told so
 	struct shared_area *area;
 	struct ring *rings, *next_to_check, *last_in_file;
 	uint64_t large_ring_bytes;
