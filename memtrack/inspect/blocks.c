@@ -219,13 +219,15 @@ bool block_table_free_block(struct block_table *table, uint64_t address)
 	return true;
 }
 
-void block_table_resize(struct block_table *table, uint64_t address, uint64_t size)
+uint64_t block_table_resize(struct block_table *table, uint64_t address, uint64_t size)
 {
 	struct bucket *bucket;
 	struct entry *entry = find_entry(table, address, &bucket);
+	uint64_t former = entry ? entry->size : 0;
 
 	if (entry)
 		entry->size = size;
+	return former;
 }
 
 struct block_table block_table_copy(const struct block_table *table)

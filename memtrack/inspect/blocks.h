@@ -32,7 +32,8 @@ void block_table_add(struct block_table *table, struct heap_block block);
 // These two return false for an unknown address. The second leaves no history.
 bool block_table_free_block(struct block_table *table, uint64_t address);
 bool block_table_remove(struct block_table *table, uint64_t address);
-void block_table_resize(struct block_table *table, uint64_t address, uint64_t size);
+// Returns the former size, or 0 for an unknown address.
+uint64_t block_table_resize(struct block_table *table, uint64_t address, uint64_t size);
 // The two tables share their memory until one of them changes it.
 struct block_table block_table_copy(const struct block_table *table);
 // Appends the live blocks in the order of their addresses.

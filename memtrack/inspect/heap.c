@@ -27,8 +27,8 @@ struct heap *heap_fork(const struct heap *parent)
 	heap->has_hidden_blocks = parent->has_hidden_blocks;
 	heap->has_custom_blocks = parent->has_custom_blocks;
 	heap->has_python_pool = parent->has_python_pool;
-	heap->own_per_thread = parent->own_per_thread;
 	heap->gets_notes = parent->gets_notes;
+	heap->keeps_requests = parent->keeps_requests;
 	heap->has_inexact_extents = parent->has_inexact_extents;
 	if (!parent->forks_under_way || parent->generation == UINT8_MAX)
 		return heap;
@@ -47,6 +47,7 @@ void heap_release(struct heap *heap)
 		return;
 	block_table_free(&heap->blocks);
 	block_table_free(&heap->inner_blocks);
+	block_table_free(&heap->requests);
 	block_table_free(&heap->blocks_at_fork);
 	vec_free(&heap->mappings);
 	vec_free(&heap->own);
@@ -67,6 +68,8 @@ static void free_block(struct heap *heap, uint64_t address)
 	bool was_inner =
 		heap->inner_blocks.count && block_table_remove(&heap->inner_blocks, address);
 
+	if (heap->requests.count)
+		block_table_remove(&heap->requests, address);
 	if (block_table_free_block(&heap->blocks, address) || was_inner || !heap->gets_notes ||
 	    heap->has_earlier_blocks)
 		return;
@@ -79,13 +82,21 @@ static void free_block(struct heap *heap, uint64_t address)
 	heap->has_hidden_blocks = true;
 }
 
+static void extend_block(struct heap *heap, uint64_t address, uint64_t size)
+{
+	uint64_t requested = block_table_resize(&heap->blocks, address, size);
+
+	if (heap->keeps_requests)
+		block_table_add(&heap->requests, (struct heap_block){address, requested});
+	if (heap->forks_under_way)
+		block_table_resize(&heap->blocks_at_fork, address, size);
+}
+
 static void apply_note(struct heap *heap, enum note_kind kind, uint64_t address, uint64_t size)
 {
 	switch (kind) {
 	case NOTE_EXTENT:
-		block_table_resize(&heap->blocks, address, size);
-		if (heap->forks_under_way)
-			block_table_resize(&heap->blocks_at_fork, address, size);
+		extend_block(heap, address, size);
 		break;
 	case NOTE_INEXACT_EXTENTS:
 		heap->has_inexact_extents = true;

@@ -15,9 +15,8 @@ struct heap {
 	struct block_table blocks;
 	// That of the process's own blocks. It rises with each fork; see struct heap_block.
 	uint8_t generation;
-	range_set mappings;                  // with --mmap; tagged with their stacks
-	range_set own;                       // memtrack's memory
-	struct address_range own_per_thread; // the same, as offsets from each thread pointer
+	range_set mappings; // with --mmap; tagged with their stacks
+	range_set own;      // memtrack's memory
 	bool is_forked;
 	bool has_earlier_blocks;  // from before an attach or a fork, which `blocks` lacks
 	bool has_hidden_blocks;   // which may be anywhere, even where a recorded block was freed
@@ -28,6 +27,10 @@ struct heap {
 	// The rest is known only from a source that sends notes.
 	bool gets_notes, has_inexact_extents;
 	struct block_table inner_blocks;
+	// If a reading of resident pages needs them: the first sizes of the blocks that notes
+	// extend.
+	bool keeps_requests;
+	struct block_table requests;
 	range_set noted_mappings; // tagged with their owners
 	uint64_t unknown_frees;
 	// While a fork is under way: every block that the child may have.

@@ -293,14 +293,14 @@ void inspection_exclude(struct recording *recording, pid_t pid, uint64_t start, 
 		range_set_add(&process->heap->own, start, end, 0);
 }
 
-void inspection_expect_notes(struct recording *recording, pid_t pid, uint64_t offset, uint64_t size)
+void inspection_expect_notes(struct recording *recording, pid_t pid)
 {
 	struct inspected_process *process = current_process(recording, pid);
 
 	if (!process || !recording_options(recording)->leak_check)
 		return;
-	process->heap->own_per_thread = (struct address_range){offset, offset + size};
 	process->heap->gets_notes = true;
+	process->heap->keeps_requests = recording_options(recording)->resident;
 	process->heap->has_hidden_blocks = false;
 }
 

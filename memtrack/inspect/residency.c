@@ -206,20 +206,29 @@ static void report(struct recording *recording, pid_t pid, const struct reading 
 	recording_event(recording, NULL, &event);
 }
 
-static void keep_own_blocks(struct survey *survey)
+// A leak check follows more blocks than the trace has, and to their full extents.
+static void list_blocks_as_recorded(struct survey *survey)
 {
-	size_t kept = 0;
+	block_list requests = {0};
+	size_t kept = 0, next = 0;
 
-	vec_for_each (block, &survey->blocks)
+	block_table_list(&survey->heap->requests, &requests);
+	vec_for_each (block, &survey->blocks) {
+		while (next < requests.count && requests.items[next].address < block->address)
+			next++;
+		if (next < requests.count && requests.items[next].address == block->address)
+			block->size = requests.items[next].size;
 		if (block->generation == survey->heap->generation)
 			survey->blocks.items[kept++] = *block;
+	}
 	survey->blocks.count = kept;
+	vec_free(&requests);
 }
 
 void residency_read(struct recording *recording, pid_t pid, struct survey *survey)
 {
-	if (survey->heap->has_unlisted_blocks)
-		keep_own_blocks(survey);
+	if (survey->heap->has_unlisted_blocks || survey->heap->requests.count)
+		list_blocks_as_recorded(survey);
 
 	struct reading reading = {.survey = survey,
 				  .sample_bytes = recording_options(recording)->sample_bytes,

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "inspect/kernel_roots.h"
+#include "record/note.h"
 #include "tracee/tracee.h"
 #include "util/log.h"
 
@@ -189,8 +190,8 @@ static void note_pointer(struct scan *scan, uint64_t address, uint64_t pointer, 
 	if (source != NO_BLOCK)
 		graph_add_pointer(scan->graph, source, target);
 	if (is_root(scan, address)) {
-		log_debug("the word at %#lx holds the block at %#lx, of %lu bytes", address,
-			  block->address, block->size);
+		log_debug("the word at %#lx points %lu bytes into the block at %#lx, of %lu bytes",
+			  address, pointer - block->address, block->address, block->size);
 		graph_add_root(scan->graph, target);
 	} else if (pointer == block->address + TLS_TABLE_OFFSET &&
 		   range_set_find(&scan->threads.spare, address)) {
@@ -201,8 +202,8 @@ static void note_pointer(struct scan *scan, uint64_t address, uint64_t pointer, 
 // Where blocks touch, a pointer to the end of one is also a pointer to the next. Nothing tells the
 // two apart in general. But glibc's FILE starts with a known number, and then has eight pointers
 // into its buffer or to its end.
-static bool is_end_of_stream_buffer(const struct scan *scan, const uint64_t *word,
-				    const uint64_t *end, uint32_t target)
+static bool is_end_of_stream_buffer(const struct scan *scan, size_t index, size_t count,
+				    uint32_t target)
 {
 	enum {
 		BUFFER_POINTERS = 8,
@@ -210,6 +211,7 @@ static bool is_end_of_stream_buffer(const struct scan *scan, const uint64_t *wor
 		STREAM_MAGIC = 0xfbad
 	};
 	const struct heap_block *block = &scan->survey->blocks.items[target];
+	const uint64_t *word = scan->buffer + index, *end = scan->buffer + count;
 
 	if (*word != block->address || !target || block[-1].address + block[-1].size != *word)
 		return false;
@@ -218,6 +220,12 @@ static bool is_end_of_stream_buffer(const struct scan *scan, const uint64_t *wor
 		if (*flags >> 16 == STREAM_MAGIC && flags + BUFFER_START < end)
 			return flags[BUFFER_START] == block[-1].address;
 	return false;
+}
+
+static bool is_in_own_thread_state(const struct scan *scan, size_t index)
+{
+	return scan->buffer[index - index % (OWN_THREAD_STATE_SIZE / WORD)] ==
+	       OWN_THREAD_STATE_MARK;
 }
 
 static size_t read_pages(struct scan *scan, uint64_t start, uint64_t size)
@@ -249,12 +257,12 @@ static void read_waiting_pages(struct scan *scan)
 		size_t got = read_pages(scan, at, end - at);
 
 		for (size_t i = 0; i < got / WORD; i++) {
-			uint32_t target = find_target(scan, &scan->buffer[i]);
+			uint64_t pointer = scan->buffer[i];
+			uint32_t target = find_target(scan, &pointer);
 
-			if (target != NO_BLOCK &&
-			    !is_end_of_stream_buffer(scan, &scan->buffer[i],
-						     scan->buffer + got / WORD, target))
-				note_pointer(scan, at + i * WORD, scan->buffer[i], target);
+			if (target != NO_BLOCK && !is_in_own_thread_state(scan, i) &&
+			    !is_end_of_stream_buffer(scan, i, got / WORD, target))
+				note_pointer(scan, at + i * WORD, pointer, target);
 		}
 		at += got ?: page_size;
 	}

@@ -14,7 +14,7 @@ enum {
 	SAVE_AREA = 96, // the frame record and x19 to x28, at the bottom of a frame
 #else
 	RED_ZONE = 128,
-	SAVE_AREA = 56, // the return address and six registers, at the top of a frame
+	MOST_SAVED = 6, // registers, which lie under the return address at the top of a frame
 #endif
 };
 
@@ -25,6 +25,7 @@ struct frames {
 	bool is_in_start_function;
 	// The edges of the frames from the innermost to that of a call of exit() or abort().
 	uint64_t ending_edges[MAX_ENDING_FRAMES + 1];
+	const struct code_point *ending_points[MAX_ENDING_FRAMES];
 	size_t ending_count;
 };
 
@@ -75,25 +76,57 @@ static struct frames read_frames(const struct survey *survey, pid_t tid,
 				count <= MAX_ENDING_FRAMES && point->rule.kind != RULE_SIGNAL &&
 				!frame.sp_is_estimate &&
 				frame.sp - frames.ending_edges[0] <= MOST_OF_OWN_STACK;
-		if (may_be_ending)
+		if (may_be_ending) {
 			frames.ending_edges[count] = frame.sp;
+			frames.ending_points[count - 1] = point;
+		}
 		if (may_be_ending && function && function->tag == ending_kind)
 			frames.ending_count = count;
 	}
 	return frames;
 }
 
+#ifdef __aarch64__
+static void drop_locals(struct thread_roots *roots, uint64_t bottom, uint64_t top,
+			MAYBE_UNUSED const struct code_point *point)
+{
+	range_set_add(&roots->dead, bottom + SAVE_AREA, top, 0);
+}
+#else
+// Never too few: a part that the compiler has moved out of its function pushes nothing itself.
+static uint64_t count_saved_registers(const struct code_point *point)
+{
+	uint64_t start, end, count = 0;
+	struct instruction instruction;
+
+	if (!point->file ||
+	    !module_function_bounds(point->file->module, point->address, &start, &end))
+		return MOST_SAVED;
+
+	struct code code = elf_file_code_at(module_file(point->file->module), start);
+
+	for (uint64_t at = start; at < end && code_decode(&code, at, &instruction);
+	     at = instruction.next)
+		count += instruction.next - at <= 2 &&
+			 (code.bytes[instruction.next - 1 - code.address] & 0xf8) == 0x50;
+	return count || point->rule.cfa_offset <= 16 ? MIN(count, MOST_SAVED) : MOST_SAVED;
+}
+
+static void drop_locals(struct thread_roots *roots, uint64_t bottom, uint64_t top,
+			const struct code_point *point)
+{
+	range_set_add(&roots->dead, bottom,
+		      top - (count_saved_registers(point) + 1) * sizeof(uint64_t), 0);
+}
+#endif
+
 // exit() and what it calls lie where main's callees were, and their unused slots still hold those
 // functions' pointers. Only the registers that they have saved are the program's.
 static void drop_ending_frames(struct thread_roots *roots, const struct frames *frames)
 {
-	for (const uint64_t *edge = frames->ending_edges;
-	     edge < frames->ending_edges + frames->ending_count; edge++)
-#ifdef __aarch64__
-		range_set_add(&roots->dead, edge[0] + SAVE_AREA, edge[1], 0);
-#else
-		range_set_add(&roots->dead, edge[0], edge[1] - SAVE_AREA, 0);
-#endif
+	for (size_t i = 0; i < frames->ending_count; i++)
+		drop_locals(roots, frames->ending_edges[i], frames->ending_edges[i + 1],
+			    frames->ending_points[i]);
 }
 
 // The stack that the thread was started on.
@@ -104,13 +137,6 @@ static const struct thread_stack *home_of(const struct survey *survey,
 		thread_stack_at(&survey->stacks, state->thread_pointer - DESCRIPTOR_REACH);
 
 	return home ?: thread_stack_at(&survey->stacks, state->frame.sp);
-}
-
-static void drop_own_state(struct thread_roots *roots, const struct heap *heap, uint64_t pointer)
-{
-	if (pointer)
-		range_set_add(&roots->dead, pointer + heap->own_per_thread.start,
-			      pointer + heap->own_per_thread.end, 0);
 }
 
 // Until a thread returns, this is the result of the last thread that had its stack.
@@ -166,7 +192,6 @@ static bool add_thread(struct thread_roots *roots, const struct survey *survey, 
 
 	vec_push(&roots->registers, state.thread_pointer);
 	vec_push(&roots->registers, sp);
-	drop_own_state(roots, survey->heap, state.thread_pointer);
 	drop_dead_frames(roots, *home, &frames, sp, is_ending ? 0 : RED_ZONE);
 	if (frames.is_in_start_function)
 		drop_old_result(roots, *home);
@@ -219,7 +244,6 @@ bool thread_roots_find(struct thread_roots *roots, const struct survey *survey,
 	vec_for_each (stack, &survey->stacks) {
 		if (has_thread[stack - survey->stacks.items])
 			continue;
-		drop_own_state(roots, survey->heap, stack->thread_pointer);
 		drop_ended_thread(roots, stack);
 		if (survey->heap->is_forked && stack->state == STACK_IN_USE && !threads->lacks_some)
 			drop_old_result(roots, stack);

@@ -50,9 +50,6 @@ static bool read_glibc_descriptor(const struct memory_map *map, struct thread_st
 			stack->function = words[i + FUNCTION_WORD];
 		}
 		stack->frames_end = list - DESCRIPTOR_OFFSET;
-#ifndef __aarch64__
-		stack->thread_pointer = stack->frames_end;
-#endif
 		if (state <= UINT8_MAX && (state & STATE_IS_EXITING))
 			stack->state = state & STATE_IS_FREED ? STACK_SPARE : STACK_ENDED;
 		return true;

@@ -13,7 +13,6 @@ enum stack_state {
 // A thread's own variables and the library's record of it lie above its frames.
 struct thread_stack {
 	uint64_t start, frames_end, end;
-	uint64_t thread_pointer; // 0 if it is not known
 	uint64_t result; // the address of what it returned, or 0; `function` is what it was started
 			 // on
 	uint64_t function;

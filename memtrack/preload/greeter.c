@@ -184,8 +184,7 @@ void greeter_answer(struct collector *collector, int channel)
 		inspection_exclude(collector->recording, pid, hello.own[i].start,
 				   hello.own[i].start + hello.own[i].size);
 	if (!hello.parent_pid)
-		inspection_expect_notes(collector->recording, pid, hello.own_per_thread.start,
-					hello.own_per_thread.size);
+		inspection_expect_notes(collector->recording, pid);
 	// A forked child has its parent's hooks.
 	if (!hello.parent_pid)
 		planner_write_plan(collector, process->memory, pid);

@@ -45,8 +45,6 @@ struct hello {
 	uint64_t time_ns; // by the process's own clock
 	struct library_layout layout;
 	struct own_range own[3]; // the library, its session and its table of threads
-	// A preloaded library's state for each thread. It starts this far from the thread pointer.
-	struct own_range own_per_thread;
 };
 
 struct welcome {

@@ -2,6 +2,11 @@
 // of events, but is not written to the trace. Each has an address and a size.
 #pragma once
 
+// A source's state among a thread's own variables starts with this word, and is aligned to its
+// size.
+#define OWN_THREAD_STATE_MARK 0x6461657268746d6dULL
+#define OWN_THREAD_STATE_SIZE 128
+
 enum note_kind {
 	NOTE_EXTENT, // the program may use this much of a block, which is more than it asked for
 	NOTE_INEXACT_EXTENTS, // an allocator is in use that cannot be asked for that

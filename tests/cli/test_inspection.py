@@ -136,7 +136,7 @@ def test_a_leak_check_needs_no_stacks_and_keeps_no_contents(tmp_path, engine):
     run(*record_command(engine, trace, "--leak-check", "--no-stacks", worker()), input="777\n88\n")
     assert report(trace)["unreachable_bytes"] == 777
     (lost,) = [event for event in events(trace) if event["type"] == "unreachable"]
-    assert set(lost) <= {"type", "pid", "tid", "time_ns", "addr", "indirect"}
+    assert set(lost) <= {"type", "pid", "tid", "time_ns", "addr", "indirect", "in_cycle"}
 
 
 @both_engines

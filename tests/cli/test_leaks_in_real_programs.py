@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from profiling import shared_folder
-from recording import both_engines, record_command
+from recording import record_command
 from support import report, run
 
 COMMANDS = [
@@ -25,6 +25,28 @@ COMMANDS = [
     "git --version",
     "make -s",
     "ld -r object.o -o linked.o",
+    "as /dev/null -o assembled.o",
+    "nm object.o",
+    "objdump -d object.o",
+    "readelf -a object.o",
+    "strip object.o -o stripped.o",
+    "ar rc archive.a object.o",
+    "find /usr/lib/apt -newer numbers",
+    "du -s /usr/lib/apt",
+    "cp -r /usr/lib/apt/methods copied",
+    "diff numbers numbers",
+    "cut -c1-2 numbers",
+    "expr 12 + 30",
+    "seq -w 1 0.5 9",
+    "stat numbers",
+    "id",
+    "shuf -n 3 numbers",
+    "join numbers /dev/null",
+    "gzip -kf numbers",
+    "xz -kf -T2 numbers",
+    "jq -n [range(9)]|add",
+    "dash -c 'x=$((1+2))'",
+    "dpkg --compare-versions 1 lt 2",
 ]
 
 
@@ -49,11 +71,13 @@ def lost_by_valgrind(command):
     return sum(int(figure.replace(",", "")) for figure in figures)
 
 
-@both_engines
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize(
+    ("command", "engine"),
+    [(command, "auto") for command in COMMANDS] + [(command, "bpf") for command in COMMANDS[:13]],
+)
 def test_unreachable_bytes_are_valgrinds(tmp_path, command, engine):
     words = record_command(engine, tmp_path / "trace", "--leak-check", *shlex.split(command))
-    assert "not checked" not in run(*words, **surroundings()).stderr
+    assert "memtrack: warning" not in run(*words, **surroundings()).stderr
     assert report(tmp_path / "trace")["unreachable_bytes"] == lost_by_valgrind(command)
 
 

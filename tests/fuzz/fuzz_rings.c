@@ -33,6 +33,8 @@ DOES_NOTHING(void, recording_describe, struct recording *r, pid_t pid, pid_t tid
 DOES_NOTHING(void, trace_writer_expect, struct trace_writer *writer, uint64_t addr)
 DOES_NOTHING(uint32_t, recording_function_id, struct recording *r, size_t entry_point)
 DOES_NOTHING(void, inspection_exclude, struct recording *r, pid_t pid, uint64_t start, uint64_t end)
+DOES_NOTHING(void, recording_note, struct recording *r, pid_t pid, enum note_kind kind,
+	     uint64_t address, uint64_t size)
 DOES_NOTHING(void, memory_map_new_rings, struct collector *c, struct memory *memory)
 DOES_NOTHING(void, memory_report_losses, struct collector *c, struct memory *memory)
 DOES_NOTHING(void, memory_refresh, struct memory *memory, pid_t tid)

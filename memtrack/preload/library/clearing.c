@@ -47,13 +47,28 @@ static COLD void clear_resident_pages(uint64_t start, uint64_t end)
 	}
 }
 
-void clear_memory(uint64_t start, uint64_t end)
+static void clear_bytes(uint64_t start, uint64_t end)
 {
-	// The rest of an old pointer could make a new one with a few bytes of the program's.
-	for (; start % WORD && start < end; start++)
+	if (start < end && !(start & (settings.page_size - 1)) && !is_readable(start))
+		return;
+	for (; start < end; start++)
 		if (*(const uint8_t *)start)
 			*(volatile uint8_t *)start = 0;
-	end &= -(uint64_t)WORD;
+}
+
+void clear_memory(uint64_t start, uint64_t end)
+{
+	if (start >= end)
+		return;
+
+	uint64_t words_start = MIN(roundup(start, WORD), end),
+		 words_end = MAX(end & -WORD, words_start);
+
+	// A part of an old pointer is enough: the program's own bytes may complete it.
+	clear_bytes(start, words_start);
+	clear_bytes(words_end, end);
+	start = words_start;
+	end = words_end;
 	if (end > start + LARGE_BLOCK) {
 		clear_resident_pages(start, end);
 		return;

@@ -34,12 +34,9 @@ static long send_hello(long channel, enum hello_way way)
 			 thread_table ? sizeof(struct thread) << thread_table_bits : 0}},
 	};
 
-	if (!thread_table) {
-		hello.own_per_thread = (struct own_range){
-			(uintptr_t)own_thread() - thread_pointer(), sizeof(struct thread)};
+	if (!thread_table)
 		hello.layout.countdown_offset =
-			(int32_t)(hello.own_per_thread.start + THREAD_COUNTDOWN_OFFSET);
-	}
+			(int32_t)((uintptr_t)&own_thread()->countdown - thread_pointer());
 	return MIN(SYSTEM(SYS_sendto, channel, &hello, sizeof(hello), MSG_NOSIGNAL), 0);
 }
 

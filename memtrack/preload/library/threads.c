@@ -1,6 +1,9 @@
 #include "preload/library/threads.h"
 
 #include "preload/library/session.h"
+#include "record/note.h"
+
+_Static_assert(sizeof(struct thread) == OWN_THREAD_STATE_SIZE, "the leak check leaves this out");
 
 enum {
 	MAX_GUESTS = 256,
@@ -9,7 +12,7 @@ enum {
 	THREAD_RECORD_REACH = 2048,
 };
 
-__thread struct thread local_thread;
+__thread struct thread local_thread = {OWN_THREAD_STATE_MARK};
 struct thread *thread_table;
 uint32_t thread_table_bits;
 

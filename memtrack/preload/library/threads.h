@@ -28,7 +28,7 @@ enum guests {
 };
 
 struct thread {
-	uintptr_t pointer; // the thread pointer, in the table only
+	uintptr_t pointer; // in the table, the thread pointer; else OWN_THREAD_STATE_MARK
 	union {
 		uint64_t countdown;  // bytes until the next one that is sampled
 		uint64_t inner_size; // in a leak check, which never samples; see notes.c

@@ -9,6 +9,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/personality.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -210,6 +211,8 @@ int main(int argc, char **argv)
 		seed = strtoull(argv[1], NULL, 10);
 		play();
 	}
+	// A seed then gives the same addresses each time.
+	personality(ADDR_NO_RANDOMIZE);
 	for (int i = 1; i < argc; i++) {
 		int status;
 		pid_t pid;

@@ -32,13 +32,38 @@ static void remembers_exactly_the_freed_words(MAYBE_UNUSED void **state)
 	block_table_add(&table, (struct heap_block){start, size});
 	assert_false(block_table_was_freed(&table, start));
 	block_table_free_block(&table, start);
-	block_table_forget_freed(&table, 9 * MIB, 64);
+	block_table_forget_history(&table, 9 * MIB, 64);
 	for (uint64_t at = 6 * MIB; at < 14 * MIB; at += 8)
 		assert_int_equal(block_table_was_freed(&table, at),
 				 at - start < size && at - 9 * MIB >= 64);
 	assert_int_equal(block_table_freed_bytes(&table, 7 * MIB, 4096), 4096 - 16);
 	assert_int_equal(block_table_freed_bytes(&table, 11 * MIB, 4096), 4096);
 	block_table_free(&table);
+}
+
+static void a_copy_and_its_original_change_apart(MAYBE_UNUSED void **state)
+{
+	struct block_table table = {0};
+	block_list list = {0};
+
+	block_table_add(&table, (struct heap_block){0x5000, 16});
+	block_table_add(&table, (struct heap_block){0x5010, 16});
+
+	struct block_table copy = block_table_copy(&table);
+
+	assert_true(block_table_free_block(&table, 0x5000));
+	block_table_resize(&copy, 0x5010, 24);
+	assert_false(block_table_was_freed(&copy, 0x5000));
+	block_table_list(&table, &list);
+	block_table_free(&table);
+	block_table_list(&copy, &list);
+	assert_int_equal(list.count, 3);
+	for (size_t i = 0; i < list.count; i++)
+		assert_int_equal(list.items[i].size, ((uint64_t[]){16, 16, 24})[i]);
+	assert_true(block_table_has_history(&copy, 0, 1ULL << 46));
+	assert_false(block_table_has_history(&copy, 0x6000, 4096));
+	vec_free(&list);
+	block_table_free(&copy);
 }
 
 static void ranges_agree_with_an_array(MAYBE_UNUSED void **state)
@@ -71,6 +96,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(lists_live_blocks_in_order),
 		cmocka_unit_test(remembers_exactly_the_freed_words),
+		cmocka_unit_test(a_copy_and_its_original_change_apart),
 		cmocka_unit_test(ranges_agree_with_an_array),
 	};
 

@@ -63,15 +63,22 @@ static void check_fates(const struct graph *graph, bool leads[COUNT + 1][COUNT +
 			for (int to = 0; to < COUNT; to++)
 				leads[from][to] |= leads[from][via] && leads[via][to];
 	for (int block = 0; block < COUNT; block++) {
-		int direct_sources = 0;
+		int direct_sources = 0, lost_sources = 0, sources_on_cycle = 0;
 
 		assert_int_equal(graph->fates[block] == BLOCK_REACHABLE, leads[COUNT][block]);
 		for (int from = 0; from < COUNT; from++)
 			direct_sources += from != block && graph->fates[from] == BLOCK_LOST &&
 					  leads[from][block];
-		if (graph->fates[block] != BLOCK_REACHABLE)
-			assert_int_equal(graph->fates[block] == BLOCK_LOST_INDIRECTLY,
-					 direct_sources > 0);
+		if (graph->fates[block] == BLOCK_REACHABLE)
+			continue;
+		assert_int_equal(graph->fates[block] == BLOCK_LOST_INDIRECTLY, direct_sources > 0);
+		for (int from = 0; from < COUNT; from++) {
+			lost_sources += from != block && leads[from][block];
+			sources_on_cycle +=
+				from != block && leads[from][block] && leads[block][from];
+		}
+		assert_int_equal(graph->is_in_cycle && graph->is_in_cycle[block],
+				 lost_sources && lost_sources == sources_on_cycle);
 	}
 }
 

@@ -83,6 +83,7 @@ struct trace_event next_event(struct event_source *source)
 	} else if (event.type == TRACE_UNREACHABLE) {
 		event.unreachable.addr = some_address(source);
 		event.unreachable.indirect = seeded_below(random, 2);
+		event.unreachable.in_cycle = seeded_below(random, 2);
 	} else if (event.type == TRACE_RSS_PART) {
 		event.part.kind = seeded_below(random, TRACE_RSS_PARTS);
 		event.part.bytes = any_width(random);

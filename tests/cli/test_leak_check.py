@@ -1,0 +1,125 @@
+"""What --leak-check finds by default, and what its report promises; see fixtures/leaks too."""
+
+import resource
+import signal
+import subprocess
+
+import pytest
+from profiling import program
+from recording import both_engines, compiled, record_command
+from support import events, memtrack, report, run
+
+ALLOCATORS = ["-lc", "-ljemalloc", "-lmimalloc", "-ltcmalloc_minimal", "-l:libtbbmalloc_proxy.so.2"]
+
+
+def leaky(library="-lc"):
+    return program("leaky", "-pthread", "-fno-builtin", "-Wl,--no-as-needed", library)
+
+
+def check(trace, *rest, engine="auto", **options):
+    """The program says how many bytes it loses."""
+    done = run(*record_command(engine, trace, "--leak-check", *rest), **options)
+    assert "warning" not in done.stderr
+    assert report(trace)["unreachable_bytes"] == int(done.stdout)
+    return memtrack("report", trace).stdout
+
+
+@pytest.mark.parametrize("library", ALLOCATORS)
+@pytest.mark.parametrize("mode", ["reuse", "shrink"])
+def test_old_pointers_in_reused_memory_hide_nothing(tmp_path, mode, library):
+    check(tmp_path / "trace", leaky(library), mode)
+
+
+def test_a_tunable_that_moves_the_heap_hides_nothing(tmp_path):
+    check(tmp_path / "trace", leaky(), "reuse", env={"GLIBC_TUNABLES": "glibc.malloc.hugetlb=2"})
+
+
+def test_clearing_leaves_protected_and_untouched_pages_alone(tmp_path):
+    assert "no leak was found" in check(tmp_path / "trace", leaky(), "protect")
+
+
+def test_the_bpf_engine_makes_no_promise(tmp_path):
+    text = check(tmp_path / "trace", leaky(), "protect", engine="bpf")
+    assert "no leak was found" not in text and "can hide a leak from the BPF engine" in text
+
+
+def test_blocks_outside_a_region_are_followed_but_not_reported(tmp_path):
+    check(tmp_path / "trace", "--regions", leaky(), "region")
+
+
+@both_engines
+def test_a_cycle_is_called_one(tmp_path, engine):
+    assert "lost in a cycle" in check(tmp_path / "trace", leaky(), "cycle", engine=engine)
+    assert report(tmp_path / "trace")["cyclic_bytes"] == 2 * 7001
+    assert [e["in_cycle"] for e in events(tmp_path / "trace") if "in_cycle" in e] == [True, True]
+
+
+@both_engines
+def test_threads_that_are_busy_at_the_exit_lose_nothing(tmp_path, engine):
+    for _ in range(4):
+        check(tmp_path / "trace", leaky(), "race", engine=engine)
+
+
+@both_engines
+@pytest.mark.parametrize(
+    ("way", "number"),
+    [
+        ("plain", signal.SIGINT),
+        ("once", signal.SIGTERM),
+        ("ppoll", signal.SIGPIPE),
+        ("abort", signal.SIGABRT),
+        ("fault", signal.SIGSEGV),
+    ],
+)
+def test_a_program_that_a_signal_kills_is_checked(tmp_path, engine, way, number):
+    options = {"engine": engine, "status": 128 + number, "cwd": tmp_path}
+    check(tmp_path / "trace", leaky(), way, int(number), **options)
+    assert report(tmp_path / "trace")["processes"][0]["signal"] == number
+
+
+def test_a_core_dump_shows_the_fault_where_it_happened(tmp_path):
+    def allow_cores():
+        resource.setrlimit(resource.RLIMIT_CORE, (resource.getrlimit(resource.RLIMIT_CORE)[1],) * 2)
+
+    words = [leaky(), "fault", int(signal.SIGSEGV)]
+    check(tmp_path / "trace", *words, status=139, cwd=tmp_path, preexec_fn=allow_cores)
+    cores = list(tmp_path.glob("core*"))
+    if not cores:
+        pytest.skip("this machine does not write core dumps to the working folder")
+    shown = run("gdb", "-nx", "-batch", "-ex", "p $_siginfo.si_code", "-ex", "bt", leaky(), *cores)
+    assert "$1 = 1\n" in shown.stdout and " die (" in shown.stdout.split("#0")[-1].split("\n")[0]
+
+
+def test_a_full_trace_says_how_much_was_not_checked(tmp_path):
+    source = "#include <stdlib.h>\nint main() { for (int i = 0; i < 99999; i++) malloc(rand() % 99); }"
+    words = record_command("auto", tmp_path / "trace", "--leak-check", "--max-size", "64K")
+    run(*words, compiled(tmp_path, source, "-w"))
+    text = memtrack("report", tmp_path / "trace").stdout
+    assert "could not be checked" in text and "--max-size" in text
+    assert "no leak was found" not in text
+    memtrack("diff", *[tmp_path / "trace"] * 2, "--fail-on", "unreachable>0", status=2)
+
+
+def test_an_unseen_process_stops_the_promise_and_the_gate(tmp_path):
+    static = compiled(tmp_path, "int main() { return !new int; }", "-static")
+    words = record_command("preload", tmp_path / "trace", "--leak-check")
+    subprocess.run([*words, "sh", "-c", f"{static}; :"], capture_output=True, check=True)
+    assert "no leak was found" not in memtrack("report", tmp_path / "trace").stdout
+    memtrack("diff", *[tmp_path / "trace"] * 2, "--fail-on", "unreachable>0", status=2)
+
+
+def test_a_pool_behind_operator_new_may_hold_other_blocks(tmp_path):
+    source = """
+        #include <stdio.h>
+        #include <stdlib.h>
+        static void *volatile *pool;
+        static size_t used = 1;
+        void *operator new(size_t size) {
+            if (!pool) pool = (void **)calloc(1, 1 << 16);
+            used += size / 8 + 2;
+            return (void *)(pool + used - size / 8 - 1);
+        }
+        void *volatile object;
+        __attribute__((noinline)) void hold() { object = new int; pool[0] = malloc(100); }
+        int main() { hold(); puts("0"); }"""
+    check(tmp_path / "trace", compiled(tmp_path, source))
