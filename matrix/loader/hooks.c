@@ -11,6 +11,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "perf_hooks.h"
+
 enum {
 	LOOPBACK_INDEX = 1,
 };
@@ -66,19 +68,6 @@ static struct bpf_link *attach_uprobes(const struct bpf_program *program,
 						&options);
 }
 
-static struct bpf_link *attach_tracepoint(const struct bpf_program *program, const char *hook,
-					  bool on_return __attribute__((unused)))
-{
-	const char *path = *hook ? hook : "sched/sched_process_exit";
-	size_t length = strcspn(path, "/");
-	char *group = strndup(path, length);
-	struct bpf_link *link =
-		bpf_program__attach_tracepoint(program, group, path + length + !!path[length]);
-
-	free(group);
-	return link;
-}
-
 static struct bpf_link *attach_raw_tracepoint(const struct bpf_program *program, const char *hook,
 					      bool on_return __attribute__((unused)))
 {
@@ -108,8 +97,6 @@ static const struct kind {
 	{"k*probe.*", attach_kprobes},
 	{"u*probe.multi*", attach_uprobes},
 	{"uprobe.session*", attach_uprobes},
-	{"tp", attach_tracepoint},
-	{"tracepoint", attach_tracepoint},
 	{"raw_t*", attach_raw_tracepoint},
 	{"tcx", attach_tcx},
 	{"fentry*", attach_trampoline},
@@ -153,6 +140,11 @@ int hook_check(struct bpf_program *program, const char *kind, const char *hook)
 
 	if (bpf_program__type(program) == BPF_PROG_TYPE_LSM && !bpf_is_a_security_module())
 		return -ENODEV;
+	if (bpf_program__type(program) == BPF_PROG_TYPE_PERF_EVENT && *hook)
+		return perf_check_counter(hook);
+	if (bpf_program__type(program) == BPF_PROG_TYPE_TRACEPOINT && *hook)
+		return perf_check_tracepoint(hook, bpf_program__fd(program),
+					     load_stand_in(program, &info));
 	// "tc/ingress" is another name for "tcx/ingress", but plain "tc" is not.
 	if (strcmp(kind, "tc") == 0 && bpf_program__expected_attach_type(program))
 		kind = "tcx";

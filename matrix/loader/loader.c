@@ -1,5 +1,6 @@
 // usage: loader PROGRAM [-- TARGET]
-//   each being:  OBJECT NAME KIND HOOK [map NAME | size MAP.FIELD=N | set VARIABLE=N]...
+//   each being:  OBJECT NAME KIND HOOK [OPTION VALUE]...
+//   options:     map NAME, size MAP.FIELD=N, set VARIABLE=N, section NAME, needs PATH
 //
 // Runs in a guest of `verify`. Puts one program to the verifier, checks its hook, and prints what
 // happened as one line of JSON. TARGET is the BPF program that has the function HOOK, as for
@@ -9,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "globals.h"
 #include "hooks.h"
@@ -71,7 +73,27 @@ static void put_log(const char *key)
 	put_string(key, verifier_log + (length > LOG_END_SIZE ? length - LOG_END_SIZE : 0));
 }
 
-static int apply_options(struct bpf_object *object, char **options)
+static const char *set_section(struct bpf_program *program, const char *name)
+{
+	enum bpf_prog_type type;
+	enum bpf_attach_type attach_type;
+
+	if (libbpf_prog_type_by_name(name, &type, &attach_type) != 0)
+		return "libbpf knows no such section";
+	bpf_program__set_type(program, type);
+	bpf_program__set_expected_attach_type(program, attach_type);
+	return NULL;
+}
+
+static const char *first_missing_path(char **options)
+{
+	for (; options[0] && options[1]; options += 2)
+		if (strcmp(options[0], "needs") == 0 && access(options[1], F_OK) != 0)
+			return options[1];
+	return NULL;
+}
+
+static int apply_options(struct bpf_object *object, struct bpf_program *program, char **options)
 {
 	maps_leave_out_all(object);
 	for (; options[0] && options[1]; options += 2) {
@@ -81,7 +103,9 @@ static int apply_options(struct bpf_object *object, char **options)
 			maps_keep(object, options[1]);
 		else if (strcmp(options[0], "size") == 0)
 			fault = maps_set_size(object, options[1]);
-		else
+		else if (strcmp(options[0], "section") == 0)
+			fault = set_section(program, options[1]);
+		else if (strcmp(options[0], "set") == 0)
 			fault = global_assign(object, options[1]);
 		if (fault) {
 			snprintf(warnings, sizeof(warnings), "cannot set %s: %s", options[1],
@@ -118,7 +142,7 @@ static int run_stages(struct loaded *loaded, const struct request *request, int 
 	program = loaded->program;
 	bpf_program__set_log_buf(program, verifier_log, sizeof(verifier_log));
 	bpf_program__set_log_level(program, log_level);
-	int error = apply_options(loaded->object, request->options);
+	int error = apply_options(loaded->object, program, request->options);
 
 	if (!error && attaches_by_btf(program)) {
 		loaded->stage = "find-hook";
@@ -145,7 +169,8 @@ static void put_missing_types(const struct loaded *loaded)
 	enum bpf_prog_type type = bpf_program__type(loaded->program);
 	struct bpf_map *map;
 
-	if (!attaches_by_btf(loaded->program) && libbpf_probe_bpf_prog_type(type, NULL) == 0)
+	if (type != BPF_PROG_TYPE_UNSPEC && !attaches_by_btf(loaded->program) &&
+	    libbpf_probe_bpf_prog_type(type, NULL) == 0)
 		put_string("missing_program_type", libbpf_bpf_prog_type_str(type) ?: "");
 	bpf_object__for_each_map(map, loaded->object)
 	{
@@ -162,9 +187,16 @@ static int check(const struct request *request, int target)
 {
 	struct loaded loaded = load(request, target, LOG_STATISTICS);
 
-	if (!loaded.error && !target) {
+	if (!loaded.error) {
+		const char *missing = first_missing_path(request->options);
+
 		loaded.stage = "attach";
-		loaded.error = hook_check(loaded.program, request->kind, request->hook);
+		if (missing) {
+			put_string("missing_path", missing);
+			loaded.error = -ENOENT;
+		} else if (!target) {
+			loaded.error = hook_check(loaded.program, request->kind, request->hook);
+		}
 	}
 	bool load_failed = loaded.error && strcmp(loaded.stage, "load") == 0;
 

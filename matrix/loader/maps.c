@@ -5,7 +5,8 @@
 #include <unistd.h>
 
 enum {
-	STACK_TRACE_SIZE = 127 * sizeof(__u64), // the kernel's default limit of frames
+	// Within the kernel's limit of frames, whether a frame is an address or has a build id.
+	STACK_TRACE_SIZE = 31 * sizeof(struct bpf_stack_build_id),
 };
 
 void maps_leave_out_all(struct bpf_object *object)
@@ -48,6 +49,8 @@ static unsigned usual_entries(enum bpf_map_type type)
 	case BPF_MAP_TYPE_RINGBUF:
 	case BPF_MAP_TYPE_USER_RINGBUF:
 		return getpagesize();
+	case BPF_MAP_TYPE_CPUMAP:
+		return 1;
 	default:
 		return 1024;
 	}

@@ -97,6 +97,8 @@ def for_program(line: Sequence[Row], pair: Optional[list[str]], is_off: bool) ->
     elif bad[0].cause == "target":
         lines = '# target = "PROGRAM"', '# attach = "FUNCTION"'
         yield Advice("What it replaces. Check that program's file too.", "program", lines)
+    elif bad[0].cause == "section":
+        yield Advice("The type that the loader gives it.", "program", ('# section = "SECTION"',))
     elif is_off:
         yield Advice("If the loader never turns it on.", "program", ("wanted = false",))
     for row in bad:

@@ -52,7 +52,10 @@ def read(path: Path, this_run: Iterable[Key]) -> Baseline:
 
 
 def compare(row: Row, baseline: Baseline, tolerance: float) -> None:
-    earlier = baseline.get(Key(row.object, row.cell, row.clang, row.mcpu, row.program, row.values))
+    # If the whole file failed then, none of its programs can have got worse.
+    whole_file = Key(row.object, row.cell, row.clang, row.mcpu)
+    own = whole_file._replace(program=row.program, values=row.values)
+    earlier = baseline.get(own) or baseline.get(whole_file)
     if not earlier:
         return
     row.baseline_verdict, row.baseline = earlier

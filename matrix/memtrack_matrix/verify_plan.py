@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Optional
 
 from .bpf_objects import BpfObject, Program
@@ -29,6 +29,9 @@ class Task:
     def options(self) -> list[str]:
         """For matrix/loader/loader.c."""
         options = [word for value in words_of(self.values) for word in ("set", value)]
+        rule = self.subject.origin.settings.of_program(self.program.name)
+        options += ["section", self.program.section] if "section" in rule else []
+        options += [word for path in rule.get("needs", []) for word in ("needs", path)]
         for name in sorted(self.program.uses.maps):
             options += ["map", name]
             sizes = self.subject.origin.settings.sizes_of(name) if name in self.found.maps else {}
@@ -60,7 +63,9 @@ def tasks_of(build: Build) -> Iterator[Task]:
 
     tries = {" ".join(words_of(each)): each for each in map(its_own, settings.tries or [{}])}
     for program in found.programs:
-        hooks = settings.of_program(program.name).get("attach", [program.hook])
+        rule = settings.of_program(program.name)
+        program = replace(program, section=rule.get("section", program.section))
+        hooks = rule.get("attach", [program.hook])
         for label, tried in tries.items():
             values = its_own(settings.values) | tried
             yield Task(build.subject, found, program, label, values, hooks)

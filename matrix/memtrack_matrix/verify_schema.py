@@ -112,7 +112,9 @@ OBJECT = {
 PROGRAM = {
     "name": texts,
     "attach": texts,
+    "section": text,
     "target": text,
+    "needs": texts,
     "since": version,
     "before": version,
     "cells": texts,

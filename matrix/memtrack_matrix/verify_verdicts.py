@@ -20,6 +20,10 @@ from .verify_values import variable_of
 HARMLESS = re.compile(r"Retrying without BTF|BTF is optional|skipping|BTF loading error")
 BTF_LOG = re.compile(r"-- BEGIN BTF LOAD LOG.*?-- END BTF LOAD LOG -*", re.DOTALL)
 UNRESOLVED = re.compile(r"extern .*?'([^']+)'.*(not found|not resolved)|BTF for extern '([^']+)'")
+UNTRACEABLE = {
+    *((kind, errno.EINVAL) for kind in ("kprobe", "kretprobe")),
+    *((kind, errno.EBUSY) for kind in ("fentry", "fexit")),
+}
 KERNELS_ENOTSUPP = 524
 
 
@@ -31,6 +35,12 @@ def why_no_hook(task: Task, result: Result, job: Job) -> str:
     kind, hook, number = task.program.kind, result["hook"], result["errno"]
     module = job.modules.get(task.symbol_of(hook))
     names = " or ".join(f"'{name}'" for name in task.hooks)
+    if "missing_path" in result:
+        return f"this guest has no {result['missing_path']}, which its loader needs"
+    if kind == "perf_event":
+        return f"this guest cannot count the perf event {names}: {error_text(number)}"
+    if kind in ("tp", "tracepoint") and number == errno.EACCES:
+        return f"it reads past the fields that '{hook}' has in this kernel"
     if result["stage"] == "find-hook" and not hook:
         return "its section names no hook, so its loader must choose one"
     if task.target:
@@ -50,7 +60,10 @@ def why_no_hook(task: Task, result: Result, job: Job) -> str:
     if number == errno.EADDRNOTAVAIL:
         return f"several of this kernel's functions are named '{hook}'"
     place = f" to '{hook}'" if task.symbol_of(hook) and hook else ""
-    return f"this kernel cannot attach a {kind} program{place}: {error_text(number)}"
+    refusal = f"this kernel cannot attach a {kind} program{place}: {error_text(number)}"
+    if hook and (kind, number) in UNTRACEABLE:
+        return f"{refusal} (the function exists, but is probably built not to be traced)"
+    return refusal
 
 
 def why_not_loaded(task: Task, result: Result) -> tuple[str, str]:
@@ -62,6 +75,8 @@ def why_not_loaded(task: Task, result: Result) -> tuple[str, str]:
         return "symbol", f"it needs '{name}', which is in neither the object nor this kernel"
     if first.startswith("map '") and result.get("missing_map_type"):
         return "map", f"this kernel has no maps of the type {result['missing_map_type']}"
+    if "missing BPF prog type" in first:
+        return "section", f"libbpf knows no kind of program by the section {task.program.section}"
     if result.get("missing_program_type"):
         return "load", f"this kernel has no programs of the type {result['missing_program_type']}"
     if "BPF program load failed" in first:

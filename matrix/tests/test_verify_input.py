@@ -145,6 +145,13 @@ def test_a_baseline_fails_only_what_got_worse(tmp_path, before, now, cause, fail
     assert row.fails_the_run() == fails and new.fails_the_run()
 
 
+def test_a_file_that_now_compiles_has_not_got_worse():
+    key = verify_baseline.Key("a.o", "cell", None, None)
+    row = row_of("p", "rejected")
+    verify_baseline.compare(row, {key: verify_baseline.Earlier("not-loaded", None)}, 0)
+    assert not row.fails_the_run()
+
+
 @pytest.mark.parametrize(
     "log, depth", [("stack depth 96+24+0\n", 120), ("stack depth max 96\n", 96), ("", None)]
 )

@@ -88,6 +88,7 @@ def bare(project):
         ("tracepoint", "ok ok", ""),
         ("tracepoint_gone", "no-hook no-hook", "no tracepoint 'sched/no_such_event'"),
         ("tracepoint_in_module", "ok ok", ""),
+        ("past_the_fields", "no-hook no-hook", "reads past the fields"),
         ("raw_tracepoint_gone", "no-hook no-hook", "no tracepoint 'no_such_event'"),
         # Debian 11 builds BPF's security module, and leaves it out of CONFIG_LSM.
         ("security", "no-hook ok", "not among this kernel's active security modules"),
@@ -99,6 +100,7 @@ def bare(project):
         ("missing_field", "rejected rejected", "task_struct.no_such_field"),
         ("deep_stack", "rejected rejected", "combined stack size of 2 calls"),
         ("no_target", "not-loaded not-loaded", "names no hook"),
+        ("untyped", "not-loaded not-loaded", "by the section our_own_name"),
         ("linked", "not-loaded not-loaded", "'doubled'"),
         ("broken.bpf.c", "not-loaded not-loaded", "undeclared identifier 'NEEDS_A_FLAG'"),
         ("damaged.o", "not-loaded not-loaded", "not a BPF object"),
@@ -122,7 +124,7 @@ def test_a_reason_has_nothing_else_in_it(bare):
 
 
 def test_it_says_what_it_assumed(bare):
-    assert "stacks.value_size=1016" in bare.of("sized")[0]["assumed"]["sizes"]
+    assert "stacks.value_size=992" in bare.of("sized")[0]["assumed"]["sizes"]
     assert bare.of("uses_nothing")[0]["assumed"] == {}
     assert bare.of("switched")[0]["assumed"] == {"constants": ["reads_packet"]}
     assert bare.of("kprobe_in_module")[0]["assumed"] == {"modules": ["veth"]}
@@ -161,8 +163,20 @@ name = ["no_target", "renamed"]
 attach = ["no_such_function", "vfs_write"]
 
 [[program]]
-name = "optional"
+name = ["optional", "needs_a_driver"]
 wanted = "if-hook-exists"
+
+[[program]]
+name = "needs_a_driver"
+needs = ["/sys/kernel/btf/vmlinux", "/sys/no-such-driver"]
+
+[[program]]
+name = "sampler"
+attach = ["no-such-event", "cpu-clock"]
+
+[[program]]
+name = "untyped"
+section = "kprobe/vfs_read"
 
 [[map]]
 name = "table"
@@ -183,22 +197,27 @@ def configured(project, bare):
     return Run(project.parent, "--config", project / "verify.toml")
 
 
+@pytest.mark.thorough
 def test_the_suggested_lines_work(configured):
     assert configured.verdicts("pages") == "ok not-wanted"
     assert configured.verdicts("folios") == "not-wanted ok"
     assert configured.verdicts("linked") == configured.verdicts("old_field") == "ok ok"
 
 
+@pytest.mark.thorough
 def test_with_a_configuration(configured):
     off, on = "reads_packet=0", "reads_packet=1"
     assert configured.verdicts("flagged") == "ok ok"
-    for program in ("no_target", "renamed", "large_value", "switched"):
+    for program in ("no_target", "renamed", "large_value", "switched", "sampler", "untyped"):
         assert configured.verdicts(program, off) == "ok ok"
     assert configured.verdicts("optional", off) == "not-wanted not-wanted"
+    assert configured.verdicts("needs_a_driver", off) == "not-wanted not-wanted"
+    assert "/sys/no-such-driver" in configured.of("needs_a_driver", off)[0]["message"]
     assert configured.verdicts("switched", on) == "rejected rejected"
     assert configured.status == 1 and configured.junit.get("failures") == "2"
 
 
+@pytest.mark.thorough
 def test_an_own_kernel_and_a_baseline_with_failures(project, bare, tmp_path):
     (kernel,) = verify_kernels.of_cells([OLD], [], tmp_path)
     release = bare.of("kprobe")[0]["kernel"]

@@ -12,6 +12,9 @@ const volatile int reads_packet = 0;
 EMPTY_PROGRAM("fentry", no_target)
 EMPTY_PROGRAM("kprobe/placeholder", renamed)
 EMPTY_PROGRAM("kprobe/no_such_function", optional)
+EMPTY_PROGRAM("our_own_name", untyped)
+EMPTY_PROGRAM("perf_event", sampler)
+EMPTY_PROGRAM("perf_event", needs_a_driver)
 
 SEC("xdp")
 int switched(struct xdp_md *packet)

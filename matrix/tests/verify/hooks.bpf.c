@@ -18,8 +18,14 @@ EMPTY_PROGRAM("raw_tp/no_such_event", raw_tracepoint_gone)
 EMPTY_PROGRAM("lsm/file_open", security)
 EMPTY_PROGRAM("tcx/ingress", tcx) // Linux 6.6
 
+SEC("tp/sched/sched_process_fork")
+int past_the_fields(const unsigned long *fields)
+{
+	return fields[100] != 0;
+}
+
 // If this ran, it would end the loader.
-SEC("raw_tp/sys_enter")
+SEC("tp/raw_syscalls/sys_exit")
 int never_runs(void *context __attribute__((unused)))
 {
 	bpf_send_signal(9);
