@@ -325,6 +325,7 @@ static void decode_pages(struct tracker *tracker, const struct thread *thread,
 		return;
 	}
 	event.type = TRACE_RMAP;
+	event.rmap.addr = record->head.address;
 	for (event.rmap.member = 0; event.rmap.member <= TRACE_RSS_SHARED; event.rmap.member++) {
 		event.rmap.pages = record->pages[event.rmap.member];
 		if (event.rmap.pages)

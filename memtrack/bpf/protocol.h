@@ -228,8 +228,8 @@ struct call_record {
 };
 
 struct pages_record {
-	struct record head;
-	__s64 pages[3]; // anonymous, file, shared
+	struct record head; // its address is that of the first page of an rmap change, or 0
+	__s64 pages[3];     // anonymous, file, shared
 };
 
 #define DIRECT_ALIGNMENT 64 // a cache line, which makes copies faster

@@ -185,6 +185,9 @@ static __attribute__((noinline)) void take_details(struct decoder *decoder,
 	case TRACE_RMAP:
 		event->rmap.member = (uint8_t)cursor_varint(in);
 		event->rmap.pages = (int64_t)unzigzag(cursor_varint(in));
+		event->rmap.addr =
+			event->rmap.member & TRACE_RMAP_HAS_ADDRESS ? cursor_varint(in) : 0;
+		event->rmap.member &= ~TRACE_RMAP_HAS_ADDRESS;
 		decoder->malformed |= event->rmap.member > TRACE_RSS_SHARED;
 		break;
 	case TRACE_FORK:

@@ -164,7 +164,11 @@ static __attribute__((noinline)) void put_details(byte_buffer *out, const struct
 		PUT_NUMBERS(out, event->rss.anon, event->rss.file, event->rss.shared);
 		break;
 	case TRACE_RMAP:
-		PUT_NUMBERS(out, event->rmap.member, zigzag((uint64_t)event->rmap.pages));
+		PUT_NUMBERS(out,
+			    event->rmap.member | (event->rmap.addr ? TRACE_RMAP_HAS_ADDRESS : 0),
+			    zigzag((uint64_t)event->rmap.pages));
+		if (event->rmap.addr)
+			PUT_NUMBERS(out, event->rmap.addr);
 		break;
 	case TRACE_FORK:
 		PUT_NUMBERS(out, event->fork.parent_pid, event->fork.shares_memory);

@@ -105,6 +105,7 @@ struct trace_event {
 		struct {
 			enum trace_rss_member member;
 			int64_t pages;
+			uint64_t addr; // of the first; 0 if it is not known
 		} rmap;
 		struct {
 			uint32_t parent_pid;

@@ -9,6 +9,7 @@ enum {
 	TRACE_FORMAT_VERSION = 2,
 	TRACE_MAGIC_SIZE = sizeof(TRACE_MAGIC) - 1,
 	TRACE_OPTIONAL_FLAGS = 0xffff,
+	TRACE_RMAP_HAS_ADDRESS = 4, // is added to an rmap event's member
 };
 
 // The writer shortens names, command lines and stacks to fit; the reader refuses anything larger.

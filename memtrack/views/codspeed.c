@@ -64,7 +64,10 @@ static void begin_event(struct codspeed *codspeed, const struct trace_event *eve
 	put_number(codspeed, "pid", event->pid);
 	put_number(codspeed, "tid", event->tid);
 	put_number(codspeed, "timestamp", event->time_ns);
-	put_number(codspeed, "addr", event->type <= TRACE_MUNMAP ? event->addr : 0);
+	put_number(codspeed, "addr",
+		   event->type == TRACE_RMAP     ? event->rmap.addr
+		   : event->type <= TRACE_MUNMAP ? event->addr
+						 : 0);
 	put_string(codspeed, "type");
 	put_string(codspeed, type);
 }

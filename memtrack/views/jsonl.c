@@ -182,6 +182,8 @@ static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 	case TRACE_RMAP:
 		fprintf(out, ",\"member\":\"%s\",\"pages\":%" PRId64,
 			member_names[event->rmap.member], event->rmap.pages);
+		if (event->rmap.addr)
+			fprintf(out, ",\"addr\":\"0x%" PRIx64 "\"", event->rmap.addr);
 		break;
 	case TRACE_FORK:
 		PUT_NUMBER(out, "parent_pid", event->fork.parent_pid);

@@ -170,6 +170,14 @@ def test_codspeed_has_its_keys_in_order(save, export):
     assert added == [("Exec",), ("Rss", 0, MIB), ("Rss", 1, 3 * MIB), ("Exit",)]
 
 
+def test_codspeed_gives_an_rmap_event_its_address(save, export):
+    trace, has_address = Trace(), 4
+    trace.event("rmap", has_address, 6, 0x7F0000)
+    trace.event("rmap", 0, 1)
+    (frame,) = codspeed_frames(export(save(trace), "codspeed", "--physical"))
+    assert [(event["addr"], event["delta"]) for event in frame[1:]] == [(0x7F0000, 3), (0, -1)]
+
+
 def test_codspeed_types_mimallocs_calls_as_its_own_tracker_does(save, export):
     types = dict(mi_malloc_aligned="Malloc", mi_zalloc_aligned="Calloc", memalign="AlignedAlloc")
     trace = Trace()

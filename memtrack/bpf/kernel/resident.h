@@ -13,15 +13,19 @@ enum {
 	REPORT_STEP_PAGES = 8
 };
 
-// A change is charged to the memory's owner, whoever made it. An address space that is still being
-// built or already being torn down belongs to nobody.
+static __always_inline __u32 user_tid(struct task_struct *task, struct mm_struct *mm)
+{
+	return task && BPF_CORE_READ(task, mm) == mm ? task_tid((__u64)task) : 0;
+}
+
+// A change is charged to the memory's owner, whoever made it. An owner that is exiting is gone for
+// a while before the kernel names the next, and the thread that makes the change then stands in. An
+// address space that is still being built or already being torn down belongs to nobody.
 static __always_inline __u32 owner_tid(struct mm_struct *mm)
 {
-	struct task_struct *task = current_task();
+	__u32 tid = bpf_core_field_exists(mm->owner) ? user_tid(BPF_CORE_READ(mm, owner), mm) : 0;
 
-	if (bpf_core_field_exists(mm->owner))
-		task = BPF_CORE_READ(mm, owner);
-	return task && BPF_CORE_READ(task, mm) == mm ? task_tid((__u64)task) : 0;
+	return find_thread(tid) ? tid : user_tid((void *)bpf_get_current_task(), mm);
 }
 
 static __always_inline __s64 resident_pages(struct mm_struct *mm, int member)
@@ -100,7 +104,21 @@ static __always_inline __s64 folio_pages(const void *folio)
 	return 1LL << (read_register(folio + bpf_core_type_size(struct page), 0) & 0x3f);
 }
 
-static __always_inline int count_mapped(__u64 folio_address, __u64 vma, __s64 pages, bool is_anon)
+// Where a page lies in a mapping, from its place in its file or anonymous area. A page that KSM has
+// merged has no such place, and gives 0.
+static __always_inline __u64 page_address(struct folio *folio, __u64 page, __u64 vma_address)
+{
+	struct vm_area_struct *vma = (void *)vma_address;
+	__u64 index = BPF_CORE_READ(folio, index) +
+		      (page - (__u64)folio) / bpf_core_type_size(struct page);
+	__u64 start = BPF_CORE_READ(vma, vm_start);
+	__u64 offset = (index - BPF_CORE_READ(vma, vm_pgoff)) * settings.page_size;
+
+	return offset < BPF_CORE_READ(vma, vm_end) - start ? start + offset : 0;
+}
+
+static __always_inline int count_mapped(__u64 folio_address, __u64 vma, __u64 address, __s64 pages,
+					bool is_anon)
 {
 	struct folio *folio = (void *)folio_address;
 	__u32 tid = owner_tid(BPF_CORE_READ((struct vm_area_struct *)vma, vm_mm));
@@ -110,8 +128,9 @@ static __always_inline int count_mapped(__u64 folio_address, __u64 vma, __s64 pa
 	if (!thread || !state)
 		return 0;
 
-	struct pages_record record = {
-		.head = {RECORD_RMAP, .tid = tid, .time_ns = bpf_ktime_get_ns()}};
+	struct pages_record record = {.head = {RECORD_RMAP, .tid = tid,
+					       .time_ns = bpf_ktime_get_ns(),
+					       .address = address & -(__u64)settings.page_size}};
 
 	if (is_anon || ((__u64)BPF_CORE_READ(folio, mapping) & 1))
 		record.pages[MEMBER_ANON] = pages;
@@ -131,17 +150,22 @@ static __always_inline int count_mapped(__u64 folio_address, __u64 vma, __s64 pa
 
 #define PMD_PAGES ((__s64)settings.page_size / 8)
 
-#define RMAP_PROGRAM(function, vma_argument, pages, is_anon)                                       \
+#define RMAP_PROGRAM(function, vma_argument, address, pages, is_anon)                              \
 	SEC("fentry/folio_" #function)                                                             \
 	int rmap_##function(__u64 *arguments)                                                      \
 	{                                                                                          \
-		return count_mapped(arguments[0], arguments[vma_argument], pages, is_anon);        \
+		__u64 vma = arguments[vma_argument];                                               \
+                                                                                                   \
+		return count_mapped(arguments[0], vma, address, pages, is_anon);                   \
 	}
 
-RMAP_PROGRAM(add_new_anon_rmap, 1, folio_pages((void *)arguments[0]), true)
-RMAP_PROGRAM(add_anon_rmap_ptes, 3, (int)arguments[2], true)
-RMAP_PROGRAM(add_anon_rmap_pmd, 2, PMD_PAGES, true)
-RMAP_PROGRAM(add_file_rmap_ptes, 3, (int)arguments[2], false)
-RMAP_PROGRAM(add_file_rmap_pmd, 2, PMD_PAGES, false)
-RMAP_PROGRAM(remove_rmap_ptes, 3, -(__s64)(int)arguments[2], false)
-RMAP_PROGRAM(remove_rmap_pmd, 2, -PMD_PAGES, false)
+// For the functions that are given a page, but not its address.
+#define OF_PAGE page_address((void *)arguments[0], arguments[1], vma)
+
+RMAP_PROGRAM(add_new_anon_rmap, 1, arguments[2], folio_pages((void *)arguments[0]), true)
+RMAP_PROGRAM(add_anon_rmap_ptes, 3, arguments[4], (int)arguments[2], true)
+RMAP_PROGRAM(add_anon_rmap_pmd, 2, arguments[3], PMD_PAGES, true)
+RMAP_PROGRAM(add_file_rmap_ptes, 3, OF_PAGE, (int)arguments[2], false)
+RMAP_PROGRAM(add_file_rmap_pmd, 2, OF_PAGE, PMD_PAGES, false)
+RMAP_PROGRAM(remove_rmap_ptes, 3, OF_PAGE, -(__s64)(int)arguments[2], false)
+RMAP_PROGRAM(remove_rmap_pmd, 2, OF_PAGE, -PMD_PAGES, false)

@@ -102,6 +102,7 @@ struct task_struct___old {
 
 struct vm_area_struct {
 	struct mm_struct *vm_mm;
+	unsigned long vm_start, vm_end, vm_pgoff;
 };
 
 struct page {
@@ -110,6 +111,7 @@ struct page {
 
 struct folio {
 	void *mapping;
+	unsigned long index;
 };
 
 #pragma clang attribute pop

@@ -69,6 +69,7 @@ struct trace_event next_event(struct event_source *source)
 	} else if (event.type == TRACE_RMAP) {
 		event.rmap.member = seeded_below(random, 3);
 		event.rmap.pages = (int64_t)seeded_next(random);
+		event.rmap.addr = event.rmap.pages % 2 ? (uint64_t)event.rmap.pages << 12 : 0;
 	} else if (event.type == TRACE_FORK) {
 		event.fork.parent_pid = (uint32_t)any_width(random);
 		event.fork.shares_memory = seeded_below(random, 2);
@@ -119,6 +120,7 @@ void assert_same_event(const struct trace_event *actual, const struct trace_even
 	} else if (expected->type == TRACE_RMAP) {
 		assert_int_equal(actual->rmap.member, expected->rmap.member);
 		assert_int_equal(actual->rmap.pages, expected->rmap.pages);
+		assert_int_equal(actual->rmap.addr, expected->rmap.addr);
 	} else if (expected->type == TRACE_EXIT) {
 		assert_int_equal(actual->status, expected->status);
 		assert_int_equal(actual->signal, expected->signal);
