@@ -36,6 +36,7 @@ set(MEMTRACK_ALLOCATOR_CACHE ${caches}/memtrack/allocators/${CMAKE_SYSTEM_PROCES
 # sudo hides a rustc in the home folder, so the system's comes first.
 find_program(MEMTRACK_RUSTC rustc HINTS /usr/bin)
 
+set(memtrack ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/memtrack)
 set(conform ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/memtrack-conform)
 set(build_allocators ${PROJECT_SOURCE_DIR}/fixtures/build-allocators ${MEMTRACK_ALLOCATOR_CACHE})
 set(conform_flags --lib-dir=${MEMTRACK_ALLOCATOR_CACHE})
@@ -53,15 +54,13 @@ list(APPEND conform_flags --cache=${PROJECT_BINARY_DIR}/fixtures)
 if(MEMTRACK_REQUIRE_BPF)
   list(APPEND conform_flags --strict)
 endif()
-set(engines bpf)
-if(EXISTS ${PROJECT_SOURCE_DIR}/memtrack/preload)
-  list(APPEND engines preload)
-endif()
 configure_file(tests.cmake.in tests.cmake @ONLY)
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/tests.cmake)
 
 # ctest replaces its logs by renaming, so in a folder of ours a run under sudo blocks no later one.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/Testing/Temporary)
+
+add_subdirectory(mutants)
 
 file(GLOB scripts CONFIGURE_DEPENDS checks/*.sh)
 foreach(script IN LISTS scripts)

@@ -51,6 +51,7 @@ static const struct field event_fields[] = {
 	EVENT_FIELD("shared", NUMBER, resident[MEMBER_SHARED]),
 	EVENT_FIELD("member", STRING, member),
 	EVENT_FIELD("edge", STRING, edge),
+	EVENT_FIELD("name", STRING, name),
 	EVENT_FIELD("pages", NUMBER, pages),
 	EVENT_FIELD("count", NUMBER, totals[CALLS]),
 	EVENT_FIELD("allocations", NUMBER, totals[CALLS]),
@@ -210,7 +211,7 @@ bool event_parse(char *line, size_t length, struct event *event)
 		return false;
 
 	struct cursor cursor = {line, tokens.items + 1, tokens.items + count};
-	*event = (struct event){.fn = "", .member = "", .edge = "", .program = ""};
+	*event = (struct event){.fn = "", .member = "", .edge = "", .name = "", .program = ""};
 	for (int keys = tokens.items[0].size; keys; keys--) {
 		const char *key = take_key(&cursor);
 
@@ -271,7 +272,7 @@ const char *event_describe(const struct event *event)
 
 	if (event->addr)
 		line = text("%s %#" PRIx64, line, event->addr);
-	if (event->type != EVENT_FREE)
+	if (event->type != EVENT_FREE && (event_is_call(event) || event->type == EVENT_SITE))
 		line = text("%s %" PRIu64, line,
 			    event->size ?: event->totals[BYTES] ?: event->totals[LEAKED_BYTES] ?: event->totals[UNREACHABLE_BYTES]);
 	if (event->old_addr)

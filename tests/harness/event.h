@@ -46,7 +46,7 @@ enum quantity {
 
 struct event {
 	enum event_type type;
-	const char *fn, *member, *edge, *program; // program: argv[0] of an exec
+	const char *fn, *member, *edge, *name, *program; // program: argv[0] of an exec
 	uint64_t pid, tid, time_ns, addr, old_addr, size, parent_pid, status;
 	uint64_t resident[MEMBER_COUNT];
 	uint64_t pages; // signed
@@ -61,6 +61,31 @@ bool event_parse(char *line, size_t length, struct event *event);
 // The entries under "sites" in the output of `memtrack report --json`, each as one line of the type
 // "site". NULL when the text is not such a report.
 struct words *event_lines_of_report(const char *report);
+static inline bool event_is_mapping(const struct event *event)
+{
+	return event->type == EVENT_MMAP || event->type == EVENT_MUNMAP;
+}
+
+// Whether it is a call of an allocator, or a change of a mapping.
+static inline bool event_is_call(const struct event *event)
+{
+	return event->type <= EVENT_MUNMAP;
+}
+
+// For a call: whether it leaves a block or a mapping at `addr`.
+static inline bool event_makes_block(const struct event *event)
+{
+	return event->type != EVENT_FREE && event->type != EVENT_MUNMAP;
+}
+
+// For a call: the address of the block or mapping that it ends, or 0.
+static inline uint64_t event_removed_address(const struct event *event)
+{
+	if (event->type == EVENT_REALLOC)
+		return event->old_addr;
+	return event_makes_block(event) ? 0 : event->addr;
+}
+
 const char *event_describe(const struct event *event);
 // Whether BEGIN or END made the allocation.
 bool event_is_from_marker(const struct event *event);

@@ -3,7 +3,7 @@
 const char features_known[] =
 	"events totals leaks leak-check sampling resident lines inlines inline-scopes entry cfi "
 	"deep-stacks frame-limit debug-dir perf-map children attach static-program "
-	"static-allocator musl regions allocator-api own-functions rss rmap mmap";
+	"static-allocator musl regions allocator-api own-functions rss rmap rmap-addresses mmap";
 
 const char *features_unknown(const char *list)
 {

@@ -45,12 +45,20 @@ struct track *fixture_track(const struct fixture *fixture, const char *name)
 	return NULL;
 }
 
+// A fixture may also copy itself to a name of its own choice, or delete its file.
+bool fixture_has_file(const struct fixture *fixture, const char *name)
+{
+	name = text_after(name, "memfd:") ?: name;
+	name = text("%.*s", (int)strcspn(name, " "), name);
+	return same(name, path_name(fixture->name)) || source_contains(&fixture->source, name);
+}
+
 // Finds BEGIN(name) and CHECKPOINT() in the code.
 static void scan_code(struct fixture *fixture, int line, const char *code)
 {
 	const char *begin = strstr(code, fixture->language == LANGUAGE_RUST ? "begin!(" : "BEGIN(");
 
-	if (strstr(code, "CHECKPOINT()"))
+	if (strstr(code, "CHECKPOINT()") || strstr(code, "CHECKPOINT_FROM("))
 		vec_push(&fixture->checkpoints, (struct checkpoint){.line = line});
 	if (!begin)
 		return;

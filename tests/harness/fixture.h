@@ -33,6 +33,7 @@ struct step {
 	bool removes_any;       // any block of that name, rather than this thread's oldest
 	bool any_size;
 	bool aligned;                   // the line asks for an alignment
+	int kept_line;                  // on which keep() is given the new block, or 0
 	uint64_t first_size, last_size; // successive matches cycle through these
 	bool distinct_stacks, one_stack;
 	struct stack_pattern stack;
@@ -96,6 +97,8 @@ struct fixture *fixture_load(const char *path);
 struct fixture *fixture_parse(const char *path, const char *contents);
 
 struct track *fixture_track(const struct fixture *fixture, const char *name);
+// Whether the fixture's program, or one of its plugins or helpers, may be in a file of this name.
+bool fixture_has_file(const struct fixture *fixture, const char *name);
 // All the words of a directive, over all its lines.
 struct words *directive_words(const struct words *lines);
 bool directive_lists(const struct words *lines, const char *word);

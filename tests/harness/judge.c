@@ -66,11 +66,33 @@ const char *judge_report(const struct trial *trial, const char *report)
 	return sites_finish(sites);
 }
 
+struct judge judge_new(const struct trial *trial)
+{
+	if (judged_by_site(trial))
+		return (struct judge){.sites = sites_new(trial), .residency = residency_new(trial)};
+	return (struct judge){sequence_new(trial), soundness_new(trial),
+			      .residency = residency_new(trial)};
+}
+
+const char *judge_take(const struct judge *judge, const struct event *event)
+{
+	residency_take(judge->residency, event);
+	if (judge->sites)
+		return sites_take(judge->sites, event);
+	return sequence_take(judge->sequence, event) ?: soundness_take(judge->soundness, event);
+}
+
+const char *judge_finish(const struct judge *judge)
+{
+	const char *fault = judge->sites ? sites_finish(judge->sites)
+					 : sequence_finish(judge->sequence) ?: soundness_finish(judge->soundness);
+
+	return fault ?: residency_finish(judge->residency);
+}
+
 const char *judge_stream(const struct trial *trial, FILE *stream)
 {
-	struct sequence *sequence = judged_by_site(trial) ? NULL : sequence_new(trial);
-	struct sites *sites = sequence ? NULL : sites_new(trial);
-	struct residency *residency = residency_new(trial);
+	struct judge judge = judge_new(trial);
 	AUTO_FREE char *line = NULL;
 	size_t capacity = 0, count = 0;
 
@@ -80,15 +102,12 @@ const char *judge_stream(const struct trial *trial, FILE *stream)
 		count++;
 		if (!event_parse(line, length, &event))
 			return text("line %zu from the adapter is not a JSON event", count);
-		residency_take(residency, &event);
-		const char *fault =
-			sequence ? sequence_take(sequence, &event) : sites_take(sites, &event);
+		const char *fault = judge_take(&judge, &event);
 		if (fault)
 			return fault;
 	}
 	// Where the fixture loses nothing, a leak checker rightly has nothing to say.
 	if (!count && !directive_lists(&trial->fixture->requires, "leak-check"))
 		return "the tracker reported nothing";
-	return (sequence ? sequence_finish(sequence) : sites_finish(sites))
-		       ?: residency_finish(residency);
+	return judge_finish(&judge);
 }

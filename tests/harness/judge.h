@@ -6,11 +6,18 @@
 #include "harness/journal.h"
 #include "harness/tolerance.h"
 
+// How far a tracker's clock may be from CLOCK_MONOTONIC. It may count cycles between readings of
+// it.
+#define CLOCK_SLACK_NS 300000
+// No block that a fixture or its runtime allocates without an EXPECT is larger.
+#define LARGEST_UNEXPECTED_BLOCK (64 << 20)
+
 // One run of a fixture under a tracker.
 struct trial {
 	const struct fixture *fixture;
 	const struct journal *journal;
-	const char *offers; // the tracker's features
+	struct time_span span; // in which the program ran
+	const char *offers;    // the tracker's features
 	struct precision precision;
 	enum scale scale;
 	struct stack_rules rules;
@@ -24,7 +31,19 @@ struct trial {
 const char *judge_journal(const struct trial *trial);
 // Whether the tracker's totals by stack are judged, rather than its events one by one.
 bool judged_by_site(const struct trial *trial);
-// Reads JSON Lines, and stops at the first fault.
+
+// All the judges that a trial needs. It has either `sites`, or `sequence` and `soundness`.
+struct judge {
+	struct sequence *sequence;
+	struct soundness *soundness;
+	struct sites *sites;
+	struct residency *residency;
+};
+
+struct judge judge_new(const struct trial *trial);
+const char *judge_take(const struct judge *judge, const struct event *event);
+const char *judge_finish(const struct judge *judge);
+// Does the same for JSON Lines, and stops at the first fault.
 const char *judge_stream(const struct trial *trial, FILE *stream);
 
 // Judges the sites in the output of `memtrack report --json`.
@@ -32,10 +51,15 @@ const char *judge_report(const struct trial *trial, const char *report);
 
 const char *mismatch(const char *what, const char *expected, const char *actual);
 
-// The judges behind judge_stream: each takes every event in turn, then gives its last word.
+// Each of these judges takes every event in turn, then gives its last word.
 struct sequence *sequence_new(const struct trial *trial);
 const char *sequence_take(struct sequence *sequence, const struct event *event);
 const char *sequence_finish(struct sequence *sequence);
+
+// The rules that hold for every event by itself, and for the order of a process's events.
+struct soundness *soundness_new(const struct trial *trial);
+const char *soundness_take(struct soundness *soundness, const struct event *event);
+const char *soundness_finish(const struct soundness *soundness);
 
 struct sites *sites_new(const struct trial *trial);
 const char *sites_take(struct sites *sites, const struct event *event);

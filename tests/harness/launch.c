@@ -7,7 +7,6 @@
 
 #include "harness/command.h"
 #include "harness/compile.h"
-#include "harness/journal.h"
 #include "harness/options.h"
 #include "harness/tracker.h"
 
@@ -132,6 +131,7 @@ struct launches launch_test(const struct test *test, const char *folder, bool tr
 		launch->traced = traced && (!i || twice);
 		commands[i] = command_for(test, launch, shared, launch->traced && !attaches,
 					  i ? "companion" : NULL);
+		launch->span.from_ns = monotonic_ns();
 		command_start(&commands[i]);
 	}
 	if (traced && directive_lists(asked, "starve"))
@@ -145,6 +145,7 @@ struct launches launch_test(const struct test *test, const char *folder, bool tr
 		launch->status =
 			attaches ? attach(test, launch, &commands[i]) : command_wait(&commands[i]);
 		launch->journal = read_journal(launch);
+		launch->span.to_ns = monotonic_ns();
 		remove_perf_maps(test, launch->journal);
 	}
 	return launches;

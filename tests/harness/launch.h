@@ -1,13 +1,15 @@
 // Runs a test's program, with whatever its HARNESS directive asks to happen around it.
 #pragma once
 
+#include "harness/journal.h"
 #include "harness/tests.h"
 
 // One process tree that was run, with its output, errors and trace in `folder`.
 struct launch {
 	const char *folder;
 	bool traced;
-	int status; // see command_wait
+	int status;            // see command_wait
+	struct time_span span; // by the harness's clock
 	const struct journal *journal;
 };
 

@@ -19,6 +19,7 @@ static void inherit(struct processes *processes, struct process *child, const st
 	const struct process *parent = processes_get(processes, fork->parent_pid);
 
 	child->parent_pid = fork->parent_pid;
+	child->shares_memory = fork->shares_memory;
 	child->program = parent->program;
 	child->space = fork->shares_memory ? parent->space : NEW(struct address_space);
 	if (fork->shares_memory)
@@ -39,6 +40,7 @@ void processes_apply(struct processes *processes, const struct event *event)
 		inherit(processes, process, event);
 	} else if (event->type == EVENT_EXEC) {
 		process->space = NEW(struct address_space);
+		process->has_executed = true;
 		process->program = text("%s", path_name(event->program));
 	} else if (event->type == EVENT_EXIT) {
 		process->exit_status = (int)event->status;

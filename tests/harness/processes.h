@@ -17,11 +17,14 @@ union origin {
 
 struct address_space {
 	struct map blocks, mappings; // from address to origin
+	struct layout *layout;       // NULL until a block is made
 };
 
 struct process {
 	struct address_space *space;
 	uint64_t parent_pid; // 0 without a fork event
+	bool shares_memory;  // by that event
+	bool has_executed;
 	const char *program;
 	int exit_status; // -1 without an exit event
 };

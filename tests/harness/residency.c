@@ -9,6 +9,7 @@ struct tracked {
 	uint64_t time_ns;
 	uint64_t resident[MEMBER_COUNT];
 	int64_t rmap_pages[MEMBER_COUNT];
+	uint64_t page_numbers; // the sum of those that were mapped, less those that were unmapped
 };
 
 struct residency {
@@ -24,6 +25,13 @@ struct residency *residency_new(const struct trial *trial)
 	residency->tracked =
 		forever(xcalloc(trial->journal->readings.count, sizeof(struct tracked)));
 	return residency;
+}
+
+// The sum of the numbers of `pages` pages from an address on. It is negative if `pages` is.
+static uint64_t sum_page_numbers(uint64_t addr, int64_t pages)
+{
+	return (uint64_t)pages * (addr / getpagesize()) +
+	       (uint64_t)(pages * (llabs(pages) - 1) / 2);
 }
 
 void residency_take(struct residency *residency, const struct event *event)
@@ -42,6 +50,7 @@ void residency_take(struct residency *residency, const struct event *event)
 			tracked->time_ns = event->time_ns;
 			memcpy(tracked->resident, event->resident, sizeof(tracked->resident));
 		}
+		tracked->page_numbers += sum_page_numbers(event->addr, (int64_t)event->pages);
 		for (int member = 0; event->type == EVENT_RMAP && member < MEMBER_COUNT; member++)
 			if (same(event->member, member_names[member]))
 				tracked->rmap_pages[member] += (int64_t)event->pages;
@@ -81,6 +90,21 @@ static const char *compare_rmap(const struct checkpoint *checkpoint, const struc
 	return NULL;
 }
 
+static const char *compare_addresses(const struct journal_reading *reading,
+				     const struct tracked *before, const struct tracked *after)
+{
+	int64_t pages = 0;
+
+	for (int member = 0; member < MEMBER_COUNT; member++)
+		pages += after->rmap_pages[member] - before->rmap_pages[member];
+	if (!reading->first_changed || after->page_numbers - before->page_numbers ==
+					       sum_page_numbers(reading->first_changed, pages))
+		return NULL;
+	return text("wrong rmap addresses at line %" PRIu64
+		    ": they are not the %lld pages from %#" PRIx64,
+		    reading->line, llabs(pages), reading->first_changed);
+}
+
 const char *residency_finish(const struct residency *residency)
 {
 	const struct trial *trial = residency->trial;
@@ -95,6 +119,8 @@ const char *residency_finish(const struct residency *residency)
 			if (!fault && i && checkpoint->rmap &&
 			    (uint64_t)checkpoint->line == reading->line)
 				fault = compare_rmap(checkpoint, tracked - 1, tracked);
+		if (!fault && i && text_lists(trial->offers, "rmap-addresses"))
+			fault = compare_addresses(reading, tracked - 1, tracked);
 	}
 	return fault;
 }

@@ -10,13 +10,14 @@
 #include "harness/options.h"
 #include "harness/tracker.h"
 
-static struct trial trial_of(const struct test *test, const struct launch *launch)
+struct trial trial_of(const struct test *test, const struct launch *launch)
 {
 	const struct fixture *fixture = test->fixture;
 
 	return (struct trial){
 		.fixture = fixture,
 		.journal = launch->journal,
+		.span = launch->span,
 		.offers = tracker.offers,
 		.precision = tracker_precision(fixture),
 		.scale = options.small ? SCALE_SMALL : SCALE_FULL,
@@ -187,16 +188,23 @@ static struct result prepare(const struct test *test)
 	return options.bundle ? compile_state(test) : compile_test(test);
 }
 
+const char *run_make_folder(void)
+{
+	char *folder = text("%s/conform-XXXXXX", path_absolute(getenv("TMPDIR") ?: "/tmp"));
+
+	return mkdtemp(folder) && give_to_sudo_user(folder) ? folder : NULL;
+}
+
 struct result run_test(const struct test *test)
 {
 	struct result result = prepare(test);
-	char *folder = text("%s/conform-XXXXXX", path_absolute(getenv("TMPDIR") ?: "/tmp"));
 
 	if (result.outcome != OUTCOME_PASS)
 		return result;
-	if (!mkdtemp(folder) || !give_to_sudo_user(folder))
-		return RESULT(BROKEN,
-			      text("cannot make %s: %s; set TMPDIR", folder, strerror(errno)));
+	const char *folder = run_make_folder();
+	if (!folder)
+		return RESULT(BROKEN, text("cannot make a temporary folder: %s; set TMPDIR",
+					   strerror(errno)));
 	result = result_expecting(run_in(test, folder), test_xfail(test));
 	if (options.keep)
 		result.detail = text("%s\nkept      %s", result.detail ?: "", folder);

@@ -3,24 +3,29 @@
 #include <inttypes.h>
 
 #include "harness/judge.h"
+#include "harness/layout.h"
 #include "harness/processes.h"
+#include "harness/witness.h"
 
 enum run_state {
 	RUN_WAITING,
 	RUN_ACTIVE,
+	RUN_ENDING, // END's marker has yet to be freed
 	RUN_DONE
 };
 
 // One pass of one thread through a track.
 struct run {
 	const struct track *track;
+	const struct journal_run *told;
+	const struct address_space *space; // in which it reached END
 	uint64_t pid, tid;
 	enum run_state state;
 	struct walk walk;
 	const struct step *step; // the next event expected; NULL at the end
 	bool runtime_allowed;
-	uint64_t marker; // the address of BEGIN's block, until it is freed
-	uint64_t events, time_ns;
+	uint64_t marker; // the address of the last marker, until it is freed
+	uint64_t events, began_ns, time_ns;
 	uint64_t *matches;        // for each step
 	uint32_t *made, *removed; // for each block name
 };
@@ -31,6 +36,7 @@ struct sequence {
 	struct map active; // from tid to run
 	struct processes processes;
 	struct map stacks; // for "distinct" and "identical"
+	struct witness *witness;
 	uint64_t root_pid;
 	int open_regions;
 };
@@ -49,8 +55,10 @@ struct sequence *sequence_new(const struct trial *trial)
 	size_t names = trial->fixture->block_names.count + 1;
 
 	sequence->trial = trial;
+	sequence->witness = witness_new(trial);
 	vec_for_each (entry, &trial->journal->runs) {
 		struct run run = {.track = fixture_track(trial->fixture, entry->track),
+				  .told = entry,
 				  .pid = entry->pid,
 				  .tid = entry->tid};
 
@@ -78,7 +86,29 @@ static const char *end_run(struct sequence *sequence, struct run *run, const cha
 {
 	run->state = RUN_DONE;
 	map_remove(&sequence->active, run->tid);
+	if (run->marker)
+		return text("track %s: a marker is never freed", run->track->name);
 	return run->step ? run_fault(sequence, run, "an event is missing", actual) : NULL;
+}
+
+static const char *take_marker(struct sequence *sequence, struct run *run,
+			       const struct event *event)
+{
+	int which = run->state == RUN_ENDING ? MARKER_END : MARKER_BEGIN;
+	const char *fault = witness_marker(sequence->witness, run->told, which, event);
+
+	if (!fault && event->time_ns < run->time_ns)
+		fault = "its time is before that of the thread's last event";
+	if (!fault && which == MARKER_END && event->time_ns == run->began_ns &&
+	    witness_time_passed(sequence->witness, run->told))
+		fault = "its time is still that of BEGIN's";
+	run->marker = event->type == EVENT_ALLOC ? event->addr : 0;
+	run->time_ns = event->time_ns;
+	run->began_ns = run->began_ns ?: event->time_ns;
+	if (fault)
+		return text("track %s, %s's marker: %s\nactual    %s", run->track->name,
+			    which == MARKER_END ? "END" : "BEGIN", fault, event_describe(event));
+	return which == MARKER_END && !run->marker ? end_run(sequence, run, "") : NULL;
 }
 
 // An open track lasts until its process executes another program, or to the end.
@@ -86,9 +116,12 @@ static const char *end_open_runs(struct sequence *sequence, uint64_t pid)
 {
 	const char *fault = NULL;
 
-	vec_for_each (run, &sequence->runs)
-		if (!fault && run->state == RUN_ACTIVE && run->track->open && run->pid == pid)
-			fault = end_run(sequence, run, "the program's end");
+	vec_for_each (run, &sequence->runs) {
+		if (fault || run->state == RUN_WAITING || run->state == RUN_DONE || run->pid != pid)
+			continue;
+		fault = run->track->open ? end_run(sequence, run, "the program's end")
+					 : run_fault(sequence, run, "an extra event", "exec");
+	}
 	return fault;
 }
 
@@ -99,34 +132,21 @@ static const char *begin_run(struct sequence *sequence, struct process *process,
 		if (run->state != RUN_WAITING || run->pid != event->pid || run->tid != event->tid)
 			continue;
 		run->state = RUN_ACTIVE;
-		run->marker = event->addr;
 		map_slot(&sequence->active, run->tid)->pointer = run;
 		if (run->track->shares_memory && process->parent_pid)
 			process->space =
 				processes_get(&sequence->processes, process->parent_pid)->space;
-		if (run->track->program && !text_lists(run->track->program, process->program))
+		if (run->track->program &&
+		    (!process->has_executed || !text_lists(run->track->program, process->program)))
 			return mismatch(text("track %s: wrong or missing exec", run->track->name),
 					run->track->program, process->program);
-		return NULL;
+		if (*process->program && !run->track->program &&
+		    !fixture_has_file(sequence->trial->fixture, process->program))
+			return text("track %s: its process never executed %s", run->track->name,
+				    process->program);
+		return take_marker(sequence, run, event);
 	}
 	return text("no thread with this pid and tid called BEGIN: %s", event_describe(event));
-}
-
-static bool is_mapping(const struct event *event)
-{
-	return event->type == EVENT_MMAP || event->type == EVENT_MUNMAP;
-}
-
-static uint64_t removed_address(const struct event *event)
-{
-	if (event->type == EVENT_REALLOC)
-		return event->old_addr;
-	return event->type == EVENT_FREE || event->type == EVENT_MUNMAP ? event->addr : 0;
-}
-
-static bool makes_block(const struct event *event)
-{
-	return event->type != EVENT_FREE && event->type != EVENT_MUNMAP;
 }
 
 static bool is_right_block(const struct sequence *sequence, const struct run *run,
@@ -198,7 +218,7 @@ static bool is_runtime_event(const struct sequence *sequence, const struct event
 {
 	if (removed.name)
 		return false;
-	return !makes_block(event) ||
+	return !event_makes_block(event) ||
 	       (event->frame_count && !frame_is_own(event->frames, &sequence->trial->rules));
 }
 
@@ -208,18 +228,27 @@ static const char *match(struct sequence *sequence, struct run *run, const struc
 	const struct step *step = run->step;
 
 	if (run->marker) {
-		if (event->type == EVENT_FREE && event->addr == TAKE(run->marker, 0))
+		if (event->type == EVENT_FREE && event->addr == run->marker)
+			return take_marker(sequence, run, event);
+		// A tracker may report a free when it is over, after any pages that it gave back.
+		if (run->state == RUN_ENDING && event->type == EVENT_MUNMAP)
 			return NULL;
-		return mismatch(text("track %s: wrong start", run->track->name),
-				"the free of BEGIN's marker", event_describe(event));
+		return mismatch(text("track %s: wrong %s", run->track->name,
+				     run->state == RUN_ENDING ? "end" : "start"),
+				"the free of the marker", event_describe(event));
 	}
-	if (is_marker(sequence, event, END_MARKER_SIZE))
-		return end_run(sequence, run, "the END marker");
+	if (is_marker(sequence, event, END_MARKER_SIZE)) {
+		if (run->step)
+			return run_fault(sequence, run, "an event is missing", "the END marker");
+		run->state = RUN_ENDING;
+		run->space = processes_get(&sequence->processes, run->pid)->space;
+		return take_marker(sequence, run, event);
+	}
 
 	const char *wrong = step_mismatch(sequence, run, event, removed);
 	if (wrong && run->runtime_allowed && is_runtime_event(sequence, event, removed))
 		return NULL;
-	wrong = wrong ?: stack_identity_mismatch(sequence, step, event);
+	wrong = wrong ?: stack_identity_mismatch(sequence, step, event) ?: witness_step(sequence->witness, run->told, step, event);
 	if (wrong)
 		return run_fault(sequence, run, wrong, event_describe(event));
 
@@ -232,6 +261,25 @@ static const char *match(struct sequence *sequence, struct run *run, const struc
 	run->events++;
 	run->time_ns = event->time_ns;
 	advance(sequence, run);
+	return NULL;
+}
+
+// Outside the tracks, no call can have a stack that the fixture expects inside one.
+static const char *judge_stray(const struct sequence *sequence, const struct event *event)
+{
+	const struct trial *trial = sequence->trial;
+
+	if (is_marker(sequence, event, END_MARKER_SIZE))
+		return text("no thread with this pid and tid was to call END: %s",
+			    event_describe(event));
+	if (!event->frame_count || !frame_is_own(event->frames, &trial->rules) ||
+	    !trial->rules.lines)
+		return NULL;
+	vec_for_each (track, &trial->fixture->tracks)
+		vec_for_each (step, &(*track)->steps)
+			if (step->made && !stack_mismatch(&step->stack, event, &trial->rules))
+				return text("the call at line %d is outside its track: %s",
+					    step->line, event_describe(event));
 	return NULL;
 }
 
@@ -248,7 +296,8 @@ static const char *take_memory_event(struct sequence *sequence, const struct eve
 {
 	struct process *process = processes_get(&sequence->processes, event->pid);
 	struct run *run = map_pointer(&sequence->active, event->tid);
-	struct map *live = is_mapping(event) ? &process->space->mappings : &process->space->blocks;
+	struct map *live =
+		event_is_mapping(event) ? &process->space->mappings : &process->space->blocks;
 	union origin removed = {0}, made = {0};
 	const char *fault = NULL;
 
@@ -257,16 +306,17 @@ static const char *take_memory_event(struct sequence *sequence, const struct eve
 	if (event->pid != sequence->root_pid && !process->parent_pid)
 		return text("an event from a process that was never forked: %s",
 			    event_describe(event));
-	if (sequence->trial->regions && sequence->open_regions <= 0 && makes_block(event))
+	if (sequence->trial->regions && sequence->open_regions <= 0 && event_makes_block(event))
 		return text("an allocation outside any region: %s", event_describe(event));
-	struct map_slot *slot = map_find(live, removed_address(event));
+	struct map_slot *slot = map_find(live, event_removed_address(event));
 	if (slot) {
 		removed.bits = slot->value;
 		map_remove_slot(live, slot);
 	} else if (sequence->trial->regions) {
 		if (event->type == EVENT_FREE)
 			return NULL;
-	} else if (removed_address(event) && !is_mapping(event) && !sequence->trial->attached) {
+	} else if (event_removed_address(event) && !event_is_mapping(event) &&
+		   !sequence->trial->attached) {
 		return text("a block that is not live was freed: %s", event_describe(event));
 	}
 
@@ -276,18 +326,23 @@ static const char *take_memory_event(struct sequence *sequence, const struct eve
 		fault = match(sequence, run, event, removed, &made);
 	else if (is_marker(sequence, event, BEGIN_MARKER_SIZE))
 		fault = begin_run(sequence, process, event);
-	if (fault || !makes_block(event))
+	else
+		fault = judge_stray(sequence, event);
+	if (fault)
 		return fault;
 
 	// begin_run may have moved the process into its parent's address space.
-	if (!is_mapping(event)) {
+	if (!event_is_mapping(event)) {
 		live = &process->space->blocks;
-		if (is_surely_live(live, event->addr))
+		if (event_makes_block(event) && is_surely_live(live, event->addr))
 			return text("a block was allocated where one is live: %s",
 				    event_describe(event));
+		process->space->layout = process->space->layout ?: layout_new(sequence->trial);
+		fault = layout_take(process->space->layout, event, made.name);
 	}
-	map_slot(live, event->addr)->value = made.bits;
-	return NULL;
+	if (event_makes_block(event))
+		map_slot(live, event->addr)->value = made.bits;
+	return fault;
 }
 
 const char *sequence_take(struct sequence *sequence, const struct event *event)
@@ -298,7 +353,7 @@ const char *sequence_take(struct sequence *sequence, const struct event *event)
 		return text("an event has no pid or tid: %s", event_describe(event));
 	if (!sequence->root_pid)
 		sequence->root_pid = event->pid;
-	if (event->type <= EVENT_MUNMAP)
+	if (event_is_call(event))
 		return take_memory_event(sequence, event);
 	if (event->type == EVENT_REGION)
 		sequence->open_regions += same(event->edge, "start") ? 1 : -1;
@@ -326,6 +381,8 @@ static const char *finish_run(struct sequence *sequence, struct run *run)
 				"nothing");
 	if (run->state == RUN_ACTIVE && (run->step || !track->open))
 		return run_fault(sequence, run, "the events stop early", "nothing");
+	if (run->marker)
+		return text("track %s: a marker is never freed", track->name);
 	if (track->parent && !is_process_of(sequence, track->parent, process->parent_pid))
 		return mismatch(text("track %s: wrong parent", track->name),
 				text("the process of track %s", track->parent),
@@ -336,6 +393,11 @@ static const char *finish_run(struct sequence *sequence, struct run *run)
 				text("status %d", track->exit_status),
 				process->exit_status < 0 ? "none"
 							 : text("status %d", process->exit_status));
+	if (track->parent && !track->program && track->shares_memory != process->shares_memory)
+		return text("track %s: its fork event must say that it shares %s memory",
+			    track->name, track->shares_memory ? "its parent's" : "no");
+	if (run->space && witness_knows(sequence->witness, run->told->surveyed))
+		return layout_compare(run->space->layout, run->told);
 	return NULL;
 }
 
@@ -345,5 +407,5 @@ const char *sequence_finish(struct sequence *sequence)
 
 	vec_for_each (run, &sequence->runs)
 		fault = fault ?: finish_run(sequence, run);
-	return fault;
+	return fault ?: witness_finish(sequence->witness);
 }

@@ -162,6 +162,9 @@ const char *sites_take(struct sites *sites, const struct event *event)
 	}
 	if (event->frame_count && frame_is_own(event->frames, rules))
 		return text("the fixture allocates at no such stack: %s", event_describe(event));
+	if (MAX(event->totals[LEAKED_BYTES], event->totals[UNREACHABLE_BYTES]) >
+	    LARGEST_UNEXPECTED_BLOCK)
+		return text("the runtime leaks nothing so large: %s", event_describe(event));
 	return NULL;
 }
 

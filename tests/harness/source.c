@@ -104,3 +104,11 @@ int source_call_line(const struct source *source, const char *caller, const char
 	}
 	return found;
 }
+
+bool source_contains(const struct source *source, const char *wanted)
+{
+	vec_for_each (line, &source->lines)
+		if (*wanted && (strstr(line->code, wanted) || strstr(line->comment, wanted)))
+			return true;
+	return false;
+}

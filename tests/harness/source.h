@@ -22,5 +22,7 @@ bool source_error(const struct source *source, int line, const char *format, ...
 int source_described_line(const struct source *source, int comment_line);
 int source_labelled_line(const struct source *source, const char *label);
 int source_call_line(const struct source *source, const char *caller, const char *callee);
+// Whether the text is anywhere in the file, comments included.
+bool source_contains(const struct source *source, const char *wanted);
 // Whether any line defines or calls the function.
 bool source_mentions(const struct source *source, const char *function);

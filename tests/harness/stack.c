@@ -124,14 +124,18 @@ static bool names_function(const char *actual, const char *expected)
 	return rest && (!*rest || *rest == '(' || text_matches("::h????????????????", rest));
 }
 
-bool frame_is_own(const struct frame *frame, const struct stack_rules *rules)
+bool frame_has_own_name(const struct frame *frame, const struct stack_rules *rules)
 {
-	if (rules->lines)
-		return same(path_name(frame->file), rules->file);
 	vec_for_each (function, rules->own_functions)
 		if (names_function(frame->function, *function))
 			return true;
 	return false;
+}
+
+bool frame_is_own(const struct frame *frame, const struct stack_rules *rules)
+{
+	return rules->lines ? same(path_name(frame->file), rules->file)
+			    : frame_has_own_name(frame, rules);
 }
 
 // An address in no module is a return probe's trampoline, or the unwinder's mistake.

@@ -39,4 +39,6 @@ const char *stack_pattern_describe(const struct stack_pattern *pattern, bool lin
 // Returns what is wrong with the event's stack, or NULL.
 const char *stack_mismatch(const struct stack_pattern *pattern, const struct event *event,
 			   const struct stack_rules *rules);
+// Whether an expectation names the frame's function as one of the fixture's.
+bool frame_has_own_name(const struct frame *frame, const struct stack_rules *rules);
 bool frame_is_own(const struct frame *frame, const struct stack_rules *rules);

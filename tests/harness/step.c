@@ -1,5 +1,6 @@
 // Parses the EXPECT and TRACK comments of a fixture into the steps that the tracker must report.
 #include "harness/fixture.h"
+#include "harness/functions.h"
 
 static const struct verb {
 	const char *name;
@@ -94,13 +95,32 @@ static bool take_stack(struct parser *parser)
 	return true;
 }
 
-static bool asks_for_alignment(const struct source *source, const struct step *step)
+static const char *described_code(const struct source *source, const struct step *step)
 {
 	int line = source_described_line(source, step->line);
-	const char *said =
-		text("%s %s", line ? source->lines.items[line - 1].code : "", step->summary);
+
+	return line ? source->lines.items[line - 1].code : "";
+}
+
+static bool asks_for_alignment(const struct source *source, const struct step *step)
+{
+	const char *said = text("%s %s", described_code(source, step), step->summary);
 
 	return strcasestr(said, "align") || strstr(said, "valloc");
+}
+
+// What the code shows without being told: which function it calls, and whether it keeps the result.
+static void read_code(const struct source *source, struct step *step)
+{
+	const char *code = described_code(source, step);
+	const struct frame_pattern *innermost = step->stack.frames.items;
+
+	if (step->made && code_keeps_block(code, step->type))
+		step->kept_line = source_described_line(source, step->line);
+	// The expectation of a free may stand far from the call, unless it is on the same line.
+	if (!step->functions && (innermost ? innermost->kind == PATTERN_OWN
+					   : code == source->lines.items[step->line - 1].code))
+		step->functions = code_calls(code, step->type);
 }
 
 static bool parse_event(struct parser *parser, const struct verb *verb)
@@ -156,6 +176,8 @@ bool step_parse(struct fixture *fixture, struct track *track, int line, const ch
 		return refuse(&parser, "EXPECT is empty; say what happens here");
 	parser.step.summary = stack ? text("%.*s", (int)(stack - statement), statement) : statement;
 	bool parsed = parse_statement(&parser);
+	if (parsed && parser.step.kind == STEP_EVENT)
+		read_code(&fixture->source, &parser.step);
 	vec_push(&track->steps, parser.step);
 	return parsed;
 }

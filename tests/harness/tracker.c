@@ -11,7 +11,7 @@
 	"events cfi lines inlines inline-scopes entry children allocator-api debug-dir "           \
 	"deep-stacks frame-limit "                                                                 \
 	"perf-map musl regions sampling leak-check resident static-allocator own-functions attach"
-#define BPF_ONLY "static-program rss mmap rmap"
+#define BPF_ONLY "static-program rss mmap rmap rmap-addresses"
 
 struct tracker tracker;
 

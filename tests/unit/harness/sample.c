@@ -11,6 +11,7 @@ const char *verdict(const char *source, const char *journal, const char *offers,
 	*trial = (struct trial){
 		.fixture = fixture,
 		.journal = journal_parse(journal),
+		.span = {0, NS_PER_SECOND},
 		.offers = offers,
 		.rules = {"sample.c", &fixture->own_functions, text_lists(offers, "lines"),
 			  text_lists(offers, "entry")},

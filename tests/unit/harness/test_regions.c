@@ -9,13 +9,15 @@ static const char source[] = "// REQUIRES: regions\n"
 
 #define EVENT(rest) "{'pid':5,'tid':5,'time_ns':9,'type':" rest "}\n"
 #define ALLOC(address, size)                                                                       \
-	EVENT("'alloc','addr':'" #address "','size':" #size ",'stack':[" OWN("main", 5) "]")
-#define FREE(address) EVENT("'free','addr':'" #address "'")
-#define START EVENT("'region','name':'a','edge':'start'")
-#define STOP EVENT("'region','name':'a','edge':'stop'")
+	EVENT("'alloc','fn':'malloc','addr':'" #address "','size':" #size                          \
+	      ",'stack':[" OWN("main", 5) "]")
+#define MARKER(size) EVENT("'alloc','fn':'malloc','addr':'0xf00000','size':" #size) FREE(0xf00000)
+#define FREE(address) EVENT("'free','fn':'free','addr':'" #address "'")
+#define START EVENT("'region','name':'main','edge':'start'")
+#define STOP EVENT("'region','name':'main','edge':'stop'")
 
 static const char right[] =
-	START ALLOC(0xf0, 77003) FREE(0xf0) FREE(0xe0) ALLOC(0xa0, 10) ALLOC(0xf0, 77005) STOP;
+	START MARKER(77003) FREE(0xe00000) ALLOC(0xa00000, 10) MARKER(77005) STOP;
 
 static const char *judge(const char *events)
 {
@@ -25,9 +27,9 @@ static const char *judge(const char *events)
 static void only_frees_may_concern_what_is_outside_a_region(MAYBE_UNUSED void **state)
 {
 	assert_passes(judge(right));
-	assert_passes(judge(spoil(right, STOP, STOP FREE(0xa0))));
-	assert_says(judge(spoil(right, START, ALLOC(0xe0, 1) START)), "outside any region");
-	assert_says(judge(spoil(right, STOP, STOP ALLOC(0xb0, 1))), "outside any region");
+	assert_passes(judge(spoil(right, STOP, STOP FREE(0xa00000))));
+	assert_says(judge(spoil(right, START, ALLOC(0xe00000, 1) START)), "outside any region");
+	assert_says(judge(spoil(right, STOP, STOP ALLOC(0xb00000, 1))), "outside any region");
 }
 
 int main(void)

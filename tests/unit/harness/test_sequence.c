@@ -23,19 +23,23 @@ static const char journal[] = "@fixture begin main 5 5\n@fixture end\n@fixture b
 #define EVENT(pid, rest) "{'pid':" #pid ",'tid':" #pid ",'time_ns':9,'type':" rest "}\n"
 #define STACK(line) "'stack':[" OWN("leaf", line) "," OWN("main", 14) "," ENTRY "]"
 #define MARKER(pid, size)                                                                          \
-	EVENT(pid, "'alloc','addr':'0xf0','size':" #size) EVENT(pid, "'free','addr':'0xf0'")
-#define ALLOC_A EVENT(5, "'alloc','fn':'malloc','addr':'0xa0','size':10," STACK(3))
-#define ALLOC_B EVENT(5, "'alloc','fn':'malloc','addr':'0xb0','size':20," STACK(4))
-#define FREE_A EVENT(5, "'free','addr':'0xa0'")
-#define RUNTIME EVENT(5, "'alloc','addr':'0xc0','size':1024,'stack':[" ENTRY "]")
-#define GROW(size) EVENT(5, "'realloc','addr':'0xb0','old_addr':'0xb0','size':" #size "," STACK(8))
+	EVENT(pid, "'alloc','fn':'malloc','addr':'0xf00000','size':" #size)                        \
+	EVENT(pid, "'free','fn':'free','addr':'0xf00000'")
+#define ALLOC_A EVENT(5, "'alloc','fn':'malloc','addr':'0xa00000','size':10," STACK(3))
+#define ALLOC_B EVENT(5, "'alloc','fn':'malloc','addr':'0xb00000','size':20," STACK(4))
+#define FREE_A EVENT(5, "'free','fn':'free','addr':'0xa00000'")
+#define RUNTIME EVENT(5, "'alloc','fn':'malloc','addr':'0xc00000','size':1024,'stack':[" ENTRY "]")
+#define GROW(size)                                                                                 \
+	EVENT(5, "'realloc','fn':'realloc','addr':'0xb00000','old_addr':'0xb00000','size':" #size  \
+		 "," STACK(8))
 #define FORK EVENT(6, "'fork','parent_pid':5")
-#define REUSE EVENT(6, "'alloc','addr':'0xc0','size':1")
-#define CHILD_FREE EVENT(6, "'free','addr':'0xb0'")
+#define ROOT_EXIT EVENT(5, "'exit','status':0")
+#define REUSE EVENT(6, "'alloc','fn':'malloc','addr':'0xc00000','size':1")
+#define CHILD_FREE EVENT(6, "'free','fn':'free','addr':'0xb00000'")
 
 static const char right[] = MARKER(5, 77003) ALLOC_A ALLOC_B FREE_A RUNTIME GROW(30) GROW(31)
 	MARKER(5, 77005) EVENT(5, "'novel','key':[{'a':1}]") FORK MARKER(6, 77003)
-		CHILD_FREE EVENT(6, "'exit','status':7");
+		CHILD_FREE EVENT(6, "'exit','status':7") ROOT_EXIT;
 
 static const char *judge(const char *events)
 {
@@ -62,11 +66,19 @@ static void each_fault_fails_by_name(MAYBE_UNUSED void **state)
 		{FREE_A, FREE_A FREE_A, "not live"},
 		{RUNTIME, RUNTIME RUNTIME, "where one is live"},
 		{ALLOC_B, RUNTIME ALLOC_B, "wrong size"},
-		{RUNTIME, EVENT(5, "'alloc','addr':'0xc0','size':8," STACK(6)), "wrong kind"},
+		{RUNTIME, EVENT(5, "'alloc','fn':'malloc','addr':'0xc00000','size':8," STACK(6)),
+		 "wrong kind"},
 		{"'size':10,", "'size':11,", "wrong size"},
 		{ALLOC_A ALLOC_B, ALLOC_B ALLOC_A, "wrong size"},
-		{FREE_A, EVENT(5, "'free','addr':'0xb0'"), "wrong block"},
-		{"'fn':'malloc'", "'fn':'calloc'", "wrong function"},
+		{FREE_A, EVENT(5, "'free','fn':'free','addr':'0xb00000'"), "wrong block"},
+		{"'malloc','addr':'0xa", "'calloc','addr':'0xa", "wrong function"},
+		{"'malloc','addr':'0xb", "'calloc','addr':'0xb", "wrong function"},
+		{"'malloc','addr':'0xc", "'banana','addr':'0xc", "no function that does that"},
+		{"'size':1024,", "'size':1073741824,", "so large"},
+		{"'0xc00000','size':1024", "'0xb00008','size':1024", "overlaps"},
+		{"'0xc00000','size':1024", "'0x10','size':1024", "no allocator gives"},
+		{FORK, FORK FORK, "already exists"},
+		{ROOT_EXIT, "", "for the first process"},
 		{"9,'type':'realloc'", "8,'type':'realloc'", "time"},
 		{OWN("leaf", 3), OWN("other", 3), "wrong stack"},
 		{OWN("leaf", 3), OWN("leaf", 2), "wrong stack"},
@@ -80,7 +92,8 @@ static void each_fault_fails_by_name(MAYBE_UNUSED void **state)
 		{"'_start'", "'junk'", "_start"},
 		{"'size':20,", "'size':20,'truncated':true,", "marked as cut"},
 		{"31,'stack':[{", "31,'stack':[{'offset':'0x1',", "reported as two"},
-		{"'tid':6", "'tid':5", "called BEGIN"},
+		{"'tid':6,'time_ns':9,'type':'alloc'", "'tid':5,'time_ns':9,'type':'alloc'",
+		 "called BEGIN"},
 		{FORK, "", "never forked"},
 		{"'status':7", "'status':0", "wrong exit"},
 		{"'status':7", "'status':null", "actual    none"},
@@ -102,7 +115,8 @@ static void an_allocation_may_race_with_a_fork(MAYBE_UNUSED void **state)
 
 static void a_child_that_shares_memory_frees_for_both(MAYBE_UNUSED void **state)
 {
-	const char *both = text("%s%s", right, EVENT(5, "'free','addr':'0xb0'"));
+	const char *both =
+		spoil(right, ROOT_EXIT, EVENT(5, "'free','fn':'free','addr':'0xb00000'") ROOT_EXIT);
 
 	assert_passes(judge(both));
 	assert_says(judge(spoil(both, "'fork',", "'fork','shares_memory':true,")), "not live");
@@ -116,9 +130,10 @@ static void empty_output_fails(MAYBE_UNUSED void **state)
 
 static void a_failure_shows_expected_beside_actual(MAYBE_UNUSED void **state)
 {
-	assert_says(judge(spoil(right, "'size':10,", "'size':11,")),
-		    "expected  alloc a 10 by malloc at leaf:3 < main:14 [sample.c:3]\n"
-		    "actual    alloc 0xa0 11 by malloc at leaf (sample.c:3) < main (sample.c:14)");
+	assert_says(
+		judge(spoil(right, "'size':10,", "'size':11,")),
+		"expected  alloc a 10 by malloc at leaf:3 < main:14 [sample.c:3]\n"
+		"actual    alloc 0xa00000 11 by malloc at leaf (sample.c:3) < main (sample.c:14)");
 }
 
 static void a_program_that_strays_is_noticed(MAYBE_UNUSED void **state)
@@ -136,7 +151,8 @@ static void merged_and_unmarked_stacks_fail(MAYBE_UNUSED void **state)
 				  "// EXPECT: alloc a 8 distinct at fan_* < cut\n"
 				  "// EXPECT: }\n";
 #define FAN(n)                                                                                     \
-	EVENT(5, "'alloc','addr':" #n ",'size':8,'truncated':true,'stack':[" OWN("fan_" #n, 1) "]")
+	EVENT(5, "'alloc','fn':'malloc','addr':" #n                                                \
+		 "00000,'size':8,'truncated':true,'stack':[" OWN("fan_" #n, 1) "]")
 	static const char events[] = MARKER(5, 77003) FAN(1) FAN(2);
 	static const char began[] = "@fixture begin main 5 5";
 

@@ -51,25 +51,27 @@ static void only_what_is_offered_is_judged(MAYBE_UNUSED void **state)
 static const char *judge_memory(const char *from, const char *to)
 {
 	const char *rmap = text("{'type':'rmap','pid':5,'tid':5,'time_ns':15,'member':'anon',"
-				"'pages':%d}\n",
+				"'addr':'0x40000000','pages':%d}\n",
 				-(8 << 20) / getpagesize());
 	const char *right =
-		text("%s%s", RSS(5, 9, 9000000) RSS(5, 15, 500) RSS(5, 21, 7000000), rmap);
+		text("%s%s", RSS(5, 9, 9437184) RSS(5, 15, 65536) RSS(5, 21, 7340032), rmap);
 
 	return verdict("CHECKPOINT();\nCHECKPOINT(); // RMAP: anon -8M\n",
-		       "@fixture rss 1 5 10 8388608 0 0\n@fixture rss 2 5 20 0 0 0\n", "events",
-		       spoil(right, from, to));
+		       "@fixture rss 1 5 10 8388608 0 0\n@fixture rss 2 5 20 0 0 0 1073741824\n",
+		       "events rmap-addresses", spoil(right, from, to));
 }
 
 static void resident_memory_is_judged_at_each_reading(MAYBE_UNUSED void **state)
 {
-	assert_passes(judge_memory(":500", ":1048576"));
-	assert_says(judge_memory(":500", ":1048577"), "wrong anon RSS for pid 5 at line 2");
-	assert_says(judge_memory(RSS(5, 9, 9000000), ""), "no rss event");
-	assert_says(judge_memory(RSS(5, 15, 500), RSS(6, 15, 500)), "wrong anon RSS");
-	assert_says(judge_memory(":500", ":500,'shared':2000000"), "wrong shared RSS");
+	assert_passes(judge_memory(":65536", ":1048576"));
+	assert_says(judge_memory(":65536", ":1114112"), "wrong anon RSS for pid 5 at line 2");
+	assert_says(judge_memory(RSS(5, 9, 9437184), ""), "no rss event");
+	assert_says(judge_memory(RSS(5, 15, 65536), RSS(6, 15, 65536)), "wrong anon RSS");
+	assert_says(judge_memory(":65536", ":65536,'shared':2097152"), "wrong shared RSS");
 	assert_says(judge_memory("'pages':-", "'pages':-1"), "wrong anon rmap");
 	assert_says(judge_memory("'member':'anon'", "'member':'file'"), "wrong anon rmap");
+	assert_says(judge_memory("'addr':'0x4", "'addr':'0x5"), "wrong rmap addresses");
+	assert_says(judge_memory("'addr':'0x40000000',", ""), "wrong rmap addresses");
 }
 
 int main(void)
