@@ -1,5 +1,6 @@
 """All of `verify` on one kernel: the objects that are its own, the boot, and the rows."""
 
+import contextlib
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -47,7 +48,7 @@ def run_job(kernel: Kernel, job: Job, loader: Path, scratch: Path, deadline: Opt
         deadline = deadline or BASE_DEADLINE + SECONDS_PER_PROGRAM * len(job.tasks)
         kernel.run(payload, deadline, job.read_line)
     except Red as red:
-        return without_files(red)
+        return without_files(red) + job.whereabouts()
     finally:
         shutil.rmtree(scratch)
     return ""
@@ -61,11 +62,15 @@ def verify_on(
     deadline: Optional[int],
 ) -> list[Row]:
     cell, tasks, helpers = kernel.cell.name, verify_plan.plan(builds), compilers.helpers()
+    release = ""
+    with contextlib.suppress(Red):  # run_job meets it again
+        release = kernel.release()
+    # An old kernel may warn or panic over a program that was never meant for it.
     to_load = [
         task
         for task in tasks
         if not task.problem
-        and not task.subject.origin.settings.why_unwanted(task.program.name, cell)
+        and not task.subject.origin.settings.why_unwanted(task.program.name, cell, release)
     ]
     job = Job(cell, to_load)
     fault = run_job(kernel, job, loaders[kernel.cell.arch], scratch, deadline)
@@ -91,6 +96,6 @@ def verify_on(
     settings = {build.subject.origin.name: build.subject.origin.settings for build in builds}
     for name, of_file in grouped(rows, lambda row: row.object).items():
         for row in of_file:
-            row.kernel = job.release
+            row.kernel = job.release or release
         verify_verdicts.apply_wishes(of_file, settings[name])
     return rows

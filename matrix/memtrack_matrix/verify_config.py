@@ -50,8 +50,8 @@ class Settings:
         tables = (table for table in self.maps if matches(name, table["name"]))
         return {key: table[key] for table in tables for key in verify_schema.SIZES if key in table}
 
-    def why_unwanted(self, program: str, cell: str, release: str = "") -> str:
-        """Empty if it is wanted. The release is known only once the guest has booted."""
+    def why_unwanted(self, program: str, cell: str, release: str) -> str:
+        """Empty if it is wanted. The release is empty while it is not known."""
         rule, running = self.of_program(program), kernel_version(release)
         if rule.get("wanted") is False:
             return "the configuration leaves it out"

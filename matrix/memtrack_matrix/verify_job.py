@@ -10,10 +10,11 @@ import shlex
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 from .host import say
 from .verify_plan import Task
+from .vm import TAINTED_BY_FAULT
 
 Result = dict[str, Any]
 PROGRESS_SECONDS = 10
@@ -24,6 +25,8 @@ check() {
 	shift 2
 	line=$(/payload/loader "$@")
 	status=$?
+	read -r taint </proc/sys/kernel/tainted
+	echo "taint $task $taint"
 	printf '%s\n' "result $task $hook $status $line"
 	[ $status != 3 ]
 }
@@ -46,6 +49,7 @@ class Job:
         self.results: dict[int, Result] = {}  # by the task's place in the list
         self.modules: dict[str, str] = {}  # by the symbol that each was loaded for
         self.module_errors: dict[str, str] = {}
+        self._first_tainted: Optional[int] = None
         self._last_progress = time.monotonic()
 
     def write(self, payload: Path, module_symbols: Mapping[str, str]) -> None:
@@ -80,10 +84,22 @@ class Job:
             self.modules[symbol] = module
             if status != "0":
                 self.module_errors[module] = error
+        elif kind == "taint":
+            task, taint = map(int, rest.split())
+            if taint & TAINTED_BY_FAULT and self._first_tainted is None:
+                self._first_tainted = task
         elif kind == "result":
             self._read_result(*rest.split(" ", 3))
         else:
             say(line.rstrip())
+
+    def whereabouts(self) -> str:
+        """For a guest that went wrong: the program that it was at, as the end of a sentence."""
+        number = len(self.results) if self._first_tainted is None else self._first_tainted
+        if not self.release or number >= len(self.tasks):
+            return ""
+        task = self.tasks[number]
+        return f", first seen at {task.program.name} of {task.subject.origin.name}"
 
     def _read_result(self, task: str, hook: str, status: str, text: str) -> None:
         try:

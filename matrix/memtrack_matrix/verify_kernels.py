@@ -26,6 +26,10 @@ class Kernel:
         with failing_as("unavailable", "the kernel could not be had"):
             return self.own_folder or kernels.download(self.cell)
 
+    def release(self) -> str:
+        """Empty for a bare image that does not tell it before it has booted."""
+        return release_in(self.folder())
+
     def run(self, payload: Path, deadline: int, show: Callable[[str], None]) -> Path:
         """Boots it beside the payload's folder. Returns the folder of the guest's results."""
         cell, scratch = self.cell, payload.parent
@@ -66,6 +70,10 @@ class Kernel:
 
         folder = cached(str(self.folder() / "module-symbols"), "1", make)
         return dict(json.loads((folder / "index.json").read_text()))
+
+
+def release_in(folder: Path) -> str:
+    return next(folder.glob("lib/modules/*")).name.replace("unknown", "")
 
 
 def defined_in(module: Path) -> list[str]:
@@ -119,8 +127,7 @@ def of_files(paths: Sequence[Path], scratch: Path) -> list[Kernel]:
     for number, parts in enumerate(group_parts(paths, scratch / "part"), 1):
         folder = kernels.import_own(parts, scratch / f"kernel-{number}")
         arch = kernel_files.architecture_of_image(folder / "vmlinuz") or ARCH
-        release = next(folder.glob("lib/modules/*")).name
-        name = parts[0].name if release == "unknown" else release
+        name = release_in(folder) or parts[0].name
         name += f"-{number}" * (name in found)
         found[name] = Kernel(replace(cells.load()[f"6.1-{arch}"], name=name), folder)
     return list(found.values())

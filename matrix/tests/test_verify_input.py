@@ -11,13 +11,16 @@ from memtrack_matrix import (
     bpf_objects,
     compile_flags,
     compilers,
+    subjects,
     verify_baseline,
     verify_junit,
     verify_log,
+    verify_plan,
     verify_verdicts,
 )
 from memtrack_matrix.host import ARCH, REPO, Failure
-from memtrack_matrix.verify_config import Config
+from memtrack_matrix.verify_config import Config, Settings
+from memtrack_matrix.verify_job import Job
 from memtrack_matrix.verify_rows import Row
 
 SOURCES = Path(__file__).with_name("verify")
@@ -157,6 +160,16 @@ def test_a_file_that_now_compiles_has_not_got_worse():
 )
 def test_stack_depth(log, depth):
     assert verify_log.stack_depth(log) == depth
+
+
+@pytest.mark.parametrize("taint, blamed", [(0, "bad_tail"), (512, "good_tail")])
+def test_a_guest_that_goes_wrong_keeps_its_results_and_names_the_program(siblings, taint, blamed):
+    origin = subjects.Input("a.o", siblings, "a.o", Settings())
+    build = subjects.build(subjects.Subject(origin, None, None), ARCH)
+    job = Job("cell", verify_plan.plan([build]))
+    for line in ("release 6.1\n", f"taint 0 {taint}\n", 'result 0 0 0 {"errno":0}\n', "result 1"):
+        job.read_line(line)
+    assert list(job.results) == [0] and job.whereabouts().endswith(f"at {blamed} of a.o")
 
 
 def test_names_stay_text_in_junit():
