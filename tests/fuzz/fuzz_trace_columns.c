@@ -1,7 +1,7 @@
 // The columns inside a chunk, which mutations of a compressed file rarely reach intact. The input
 // is each column in turn, as counted bytes.
 // SOURCES: trace/*.c profile/*.c views/amount.c views/document.c views/json.c views/report*.c
-// SOURCES: views/caveats.c views/rss_parts.c views/summary.c views/text.c
+// SOURCES: views/caveats.c views/growth_text.c views/rss_parts.c views/summary.c views/text.c
 // LIBRARIES: m xxhash zstd
 #include <zstd.h>
 
