@@ -23,8 +23,8 @@ def kernel_version(release: str) -> Version:
 
 
 def text(value: Any) -> str:
-    if not isinstance(value, str) or not value.strip() or not value.isprintable():
-        raise Failure("write a string in quotes")
+    if not isinstance(value, str) or not value.strip() or re.search(r"[\x00-\x1f]", value):
+        raise Failure("write some text in quotes, on one line")
     return value.strip()
 
 
