@@ -5,7 +5,7 @@ target_link_libraries(watch PRIVATE memtrack_util)
 
 include(BpfSkeleton)
 add_executable(floor floor.c)
-target_link_libraries(floor PRIVATE memtrack_bpf)
+target_link_libraries(floor PRIVATE memtrack_uprobes)
 memtrack_bpf_skeleton(floor floor floor.bpf.c)
 
 add_test(NAME benchmarks.driver COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-driver)

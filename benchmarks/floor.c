@@ -10,10 +10,10 @@
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 
-#include "allocators/plan.h"
-#include "bpf/features.h"
-#include "bpf/links.h"
 #include "floor.skel.h"
+#include "sources/uprobes/features.h"
+#include "sources/uprobes/links.h"
+#include "sources/uprobes/placement/plan.h"
 #include "util/log.h"
 
 static void __attribute__((noreturn)) fail(const char *what)

@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(memtrack ${sources})
 target_link_libraries(memtrack PRIVATE
-  memtrack_bpf
+  memtrack_uprobes
   memtrack_preload
   memtrack_cpu
   memtrack_regions

@@ -3,8 +3,8 @@
 #include "cli/commands.h"
 #include "cli/region_flags.h"
 #include "cli/run_flags.h"
-#include "cpu/engine.h"
-#include "cpu/perf_find.h"
+#include "sources/cpu/engine.h"
+#include "sources/cpu/perf_find.h"
 #include "util/log.h"
 
 static const char help[] =

@@ -1,13 +1,13 @@
 #include <sys/utsname.h>
 
-#include "bpf/features.h"
-#include "bpf/programs.h"
-#include "bpf/token.h"
-#include "bpf/verifier.h"
 #include "cli/commands.h"
 #include "cli/engines.h"
 #include "cli/flags.h"
 #include "record/capabilities.h"
+#include "sources/uprobes/features.h"
+#include "sources/uprobes/programs.h"
+#include "sources/uprobes/token.h"
+#include "sources/uprobes/verifier.h"
 #include "util/log.h"
 
 static const char help[] =

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "bpf/engine.h"
-#include "preload/engine.h"
 #include "record/capabilities.h"
+#include "sources/preload/engine.h"
+#include "sources/uprobes/engine.h"
 #include "util/log.h"
 
 const struct engine engines[] = {

@@ -1,12 +1,12 @@
 #include <string.h>
 
-#include "allocators/entry_points.h"
+#include "binary/allocators/entry_points.h"
 #include "cli/commands.h"
 #include "cli/engines.h"
 #include "cli/region_flags.h"
 #include "cli/run_flags.h"
-#include "inspect/inspection.h"
 #include "record/capabilities.h"
+#include "record/heapscan/inspection.h"
 #include "util/log.h"
 
 #define NOT_GIVEN UINT64_MAX

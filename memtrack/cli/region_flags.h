@@ -1,7 +1,7 @@
 // The flags that `record` and `cpu` share for regions.
 #pragma once
 
-#include "regions/server.h"
+#include "sources/regions/server.h"
 
 // Rows for a table of flags, which fill a struct region_options.
 #define REGION_FLAGS(options)                                                                      \

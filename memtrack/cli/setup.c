@@ -8,7 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/flags.h"
-#include "cpu/perf_install.h"
+#include "sources/cpu/perf_install.h"
 #include "util/log.h"
 
 static const char help[] =

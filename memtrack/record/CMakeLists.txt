@@ -1,1 +1,1 @@
-memtrack_component(record USES util trace allocators symbols unwind PACKAGES libcap)
+memtrack_component(record USES util trace process allocators symbols unwind PACKAGES libcap)

@@ -7,7 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
-#include "record/proc.h"
+#include "process/proc.h"
 #include "util/log.h"
 
 static bool dropped;

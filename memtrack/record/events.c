@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "allocators/entry_points.h"
+#include "binary/allocators/entry_points.h"
 #include "record/state.h"
 
 uint32_t recording_string(struct recording *recording, const char *text)

@@ -9,8 +9,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "binary/symbols/go_functions.h"
 #include "record/mapped_image.h"
-#include "symbols/go_functions.h"
 
 // Unused files are kept, since the next process tends to map the same ones.
 enum {
@@ -189,7 +189,7 @@ struct code_file *code_files_own_libc(struct code_files *files)
 	AUTO_FREE char *maps = proc_read(getpid(), "maps", NULL);
 	struct proc_mapping mapping;
 
-	for (char *rest = maps; rest && proc_next_code_mapping(&rest, &mapping);)
+	for (char *rest = maps; rest && maps_next_code(&rest, &mapping);)
 		if (strstr(mapping.path, "/libc.so") || strstr(mapping.path, "/libc-"))
 			return code_files_get(files, getpid(), &mapping);
 	return NULL;

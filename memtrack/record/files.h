@@ -2,8 +2,8 @@
 // held open from when it is first seen, so it may be deleted or replaced at any time.
 #pragma once
 
-#include "record/proc.h"
-#include "symbols/module.h"
+#include "binary/symbols/module.h"
+#include "process/maps.h"
 #include "util/map.h"
 
 // What is known of one address in a stack.

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "record/proc.h"
+#include "process/proc.h"
 
 struct jit_files *jit_files_new(pid_t tid, struct jit_names *names, struct jit_files *parent)
 {

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "symbols/jit_names.h"
+#include "binary/symbols/jit_names.h"
 
 struct jit_files {
 	struct jit_names *names;

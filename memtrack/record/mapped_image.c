@@ -7,23 +7,6 @@ enum {
 	MAX_IMAGE_BYTES = 1 << 30
 };
 
-// Where the file's first byte is mapped: the nearest such place at or below its code.
-static uint64_t find_start(pid_t tid, const struct proc_mapping *code)
-{
-	AUTO_FREE char *maps = proc_read(tid, "maps", NULL);
-	uint64_t found = 0;
-
-	for (char *rest = maps, *line; (line = strsep(&rest, "\n"));) {
-		unsigned long start, offset, inode;
-
-		// NOLINTNEXTLINE(cert-err34-c): the kernel wrote these numbers
-		if (sscanf(line, "%lx-%*x %*s %lx %*s %lu", &start, &offset, &inode) == 3 &&
-		    inode == code->inode && !offset && start <= code->start)
-			found = start;
-	}
-	return found;
-}
-
 // glibc's loader adds the load address to the dynamic entries that point to tables.
 static void undo_relocation(uint8_t *entries, size_t size, uint64_t bias)
 {
@@ -44,7 +27,7 @@ static bool fits(const Elf64_Phdr *segment, uint64_t size)
 
 struct elf_file *mapped_image_read(pid_t tid, const struct proc_mapping *code)
 {
-	uint64_t start = find_start(tid, code), bias = 0, size = 0;
+	uint64_t start = maps_file_start(tid, code), bias = 0, size = 0;
 	Elf64_Phdr segments[MAX_SEGMENTS];
 	Elf64_Ehdr header;
 

@@ -3,8 +3,8 @@
 
 #include <sys/types.h>
 
-#include "record/proc.h"
-#include "symbols/debug_file.h"
+#include "binary/symbols/debug_file.h"
+#include "process/proc.h"
 
 enum {
 	DEFAULT_MAX_FRAMES = 2048,

@@ -4,7 +4,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "unwind/guess.h"
+#include "binary/unwind/guess.h"
 
 // Enough to follow a trampoline to its return. Compiled code keeps a frame pointer.
 enum {
@@ -156,12 +156,10 @@ static void watch_for_mimalloc_3(struct space *space, pid_t tid, const struct co
 		return;
 
 	AUTO_FREE char *maps = proc_read(tid, "maps", NULL);
+	struct proc_mapping mapping;
 
-	for (char *rest = maps, *line; (line = strsep(&rest, "\n")) && *line;) {
-		uint64_t start = strtoull(line, &line, 16);
-
-		vec_push(&space->mapped_before_mimalloc, {start, strtoull(line + 1, NULL, 16)});
-	}
+	for (char *rest = maps; maps_next(&rest, &mapping);)
+		vec_push(&space->mapped_before_mimalloc, {mapping.start, mapping.end});
 }
 
 void space_add(struct space *space, pid_t tid, const struct proc_mapping *found)
@@ -229,7 +227,7 @@ static void take_maps(struct space *space, pid_t tid, char *maps)
 	uint64_t covered = 0;
 
 	// Nothing is removed beyond the last line, where the text of a dying process just ends.
-	for (char *rest = maps; proc_next_code_mapping(&rest, &found); covered = found.end) {
+	for (char *rest = maps; maps_next_code(&rest, &found); covered = found.end) {
 		remove_range(space, covered, found.start);
 		space_add(space, tid, &found);
 	}
@@ -290,7 +288,7 @@ static void discover_mappings(struct space *space, pid_t tid)
 	struct proc_mapping found;
 
 	space->kernel_code_bytes = 0;
-	for (char *rest = maps; proc_next_code_mapping(&rest, &found);) {
+	for (char *rest = maps; maps_next_code(&rest, &found);) {
 		bool overlaps_file = false;
 
 		for (size_t i = first_ending_after(space, found.start);

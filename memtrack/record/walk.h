@@ -1,8 +1,8 @@
 // Unwinds another process's stack, from a copy of it or from the memory of a stopped thread.
 #pragma once
 
+#include "binary/unwind/step.h"
 #include "record/stacks.h"
-#include "unwind/step.h"
 
 struct stack_sample {
 	struct space *space;

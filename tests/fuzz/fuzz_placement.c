@@ -1,9 +1,9 @@
-// SOURCES: code/*.c allocators/place_*.c allocators/function_body.c
-// SOURCES: unwind/guess.c unwind/prologue.c
+// SOURCES: binary/code/*.c sources/uprobes/placement/place_*.c binary/allocators/function_body.c
+// SOURCES: binary/unwind/guess.c binary/unwind/prologue.c
 // LIBRARIES: capstone
-#include "../unit/allocators/image.h"
+#include "../unit/sources/uprobes/placement/image.h"
+#include "binary/unwind/guess.h"
 #include "fuzz.h"
-#include "unwind/guess.h"
 
 // Takes one way through the function, as `choices` says, and plays the BPF program along it.
 static void walk_shortcut(const struct code_image *image,

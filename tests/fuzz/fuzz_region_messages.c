@@ -1,6 +1,6 @@
-// SOURCES: regions/messages.c
+// SOURCES: sources/regions/messages.c
 #include "fuzz.h"
-#include "regions/messages.h"
+#include "sources/regions/messages.h"
 
 // Feeds the bytes in pieces, and returns a hash of the requests up to the first oversized one.
 static uint64_t digest(void (*take)(struct inbox *, struct request *), const uint8_t *data,

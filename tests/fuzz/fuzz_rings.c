@@ -1,12 +1,12 @@
-// SOURCES: preload/merge.c preload/messages.c
+// SOURCES: sources/preload/merge.c sources/preload/messages.c
 //
 // A program can write anything to its rings. The input is two rings' heads and then their bytes.
 // Everything beyond the reading of them is a stand-in that checks what it is handed.
 #include <string.h>
 
 #include "fuzz.h"
-#include "inspect/inspection.h"
-#include "preload/collector.h"
+#include "record/heapscan/inspection.h"
+#include "sources/preload/collector.h"
 
 enum {
 	RINGS = 2,

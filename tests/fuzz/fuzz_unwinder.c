@@ -1,8 +1,8 @@
-// SOURCES: unwind/cfi_*.c unwind/lookup.c
+// SOURCES: binary/unwind/cfi_*.c binary/unwind/lookup.c
 // The input is both the CFI and the stack that it is applied to.
+#include "binary/unwind/lookup.h"
+#include "binary/unwind/step.h"
 #include "fuzz.h"
-#include "unwind/lookup.h"
-#include "unwind/step.h"
 
 enum {
 	ADDRESS = 0x10000,

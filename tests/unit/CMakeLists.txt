@@ -1,14 +1,15 @@
-# Mirrors the source tree: COMPONENT/test_NAME.c is the test unit.COMPONENT.NAME, linked with
+# Mirrors the source tree: PATH/COMPONENT/test_NAME.c is the test unit.COMPONENT.NAME, linked with
 # that component and with the other C files of its folder.
-file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
 foreach(test IN LISTS tests)
-  string(REGEX MATCH "^(.+)/test_(.+)\\.c$" _ ${test})
+  get_filename_component(folder ${test} DIRECTORY)
+  string(REGEX MATCH "([^/]+)/test_(.+)\\.c$" _ ${test})
   set(component ${CMAKE_MATCH_1})
   if(MEMTRACK_PREBUILT AND NOT TARGET memtrack_${component})
     continue()
   endif()
   set(name unit.${component}.${CMAKE_MATCH_2})
-  file(GLOB support CONFIGURE_DEPENDS ${component}/*.c)
+  file(GLOB support CONFIGURE_DEPENDS ${folder}/*.c)
   list(FILTER support EXCLUDE REGEX "/test_[^/]*$")
   add_executable(${name} ${test} ${support})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -14,7 +14,7 @@ expect 0 "The suite has $("$conform" --list --engine bpf | wc -l) tests" "$confo
 	c/entry_points c/pvalloc c/free_sized 'c/*_api' 'c/mimalloc_*' cpp/operators
 find bundle/programs -type f -executable -exec nm --format=just-symbols {} + |
 	sed 's/@.*//' | sort -u >called
-sed -n 's/^ENTRY_POINT("\([^"]*\)".*/\1/p' "$checkout/memtrack/allocators/entry_points.def" |
+sed -n 's/^ENTRY_POINT("\([^"]*\)".*/\1/p' "$checkout/memtrack/binary/allocators/entry_points.def" |
 	sort -u >known
 [[ -s known ]] || fail "no entry point was read from the table"
 missing=$(comm -23 known called)

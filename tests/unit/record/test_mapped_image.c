@@ -2,8 +2,8 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#include "binary/symbols/module.h"
 #include "record/mapped_image.h"
-#include "symbols/module.h"
 #include "unit.h"
 
 static void has_the_exports_and_rules_of_the_file(MAYBE_UNUSED void **state)
@@ -13,7 +13,7 @@ static void has_the_exports_and_rules_of_the_file(MAYBE_UNUSED void **state)
 	struct proc_mapping mapping = {0};
 
 	for (char *rest = maps; function >= mapping.end;)
-		assert_true(proc_next_code_mapping(&rest, &mapping));
+		assert_true(maps_next_code(&rest, &mapping));
 
 	struct elf_file *image = mapped_image_read(getpid(), &mapping);
 

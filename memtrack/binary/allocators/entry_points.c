@@ -1,0 +1,147 @@
+#include "binary/allocators/entry_points.h"
+
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "binary/symbols/names.h"
+#include "util/map.h"
+#include "util/vec.h"
+
+static VEC(struct entry_point) table;
+static struct map by_hash;
+static bool has_qualified_names;
+
+static uint64_t hash_symbol(const char *symbol)
+{
+	return XXH3_64bits(symbol, strlen(symbol)) | 1;
+}
+
+static const char *event_name(const char *symbol)
+{
+	static const char *const operators[][2] = {
+		{"_Znw", "operator new"},
+		{"_Zna", "operator new[]"},
+		{"_Zdl", "operator delete"},
+		{"_Zda", "operator delete[]"},
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(operators); i++)
+		if (!strncmp(symbol, operators[i][0], 4))
+			return operators[i][1];
+	return symbol;
+}
+
+static void add(const char *symbol, const struct shape *shape, unsigned int traits)
+{
+	map_slot(&by_hash, hash_symbol(symbol))->value = table.count;
+	vec_push(&table, {symbol, event_name(symbol), *shape, traits});
+}
+
+static void load_table(void)
+{
+	enum {
+		PREFIXED = TRAIT_PREFIXED,
+		SIGNATURE = TRAIT_SIGNATURE,
+		THROWS = TRAIT_THROWS,
+		NEW = TRAIT_NEW,
+		DELETE = TRAIT_DELETE,
+		FREES_ON_FAILURE = TRAIT_FREES_ON_FAILURE,
+	};
+	static const struct {
+		const char *symbol, *shape;
+		unsigned int traits;
+	} rows[] = {
+#define ENTRY_POINT(symbol, shape, traits) {symbol, shape, traits},
+#include "binary/allocators/entry_points.def"
+#undef ENTRY_POINT
+	};
+
+	if (table.count)
+		return;
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		struct shape shape;
+
+		if (shape_parse(rows[i].shape, &shape))
+			abort();
+		add(rows[i].symbol, &shape, rows[i].traits);
+	}
+}
+
+size_t entry_point_count(void)
+{
+	load_table();
+	return table.count;
+}
+
+const struct entry_point *entry_point_at(size_t index)
+{
+	load_table();
+	return &table.items[index];
+}
+
+static int find_exact(const char *symbol)
+{
+	const struct map_slot *slot = map_find(&by_hash, hash_symbol(symbol));
+
+	return slot && !strcmp(table.items[slot->value].symbol, symbol) ? (int)slot->value : -1;
+}
+
+// Clang's -fsanitize=alloc-token calls malloc as __alloc_token_malloc or __alloc_token_N_malloc.
+static const char *without_token(const char *symbol)
+{
+	static const char prefix[] = "__alloc_token_";
+
+	if (strncmp(symbol, prefix, strlen(prefix)) != 0)
+		return symbol;
+	symbol += strlen(prefix);
+
+	size_t digits = strspn(symbol, "0123456789");
+
+	return digits && symbol[digits] == '_' ? symbol + digits + 1 : symbol;
+}
+
+int entry_point_find(const char *symbol)
+{
+	static const char *const prefixes[] = {"je_", "_rjem_"};
+
+	load_table();
+
+	int index = find_exact(without_token(symbol));
+
+	for (size_t i = 0; index < 0 && i < ARRAY_SIZE(prefixes); i++)
+		if (!strncmp(symbol, prefixes[i], strlen(prefixes[i]))) {
+			index = find_exact(symbol + strlen(prefixes[i]));
+			return index >= 0 && (table.items[index].traits & TRAIT_PREFIXED) ? index
+											  : -1;
+		}
+	// Clones such as .cold and .part are not the function's entry.
+	if (index < 0 && has_qualified_names && symbol[0] == '_' && !strchr(symbol, '.')) {
+		AUTO_FREE char *name = name_for_people(symbol);
+
+		index = find_exact(name);
+	}
+	return index;
+}
+
+const char *entry_point_add(const char *definition)
+{
+	const char *colon = strrchr(definition, ':');
+	struct shape shape;
+
+	if (!colon || colon == definition)
+		return "it must be FUNCTION:SHAPE";
+
+	const char *problem = shape_parse(colon + 1, &shape);
+
+	if (problem)
+		return problem;
+
+	char *symbol = xasprintf("%.*s", (int)(colon - definition), definition);
+
+	load_table();
+	has_qualified_names |= strstr(symbol, "::") != NULL;
+	add(symbol, &shape, TRAIT_CUSTOM);
+	return NULL;
+}

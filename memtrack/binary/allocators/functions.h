@@ -1,0 +1,35 @@
+// Finds the functions of one executable or library that a recording must watch.
+#pragma once
+
+#include "binary/allocators/entry_points.h"
+#include "binary/allocators/function_body.h"
+#include "binary/symbols/module.h"
+
+enum function_role {
+	ROLE_OF_ENTRY_POINT = 1,
+	ROLE_OF_HOUSEKEEPING, // the allocator calls its own entry points from here
+	ROLE_OF_LOADER,       // libraries have been mapped or are about to go
+	ROLE_OF_EXCEPTION,    // the calls under way will not return
+	ROLE_OF_PTRACE,       // the program wants to be a tracer
+	ROLE_OF_EXEC,         // it may be about to run a setuid program
+};
+
+// Addresses are the module's own.
+struct allocator_functions {
+	VEC(struct allocator_function {
+		uint64_t address;
+		enum function_role role;
+		uint16_t entry_point;
+	})
+	list;
+	uint64_t malloc, free, delete, abort; // or 0
+	bool has_allocator, has_signature, has_restartable_sequences;
+	bool is_glibc;
+	bool is_cpp_runtime;     // whose operators only call the C API
+	bool has_leak_sanitizer; // it uses ptrace on its own threads
+	bool has_go_allocator;   // the user named a function of Go's, which cannot be watched
+};
+
+// The caller frees the list.
+void allocator_functions_find(struct allocator_functions *found, struct module *module);
+struct code_image code_image_of(struct module *module, uint64_t address);

@@ -1,0 +1,1 @@
+memtrack_component(python USES util symbols)

@@ -1,0 +1,204 @@
+#include "binary/symbols/debug_file.h"
+
+#include <dlfcn.h>
+#include <elfutils/libdwelf.h>
+#include <fcntl.h>
+#include <libdeflate.h>
+#include <limits.h>
+#include <string.h>
+
+#include "util/log.h"
+
+struct identity {
+	const uint8_t *build_id;
+	ssize_t build_id_size;
+	const char *link;
+	GElf_Word link_crc;
+	bool is_shared; // such a file may hold nothing but strings
+};
+
+static bool matches(const struct elf_file *candidate, const struct identity *wanted)
+{
+	struct span supplement = elf_file_section_span(candidate, ".debug_sup");
+	const void *build_id;
+
+	if (wanted->build_id_size <= 0)
+		return libdeflate_crc32(0, candidate->bytes, candidate->size) == wanted->link_crc;
+	if (wanted->is_shared && supplement.size)
+		return memmem(supplement.bytes, supplement.size, wanted->build_id,
+			      (size_t)wanted->build_id_size);
+	return dwelf_elf_gnu_build_id(candidate->elf, &build_id) == wanted->build_id_size &&
+	       !memcmp(build_id, wanted->build_id, (size_t)wanted->build_id_size);
+}
+
+// Not blocking, in case the name is a FIFO's.
+static struct elf_file *open_path(const char *path)
+{
+	return elf_file_open(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+}
+
+// Takes the path.
+static struct elf_file *try_path(char *path, const struct identity *wanted)
+{
+	struct elf_file *candidate = open_path(path);
+	GElf_Shdr header;
+
+	free(path);
+	if (candidate && matches(candidate, wanted) &&
+	    (wanted->is_shared || elf_file_section(candidate, ".debug_info", &header) ||
+	     elf_file_section(candidate, ".symtab", &header)))
+		return candidate;
+	elf_file_close(candidate);
+	return NULL;
+}
+
+static struct elf_file *search_debug_folder(const char *root, const char *debug_folder,
+					    const char *folder, const struct identity *wanted)
+{
+	AUTO_FREE char *hex = build_id_text(wanted->build_id, wanted->build_id_size);
+	struct elf_file *found = NULL;
+
+	if (hex)
+		found = try_path(
+			xasprintf("%s%s/.build-id/%.2s/%s.debug", root, debug_folder, hex, hex + 2),
+			wanted);
+	if (!found && wanted->link)
+		found = try_path(xasprintf("%s%s%s/%s", root, debug_folder, folder, wanted->link),
+				 wanted);
+	if (!found && wanted->link)
+		found = try_path(xasprintf("%s%s/%s", root, debug_folder, wanted->link), wanted);
+	return found;
+}
+
+static struct elf_file *search_root(const char *root, const char *folder,
+				    const struct identity *wanted)
+{
+	struct elf_file *found = search_debug_folder(root, "/usr/lib/debug", folder, wanted);
+
+	if (!found && wanted->link)
+		found = try_path(xasprintf("%s%s/%s", root, folder, wanted->link), wanted);
+	if (!found && wanted->link)
+		found = try_path(xasprintf("%s%s/.debug/%s", root, folder, wanted->link), wanted);
+	return found;
+}
+
+// The client library is loaded only on request: it brings an HTTP stack with it.
+static struct elf_file *ask_debuginfod(const struct identity *wanted)
+{
+	static int (*find)(void *client, const unsigned char *id, int size, char **path);
+	static void *client;
+	static bool tried;
+
+	if (!tried) {
+		tried = true;
+#ifndef MEMTRACK_STATIC
+		void *library = dlopen("libdebuginfod.so.1", RTLD_NOW);
+		void *(*begin)(void) = library ? dlsym(library, "debuginfod_begin") : NULL;
+
+		find = begin ? dlsym(library, "debuginfod_find_debuginfo") : NULL;
+		client = find ? begin() : NULL;
+#endif
+		if (!client)
+			log_warning("--debuginfod needs libdebuginfod and a dynamically linked "
+				    "memtrack; install libdebuginfod1");
+	}
+	if (!client || wanted->build_id_size <= 0)
+		return NULL;
+	return elf_file_open(find(client, wanted->build_id, (int)wanted->build_id_size, NULL));
+}
+
+static struct elf_file *search_everywhere(const char *root, const char *folder,
+					  const struct debug_search *search,
+					  const struct identity *wanted)
+{
+	struct elf_file *found = NULL;
+
+	if (search->extra_folder)
+		found = search_debug_folder("", search->extra_folder, folder, wanted);
+	if (!found)
+		found = search_root(root, folder, wanted);
+	if (!found && *root)
+		found = search_root("", folder, wanted);
+	if (!found && search->use_debuginfod)
+		found = ask_debuginfod(wanted);
+	return found;
+}
+
+struct elf_file *debug_file_find(const struct elf_file *file, const char *root, const char *path,
+				 const struct debug_search *search)
+{
+	struct identity wanted = {0};
+	AUTO_FREE char *folder = xstrdup(path);
+
+	wanted.build_id_size = dwelf_elf_gnu_build_id(file->elf, (const void **)&wanted.build_id);
+	wanted.link = dwelf_elf_gnu_debuglink(file->elf, &wanted.link_crc);
+	*(strrchr(folder, '/') ?: folder) = '\0';
+	return search_everywhere(root, folder, search, &wanted);
+}
+
+// Where an open file is, as its process would name it.
+static char *folder_of(const struct elf_file *file)
+{
+	AUTO_FREE char *link = xasprintf("/proc/self/fd/%d", file->fd);
+	char path[PATH_MAX] = "";
+
+	if (readlink(link, path, sizeof(path) - 1) > 0)
+		*(strrchr(path, '/') ?: path) = '\0';
+	return xstrdup(path);
+}
+
+// DWARF 5 has a section for what GNU's tools put in .gnu_debugaltlink: a version, a flag, the name,
+// and a checksum's length and bytes.
+static struct identity read_shared_link(const struct elf_file *file)
+{
+	struct span gnu = elf_file_section_span(file, ".gnu_debugaltlink");
+	struct span link = gnu.size ? gnu : elf_file_section_span(file, ".debug_sup");
+	size_t name_at = gnu.size ? 0 : 3;
+	const uint8_t *end =
+		link.size > name_at ? memchr(link.bytes + name_at, 0, link.size - name_at) : NULL;
+
+	if (!end)
+		return (struct identity){0};
+
+	const uint8_t *id = end + (gnu.size ? 1 : 2);
+
+	return (struct identity){id, link.bytes + link.size - id,
+				 (const char *)link.bytes + name_at, .is_shared = true};
+}
+
+struct elf_file *debug_file_find_shared(const struct elf_file *file, const char *root,
+					const struct debug_search *search)
+{
+	struct identity wanted = read_shared_link(file);
+
+	if (wanted.build_id_size <= 0 || !*wanted.link)
+		return NULL;
+
+	AUTO_FREE char *folder = *wanted.link == '/' ? xstrdup("") : folder_of(file);
+	const char *below_debug = strstr(wanted.link, "/.dwz/");
+	struct elf_file *found = NULL;
+
+	if (search->extra_folder && below_debug)
+		found = try_path(xasprintf("%s%s", search->extra_folder, below_debug), &wanted);
+	return found ?: search_everywhere(root, folder, search, &wanted);
+}
+
+struct elf_file *debug_file_find_package(const char *root, const char *path,
+					 const struct debug_search *search)
+{
+	char *paths[] = {
+		search->extra_folder ? xasprintf("%s/%s.dwp", search->extra_folder, basename(path))
+				     : NULL,
+		xasprintf("%s%s.dwp", root, path),
+		xasprintf("%s.dwp", path),
+		xasprintf("%s/usr/lib/debug%s.dwp", root, path),
+	};
+	struct elf_file *found = NULL;
+
+	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+		if (!found && paths[i])
+			found = open_path(paths[i]);
+		free(paths[i]);
+	}
+	return found;
+}

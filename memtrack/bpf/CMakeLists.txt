@@ -1,5 +1,0 @@
-include(BpfSkeleton)
-memtrack_component(bpf USES util record allocators tracee inspect PACKAGES libbpf)
-target_link_libraries(memtrack_bpf PUBLIC Threads::Threads)
-memtrack_bpf_skeleton(memtrack_bpf probes kernel/probes.bpf.c)
-memtrack_bpf_skeleton(memtrack_bpf direct_probes kernel/direct_probes.bpf.c -mcpu=v3)

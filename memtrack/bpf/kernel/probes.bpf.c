@@ -1,2 +1,0 @@
-// The programs as every kernel from 5.10 on can load them.
-#include "bpf/kernel/programs.h"

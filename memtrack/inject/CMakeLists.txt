@@ -1,1 +1,0 @@
-memtrack_component(inject USES util record symbols tracee)

@@ -1,6 +1,0 @@
-#pragma once
-
-#include "preload/library/threads.h"
-
-// Handles every hook but an allocator's. Returns as handle_hook() does.
-uint64_t handle_process_hook(struct caller *caller);

@@ -1,0 +1,294 @@
+#include "process/interruption.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include "process/proc.h"
+#include "process/sequel.h"
+
+#define MAX_SIBLING_WAIT_NS (50 * NS_PER_MS)
+
+// The kernel's results for a call that it restarts unless a handler runs.
+enum {
+	ERESTARTSYS = 512,
+	ERESTARTNOHAND = 514
+};
+
+enum disposition {
+	IGNORED,
+	HANDLED,
+	STOPS_OR_KILLS
+};
+
+static bool is_ignored(const char *status, int signal)
+{
+	uint64_t bit = 1ULL << (signal - 1);
+
+	return !(proc_field(status, "SigCgt", 16) & bit) &&
+	       ((proc_field(status, "SigIgn", 16) & bit) || signal == SIGCHLD || signal == SIGURG ||
+		signal == SIGWINCH || signal == SIGCONT);
+}
+
+static enum disposition disposition_of(pid_t tid, int signal)
+{
+	if (!signal)
+		return IGNORED;
+
+	AUTO_FREE char *status = proc_read(tid, "status", NULL);
+
+	if (is_ignored(status, signal))
+		return IGNORED;
+	return proc_field(status, "SigCgt", 16) >> (signal - 1) & 1 ? HANDLED : STOPS_OR_KILLS;
+}
+
+static bool sibling_is_about_to_take(pid_t tid, int signal)
+{
+	tid_list siblings = {0};
+	bool found = false;
+
+	proc_threads(tid, &siblings);
+	for (size_t i = 0; i < siblings.count && !found; i++) {
+		AUTO_FREE char *status = proc_read(siblings.items[i], "status", NULL);
+
+		found = proc_state(status) == 'R' &&
+			!(proc_field(status, "SigBlk", 16) >> (signal - 1) & 1);
+	}
+	vec_free(&siblings);
+	return found;
+}
+
+static bool would_take_ignored_signal(pid_t tid)
+{
+	struct __ptrace_peeksiginfo_args request = {.flags = PTRACE_PEEKSIGINFO_SHARED, .nr = 1};
+
+	if (ptrace(PTRACE_PEEKSIGINFO, tid, &request, &(siginfo_t){0}) <= 0)
+		return false;
+
+	AUTO_FREE char *status = proc_read(tid, "status", NULL);
+	uint64_t pending = proc_field(status, "ShdPnd", 16) & ~proc_field(status, "SigBlk", 16);
+
+	for (; pending; pending &= pending - 1)
+		if (is_ignored(status, __builtin_ctzll(pending) + 1) &&
+		    sibling_is_about_to_take(tid, __builtin_ctzll(pending) + 1))
+			return true;
+	return false;
+}
+
+// The wait has a limit, since the signal may have woken nobody but this thread.
+void interruption_await_sibling(pid_t tid)
+{
+	uint64_t start_ns = monotonic_ns();
+
+	while (would_take_ignored_signal(tid) && monotonic_ns() - start_ns < MAX_SIBLING_WAIT_NS)
+		usleep(100);
+}
+
+#ifdef __aarch64__
+enum {
+	INSTRUCTION_SIZE = 4,
+	CALL_NUMBER_REGISTER = 8
+};
+
+#define PC(registers) ((registers)->pc)
+#define RESULT(registers) ((registers)->regs[0])
+
+static void put_call(struct cpu_registers *registers, const struct system_call *call)
+{
+	memcpy(registers->regs, call->arguments, sizeof(call->arguments));
+	registers->regs[CALL_NUMBER_REGISTER] = call->number;
+}
+
+// The kernel forgets the call before the stop. A thread that is just back from a handler then looks
+// the same as one in a call, with an EINTR that is real. So a call that a handler has ever cut
+// short is left alone, unless the thread is known to have been asleep.
+static bool find_call(struct interruption *interruption, const struct stop *stop, int signal)
+{
+	const struct cpu_registers *registers = &interruption->registers;
+	struct system_call *call = &interruption->call;
+	uint64_t number = registers->regs[CALL_NUMBER_REGISTER], bit = 1ULL << number % 64;
+	bool has_returned = tracee_has_system_call_at(stop->tid, registers->pc - INSTRUCTION_SIZE);
+
+	if (number >= 64 * ARRAY_SIZE(interruption->handled_calls.bits) ||
+	    !(has_returned || tracee_has_system_call_at(stop->tid, registers->pc)))
+		return false;
+
+	uint64_t *handled = &interruption->handled_calls.bits[number / 64];
+
+	if (disposition_of(stop->tid, signal) == HANDLED)
+		*handled |= bit;
+	call->number = number;
+	memcpy(call->arguments, registers->regs, sizeof(call->arguments));
+	call->arguments[0] = stop->first_argument;
+	return has_returned && stop->first_argument_pc == registers->pc &&
+	       (stop->asleep_since_ns || !(*handled & bit));
+}
+#else
+enum {
+	INSTRUCTION_SIZE = 2
+};
+
+#define PC(registers) ((registers)->rip)
+#define RESULT(registers) ((registers)->rax)
+
+static void put_call(struct cpu_registers *registers, const struct system_call *call)
+{
+	registers->orig_rax = -1ULL; // so that the kernel restarts nothing itself
+	registers->rax = call->number;
+	registers->rdi = call->arguments[0];
+	registers->rsi = call->arguments[1];
+	registers->rdx = call->arguments[2];
+	registers->r10 = call->arguments[3];
+	registers->r8 = call->arguments[4];
+	registers->r9 = call->arguments[5];
+}
+
+static bool find_call(struct interruption *interruption, const struct stop *stop,
+		      MAYBE_UNUSED int signal)
+{
+	const struct cpu_registers *registers = &interruption->registers;
+
+	interruption->call = (struct system_call){registers->orig_rax,
+						  {registers->rdi, registers->rsi, registers->rdx,
+						   registers->r10, registers->r8, registers->r9}};
+	return (long long)registers->orig_rax >= 0 &&
+	       tracee_has_system_call_at(stop->tid, registers->rip - INSTRUCTION_SIZE);
+}
+#endif
+
+static void set_registers(pid_t tid, struct cpu_registers *registers)
+{
+	ptrace(PTRACE_SETREGSET, tid, NT_PRSTATUS, &(struct iovec){registers, sizeof(*registers)});
+}
+
+// Has the program's call return what it has transferred so far, or else `result`.
+static void settle(struct interruption *interruption, pid_t tid, int64_t result)
+{
+	RESULT(&interruption->registers) = interruption->done ?: (uint64_t)result;
+	set_registers(tid, &interruption->registers);
+	sequel_release(tid, TAKE(interruption->sequel, 0));
+	interruption->phase = INTERRUPTION_SETTLED;
+	interruption->deadline_ns = 0;
+}
+
+// Returns where the remainder starts, or 0 if there is none or it cannot be made.
+static uint64_t prepare_remainder(struct interruption *interruption, const struct stop *stop,
+				  struct remainder *rest)
+{
+	uint64_t return_address = PC(&interruption->registers);
+
+	if (!interruption->sequel &&
+	    blocking_call_remainder(stop->tid, &interruption->call, interruption->done, 0, rest))
+		interruption->sequel = sequel_claim(stop->tid, return_address);
+	if (!interruption->sequel ||
+	    !blocking_call_remainder(stop->tid, &interruption->call, interruption->done,
+				     sequel_data_address(interruption->sequel), rest))
+		return 0;
+	return sequel_write(stop->tid, interruption->sequel, &interruption->call,
+			    interruption->done, return_address, &rest->data);
+}
+
+static void carry_on(struct interruption *interruption, const struct stop *stop)
+{
+	struct cpu_registers registers = interruption->registers;
+	struct remainder rest = {.call = interruption->call};
+
+	if (interruption->deadline_ns && monotonic_ns() >= interruption->deadline_ns) {
+		settle(interruption, stop->tid, interruption->timeout.result);
+		return;
+	}
+	PC(&registers) = interruption->done ? prepare_remainder(interruption, stop, &rest)
+					    : PC(&registers) - INSTRUCTION_SIZE;
+	if (!PC(&registers)) {
+		settle(interruption, stop->tid, 0);
+		return;
+	}
+	put_call(&registers, &rest.call);
+	set_registers(stop->tid, &registers);
+	interruption->phase = INTERRUPTION_REWOUND;
+}
+
+static void start_clock(struct interruption *interruption, const struct stop *stop)
+{
+	interruption->deadline_ns = interruption->timeout.is_set
+					    ? (stop->asleep_since_ns ?: monotonic_ns()) +
+						      interruption->timeout.length_ns
+					    : 0;
+}
+
+// The kernel restarts io_pgetevents itself, but with its whole timeout.
+static bool was_cut_short(uint64_t number, int64_t result)
+{
+	return result > 0 ? blocking_call_transfers(number)
+			  : (result == -EINTR && number != SYS_close) ||
+				    (result == -ERESTARTNOHAND && number == SYS_io_pgetevents);
+}
+
+void interruption_at_signal(struct interruption *interruption, const struct stop *stop, int signal)
+{
+	if (interruption->phase == INTERRUPTION_REWOUND &&
+	    disposition_of(stop->tid, signal) != IGNORED)
+		settle(interruption, stop->tid, -EINTR);
+	if (interruption->phase == INTERRUPTION_REWOUND ||
+	    !tracee_registers(stop->tid, &interruption->registers) ||
+	    !find_call(interruption, stop, signal) || interruption->phase == INTERRUPTION_SETTLED)
+		return;
+
+	int64_t result = (int64_t)RESULT(&interruption->registers);
+
+	if (!was_cut_short(interruption->call.number, result) ||
+	    disposition_of(stop->tid, signal) != IGNORED)
+		return;
+	interruption->done = (uint64_t)MAX(result, 0);
+	interruption->timeout = blocking_call_timeout(stop->tid, &interruption->call);
+	start_clock(interruption, stop);
+	carry_on(interruption, stop);
+}
+
+// If a signal has cut the call short for good, its stop comes next and takes this back.
+static void handle_return(struct interruption *interruption, const struct stop *stop)
+{
+	struct cpu_registers registers;
+
+	if (!tracee_registers(stop->tid, &registers))
+		return;
+
+	int64_t result = (int64_t)RESULT(&registers);
+
+	if (result > 0 && blocking_call_transfers(interruption->call.number)) {
+		interruption->done += (uint64_t)result;
+		if (interruption->timeout.restarts_on_progress)
+			start_clock(interruption, stop);
+		carry_on(interruption, stop);
+	} else if (result == -EINTR || result == -ERESTARTSYS || result == -ERESTARTNOHAND) {
+		carry_on(interruption, stop);
+	} else {
+		settle(interruption, stop->tid, result);
+	}
+}
+
+void interruption_at_system_call(struct interruption *interruption, const struct stop *stop)
+{
+	if (interruption->phase == INTERRUPTION_RUNNING)
+		handle_return(interruption, stop);
+	else
+		interruption->phase = interruption->phase == INTERRUPTION_REWOUND
+					      ? INTERRUPTION_RUNNING
+					      : INTERRUPTION_NONE;
+}
+
+void interruption_at_group_stop(struct interruption *interruption, pid_t tid)
+{
+	if (interruption->phase == INTERRUPTION_REWOUND)
+		settle(interruption, tid, -EINTR);
+	interruption->phase = INTERRUPTION_SETTLED;
+}
+
+void interruption_resume(const struct interruption *interruption, pid_t tid, int signal)
+{
+	ptrace(interruption->phase == INTERRUPTION_NONE ? PTRACE_CONT : PTRACE_SYSCALL, tid, NULL,
+	       (long)signal);
+}

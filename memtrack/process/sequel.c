@@ -1,0 +1,145 @@
+#include "process/sequel.h"
+
+#include <string.h>
+#include <sys/ptrace.h>
+
+#include "process/spare_code.h"
+#include "process/tracee.h"
+
+// The claim is kept in the program, since an earlier recording may have left a thread in a sequel.
+#define CLAIMED 0x6c65757165732e6dULL
+
+enum {
+	CODE_SIZE = 64,
+	ARM64_BRANCH_REACH = 1 << 27
+};
+
+struct sequel {
+	uint64_t claim;
+	uint8_t code[CODE_SIZE];
+	uint64_t done, return_address;
+	struct system_call original;
+	struct remainder_data data;
+};
+
+static uint64_t claim_in(pid_t tid, const struct spare_code *spare, uint64_t return_address)
+{
+	for (uint64_t at = spare->start; at + sizeof(struct sequel) <= spare->end;
+	     at += sizeof(struct sequel)) {
+#ifdef __aarch64__
+		if (llabs((long long)(at - return_address)) > ARM64_BRANCH_REACH - getpagesize())
+			return 0;
+#else
+		(void)return_address;
+#endif
+		if ((uint64_t)ptrace(PTRACE_PEEKTEXT, tid, at, NULL) != CLAIMED)
+			return ptrace(PTRACE_POKETEXT, tid, at, CLAIMED) ? 0 : at;
+	}
+	return 0;
+}
+
+// The file that made the call comes first, as it cannot be unloaded meanwhile.
+uint64_t sequel_claim(pid_t tid, uint64_t return_address)
+{
+	spare_code_list spares = spare_code_find(tid, return_address);
+	uint64_t sequel = 0;
+
+	vec_for_each (spare, &spares)
+		sequel = sequel ?: claim_in(tid, spare, return_address);
+	vec_free(&spares);
+	return sequel;
+}
+
+uint64_t sequel_data_address(uint64_t sequel)
+{
+	return sequel + offsetof(struct sequel, data);
+}
+
+struct assembler {
+	struct sequel *sequel;
+	size_t at; // from the start of the sequel
+};
+
+static void put(struct assembler *assembler, const void *bytes, size_t size)
+{
+	memcpy((uint8_t *)assembler->sequel + assembler->at, bytes, size);
+	assembler->at += size;
+}
+
+static int32_t distance_to(const struct assembler *assembler, const uint64_t *field)
+{
+	return (int32_t)((const uint8_t *)field - (const uint8_t *)assembler->sequel) -
+	       (int32_t)assembler->at;
+}
+
+#ifdef __aarch64__
+static void put_word(struct assembler *assembler, uint32_t word)
+{
+	put(assembler, &word, sizeof(word));
+}
+
+static void put_load(struct assembler *assembler, uint32_t target, const uint64_t *field)
+{
+	put_word(assembler, 0x58000000 | (uint32_t)distance_to(assembler, field) / 4 << 5 | target);
+}
+
+static void assemble(struct assembler *assembler, uint64_t address)
+{
+	const struct sequel *sequel = assembler->sequel;
+
+	put_word(assembler, 0xd4000001); // svc 0
+	put_word(assembler, 0x8aa0fc00); // bic x0, x0, x0, asr 63: an error adds nothing
+	put_load(assembler, 1, &sequel->done);
+	put_word(assembler, 0x8b010000); // add x0, x0, x1
+	for (uint32_t i = 1; i < SYSTEM_CALL_ARGUMENTS; i++)
+		put_load(assembler, i, &sequel->original.arguments[i]);
+	put_load(assembler, 8, &sequel->original.number);
+
+	uint64_t distance = sequel->return_address - (address + assembler->at);
+
+	put_word(assembler, 0x14000000 | (distance >> 2 & 0x3ffffff)); // b
+}
+#else
+// An instruction whose last operand is a field of the sequel.
+static void put_using(struct assembler *assembler, const char *opcode, const uint64_t *field)
+{
+	put(assembler, opcode, strlen(opcode));
+
+	int32_t displacement = distance_to(assembler, field) - (int32_t)sizeof(displacement);
+
+	put(assembler, &displacement, sizeof(displacement));
+}
+
+static void assemble(struct assembler *assembler, MAYBE_UNUSED uint64_t address)
+{
+	// syscall; test rax, rax; jns over the next; xor eax, eax: an error adds nothing
+	static const char call[] = "\x0f\x05\x48\x85\xc0\x79\x02\x31\xc0";
+	// mov to rdi, rsi, rdx, r10, r8 and r9
+	static const char *const loads[] = {"\x48\x8b\x3d", "\x48\x8b\x35", "\x48\x8b\x15",
+					    "\x4c\x8b\x15", "\x4c\x8b\x05", "\x4c\x8b\x0d"};
+	const struct sequel *sequel = assembler->sequel;
+
+	put(assembler, call, strlen(call));
+	put_using(assembler, "\x48\x03\x05", &sequel->done); // add to rax
+	for (size_t i = 0; i < SYSTEM_CALL_ARGUMENTS; i++)
+		put_using(assembler, loads[i], &sequel->original.arguments[i]);
+	put_using(assembler, "\xff\x25", &sequel->return_address); // jmp
+}
+#endif
+
+uint64_t sequel_write(pid_t tid, uint64_t sequel, const struct system_call *original, uint64_t done,
+		      uint64_t return_address, const struct remainder_data *data)
+{
+	struct sequel image = {CLAIMED, {0}, done, return_address, *original, *data};
+
+	assemble(&(struct assembler){&image, offsetof(struct sequel, code)}, sequel);
+	return tracee_write(tid, sequel, &image, sizeof(image))
+		       ? sequel + offsetof(struct sequel, code)
+		       : 0;
+}
+
+void sequel_release(pid_t tid, uint64_t sequel)
+{
+	if (sequel)
+		ptrace(PTRACE_POKETEXT, tid, sequel, 0L);
+}

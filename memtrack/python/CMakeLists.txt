@@ -1,1 +1,0 @@
-memtrack_component(python USES util record symbols)

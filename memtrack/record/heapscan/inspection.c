@@ -1,0 +1,447 @@
+#include "record/heapscan/inspection.h"
+
+#include <errno.h>
+#include <time.h>
+
+#include "record/heapscan/freeze.h"
+#include "record/heapscan/residency.h"
+#include "record/heapscan/scan.h"
+#include "record/lifecycle.h"
+#include "util/log.h"
+
+#define POLL_INTERVAL_NS (10 * NS_PER_MS)
+#define READING_INTERVAL_NS NS_PER_SECOND
+#define SMALLEST_RISE (1 << 20)
+
+enum {
+	TIME_SHARE = 50,      // readings, and the polls for them, each take one part in this many
+	NEW_HIGH_PERCENT = 1, // a rise above the highest reading that calls for another
+	LEAP_PERCENT = 25,    // one that does so whatever the readings have cost
+	MAX_WARNINGS = 5,
+	MOST_STOPS = 8,
+	PAUSE_BETWEEN_STOPS_US = 1000,
+};
+
+struct inspected_process {
+	struct heap *heap;
+	bool is_finished, has_changed, has_allocated;
+	uint64_t highest_read_rss, read_rss, read_ns;
+};
+
+struct inspection {
+	struct recording *recording;
+	struct map processes;
+	struct survey_cache cache;
+	uint32_t last_pid; // of the last event, and its process
+	struct inspected_process *last_process;
+	uint64_t next_poll_ns, next_reading_ns;
+	unsigned int warnings;
+};
+
+static struct inspected_process *find_process(const struct inspection *inspection, pid_t pid)
+{
+	return inspection ? map_pointer(&inspection->processes, (uint64_t)pid) : NULL;
+}
+
+static struct inspected_process *give_heap(struct inspection *inspection, uint32_t pid,
+					   struct heap *heap)
+{
+	struct map_slot *slot = map_slot(&inspection->processes, pid);
+	struct inspected_process *process = slot->pointer ?: xcalloc(1, sizeof(*process));
+
+	slot->pointer = process;
+	heap_release(process->heap);
+	*process = (struct inspected_process){heap};
+	return process;
+}
+
+// Without notes, blocks outside a region are unknown, as are those that a function of --allocator
+// gets inside.
+static void note_exec(struct inspection *inspection, uint32_t pid)
+{
+	const struct record_options *options = recording_options(inspection->recording);
+	struct heap *heap = heap_new();
+
+	heap->has_earlier_blocks = !find_process(inspection, (pid_t)pid) && !options->command;
+	heap->has_python_pool = options->python;
+	heap->has_custom_blocks = options->has_own_allocators;
+	heap->has_hidden_blocks = options->regions || options->has_own_allocators;
+	give_heap(inspection, pid, heap);
+}
+
+static void note_fork(struct inspection *inspection, const struct trace_event *event)
+{
+	const struct inspected_process *parent =
+		find_process(inspection, (pid_t)event->fork.parent_pid);
+	struct heap *heap = parent ? parent->heap : NULL;
+
+	if (heap && event->fork.shares_memory)
+		heap->users++;
+	else
+		heap = heap_fork(heap);
+	give_heap(inspection, event->pid, heap);
+}
+
+static void report_scan(struct inspection *inspection, pid_t pid, const char *problem)
+{
+	if (problem && inspection->warnings++ < MAX_WARNINGS)
+		log_warning("process %d was not checked for leaks: %s", pid, problem);
+	recording_event(
+		inspection->recording, NULL,
+		&(struct trace_event){TRACE_SCAN, (uint32_t)pid, (uint32_t)pid, .text = problem});
+}
+
+static void note_exit(struct inspection *inspection, struct inspected_process *process, pid_t pid)
+{
+	if (recording_options(inspection->recording)->leak_check && !process->is_finished &&
+	    process->heap->users == 1 && process->has_allocated &&
+	    inspection->warnings++ < MAX_WARNINGS)
+		log_warning(
+			"process %d was not checked for leaks: it died before it could be stopped",
+			pid);
+	heap_release(process->heap);
+	free(process);
+	map_remove(&inspection->processes, (uint64_t)pid);
+	inspection->last_pid = 0;
+}
+
+static void note_event(void *context, const struct trace_event *event)
+{
+	struct inspection *inspection = context;
+
+	if (event->type == TRACE_FORK)
+		note_fork(inspection, event);
+	else if (event->type == TRACE_EXEC)
+		note_exec(inspection, event->pid);
+	if (event->pid != inspection->last_pid || !inspection->last_process) {
+		inspection->last_pid = event->pid;
+		inspection->last_process =
+			event->pid ? find_process(inspection, (pid_t)event->pid) : NULL;
+	}
+
+	struct inspected_process *process = inspection->last_process;
+
+	if (!process)
+		return;
+	heap_apply(process->heap, event);
+	process->has_changed |= event->type <= TRACE_REALLOC;
+	process->has_allocated |= event->type == TRACE_ALLOC || event->type == TRACE_REALLOC;
+	if (event->type == TRACE_EXIT)
+		note_exit(inspection, process, (pid_t)event->pid);
+}
+
+static bool take_survey(struct inspection *inspection, struct survey *survey,
+			const struct inspected_process *process, pid_t tid)
+{
+	return survey_take(survey, process->heap, tid, recording_files(inspection->recording),
+			   &inspection->cache);
+}
+
+static void take_reading(struct inspection *inspection, pid_t pid, pid_t tid)
+{
+	struct inspected_process *process = find_process(inspection, pid);
+	struct survey survey;
+
+	if (!process || !recording_options(inspection->recording)->resident)
+		return;
+	// From before the reading, so that a change during it calls for another.
+	process->read_rss = proc_status_field(tid, "VmRSS") << 10;
+	process->highest_read_rss = MAX(process->highest_read_rss, process->read_rss);
+	if (take_survey(inspection, &survey, process, tid))
+		residency_read(inspection->recording, pid, &survey);
+	survey_free(&survey);
+	if ((process = find_process(inspection, pid))) {
+		process->read_ns = monotonic_ns();
+		process->has_changed = false;
+	}
+}
+
+// A thread that still runs, and the process's RSS. The first thread may have ended.
+static pid_t living_thread(pid_t pid, uint64_t *rss)
+{
+	tid_list tids = {0};
+	pid_t tid = pid;
+
+	*rss = proc_status_field(pid, "VmRSS") << 10;
+	if (!*rss)
+		proc_threads(pid, &tids);
+	for (size_t i = 0; i < tids.count && !*rss; i++)
+		*rss = proc_status_field(tid = tids.items[i], "VmRSS") << 10;
+	vec_free(&tids);
+	return tid;
+}
+
+static bool has_risen(const struct inspected_process *process, uint64_t rss, unsigned int percent)
+{
+	uint64_t highest = process->highest_read_rss;
+
+	return rss > highest + MAX(highest / 100 * percent, SMALLEST_RISE);
+}
+
+// Readings at leaps together cost about five times the last one, however large the process grows.
+static bool is_reading_due(const struct inspection *inspection,
+			   const struct inspected_process *process, uint64_t rss, uint64_t now_ns)
+{
+	if (process->highest_read_rss && has_risen(process, rss, LEAP_PERCENT))
+		return true;
+	return now_ns >= inspection->next_reading_ns &&
+	       (has_risen(process, rss, NEW_HIGH_PERCENT) ||
+		(now_ns - process->read_ns >= READING_INTERVAL_NS &&
+		 (process->has_changed || rss != process->read_rss)));
+}
+
+static uint64_t thread_cpu_ns(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+	return (uint64_t)time.tv_sec * NS_PER_SECOND + (uint64_t)time.tv_nsec;
+}
+
+struct due_reading {
+	pid_t pid, tid;
+};
+
+static void take_due_readings(void *context, uint64_t now_ns)
+{
+	struct inspection *inspection = context;
+	VEC(struct due_reading) due = {0};
+
+	if (!recording_options(inspection->recording)->resident ||
+	    now_ns < inspection->next_poll_ns)
+		return;
+	map_for_each (slot, &inspection->processes) {
+		const struct inspected_process *process = slot->pointer;
+		uint64_t rss = 0;
+		pid_t tid = process->is_finished ? 0 : living_thread((pid_t)slot->key, &rss);
+
+		if (rss && is_reading_due(inspection, process, rss, now_ns))
+			vec_push(&due, {(pid_t)slot->key, tid});
+	}
+	inspection->next_poll_ns =
+		now_ns + MAX(POLL_INTERVAL_NS, (monotonic_ns() - now_ns) * TIME_SHARE);
+	vec_for_each (reading, &due) {
+		recording_catch_up(inspection->recording);
+
+		size_t known_files = inspection->cache.traits.count;
+		uint64_t start_ns = thread_cpu_ns();
+
+		take_reading(inspection, reading->pid, reading->tid);
+		// Reading a file's symbols is paid for once, and says nothing of the next reading.
+		if (inspection->cache.traits.count == known_files)
+			inspection->next_reading_ns =
+				monotonic_ns() +
+				(thread_cpu_ns() - start_ns) * TIME_SHARE * due.count;
+	}
+	vec_free(&due);
+}
+
+void inspection_open(struct recording *recording)
+{
+	const struct record_options *options = recording_options(recording);
+
+	if (!options->leak_check && !options->resident)
+		return;
+
+	struct inspection *inspection = xcalloc(1, sizeof(*inspection));
+
+	inspection->recording = recording;
+	recording_set_observer(
+		recording, (struct recording_observer){note_event, take_due_readings, inspection});
+}
+
+void inspection_close(struct recording *recording)
+{
+	AUTO_FREE struct inspection *inspection = recording_observer_context(recording);
+
+	if (!inspection)
+		return;
+	recording_set_observer(recording, (struct recording_observer){0});
+	map_for_each (slot, &inspection->processes) {
+		heap_release(((struct inspected_process *)slot->pointer)->heap);
+		free(slot->pointer);
+	}
+	map_free(&inspection->processes);
+	survey_cache_free(&inspection->cache);
+}
+
+// A child that shares its parent's memory adds to the same heap.
+static bool has_own_blocks(const struct inspected_process *process)
+{
+	return process->heap->blocks.count &&
+	       (process->has_allocated || !process->heap->has_unlisted_blocks);
+}
+
+// The process as all events so far leave it, or NULL if it is unknown or has had its last look.
+static struct inspected_process *current_process(struct recording *recording, pid_t pid)
+{
+	const struct inspection *inspection = recording_observer_context(recording);
+
+	if (inspection)
+		recording_write_waiting(recording);
+
+	struct inspected_process *process = find_process(inspection, pid);
+
+	return process && !process->is_finished ? process : NULL;
+}
+
+void inspection_exclude(struct recording *recording, pid_t pid, uint64_t start, uint64_t end)
+{
+	struct inspected_process *process = current_process(recording, pid);
+
+	if (process)
+		range_set_add(&process->heap->own, start, end, 0);
+}
+
+void inspection_expect_notes(struct recording *recording, pid_t pid)
+{
+	struct inspected_process *process = current_process(recording, pid);
+
+	if (!process || !recording_options(recording)->leak_check)
+		return;
+	process->heap->gets_notes = true;
+	process->heap->keeps_requests = recording_options(recording)->resident;
+	process->heap->has_hidden_blocks = false;
+}
+
+void inspection_give_up(struct recording *recording, pid_t pid, pid_t tid, const char *reason)
+{
+	struct inspection *inspection = recording_observer_context(recording);
+	struct inspected_process *process = current_process(recording, pid);
+
+	if (!process)
+		return;
+	process->is_finished = true;
+	if (tid)
+		take_reading(inspection, pid, tid);
+	if (recording_options(recording)->leak_check)
+		report_scan(inspection, pid, has_own_blocks(process) ? reason : NULL);
+}
+
+static void report_lost_blocks(struct recording *recording, pid_t pid, const struct graph *graph,
+			       uint8_t generation)
+{
+	struct trace_event event = {TRACE_UNREACHABLE, (uint32_t)pid, (uint32_t)pid,
+				    .time_ns = monotonic_ns()};
+
+	for (uint32_t i = 0; i < graph->blocks->count; i++) {
+		if (!graph_is_lost(graph, i) || graph->blocks->items[i].generation != generation)
+			continue;
+		event.unreachable.addr = graph->blocks->items[i].address;
+		event.unreachable.indirect = graph->fates[i] == BLOCK_LOST_INDIRECTLY;
+		event.unreachable.in_cycle = graph->is_in_cycle && graph->is_in_cycle[i];
+		recording_event(recording, NULL, &event);
+	}
+}
+
+static const char *scan_survey(struct recording *recording, pid_t pid, const struct survey *survey,
+			       const struct stopped_threads *threads)
+{
+	struct graph graph;
+
+	if (survey->blocks.count >= NO_BLOCK)
+		return "it has over 4 billion live blocks";
+	graph_open(&graph, &survey->blocks);
+
+	const char *problem = scan_memory(&graph, survey, threads);
+
+	if (!problem) {
+		graph_decide(&graph);
+		report_lost_blocks(recording, pid, &graph, survey->heap->generation);
+	}
+	graph_close(&graph);
+	return problem;
+}
+
+static const char *scan_process(struct inspection *inspection, struct inspected_process *process,
+				pid_t pid, const struct stopped_threads *threads)
+{
+	struct survey survey;
+
+	if (!has_own_blocks(process))
+		return NULL;
+	if (lifecycle_lost_count(inspection->recording))
+		return "events were lost, so its blocks are not known";
+	if (recording_is_full(inspection->recording))
+		return "the trace had reached --max-size; raise that, or end the run sooner";
+	// The new block of a realloc that is under way holds pointers, and is not known yet.
+	process->heap->has_hidden_blocks |= recording_has_moves(inspection->recording, pid);
+
+	const char *problem = take_survey(inspection, &survey, process, threads->tids.items[0])
+				      ? scan_survey(inspection->recording, pid, &survey, threads)
+			      : errno == EACCES || errno == EPERM
+				      ? "memtrack may not read its memory; use sudo"
+				      : "it died before it could be scanned";
+
+	survey_free(&survey);
+	return problem;
+}
+
+static void report_unknown_blocks(struct recording *recording, pid_t pid, uint64_t count)
+{
+	AUTO_FREE char *name = proc_read(pid, "cmdline", NULL);
+	AUTO_FREE char *reason = xasprintf("it freed %lu block%s that no known function had "
+					   "allocated, so others may be unchecked; "
+					   "name that function with --allocator",
+					   count, count == 1 ? "" : "s");
+
+	lifecycle_partly_seen(recording, pid, name && *name ? name : "a process", reason);
+}
+
+void inspection_finish_stopped(struct recording *recording, pid_t pid,
+			       const struct stopped_threads *threads)
+{
+	struct inspection *inspection = recording_observer_context(recording);
+	struct inspected_process *process = current_process(recording, pid);
+
+	if (!process)
+		return;
+	process->is_finished = true;
+	// Blocks stay with an address space until its last user leaves.
+	if (process->heap->users > 1)
+		return;
+	take_reading(inspection, pid, threads->tids.items[0]);
+	if (process->heap->unknown_frees)
+		report_unknown_blocks(recording, pid, process->heap->unknown_frees);
+	if (recording_options(recording)->leak_check)
+		report_scan(inspection, pid, scan_process(inspection, process, pid, threads));
+}
+
+struct last_look {
+	struct recording *recording;
+	pid_t pid;
+	struct ending ending;
+	unsigned int tries_left;
+};
+
+// A realloc that is under way would blur the scan, so the other threads get a moment to finish it.
+static void look_at_frozen(void *context, struct stopped_threads *threads)
+{
+	struct last_look *look = context;
+
+	threads->ending = look->ending;
+	recording_catch_up(look->recording);
+	if (--look->tries_left && threads->tids.count > (look->ending.tid != 0) &&
+	    recording_has_moves(look->recording, look->pid))
+		return;
+	look->tries_left = 0;
+	inspection_finish_stopped(look->recording, look->pid, threads);
+}
+
+void inspection_finish(struct recording *recording, pid_t pid, struct ending ending)
+{
+	struct last_look look = {recording, pid, ending,
+				 recording_options(recording)->leak_check ? MOST_STOPS : 0};
+	const struct inspected_process *process = current_process(recording, pid);
+	const char *problem = NULL;
+	uint64_t rss;
+
+	if (!process)
+		return;
+	while (look.tries_left && !problem) {
+		problem = freeze_process(pid, look_at_frozen, &look);
+		if (look.tries_left && !problem)
+			usleep(PAUSE_BETWEEN_STOPS_US);
+	}
+	inspection_give_up(recording, pid, ending.tid ?: living_thread(pid, &rss), problem);
+}

@@ -1,0 +1,29 @@
+// --leak-check and --resident: looks at a process from outside, whichever engine records it.
+//
+// It learns of blocks from the recording's events, and takes readings of resident pages by itself.
+// An engine only says when a process or the recording is about to end. Without either flag, every
+// call here does nothing.
+#pragma once
+
+#include "record/heapscan/thread_roots.h"
+#include "record/recording.h"
+
+// Call these around the engine's run.
+void inspection_open(struct recording *recording);
+void inspection_close(struct recording *recording);
+
+// Declares memory of memtrack's own in the process's present program. Children inherit that.
+void inspection_exclude(struct recording *recording, pid_t pid, uint64_t start, uint64_t end);
+// Says that the process's present program sends notes; see record/note.h.
+void inspection_expect_notes(struct recording *recording, pid_t pid);
+
+// The last look at a process, before its exit event or the end of the recording. The
+// `ending` thread, if any, is held meanwhile. For a leak check this stops every thread with ptrace,
+// and has the engine catch up; so do not call it from inside the engine's catch-up.
+void inspection_finish(struct recording *recording, pid_t pid, struct ending ending);
+// The same for an engine that is the process's tracer, has stopped it and has caught up.
+void inspection_finish_stopped(struct recording *recording, pid_t pid,
+			       const struct stopped_threads *threads);
+// In place of those: says why the process cannot be scanned. `tid` is a thread through which its
+// pages can still be read, or 0.
+void inspection_give_up(struct recording *recording, pid_t pid, pid_t tid, const char *reason);

@@ -1,0 +1,129 @@
+#include "record/heapscan/memory_map.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+#include "process/maps.h"
+
+enum {
+	PAGES_AT_ONCE = 4096
+};
+
+static struct area area_of(const struct proc_mapping *mapping)
+{
+	return (struct area){
+		mapping->start,
+		mapping->end,
+		.offset = mapping->offset,
+		.is_readable = mapping->is_readable,
+		.is_writable = mapping->is_writable,
+		.is_executable = mapping->is_executable,
+		.is_shared = mapping->is_shared,
+		.has_file = mapping->inode,
+		.is_brk = !strcmp(mapping->path, "[heap]"),
+		.is_main_stack = !strcmp(mapping->path, "[stack]"),
+		.is_uprobes = !strncmp(mapping->path, "[uprobes", strlen("[uprobes")),
+		.is_memtracks =
+			!strncmp(mapping->path, "/memfd:memtrack ", strlen("/memfd:memtrack ")),
+	};
+}
+
+static void parse_detail(struct area *area, char *line)
+{
+	const char *name = strsep(&line, ":");
+
+	if (!line)
+		return;
+	if (!strcmp(name, "Rss")) {
+		area->resident = strtoull(line, NULL, 10) << 10;
+	} else if (!strcmp(name, "Anonymous")) {
+		area->anonymous = strtoull(line, NULL, 10) << 10;
+	} else if (!strcmp(name, "Swap") || !strcmp(name, "Private_Hugetlb") ||
+		   !strcmp(name, "Shared_Hugetlb")) {
+		area->uncounted += strtoull(line, NULL, 10) << 10;
+	} else if (!strcmp(name, "VmFlags")) {
+		area->is_device = strstr(line, " io") || strstr(line, " pf") || strstr(line, " mm");
+		area->may_be_written = strstr(line, " mw");
+		area->is_unreserved = strstr(line, " nr");
+	}
+}
+
+bool memory_map_read(struct memory_map *map, pid_t tid)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/pagemap", tid);
+
+	*map = (struct memory_map){.tid = tid, .pagemap = open(path, O_RDONLY | O_CLOEXEC)};
+	if (map->pagemap < 0)
+		return false;
+
+	AUTO_FREE char *text = proc_read(tid, "smaps", NULL);
+	struct proc_mapping mapping;
+
+	for (char *rest = text, *line; (line = strsep(&rest, "\n")) && *line;)
+		if (maps_parse_line(line, &mapping))
+			vec_push(&map->areas, area_of(&mapping));
+		else if (map->areas.count)
+			parse_detail(&map->areas.items[map->areas.count - 1], line);
+	errno = ESRCH;
+	return map->areas.count;
+}
+
+void memory_map_free(struct memory_map *map)
+{
+	cleanup_close(&map->pagemap);
+	vec_free(&map->areas);
+}
+
+static int compare_to_area(const void *key, const void *item)
+{
+	const uint64_t *address = key;
+	const struct area *area = item;
+
+	return *address < area->start ? -1 : *address >= area->end;
+}
+
+const struct area *memory_map_area_at(const struct memory_map *map, uint64_t address)
+{
+	return bsearch(&address, map->areas.items, map->areas.count, sizeof(struct area),
+		       compare_to_area);
+}
+
+static size_t read_bits(const struct memory_map *map, uint64_t address, uint64_t *bits,
+			size_t count)
+{
+	ssize_t got = pread(map->pagemap, bits, count * sizeof(*bits),
+			    (off_t)(address / (uint64_t)getpagesize() * sizeof(*bits)));
+
+	return got > 0 ? (size_t)got / sizeof(*bits) : 0;
+}
+
+uint64_t memory_map_bits(const struct memory_map *map, uint64_t address)
+{
+	uint64_t bits = 0;
+
+	read_bits(map, address, &bits, 1);
+	return bits;
+}
+
+void memory_map_each_page(const struct memory_map *map, const struct area *area,
+			  void (*visit)(void *context, uint64_t page, uint64_t bits), void *context)
+{
+	uint64_t bits[PAGES_AT_ONCE], page_size = (uint64_t)getpagesize();
+
+	for (uint64_t at = area->start, count = 1; count && at < area->end;
+	     at += count * page_size) {
+		count = read_bits(map, at, bits, MIN(PAGES_AT_ONCE, (area->end - at) / page_size));
+		for (size_t i = 0; i < count; i++)
+			if (bits[i] & (PAGE_PRESENT | PAGE_SWAPPED))
+				visit(context, at + i * page_size, bits[i]);
+	}
+}
+
+bool memory_map_peek(const struct memory_map *map, uint64_t address, void *buffer, size_t size)
+{
+	const struct area *area = memory_map_area_at(map, address);
+
+	return area && !area->is_device && (memory_map_bits(map, address) & PAGE_PRESENT) &&
+	       proc_read_memory(map->tid, address, buffer, size) == size;
+}

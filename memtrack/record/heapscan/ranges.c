@@ -1,0 +1,59 @@
+#include "record/heapscan/ranges.h"
+
+#include <string.h>
+
+static size_t first_ending_after(const range_set *set, uint64_t address)
+{
+	size_t low = 0, high = set->count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (set->items[middle].end <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+// Replaces what lies in `range` with that range, or with nothing.
+static void replace(range_set *set, struct address_range range, bool keeps)
+{
+	size_t first = first_ending_after(set, range.start), last = first, count = 0;
+	struct address_range pieces[3];
+
+	if (range.start >= range.end)
+		return;
+	while (last < set->count && set->items[last].start < range.end)
+		last++;
+	if (last > first && set->items[first].start < range.start)
+		pieces[count++] = (struct address_range){set->items[first].start, range.start,
+							 set->items[first].tag};
+	if (keeps)
+		pieces[count++] = range;
+	if (last > first && set->items[last - 1].end > range.end)
+		pieces[count++] = (struct address_range){range.end, set->items[last - 1].end,
+							 set->items[last - 1].tag};
+	vec_reserve(set, set->count + ARRAY_SIZE(pieces));
+	memmove(set->items + first + count, set->items + last, (set->count - last) * sizeof(range));
+	memcpy(set->items + first, pieces, count * sizeof(range));
+	set->count += count - (last - first);
+}
+
+void range_set_add(range_set *set, uint64_t start, uint64_t end, uint32_t tag)
+{
+	replace(set, (struct address_range){start, end, tag}, true);
+}
+
+void range_set_remove(range_set *set, uint64_t start, uint64_t end)
+{
+	replace(set, (struct address_range){start, end}, false);
+}
+
+const struct address_range *range_set_find(const range_set *set, uint64_t address)
+{
+	size_t index = first_ending_after(set, address);
+
+	return index < set->count && set->items[index].start <= address ? &set->items[index] : NULL;
+}

@@ -1,0 +1,113 @@
+#include "record/heapscan/traits.h"
+
+#include <string.h>
+
+static bool ends_with(const char *text, const char *end)
+{
+	return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
+}
+
+static void note_symbol(void *context, const struct elf_symbol *symbol)
+{
+	static const struct {
+		const char *name;
+		enum ending_kind kind;
+	} endings[] = {
+		{"exit", ENDS_BY_EXIT},
+		{"quick_exit", ENDS_BY_EXIT},
+		{"abort", ENDS_BY_SIGNAL},
+		{"raise", ENDS_BY_SIGNAL},
+	};
+	struct traits *traits = context;
+
+	traits->has_glibc |=
+		!strcmp(symbol->name, "malloc_info") || !strcmp(symbol->name, "__libc_setup_tls");
+	traits->has_jemalloc |= ends_with(symbol->name, "sdallocx");
+	traits->has_mimalloc |= !strcmp(symbol->name, "mi_malloc");
+	traits->has_tcmalloc |= !strcmp(symbol->name, "tc_malloc") ||
+				!strcmp(symbol->name, "TCMallocInternalMalloc");
+	for (size_t i = 0; i < ARRAY_SIZE(endings); i++)
+		if (!strcmp(symbol->name, endings[i].name))
+			range_set_add(&traits->ending_functions, symbol->address,
+				      symbol->address + symbol->size, endings[i].kind);
+}
+
+static void note_variable(void *context, const struct elf_symbol *symbol)
+{
+	struct traits *traits = context;
+
+	if (!strcmp(symbol->name, "_ZN8tcmalloc6Static14central_cache_E"))
+		range_set_add(&traits->tcmalloc_data, symbol->address,
+			      symbol->address + symbol->size, 0);
+}
+
+static struct traits *read_file(const struct elf_file *file)
+{
+	struct traits *traits = xcalloc(1, sizeof(*traits));
+	const char *soname = elf_file_soname(file);
+	GElf_Phdr segment;
+
+	elf_file_each_function(file, note_symbol, traits);
+	if (traits->has_tcmalloc)
+		elf_file_each_variable(file, note_variable, traits);
+	for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++) {
+		uint64_t start = segment.p_vaddr, end = start + segment.p_memsz;
+
+		if (segment.p_type != PT_LOAD)
+			continue;
+		if ((segment.p_flags & PF_X) && !strncmp(soname, "libc.", strlen("libc.")))
+			range_set_add(&traits->shared_libc_code, start, end, 0);
+		if ((segment.p_flags & PF_W) && traits->has_glibc)
+			range_set_add(&traits->glibc_data, start, start + segment.p_filesz, 0);
+		if ((segment.p_flags & PF_W) && strstr(soname, "tcmalloc"))
+			range_set_add(&traits->tcmalloc_data, start, end, 0);
+	}
+	return traits;
+}
+
+static void add_moved(range_set *to, const range_set *from, uint64_t bias)
+{
+	vec_for_each (range, from)
+		range_set_add(to, range->start + bias, range->end + bias, range->tag);
+}
+
+void traits_read(struct traits *traits, const struct space *space, struct map *cache)
+{
+	vec_for_each (mapping, &space->mappings) {
+		struct map_slot *slot =
+			mapping->file ? map_slot(cache, mapping->file->identity) : NULL;
+
+		if (!slot)
+			continue;
+		if (!slot->pointer)
+			slot->pointer = read_file(module_file(mapping->file->module));
+
+		const struct traits *files = slot->pointer;
+
+		traits->has_glibc |= files->has_glibc;
+		traits->has_jemalloc |= files->has_jemalloc;
+		traits->has_mimalloc |= files->has_mimalloc;
+		traits->has_tcmalloc |= files->has_tcmalloc;
+		add_moved(&traits->ending_functions, &files->ending_functions, mapping->bias);
+		add_moved(&traits->shared_libc_code, &files->shared_libc_code, mapping->bias);
+		add_moved(&traits->glibc_data, &files->glibc_data, mapping->bias);
+		add_moved(&traits->tcmalloc_data, &files->tcmalloc_data, mapping->bias);
+	}
+}
+
+void traits_free(struct traits *traits)
+{
+	vec_free(&traits->ending_functions);
+	vec_free(&traits->shared_libc_code);
+	vec_free(&traits->glibc_data);
+	vec_free(&traits->tcmalloc_data);
+}
+
+void traits_free_cache(struct map *cache)
+{
+	map_for_each (slot, cache) {
+		traits_free(slot->pointer);
+		free(slot->pointer);
+	}
+	map_free(cache);
+}

@@ -1,0 +1,204 @@
+// The preload engine's state, shared by its parts:
+//
+//   engine     starts the command, and works in rounds until the tree has ended
+//   attach     brings the library into a running process, and takes its hooks out again
+//   greeter    answers each process's hello
+//   processes  keeps the process tree, and reports its births, execs and deaths
+//   areas      keeps the shared memory of each address space
+//   planner    decides which hooks an address space still needs
+//   python     names Python's frames and its pool's events
+//   merge      reads all rings in order of time
+//   messages   turns a message into an event or an answer
+//
+// A traced program can write to its shared memory, so nothing read from there is trusted.
+#pragma once
+
+#include "record/heapscan/inspection.h"
+#include "record/lifecycle.h"
+#include "record/targets.h"
+#include "sources/preload/doorbell.h"
+#include "sources/preload/patch/sites.h"
+#include "sources/preload/python_codes.h"
+
+struct process {
+	pid_t pid;
+	int pidfd;             // -1 if memtrack could not spare one; then /proc is asked
+	struct memory *memory; // NULL until it says hello
+	uid_t uid;
+	bool owes_hello; // it was forked, and has said nothing yet
+
+	// It has exec'd these, and has not said hello since.
+	char *pending_arguments;
+	size_t pending_size;
+	uint64_t pending_since_ns;
+	enum exec_obstacle obstacle;
+
+	struct ending ending; // that thread is held until the round is over
+	bool has_ended;
+	int status, kernel_status; // wait statuses, from wait or the library, and from /proc
+	uint64_t peak_rss_bytes, exit_ns;
+};
+
+// One thread's ring, as the recorder sees it.
+struct stream {
+	struct ring *ring;
+	const uint8_t *bytes;
+	size_t capacity, size;
+	struct memory *memory;
+	struct process *process; // NULL until the ring has an owner
+	pid_t tid, own_pid;      // the latter as the owner numbers itself
+	uint64_t tail, head, published_tail;
+	// Of the message at the tail, while it is due in this round.
+	bool is_due;
+	uint64_t sort_key;
+	size_t length;
+	struct move *move;
+	bool has_had_owner;
+};
+
+struct memory {
+	struct shared_area *area;
+	struct space *space;
+	struct map stacks; // a hash of frames -> the stack's id
+	VEC(struct stream *) streams;
+	unsigned int users;
+	pid_t own_pid, pid; // of the process that said hello: as it numbers itself, and as we do
+	size_t published_mappings;
+	uint64_t file_size, file_used;
+	uint64_t lost[LOSS_KINDS]; // as far as they have been reported
+
+	struct library_layout layout;
+	bool is_injected;
+	struct code_file *python_file; // the interpreter's, with --python
+	struct python_codes python_codes;
+	char *shortfall; // NULL, or which of its calls are not seen
+};
+
+typedef VEC(struct code_point *) point_list;
+
+struct collector {
+	struct recording *recording;
+	struct trace_writer *writer;
+	uint64_t ended_peak_rss_bytes; // the highest of any process that has ended
+	struct doorbell doorbell;
+	int listener, events;
+	int highest_spare_fd;
+	char socket_name[sizeof(((struct welcome *)0)->socket_name)];
+	const char *library_path;
+	uint64_t seed;
+	uint32_t notices_read;
+	struct map processes;
+	struct map deaths; // a pid -> when it was last seen to end
+	VEC(struct memory *) memories;
+	VEC(struct stream *) heap;
+	point_list merged_points;
+	uint32_t pool_function_ids[POOL_FUNCTIONS];
+	bool saw_python;
+	tid_list exiting; // the pids of the processes that have such a thread
+	uint64_t round_ns, previous_round_ns, sampled_ns;
+	bool has_ended_processes, has_later_messages;
+};
+
+static inline uint32_t collector_max_frames(const struct collector *collector)
+{
+	const struct record_options *options = recording_options(collector->recording);
+
+	return options->stacks ? options->max_frames : 0;
+}
+
+// Whether Python's small objects are sampled although everything else is exact.
+static inline bool collector_estimates_pool(const struct collector *collector)
+{
+	const struct record_options *options = recording_options(collector->recording);
+
+	return options->python && !options->python_objects && !options->sample_bytes;
+}
+
+void collector_begin(struct collector *collector);
+// Reads the rings, and answers whoever is waiting. Returns the number of messages.
+size_t collector_run_round(struct collector *collector);
+
+struct process *process_find(const struct collector *collector, pid_t pid);
+// The nearest recorded ancestor of a process; 0 if it is a stranger, or has gone.
+pid_t process_find_ancestor(const struct collector *collector, pid_t pid);
+// For a pid that a program has named: whether memtrack may take it for a child of `parent`.
+bool process_may_be_child(const struct collector *collector, pid_t pid,
+			  const struct process *parent);
+// Reports the birth, unless `parent` is 0.
+struct process *process_add(struct collector *collector, pid_t pid, pid_t parent,
+			    bool shares_memory, uint64_t time_ns);
+void process_report_unseen(struct collector *collector, struct process *process,
+			   const char *reason);
+void process_report_partly_seen(struct collector *collector, const struct process *process,
+				const char *reason);
+void process_expect_hello(struct process *process, const char *arguments, size_t size,
+			  enum exec_obstacle obstacle);
+void process_executed(struct collector *collector, struct process *process);
+// Reads its status, as soon as it is known to have ended.
+void process_note_end(struct collector *collector, struct process *process);
+void process_started_another(struct collector *collector, struct process *process);
+void process_remove(struct collector *collector, struct process *process);
+// Reads its resident memory, and notices if it has ended or is never going to say hello.
+void process_inspect(struct collector *collector, struct process *process);
+// A thread's or a child's id in our namespace, given the one that it has in its own; or 0.
+pid_t process_translate_id(pid_t pid, pid_t own_id, bool is_child);
+
+// NULL, with errno set, on failure. `parent` may be NULL. The caller closes `*fd`.
+struct memory *memory_new(struct collector *collector, pid_t pid, const struct hello *hello,
+			  const struct memory *parent, int *fd);
+void memory_leave(struct collector *collector, struct process *process);
+void memory_map_new_rings(struct collector *collector, struct memory *memory);
+void memory_report_losses(struct collector *collector, struct memory *memory);
+// Reads the mappings anew, through a thread, and tells the library of them.
+void memory_refresh(struct memory *memory, pid_t tid);
+void memory_publish_modules(struct memory *memory, pid_t tid);
+// A descriptor, or -1 with errno set.
+int shared_memory_new(off_t size);
+
+const struct patch_plan *planner_plan_of(struct collector *collector, struct code_file *file);
+const struct interpreter *planner_interpreter_of(struct collector *collector,
+						 struct code_file *file);
+// Writes the blocks that the address space lacks to its area. Returns whether there are any.
+bool planner_write_plan(struct collector *collector, struct memory *memory, pid_t tid);
+// Tells the user of the functions that have no hook.
+void planner_review(struct collector *collector, struct process *process);
+// Visits the address of each installed block that serves a module which is mapped now.
+void planner_each_block(struct collector *collector, const struct memory *memory,
+			void (*visit)(void *context, uint64_t address), void *context);
+
+// Tells the library of the interpreter among the mappings, if there is one and --python is given.
+void python_publish(struct collector *collector, struct memory *memory);
+void python_warn_if_absent(const struct collector *collector);
+void python_add_piece(struct memory *memory, const struct message *message, size_t length);
+// All three lists are innermost first.
+void python_merge_frames(struct collector *collector, struct memory *memory,
+			 struct code_point *const *native, size_t native_count,
+			 const uint64_t *frames, size_t frame_count, point_list *points);
+// Names the event. A sampled object gets the size of all those that it stands for.
+void python_describe_pool_event(struct collector *collector, uint16_t function,
+				struct trace_event *event);
+
+// Reports a failure and returns false.
+bool greeter_start(struct collector *collector);
+void greeter_answer(struct collector *collector, int channel);
+// Answers or marks the forked children that could not reach the socket.
+void greeter_read_notices(struct collector *collector);
+// Why a child has not said hello, if it has posted a notice that is still unread; else NULL.
+const char *greeter_take_excuse(struct collector *collector, pid_t pid);
+
+// A target_attach_fn, whose engine is the collector. A process that is refused is left as it was.
+enum target_result attach_process(void *engine, pid_t pid, bool is_optional);
+// False if something about the process is in the way that would not stop the BPF engine.
+bool attach_is_likely(pid_t pid);
+// Restores the process's code.
+void attach_undo(struct collector *collector, const struct process *process);
+
+// Reads the messages from before `collector->round_ns`. Returns how many there were.
+size_t merge_rings(struct collector *collector);
+// Returns whether the thread is waiting for the message to be acted on.
+bool message_handle(struct collector *collector, struct stream *stream,
+		    const struct message *message, size_t length);
+void stream_end_move(struct collector *collector, struct stream *stream, struct trace_event *event);
+
+#define RING_OVERWRITTEN                                                                           \
+	"a program has written over memtrack's shared memory; look for a wild pointer"

@@ -1,0 +1,373 @@
+#include "sources/preload/engine.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "record/heapscan/inspection.h"
+#include "sources/preload/collector.h"
+#include "sources/preload/program.h"
+#include "util/log.h"
+
+#define BUSY_POLL_NS (NS_PER_MS / 2)
+#define IDLE_POLL_NS (10 * NS_PER_MS)
+#define RSS_INTERVAL_NS (10 * NS_PER_MS)
+#define PEAK_INTERVAL_NS (250 * NS_PER_MS)
+
+// What an epoll event is about, unless it is a pid.
+#define SOURCE_WAKE_UP (1ULL << 32)
+#define SOURCE_CHANNEL (2ULL << 32)
+
+enum {
+	// For hellos, /proc and the files that programs map.
+	RESERVED_DESCRIPTORS = 128,
+	MOST_ACCEPTED_AT_ONCE = 16,
+	BUSY_MESSAGES = LARGE_RING_BYTES / 4 / sizeof(struct message),
+};
+
+// NULL if it is missing.
+static const char *library_path(void)
+{
+	static char path[PATH_MAX];
+	AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
+	AUTO_FREE char *relative =
+		xasprintf("%.*s/../lib/memtrack/libmemtrack-preload.so",
+			  program ? (int)(strrchr(program, '/') - program) : 0, program ?: "");
+
+	return realpath(relative, path);
+}
+
+const char *preload_engine_obstacle(const struct record_options *options)
+{
+	if (options->mmap)
+		return "the preload engine does not offer --mmap; use sudo and --engine bpf";
+	if (!proc_is_ours())
+		return "/proc does not show this pid namespace; mount one that does (unshare "
+		       "--mount-proc)";
+	if (!library_path())
+		return "../lib/memtrack/libmemtrack-preload.so is missing beside memtrack's "
+		       "folder; "
+		       "install memtrack again";
+	if (strpbrk(library_path(), ": ") || strlen(library_path()) >= MAX_LIBRARY_PATH)
+		return "LD_PRELOAD cannot name a path that has a space or a colon in it, or is "
+		       "over "
+		       "500 bytes long; install memtrack elsewhere";
+	return NULL;
+}
+
+bool preload_engine_reaches(const struct record_options *options)
+{
+	if (options->command)
+		return program_kind_of(options->command[0]) == PROGRAM_DYNAMIC;
+	vec_for_each (pid, &options->pids)
+		if (!attach_is_likely(*pid))
+			return false;
+	return true;
+}
+
+static bool watch(const struct collector *collector, int fd, uint64_t source)
+{
+	return !epoll_ctl(collector->events, EPOLL_CTL_ADD, fd,
+			  &(struct epoll_event){EPOLLIN, {.u64 = source}});
+}
+
+static void reap_children(struct collector *collector)
+{
+	for (struct child_ending ending; lifecycle_reap(collector->recording, &ending);) {
+		struct process *process = process_find(collector, ending.pid);
+
+		if (!process)
+			continue;
+		collector->has_ended_processes = process->has_ended = true;
+		process->status = ending.wait_status;
+
+		uint64_t peak = (uint64_t)ending.usage.ru_maxrss << 10;
+
+		// One that was killed could not report its peak. The kernel's figure also covers
+		// its children, so it is the process's own only if it beats those of the ones that
+		// ended.
+		if (WIFSIGNALED(ending.wait_status) &&
+		    (!process->peak_rss_bytes || peak > collector->ended_peak_rss_bytes))
+			process->peak_rss_bytes = MAX(process->peak_rss_bytes, peak);
+	}
+}
+
+// Deaths and hellos are noted before the rings are read, so that all that came before them is.
+size_t collector_run_round(struct collector *collector)
+{
+	struct epoll_event events[64];
+
+	doorbell_reset(&collector->doorbell);
+	for (int accepted = 0, channel;
+	     accepted < MOST_ACCEPTED_AT_ONCE &&
+	     (channel = accept4(collector->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;
+	     accepted++)
+		if (!watch(collector, channel, SOURCE_CHANNEL | (uint64_t)channel))
+			close(channel);
+
+	int count = epoll_wait(collector->events, events, ARRAY_SIZE(events), 0);
+
+	for (int i = 0; i < count; i++) {
+		struct process *process =
+			events[i].data.u64 >> 32
+				? NULL
+				: process_find(collector, (pid_t)events[i].data.u64);
+
+		if (process && !process->has_ended)
+			process_note_end(collector, process);
+	}
+	collector->previous_round_ns = TAKE(collector->round_ns, monotonic_ns() + 1);
+
+	size_t messages = merge_rings(collector);
+
+	for (int i = 0; i < count; i++)
+		if (events[i].data.u64 & SOURCE_CHANNEL) {
+			greeter_answer(collector, (int)events[i].data.u64);
+			close((int)events[i].data.u64);
+		}
+	greeter_read_notices(collector);
+	__atomic_fetch_add(&collector->doorbell.control->rounds, 1, __ATOMIC_RELAXED);
+	return messages;
+}
+
+static void catch_up(void *engine, bool paused)
+{
+	struct collector *collector = engine;
+
+	__atomic_store_n(&collector->doorbell.control->paused, paused, __ATOMIC_SEQ_CST);
+	collector_run_round(collector);
+}
+
+static void inspect_processes(struct collector *collector)
+{
+	uint64_t interval =
+		recording_options(collector->recording)->rss ? RSS_INTERVAL_NS : PEAK_INTERVAL_NS;
+
+	if (collector->round_ns - collector->sampled_ns < interval)
+		return;
+	collector->sampled_ns = collector->round_ns;
+	map_for_each (slot, &collector->processes)
+		process_inspect(collector, slot->pointer);
+}
+
+static bool open_collector(struct collector *collector)
+{
+	struct recording *recording = collector->recording;
+	struct rlimit descriptors = {0};
+
+	getrlimit(RLIMIT_NOFILE, &descriptors);
+	collector->highest_spare_fd =
+		(int)MIN(descriptors.rlim_cur, INT_MAX) - RESERVED_DESCRIPTORS;
+	collector->library_path = library_path();
+	collector->events = epoll_create1(EPOLL_CLOEXEC);
+	if (!doorbell_open(&collector->doorbell) || collector->events < 0) {
+		log_error("cannot set up shared memory: %m; check ulimit -n, ulimit -f and ulimit "
+			  "-u");
+		return false;
+	}
+	if (!greeter_start(collector))
+		return false;
+	watch(collector, collector->listener, SOURCE_WAKE_UP);
+	watch(collector, collector->doorbell.event_fd, SOURCE_WAKE_UP);
+	recording_watch(recording, collector->events, NULL, NULL);
+	collector->doorbell.control->paused = recording_is_paused(recording);
+	recording_on_catch_up(recording, catch_up, collector);
+	return true;
+}
+
+void collector_begin(struct collector *collector)
+{
+	uint32_t flags =
+		TRACE_HAS_HEAP |
+		(recording_options(collector->recording)->python ? TRACE_HAS_PYTHON : 0) |
+		(recording_options(collector->recording)->leak_check ? TRACE_HAS_CLEARED_BLOCKS
+								     : 0) |
+		(collector_estimates_pool(collector) ? TRACE_HAS_POOL_ESTIMATES : 0);
+
+	recording_begin(collector->recording, (struct trace_info){"preload", flags});
+}
+
+// The command most likely uses memtrack's own C library, so that is planned while it starts.
+static void plan_ahead(struct collector *collector)
+{
+	struct code_file *libc = code_files_own_libc(recording_files(collector->recording));
+
+	if (!libc)
+		return;
+	if (collector_max_frames(collector))
+		module_read_ahead(libc->module);
+	planner_plan_of(collector, libc);
+}
+
+static bool start_command(struct collector *collector)
+{
+	struct recording *recording = collector->recording;
+	const char *others = getenv("LD_PRELOAD") ?: "";
+	AUTO_FREE char *preloads =
+		xasprintf("%s%s%s", collector->library_path, *others ? ":" : "", others);
+	char **command = recording_options(recording)->command;
+	bool is_foreign = program_kind_of(command[0]) == PROGRAM_FOREIGN;
+	VEC(char) arguments = {0};
+
+	if (!is_foreign) {
+		lifecycle_set_variable(recording, "LD_PRELOAD", preloads);
+		lifecycle_set_variable(recording, SOCKET_VARIABLE, collector->socket_name);
+	}
+	lifecycle_adopt_orphans(recording);
+	lifecycle_start_command(recording);
+	plan_ahead(collector);
+	if (!lifecycle_confirm_start(recording))
+		return false;
+	collector_begin(collector);
+	for (char **word = command; *word; word++)
+		for (size_t i = 0, length = strlen(*word); i <= length; i++)
+			vec_push(&arguments, (*word)[i]);
+	process_expect_hello(process_add(collector, lifecycle_command(recording), 0, false, 0),
+			     arguments.items, arguments.count,
+			     is_foreign ? EXEC_FOREIGN : EXEC_CLEAR);
+	vec_free(&arguments);
+	return true;
+}
+
+static bool attach(struct collector *collector)
+{
+	const struct record_options *options = recording_options(collector->recording);
+
+	tid_list attached = {0};
+	bool succeeded = true;
+
+	// A process that is sure to be refused goes first, so that the others are left alone.
+	vec_for_each (pid, &options->pids)
+		succeeded = succeeded && (attach_is_likely(*pid) ||
+					  attach_process(collector, *pid, false) != TARGET_FAILED);
+	succeeded = succeeded && targets_attach(options, attach_process, collector, &attached);
+	if (succeeded)
+		targets_announce(
+			options, &attached,
+			options->never_block ? NULL : "the process, unless you add --never-block");
+	else
+		recording_fail(collector->recording);
+	vec_free(&attached);
+	return succeeded;
+}
+
+// The inspection runs rounds of its own, in which processes may come and go.
+static void finish_exiting_processes(struct collector *collector)
+{
+	while (collector->exiting.count) {
+		pid_t pid = collector->exiting.items[--collector->exiting.count];
+		const struct process *process = process_find(collector, pid);
+
+		if (process)
+			inspection_finish(collector->recording, pid, process->ending);
+		process = process_find(collector, pid);
+		for (size_t i = 0; process && process->memory && i < process->memory->streams.count;
+		     i++) {
+			uint32_t *is_held = &process->memory->streams.items[i]->ring->is_held;
+
+			if (__atomic_exchange_n(is_held, false, __ATOMIC_SEQ_CST))
+				syscall(SYS_futex, is_held, FUTEX_WAKE, 1, NULL, NULL, 0);
+		}
+	}
+}
+
+static void finish_running_processes(struct collector *collector)
+{
+	map_for_each (slot, &collector->processes) {
+		const struct process *process = slot->pointer;
+
+		if (process->memory && !process->has_ended && !process->ending.tid)
+			vec_push(&collector->exiting, process->pid);
+	}
+	finish_exiting_processes(collector);
+}
+
+static void collect(struct collector *collector)
+{
+	struct recording *recording = collector->recording;
+	uint64_t timeout_ns = BUSY_POLL_NS;
+	// Samples are few, and a thread rings when they are not.
+	uint64_t busy_poll_ns =
+		recording_options(recording)->sample_bytes ? IDLE_POLL_NS : BUSY_POLL_NS;
+	bool goes_on = true;
+
+	collector->sampled_ns = monotonic_ns();
+	while (goes_on) {
+		goes_on = recording_wait(recording, timeout_ns);
+		reap_children(collector);
+		goes_on &= !lifecycle_tree_has_ended(recording, !lifecycle_command(recording) &&
+									collector->processes.count);
+		if (!goes_on)
+			map_for_each (slot, &collector->processes)
+				if (kill((pid_t)slot->key, 0) && errno == ESRCH &&
+				    !((struct process *)slot->pointer)->has_ended)
+					process_note_end(collector, slot->pointer);
+
+		size_t messages = collector_run_round(collector);
+
+		finish_exiting_processes(collector);
+		inspect_processes(collector);
+		if (messages > BUSY_MESSAGES)
+			timeout_ns = 0;
+		else
+			timeout_ns = messages || collector->has_later_messages
+					     ? busy_poll_ns
+					     : MIN(timeout_ns + BUSY_POLL_NS, IDLE_POLL_NS);
+	}
+	finish_running_processes(collector);
+}
+
+static void close_collector(struct collector *collector)
+{
+	VEC(struct process *) remaining = {0};
+
+	doorbell_close(&collector->doorbell);
+	map_for_each (slot, &collector->processes)
+		vec_push(&remaining, slot->pointer);
+	vec_for_each (process, &remaining) {
+		process_inspect(collector, *process);
+		if (!(*process)->has_ended)
+			recording_describe(collector->recording, (*process)->pid, (*process)->pid);
+		if (!lifecycle_command(collector->recording))
+			attach_undo(collector, *process);
+		process_remove(collector, *process);
+	}
+	vec_free(&remaining);
+	cleanup_close(&collector->listener);
+	cleanup_close(&collector->events);
+	recording_unwatch(collector->recording, collector->events);
+	recording_on_catch_up(collector->recording, NULL, NULL);
+	map_free(&collector->processes);
+	map_free(&collector->deaths);
+	vec_free(&collector->memories);
+	vec_free(&collector->heap);
+	vec_free(&collector->merged_points);
+	vec_free(&collector->exiting);
+}
+
+void preload_engine_run(struct recording *recording)
+{
+	struct collector collector = {.recording = recording, .listener = -1};
+
+	if (!open_collector(&collector))
+		recording_fail(recording);
+
+	bool started =
+		!recording_has_failed(recording) &&
+		(lifecycle_command(recording) ? start_command(&collector) : attach(&collector));
+
+	if (started)
+		collect(&collector);
+	if (started)
+		python_warn_if_absent(&collector);
+	close_collector(&collector);
+	// If the recording ended early, the command's status is still memtrack's to pass on.
+	if (started)
+		lifecycle_await_command(recording);
+}

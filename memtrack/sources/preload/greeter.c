@@ -1,0 +1,280 @@
+#include <errno.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+
+#include "record/heapscan/inspection.h"
+#include "sources/preload/collector.h"
+#include "util/log.h"
+
+// A hello that is no older than this by its own clock comes from memtrack's time namespace.
+#define USUAL_DELAY_NS (20 * NS_PER_MS)
+
+static uint64_t random_number(void)
+{
+	uint64_t number = monotonic_ns();
+
+	if (getrandom(&number, sizeof(number), GRND_NONBLOCK) < 0)
+		number ^= (uint64_t)getpid() << 40;
+	return number;
+}
+
+// The name is abstract: it leaves no file behind, and is still in reach after a chroot.
+bool greeter_start(struct collector *collector)
+{
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+	int length = snprintf(collector->socket_name, sizeof(collector->socket_name),
+			      "memtrack-%016lx%s", random_number(),
+			      recording_options(collector->recording)->never_block ? "!" : "");
+
+	collector->seed = recording_options(collector->recording)->sample_seed;
+	memcpy(address.sun_path + 1, collector->socket_name, (size_t)length);
+	collector->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (collector->listener < 0 ||
+	    bind(collector->listener, (const struct sockaddr *)&address,
+		 (socklen_t)offsetof(struct sockaddr_un, sun_path) + 1 + (socklen_t)length) ||
+	    listen(collector->listener, SOMAXCONN)) {
+		log_error("cannot listen on a local socket: %m; check ulimit -n");
+		return false;
+	}
+	return true;
+}
+
+// Anyone can connect to an abstract socket, but only the recorded processes' descendants are
+// recorded. A forked child knows its parent, even one that has ended.
+static struct process *identify(struct collector *collector, pid_t pid, pid_t named_parent)
+{
+	struct process *process = process_find(collector, pid);
+	pid_t parent = process ? 0 : process_find_ancestor(collector, pid);
+
+	if (!parent && !process &&
+	    process_may_be_child(collector, pid, process_find(collector, named_parent)))
+		parent = named_parent;
+	if (parent <= 0)
+		return process;
+	parent = named_parent > 0 ? named_parent : parent;
+	if (process_find(collector, parent))
+		process_started_another(collector, process_find(collector, parent));
+	return process_add(collector, pid, parent, !named_parent, 0);
+}
+
+static int64_t namespace_offset_ns(pid_t pid)
+{
+	AUTO_FREE char *offsets = proc_read(pid, "timens_offsets", NULL);
+	char *rest = offsets ? strstr(offsets, "monotonic") : NULL;
+	int64_t seconds = rest ? strtoll(rest + strlen("monotonic"), &rest, 10) : 0;
+
+	return seconds * (int64_t)NS_PER_SECOND + (rest ? strtoll(rest, NULL, 10) : 0);
+}
+
+// /proc describes the namespace of a process's children, which is nearly always its own. Otherwise
+// the clocks are compared. That leaves its times a little late, which the merge allows.
+static uint64_t clock_offset_of(pid_t pid, const struct hello *hello)
+{
+	int64_t lead = (int64_t)(hello->time_ns - monotonic_ns());
+
+	if (lead <= 0 && lead > -(int64_t)USUAL_DELAY_NS)
+		return 0;
+
+	int64_t stated = namespace_offset_ns(pid) - namespace_offset_ns(getpid());
+
+	return (uint64_t)(stated >= lead ? stated : lead);
+}
+
+static void name_functions(struct collector *collector, const struct space *space,
+			   struct welcome *welcome)
+{
+	vec_for_each (mapping, &space->mappings) {
+		const struct patch_plan *plan =
+			mapping->file ? planner_plan_of(collector, mapping->file) : NULL;
+
+		if (plan && plan->clock_gettime && !mapping->inode)
+			welcome->clock_gettime = plan->clock_gettime + mapping->bias;
+		if (plan && plan->pthread_self && plan->pthread_getattr_np &&
+		    plan->pthread_attr_getstack && !welcome->pthread_self) {
+			welcome->pthread_self = plan->pthread_self + mapping->bias;
+			welcome->pthread_getattr_np = plan->pthread_getattr_np + mapping->bias;
+			welcome->pthread_attr_getstack =
+				plan->pthread_attr_getstack + mapping->bias;
+		}
+	}
+}
+
+static void send_welcome(struct collector *collector, int channel, const struct process *process,
+			 int area_fd, uint64_t clock_offset_ns)
+{
+	const struct record_options *options = recording_options(collector->recording);
+	struct welcome welcome = {
+		.pid = process->pid,
+		.max_frames = collector_max_frames(collector),
+		.page_size = (uint32_t)getpagesize(),
+		.never_block = options->never_block,
+		.python = options->python,
+		.checks_leaks = options->leak_check,
+		.sample_bytes = options->sample_bytes,
+		.seed = collector->seed = collector->seed * 0xd1342543de82ef95ULL + 1,
+		.file_size = process->memory->file_size,
+		.main_stack_top = proc_main_stack_top(process->pid),
+		.clock_offset_ns = clock_offset_ns,
+	};
+	const int fds[] = {area_fd, collector->doorbell.control_fd};
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(sizeof(fds))];
+	} rights = {.header = {CMSG_LEN(sizeof(fds)), SOL_SOCKET, SCM_RIGHTS}};
+	struct iovec payload = {&welcome, sizeof(welcome)};
+
+	name_functions(collector, process->memory->space, &welcome);
+	memcpy(welcome.socket_name, collector->socket_name, sizeof(welcome.socket_name));
+	snprintf(welcome.library_path, sizeof(welcome.library_path), "%s", collector->library_path);
+	memcpy(CMSG_DATA(&rights.header), fds, sizeof(fds));
+	sendmsg(channel,
+		&(struct msghdr){.msg_iov = &payload,
+				 .msg_iovlen = 1,
+				 .msg_control = &rights,
+				 .msg_controllen = sizeof(rights)},
+		MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+static pid_t peer_of(int channel)
+{
+	struct ucred peer = {0};
+
+	getsockopt(channel, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
+	return peer.pid;
+}
+
+void greeter_answer(struct collector *collector, int channel)
+{
+	pid_t pid = peer_of(channel);
+	struct hello hello;
+
+	if (recv(channel, &hello, sizeof(hello), MSG_DONTWAIT) != sizeof(hello) ||
+	    hello.protocol != PRELOAD_PROTOCOL)
+		return;
+	// It may have given up waiting.
+	if (!recv(channel, &(char){0}, 1, MSG_DONTWAIT | MSG_PEEK))
+		return;
+
+	uint64_t clock_offset_ns = clock_offset_of(pid, &hello);
+	struct process *process = identify(collector, pid, hello.parent_pid);
+	const struct process *parent = process_find(collector, hello.parent_pid);
+	AUTO_CLOSE int area_fd = -1;
+
+	if (!process)
+		return;
+	process->owes_hello = false;
+	if (hello.parent_pid)
+		memory_leave(collector, process);
+	else
+		process_executed(collector, process);
+	process->memory =
+		memory_new(collector, pid, &hello, parent ? parent->memory : NULL, &area_fd);
+	if (!process->memory) {
+		AUTO_FREE char *reason =
+			xasprintf("memtrack cannot make shared memory for it: %m; raise ulimit -n, "
+				  "ulimit -f and ulimit -v");
+
+		process_report_unseen(collector, process, reason);
+		return;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(hello.own) && !hello.parent_pid; i++)
+		inspection_exclude(collector->recording, pid, hello.own[i].start,
+				   hello.own[i].start + hello.own[i].size);
+	if (!hello.parent_pid)
+		inspection_expect_notes(collector->recording, pid);
+	// A forked child has its parent's hooks.
+	if (!hello.parent_pid)
+		planner_write_plan(collector, process->memory, pid);
+	else if (process->memory->shortfall)
+		process_report_partly_seen(collector, process, process->memory->shortfall);
+	recording_rss(collector->recording, pid, pid);
+	send_welcome(collector, channel, process, area_fd, clock_offset_ns);
+}
+
+static const char *absence_reason(int error)
+{
+	if (error == EMFILE || error == ENFILE)
+		return "it had no descriptor to spare for reaching memtrack; raise ulimit -n, or "
+		       "record "
+		       "it with sudo and --engine bpf";
+	if (error == ENOMEM || error == EAGAIN)
+		return "it had no room for memtrack's shared memory; raise ulimit -v and ulimit "
+		       "-l, "
+		       "or record it with sudo and --engine bpf";
+	if (error == ETIMEDOUT)
+		return "memtrack did not answer it in time, and it was not to be held; keep "
+		       "memtrack "
+		       "running, or leave --never-block and --sample out";
+	return "it could not reach memtrack, as from another network namespace; record it with "
+	       "sudo "
+	       "and --engine bpf";
+}
+
+static void take_hello(struct collector *collector, const struct process *process, int fd)
+{
+	AUTO_CLOSE int pidfd = (int)syscall(SYS_pidfd_open, process->pid, 0);
+	AUTO_CLOSE int channel = pidfd < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, pidfd, fd, 0);
+
+	if (channel >= 0 && peer_of(channel) == process->pid)
+		greeter_answer(collector, channel);
+}
+
+static void read_notice(struct collector *collector, struct notice notice)
+{
+	struct process *parent = process_find(collector, notice.parent_pid);
+	pid_t pid = notice.own_pid;
+
+	// Its id is ours as well, unless it or its parent is in another pid namespace.
+	if (parent && (pid == 1 || (parent->memory && parent->memory->own_pid != parent->pid)))
+		pid = process_translate_id(parent->pid, notice.own_pid, true);
+
+	struct process *process = pid > 0 ? identify(collector, pid, notice.parent_pid) : NULL;
+
+	if (process && notice.fd >= 0) {
+		take_hello(collector, process, notice.fd);
+		if (!process->memory)
+			process_report_unseen(collector, process, absence_reason(0));
+	} else if (process) {
+		process_report_unseen(collector, process, absence_reason(notice.error));
+	} else if (parent && notice.fd < 0 &&
+		   !map_find(&collector->deaths, (uint64_t)MAX(pid, 1))) {
+		AUTO_FREE char *reason = xasprintf("a child of it is not recorded: %s",
+						   absence_reason(notice.error));
+
+		process_report_partly_seen(collector, parent, reason);
+	}
+}
+
+const char *greeter_take_excuse(struct collector *collector, pid_t pid)
+{
+	struct control *control = collector->doorbell.control;
+
+	for (struct notice *notice = control->notices; notice < control->notices + MAX_NOTICES;
+	     notice++)
+		if (__atomic_load_n(&notice->state, __ATOMIC_ACQUIRE) == NOTICE_POSTED &&
+		    notice->own_pid == pid && notice->fd < 0) {
+			const char *reason = absence_reason(notice->error);
+
+			__atomic_store_n(&notice->state, NOTICE_FREE, __ATOMIC_RELEASE);
+			return reason;
+		}
+	return NULL;
+}
+
+void greeter_read_notices(struct collector *collector)
+{
+	struct control *control = collector->doorbell.control;
+	uint32_t count = __atomic_load_n(&control->notice_count, __ATOMIC_ACQUIRE);
+
+	if (TAKE(collector->notices_read, count) == count)
+		return;
+	for (struct notice *notice = control->notices; notice < control->notices + MAX_NOTICES;
+	     notice++)
+		if (__atomic_load_n(&notice->state, __ATOMIC_ACQUIRE) == NOTICE_POSTED) {
+			read_notice(collector, *notice);
+			__atomic_store_n(&notice->state, NOTICE_FREE, __ATOMIC_RELEASE);
+		}
+}

@@ -1,0 +1,1 @@
+memtrack_component(inject USES record)

@@ -1,0 +1,103 @@
+#include "sources/preload/library/delivery.h"
+
+#include <linux/futex.h>
+
+// Under --never-block: how long a thread waits for an answer from a recorder that does nothing.
+#define PATIENCE_NS (200 * NS_PER_MS)
+
+static uint32_t stalled_round;
+static bool has_stalled;
+
+void ring_doorbell(void)
+{
+	if (!__atomic_exchange_n(&control->doorbell, 1, __ATOMIC_SEQ_CST))
+		SYSTEM(SYS_futex, &control->doorbell, FUTEX_WAKE, 1);
+}
+
+bool recorder_is_stalled(void)
+{
+	return LOAD(has_stalled) && LOAD(stalled_round) == LOAD(control->rounds);
+}
+
+static bool has_read_up_to(struct ring *ring, uint64_t wanted)
+{
+	// Pairs with the recorder's store of the tail, in merge.c.
+	ring->known_tail = LOAD(ring->tail);
+	return (int64_t)(ring->known_tail - wanted) >= 0;
+}
+
+static bool await_tail(struct ring *ring, uint64_t wanted)
+{
+	uint64_t since_ns = settings.never_block ? clock_ordered_ns() : 0;
+	uint32_t round = LOAD(control->rounds);
+
+	while (!has_read_up_to(ring, wanted)) {
+		if (ring->epoch != session->epoch || !session_has_recorder() ||
+		    (settings.never_block && recorder_is_stalled()))
+			return false;
+		if (settings.never_block && TAKE(round, LOAD(control->rounds)) != round) {
+			since_ns = clock_ordered_ns();
+		} else if (settings.never_block && clock_ordered_ns() - since_ns > PATIENCE_NS) {
+			STORE(stalled_round, round);
+			STORE(has_stalled, true);
+			return false;
+		}
+		__atomic_store_n(&ring->is_awaited, true, __ATOMIC_SEQ_CST);
+		ring_doorbell();
+		SYSTEM(SYS_futex, &ring->tail, FUTEX_WAIT, (uint32_t)ring->known_tail,
+		       &(struct timespec){.tv_nsec = LIVENESS_CHECK_NS});
+	}
+	return true;
+}
+
+bool ring_await_reading(struct ring *ring)
+{
+	return await_tail(ring, ring->head);
+}
+
+static bool find_room(struct ring *ring, uint64_t wanted_tail)
+{
+	if (has_read_up_to(ring, wanted_tail))
+		return true;
+	ring->is_crowded = ring->may_grow;
+	if (!settings.never_block)
+		return await_tail(ring, wanted_tail);
+	if (ring->epoch == session->epoch && session_has_recorder())
+		session_count_loss(LOSS_FULL_RING);
+	return false;
+}
+
+struct message *ring_make_room(struct ring *ring, size_t length)
+{
+	size_t offset = ring->head & (ring->capacity - 1);
+
+	// Before it would have to wait, a thread wakes the recorder and asks for a larger ring.
+	if (ring->alarm_level < ring->capacity &&
+	    !has_read_up_to(ring, ring->head + length - ring->alarm_level)) {
+		ring->is_crowded = ring->may_grow;
+		ring_doorbell();
+	}
+	if (offset + length > ring->capacity) {
+		struct message *padding = (struct message *)(ring->bytes + offset);
+
+		if (!find_room(ring, ring->head - offset))
+			return NULL;
+		padding->length = (uint32_t)(ring->capacity - offset);
+		padding->kind = MESSAGE_PADDING;
+		message_send(ring, padding);
+	}
+	if (!find_room(ring, ring->head + length - ring->capacity))
+		return NULL;
+	return (struct message *)(ring->bytes + (ring->head & (ring->capacity - 1)));
+}
+
+bool message_say(struct ring *ring, enum message_kind kind, uint64_t address, bool wait)
+{
+	struct message *message = message_begin(ring, kind, MESSAGE_UP_TO(address));
+
+	if (!message)
+		return false;
+	message->address = address;
+	message_send(ring, message);
+	return !wait || ring_await_reading(ring);
+}

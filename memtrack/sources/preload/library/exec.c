@@ -1,0 +1,182 @@
+// Every way of starting a program ends in execve, system() and posix_spawn() included, so only its
+// arguments are changed, and never `environ`. This may run in a child of vfork, on a small stack.
+#include "sources/preload/library/exec.h"
+
+#include <alloca.h>
+#include <elf.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "sources/preload/library/announce.h"
+#include "sources/preload/library/session.h"
+
+#define PRELOAD "LD_PRELOAD="
+#define SOCKET SOCKET_VARIABLE "="
+
+enum {
+	MOST_STACK = 2048
+};
+
+struct call {
+	int folder;
+	const char *path; // "" if `folder` is the program itself
+	char *const *arguments;
+	uint64_t *environment; // the register that holds it
+};
+
+struct survey {
+	size_t count;
+	const char *preloads; // the variable's value, or ""
+	bool has_library, has_socket;
+};
+
+static struct call read_call(struct caller *caller)
+{
+	enum hook_kind kind = caller->hook->kind;
+	uint64_t *words = caller->registers + (kind == HOOK_SYSCALL);
+
+	if (kind == HOOK_FEXECVE)
+		return (struct call){(int)words[0], "", (char *const *)words[1], &words[2]};
+	if (kind == HOOK_EXECVEAT || (kind == HOOK_SYSCALL && (int)words[-1] == SYS_execveat))
+		return (struct call){(int)words[0], (const char *)words[1], (char *const *)words[2],
+				     &words[3]};
+	return (struct call){AT_FDCWD, (const char *)words[0], (char *const *)words[1], &words[2]};
+}
+
+static bool has_prefix(const char *text, const char *prefix)
+{
+	return !strncmp(text, prefix, strlen(prefix));
+}
+
+static const char *find_library(const char *list)
+{
+	size_t length = strlen(settings.library_path);
+
+	for (const char *at = list; *at; at++)
+		if ((at == list || at[-1] == ':' || at[-1] == ' ') &&
+		    !strncmp(at, settings.library_path, length) &&
+		    (!at[length] || at[length] == ':' || at[length] == ' '))
+			return at;
+	return NULL;
+}
+
+static struct survey survey_environment(char *const *environment)
+{
+	struct survey survey = {.preloads = ""};
+
+	for (; environment && environment[survey.count]; survey.count++) {
+		const char *entry = environment[survey.count];
+
+		if (has_prefix(entry, PRELOAD))
+			survey.preloads = entry + strlen(PRELOAD);
+		survey.has_socket |= has_prefix(entry, SOCKET);
+	}
+	survey.has_library = find_library(survey.preloads);
+	return survey;
+}
+
+// The loader of a 32-bit program would complain of this library, as would one that cannot read it.
+static enum exec_obstacle find_obstacle(const struct call *call)
+{
+	unsigned char identity[EI_CLASS + 1] = {0};
+	long fd = *call->path ? SYSTEM(SYS_openat, call->folder, call->path,
+				       O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
+			      : call->folder;
+
+	if (fd >= 0)
+		SYSTEM(SYS_pread64, fd, identity, sizeof(identity), 0);
+	if (fd >= 0 && *call->path)
+		SYSTEM(SYS_close, fd);
+	if (!memcmp(identity, ELFMAG, SELFMAG) && identity[EI_CLASS] != ELFCLASS64)
+		return EXEC_FOREIGN;
+	return SYSTEM(SYS_faccessat, AT_FDCWD, settings.library_path, R_OK) ? EXEC_NO_LIBRARY
+									    : EXEC_CLEAR;
+}
+
+static char *write_preloads(char *end, const struct survey *survey, bool with_library)
+{
+	const char *ours = find_library(survey->preloads);
+
+	end = stpcpy(end, PRELOAD);
+	if (with_library && !ours)
+		end = stpcpy(stpcpy(end, settings.library_path), *survey->preloads ? ":" : "");
+	if (with_library || !ours)
+		return stpcpy(end, survey->preloads);
+
+	const char *rest = ours + strlen(settings.library_path);
+
+	memcpy(end, survey->preloads, (size_t)(ours - survey->preloads));
+	return stpcpy(end + (ours - survey->preloads), rest + (*rest != '\0'));
+}
+
+static size_t room_needed(const struct survey *survey)
+{
+	return (survey->count + 3) * sizeof(char *) + sizeof(PRELOAD) + sizeof(SOCKET) +
+	       strlen(settings.library_path) + 1 + strlen(survey->preloads) +
+	       strlen(settings.socket_name);
+}
+
+static void write_environment(char **entries, char *const *environment, const struct survey *survey,
+			      bool with_library)
+{
+	char *text = (char *)(entries + survey->count + 3);
+	size_t count = 0;
+
+	for (size_t i = 0; i < survey->count; i++)
+		if (!has_prefix(environment[i], PRELOAD) &&
+		    (with_library || !has_prefix(environment[i], SOCKET)))
+			entries[count++] = environment[i];
+	entries[count] = text;
+	text = write_preloads(text, survey, with_library) + 1;
+	count += entries[count][strlen(PRELOAD)] != '\0';
+	if (with_library && !survey->has_socket) {
+		entries[count++] = text;
+		stpcpy(stpcpy(text, SOCKET), settings.socket_name);
+	}
+	entries[count] = NULL;
+}
+
+static bool is_null_or_readable(uintptr_t address)
+{
+	return !address || is_readable(address & ~7UL);
+}
+
+uint64_t exec_run(struct caller *caller)
+{
+	struct call call = read_call(caller);
+	char *const *environment = (char *const *)*call.environment;
+	// A seccomp filter is inherited, so the new program must not look for the recorder.
+	bool is_recorded = !is_sandboxed && session_resume() && session_has_recorder();
+
+	// The kernel is left to refuse bad addresses.
+	if (!is_sandboxed &&
+	    (!is_readable((uintptr_t)call.path & ~7UL) || !is_null_or_readable(*call.environment) ||
+	     !is_null_or_readable((uintptr_t)call.arguments)))
+		return caller->hook->original;
+
+	struct survey survey = survey_environment(environment);
+	enum exec_obstacle obstacle = is_sandboxed ? EXEC_NO_LIBRARY : find_obstacle(&call);
+	bool needs_change = obstacle ? survey.has_library
+				     : is_recorded && !(survey.has_library && survey.has_socket);
+	size_t size = needs_change ? room_needed(&survey) : 0;
+	// After vfork this mapping stays in the parent, which is why the stack is preferred.
+	char **mapped = size > MOST_STACK && !is_sandboxed ? map_private(size) : NULL;
+
+	if (size && (mapped || size <= MOST_STACK || is_sandboxed)) {
+		char **entries = mapped ?: alloca(size);
+
+		write_environment(entries, environment, &survey, !obstacle);
+		*call.environment = (uintptr_t)entries;
+	}
+	if (is_recorded)
+		announce(
+			(struct announcement){MESSAGE_EXEC, obstacle, .arguments = call.arguments});
+	call_original(caller, caller->hook->original, 0);
+	if (is_recorded)
+		announce((struct announcement){MESSAGE_EXEC_FAILED});
+	if (mapped)
+		SYSTEM(SYS_munmap, mapped, size);
+	return CALL_IS_DONE;
+}

@@ -1,0 +1,201 @@
+// A hello goes to the recorder's socket. A process in another network namespace cannot reach that,
+// so it makes a pair of sockets instead, and the recorder takes one end out of it.
+#include "sources/preload/library/hello.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "sources/preload/library/delivery.h"
+#include "sources/preload/library/own_image.h"
+
+enum {
+	SOCKET_TYPE = SOCK_SEQPACKET | SOCK_CLOEXEC,
+	// How many times a process waits for the welcome, where it cannot wait for ever.
+	IMPATIENT_WAITS = 10,
+	PAIRED_WAITS = 100,
+	COMMAND_WAITS = 300,
+};
+
+static long send_hello(long channel, enum hello_way way)
+{
+	struct hello hello = {
+		.protocol = PRELOAD_PROTOCOL,
+		.own_pid = session->own_pid,
+		.parent_pid = way == HELLO_AFTER_FORK ? settings.pid : 0,
+		.is_injected = thread_table != NULL,
+		.time_ns = clock_of_process_ns(),
+		.layout = {(uintptr_t)enter, (uintptr_t)session->filter, (uintptr_t)&control,
+			   (uintptr_t)thread_table, thread_table_bits},
+		.own = {{(uintptr_t)library_start, own_image_size()},
+			{(uintptr_t)session, sizeof(*session)},
+			{(uintptr_t)thread_table,
+			 thread_table ? sizeof(struct thread) << thread_table_bits : 0}},
+	};
+
+	if (!thread_table)
+		hello.layout.countdown_offset =
+			(int32_t)((uintptr_t)&own_thread()->countdown - thread_pointer());
+	return MIN(SYSTEM(SYS_sendto, channel, &hello, sizeof(hello), MSG_NOSIGNAL), 0);
+}
+
+// Under mlockall, a mapping that could be accessed would be filled at once.
+static void *map_shared(int fd, size_t size, long *error)
+{
+	long address = SYSTEM(SYS_mmap, 0, size, PROT_NONE, MAP_SHARED, fd);
+
+	if (is_failure(address)) {
+		*error = address;
+		return NULL;
+	}
+	SYSTEM(SYS_munlock, address, size);
+	SYSTEM(SYS_mprotect, address, size, PROT_READ | PROT_WRITE);
+	return (void *)address;
+}
+
+// The control page comes last, as the one that a process with few descriptors may do without.
+static long receive_welcome(long channel)
+{
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(2 * sizeof(int))];
+	} rights = {0};
+	struct welcome welcome;
+	struct iovec payload = {&welcome, sizeof(welcome)};
+	struct msghdr reply = {.msg_iov = &payload,
+			       .msg_iovlen = 1,
+			       .msg_control = &rights,
+			       .msg_controllen = sizeof(rights)};
+	long received = SYSTEM(SYS_recvmsg, channel, &reply, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+	int fds[2] = {-1, -1};
+	long error = 0;
+
+	if (received != sizeof(welcome))
+		return received < 0 ? received : -ECONNREFUSED;
+	if (rights.header.cmsg_len > CMSG_LEN(0))
+		memcpy(fds, CMSG_DATA(&rights.header), rights.header.cmsg_len - CMSG_LEN(0));
+	if (fds[0] < 0 || (fds[1] < 0 && !control))
+		error = -EMFILE;
+	if (!error && !control)
+		control = map_shared(fds[1], sizeof(*control), &error);
+	if (!error)
+		session->area = map_shared(fds[0], AREA_SIZE, &error);
+	for (int i = 0; i < 2; i++)
+		if (fds[i] >= 0)
+			SYSTEM(SYS_close, fds[i]);
+	if (error)
+		return error;
+	session_set_apart(session->area, AREA_SIZE);
+	session->area->address = (uintptr_t)session->area;
+	settings = welcome;
+	return 0;
+}
+
+// `waits` is negative for no limit. A wait does not count if the recorder is seen to work in it.
+static long await_welcome(long channel, int waits)
+{
+	long waited = 0;
+	uint32_t round = control ? LOAD(control->rounds) : 0;
+	struct pollfd readable = {(int)channel, POLLIN, 0};
+
+	while (SYSTEM(SYS_ppoll, &readable, 1, &(struct timespec){.tv_nsec = LIVENESS_CHECK_NS}) <=
+		       0 &&
+	       !(readable.revents & POLLIN)) {
+		bool has_worked = control && TAKE(round, LOAD(control->rounds)) != round;
+
+		if ((!has_worked && waited++ == waits) || (control && !session_has_recorder()))
+			return -ETIMEDOUT;
+	}
+	return receive_welcome(channel);
+}
+
+// A name that ends in '!' belongs to a recorder that must never hold the program.
+static int waits_allowed(int otherwise)
+{
+	size_t length = strlen(settings.socket_name);
+
+	if (!length || settings.socket_name[length - 1] != '!')
+		return otherwise;
+	return control && recorder_is_stalled() ? 0 : IMPATIENT_WAITS;
+}
+
+// The command that memtrack starts has done nothing yet, and is the one that matters most.
+static bool is_recorders_child(long channel)
+{
+	struct ucred peer = {0};
+	socklen_t size = sizeof(peer);
+
+	SYSTEM(SYS_getsockopt, channel, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+	return peer.pid && peer.pid == SYSTEM(SYS_getppid);
+}
+
+static long greet_by_name(enum hello_way way)
+{
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+	size_t length = strlen(settings.socket_name);
+	int waits = waits_allowed(-1);
+	long channel = SYSTEM(SYS_socket, AF_UNIX, SOCKET_TYPE | (waits < 0 ? 0 : SOCK_NONBLOCK));
+	long error = -EINTR;
+
+	if (channel < 0)
+		return channel;
+	memcpy(address.sun_path + 1, settings.socket_name, length);
+	while (error == -EINTR)
+		error = SYSTEM(SYS_connect, channel, &address,
+			       offsetof(struct sockaddr_un, sun_path) + 1 + length);
+	if (error == -ECONNREFUSED)
+		error = -ENETUNREACH;
+	if (!error && waits > 0 && !control && is_recorders_child(channel))
+		waits = COMMAND_WAITS;
+	error = error ?: send_hello(channel, way) ?: await_welcome(channel, waits);
+	SYSTEM(SYS_close, channel);
+	return error;
+}
+
+// If there is no room, the recorder still misses the hello of a child whose birth it has heard of.
+static void post_notice(int32_t fd, long error)
+{
+	for (struct notice *notice = control->notices; notice < control->notices + MAX_NOTICES;
+	     notice++)
+		if (SWAP_IF(notice->state, NOTICE_FREE, NOTICE_WRITING)) {
+			*notice = (struct notice){NOTICE_WRITING, session->own_pid, settings.pid,
+						  fd, (int32_t)-error};
+			STORE(notice->state, NOTICE_POSTED);
+			__atomic_fetch_add(&control->notice_count, 1, __ATOMIC_SEQ_CST);
+			ring_doorbell();
+			return;
+		}
+}
+
+static long greet_by_pair(enum hello_way way)
+{
+	int ends[2] = {-1, -1};
+	long error = SYSTEM(SYS_socketpair, AF_UNIX, SOCKET_TYPE, 0, ends);
+
+	if (error)
+		return error;
+	error = send_hello(ends[0], way);
+	if (!error && way == HELLO_INJECTED) {
+		// The recorder stops the thread at this call, and has answered when it returns.
+		SYSTEM(SYS_getpid, INJECTED_HANDSHAKE, ends[1]);
+		error = receive_welcome(ends[0]);
+	} else if (!error) {
+		post_notice(ends[1], 0);
+		error = await_welcome(ends[0], waits_allowed(PAIRED_WAITS));
+	}
+	SYSTEM(SYS_close, ends[0]);
+	SYSTEM(SYS_close, ends[1]);
+	return error;
+}
+
+int hello_say(enum hello_way way)
+{
+	long error = way == HELLO_INJECTED ? greet_by_pair(way) : greet_by_name(way);
+
+	if (error == -ENETUNREACH && way == HELLO_AFTER_FORK)
+		error = greet_by_pair(way);
+	if (error && control && way != HELLO_INJECTED)
+		post_notice(-1, error);
+	return (int)error;
+}

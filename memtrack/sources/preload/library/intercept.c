@@ -1,0 +1,317 @@
+// Every hooked call comes through here. It counts as under the BPF engine: what starts inside an
+// allocator call is the allocator's own, except that operator new may run the program's
+// new-handler.
+#include <string.h>
+#include <unwind.h>
+
+#include "sources/preload/library/clearing.h"
+#include "sources/preload/library/events.h"
+#include "sources/preload/library/hooks.h"
+#include "sources/preload/library/notes.h"
+#include "sources/preload/library/process.h"
+#include "sources/preload/library/sampler.h"
+
+enum {
+	CUSTOM_STACK_WORDS = 16,
+	// How far up the stack a sampled call looks for an allocator call that it is part of.
+	ALLOCATOR_DEPTH = 8,
+	INNER_CALL_BITS = 8,
+};
+
+COLD uint64_t custom_stack_words(const struct caller *caller)
+{
+	uintptr_t first = (uintptr_t)(caller + 1), last = first + CUSTOM_STACK_WORDS * 8 - 8;
+
+	if (first / 4096 == last / 4096 || (!is_sandboxed && is_readable(last)))
+		return CUSTOM_STACK_WORDS;
+	return (4096 - first % 4096) / 16 * 2;
+}
+
+INLINE uint64_t mark_size(const struct caller *caller, uint64_t size)
+{
+	return caller->hook->traits & TRAIT_CALLS_HANDLER ? size + !size : 0;
+}
+
+// A call that took a shortcut left no mark, so the calls inside it are known by their stacks. To
+// leave them out is fair: the outer call had its own chance of being sampled.
+static bool is_inside_unmarked_call(const struct ring *ring, uint32_t frame_count)
+{
+	for (uint32_t i = 0; i < MIN(frame_count, ALLOCATOR_DEPTH); i++) {
+		if (ring->frames[i] & FRAME_INTERRUPTED)
+			break;
+		if (hooks_cover(ring->frames[i] - 1))
+			return true;
+	}
+	return false;
+}
+
+static COLD bool send_sampled(struct thread *thread, struct ring *ring, enum message_kind kind,
+			      const struct caller *caller, uint64_t block,
+			      const struct request *request)
+{
+	struct walked_stack stack = stack_of(thread, ring, caller, NULL);
+	uint32_t count = stack.hash && settings.max_frames >= ALLOCATOR_DEPTH
+				 ? stack.count
+				 : stack_walk(thread, ring, caller, ALLOCATOR_DEPTH).count;
+
+	if (is_inside_unmarked_call(ring, count) || !session_has_recorder())
+		return false;
+	if (!sampler_remember(block)) {
+		session_count_loss(LOSS_NO_MEMORY);
+		return false;
+	}
+	if (!send_call(ring, kind, caller, stack, block, request)) {
+		sampler_forget(block);
+		return false;
+	}
+	return true;
+}
+
+static COLD void send_failure(struct thread *thread, const struct caller *caller, uint64_t size)
+{
+	struct lane lane = lane_take(thread);
+
+	if (lane.ring && !LOAD(control->paused))
+		send_call(lane.ring, MESSAGE_FAILED, caller,
+			  stack_of(thread, lane.ring, caller, NULL), 0, &(struct request){size});
+	lane_give_back(thread, lane);
+}
+
+// A sampled call has `is_wanted` only if its new block is, and an old block only if that one was.
+INLINE void allocate(struct thread *thread, struct caller *caller, struct request request,
+		     bool is_sampled, bool is_wanted)
+{
+	const struct hook *hook = caller->hook;
+	bool moves = request.old_block && hook->shape_kind == SHAPE_REALLOC;
+	struct lane lane = {NULL, thread->busy_lanes};
+
+	// The lane is kept meanwhile, as the next message in its ring ends the move.
+	if (moves) {
+		thread->mark = (struct mark){caller, 0};
+		lane = lane_take(thread);
+		send_release(lane.ring, MESSAGE_MOVE_BEGIN, caller, request.old_block);
+	}
+
+	const bool checks_leaks = !is_sampled && unlikely(settings.checks_leaks);
+	uint64_t old_size = checks_leaks ? usable_size_of(hook, request.old_block) : 0;
+
+	forward(thread, caller, mark_size(caller, request.size));
+
+	uint64_t block = block_given(caller, &request);
+	uint64_t extent =
+		checks_leaks ? notes_end_call(thread, hook, block, &request, old_size) : 0;
+	enum message_kind kind = request.old_block ? MESSAGE_REALLOC : MESSAGE_ALLOC;
+	bool old_is_gone =
+		block || (moves && (!request.size || (hook->traits & TRAIT_FREES_ON_FAILURE)));
+	bool was_sent = false;
+
+	if (unlikely(settings.python))
+		thread->last_block = block | (moves ? LAST_BLOCK_RELEASED : 0);
+	if (is_sampled && hook->shape_kind == SHAPE_STRING)
+		is_wanted = sampler_takes(thread, request.size);
+	is_wanted &= block != 0;
+	if (!moves && (is_wanted || request.old_block))
+		lane = lane_take(thread);
+	if (likely(is_wanted && lane.ring && (request.old_block || wants_new_blocks())))
+		was_sent =
+			is_sampled
+				? send_sampled(thread, lane.ring, kind, caller, block, &request)
+				: send_with_stack(thread, lane.ring, kind, caller, block, &request);
+	if (unlikely(request.old_block && !was_sent)) {
+		if (old_is_gone || moves)
+			send_release(lane.ring, old_is_gone ? MESSAGE_FREE : MESSAGE_MOVE_FAILED,
+				     caller, request.old_block);
+		if (is_sampled && !old_is_gone)
+			sampler_remember(request.old_block);
+	}
+	lane_give_back(thread, lane);
+	if (checks_leaks && extent / sizeof(uint64_t) > request.size / sizeof(uint64_t))
+		note_send(thread, NOTE_EXTENT, block, extent);
+	if (unlikely(!block) && request.size && hook->shape_kind <= SHAPE_REALLOC)
+		send_failure(thread, caller, request.size);
+}
+
+INLINE void release(struct thread *thread, struct caller *caller, uint64_t block)
+{
+	thread->mark = (struct mark){caller, 0};
+
+	struct lane lane = lane_take(thread);
+
+	send_release(lane.ring, MESSAGE_FREE, caller, block);
+	lane_give_back(thread, lane);
+}
+
+// A call that finds a mark may be part of the marked call, or be made by a signal handler that
+// interrupted it. Or the marked call has been left, by longjmp or for another coroutine. Only the
+// stack can tell. An allocator makes its inner calls from few places, so those are remembered.
+__attribute__((noinline)) bool is_inner_call(struct thread *thread, const struct caller *caller)
+{
+	static uint64_t known[1 << INNER_CALL_BITS];
+	uintptr_t distance = (uintptr_t)thread->mark.caller - (uintptr_t)caller;
+	uint64_t key = caller->return_address ^ distance * 0x9e3779b97f4a7c15ULL;
+	uint64_t *slot = &known[address_hash(key ^ key >> 32, INNER_CALL_BITS)];
+
+	if (likely(LOAD(*slot) == key))
+		return true;
+
+	struct lane lane = lane_take_for(thread, false);
+	enum stack_relation relation =
+		lane.ring ? stack_relation(thread, lane.ring, caller) : RELATION_UNKNOWN;
+
+	lane_give_back(thread, lane);
+	if (relation == RELATION_INSIDE)
+		STORE(*slot, key);
+	if (relation == RELATION_APART) {
+		thread->mark = (struct mark){0};
+		thread->has_left_calls = true;
+		thread->busy_lanes = 0;
+	}
+	return relation == RELATION_INSIDE || relation == RELATION_INSIDE_OTHER ||
+	       (relation == RELATION_UNKNOWN && distance < 64 << 10);
+}
+
+// Operator new gets its memory with at least its own size. A new-handler asks for less than failed.
+INLINE bool is_allocators_own(struct thread *thread, const struct caller *caller, uint64_t size)
+{
+	uint64_t new_size = thread->mark.new_size;
+
+	if (likely(!thread->mark.caller && !thread->has_left_calls))
+		return false;
+	if (new_size && caller->hook->shape_kind == SHAPE_FREE)
+		return false;
+	return size + !size >= new_size && is_inner_call(thread, caller);
+}
+
+// Inside operator new, a call needs a mark of its own, or its inner calls would pass for the
+// new-handler's. Another operator new is covered by the first one's mark.
+INLINE uint64_t pass_inner_call(struct thread *thread, struct caller *caller)
+{
+	struct mark outer = thread->mark;
+
+	if (unlikely(settings.checks_leaks) && !(caller->hook->traits & TRAIT_THROWS))
+		return notes_handle_inner_call(thread, caller);
+	if (!outer.new_size || (caller->hook->traits & TRAIT_CALLS_HANDLER))
+		return caller->hook->original;
+	forward(thread, caller, 0);
+	thread->mark = outer;
+	return CALL_IS_DONE;
+}
+
+static __attribute__((noinline)) uint64_t handle_sampled(struct thread *thread,
+							 struct caller *caller)
+{
+	const struct hook *hook = caller->hook;
+	struct request request = read_request(caller);
+	bool is_free = hook->shape_kind == SHAPE_FREE;
+	// The countdown comes first, so that it is drawn again whatever becomes of the call.
+	bool is_wanted =
+		!is_free && hook->shape_kind != SHAPE_STRING && sampler_takes(thread, request.size);
+
+	if (!sampler_forget(request.old_block))
+		request.old_block = 0;
+	if (!request.old_block && (is_free || (hook->has_shortcut && !is_wanted)))
+		return hook->original;
+	if ((is_wanted || hook->shape_kind == SHAPE_STRING) && !request.old_block &&
+	    is_allocators_own(thread, caller, request.size))
+		return pass_inner_call(thread, caller);
+
+	struct mark outer = thread->mark;
+
+	if (is_free) {
+		release(thread, caller, request.old_block);
+	} else if (hook->shape_kind == SHAPE_RESIZE && !request.old_block) {
+		// The block is new to the trace, and block_given() must still know it.
+		uint64_t block = argument(caller, ROLE_PTR);
+
+		forward(thread, caller, 0);
+
+		struct lane lane = lane_take(thread);
+
+		if (is_wanted && lane.ring && CALLER_RESULT(caller) >= request.size)
+			send_sampled(thread, lane.ring, MESSAGE_ALLOC, caller, block, &request);
+		lane_give_back(thread, lane);
+	} else {
+		allocate(thread, caller, request, true, is_wanted);
+	}
+	thread->mark = outer;
+	return is_free ? hook->original : CALL_IS_DONE;
+}
+
+static COLD uint64_t pass_unrecorded(const struct caller *caller)
+{
+	struct thread *thread = settings.sample_bytes && !is_sandboxed ? own_thread() : NULL;
+
+	if (thread)
+		thread->countdown = UINT64_MAX / 2;
+	return caller->hook->original;
+}
+
+uint64_t handle_hook(struct caller *caller)
+{
+	const struct hook *hook = caller->hook;
+
+	if (unlikely(hook->kind != HOOK_ALLOCATOR))
+		return handle_process_hook(caller);
+	if (unlikely(session->state == SESSION_OFF))
+		return pass_unrecorded(caller);
+
+	struct thread *thread = current_thread();
+
+	if (unlikely(!thread)) {
+		session_count_loss(LOSS_TOO_MANY_THREADS);
+		return hook->original;
+	}
+	if (unlikely(argument(caller, ROLE_BUFFER)))
+		return hook->original;
+	if (unlikely(settings.python && !python_pool_is_wrapped) && python_if_ready())
+		python_wrap_pool(python_if_ready());
+	if (settings.sample_bytes)
+		return handle_sampled(thread, caller);
+
+	struct request request = read_request(caller);
+	bool is_free = hook->shape_kind == SHAPE_FREE;
+
+	if (is_free && !request.old_block)
+		return hook->original;
+	if (is_allocators_own(thread, caller, request.size))
+		return pass_inner_call(thread, caller);
+
+	struct mark outer = thread->mark;
+
+	if (is_free) {
+		release(thread, caller, request.old_block);
+		if (unlikely(settings.checks_leaks))
+			clear_freed_block(hook, request.old_block);
+		forward(thread, caller, 0);
+		if (unlikely(settings.checks_leaks))
+			notes_end_call(thread, hook, 0, &request, 0);
+		if (unlikely(settings.python))
+			thread->last_block = request.old_block | LAST_BLOCK_RELEASED;
+	} else {
+		allocate(thread, caller, request, false, true);
+	}
+	thread->mark = outer;
+	return CALL_IS_DONE;
+}
+
+// The unwinder comes here twice for each exception: to look for a handler, and on its way there.
+int on_unwinding(void)
+{
+	struct thread *thread = session->state == SESSION_OFF ? NULL : current_thread();
+
+	if (!thread)
+		return _URC_CONTINUE_UNWIND;
+	if (thread->mark.new_size)
+		send_failure(thread, thread->mark.caller, thread->mark.new_size);
+	thread->mark = (struct mark){0};
+	thread->is_unwinding = true;
+	return _URC_CONTINUE_UNWIND;
+}
+
+// AddressSanitizer refuses to start unless it is the first library, which it cannot be here.
+EXPORTED const char *sanitizer_options(void) __asm__("__asan_default_options");
+
+const char *sanitizer_options(void)
+{
+	return "verify_asan_link_order=0";
+}

@@ -1,0 +1,144 @@
+#include "sources/preload/library/session.h"
+
+#include <linux/futex.h>
+
+#include "sources/preload/library/clock.h"
+#include "sources/preload/library/hello.h"
+#include "sources/preload/library/hooks.h"
+#include "sources/preload/library/sampler.h"
+
+struct session *session;
+struct welcome settings;
+struct control *control;
+bool is_sandboxed, clears_stack;
+
+static uintptr_t first_thread_pointer; // 0 in a library that was put into a running process
+static uint32_t last_epoch;
+// One thread at a time starts a session, so they can share this.
+static _Alignas(16) char starting_stack[8 << 10];
+
+struct start {
+	enum hello_way way;
+	int error;
+};
+
+void session_set_apart(void *address, size_t size)
+{
+	SYSTEM(SYS_munlock, address, size);
+	SYSTEM(SYS_madvise, address, size, MADV_DONTFORK);
+	SYSTEM(SYS_madvise, address, size, MADV_DONTDUMP);
+}
+
+static int make_session(void)
+{
+	struct session *made = map_private(sizeof(*made));
+	long error = made ? SYSTEM(SYS_madvise, made, sizeof(*made), MADV_WIPEONFORK) : -ENOMEM;
+
+	if (!error)
+		session = made;
+	return (int)error;
+}
+
+static void run_start(void *context)
+{
+	struct start *start = context;
+
+	session->epoch = ++last_epoch;
+	session->own_pid = (int32_t)SYSTEM(SYS_getpid);
+	start->error = hello_say(start->way);
+	if (!start->error) {
+		clears_stack = settings.checks_leaks;
+		clock_prepare();
+		hooks_install_plan(start->way != HELLO_INJECTED);
+	}
+	STORE(session->state, start->error ? SESSION_OFF : SESSION_ON);
+}
+
+// Signals are blocked first: a handler that found the session starting would wait for ever.
+static int start(enum hello_way way)
+{
+	struct start start = {way, 0};
+	uint64_t signals = block_signals();
+
+	if (SWAP_IF(session->state, SESSION_NONE, SESSION_STARTING))
+		switch_stack_and_call(&start, run_start, starting_stack + sizeof(starting_stack));
+	restore_signals(signals);
+	while (LOAD(session->state) == SESSION_STARTING)
+		SYSTEM(SYS_ppoll, 0, 0, &(struct timespec){.tv_nsec = 100000});
+	return start.error;
+}
+
+int session_start_preloaded(const char *socket_name)
+{
+	first_thread_pointer = thread_pointer();
+	for (size_t i = 0; i < sizeof(settings.socket_name) - 1 && socket_name[i]; i++)
+		settings.socket_name[i] = socket_name[i];
+	return make_session() ?: start(HELLO_AFTER_EXEC);
+}
+
+static void unmap_shared_memory(void)
+{
+	for (struct ring *ring = session->rings, *next; ring; ring = next) {
+		next = ring->next;
+		SYSTEM(SYS_munmap, ring, ring->size);
+	}
+	if (session->area)
+		SYSTEM(SYS_munmap, session->area, AREA_SIZE);
+	if (control)
+		SYSTEM(SYS_munmap, control, sizeof(*control));
+}
+
+int session_start_injected(uint32_t thread_bits, bool is_forced)
+{
+	int error = !threads_make_table(thread_bits) ? -ENOMEM : session ? 0 : make_session();
+
+	if (error)
+		return error;
+	if (control && session->state != SESSION_OFF && session_has_recorder())
+		return -EBUSY;
+	if (threads_are_idle())
+		unmap_shared_memory();
+	else if (!is_forced)
+		return -EAGAIN;
+	sampler_forget_blocks();
+	control = NULL;
+	session->area = NULL;
+	session->has_inexact_extents = false;
+	session->rings = session->next_to_check = session->last_in_file = NULL;
+	session->large_ring_bytes = session->seeds_taken = 0;
+	// Its threads were there before it, and any of them may be the first to write.
+	session->has_many_writers = true;
+	session->state = SESSION_NONE;
+	return start(HELLO_INJECTED);
+}
+
+bool session_resume(void)
+{
+	if (LOAD(session->state) < SESSION_ON && (is_sandboxed || !control))
+		STORE(session->state, SESSION_OFF);
+	else if (LOAD(session->state) < SESSION_ON && session_has_recorder())
+		start(HELLO_AFTER_FORK);
+	return LOAD(session->state) == SESSION_ON;
+}
+
+bool session_is_first_thread(const struct thread *thread)
+{
+	return first_thread_pointer ? thread_pointer() == first_thread_pointer
+				    : thread->tid == session->own_pid;
+}
+
+bool session_has_recorder(void)
+{
+	const uint32_t *lock_word = (const uint32_t *)&control->alive;
+
+	if (!(LOAD(*lock_word) & FUTEX_OWNER_DIED) && !LOAD(control->closed))
+		return true;
+	STORE(session->state, SESSION_OFF);
+	return false;
+}
+
+void session_count_loss(enum loss loss)
+{
+	if (LOAD(session->state) == SESSION_ON)
+		__atomic_fetch_add(&session->area->lost[loss], 1, __ATOMIC_RELAXED);
+}

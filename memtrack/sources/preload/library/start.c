@@ -1,0 +1,60 @@
+// The ways into the library: from the loader as the program starts, or from the recorder.
+#include <string.h>
+
+#include "sources/preload/library/fatal_signals.h"
+#include "sources/preload/library/hooks.h"
+#include "sources/preload/library/transfer.h"
+
+#pragma weak environ
+// Only glibc has this, and only glibc passes arguments to constructors.
+extern const char *gnu_get_libc_version(void) __attribute__((weak));
+
+static void start_preloaded(char **environment)
+{
+	static bool has_run;
+	const char *name = NULL;
+
+	if (!environment || TAKE(has_run, true))
+		return;
+	for (; *environment; environment++)
+		if (!strncmp(*environment, SOCKET_VARIABLE "=", sizeof(SOCKET_VARIABLE)))
+			name = *environment + sizeof(SOCKET_VARIABLE);
+	if (!name || session_start_preloaded(name))
+		return;
+
+	struct thread *thread = own_thread();
+	struct lane lane = lane_take(thread);
+
+	if (lane.ring)
+		hooks_finish_start(lane.ring);
+	lane_give_back(thread, lane);
+	if (hooks_include(HOOK_SIGACTION))
+		fatal_signals_watch();
+}
+
+// The library is linked so that this runs before all other constructors, libc's included.
+__attribute__((constructor)) static void construct(int count, char **arguments, char **environment)
+{
+	(void)count;
+	(void)arguments;
+	start_preloaded(gnu_get_libc_version ? environment : environ);
+}
+
+// Only one library can go first, and before glibc 2.34 that is libpthread. But each library calls
+// this function, if it exists, before its own constructors.
+EXPORTED void before_any_constructor(void) __asm__("__gmon_start__");
+
+void before_any_constructor(void)
+{
+	start_preloaded(environ);
+}
+
+// The file's entry point.
+long injected_entry(enum injected_request request, uint64_t first, uint64_t second);
+
+long injected_entry(enum injected_request request, uint64_t first, uint64_t second)
+{
+	if (request == INJECTED_FINISH_TRANSFER)
+		return transfer_finish((const uint64_t *)first, second);
+	return session_start_injected((uint32_t)first, second);
+}

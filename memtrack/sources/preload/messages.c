@@ -1,0 +1,284 @@
+#include <errno.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "record/heapscan/inspection.h"
+#include "sources/preload/collector.h"
+
+void stream_end_move(struct collector *collector, struct stream *stream, struct trace_event *event)
+{
+	if (stream->move)
+		recording_end_move(collector->recording, stream->memory->space,
+				   TAKE_PTR(stream->move), event);
+	else if (event)
+		recording_event(collector->recording, stream->memory->space, event);
+}
+
+static struct code_point *point_of(struct collector *collector, const struct stream *stream,
+				   uint64_t frame)
+{
+	return space_point(stream->memory->space, stream->tid,
+			   recording_stacks(collector->recording)->batch,
+			   frame & ~FRAME_INTERRUPTED, !(frame & FRAME_INTERRUPTED));
+}
+
+static __attribute__((noinline)) uint32_t define_stack(struct collector *collector,
+						       struct stream *stream,
+						       const struct message *message, size_t length)
+{
+	struct recording *recording = collector->recording;
+	size_t count = (length - sizeof(*message)) / sizeof(uint64_t), native = 0, known = 0;
+	struct walk *walk = recording_walk(recording);
+	__typeof__(walk->points) *points = &walk->points;
+
+	while (native < count && !(message->payload[native] & FRAME_PYTHON))
+		native++;
+	vec_reserve(points, count);
+	while (known < MIN(native, walk->max_frames) &&
+	       (points->items[known] = point_of(collector, stream, message->payload[known])))
+		known++;
+
+	point_list stack = {points->items, known};
+
+	if (native < count) {
+		python_merge_frames(collector, stream->memory, points->items, known,
+				    message->payload + native, count - native,
+				    &collector->merged_points);
+		stack = collector->merged_points;
+	}
+	return stacks_intern(recording_stacks(recording), stream->memory->space, stream->tid,
+			     stack.items, stack.count,
+			     known < native || (message->flags & MESSAGE_CUT));
+}
+
+static uint32_t stack_of(struct collector *collector, struct stream *stream,
+			 const struct message *message, size_t length)
+{
+	uint64_t hash = message->stack;
+
+	if (!hash)
+		return TRACE_STACK_ROOT;
+
+	const struct map_slot *known = map_find(&stream->memory->stacks, hash);
+
+	if (known)
+		return (uint32_t)known->value;
+	if (length < sizeof(*message) || !(message->flags & MESSAGE_HAS_FRAMES))
+		return TRACE_STACK_CUT;
+
+	uint32_t stack = define_stack(collector, stream, message, length);
+
+	map_slot(&stream->memory->stacks, hash)->value = stack;
+	return stack;
+}
+
+static void handle_heap_message(struct collector *collector, struct stream *stream,
+				const struct message *message, enum message_kind kind,
+				size_t length)
+{
+	struct recording *recording = collector->recording;
+	struct trace_event event = {
+		.type = TRACE_FREE,
+		.pid = (uint32_t)stream->process->pid,
+		.tid = (uint32_t)stream->tid,
+		.fn = recording_function_id(recording, message->function),
+		.time_ns = message->time_ns,
+		.addr = message->address,
+	};
+
+	if (kind == MESSAGE_MOVE_BEGIN) {
+		stream_end_move(collector, stream, NULL);
+		stream->move = recording_begin_move(recording, stream->memory->space, &event);
+		return;
+	}
+	if (kind != MESSAGE_FREE) {
+		event.type = kind == MESSAGE_ALLOC     ? TRACE_ALLOC
+			     : kind == MESSAGE_REALLOC ? TRACE_REALLOC
+						       : TRACE_FAILED;
+		event.size = message->size;
+		event.old_addr = kind == MESSAGE_REALLOC ? message->other : 0;
+		event.stack = stack_of(collector, stream, message, length);
+	}
+	if (message->function >= FIRST_POOL_FUNCTION)
+		python_describe_pool_event(collector, message->function, &event);
+	stream_end_move(collector, stream, &event);
+}
+
+static struct process *adopt_guest(struct collector *collector, struct memory *memory, pid_t pid,
+				   uint64_t time_ns)
+{
+	struct process *guest = process_find(collector, pid);
+
+	if (guest)
+		return guest->memory == memory ? guest : NULL;
+	if (!process_may_be_child(collector, pid, process_find(collector, memory->pid)))
+		return NULL;
+	guest = process_add(collector, pid, memory->pid, true, time_ns);
+	guest->memory = memory;
+	memory->users++;
+	return guest;
+}
+
+// Only the library knows where it has mapped its file.
+static void declare_own_memory(struct collector *collector, const struct stream *stream)
+{
+	const struct memory *memory = stream->memory;
+	uint64_t ring = (uintptr_t)stream->ring->bytes -
+			(uint64_t)(stream->bytes - (uint8_t *)stream->ring);
+	uint64_t area = memory->area->address;
+
+	inspection_exclude(collector->recording, memory->pid, ring, ring + stream->size);
+	if (stream == memory->streams.items[0])
+		inspection_exclude(collector->recording, memory->pid, area, area + AREA_SIZE);
+}
+
+static void change_owner(struct collector *collector, struct stream *stream,
+			 const struct message *message)
+{
+	struct memory *memory = stream->memory;
+	pid_t tid = (pid_t)message->address, pid = (pid_t)message->size;
+	bool is_guest = pid != memory->own_pid;
+
+	if (!TAKE(stream->has_had_owner, true))
+		declare_own_memory(collector, stream);
+	stream->own_pid = pid;
+	if (memory->own_pid != memory->pid) {
+		tid = process_translate_id(memory->pid, tid, is_guest) ?: memory->pid;
+		pid = is_guest ? tid : memory->pid;
+	}
+	stream_end_move(collector, stream, NULL);
+	// /proc is read through this id, so it must not be a stranger's.
+	bool is_foreign = tid <= 0 || (syscall(SYS_tgkill, pid, tid, 0) && errno == ESRCH &&
+				       (!kill(tid, 0) || errno != ESRCH));
+
+	stream->tid = is_foreign ? pid : tid;
+	stream->process = pid > 0 ? adopt_guest(collector, memory, pid, message->time_ns) : NULL;
+}
+
+static void answer_rule(struct collector *collector, struct stream *stream, uint64_t frame)
+{
+	struct memory *memory = stream->memory;
+	struct stacks *stacks = recording_stacks(collector->recording);
+
+	stacks->batch++;
+
+	const struct code_point *point = point_of(collector, stream, frame);
+
+	stream->ring->answer = point ? point->rule : (struct unwind_rule){.kind = RULE_NONE};
+	// The names are opened now, while the process is sure to be there.
+	if (point && !point->file)
+		space_jit_symbol(memory->space, stream->tid, stacks->batch, point->address);
+	if (memory->published_mappings != memory->space->mappings.count)
+		memory_publish_modules(memory, stream->tid);
+}
+
+static size_t arguments_size(const struct message *message, size_t length)
+{
+	return MIN((size_t)message->function, length - sizeof(*message));
+}
+
+// The child's own hello may have come first, and it may even have ended since.
+static void note_child(struct collector *collector, const struct stream *stream,
+		       const struct message *message)
+{
+	pid_t pid = (pid_t)message->address;
+	const struct map_slot *death = pid > 0 ? map_find(&collector->deaths, (uint64_t)pid) : NULL;
+
+	if (pid > 0 && stream->memory->own_pid == stream->memory->pid &&
+	    !process_find(collector, pid) && !(death && death->value > message->other) &&
+	    process_may_be_child(collector, pid, stream->process))
+		process_add(collector, pid, stream->process->pid, false, message->time_ns)
+			->owes_hello = true;
+}
+
+// The thread waits meanwhile, so that /proc still describes its process.
+static void note_ending(struct collector *collector, const struct stream *stream,
+			uint64_t signal_context)
+{
+	const struct record_options *options = recording_options(collector->recording);
+	struct process *process = stream->process;
+
+	if (process->pid != stream->memory->pid || process->has_ended)
+		return;
+	recording_describe(collector->recording, process->pid, stream->tid);
+	if (!options->leak_check && !options->resident)
+		return;
+	__atomic_store_n(&stream->ring->is_held, true, __ATOMIC_SEQ_CST);
+	process->ending = (struct ending){stream->tid, signal_context};
+	vec_push(&collector->exiting, process->pid);
+}
+
+static void handle_lifecycle(struct collector *collector, struct stream *stream,
+			     const struct message *message, enum message_kind kind, size_t length)
+{
+	struct process *process = stream->process;
+
+	process->peak_rss_bytes = MAX(process->peak_rss_bytes, message->size);
+	if (kind == MESSAGE_CHILD)
+		note_child(collector, stream, message);
+	else if (kind == MESSAGE_EXEC)
+		process_expect_hello(process, (const char *)message->payload,
+				     arguments_size(message, length), message->address);
+	else if (kind == MESSAGE_EXEC_FAILED)
+		free(TAKE_PTR(process->pending_arguments));
+	else
+		note_ending(collector, stream, kind == MESSAGE_DYING ? message->address : 0);
+	if (kind == MESSAGE_EXIT && process->status == WAIT_STATUS_UNKNOWN)
+		process->status = W_EXITCODE((int)(message->address & 0xff), 0);
+}
+
+static void follow_loader(struct collector *collector, struct stream *stream)
+{
+	memory_refresh(stream->memory, stream->tid);
+	python_publish(collector, stream->memory);
+	if (!planner_write_plan(collector, stream->memory, stream->tid))
+		planner_review(collector, stream->process);
+}
+
+bool message_handle(struct collector *collector, struct stream *stream,
+		    const struct message *message, size_t length)
+{
+	static const uint8_t shortest[MESSAGE_KINDS] = {
+		[MESSAGE_ALLOC] = MESSAGE_UP_TO(stack),   [MESSAGE_REALLOC] = MESSAGE_UP_TO(other),
+		[MESSAGE_FAILED] = MESSAGE_UP_TO(stack),  [MESSAGE_OWNER] = MESSAGE_UP_TO(size),
+		[MESSAGE_CHILD] = sizeof(*message),       [MESSAGE_EXEC] = sizeof(*message),
+		[MESSAGE_EXEC_FAILED] = sizeof(*message), [MESSAGE_EXIT] = sizeof(*message),
+		[MESSAGE_CODE] = sizeof(*message),        [MESSAGE_DYING] = sizeof(*message),
+		[MESSAGE_NOTE] = MESSAGE_UP_TO(size),
+	};
+	enum message_kind kind = __atomic_load_n(&message->kind, __ATOMIC_RELAXED);
+
+	if (kind >= MESSAGE_KINDS || length < shortest[kind] ||
+	    (!stream->process && kind != MESSAGE_OWNER)) {
+		lifecycle_lost(collector->recording, 1, RING_OVERWRITTEN);
+	} else if (kind <= MESSAGE_FAILED) {
+		handle_heap_message(collector, stream, message, kind, length);
+		return false;
+	} else if (kind == MESSAGE_MOVE_FAILED) {
+		stream_end_move(collector, stream, NULL);
+	} else if (kind == MESSAGE_CODE) {
+		python_add_piece(stream->memory, message, length);
+		return false;
+	} else if (kind == MESSAGE_NOTE) {
+		recording_note(collector->recording, stream->process->pid, message->function,
+			       message->address, message->size);
+		return false;
+	} else if (kind == MESSAGE_OWNER) {
+		change_owner(collector, stream, message);
+	} else if (kind == MESSAGE_RULE) {
+		answer_rule(collector, stream, message->address);
+	} else if (kind == MESSAGE_LOADED) {
+		follow_loader(collector, stream);
+	} else if (kind == MESSAGE_INSTALLED) {
+		planner_review(collector, stream->process);
+	} else if (kind == MESSAGE_SANDBOXED) {
+		process_report_unseen(
+			collector, stream->process,
+			"its seccomp filter might forbid the preload engine's system calls, "
+			"so it runs unrecorded from here on; record it with sudo and --engine bpf");
+	} else if (kind >= MESSAGE_CHILD) {
+		handle_lifecycle(collector, stream, message, kind, length);
+	}
+	return true;
+}

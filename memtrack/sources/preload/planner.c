@@ -1,0 +1,242 @@
+// The library keeps the list of its blocks, since that list must outlast a fork and a recorder. A
+// module needs a block if the list has none with its key.
+#include <errno.h>
+#include <string.h>
+
+#include "sources/preload/collector.h"
+#include "sources/preload/patch/block.h"
+
+#define LOWEST_BLOCK (1ULL << 20)
+
+struct gap {
+	uint64_t start, end;
+};
+
+typedef VEC(struct gap) gap_list;
+
+// What the engine has worked out about a file.
+struct file_plan {
+	struct patch_plan patches;
+	struct interpreter interpreter;
+};
+
+static void free_plan(void *data)
+{
+	struct file_plan *plan = data;
+
+	patch_plan_free(&plan->patches);
+	free(plan->interpreter.problem);
+	free(plan);
+}
+
+static const struct file_plan *file_plan_of(struct collector *collector, struct code_file *file)
+{
+	if (file->engine_data)
+		return file->engine_data;
+
+	const struct record_options *options = recording_options(collector->recording);
+	struct file_plan *plan = xcalloc(1, sizeof(*plan));
+
+	patch_plan_make(&plan->patches, file->module,
+			(struct patch_options){options->sample_bytes, options->leak_check,
+					       !options->command});
+	if (options->python)
+		interpreter_find(&plan->interpreter, file->module);
+	file->free_engine_data = free_plan;
+	return file->engine_data = plan;
+}
+
+const struct patch_plan *planner_plan_of(struct collector *collector, struct code_file *file)
+{
+	return &file_plan_of(collector, file)->patches;
+}
+
+const struct interpreter *planner_interpreter_of(struct collector *collector,
+						 struct code_file *file)
+{
+	return &file_plan_of(collector, file)->interpreter;
+}
+
+// NULL unless the mapping holds the module's first site. A program may map other parts on its own.
+static const struct patch_plan *plan_for(struct collector *collector, const struct mapping *mapping)
+{
+	const struct patch_plan *plan =
+		mapping->file ? planner_plan_of(collector, mapping->file) : NULL;
+
+	if (!plan || !plan->sites.count)
+		return plan;
+
+	uint64_t first = plan->sites.items[0].address + mapping->bias;
+
+	return first >= mapping->start && first < mapping->end ? plan : NULL;
+}
+
+// The sites differ with the options, and so a later recorder may need another block.
+static uint64_t key_of(const struct mapping *mapping, const struct patch_plan *plan)
+{
+	uint64_t key = mapping->file->identity ^ mapping->bias * 0x9e3779b97f4a7c15ULL;
+
+	vec_for_each (site, &plan->sites)
+		key = (key ^ site->address ^ (uint64_t)site->entry_point << 48 ^
+		       (uint64_t)site->has_shortcut << 47 ^
+		       (uint64_t)(site->usable_size != 0) << 46) *
+		      0xd6e8feb86659fd93ULL;
+	return key ?: 1;
+}
+
+static bool find_installed(const struct shared_area *area, uint64_t key,
+			   struct installed_block *found)
+{
+	uint32_t count = __atomic_load_n(&area->block_count, __ATOMIC_ACQUIRE);
+
+	for (uint32_t i = 0; i < MIN(count, MAX_BLOCKS); i++)
+		if (area->blocks[i].key == key) {
+			*found = area->blocks[i];
+			return true;
+		}
+	return false;
+}
+
+// The main stack grows down into the gap below it.
+static void find_gaps(pid_t tid, gap_list *gaps)
+{
+	AUTO_FREE char *maps = proc_read(tid, "maps", NULL);
+	uint64_t covered = LOWEST_BLOCK;
+	struct proc_mapping mapping;
+
+	for (char *rest = maps; maps_next(&rest, &mapping); covered = MAX(covered, mapping.end))
+		if (mapping.start > covered && strcmp(mapping.path, "[stack]") != 0)
+			vec_push(gaps, {covered, mapping.start});
+}
+
+// The middle of the widest gap in the range, or 0. The kernel fills a gap from its ends, so that is
+// the least likely place to be taken before the library has mapped the block.
+static uint64_t take_room_between(gap_list *gaps, uint64_t lowest, uint64_t highest, size_t size)
+{
+	const uint64_t page = (uint64_t)getpagesize();
+	struct gap *best = NULL, widest = {0};
+
+	size = roundup(size, page);
+	vec_for_each (gap, gaps) {
+		struct gap part = {MAX(gap->start, lowest), MIN(gap->end, highest)};
+
+		if (part.start + size <= part.end &&
+		    part.end - part.start > widest.end - widest.start) {
+			best = gap;
+			widest = part;
+		}
+	}
+	if (!best)
+		return 0;
+
+	uint64_t address = widest.start + (widest.end - widest.start - size) / 2 / page * page;
+	struct gap above = {address + size, TAKE(best->end, address)};
+
+	vec_push(gaps, above);
+	return address;
+}
+
+// Below the module if possible, since the heap grows up from the program's end.
+static uint64_t take_room(gap_list *gaps, const struct mapping *mapping, size_t size)
+{
+	const uint64_t reach = hook_block_reach(ARCH_NATIVE);
+
+	return take_room_between(gaps, mapping->end - MIN(mapping->end, reach), mapping->start,
+				 size)
+		       ?: take_room_between(gaps, mapping->end, mapping->start + reach, size);
+}
+
+static struct code code_at(const void *module, uint64_t address)
+{
+	return elf_file_code_at(module_file(module), address);
+}
+
+bool planner_write_plan(struct collector *collector, struct memory *memory, pid_t tid)
+{
+	struct shared_area *area = memory->area;
+	struct installed_block installed;
+	gap_list gaps = {0};
+	size_t used = 0;
+
+	area->plan_has_more = false;
+	vec_for_each (mapping, &memory->space->mappings) {
+		const struct patch_plan *plan = plan_for(collector, mapping);
+
+		if (!plan || !plan->sites.count ||
+		    find_installed(area, key_of(mapping, plan), &installed))
+			continue;
+		if (!gaps.count)
+			find_gaps(tid, &gaps);
+
+		struct block_place place = {mapping->bias,
+					    take_room(&gaps, mapping, hook_block_size_limit(plan)),
+					    key_of(mapping, plan), memory->layout};
+		AUTO_FREE struct hook_block *block =
+			place.address
+				? hook_block_make(plan, &place, code_at, mapping->file->module)
+				: NULL;
+
+		if (block && used + block->size <= PLAN_BYTES) {
+			memcpy(area->plan + used, block, block->size);
+			used += block->size;
+		} else if (block && used) {
+			area->plan_has_more = true;
+		}
+	}
+	vec_free(&gaps);
+	area->plan_size = (uint32_t)used;
+	return used;
+}
+
+// NULL if the module has all its hooks.
+static char *shortfall_of(struct collector *collector, const struct memory *memory,
+			  const struct mapping *mapping, const struct patch_plan *plan)
+{
+	struct installed_block installed = {0};
+	bool is_listed = plan->sites.count &&
+			 find_installed(memory->area, key_of(mapping, plan), &installed);
+
+	if (installed.address && plan->has_allocator)
+		lifecycle_saw_allocator(collector->recording);
+	if (installed.address || !plan->sites.count)
+		return plan->shortfall ? xstrdup(plan->shortfall) : NULL;
+	if (!is_listed)
+		return xstrdup("there was no room or no time for memtrack's hooks");
+	if (installed.error == ETXTBSY)
+		return xstrdup("a debugger or another tool has changed the code");
+	return xasprintf("the code cannot be patched (%s)", strerror(installed.error));
+}
+
+void planner_review(struct collector *collector, struct process *process)
+{
+	struct memory *memory = process->memory;
+
+	vec_for_each (mapping, &memory->space->mappings) {
+		const struct patch_plan *plan = plan_for(collector, mapping);
+		AUTO_FREE char *cause =
+			plan ? shortfall_of(collector, memory, mapping, plan) : NULL;
+
+		if (cause && !memory->shortfall)
+			memory->shortfall = xasprintf(
+				"some of its calls are not recorded: in %s, %s; record it "
+				"with sudo and --engine bpf",
+				module_path(mapping->file->module), cause);
+	}
+	if (memory->shortfall)
+		process_report_partly_seen(collector, process, memory->shortfall);
+}
+
+void planner_each_block(struct collector *collector, const struct memory *memory,
+			void (*visit)(void *context, uint64_t address), void *context)
+{
+	struct installed_block installed;
+
+	vec_for_each (mapping, &memory->space->mappings) {
+		const struct patch_plan *plan = plan_for(collector, mapping);
+
+		if (plan && plan->sites.count &&
+		    find_installed(memory->area, key_of(mapping, plan), &installed) &&
+		    installed.address)
+			visit(context, installed.address);
+	}
+}

@@ -1,0 +1,146 @@
+// The recorder's half of --python: tells the library of the interpreter, and puts the Python frames
+// that it sends in their places among the native ones.
+#include "sources/preload/collector.h"
+#include "trace/sampling.h"
+#include "util/log.h"
+
+static void find_loader(const struct space *space, struct python_layout *layout)
+{
+	vec_for_each (mapping, &space->mappings)
+		if (mapping->file &&
+		    !strncmp(elf_file_soname(module_file(mapping->file->module)), "ld-linux", 8)) {
+			layout->loader_start = mapping->start;
+			layout->loader_size = mapping->end - mapping->start;
+		}
+}
+
+static void describe(struct collector *collector, struct memory *memory,
+		     const struct interpreter *interpreter, uint64_t bias)
+{
+	const struct record_options *options = recording_options(collector->recording);
+	struct python_layout layout = interpreter->layout, *shared = &memory->area->python;
+
+	layout.is_initialized += bias;
+	layout.this_thread_state += bias;
+	layout.get_allocator += bias;
+	layout.set_allocator += bias;
+	layout.allocator_name += layout.allocator_name ? bias : 0;
+	layout.pool_interval =
+		collector_estimates_pool(collector) ? PYTHON_POOL_INTERVAL : options->sample_bytes;
+	if (interpreter->has_state_in_tls)
+		find_loader(memory->space, &layout);
+	layout.code_type = 0;
+	*shared = layout;
+	// The library takes this for the sign that the rest is there.
+	__atomic_store_n(&shared->code_type, interpreter->layout.code_type + bias,
+			 __ATOMIC_RELEASE);
+	memory->python_codes.line_format = interpreter->line_format;
+}
+
+void python_publish(struct collector *collector, struct memory *memory)
+{
+	const struct mapping *found = NULL;
+	const char *problem = NULL;
+
+	if (!recording_options(collector->recording)->python)
+		return;
+	vec_for_each (mapping, &memory->space->mappings) {
+		const struct interpreter *interpreter =
+			mapping->file ? planner_interpreter_of(collector, mapping->file) : NULL;
+
+		if (!interpreter || !interpreter->is_present)
+			continue;
+		collector->saw_python = true;
+		if (interpreter->problem)
+			problem = interpreter->problem;
+		else if (found && found->file != mapping->file)
+			problem = "it has a second interpreter, and only the first is read";
+		if (!interpreter->problem && (!found || mapping->file == memory->python_file))
+			found = mapping;
+	}
+	if (problem && !memory->shortfall)
+		memory->shortfall = xasprintf(
+			"Python's frames and small objects are not recorded: %s", problem);
+	if (TAKE(memory->python_file, found ? found->file : NULL) == memory->python_file)
+		return;
+	__atomic_store_n(&memory->area->python.code_type, 0, __ATOMIC_SEQ_CST);
+	if (found)
+		describe(collector, memory, planner_interpreter_of(collector, found->file),
+			 found->bias);
+}
+
+void python_warn_if_absent(const struct collector *collector)
+{
+	if (recording_options(collector->recording)->python && !collector->saw_python)
+		log_warning("--python found no CPython in any process; if one is linked into the "
+			    "program, "
+			    "link that with -rdynamic");
+}
+
+// Appends the group of Python frames at `*next`.
+static void add_group(struct collector *collector, struct memory *memory, const uint64_t **next,
+		      const uint64_t *end, point_list *points)
+{
+	for (bool is_entry = false; !is_entry && *next < end; ++*next) {
+		uint64_t frame = **next;
+		struct code_point *point = python_codes_point(
+			&memory->python_codes, recording_stacks(collector->recording), frame);
+
+		if (point)
+			vec_push(points, point);
+		is_entry = frame & FRAME_PYTHON_ENTRY;
+	}
+}
+
+// Each call of the interpreter's loop runs one group. Groups that are left over, as when the native
+// stack was cut, go outermost.
+void python_merge_frames(struct collector *collector, struct memory *memory,
+			 struct code_point *const *native, size_t native_count,
+			 const uint64_t *frames, size_t frame_count, point_list *points)
+{
+	const struct interpreter *interpreter =
+		memory->python_file ? planner_interpreter_of(collector, memory->python_file) : NULL;
+	const uint64_t *end = frames + frame_count;
+
+	points->count = 0;
+	for (size_t i = 0; i < native_count; i++) {
+		if (interpreter && native[i]->file == memory->python_file &&
+		    interpreter_is_loop(interpreter, native[i]->address))
+			add_group(collector, memory, &frames, end, points);
+		vec_push(points, native[i]);
+	}
+	while (frames < end)
+		add_group(collector, memory, &frames, end, points);
+}
+
+void python_add_piece(struct memory *memory, const struct message *message, size_t length)
+{
+	python_codes_add(&memory->python_codes,
+			 &(struct python_piece){
+				 .id = message->address,
+				 .part = message->flags & 0xf,
+				 .offset = message->size,
+				 .first_line = (uint32_t)message->other,
+				 .width = message->flags >> 4,
+				 .bytes = (const uint8_t *)message->payload,
+				 .size = MIN(message->function, length - sizeof(*message)),
+			 });
+}
+
+void python_describe_pool_event(struct collector *collector, uint16_t function,
+				struct trace_event *event)
+{
+	static const char *const names[POOL_FUNCTIONS] = {"PyObject_Malloc", "PyObject_Calloc",
+							  "PyObject_Realloc", "PyObject_Free"};
+	size_t index = (size_t)(function - FIRST_POOL_FUNCTION) % POOL_FUNCTIONS;
+	bool estimates = collector_estimates_pool(collector) && event->type != TRACE_FREE;
+
+	if (!collector->pool_function_ids[index])
+		collector->pool_function_ids[index] =
+			recording_string(collector->recording,
+					 estimates ? "PyObject_Malloc (sampled)" : names[index]);
+	event->fn = collector->pool_function_ids[index];
+	if (estimates)
+		event->size = (uint64_t)((double)event->size *
+					 sample_weight(event->size, PYTHON_POOL_INTERVAL));
+}

@@ -1,0 +1,132 @@
+#include "sources/preload/python_codes.h"
+
+#include <string.h>
+
+enum {
+	LARGEST_PART = 16 << 20
+};
+
+struct python_code {
+	VEC(uint8_t) parts[PYTHON_CODE_PARTS];
+	uint8_t widths[PYTHON_CODE_PARTS];
+	uint32_t first_line;
+	line_table lines; // decoded when it is first needed
+};
+
+static struct python_code *code_with_id(struct python_codes *codes, uint64_t id)
+{
+	struct map_slot *slot = map_slot(&codes->by_id, id);
+
+	slot->pointer = slot->pointer ?: xcalloc(1, sizeof(struct python_code));
+	return slot->pointer;
+}
+
+// Each thread describes a code object for itself, so most pieces are known already.
+void python_codes_add(struct python_codes *codes, const struct python_piece *piece)
+{
+	if (!piece->id || piece->part >= PYTHON_CODE_PARTS || !piece->size)
+		return;
+
+	struct python_code *code = code_with_id(codes, piece->id);
+	__typeof__(*code->parts) *part = &code->parts[piece->part];
+
+	if (piece->offset != part->count || part->count > LARGEST_PART)
+		return;
+	vec_reserve(part, part->count + piece->size);
+	memcpy(part->items + part->count, piece->bytes, piece->size);
+	part->count += piece->size;
+	code->widths[piece->part] = piece->width;
+	code->first_line = piece->first_line;
+}
+
+// Python keeps a byte of a file name that is not UTF-8 as a lone surrogate; it becomes that byte.
+static char *put_character(char *end, uint32_t character)
+{
+	if (character < 0x80 || (character >= 0xdc80 && character <= 0xdcff)) {
+		*end = (char)character;
+		return end + 1;
+	}
+
+	int extra = character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
+
+	*end++ = (char)(0xff80 >> extra | (character >> 6 * extra & 0x3f >> extra));
+	while (extra--)
+		*end++ = (char)(0x80 | (character >> 6 * extra & 0x3f));
+	return end;
+}
+
+// NULL if it was not described.
+static char *text_of(const struct python_code *code, enum python_code_part part)
+{
+	size_t width = code->widths[part], size = code->parts[part].count;
+
+	if (!size || (width != 1 && width != 2 && width != 4))
+		return NULL;
+
+	char *text = xmalloc(size / width * 4 + 1), *end = text;
+
+	for (size_t at = 0; at + width <= size; at += width) {
+		uint32_t character = 0;
+
+		memcpy(&character, code->parts[part].items + at, width);
+		end = put_character(end, character);
+	}
+	*end = '\0';
+	return text;
+}
+
+static struct code_point *point_at(struct python_codes *codes, struct stacks *stacks, uint64_t id,
+				   uint32_t position)
+{
+	struct python_code *code = code_with_id(codes, id);
+
+	if (!code->lines.count)
+		lines_decode(&code->lines, codes->line_format, code->parts[PYTHON_CODE_LINES].items,
+			     code->parts[PYTHON_CODE_LINES].count, code->first_line);
+
+	uint32_t line = lines_find(&code->lines, position) ?: code->first_line;
+	struct map_slot *slot =
+		map_slot(&codes->points, id | (uint64_t)line << PYTHON_CODE_ID_BITS);
+
+	if (!slot->pointer) {
+		AUTO_FREE char *name = text_of(code, PYTHON_CODE_NAME);
+		AUTO_FREE char *file = text_of(code, PYTHON_CODE_FILE);
+		struct code_point *point = xcalloc(1, sizeof(*point));
+
+		point->location = trace_writer_location(
+			stacks->writer,
+			&(struct trace_location){"[python]", 0,
+						 &(struct trace_frame){name, file, line}, 1,
+						 TRACE_FRAME_INTERPRETED});
+		slot->pointer = point;
+	}
+	return slot->pointer;
+}
+
+struct code_point *python_codes_point(struct python_codes *codes, struct stacks *stacks,
+				      uint64_t frame)
+{
+	uint64_t id = frame & ((1ULL << PYTHON_CODE_ID_BITS) - 1);
+	uint32_t position = frame >> PYTHON_CODE_ID_BITS & ((1U << PYTHON_POSITION_BITS) - 1);
+	struct code_point *point = map_pointer(&codes->by_frame, frame);
+
+	if (!point && id)
+		map_slot(&codes->by_frame, frame)->pointer = point =
+			point_at(codes, stacks, id, position);
+	return point;
+}
+
+void python_codes_free(struct python_codes *codes)
+{
+	map_for_each (slot, &codes->by_id) {
+		struct python_code *code = slot->pointer;
+
+		for (int part = 0; part < PYTHON_CODE_PARTS; part++)
+			vec_free(&code->parts[part]);
+		vec_free(&code->lines);
+		free(code);
+	}
+	map_free(&codes->by_id);
+	map_free(&codes->by_frame);
+	code_points_free(&codes->points);
+}

@@ -1,0 +1,5 @@
+include(BpfSkeleton)
+memtrack_component(uprobes USES record placement heapscan PACKAGES libbpf)
+target_link_libraries(memtrack_uprobes PUBLIC Threads::Threads)
+memtrack_bpf_skeleton(memtrack_uprobes probes kernel/probes.bpf.c)
+memtrack_bpf_skeleton(memtrack_uprobes direct_probes kernel/direct_probes.bpf.c -mcpu=v3)

@@ -1,0 +1,509 @@
+#include <limits.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#include "sources/uprobes/tracker.h"
+
+#define SKIP_COUNT_INTERVAL_NS (100 * NS_PER_MS)
+
+static uint32_t syscall_id(struct tracker *tracker, enum record_kind kind)
+{
+	static const char *const names[] = {"mmap", "munmap", "mremap", "brk"};
+
+	return recording_string(tracker->recording, names[kind - RECORD_MMAP]);
+}
+
+static struct trace_event event_of(const struct thread *thread, const struct record *record,
+				   enum trace_event_type type, uint32_t function)
+{
+	return (struct trace_event){
+		type,     (uint32_t)thread->process->pid, record->tid,
+		function, .time_ns = record->time_ns,     .addr = record->address};
+}
+
+static struct space *space_of(const struct thread *thread)
+{
+	return thread->process->memory->space;
+}
+
+// Of malloc, probed by its shortcut. Other exits know the return address, and start the stack
+// there.
+static bool is_at_own_exit(const struct call_record *record)
+{
+	return !(record->head.flags & RECORD_AT_RETURN) && !record->returns[0];
+}
+
+static void end_move(struct tracker *tracker, struct thread *thread, struct trace_event *event)
+{
+	if (thread->move)
+		recording_end_move(tracker->recording, space_of(thread), TAKE_PTR(thread->move),
+				   event);
+	else if (event)
+		recording_event(tracker->recording, space_of(thread), event);
+}
+
+static bool is_sampling(const struct tracker *tracker)
+{
+	return tracker->programs.settings.sample_bytes;
+}
+
+// Whether the trace has the block, which is about to go. The kernel reports every free.
+static bool take_block(struct tracker *tracker, struct thread *thread, uint64_t address)
+{
+	struct map *sampled = &thread->process->memory->sampled_blocks;
+	struct map_slot *slot = map_find(sampled, address);
+
+	if (slot)
+		map_remove_slot(sampled, slot);
+	return slot || !is_sampling(tracker);
+}
+
+static void keep_block(struct tracker *tracker, struct thread *thread, uint64_t address)
+{
+	if (is_sampling(tracker))
+		map_slot(&thread->process->memory->sampled_blocks, address);
+}
+
+// The same for a block that the thread has just finished with, and may have announced before.
+static bool take_moved_block(struct tracker *tracker, struct thread *thread, uint64_t address)
+{
+	if (!is_sampling(tracker))
+		return true;
+	return TAKE(thread->moving_address, 0) == address ? thread->move != NULL
+							  : take_block(tracker, thread, address);
+}
+
+static void begin_move(struct tracker *tracker, struct thread *thread, struct trace_event release)
+{
+	end_move(tracker, thread, NULL);
+	if (take_block(tracker, thread, release.addr))
+		thread->move = recording_begin_move(tracker->recording, space_of(thread), &release);
+	thread->moving_address = release.addr;
+	map_remove(&tracker->last_allocated, space_block_key(space_of(thread), release.addr));
+}
+
+static void forget_last(struct map *lasts, const struct thread *thread, uint64_t *last_key)
+{
+	struct map_slot *slot = *last_key ? map_find(lasts, TAKE(*last_key, 0)) : NULL;
+
+	if (slot && slot->pointer == thread)
+		map_remove_slot(lasts, slot);
+}
+
+// Whether the thread did the same to this block last time, with nothing to undo it in between.
+static bool repeats_last(struct map *lasts, struct thread *thread, uint64_t *last_key, uint64_t key)
+{
+	if (*last_key == key && map_pointer(lasts, key) == thread)
+		return true;
+	forget_last(lasts, thread, last_key);
+	*last_key = key;
+	map_slot(lasts, key)->pointer = thread;
+	return false;
+}
+
+// Frees have no return probe, so the kernel side cannot tell that one runs inside another, as in
+// mi_free_size calling mi_free.
+static bool repeats_last_free(struct tracker *tracker, struct thread *thread, uint64_t address)
+{
+	uint64_t key = space_block_key(space_of(thread), address);
+
+	map_remove(&tracker->last_allocated, key);
+	return repeats_last(&tracker->last_freed, thread, &thread->last_freed_key, key);
+}
+
+// Nor can it tell that two links have fired for one hit of a probe that is both entry and exit.
+static bool repeats_last_allocation(struct tracker *tracker, struct thread *thread,
+				    const struct call_record *record)
+{
+	uint64_t key = space_block_key(space_of(thread), record->head.address);
+	bool repeats =
+		repeats_last(&tracker->last_allocated, thread, &thread->last_allocated_key, key);
+
+	map_remove(&tracker->last_freed, key);
+	return repeats && is_at_own_exit(record);
+}
+
+static void decode_free(struct tracker *tracker, struct thread *thread, const struct record *record)
+{
+	struct trace_event event =
+		event_of(thread, record, TRACE_FREE,
+			 recording_function_id(tracker->recording, record->function));
+
+	bool is_move = thread->move && thread->moving_address == record->address;
+
+	if (!take_moved_block(tracker, thread, record->address))
+		return;
+	if (is_move)
+		end_move(tracker, thread, &event);
+	else if (!repeats_last_free(tracker, thread, record->address))
+		recording_event(tracker->recording, space_of(thread), &event);
+}
+
+static uint32_t decode_stack(struct tracker *tracker, struct thread *thread,
+			     const struct call_record *record, struct stack_sample sample)
+{
+	struct recording *recording = tracker->recording;
+
+	if (!(record->head.flags & RECORD_HAS_STACK) || recording_is_paused(recording))
+		return TRACE_STACK_ROOT;
+	sample.space = space_of(thread);
+	sample.tid = thread->tid;
+	sample.registers = (struct unwind_registers){record->pc,
+						     record->sp,
+						     record->fp,
+						     record->spare,
+						     record->head.flags & RECORD_AT_RETURN,
+						     false};
+	sample.stack_top = thread->stack_top;
+	sample.copy = record->stack;
+	sample.copy_size = record->stack_size;
+	sample.thread_is_held = record->head.flags & RECORD_HELD;
+	sample.first_return = unwind_strip_signature(sample.first_return);
+
+	uint32_t stack =
+		walk_stack(recording_walk(recording), recording_stacks(recording), &sample);
+
+	// A thread that ran before the attach shows where its stack ends by being unwound once.
+	if (!thread->stack_top && !sample.space->runs_go)
+		thread->state->stack_top = thread->stack_top = recording_walk(recording)->entry_sp;
+	// A hole in the stack makes the kernel's copy fail. Reading it maps the zero page there.
+	if (sample.thread_is_held && thread->stack_top - record->sp <= MAX_STACK_COPY &&
+	    thread->stack_top - record->sp > (uint64_t)getpagesize()) {
+		static uint8_t ignored[MAX_STACK_COPY];
+
+		proc_read_memory(thread->tid, record->sp, ignored, thread->stack_top - record->sp);
+	}
+	return stack;
+}
+
+static uint64_t string_size(pid_t tid, uint64_t address)
+{
+	char text[4096];
+	uint64_t size = 0;
+
+	for (size_t got, length = 0;
+	     (got = proc_read_memory(tid, address + size, text, sizeof(text)));) {
+		length = strnlen(text, got);
+		size += length;
+		if (length < got)
+			break;
+	}
+	return size + 1;
+}
+
+static uint32_t caller_stack(struct tracker *tracker, struct thread *thread,
+			     const struct call_record *record)
+{
+	// Another tool's return probe on the same function replaces return addresses here too.
+	uint64_t caller = unwind_strip_signature(record->returns[0]);
+
+	return decode_stack(tracker, thread, record,
+			    (struct stack_sample){.first_return = caller,
+						  .hijacked = &caller,
+						  .hijacked_count = caller != 0,
+						  .skipped_frames = is_at_own_exit(record)});
+}
+
+static void decode_failure(struct tracker *tracker, struct thread *thread,
+			   const struct call_record *record)
+{
+	struct trace_event event =
+		event_of(thread, &record->head, TRACE_FAILED,
+			 recording_function_id(tracker->recording, record->head.function));
+
+	event.size = record->size;
+	event.stack = caller_stack(tracker, thread, record);
+	recording_event(tracker->recording, NULL, &event);
+}
+
+static void decode_allocation(struct tracker *tracker, struct thread *thread,
+			      const struct call_record *record)
+{
+	const struct record *head = &record->head;
+	struct trace_event event =
+		event_of(thread, head, head->kind == RECORD_REALLOC ? TRACE_REALLOC : TRACE_ALLOC,
+			 recording_function_id(tracker->recording, head->function));
+
+	if (repeats_last_allocation(tracker, thread, record))
+		return;
+	event.size = head->flags & RECORD_UNMEASURED ? string_size(thread->tid, head->address)
+						     : record->size;
+	if (head->kind == RECORD_REALLOC && take_moved_block(tracker, thread, record->old_address))
+		event.old_addr = record->old_address;
+	else
+		event.type = TRACE_ALLOC;
+	keep_block(tracker, thread, head->address);
+	event.stack = caller_stack(tracker, thread, record);
+	if (head->kind != RECORD_REALLOC)
+		end_move(tracker, thread, NULL);
+	end_move(tracker, thread, &event);
+}
+
+static uint32_t mapping_stack(struct tracker *tracker, struct thread *thread,
+			      const struct call_record *record)
+{
+	uint64_t hijacked[MAX_HIJACKED];
+	// The first frame is the system call's wrapper.
+	struct stack_sample sample = {.skipped_frames = 1, .hijacked = hijacked};
+
+	for (size_t i = 0; i < MAX_HIJACKED; i++)
+		if (record->returns[i])
+			hijacked[sample.hijacked_count++] =
+				unwind_strip_signature(record->returns[i]);
+	return decode_stack(tracker, thread, record, sample);
+}
+
+static void decode_mapping(struct tracker *tracker, struct thread *thread,
+			   const struct call_record *record)
+{
+	enum record_kind kind = record->head.kind;
+	struct trace_event added =
+		event_of(thread, &record->head, TRACE_MMAP, syscall_id(tracker, kind));
+	struct trace_event removed = added;
+
+	added.size = kind == RECORD_MUNMAP ? 0 : record->size;
+	removed.type = TRACE_MUNMAP;
+	removed.addr = record->old_address;
+	removed.size = kind == RECORD_MMAP ? 0 : record->old_size;
+	if (kind == RECORD_BRK) {
+		// Every allocator asks where the break is before it moves it.
+		uint64_t now = record->head.address;
+		uint64_t before = TAKE(thread->process->memory->program_break, now) ?: now;
+
+		added.addr = before;
+		added.size = now > before ? now - before : 0;
+		removed.addr = now;
+		removed.size = now < before ? before - now : 0;
+	}
+	if (kind == RECORD_MUNMAP || kind == RECORD_MREMAP) {
+		if (thread->unmapping)
+			recording_end_move(tracker->recording, space_of(thread),
+					   TAKE_PTR(thread->unmapping),
+					   removed.size ? &removed : NULL);
+		else if (removed.size)
+			recording_event(tracker->recording, space_of(thread), &removed);
+	} else if (removed.size) {
+		recording_event(tracker->recording, space_of(thread), &removed);
+	}
+	if (added.size) {
+		added.stack = mapping_stack(tracker, thread, record);
+		recording_event(tracker->recording, space_of(thread), &added);
+	}
+}
+
+static void abandon_unmapping(struct tracker *tracker, struct thread *thread)
+{
+	if (thread->unmapping)
+		recording_end_move(tracker->recording, space_of(thread),
+				   TAKE_PTR(thread->unmapping), NULL);
+}
+
+static void begin_unmapping(struct tracker *tracker, struct thread *thread,
+			    const struct record *record)
+{
+	struct trace_event release =
+		event_of(thread, record, TRACE_MUNMAP, syscall_id(tracker, RECORD_MUNMAP));
+
+	abandon_unmapping(tracker, thread);
+	thread->unmapping = recording_begin_move(tracker->recording, space_of(thread), &release);
+}
+
+static void decode_pages(struct tracker *tracker, const struct thread *thread,
+			 const struct pages_record *record)
+{
+	struct trace_event event = event_of(thread, &record->head, TRACE_RSS, 0);
+	uint64_t page = (uint64_t)getpagesize();
+
+	if (record->head.kind == RECORD_RSS) {
+		// The kernel's counters are batched by CPU, so one may be a little below zero.
+		event.rss.anon = (uint64_t)MAX(record->pages[TRACE_RSS_ANON], 0) * page;
+		event.rss.file = (uint64_t)MAX(record->pages[TRACE_RSS_FILE], 0) * page;
+		event.rss.shared = (uint64_t)MAX(record->pages[TRACE_RSS_SHARED], 0) * page;
+		recording_event(tracker->recording, NULL, &event);
+		return;
+	}
+	event.type = TRACE_RMAP;
+	event.rmap.addr = record->head.address;
+	for (event.rmap.member = 0; event.rmap.member <= TRACE_RSS_SHARED; event.rmap.member++) {
+		event.rmap.pages = record->pages[event.rmap.member];
+		if (event.rmap.pages)
+			recording_event(tracker->recording, NULL, &event);
+	}
+}
+
+// A process can have only one tracer, so memtrack makes way.
+static void make_way_for_tracer(struct tracker *tracker, struct thread *thread,
+				const struct record *record)
+{
+	const struct thread *target = NULL;
+
+	if (record->function == PTRACE_TRACEME)
+		target = thread;
+	else if ((record->function == PTRACE_ATTACH || record->function == PTRACE_SEIZE) &&
+		 (uint32_t)record->address)
+		target = map_pointer(&tracker->threads, (uint32_t)record->address);
+	if (!target)
+		return;
+	if (target->process != thread->process)
+		thread->awaited_process = target->process->pid;
+	tree_release(tracker, target->process,
+		     "another program traces it, so it runs unrecorded from here on; record it "
+		     "without that debugger or tracer");
+}
+
+// Under an unprivileged tracer, the kernel would run the program without its privileges.
+static void make_way_for_setuid(struct tracker *tracker, struct thread *thread, uint64_t address)
+{
+	char name[PATH_MAX] = "";
+	struct stat status;
+
+	proc_read_memory(thread->tid, address, name, sizeof(name) - 1);
+
+	AUTO_FREE char *path =
+		xasprintf("/proc/%d/%s/%s", thread->tid, name[0] == '/' ? "root" : "cwd", name);
+
+	if (!stat(path, &status) && ((status.st_mode & (S_ISUID | S_ISGID)) ||
+				     getxattr(path, "security.capability", NULL, 0) > 0))
+		tree_release(tracker, thread->process,
+			     "it runs a setuid program, which only root may record; use sudo");
+}
+
+static void decode_record(void *context, const struct record *record)
+{
+	struct tracker *tracker = context;
+	struct thread *thread = map_pointer(&tracker->threads, record->tid);
+
+	if (!thread || !thread->state)
+		return; // it has been released
+	switch ((enum record_kind)record->kind) {
+	case RECORD_ALLOC:
+	case RECORD_REALLOC:
+		decode_allocation(tracker, thread, (const struct call_record *)record);
+		break;
+	case RECORD_FREE:
+		decode_free(tracker, thread, record);
+		break;
+	case RECORD_MOVE_BEGIN:
+		begin_move(tracker, thread,
+			   event_of(thread, record, TRACE_FREE,
+				    recording_function_id(tracker->recording, record->function)));
+		break;
+	case RECORD_FAILED:
+		decode_failure(tracker, thread, (const struct call_record *)record);
+		break;
+	case RECORD_RETURNED: // its hold is all that matters
+		break;
+	case RECORD_MOVE_FAILED:
+		if (take_moved_block(tracker, thread, record->address))
+			keep_block(tracker, thread, record->address);
+		end_move(tracker, thread, NULL);
+		break;
+	case RECORD_UNMAP_BEGIN:
+		begin_unmapping(tracker, thread, record);
+		break;
+	case RECORD_UNMAP_FAILED:
+		abandon_unmapping(tracker, thread);
+		break;
+	case RECORD_MMAP:
+	case RECORD_MUNMAP:
+	case RECORD_MREMAP:
+	case RECORD_BRK:
+		decode_mapping(tracker, thread, (const struct call_record *)record);
+		break;
+	case RECORD_RSS:
+	case RECORD_RMAP:
+		decode_pages(tracker, thread, (const struct pages_record *)record);
+		break;
+	case RECORD_LOADER:
+		probing_refresh(tracker, thread);
+		break;
+	case RECORD_PTRACE:
+		make_way_for_tracer(tracker, thread, record);
+		break;
+	case RECORD_EXEC:
+		make_way_for_setuid(tracker, thread, record->address);
+		break;
+	}
+}
+
+static void collect_owed_pages(struct tracker *tracker)
+{
+	map_for_each (slot, &tracker->threads) {
+		struct thread *thread = slot->pointer;
+		struct pages_record record = {.head = {RECORD_RMAP, .tid = (uint32_t)thread->tid}};
+
+		for (size_t i = 0; thread->state && i < ARRAY_SIZE(record.pages); i++)
+			record.pages[i] = __atomic_exchange_n(&thread->state->owed_pages[i], 0,
+							      __ATOMIC_SEQ_CST);
+		decode_pages(tracker, thread, &record);
+	}
+}
+
+void decode_skipped_runs(struct tracker *tracker, bool now)
+{
+	const struct programs *programs = &tracker->programs;
+	// With a second program to stand in, only a change that another process caused can be
+	// missed.
+	unsigned int rereadable =
+		programs->attached & GROUP_RSS_EVENTS ? GROUP_RSS | GROUP_RSS_EVENTS : 0;
+	uint64_t now_ns = monotonic_ns();
+
+	if (!recording_has_begun(tracker->recording) ||
+	    (!now && now_ns - tracker->counted_skips_ns < SKIP_COUNT_INTERVAL_NS))
+		return;
+	tracker->counted_skips_ns = now_ns;
+
+	uint64_t skipped = programs_skipped_runs(programs, ~(rereadable | GROUP_STOPS));
+	uint64_t skipped_rss = programs_skipped_runs(programs, rereadable);
+
+	lifecycle_lost(tracker->recording, skipped - TAKE(tracker->skipped_runs, skipped),
+		       "the kernel has skipped tracepoints of --mmap or --rss while a task was "
+		       "preempted, maybe for other processes; record again, with sudo or with "
+		       "/sys/kernel/tracing mounted and readable");
+	if (TAKE(tracker->skipped_rss_runs, skipped_rss) == skipped_rss)
+		return;
+	decode_ring(tracker);
+	map_for_each (slot, &tracker->processes) {
+		const struct process *process = slot->pointer;
+
+		if (process->memory)
+			recording_rss(tracker->recording, process->pid, process->anchor);
+	}
+}
+
+void decode_ring(struct tracker *tracker)
+{
+	static const char *const causes[LOSS_KINDS] = {
+		[LOSS_RING_FULL] =
+			"the recorder cannot keep up, and may not hold the program; give it a "
+			"free CPU, use a larger --sample, or leave --never-block out",
+		[LOSS_TOO_DEEP] =
+			"over six allocator calls and signal handlers are nested on one "
+			"stack, or over 4,096 stacks are inside an allocator; use --engine "
+			"preload",
+		[LOSS_UNREADABLE] = "a block's address was stored in a page that is not resident; "
+				    "record with less memory pressure",
+	};
+	struct shared_state *shared = tracker->programs.tables.shared;
+
+	recording_stacks(tracker->recording)->batch++;
+	ring_drain(&tracker->ring, decode_record, tracker);
+	for (size_t kind = 0; kind < LOSS_KINDS; kind++) {
+		uint64_t lost = __atomic_load_n(&shared->lost[kind], __ATOMIC_RELAXED);
+
+		lifecycle_lost(tracker->recording, lost - TAKE(tracker->lost[kind], lost),
+			       causes[kind]);
+	}
+	if (shared->owes_pages && __atomic_exchange_n(&shared->owes_pages, 0, __ATOMIC_SEQ_CST))
+		collect_owed_pages(tracker);
+}
+
+void decode_forget_thread(struct tracker *tracker, struct thread *thread)
+{
+	end_move(tracker, thread, NULL);
+	abandon_unmapping(tracker, thread);
+	forget_last(&tracker->last_freed, thread, &thread->last_freed_key);
+	forget_last(&tracker->last_allocated, thread, &thread->last_allocated_key);
+}

@@ -1,0 +1,173 @@
+// A leak check needs every thread of a process stopped at once. When the process ends, each thread
+// stops on its way out, and is kept there until all have come. When the recording ends first, they
+// are interrupted.
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "record/heapscan/inspection.h"
+#include "sources/uprobes/tracker.h"
+
+#define GATHERING_NS (10 * NS_PER_SECOND)
+
+static bool is_awaited(const struct thread *thread)
+{
+	return !thread->is_gathered && !thread->is_exiting;
+}
+
+static bool is_last(const struct thread *thread)
+{
+	vec_for_each (other, &thread->process->threads)
+		if (*other != thread && !(*other)->is_exiting)
+			return false;
+	return true;
+}
+
+void last_look_at_exit(struct tracker *tracker, struct thread *thread, uint64_t system_call)
+{
+	const struct record_options *options = recording_options(tracker->recording);
+	struct process *process = thread->process;
+	int status = tracee_event_pid(thread->tid);
+
+	if (!(options->leak_check || options->resident) || !process->memory ||
+	    process->was_looked_at ||
+	    (system_call == SYS_exit && !process->gathering_since_ns && !is_last(thread)))
+		return;
+	// After the kernel has killed for memory, it frees the pages without waiting.
+	if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
+		process->was_looked_at = true;
+		inspection_give_up(
+			tracker->recording, process->pid, thread->tid,
+			"it was killed by SIGKILL, after which its memory cannot be trusted");
+		return;
+	}
+	if (system_call == SYS_exit_group || (system_call == SYS_exit && is_last(thread)))
+		process->exiting_tid = thread->tid;
+	process->gathering_since_ns = process->gathering_since_ns ?: monotonic_ns();
+	thread->is_gathered = true;
+}
+
+// An exec ends the other threads too, and waits for them.
+static bool is_executing(const struct thread *thread)
+{
+	AUTO_FREE char *text = proc_read(thread->tid, "syscall", NULL);
+	long number = text ? strtol(text, NULL, 10) : 0;
+
+	return number == SYS_execve || number == SYS_execveat;
+}
+
+static void look(struct tracker *tracker, struct process *process, const char *problem)
+{
+	struct stopped_threads threads = {.ending.tid = process->exiting_tid,
+					  .lacks_some = process->lacks_threads};
+
+	process->was_looked_at = true;
+	decode_ring(tracker);
+	vec_for_each (thread, &process->threads)
+		if ((*thread)->is_gathered) {
+			vec_push(&threads.tids, (*thread)->tid);
+			vec_push(&threads.signal_stacks,
+				 (*thread)->state ? (*thread)->state->signal_stack : 0);
+		}
+	if (problem || !threads.tids.count)
+		inspection_give_up(tracker->recording, process->pid, process->anchor,
+				   problem ?: "it ended before it could be stopped");
+	else
+		inspection_finish_stopped(tracker->recording, process->pid, &threads);
+	vec_free(&threads.tids);
+	vec_free(&threads.signal_stacks);
+}
+
+// Resuming the last thread of a released process frees the process.
+static void disperse(struct tracker *tracker, struct process *process)
+{
+	VEC(struct thread *) gathered = {0};
+
+	process->gathering_since_ns = 0;
+	process->lacks_threads = false;
+	vec_for_each (thread, &process->threads)
+		if (TAKE((*thread)->is_gathered, false))
+			vec_push(&gathered, *thread);
+	vec_for_each (thread, &gathered)
+		supervisor_resume(tracker, *thread, 0);
+	vec_free(&gathered);
+}
+
+enum gathering {
+	GATHERING_GOES_ON,
+	GATHERING_IS_OVER,
+	GATHERING_IS_NEEDLESS,
+};
+
+// Sets `*problem` if it is over without all threads.
+static enum gathering check_gathering(const struct process *process, const char **problem)
+{
+	enum gathering state = GATHERING_IS_OVER;
+
+	vec_for_each (thread, &process->threads) {
+		if (!is_awaited(*thread))
+			continue;
+		if (is_executing(*thread))
+			return GATHERING_IS_NEEDLESS;
+		if ((*thread)->is_loose)
+			*problem = "one of its threads is no longer traced; use --engine preload";
+		else if (monotonic_ns() - process->gathering_since_ns > GATHERING_NS)
+			*problem = "one of its threads would not stop";
+		else
+			state = GATHERING_GOES_ON;
+	}
+	return *problem ? GATHERING_IS_OVER : state;
+}
+
+void last_look_continue(struct tracker *tracker, struct process *process)
+{
+	const char *problem = NULL;
+	enum gathering state = check_gathering(process, &problem);
+
+	if (state == GATHERING_IS_OVER)
+		look(tracker, process, problem);
+	if (state != GATHERING_GOES_ON)
+		disperse(tracker, process);
+}
+
+// Returns the process, unless it has ended meanwhile.
+static struct process *gather(struct tracker *tracker, pid_t pid, const char **problem)
+{
+	struct process *process = map_pointer(&tracker->processes, (uint64_t)pid);
+
+	process->gathering_since_ns = monotonic_ns();
+	process->is_interrupted = true;
+	while (process && check_gathering(process, problem) != GATHERING_IS_OVER) {
+		// An interrupt is used up by any stop, and a signal's stop is not kept.
+		vec_for_each (thread, &process->threads)
+			if (is_awaited(*thread))
+				ptrace(PTRACE_INTERRUPT, (*thread)->tid, NULL, NULL);
+		usleep(100);
+		supervisor_handle_changes(tracker);
+		process = map_pointer(&tracker->processes, (uint64_t)pid);
+		// An exec needs its other threads to end.
+		if (process && check_gathering(process, problem) == GATHERING_IS_NEEDLESS) {
+			*problem = "it was starting another program";
+			break;
+		}
+	}
+	return process;
+}
+
+void last_look_and_release(struct tracker *tracker, pid_t pid)
+{
+	struct process *process = map_pointer(&tracker->processes, (uint64_t)pid);
+	const char *problem = NULL;
+
+	if (process && process->memory && !process->was_looked_at) {
+		if (!recording_options(tracker->recording)->leak_check)
+			inspection_finish(tracker->recording, pid, (struct ending){0});
+		else if ((process = gather(tracker, pid, &problem)))
+			look(tracker, process, problem);
+	}
+	if (!process)
+		return;
+	process->is_interrupted = false;
+	tree_release(tracker, process, NULL);
+	disperse(tracker, process);
+}

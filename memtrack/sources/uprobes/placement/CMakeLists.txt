@@ -1,0 +1,1 @@
+memtrack_component(placement USES allocators)

@@ -1,0 +1,31 @@
+// The tables in which the BPF programs look up threads and probed addresses.
+#pragma once
+
+#include <bpf/libbpf.h>
+
+#include "sources/uprobes/protocol.h"
+#include "util/vec.h"
+
+struct tables {
+	int thread_slots, sites, stopped_calls;
+	struct shared_state *shared;
+	struct thread_state *threads;
+	VEC(uint32_t) free_slots;
+	uint32_t slots_used;
+};
+
+// False, with errno set, if they cannot be mapped.
+bool tables_open(struct tables *tables, const struct bpf_object *object);
+void tables_close(struct tables *tables);
+
+// From here on the thread's calls are recorded. NULL, with errno set, if there is no room for it:
+// E2BIG means that MAX_THREADS are there already.
+struct thread_state *tables_add_thread(struct tables *tables, struct thread_state initial);
+void tables_remove_thread(struct tables *tables, struct thread_state *state);
+
+// Only on arm64. False if nothing is known of the thread's last stop.
+bool tables_find_stopped_call(const struct tables *tables, pid_t tid, struct stopped_call *call);
+
+// 0 or a negative errno.
+int tables_add_site(struct tables *tables, __u64 key, const struct site *site);
+void tables_remove_site(struct tables *tables, __u64 key);

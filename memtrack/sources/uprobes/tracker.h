@@ -1,0 +1,197 @@
+// The BPF engine's state, shared by its parts:
+//
+//   supervisor  follows the process tree with ptrace, and lets held threads go
+//   attaching   takes the command or the running processes under supervision
+//   deliveries  deals with each signal on its way to a thread
+//   last_look   stops a process that is ending, for --leak-check and --resident
+//   tree        keeps the processes and threads, and reports their births and deaths
+//   probing     keeps each process's probes in step with what it has mapped
+//   decode      turns the ring's records into events
+#pragma once
+
+#include <pthread.h>
+#include <sys/resource.h>
+
+#include "process/interruption.h"
+#include "record/lifecycle.h"
+#include "sources/uprobes/changes.h"
+#include "sources/uprobes/closer.h"
+#include "sources/uprobes/placement/plan.h"
+#include "sources/uprobes/programs.h"
+#include "sources/uprobes/ring.h"
+#include "sources/uprobes/tripwire.h"
+
+struct layout;
+
+// An address space, which processes share after vfork or CLONE_VM.
+struct memory {
+	struct space *space;
+	struct layout *layout;
+	uint64_t program_break;
+	struct map sampled_blocks; // with --sample, the live ones that the trace has
+	unsigned int users;
+};
+
+struct process {
+	pid_t pid;
+	struct memory *memory; // NULL until it is recorded
+	VEC(struct thread *) threads;
+	struct tripwire tripwire;
+
+	// Links follow one thread's address space. That is the first thread, unless it has ended.
+	pid_t anchor;
+	VEC(struct code_file *) probed_files;
+	fd_list links;
+
+	char *program; // its path
+	bool has_allocator;
+	// While its threads are being gathered for the last look: since when, and who called _exit.
+	uint64_t gathering_since_ns, checked_ns;
+	pid_t exiting_tid;
+	bool is_interrupted; // any stop gathers a thread, and not only that of its exit
+	bool lacks_threads, was_looked_at;
+	bool is_ending, is_being_released;
+	uint64_t peak_rss_bytes;
+};
+
+struct deliveries {
+	// Signals that wait until the thread is out of the allocator, and those that have been sent
+	// again since and need their details back.
+	VEC(siginfo_t) deferred, resent;
+	uint64_t deferred_until_ns; // at the latest; 0 if none waits
+	// For noticing a flood of signals.
+	uint64_t window_start_ns;
+	unsigned int ticks_in_window, overtaken;
+};
+
+struct thread {
+	pid_t tid;
+	struct process *process;
+	struct thread_state *state; // NULL unless it is recorded
+	bool is_exiting;
+
+	// Until its first stop: where its creator stood.
+	bool is_newborn;
+	uint64_t creator_sp, stack_top;
+
+	struct move *move, *unmapping; // a realloc may unmap
+	uint64_t moving_address;
+	uint64_t last_freed_key, last_allocated_key;
+	pid_t awaited_process; // it is kept stopped until that one has been released
+	bool is_parked;
+	bool is_gathered; // it is kept stopped for the last look
+	bool is_loose;    // recorded, but no longer traced
+	struct interruption interruption;
+	struct deliveries deliveries;
+};
+
+struct tracker {
+	struct recording *recording;
+	struct programs programs;
+	struct ring ring;
+	struct closer closer;
+	struct changes changes;
+	struct map processes, threads;
+	uint64_t last_layout_id;
+	enum probe_style probe_style;
+	bool watches_exec; // a setuid program would lose its privileges under this tracer
+
+	pthread_t planner; // runs while `likely_file` is set
+	struct code_file *likely_file;
+
+	// A block's key -> the thread whose last free, or last allocation, it was.
+	struct map last_freed, last_allocated;
+
+	uint64_t peak_rss_bytes;
+	uint64_t lost[LOSS_KINDS], skipped_runs, skipped_rss_runs, counted_skips_ns;
+	uint64_t threads_recorded;
+	struct map watched; // the ids of threads that are parked or loose, or have a deadline
+	uint64_t creator_killed_ns; // when a thread last died while making a child
+	// Descendants that could not be attached to, until the trace can say so.
+	VEC(struct refusal {
+		pid_t pid;
+		char *reason;
+	})
+	refused;
+	// New threads that stopped before their creator told of them.
+	VEC(struct orphan {
+		pid_t tid;
+		int status;
+		uint64_t since_ns;
+	})
+	orphans;
+};
+
+// Starts supervising the command, or the processes to attach to. Reports a failure and returns
+// false.
+bool attaching_start(struct tracker *tracker);
+// Runs until every process has ended, or the recording has. The calling thread must then end: that
+// lets go of the remaining tracees without waking them, as detaching would.
+void supervisor_run(struct tracker *tracker);
+// What is known of a stopped thread. Ask once for each stop.
+struct stop supervisor_stop_of(struct tracker *tracker, struct thread *thread);
+
+void supervisor_resume(struct tracker *tracker, struct thread *thread, int signal);
+// Handles the stops that have come. Returns whether there may be more.
+bool supervisor_handle_changes(struct tracker *tracker);
+
+// At a thread's exit stop. May set `is_gathered`.
+void last_look_at_exit(struct tracker *tracker, struct thread *thread, uint64_t system_call);
+// For a gathered thread's process: takes the look once all its threads are there.
+void last_look_continue(struct tracker *tracker, struct process *process);
+// At the end of the recording: takes the look at a process that still runs, and releases it.
+void last_look_and_release(struct tracker *tracker, pid_t pid);
+
+bool deliveries_is_hold(const siginfo_t *info, const void *unused);
+// At a hold: sends the signals that it cancelled, or that waited for it.
+void deliveries_at_hold(struct thread *thread);
+// At the stop for any other signal. Returns the signal to pass on, or 0. If the thread has become
+// loose, it is to be detached.
+int deliveries_at_signal(struct tracker *tracker, struct thread *thread, const siginfo_t *info);
+void deliveries_send_deferred(struct thread *thread);
+
+struct process *tree_add_process(struct tracker *tracker, pid_t pid);
+struct thread *tree_add_thread(struct tracker *tracker, struct process *process, pid_t tid);
+// From here on the thread's calls are recorded.
+void tree_record_thread(struct tracker *tracker, struct thread *thread);
+// Each of these starts recording a process, and places its probes.
+void tree_forked(struct tracker *tracker, struct process *child, const struct process *parent,
+		 bool shares_memory);
+void tree_executed(struct tracker *tracker, struct thread *thread, const struct rusage *usage);
+void tree_attached(struct tracker *tracker, struct process *process);
+void tree_thread_exiting(struct tracker *tracker, struct thread *thread, bool alone);
+// With its last thread goes the process. `usage` is NULL if the thread was only let go.
+void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait_status,
+			const struct rusage *usage);
+// Stops recording the process; the supervisor lets each thread go at its next stop. With a
+// `reason`, which tells the user why, the threads are stopped for that. It is NULL at the end of
+// the recording.
+void tree_release(struct tracker *tracker, struct process *process, const char *reason);
+void tree_mark_unseen(struct tracker *tracker, struct process *process, const char *reason);
+void tree_mark_partly_seen(struct tracker *tracker, struct process *process, const char *reason);
+
+// The command most likely uses memtrack's own C library. Between these two calls another thread
+// gets that file ready, and no code file may be touched.
+void probing_begin_planning(struct tracker *tracker);
+void probing_end_planning(struct tracker *tracker);
+// Attaches to the allocators among the process's mappings that it has no links for yet.
+void probing_update(struct tracker *tracker, struct process *process);
+// The same, after reading the mappings anew, for every process that shares them.
+void probing_refresh(struct tracker *tracker, struct thread *thread);
+// Moves the process's links to another of its threads.
+void probing_reanchor(struct tracker *tracker, struct process *process, pid_t anchor);
+void probing_stop(struct tracker *tracker, struct process *process);
+// Whether a probe was placed at `address`.
+bool probing_has_site(struct tracker *tracker, const struct process *process, uint64_t address);
+// A program that copies its code copies the breakpoints, of which the kernel then knows nothing.
+// This takes them out of such copies, and returns whether `address` lies in one.
+bool probing_clean_copies(struct tracker *tracker, struct thread *thread, uint64_t address);
+struct layout *layout_share(struct layout *layout);
+void layout_release(struct tracker *tracker, struct layout *layout);
+uint64_t layout_id(const struct layout *layout);
+
+// Reads everything that is in the ring.
+void decode_ring(struct tracker *tracker);
+// Accounts for the runs of tracepoint programs that the kernel has skipped, if that is due.
+void decode_skipped_runs(struct tracker *tracker, bool now);
+void decode_forget_thread(struct tracker *tracker, struct thread *thread);

@@ -1,0 +1,299 @@
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/ptrace.h>
+
+#include "record/heapscan/inspection.h"
+#include "sources/uprobes/tracker.h"
+
+struct process *tree_add_process(struct tracker *tracker, pid_t pid)
+{
+	struct process *process = xcalloc(1, sizeof(*process));
+
+	process->pid = process->anchor = pid;
+	process->tripwire = (struct tripwire){{-1, -1}};
+	map_slot(&tracker->processes, (uint64_t)pid)->pointer = process;
+	return process;
+}
+
+struct thread *tree_add_thread(struct tracker *tracker, struct process *process, pid_t tid)
+{
+	struct thread *thread = xcalloc(1, sizeof(*thread));
+
+	thread->tid = tid;
+	thread->process = process;
+	vec_push(&process->threads, thread);
+	map_slot(&tracker->threads, (uint64_t)tid)->pointer = thread;
+	return thread;
+}
+
+void tree_mark_unseen(struct tracker *tracker, struct process *process, const char *reason)
+{
+	lifecycle_unseen(tracker->recording, process->pid, process->program ?: "?", reason);
+}
+
+void tree_mark_partly_seen(struct tracker *tracker, struct process *process, const char *reason)
+{
+	lifecycle_partly_seen(tracker->recording, process->pid, process->program ?: "?", reason);
+}
+
+static void stop_recording_thread(struct tracker *tracker, struct thread *thread)
+{
+	if (!thread->state)
+		return;
+	deliveries_send_deferred(thread);
+	tables_remove_thread(&tracker->programs.tables, TAKE_PTR(thread->state));
+	decode_forget_thread(tracker, thread);
+}
+
+void tree_record_thread(struct tracker *tracker, struct thread *thread)
+{
+	struct process *process = thread->process;
+
+	if (!process->memory)
+		return;
+
+	// Each thread's random numbers start far from every other's.
+	uint64_t random = (recording_options(tracker->recording)->sample_seed +
+			   (++tracker->threads_recorded << 32)) *
+			  0xd1342543de82ef95ULL;
+
+	// One that is attached to may have been asleep for longer, which nothing tells.
+	thread->state = tables_add_thread(
+		&tracker->programs.tables,
+		(struct thread_state){
+			.tid = (__u32)thread->tid,
+			.layout = layout_id(process->memory->layout),
+			.stack_top = process->memory->space->runs_go ? 0 : thread->stack_top,
+			.random = random,
+			.asleep_since_ns = monotonic_ns()});
+	if (!thread->state)
+		tree_release(tracker, process,
+			     errno == E2BIG
+				     ? "over 32,768 threads are running; record fewer at once"
+				     : "the kernel has no memory for another thread; free some");
+}
+
+static struct memory *new_memory(struct space *space, struct layout *layout)
+{
+	struct memory *memory = xmalloc(sizeof(*memory));
+
+	*memory = (struct memory){.space = space, .layout = layout, .users = 1};
+	return memory;
+}
+
+static void leave_memory(struct tracker *tracker, struct process *process)
+{
+	struct memory *memory = TAKE_PTR(process->memory);
+
+	if (!memory || --memory->users)
+		return;
+	layout_release(tracker, memory->layout);
+	recording_release_space(tracker->recording, memory->space);
+	map_free(&memory->sampled_blocks);
+	free(memory);
+}
+
+// Nothing may hold a thread before its process has a tripwire.
+static void start_probing(struct tracker *tracker, struct process *process)
+{
+	if (process->tripwire.ends[0] < 0 && tripwire_set(&process->tripwire, process->pid) &&
+	    !kill(process->pid, 0))
+		tree_release(tracker, process,
+			     "memtrack has run out of descriptors; raise the limit (ulimit -Hn)");
+	else
+		probing_update(tracker, process);
+}
+
+void tree_forked(struct tracker *tracker, struct process *child, const struct process *parent,
+		 bool shares_memory)
+{
+	if (shares_memory) {
+		child->memory = parent->memory;
+		child->memory->users++;
+	} else {
+		child->memory = new_memory(space_fork(parent->memory->space),
+					   layout_share(parent->memory->layout));
+		child->memory->program_break = parent->memory->program_break;
+	}
+	child->program = xstrdup(parent->program);
+	lifecycle_forked(tracker->recording, child->pid, parent->pid, shares_memory, 0);
+	if (!shares_memory)
+		recording_rss(tracker->recording, child->pid, child->pid);
+	start_probing(tracker, child);
+}
+
+// Only now is it sure that no allocator was going to be loaded.
+static void check_for_allocator(struct tracker *tracker, struct process *process)
+{
+	if (process->memory && !process->has_allocator)
+		tree_mark_unseen(
+			tracker, process,
+			"no allocator was found; if it is a stripped static program, keep its "
+			"symbols, "
+			"or name its allocator with --allocator. 32-bit programs and Go's own heap "
+			"cannot be recorded");
+}
+
+static void start_program(struct tracker *tracker, struct process *process)
+{
+	AUTO_FREE char *link = xasprintf("/proc/%d/exe", process->anchor);
+	char path[PATH_MAX];
+	ssize_t length = readlink(link, path, sizeof(path));
+
+	free(process->program);
+	process->program = length > 0 ? xasprintf("%.*s", (int)length, path) : xstrdup("?");
+	process->has_allocator = process->is_ending = process->was_looked_at = false;
+	process->memory = new_memory(space_new(recording_files(tracker->recording)), NULL);
+	recording_exec(tracker->recording, process->pid, process->anchor);
+	recording_rss(tracker->recording, process->pid, process->anchor);
+	space_refresh(process->memory->space, process->anchor);
+	start_probing(tracker, process);
+}
+
+static void note_peak_rss(struct tracker *tracker, struct process *process, uint64_t bytes)
+{
+	process->peak_rss_bytes = MAX(process->peak_rss_bytes, bytes);
+	tracker->peak_rss_bytes = MAX(tracker->peak_rss_bytes, bytes);
+}
+
+// The old image is gone, and only rusage remembers its peak. That also covers the children that the
+// process has reaped, so it is the process's own only if it beats every peak so far.
+static void note_peak_from_usage(struct tracker *tracker, struct process *process,
+				 const struct rusage *usage)
+{
+	uint64_t bytes = (uint64_t)usage->ru_maxrss << 10;
+
+	if (bytes > tracker->peak_rss_bytes)
+		note_peak_rss(tracker, process, bytes);
+}
+
+void tree_executed(struct tracker *tracker, struct thread *thread, const struct rusage *usage)
+{
+	struct process *process = thread->process;
+
+	check_for_allocator(tracker, process);
+	// The command's first exec only replaces a copy of memtrack.
+	if (process->memory)
+		note_peak_from_usage(tracker, process, usage);
+	stop_recording_thread(tracker, thread);
+	leave_memory(tracker, process);
+	// Links outlast an exec, unless their thread did not, or the kernel has closed perf events
+	// because the new program is setuid.
+	if (process->anchor != process->pid ||
+	    (!tracker->programs.settings.multi && proc_runs_setuid(process->pid)))
+		probing_stop(tracker, process);
+	process->anchor = process->pid;
+	thread->is_exiting = false;
+	start_program(tracker, process);
+	tree_record_thread(tracker, thread);
+}
+
+void tree_attached(struct tracker *tracker, struct process *process)
+{
+	start_program(tracker, process);
+	recording_describe(tracker->recording, process->pid, process->anchor);
+	// Only now, or a block's allocation could be seen while its free had no probe yet.
+	for (size_t i = 0; i < process->threads.count; i++)
+		tree_record_thread(tracker, process->threads.items[i]);
+}
+
+static struct thread *living_thread(const struct process *process)
+{
+	vec_for_each (thread, &process->threads)
+		if (!(*thread)->is_exiting)
+			return *thread;
+	return NULL;
+}
+
+void tree_thread_exiting(struct tracker *tracker, struct thread *thread, bool alone)
+{
+	struct process *process = thread->process;
+
+	thread->is_exiting = true;
+	if (!process->memory)
+		return;
+
+	const struct thread *survivor = living_thread(process);
+
+	// Each thread of a process that ends stops here, but the first has told of them all.
+	if (survivor && alone)
+		recording_name_thread(tracker->recording, process->pid, thread->tid);
+	else if (!TAKE(process->is_ending, true))
+		recording_describe(tracker->recording, process->pid, thread->tid);
+	if (!survivor || !alone)
+		note_peak_rss(tracker, process, proc_status_field(thread->tid, "VmHWM") << 10);
+	// The runtime has written its last names, and /proc still leads to them.
+	if (!survivor && process->memory->users == 1)
+		stacks_forget_space(recording_stacks(tracker->recording), process->memory->space);
+	if (survivor && alone && thread->tid == process->anchor)
+		probing_reanchor(tracker, process, survivor->tid);
+}
+
+static void stop_recording_process(struct tracker *tracker, struct process *process)
+{
+	if (!process->memory)
+		return;
+	check_for_allocator(tracker, process);
+	vec_for_each (thread, &process->threads)
+		stop_recording_thread(tracker, *thread);
+	recording_event(tracker->recording, NULL,
+			&(struct trace_event){TRACE_USAGE, (uint32_t)process->pid,
+					      (uint32_t)process->pid,
+					      .usage.peak_rss_bytes = process->peak_rss_bytes});
+	probing_stop(tracker, process);
+	leave_memory(tracker, process);
+}
+
+void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait_status,
+			const struct rusage *usage)
+{
+	struct process *process = thread->process;
+
+	stop_recording_thread(tracker, thread);
+	map_remove(&tracker->threads, (uint64_t)thread->tid);
+	vec_for_each (entry, &process->threads)
+		if (*entry == thread)
+			vec_swap_remove(&process->threads, entry);
+	vec_free(&thread->deliveries.deferred);
+	vec_free(&thread->deliveries.resent);
+	free(thread);
+	if (process->threads.count)
+		return;
+
+	bool exited = usage && process->memory;
+
+	if (exited && !process->peak_rss_bytes) // killed before its exit could be stopped
+		note_peak_rss(tracker, process, (uint64_t)usage->ru_maxrss << 10);
+	stop_recording_process(tracker, process);
+	if (exited)
+		lifecycle_exited(tracker->recording, process->pid, wait_status, 0);
+	tripwire_clear(&process->tripwire);
+	map_remove(&tracker->processes, (uint64_t)process->pid);
+	vec_free(&process->threads);
+	free(process->program);
+	free(process);
+}
+
+void tree_release(struct tracker *tracker, struct process *process, const char *reason)
+{
+	struct thread *living = living_thread(process);
+
+	if (TAKE(process->is_being_released, true))
+		return;
+	if (reason)
+		tree_mark_unseen(tracker, process, reason);
+	if (living && process->memory) {
+		note_peak_rss(tracker, process, proc_status_field(living->tid, "VmHWM") << 10);
+		recording_describe(tracker->recording, process->pid, living->tid);
+		inspection_give_up(tracker->recording, process->pid, 0,
+				   reason ? "memtrack had to let it go"
+					  : "it started as the recording ended");
+		probing_clean_copies(tracker, living, 0);
+	}
+	recording_stop_describing(tracker->recording, process->pid);
+	stop_recording_process(tracker, process);
+	if (reason)
+		vec_for_each (thread, &process->threads)
+			ptrace(PTRACE_INTERRUPT, (*thread)->tid, NULL, NULL);
+}

@@ -1,1 +1,0 @@
-memtrack_component(tracee USES util record)

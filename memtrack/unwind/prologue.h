@@ -1,7 +1,0 @@
-// Recognises x86-64 functions that keep a frame pointer, in code without CFI.
-#pragma once
-
-#include "code/instruction.h"
-
-// True if the function that made this call is seen to set up rbp as it starts.
-bool prologue_keeps_frame_pointer(const struct code *code, uint64_t return_address);

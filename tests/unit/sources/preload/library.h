@@ -1,0 +1,28 @@
+// What the library's files need around them to run inside a test: a session that is always on.
+#pragma once
+
+#include "sources/preload/library/clock.h"
+#include "sources/preload/library/session.h"
+
+static struct session test_session = {.state = SESSION_ON, .has_many_writers = true};
+static struct control test_control;
+static uint64_t test_losses[LOSS_KINDS];
+
+struct session *session = &test_session;
+struct control *control = &test_control;
+struct welcome settings;
+
+bool session_resume(void)
+{
+	return true;
+}
+
+bool session_has_recorder(void)
+{
+	return !control->closed;
+}
+
+void session_count_loss(enum loss loss)
+{
+	test_losses[loss]++;
+}
