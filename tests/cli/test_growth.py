@@ -257,3 +257,15 @@ def test_the_section_is_always_there(save, options, times, length, verdict, word
     path = save(trace)
     assert_has(report(path), growing=[], growth_verdict=verdict)
     assert re.search(f"Still growing\n.*{words}", memtrack("report", path).stdout, re.DOTALL)
+
+
+def test_growth_is_judged_within_a_window(save):
+    trace = Trace()
+    grow(trace, 0, 10, "main early")
+    grow(trace, 10, 10, "main late")
+    path = save(trace)
+    for window, name in (["--to", 10], "early"), (["--from", 12], "late"):
+        (entry,) = report(path, *window)["growing"]
+        assert functions(entry)[0] == name
+        assert entry["bytes_per_second"] == pytest.approx(100_000, rel=0.02)
+    assert report(path, "--from", 5, "--to", 9)["growing"][0]["live_bytes"] == 900_000
