@@ -195,7 +195,7 @@ def verify(options: argparse.Namespace, scratch: Path, pool: Executor) -> list[R
     ]
     for row in rows:
         verify_baseline.compare(row, baseline, options.tolerance)
-    verify_advice.advise(rows, every_build)
+    verify_advice.advise(rows, every_build, {each.cell.name: each.cell.arch for each in kernels})
     return rows
 
 

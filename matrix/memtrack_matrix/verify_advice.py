@@ -6,7 +6,7 @@ comment.
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Optional
 
 from .subjects import Build, Input
@@ -137,9 +137,9 @@ def for_object(build: Build, rows: Sequence[Row], links: list[str]) -> Iterator[
                 yield from ((row, advice) for advice in found)
 
 
-def advise(rows: Sequence[Row], builds: Sequence[Build]) -> None:
+def advise(rows: Sequence[Row], builds: Sequence[Build], arch_of: Mapping[str, str]) -> None:
     """Fills in each row's `first_ok` and `advice`. Programs that need the same lines share them."""
-    for line in grouped(rows, Row.line).values():
+    for line in grouped(rows, lambda row: (row.line(), arch_of[row.cell])).values():
         note_first_ok(line)
     rows_of = grouped(rows, lambda row: row.object)
     best: dict[Input, Build] = {}

@@ -18,6 +18,8 @@ NOT_A_REASON = re.compile(
     | subprog\ \d+\s | to\ caller\ at | calle[re]: | \s*$""",
     re.VERBOSE,
 )
+# From Linux 7, pages of advice follow the reason. The row's log keeps their end.
+LONG_EXPLANATION = "\nVerification failed: "
 # What a verifier says of a callback's address, if it is older than callbacks.
 NO_CALLBACKS = re.compile("number of funcs in func_info doesn't match|unrecognized bpf_ld_imm64")
 # These are found after the last instruction has been verified.
@@ -39,7 +41,7 @@ def stack_depth(log: str) -> Optional[int]:
 
 def complaint(log: str) -> str:
     """All that the verifier says after the last instruction that it reached."""
-    lines = log.splitlines()
+    lines = log.partition(LONG_EXPLANATION)[0].splitlines()
     last = max((n for n, line in enumerate(lines) if INSTRUCTION.match(line)), default=-1)
     said = (line.strip() for line in lines[last + 1 :] if not NOT_A_REASON.match(line))
     return "; ".join(dict.fromkeys(said))

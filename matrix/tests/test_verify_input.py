@@ -12,6 +12,7 @@ from memtrack_matrix import (
     compile_flags,
     compilers,
     subjects,
+    verify_advice,
     verify_baseline,
     verify_junit,
     verify_log,
@@ -170,6 +171,18 @@ def test_a_guest_that_goes_wrong_keeps_its_results_and_names_the_program(sibling
     for line in ("release 6.1\n", f"taint 0 {taint}\n", 'result 0 0 0 {"errno":0}\n', "result 1"):
         job.read_line(line)
     assert list(job.results) == [0] and job.whereabouts().endswith(f"at {blamed} of a.o")
+
+
+def test_the_reason_ends_where_a_new_kernels_advice_begins():
+    log = "1: (71) r0 = *(u8 *)(r1 +0)\nR1 is bad\n\nVerification failed: Memory\nReason:\n  R1\n"
+    assert verify_log.complaint(log) == "R1 is bad"
+
+
+def test_the_first_kernel_to_take_it_has_the_same_architecture():
+    cells = {"5.10-x": "rejected", "6.1-a": "rejected", "6.12-x": "ok", "7.0-x": "ok"}
+    rows = [Row("a.o", "p", cell, None, None, cells[cell], kernel=cell) for cell in cells]
+    verify_advice.advise(rows, [], {cell: cell[-1] for cell in cells})
+    assert [row.first_ok for row in rows] == ["6.12-x", None, None, None]
 
 
 def test_names_stay_text_in_junit():
