@@ -31,7 +31,9 @@ def by_function(trace, metric):
 def parts_of(trace):
     """They must add up to the kernel's figure."""
     residency = report(trace)["residency"]
-    assert sum(residency["parts"].values()) == pytest.approx(residency["rss_bytes"], rel=0.02)
+    assert sum(filter(None, residency["parts"].values())) == pytest.approx(
+        residency["rss_bytes"], rel=0.02
+    )
     return residency["parts"]
 
 

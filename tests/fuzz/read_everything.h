@@ -8,7 +8,7 @@
 static inline void read_everything(const void *bytes, size_t size)
 {
 	static const struct fold_rules folds = {.folds_runtime = true};
-	static const struct filter everything = {.fold_rules = &folds};
+	static const struct filter everything = {.fold_rules = &folds, .keeps_lives = true};
 	struct trace_reader *reader =
 		size ? trace_reader_new(fmemopen((void *)bytes, size, "r"), "input") : NULL;
 
