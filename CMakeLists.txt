@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(memtrack VERSION 0.1.0 LANGUAGES C ASM)
+project(memtrack VERSION 0.2.0 LANGUAGES C ASM)
 
 option(MEMTRACK_WERROR "Treat compiler warnings as errors" ON)
 option(MEMTRACK_STATIC "Link memtrack and memtrack-conform statically" OFF)

@@ -7,10 +7,10 @@
 #include "cli/run_flags.h"
 #include "record/capabilities.h"
 #include "record/heapscan/inspection.h"
+#include "trace/format.h"
 #include "util/log.h"
 
 #define NOT_GIVEN UINT64_MAX
-#define MOST_SAMPLE_BYTES (1U << 30)
 
 static const char help[] =
 	"usage: memtrack record [OPTION]... -- COMMAND [ARGUMENT]...\n"
@@ -104,7 +104,7 @@ static bool check_options(const struct record_options *options)
 			  "--sample and --never-block out");
 	else if (options->max_size < TRACE_SMALLEST_LIMIT)
 		log_error("--max-size is too small for a trace; give at least 4K");
-	else if (options->sample_bytes > MOST_SAMPLE_BYTES)
+	else if (options->sample_bytes > TRACE_MAX_SAMPLE_BYTES)
 		log_error("--sample is too large; give at most 1G, and try 512K");
 	else if (options->debug_search.use_debuginfod && capabilities_came_from_file())
 		log_error("--debuginfod would run a network client with memtrack's capabilities; "

@@ -228,7 +228,7 @@ call_sites call_tree_add(struct call_tree *tree, const struct profile *profile, 
 		struct call_site *site = &sites.items[site_of_node[nodes[i]] - 1];
 
 		costs_add(&site->costs, &profile->stacks.items[i].costs);
-		if (profile_is_sampled(profile))
+		if (profile_has_estimates(profile))
 			for_each_metric (metric)
 				site->variance[metric] +=
 					(float)profile->stack_variances.items[i].of[metric];

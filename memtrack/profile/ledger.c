@@ -17,6 +17,7 @@ struct ledger *ledger_new(struct profile *profile, struct age_verdicts *ages)
 		.profile = profile,
 		.selection = {.filter = filter, .names = profile->recorded_names},
 		.sample_bytes = profile->info->sample_bytes,
+		.has_estimates = profile_has_estimates(profile),
 		.picks_blocks = filter_picks_blocks(filter) || filter->splits_threads,
 		.ages = filter_has_ages(filter) ? ages : NULL,
 	};
@@ -47,7 +48,7 @@ static uint32_t add_site(struct ledger *ledger, uint32_t stack, uint32_t thread,
 	vec_push(&ledger->extras, (struct site_extra){.suppression = suppression});
 	if (profile->filter->splits_threads)
 		trail_book_add(&ledger->trails);
-	if (ledger->sample_bytes) {
+	if (ledger->has_estimates) {
 		vec_push(&profile->stack_variances, (struct variances){0});
 		vec_push(&ledger->estimates, (struct site_estimate){0});
 	}
@@ -186,8 +187,8 @@ static inline void move_live(struct ledger *ledger, uint32_t site_index, uint32_
 static inline struct estimate drop_block(struct ledger *ledger, uint32_t index,
 					 const struct block *block)
 {
-	struct estimate estimate = ledger->sample_bytes ? ledger_estimate_gone(ledger, block)
-							: (struct estimate){block->size, 1, 0};
+	struct estimate estimate = ledger->has_estimates ? ledger_estimate_gone(ledger, block)
+							 : (struct estimate){block->size, 1, 0};
 
 	if (ledger->births.count)
 		ledger_note_death(ledger, index);
@@ -232,7 +233,7 @@ static inline bool free_block(struct ledger *ledger, uint32_t process, uint64_t 
 	ledger->profile->threads.items[block->thread].frees += count;
 	// Across a pause, or between samples, the thread may have allocated without a record of it.
 	if (owner->last_block == index && owner->last_pause == ledger->pauses &&
-	    !ledger->sample_bytes)
+	    !(ledger->has_estimates && ledger_sample(ledger, block)->interval))
 		charge(ledger, block->site, block->thread, METRIC_TEMPORARY, 1);
 	return true;
 }
@@ -304,8 +305,9 @@ static inline bool allocate(struct ledger *ledger, uint32_t thread_index,
 	if (site == NOT_SELECTED)
 		return false;
 
-	struct estimate estimate = ledger->sample_bytes ? ledger_estimate_new(ledger, block)
-							: (struct estimate){event->size, 1, 0};
+	struct estimate estimate = ledger->has_estimates
+					   ? ledger_estimate_new(ledger, block, event->sample_bytes)
+					   : (struct estimate){event->size, 1, 0};
 
 	if (ledger->ages)
 		ledger_note_birth(ledger, block_index(&ledger->pool, block));
@@ -523,7 +525,7 @@ void ledger_finish(struct ledger *ledger)
 	vec_free(&ledger->pool.blocks);
 	vec_free(&ledger->remnants);
 	vec_free(&ledger->births);
-	vec_free(&ledger->coins);
+	vec_free(&ledger->samples);
 	trail_book_free(&ledger->trails);
 	map_free(&ledger->site_of_thread);
 	map_free(&ledger->process_of_pid);

@@ -6,7 +6,7 @@
 
 static double weight_of(const struct ledger *ledger, const struct block *block)
 {
-	return fmin(sample_weight(block->size, ledger->sample_bytes), 0x1p62);
+	return fmin(sample_weight(block->size, ledger_sample(ledger, block)->interval), 0x1p62);
 }
 
 struct estimate ledger_estimate(const struct ledger *ledger, const struct block *block)
@@ -32,28 +32,30 @@ static void save_share_of_peak(const struct ledger *ledger, struct site_estimate
 static void add_to_peak_trials(struct ledger *ledger, const struct block *block,
 			       struct estimate estimate)
 {
-	uint32_t index = block_index(&ledger->pool, block);
+	struct sample *sample = ledger_sample(ledger, block);
 	uint64_t mixed = ++ledger->tosses * 0x9e3779b97f4a7c15ULL;
 
 	mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9ULL;
 	mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111ebULL;
-	while (ledger->coins.count <= index)
-		vec_push(&ledger->coins, 0);
-	ledger->coins.items[index] = (uint16_t)(mixed >> 48);
-	peak_bias_move(&ledger->peak_bias, ledger->coins.items[index], sqrt(estimate.variance));
+	sample->coins = (uint16_t)(mixed >> 48);
+	peak_bias_move(&ledger->peak_bias, sample->coins, sqrt(estimate.variance));
 	peak_bias_observe(&ledger->peak_bias,
 			  ledger->profile->timeline.now[SERIES_HEAP] + estimate.bytes);
 }
 
-struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block)
+struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block, uint32_t interval)
 {
+	while (ledger->samples.count < ledger->pool.blocks.count)
+		vec_push(&ledger->samples, {0});
+	ledger_sample(ledger, block)->interval = interval;
+
 	struct site_estimate *site = &ledger->estimates.items[block->site];
 	struct variances *variances = &ledger->profile->stack_variances.items[block->site];
 	double weight = weight_of(ledger, block);
 
 	// Counts are whole. Carrying each fraction over to the site's next block leaves no bias.
 	site->carry += weight - floor(weight);
-	block->rounds_up = site->carry >= 0.5;
+	block->rounds_up = interval && site->carry >= 0.5;
 	site->carry -= block->rounds_up;
 
 	struct estimate estimate = ledger_estimate(ledger, block);
@@ -75,7 +77,7 @@ struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *
 	struct estimate estimate = ledger_estimate(ledger, block);
 
 	save_share_of_peak(ledger, site);
-	peak_bias_move(&ledger->peak_bias, ledger->coins.items[block_index(&ledger->pool, block)],
+	peak_bias_move(&ledger->peak_bias, ledger_sample(ledger, block)->coins,
 		       -sqrt(estimate.variance));
 	site->live -= estimate.variance;
 	// Growth is made of the blocks that are live at only one of the window's edges.

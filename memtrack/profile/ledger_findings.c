@@ -28,7 +28,7 @@ static void charge(struct ledger *ledger, const struct block *block, enum metric
 	profile->stacks.items[block->site].costs.of[metric] += estimate.bytes;
 	profile->threads.items[block->thread].costs.of[metric] += estimate.bytes;
 	profile->totals.costs.of[metric] += estimate.bytes;
-	if (ledger->sample_bytes)
+	if (ledger->has_estimates)
 		profile->stack_variances.items[block->site].of[metric] += estimate.variance;
 }
 

@@ -56,6 +56,12 @@ struct site_estimate {
 	uint64_t peak_number;
 };
 
+// What such a trace keeps of each block.
+struct sample {
+	uint32_t interval; // 0 for an exact block
+	uint16_t coins;    // for the peak's bias
+};
+
 struct address_space {
 	struct block_table blocks;
 	struct mappings mappings;
@@ -109,6 +115,7 @@ struct ledger {
 	struct map process_of_pid, thread_of_id, failure_of_stack;
 	uint64_t heap_peaks, mapped_peaks, pauses;
 	uint64_t sample_bytes;
+	bool has_estimates;
 	size_t running_processes;
 	bool picks_blocks; // the filter does, or it splits threads
 
@@ -122,7 +129,7 @@ struct ledger {
 	uint64_t last_exit_ns;
 
 	struct peak_bias peak_bias; // in a sampled trace
-	VEC(uint16_t) coins;        // for it, beside the pool's blocks
+	VEC(struct sample) samples; // likewise, beside the pool's blocks
 	uint64_t tosses;
 	double peak_covariance; // what the bias adds to the total's variance beyond the sites'
 
@@ -178,9 +185,14 @@ void ledger_note_birth(struct ledger *ledger, uint32_t block);
 void ledger_note_death(struct ledger *ledger, uint32_t block);
 
 // ledger_estimates.c
+static inline struct sample *ledger_sample(const struct ledger *ledger, const struct block *block)
+{
+	return &ledger->samples.items[block_index(&ledger->pool, block)];
+}
+
 struct estimate ledger_estimate(const struct ledger *ledger, const struct block *block);
 // These also keep the variances. The first decides how the block's weight is rounded.
-struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block);
+struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block, uint32_t interval);
 struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *block);
 void ledger_read_variances(struct ledger *ledger);
 void ledger_sum_variances(struct ledger *ledger);

@@ -152,7 +152,7 @@ static void add_remnants(struct ledger *ledger)
 		add_live(&profile->stacks.items[remnant->site].costs, remnant->bytes);
 		profile->stacks.items[remnant->site].live_blocks += remnant->blocks;
 		add_live(&profile->totals.costs, remnant->bytes);
-		if (!ledger->sample_bytes)
+		if (!ledger->has_estimates)
 			continue;
 
 		struct variances *variances = &profile->stack_variances.items[remnant->site];

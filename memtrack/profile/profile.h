@@ -165,7 +165,7 @@ struct profile {
 	uint64_t truncated_calls; // allocations or samples whose stacks stop short
 	bool thread_seen;         // filter->tid had an event
 	VEC(struct stack_costs) stacks;
-	VEC(struct variances) stack_variances; // beside `stacks`, in a sampled trace
+	VEC(struct variances) stack_variances; // beside `stacks`, if it has estimates
 	VEC(struct process) processes;         // parents before their children
 	VEC(struct thread_costs) threads;
 	VEC(struct suppression_hits) suppressed;
@@ -182,6 +182,12 @@ struct profile {
 static inline bool profile_is_sampled(const struct profile *profile)
 {
 	return profile->info->sample_bytes;
+}
+
+// It is sampled, or Python's small objects are.
+static inline bool profile_has_estimates(const struct profile *profile)
+{
+	return trace_has_weights(profile->info);
 }
 
 static inline bool profile_is_attached(const struct profile *profile)

@@ -296,6 +296,22 @@ static void judge_branch(struct walk *walk, struct branch *branch)
 	group_free(&branch->below);
 }
 
+// A stack's bytes move in steps of one recorded block. Where only some blocks were sampled, the
+// variance of the count tells how many such steps there were.
+static double recorded_blocks(const struct profile *profile, const struct stack_costs *stack)
+{
+	double count = (double)stack->costs.of[METRIC_COUNT];
+
+	if (!count)
+		return (double)stack->live_blocks;
+	if (!(profile->info->flags & TRACE_HAS_POOL_SAMPLES))
+		return count;
+
+	size_t index = (size_t)(stack - profile->stacks.items);
+
+	return count * count / (count + profile->stack_variances.items[index].of[METRIC_COUNT]);
+}
+
 static void add_stack(struct walk *walk, const struct life_trail *entry)
 {
 	const struct rising_search *search = walk->search;
@@ -316,7 +332,7 @@ static void add_stack(struct walk *walk, const struct life_trail *entry)
 	pile_add(&branch_at(walk, leaf)->own,
 		 &(struct pile){.trail = entry->trail,
 				.bytes = (double)(costs[METRIC_ALLOCATED] ?: costs[METRIC_LIVE]),
-				.blocks = (double)(costs[METRIC_COUNT] ?: stack->live_blocks),
+				.blocks = recorded_blocks(search->profile, stack),
 				.stacks = 1});
 }
 

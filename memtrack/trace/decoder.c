@@ -88,8 +88,12 @@ static void take_allocation(struct decoder *decoder, unsigned head, struct trace
 	struct predicted_site *site = predictor_site(predictor, event->stack);
 
 	site->size = take_if(decoder, FIELD_SIZE, head & HEAD_SIZE, site->size);
-	if (head & HEAD_FUNCTION)
+	if (head & HEAD_FUNCTION) {
 		site->fn = (uint32_t)take(decoder, FIELD_FUNCTION);
+		site->sample_bytes =
+			(uint32_t)take_if(decoder, FIELD_FUNCTION, decoder->has_intervals, 0);
+	}
+	event->sample_bytes = site->sample_bytes ?: decoder->sample_bytes;
 	event->size = site->size;
 	event->fn = site->fn;
 	event->addr = take_new_block(decoder, head >> HEAD_ADDRESS_SHIFT, event->size);

@@ -12,7 +12,9 @@ enum {
 struct decoder {
 	struct cursor columns[COLUMN_COUNT];
 	bool malformed;
-	byte_buffer text; // what the last event points to
+	bool has_intervals;    // from format 3
+	uint32_t sample_bytes; // the trace's own interval
+	byte_buffer text;      // what the last event points to
 	struct predictor predictor;
 };
 

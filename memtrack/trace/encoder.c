@@ -130,7 +130,11 @@ HOT unsigned put_allocation(struct encoder *encoder, const struct trace_event *e
 	site->size = size;
 	put_if(encoder, FIELD_STACK, stack, new_stack);
 	put_if(encoder, FIELD_SIZE, size, new_size);
-	head |= put_function(encoder, &site->fn, event->fn);
+	if ((event->fn != site->fn) | (event->sample_bytes != site->sample_bytes)) {
+		head |= HEAD_FUNCTION;
+		put(encoder, FIELD_FUNCTION, site->fn = event->fn);
+		put(encoder, FIELD_FUNCTION, site->sample_bytes = event->sample_bytes);
+	}
 	return head | put_new_block(encoder, event->addr, size) << HEAD_ADDRESS_SHIFT;
 }
 

@@ -69,6 +69,9 @@ struct trace_event {
 	uint32_t pid, tid;
 	uint32_t fn;    // a string id: the function that the program called
 	uint32_t stack; // a stack id
+	// The interval at which a new block was sampled, and so its weight; see sampling.h. The
+	// writer takes 0 for the trace's own interval. From the reader, 0 is an exact block.
+	uint32_t sample_bytes;
 	uint64_t time_ns;
 	union {
 		struct {
@@ -160,8 +163,9 @@ enum trace_flag {
 	TRACE_HAS_LEAK_CHECK = 1 << 7,
 	TRACE_HAS_RESIDENCY = 1 << 8,
 	TRACE_HAS_PYTHON = 1 << 9,
-	TRACE_HAS_POOL_ESTIMATES = 1 << 10, // one event stands for many of Python's small objects
+	TRACE_HAS_POOL_ESTIMATES = 1 << 10, // format 2 scaled the sizes of Python's small objects
 	TRACE_HAS_CLEARED_BLOCKS = 1 << 11, // no old pointer in reused memory has hidden a leak
+	TRACE_HAS_POOL_SAMPLES = 1 << 12,   // Python's small objects have an interval of their own
 	TRACE_SAMPLED = 1 << 16,            // the writer sets it from `sample_bytes`
 };
 
@@ -173,6 +177,12 @@ struct trace_info {
 	uint64_t start_ns;
 	uint64_t sample_bytes; // the mean distance between sampled bytes; 0 for an exact trace
 };
+
+// Whether any block may stand for several.
+static inline bool trace_has_weights(const struct trace_info *info)
+{
+	return info->sample_bytes || info->flags & TRACE_HAS_POOL_SAMPLES;
+}
 
 // How a recording ended. The second and third make a trace incomplete.
 enum trace_ending {

@@ -6,7 +6,7 @@
 #define TRACE_MAGIC "MEMTRACK"
 
 enum {
-	TRACE_FORMAT_VERSION = 2,
+	TRACE_FORMAT_VERSION = 3,
 	TRACE_MAGIC_SIZE = sizeof(TRACE_MAGIC) - 1,
 	TRACE_OPTIONAL_FLAGS = 0xffff,
 	TRACE_RMAP_HAS_ADDRESS = 4, // is added to an rmap event's member
@@ -21,6 +21,7 @@ enum trace_limit {
 	TRACE_MAX_INLINED_FRAMES = 1024,
 	TRACE_MAX_STACK_DEPTH = 1 << 16,
 	TRACE_MAX_DEFINITIONS = 1 << 26, // of strings, frames and stack nodes, each
+	TRACE_MAX_SAMPLE_BYTES = 1 << 30,
 	TRACE_MAX_NAME_TOTAL_BYTES = 1 << 30,
 };
 
@@ -44,6 +45,12 @@ struct chunk_header {
 
 // Each checksum covers the one before, so a chunk that is missing or out of place is noticed.
 uint64_t chunk_checksum(uint64_t previous, uint32_t kind, const void *payload, size_t size);
+
+// What the first checksum covers, so that a damaged number does not pass for an earlier format's.
+static inline uint64_t first_checksum(uint32_t version)
+{
+	return version >= 3 ? version : 0;
+}
 
 enum definition_kind {
 	DEFINE_STRING,
@@ -84,7 +91,7 @@ enum head {
 	HEAD_OTHER,
 	HEAD_KIND_MASK = 3,
 	HEAD_THREAD = 1 << 2,
-	HEAD_FUNCTION = 1 << 3,
+	HEAD_FUNCTION = 1 << 3, // for a new block, with its sampling interval
 	HEAD_STACK = 1 << 4,
 	HEAD_SIZE = 1 << 5,
 	HEAD_ADDRESS_SHIFT = 6,

@@ -17,7 +17,7 @@ struct thread_id {
 // What happened the last time at a stack.
 struct predicted_site {
 	uint64_t size;
-	uint32_t fn;
+	uint32_t fn, sample_bytes;
 	uint32_t next_stack;
 };
 

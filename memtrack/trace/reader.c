@@ -270,7 +270,9 @@ static bool read_info(struct trace_reader *reader)
 	info->start_ns = reader->outcome.end_ns = cursor_varint(&payload);
 	if (reader->version >= 2)
 		info->sample_bytes = cursor_varint(&payload);
-	if (kind != CHUNK_INFO || payload.overrun ||
+	reader->decoder.has_intervals = reader->version >= 3;
+	reader->decoder.sample_bytes = (uint32_t)info->sample_bytes;
+	if (kind != CHUNK_INFO || payload.overrun || info->sample_bytes > TRACE_MAX_SAMPLE_BYTES ||
 	    !(info->flags & TRACE_SAMPLED) != !info->sample_bytes)
 		return damaged(reader, "its header is malformed");
 	return true;
@@ -336,6 +338,7 @@ static bool read_header(struct trace_reader *reader, const char *name)
 	}
 	if (read_exactly(reader, &version, sizeof(version))) {
 		reader->version = version = le32toh(version);
+		reader->checksum = first_checksum(version);
 		if (version > TRACE_FORMAT_VERSION) {
 			log_error("%s has trace format %u, and memtrack " MEMTRACK_VERSION
 				  " reads up to format %d; use a newer memtrack",

@@ -197,6 +197,7 @@ struct trace_writer *trace_writer_new(int fd, const struct trace_info *info)
 	vec_push(&writer->stacks, {0}); // TRACE_STACK_ROOT
 	vec_push(&writer->stacks, {0}); // TRACE_STACK_CUT
 
+	writer->checksum = first_checksum(TRACE_FORMAT_VERSION);
 	sink_write(&writer->sink, TRACE_MAGIC, TRACE_MAGIC_SIZE);
 	sink_write(&writer->sink, &version, sizeof(version));
 

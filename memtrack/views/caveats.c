@@ -155,6 +155,13 @@ void caveats_write(struct document *document, const struct profile *profile, con
 				   "%s was sampled about once in every %s, so its heap figures are "
 				   "estimates. A figure after \xc2\xb1 is one standard error.",
 				   name, BYTES(profile->info->sample_bytes));
+	if (profile->info->flags & TRACE_HAS_POOL_SAMPLES)
+		document_paragraph(document, TONE_PLAIN,
+				   "%s samples Python's small objects, so their bytes and counts "
+				   "are estimates; "
+				   "--python-objects records each one. A figure after \xc2\xb1 is "
+				   "one standard error.",
+				   name);
 	if (profile->info->flags & TRACE_HAS_POOL_ESTIMATES)
 		document_paragraph(
 			document, TONE_PLAIN,

@@ -17,7 +17,6 @@ static const unsigned kernel_members[] = {
 struct codspeed {
 	const struct view *view;
 	const struct trace_names *names;
-	uint64_t sample_bytes;
 	msgpack_packer packer;
 	byte_buffer frame;
 	size_t event_count;
@@ -102,9 +101,8 @@ static void put_call(struct codspeed *codspeed, const struct trace_event *event)
 	if (has_old_block)
 		put_number(codspeed, "old_addr", event->old_addr);
 
-	double weight = event->type <= TRACE_REALLOC
-				? sample_weight(event->size, codspeed->sample_bytes)
-				: 1;
+	double weight =
+		event->type <= TRACE_REALLOC ? sample_weight(event->size, event->sample_bytes) : 1;
 
 	put_number(codspeed, "size",
 		   weight == 1 ? event->size
@@ -146,11 +144,9 @@ static void put_physical(struct codspeed *codspeed, const struct trace_event *ev
 
 void export_codspeed(const struct view *view, struct replay *replay)
 {
-	struct codspeed codspeed = {.view = view,
-				    .names = replay->profile.names,
-				    .sample_bytes = replay->profile.info->sample_bytes};
+	struct codspeed codspeed = {.view = view, .names = replay->profile.names};
 
-	if (codspeed.sample_bytes)
+	if (profile_has_estimates(&replay->profile))
 		log_warning("CodSpeed's format has no weights, so each sampled block is as large "
 			    "as all "
 			    "that it stands for: bytes are estimates, and counts are those of the "

@@ -125,7 +125,7 @@ void export_heaptrack(const struct view *view, struct replay *replay)
 	size_t allocating = 0;
 
 	fputs(profile_is_complete(profile) ? "X " : "X [incomplete trace] ", out);
-	if (profile_is_sampled(profile))
+	if (profile_has_estimates(profile))
 		fputs("[estimated from samples] ", out);
 	text_put(out, command, TEXT_PLAIN);
 	fputc('\n', out);

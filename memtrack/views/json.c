@@ -91,7 +91,7 @@ void json_costs(struct json *json, const struct profile *profile, const struct c
 void json_errors(struct json *json, const struct profile *profile,
 		 const struct variances *variances, const struct costs *of_stack)
 {
-	if (!profile_is_sampled(profile))
+	if (!profile_has_estimates(profile))
 		return;
 	json_open(json, "standard_errors", '{');
 	for_each_metric (metric) {

@@ -13,7 +13,7 @@ typedef VEC(char *) text_cache;
 struct jsonl {
 	FILE *out;
 	const struct trace_names *names;
-	uint64_t sample_bytes;
+	bool has_weights;
 	text_cache locations, functions;
 };
 
@@ -127,8 +127,8 @@ static void put_call(struct jsonl *jsonl, const struct trace_event *event)
 	if (event->type == TRACE_REALLOC)
 		PUT_ADDRESS(out, "old_addr", event->old_addr);
 	PUT_NUMBER(out, "size", event->size);
-	if (jsonl->sample_bytes && event->type <= TRACE_REALLOC)
-		fprintf(out, ",\"weight\":%.9g", sample_weight(event->size, jsonl->sample_bytes));
+	if (jsonl->has_weights && event->type <= TRACE_REALLOC)
+		fprintf(out, ",\"weight\":%.9g", sample_weight(event->size, event->sample_bytes));
 	if (event->type != TRACE_MUNMAP)
 		put_stack(jsonl, event->stack);
 }
@@ -246,7 +246,7 @@ void export_jsonl(const struct view *view, struct replay *replay)
 	FILE *out = view->out;
 	struct jsonl jsonl = {.out = out,
 			      .names = replay->profile.names,
-			      .sample_bytes = replay->profile.info->sample_bytes};
+			      .has_weights = profile_has_estimates(&replay->profile)};
 	const struct trace_outcome *outcome = replay->profile.outcome;
 	struct trace_event event;
 

@@ -249,7 +249,7 @@ static void put_header(struct pprof *pprof, enum metric shown)
 		put_value_type(pprof, PROFILE_SAMPLE_TYPE, "inuse_objects", "count");
 		put_value_type(pprof, PROFILE_SAMPLE_TYPE, "inuse_space", "bytes");
 	}
-	if (profile_is_sampled(profile))
+	if (profile_has_estimates(profile))
 		put_number(
 			&pprof->out, PROFILE_COMMENT,
 			string_id(pprof, "The trace is sampled, so these values are estimates."));

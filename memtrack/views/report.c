@@ -75,7 +75,7 @@ static void put_site(struct document *document, const struct profile *profile,
 					     cost < 0 ? "shrank" : amount_percent(cost, whole).text,
 					     site_facts(document, &site->costs, metric));
 
-	if (profile_is_sampled(profile) && site->variance[metric])
+	if (profile_has_estimates(profile) && site->variance[metric])
 		detail = document_format(
 			document, "%s; %s",
 			amount_error(site->variance[metric], metrics[metric].unit).text, detail);

@@ -28,7 +28,8 @@ static const char *python_pool(const struct trace_info *info)
 {
 	if (!(info->flags & TRACE_HAS_PYTHON))
 		return NULL;
-	return info->flags & TRACE_HAS_POOL_ESTIMATES || info->sample_bytes ? "sampled" : "exact";
+	return info->flags & TRACE_HAS_POOL_ESTIMATES || trace_has_weights(info) ? "sampled"
+										 : "exact";
 }
 
 void report_json_totals(struct json *json, const struct profile *profile)

@@ -15,7 +15,7 @@ static void add_metric(summary *rows, const struct profile *profile, const char 
 	AUTO_FREE char *rest = note;
 	struct amount value = amount_in(cost_of(&profile->totals.costs, metric), metric);
 
-	if (profile_is_sampled(profile))
+	if (profile_has_estimates(profile))
 		ADD_ROW(rows, label, value.text, "%s, %s",
 			amount_error(profile_stated_variance(profile, metric,
 							     profile->variances.of[metric], true),

@@ -9,7 +9,17 @@ import statistics
 
 import pytest
 from support import MIB, assert_has, events, folded, functions, memtrack, refusal, report, run
-from tracefile import ATTACHED, HEAP, LEAK_CHECK, POOL_ESTIMATES, PYTHON, RESIDENCY, STACKS, Trace
+from tracefile import (
+    ATTACHED,
+    HEAP,
+    LEAK_CHECK,
+    POOL_ESTIMATES,
+    POOL_SAMPLES,
+    PYTHON,
+    RESIDENCY,
+    STACKS,
+    Trace,
+)
 
 INTERVAL = 4096
 SIZES = dict(small=100, near=4000, large=50000)
@@ -101,7 +111,13 @@ def test_a_gate_does_not_fail_on_sampling_noise(save):
 
 
 @pytest.mark.parametrize(
-    "flags, pool", [(0, None), (PYTHON, "exact"), (PYTHON | POOL_ESTIMATES, "sampled")]
+    "flags, pool",
+    [
+        (0, None),
+        (PYTHON, "exact"),
+        (PYTHON | POOL_ESTIMATES, "sampled"),
+        (PYTHON | POOL_SAMPLES, "sampled"),
+    ],
 )
 def test_a_sampled_python_pool_is_named(save, flags, pool):
     path = save(Trace(HEAP | flags))
@@ -195,3 +211,17 @@ def test_only_processes_that_ran_together_are_summed(save):
         trace.reading({"main child": (size, 0)}, live=size)
         trace.exit()
     assert folded(save(trace), "--metric", "resident") == {"main;child": 300, "main;parent": 1}
+
+
+def test_sampled_and_exact_blocks_share_a_trace(save):
+    trace = Trace(HEAP | STACKS | PYTHON | POOL_SAMPLES)
+    for _ in range(100):
+        trace.alloc(64, "main both", interval=16384)
+        trace.free(trace.alloc(1000, "main both"))
+    path, objects = save(trace), 100 / -math.expm1(-64 / 16384)
+    small, large = report(path, "--max-size", "64"), report(path, "--min-size", "65")
+    assert small["allocations"] == round(objects)
+    assert small["leaked_bytes"] == pytest.approx(objects * 64, rel=1e-4)
+    assert small["standard_errors"]["leaked_bytes"] == pytest.approx(objects * 6.4, rel=0.01)
+    assert_has(large, allocations=100, allocated_bytes=100_000, leaked_bytes=0)
+    assert large["standard_errors"]["allocated_bytes"] == 0

@@ -37,11 +37,13 @@ from tracefile import (
 
 def test_the_version_names_the_release_and_the_format():
     assert re.fullmatch(
-        r"memtrack \d+\.\d+\.\d+ \(trace format 2\)\n", memtrack("--version").stdout
+        r"memtrack \d+\.\d+\.\d+ \(trace format 3\)\n", memtrack("--version").stdout
     )
 
 
-@pytest.mark.parametrize("number, printed", [(1, 0x451ACDF212EA161C), (2, 0x2F1A3E6884C6E61C)])
+@pytest.mark.parametrize(
+    "number, printed", [(1, 0x451ACDF212EA161C), (2, 0x2F1A3E6884C6E61C), (3, 0xD8A90A6039E6561C)]
+)
 def test_a_trace_of_each_format_opens_whole(number, printed):
     path, digest, live = DATA / f"format-{number}.trace", 0, set()
     for event in events(path):

@@ -11,7 +11,7 @@ import zstandard
 
 HEAP, STACKS, RSS, MMAP, REGIONS, SAMPLES = (1 << bit for bit in range(6))
 ATTACHED, LEAK_CHECK, RESIDENCY, PYTHON, POOL_ESTIMATES = (1 << bit for bit in range(6, 11))
-SAMPLED = 1 << 16
+POOL_SAMPLES, SAMPLED = 1 << 12, 1 << 16
 INFO_CHUNK, EVENTS_CHUNK, END_CHUNK, SKIPPABLE_CHUNK = 1, 2, 3, 1 << 30
 NATIVE, JIT, INTERPRETED = range(3)
 RSS_PARTS = "live pinned free anonymous stacks files memtrack".split()
@@ -54,9 +54,9 @@ class Trace:
     """A stack is written as `outer inner`, or as a list. A frame is `name`, `name:LINE` or
     `module!name:LINE`; a first frame of `...` cuts the stack."""
 
-    def __init__(self, flags=HEAP | STACKS, argv=("app",), version=2, hz=1000, sample_bytes=0):
+    def __init__(self, flags=HEAP | STACKS, argv=("app",), version=3, hz=1000, sample_bytes=0):
         self.data = bytearray(b"MEMTRACK" + struct.pack("<I", version))
-        self.checksum = 0
+        self.version, self.checksum = version, version * (version >= 3)
         self.columns = [bytearray() for _ in range(33)]
         self.strings, self.locations, self.stacks = {}, {}, {}
         self.bins = defaultdict(int)
@@ -144,7 +144,7 @@ class Trace:
         self.put(FREE_DELTA, distance(addr - self.last_freed))
         self.last_freed = addr
 
-    def alloc(self, size, stack="main", fn="malloc", old=None):
+    def alloc(self, size, stack="main", fn="malloc", old=None, interval=0):
         self.next_addr = addr = self.next_addr + 64
         self.begin(0xF8 | (2 if old else 0), ALLOC_TIME)
         if old:
@@ -152,6 +152,8 @@ class Trace:
         self.put(STACK, self.stack(stack))
         self.put(SIZE, size)
         self.put(FN, self.string(fn))
+        if self.version >= 3:
+            self.put(FN, interval)
         size_class = (max((size + 23) & ~15, 32) // 16 + self.tid * 521) % 4096
         self.put(ALLOC_DELTA, distance(addr - self.bins[size_class]))
         self.bins[size_class] = addr

@@ -188,6 +188,12 @@ class Pool(Case):
         sizes = {"start": 0, "within": 410, "outwards": 3000, "outside": 4000, "back": 420}
         self.assertEqual({name: live[script.line(name)] for name in sizes}, sizes)
 
+    def test_sampled_objects_keep_their_count_and_size(self):
+        script, recording = Script("service.py"), record("--python", "service.py", "40000")
+        report = recording.report("--min-size", "433", "--max-size", "433")
+        made = script.by_line(report, "allocations")[script.line("entry")]
+        self.assertAlmostEqual(made / 40000, 1, delta=0.17)
+
     def test_lines_agree_with_tracemalloc(self):
         script = Script("holders.py")
         printed = run(*PYTHON, script.path, "--tracemalloc").stdout

@@ -174,7 +174,7 @@ void python_add_piece(struct memory *memory, const struct message *message, size
 void python_merge_frames(struct collector *collector, struct memory *memory,
 			 struct code_point *const *native, size_t native_count,
 			 const uint64_t *frames, size_t frame_count, point_list *points);
-// Names the event. A sampled object gets the size of all those that it stands for.
+// Names the event. A sampled object also gets the interval that gives its weight.
 void python_describe_pool_event(struct collector *collector, uint16_t function,
 				struct trace_event *event);
 

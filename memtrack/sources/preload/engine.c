@@ -188,7 +188,7 @@ void collector_begin(struct collector *collector)
 		(recording_options(collector->recording)->python ? TRACE_HAS_PYTHON : 0) |
 		(recording_options(collector->recording)->leak_check ? TRACE_HAS_CLEARED_BLOCKS
 								     : 0) |
-		(collector_estimates_pool(collector) ? TRACE_HAS_POOL_ESTIMATES : 0);
+		(collector_estimates_pool(collector) ? TRACE_HAS_POOL_SAMPLES : 0);
 
 	recording_begin(collector->recording, (struct trace_info){"preload", flags});
 }

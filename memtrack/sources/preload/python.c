@@ -1,7 +1,6 @@
 // The recorder's half of --python: tells the library of the interpreter, and puts the Python frames
 // that it sends in their places among the native ones.
 #include "sources/preload/collector.h"
-#include "trace/sampling.h"
 #include "util/log.h"
 
 static void find_loader(const struct space *space, struct python_layout *layout)
@@ -133,14 +132,11 @@ void python_describe_pool_event(struct collector *collector, uint16_t function,
 	static const char *const names[POOL_FUNCTIONS] = {"PyObject_Malloc", "PyObject_Calloc",
 							  "PyObject_Realloc", "PyObject_Free"};
 	size_t index = (size_t)(function - FIRST_POOL_FUNCTION) % POOL_FUNCTIONS;
-	bool estimates = collector_estimates_pool(collector) && event->type != TRACE_FREE;
 
 	if (!collector->pool_function_ids[index])
 		collector->pool_function_ids[index] =
-			recording_string(collector->recording,
-					 estimates ? "PyObject_Malloc (sampled)" : names[index]);
+			recording_string(collector->recording, names[index]);
 	event->fn = collector->pool_function_ids[index];
-	if (estimates)
-		event->size = (uint64_t)((double)event->size *
-					 sample_weight(event->size, PYTHON_POOL_INTERVAL));
+	if (collector_estimates_pool(collector))
+		event->sample_bytes = PYTHON_POOL_INTERVAL;
 }

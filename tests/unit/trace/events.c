@@ -40,6 +40,8 @@ static void fill_call(struct event_source *source, struct trace_event *event)
 	event->addr = some_address(source);
 	if (event->type != TRACE_FREE)
 		event->size = seeded_below(random, 2) ? 24 : any_width(random);
+	if (event->type == TRACE_ALLOC || event->type == TRACE_REALLOC)
+		event->sample_bytes = event->size % 5 ? 0 : (uint32_t)event->addr;
 	if (event->type == TRACE_REALLOC)
 		event->old_addr = some_address(source);
 }
@@ -105,6 +107,7 @@ void assert_same_event(const struct trace_event *actual, const struct trace_even
 	assert_int_equal(actual->time_ns, expected->time_ns);
 	assert_int_equal(actual->fn, expected->fn);
 	assert_int_equal(actual->stack, expected->stack);
+	assert_int_equal(actual->sample_bytes, expected->sample_bytes);
 	if (expected->type == TRACE_EXEC || expected->type == TRACE_TITLE) {
 		assert_int_equal(actual->argv.size, expected->argv.size);
 		assert_memory_equal(actual->argv.bytes, expected->argv.bytes, expected->argv.size);
