@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
+#include <termios.h>
 
 #include "process/proc.h"
 
@@ -124,28 +125,60 @@ static struct call_timeout socket_timeout(pid_t tid, const struct system_call *c
 	return timeout;
 }
 
+// The calls whose timeout is an argument: in milliseconds, or the address of a timespec.
+static const struct timed_call {
+	uint64_t number;
+	uint8_t position;
+	bool is_milliseconds;
+	int64_t result; // when it runs out
+} timed_calls[] = {
+#ifdef SYS_epoll_wait
+	{SYS_epoll_wait, 3, true, 0},
+#endif
+	{SYS_epoll_pwait, 3, true, 0},
+	{SYS_EPOLL_PWAIT2, 3, false, 0},
+	{SYS_rt_sigtimedwait, 2, false, -EAGAIN},
+	{SYS_semtimedop, 3, false, -EAGAIN},
+	{SYS_io_getevents, 4, false, 0},
+	{SYS_io_pgetevents, 4, false, 0},
+};
+
+static const struct timed_call *timed_call_of(uint64_t number)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(timed_calls); i++)
+		if (timed_calls[i].number == number)
+			return &timed_calls[i];
+	return NULL;
+}
+
+bool blocking_call_shorten(struct remainder *rest, uint64_t left_ns, uint64_t data_address)
+{
+	const struct timed_call *timed = timed_call_of(rest->call.number);
+
+	if (!timed)
+		return false;
+	rest->data.timeout = (struct timespec){(time_t)(left_ns / NS_PER_SECOND),
+					       (long)(left_ns % NS_PER_SECOND)};
+	rest->call.arguments[timed->position] =
+		timed->is_milliseconds ? (left_ns + NS_PER_MS - 1) / NS_PER_MS
+				       : data_address + offsetof(struct remainder_data, timeout);
+	return true;
+}
+
 struct call_timeout blocking_call_timeout(pid_t tid, const struct system_call *call)
 {
 	const struct transfer *transfer = transfer_of(call->number);
+	const struct timed_call *timed = timed_call_of(call->number);
 	const uint64_t *arguments = call->arguments;
 	uint64_t address = 0;
 
+	if (timed && timed->is_milliseconds)
+		return (struct call_timeout){.is_set = (int)arguments[timed->position] >= 0,
+					     .length_ns = (uint32_t)arguments[timed->position] *
+							  NS_PER_MS};
+	if (timed)
+		return timeout_at(tid, arguments[timed->position], timed->result);
 	switch (call->number) {
-#ifdef SYS_epoll_wait
-	case SYS_epoll_wait:
-#endif
-	case SYS_epoll_pwait:
-		return (struct call_timeout){.is_set = (int)arguments[3] >= 0,
-					     .length_ns = (uint32_t)arguments[3] * NS_PER_MS};
-	case SYS_EPOLL_PWAIT2:
-		return timeout_at(tid, arguments[3], 0);
-	case SYS_rt_sigtimedwait:
-		return timeout_at(tid, arguments[2], -EAGAIN);
-	case SYS_semtimedop:
-		return timeout_at(tid, arguments[3], -EAGAIN);
-	case SYS_io_getevents:
-	case SYS_io_pgetevents:
-		return timeout_at(tid, arguments[4], 0);
 	case SYS_io_uring_enter:
 		if ((arguments[3] & (URING_EXTENDED_ARGUMENT | URING_ABSOLUTE_OR_REGISTERED)) ==
 		    URING_EXTENDED_ARGUMENT)
@@ -193,20 +226,21 @@ static bool waits_for_all(pid_t tid, const struct transfer *transfer,
 	return S_ISCHR(status.st_mode) && major(status.st_rdev) == MEMORY_DEVICES;
 }
 
-static bool find_piece(pid_t tid, uint64_t vector, uint64_t count, uint64_t done,
-		       struct iovec *piece)
+// Returns how many of the `rest` it has filled.
+static size_t find_pieces(pid_t tid, uint64_t vector, uint64_t count, uint64_t done,
+			  struct iovec rest[REMAINDER_PIECES])
 {
 	struct iovec pieces[IOV_MAX];
+	size_t found = 0;
 
 	if (count > IOV_MAX || !read_whole(tid, vector, pieces, count * sizeof(*pieces)))
-		return false;
-	for (size_t i = 0; i < count; done -= pieces[i++].iov_len)
-		if (done < pieces[i].iov_len) {
-			*piece = (struct iovec){(char *)pieces[i].iov_base + done,
-						pieces[i].iov_len - done};
-			return true;
-		}
-	return false;
+		return 0;
+	for (size_t i = 0; i < count && found < REMAINDER_PIECES;
+	     done -= MIN(done, pieces[i].iov_len), i++)
+		if (done < pieces[i].iov_len)
+			rest[found++] = (struct iovec){(char *)pieces[i].iov_base + done,
+						       pieces[i].iov_len - done};
+	return found;
 }
 
 // Moves a pointer and its count past `done` items.
@@ -223,13 +257,14 @@ static bool message_remainder(pid_t tid, bool writes, uint64_t done, uint64_t da
 			      struct remainder *rest)
 {
 	uint64_t *arguments = rest->call.arguments;
-	struct iovec *piece = &rest->data.piece;
+	struct iovec *piece = rest->data.pieces;
 	struct msghdr message;
 
 	// A read always ends at control data.
 	if (!read_whole(tid, arguments[1], &message, sizeof(message)) ||
 	    (!writes && (message.msg_controllen || (message.msg_flags & MSG_CTRUNC))) ||
-	    !find_piece(tid, (uintptr_t)message.msg_iov, message.msg_iovlen, done, piece))
+	    !(message.msg_iovlen = find_pieces(tid, (uintptr_t)message.msg_iov, message.msg_iovlen,
+					       done, piece)))
 		return false;
 	// recvmsg writes to its header, and the remainder's data is read-only.
 	if (!writes) {
@@ -238,8 +273,8 @@ static bool message_remainder(pid_t tid, bool writes, uint64_t done, uint64_t da
 			{arguments[0], (uintptr_t)piece->iov_base, piece->iov_len, arguments[2]}};
 		return true;
 	}
-	rest->data.message =
-		(struct msghdr){.msg_iov = (struct iovec *)data_address, .msg_iovlen = 1};
+	rest->data.message = (struct msghdr){.msg_iov = (struct iovec *)data_address,
+					     .msg_iovlen = message.msg_iovlen};
 	arguments[1] = data_address + offsetof(struct remainder_data, message);
 	return true;
 }
@@ -253,8 +288,9 @@ static bool transfer_remainder(pid_t tid, const struct transfer *transfer, uint6
 	case FORM_BUFFER:
 		return advance(&arguments[1], &arguments[2], done, 1);
 	case FORM_VECTOR:
-		return find_piece(tid, TAKE(arguments[1], data_address), TAKE(arguments[2], 1),
-				  done, &rest->data.piece);
+		arguments[2] = find_pieces(tid, TAKE(arguments[1], data_address), arguments[2],
+					   done, rest->data.pieces);
+		return arguments[2];
 	case FORM_MESSAGE:
 		return message_remainder(tid, transfer->writes, done, data_address, rest);
 	case FORM_MESSAGES:
@@ -288,4 +324,68 @@ bool blocking_call_remainder(pid_t tid, const struct system_call *call, uint64_t
 		return transfer && transfer_remainder(tid, transfer, done, data_address, rest) &&
 		       waits_for_all(tid, transfer, call);
 	}
+}
+
+// The kernel restarts these by itself, with the time that they have left.
+static bool is_restarted(uint64_t number)
+{
+	static const uint64_t numbers[] = {
+#ifdef SYS_poll
+		SYS_poll,      SYS_select,          SYS_pause,
+#endif
+		SYS_futex,     SYS_ppoll,           SYS_pselect6,
+		SYS_nanosleep, SYS_clock_nanosleep, SYS_restart_syscall,
+		SYS_wait4,     SYS_waitid,          SYS_rt_sigsuspend,
+		SYS_flock};
+
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+		if (numbers[i] == number)
+			return true;
+	return false;
+}
+
+// Whether a read holds bytes back until it has enough of them.
+static bool has_low_mark(pid_t tid, const struct system_call *call)
+{
+	struct stat status;
+	AUTO_CLOSE int stream = copy_stream(tid, call->arguments[0], &status);
+	struct termios terminal;
+
+	return socket_option(stream, SO_RCVLOWAT) > 1 ||
+	       (!tcgetattr(stream, &terminal) && !(terminal.c_lflag & ICANON) &&
+		terminal.c_cc[VMIN] > 1);
+}
+
+static bool has_long_vector(pid_t tid, const struct transfer *transfer,
+			    const struct system_call *call)
+{
+	struct msghdr message;
+
+	if (transfer->form == FORM_MESSAGE)
+		return read_whole(tid, call->arguments[1], &message, sizeof(message)) &&
+		       message.msg_iovlen > (transfer->writes ? REMAINDER_PIECES : 1);
+	return transfer->form == FORM_VECTOR && call->arguments[2] > REMAINDER_PIECES;
+}
+
+enum stop_effect blocking_call_stop_effect(pid_t tid, const struct system_call *call)
+{
+	const struct transfer *transfer = transfer_of(call->number);
+	bool waits = transfer && waits_for_all(tid, transfer, call);
+
+	// An interrupted recvmmsg leaves an error in its socket.
+	if (call->number == SYS_splice || call->number == SYS_vmsplice ||
+	    (waits && (call->number == SYS_recvmmsg || has_long_vector(tid, transfer, call))) ||
+	    (transfer && !transfer->writes && has_low_mark(tid, call)))
+		return STOP_CHANGES_CALL;
+	if (is_restarted(call->number))
+		return STOP_HAS_NO_EFFECT;
+
+	bool is_simple =
+		transfer
+			? !waits
+			: (timed_call_of(call->number) && !blocking_call_transfers(call->number)) ||
+				  call->number == SYS_accept || call->number == SYS_accept4;
+
+	return is_simple && !blocking_call_timeout(tid, call).is_set ? STOP_HAS_NO_EFFECT
+								     : STOP_NEEDS_FINISHING;
 }

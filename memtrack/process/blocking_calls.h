@@ -8,7 +8,8 @@
 #include "util/base.h"
 
 enum {
-	SYSTEM_CALL_ARGUMENTS = 6
+	SYSTEM_CALL_ARGUMENTS = 6,
+	REMAINDER_PIECES = 16,
 };
 
 struct system_call {
@@ -31,12 +32,26 @@ bool blocking_call_transfers(uint64_t number);
 struct remainder {
 	struct system_call call;
 	struct remainder_data {
-		struct iovec piece;
+		struct iovec pieces[REMAINDER_PIECES];
 		struct msghdr message;
+		struct timespec timeout;
 	} data;
 };
 
 // False if the call would have returned after `done` bytes or items anyway. The thread is to find
-// `rest->data` at `data_address`. Of a vector, the remainder covers one element at a time.
+// `rest->data` at `data_address`. Of a long vector, the remainder covers a part at a time.
 bool blocking_call_remainder(pid_t tid, const struct system_call *call, uint64_t done,
 			     uint64_t data_address, struct remainder *rest);
+// Makes `rest` time out after `left_ns`. False if its timeout is not among its arguments.
+bool blocking_call_shorten(struct remainder *rest, uint64_t left_ns, uint64_t data_address);
+
+// What a stop does to a thread, from the least to the most.
+enum stop_effect {
+	STOP_HAS_NO_EFFECT,
+	STOP_MAY_MEET_CALL, // the thread is running
+	STOP_NEEDS_FINISHING,
+	STOP_CHANGES_CALL, // which cannot be finished
+};
+
+// For a thread that is asleep in the call.
+enum stop_effect blocking_call_stop_effect(pid_t tid, const struct system_call *call);

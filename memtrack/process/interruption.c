@@ -102,6 +102,12 @@ static void put_call(struct cpu_registers *registers, const struct system_call *
 	registers->regs[CALL_NUMBER_REGISTER] = call->number;
 }
 
+static void restart_at(struct cpu_registers *registers, uint64_t pc, const struct system_call *call)
+{
+	put_call(registers, call);
+	registers->pc = pc;
+}
+
 // The kernel forgets the call before the stop. A thread that is just back from a handler then looks
 // the same as one in a call, with an EINTR that is real. So a call that a handler has ever cut
 // short is left alone, unless the thread is known to have been asleep.
@@ -144,6 +150,16 @@ static void put_call(struct cpu_registers *registers, const struct system_call *
 	registers->r10 = call->arguments[3];
 	registers->r8 = call->arguments[4];
 	registers->r9 = call->arguments[5];
+}
+
+// The kernel goes back to the instruction, unless a signal's handler is about to run as well. The
+// call then fails with EINTR, as it should.
+static void restart_at(struct cpu_registers *registers, uint64_t pc, const struct system_call *call)
+{
+	put_call(registers, call);
+	registers->orig_rax = call->number;
+	registers->rax = (uint64_t)-ERESTARTNOHAND;
+	registers->rip = pc + INSTRUCTION_SIZE;
 }
 
 static bool find_call(struct interruption *interruption, const struct stop *stop,
@@ -246,6 +262,57 @@ void interruption_at_signal(struct interruption *interruption, const struct stop
 	interruption->timeout = blocking_call_timeout(stop->tid, &interruption->call);
 	start_clock(interruption, stop);
 	carry_on(interruption, stop);
+}
+
+// Returns where the thread is to make `rest`, or 0 if its call is complete.
+static uint64_t prepare_to_be_alone(struct interruption *interruption, const struct stop *stop,
+				    struct remainder *rest)
+{
+	const uint64_t return_address = PC(&interruption->registers), now_ns = monotonic_ns();
+	const uint64_t left_ns = interruption->deadline_ns - MIN(interruption->deadline_ns, now_ns);
+	struct remainder trial = *rest;
+
+	if (interruption->done) {
+		if (!prepare_remainder(interruption, stop, rest))
+			return 0;
+	} else if (!stop->asleep_since_ns || !interruption->deadline_ns ||
+		   !blocking_call_shorten(&trial, 0, 0) ||
+		   !(interruption->sequel = sequel_claim(stop->tid, return_address))) {
+		return return_address - INSTRUCTION_SIZE;
+	}
+	if (interruption->deadline_ns)
+		blocking_call_shorten(rest, left_ns, sequel_data_address(interruption->sequel));
+	return sequel_write(stop->tid, interruption->sequel, &interruption->call,
+			    interruption->done, return_address, &rest->data);
+}
+
+void interruption_finish_alone(const struct stop *stop)
+{
+	struct interruption interruption = {0};
+
+	if (!tracee_registers(stop->tid, &interruption.registers) ||
+	    !find_call(&interruption, stop, 0) ||
+	    !was_cut_short(interruption.call.number, (int64_t)RESULT(&interruption.registers)))
+		return;
+
+	struct remainder rest = {.call = interruption.call};
+	struct cpu_registers registers = interruption.registers;
+
+	interruption.done = (uint64_t)MAX((int64_t)RESULT(&registers), 0);
+	// Until the rest is ready, the thread can at least start again, should memtrack die.
+	if (!interruption.done) {
+		restart_at(&registers, PC(&registers) - INSTRUCTION_SIZE, &rest.call);
+		set_registers(stop->tid, &registers);
+	}
+	interruption.timeout = blocking_call_timeout(stop->tid, &interruption.call);
+	start_clock(&interruption, stop);
+
+	uint64_t pc = prepare_to_be_alone(&interruption, stop, &rest);
+
+	if (pc) {
+		restart_at(&registers, pc, &rest.call);
+		set_registers(stop->tid, &registers);
+	}
 }
 
 // If a signal has cut the call short for good, its stop comes next and takes this back.

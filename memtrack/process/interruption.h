@@ -44,6 +44,9 @@ struct stop {
 // At the stop for `signal`, or with 0 at one that the program would not have had untraced.
 void interruption_at_signal(struct interruption *interruption, const struct stop *stop, int signal);
 void interruption_at_system_call(struct interruption *interruption, const struct stop *stop);
+// For a tracer that is about to leave: has the thread finish its call by itself. The stop must be
+// one that the program would not have had untraced.
+void interruption_finish_alone(const struct stop *stop);
 // Job control cuts calls short with or without a tracer.
 void interruption_at_group_stop(struct interruption *interruption, pid_t tid);
 // Resumes the thread, and passes `signal` on to it.

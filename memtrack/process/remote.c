@@ -31,7 +31,7 @@ __asm__(".pushsection .rodata\n.balign 4\n" LABEL(remote_stub) //
 	"	mov x2, #0\n"
 	"	mov x3, #8\n"
 	"	svc 0\n"
-	"	add x17, x19, #72\n"
+	"	add x17, x19, #16\n"
 	"	ldp x30, x0, [x17, #168]\n"
 	"	msr nzcv, x0\n"
 	"	ldp x0, x1, [x17]\n"
@@ -45,7 +45,7 @@ __asm__(".pushsection .rodata\n.balign 4\n" LABEL(remote_stub) //
 	"	ldr x16, [x17, #128]\n"
 	"	ldp x19, x20, [x17, #152]\n"
 	"	ldr x17, [x17, #184]\n"
-	"	add sp, sp, #288\n"
+	"	add sp, sp, #224\n"
 	"	ret x17\n" LABEL(remote_stub_end) ".popsection\n");
 #else
 enum {
@@ -66,39 +66,41 @@ __asm__(".pushsection .rodata\n" LABEL(remote_stub) //
 	"	xor %edx, %edx\n"
 	"	mov $8, %r10d\n"
 	"	syscall\n"
-	"	lea 72(%rbp), %rsp\n"
+	"	lea 16(%rbp), %rsp\n"
 	"	pop %rax; pop %rbx; pop %rcx; pop %rdx; pop %rsi; pop %rdi; pop %rbp\n"
 	"	pop %r8; pop %r9; pop %r10; pop %r11\n"
 	"	popf\n"
 	"	ret $128\n" LABEL(remote_stub_end) ".popsection\n");
 #endif
 
-// The stub knows this layout. The register that holds a result comes first among the saved ones.
+// The stub knows this layout.
 struct frame {
 	uint64_t signal_mask, unused_result;
-	uint64_t call[CALL_WORDS];
 	uint64_t saved[SAVED_WORDS];
-#ifdef __aarch64__
-	uint64_t padding;
-#endif
 };
 
 #ifdef __aarch64__
-_Static_assert(sizeof(struct frame) == 288, "the stub pops this");
+_Static_assert(sizeof(struct frame) == 224, "the stub pops this");
 
 // The kernel would go on with these from a state that it keeps, so as not to wait anew.
-static bool resumes_from_saved_state(const uint64_t *call)
+static bool resumes_from_saved_state(const struct system_call *call)
 {
-	return call[0] == SYS_nanosleep ||
-	       (call[0] == SYS_clock_nanosleep && !(call[2] & TIMER_ABSTIME)) ||
-	       (call[0] == SYS_futex && (call[2] & FUTEX_CMD_MASK) == FUTEX_WAIT && call[4]);
+	const uint64_t *arguments = call->arguments;
+
+	return call->number == SYS_nanosleep ||
+	       (call->number == SYS_clock_nanosleep && !(arguments[1] & TIMER_ABSTIME)) ||
+	       (call->number == SYS_futex && (arguments[1] & FUTEX_CMD_MASK) == FUTEX_WAIT &&
+		arguments[3]);
 }
 
 // The kernel forgets what it had decided about the thread's call once the thread has run.
 static void prepare_for_borrowing(struct stopped_thread *thread)
 {
-	if (thread->is_in_call && thread->registers.pc != thread->sleeping_pc &&
-	    resumes_from_saved_state(thread->call))
+	const struct sleep *sleep = &thread->sleep;
+
+	if (sleep->is_in_call && thread->registers.pc + SYSTEM_CALL_SIZE == sleep->pc &&
+	    thread->registers.regs[8] == sleep->call.number &&
+	    resumes_from_saved_state(&sleep->call))
 		thread->registers.regs[8] = SYS_restart_syscall;
 }
 
@@ -194,7 +196,6 @@ int remote_begin(struct remote *remote, struct stopped_thread *thread, int memor
 		return -errno;
 	prepare_for_borrowing(thread);
 	frame.signal_mask = remote->signal_mask;
-	memcpy(frame.call, thread->call, sizeof(frame.call));
 	save_registers(&thread->registers, frame.saved);
 	if (pwrite(memory, &frame, sizeof(frame), (off_t)remote->frame) != sizeof(frame))
 		return -EFAULT;
@@ -290,21 +291,4 @@ void remote_end(struct remote *remote)
 		registers_set(tid, &remote->thread->registers);
 	}
 	free(remote->vectors.iov_base);
-}
-
-void remote_finish_transfer(struct stopped_thread *thread, int memory, uint64_t stub,
-			    uint64_t function, uint64_t request)
-{
-	struct remote remote;
-
-	if (remote_begin(&remote, thread, memory, stub))
-		return;
-
-	registers r = borrowed_registers(&remote, remote_stub, offsetof(struct frame, saved));
-
-	set_function(&r, function,
-		     (const uint64_t[]){request, remote.frame + offsetof(struct frame, call),
-					thread->transferred});
-	if (registers_set(thread->tid, &r))
-		*thread = (struct stopped_thread){thread->tid, r};
 }

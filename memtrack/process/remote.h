@@ -25,8 +25,3 @@ long remote_call(struct remote *remote, uint64_t function, const uint64_t argume
 		 void (*watch)(void *context, const uint64_t *call), void *context);
 // Leaves the thread stopped as it was.
 void remote_end(struct remote *remote);
-
-// Has a thread whose transfer was cut short call `function(request, call, transferred)` once it is
-// let go, and take the result for that of its own call.
-void remote_finish_transfer(struct stopped_thread *thread, int memory, uint64_t stub,
-			    uint64_t function, uint64_t request);

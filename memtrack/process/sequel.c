@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/ptrace.h>
 
+#include "process/sleep.h"
 #include "process/spare_code.h"
 #include "process/tracee.h"
 
@@ -14,13 +15,32 @@ enum {
 	ARM64_BRANCH_REACH = 1 << 27
 };
 
+struct claim {
+	uint64_t mark, tid, sp;
+};
+
 struct sequel {
-	uint64_t claim;
+	struct claim claim;
 	uint8_t code[CODE_SIZE];
 	uint64_t done, return_address;
 	struct system_call original;
 	struct remainder_data data;
 };
+
+// A thread that was left in a sequel has gone on if it is elsewhere, and no deeper in its stack.
+static bool is_in_use(pid_t tid, uint64_t sequel)
+{
+	struct claim claim = {0};
+
+	proc_read_memory(tid, sequel, &claim, sizeof(claim));
+	if (claim.mark != CLAIMED)
+		return false;
+
+	struct sleep owner = sleep_of((pid_t)claim.tid);
+
+	return !proc_thread_has_ended((pid_t)claim.tid) &&
+	       (owner.sp < claim.sp || owner.pc - sequel < sizeof(struct sequel));
+}
 
 static uint64_t claim_in(pid_t tid, const struct spare_code *spare, uint64_t return_address)
 {
@@ -32,8 +52,11 @@ static uint64_t claim_in(pid_t tid, const struct spare_code *spare, uint64_t ret
 #else
 		(void)return_address;
 #endif
-		if ((uint64_t)ptrace(PTRACE_PEEKTEXT, tid, at, NULL) != CLAIMED)
-			return ptrace(PTRACE_POKETEXT, tid, at, CLAIMED) ? 0 : at;
+		if (!is_in_use(tid, at)) {
+			struct claim claim = {CLAIMED, (uint64_t)tid, tracee_state(tid).sp};
+
+			return tracee_write(tid, at, &claim, sizeof(claim)) ? at : 0;
+		}
 	}
 	return 0;
 }
@@ -88,7 +111,8 @@ static void assemble(struct assembler *assembler, uint64_t address)
 	const struct sequel *sequel = assembler->sequel;
 
 	put_word(assembler, 0xd4000001); // svc 0
-	put_word(assembler, 0x8aa0fc00); // bic x0, x0, x0, asr 63: an error adds nothing
+	if (sequel->done)
+		put_word(assembler, 0x8aa0fc00); // bic x0, x0, x0, asr 63: an error adds nothing
 	put_load(assembler, 1, &sequel->done);
 	put_word(assembler, 0x8b010000); // add x0, x0, x1
 	for (uint32_t i = 1; i < SYSTEM_CALL_ARGUMENTS; i++)
@@ -119,7 +143,7 @@ static void assemble(struct assembler *assembler, MAYBE_UNUSED uint64_t address)
 					    "\x4c\x8b\x15", "\x4c\x8b\x05", "\x4c\x8b\x0d"};
 	const struct sequel *sequel = assembler->sequel;
 
-	put(assembler, call, strlen(call));
+	put(assembler, call, sequel->done ? strlen(call) : 2);
 	put_using(assembler, "\x48\x03\x05", &sequel->done); // add to rax
 	for (size_t i = 0; i < SYSTEM_CALL_ARGUMENTS; i++)
 		put_using(assembler, loads[i], &sequel->original.arguments[i]);
@@ -130,7 +154,12 @@ static void assemble(struct assembler *assembler, MAYBE_UNUSED uint64_t address)
 uint64_t sequel_write(pid_t tid, uint64_t sequel, const struct system_call *original, uint64_t done,
 		      uint64_t return_address, const struct remainder_data *data)
 {
-	struct sequel image = {CLAIMED, {0}, done, return_address, *original, *data};
+	struct sequel image = {{CLAIMED, (uint64_t)tid, tracee_state(tid).sp},
+			       {0},
+			       done,
+			       return_address,
+			       *original,
+			       *data};
 
 	assemble(&(struct assembler){&image, offsetof(struct sequel, code)}, sequel);
 	return tracee_write(tid, sequel, &image, sizeof(image))

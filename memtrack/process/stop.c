@@ -1,17 +1,18 @@
 #include "process/stop.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "process/interruption.h"
 #include "util/map.h"
 
-// A thread in an uninterruptible wait may not stop for a long time, and the others would be held.
+// A thread in an uninterruptible wait may not stop for a long time.
 #define STOP_PATIENCE_NS (5 * NS_PER_SECOND)
+#define CHOICE_PATIENCE_NS (2 * NS_PER_SECOND)
 #define EAGER_WAIT_NS (NS_PER_MS / 5)
 
 static bool is_fault(int signal)
@@ -32,14 +33,14 @@ int stop_await(pid_t tid, int request, int *status)
 		if (!info.si_pid) {
 			if (monotonic_ns() - start_ns < EAGER_WAIT_NS)
 				sched_yield();
+			else if (proc_thread_has_ended(tid))
+				return -ESRCH;
 			else
 				usleep(50);
 			continue;
 		}
-		if (info.si_code != CLD_TRAPPED) {
-			waitpid(tid, NULL, WNOHANG | __WALL);
+		if (info.si_code != CLD_TRAPPED)
 			return -ESRCH;
-		}
 		*status = W_STOPCODE(info.si_status);
 		if (info.si_status >= _NSIG ||
 		    (request == PTRACE_SYSCALL && is_fault(info.si_status)))
@@ -50,79 +51,6 @@ int stop_await(pid_t tid, int request, int *status)
 		ptrace(request, tid, NULL, (long)info.si_status);
 	}
 	return -ETIMEDOUT;
-}
-
-#ifdef __aarch64__
-// Once a call has returned, its first argument is gone from the registers.
-static void note_sleep(struct stopped_thread *thread)
-{
-	AUTO_FREE char *text = proc_read(thread->tid, "syscall", NULL);
-	char *rest = text;
-
-	if (!text || *text < '0' || *text > '9')
-		return;
-	for (int word = 0; word < CALL_WORDS; word++)
-		thread->call[word] = strtoull(rest, &rest, 0);
-	strtoull(rest, &rest, 0); // the stack pointer
-	thread->sleeping_pc = strtoull(rest, NULL, 0);
-}
-
-// The kernel has already moved a thread back to a call that it is going to make again.
-static void find_call(struct stopped_thread *thread)
-{
-	uint64_t behind = thread->sleeping_pc - thread->registers.pc;
-
-	thread->is_in_call = thread->sleeping_pc && (!behind || behind == SYSTEM_CALL_SIZE);
-	for (int word = 0; word < CALL_WORDS; word++)
-		thread->is_in_call &= word == 1 || *register_of_call(&thread->registers, word) ==
-							   thread->call[word];
-}
-
-static bool has_returned(const struct stopped_thread *thread)
-{
-	return thread->registers.pc == thread->sleeping_pc;
-}
-
-static void make_call_again(struct stopped_thread *thread)
-{
-	thread->registers.pc -= SYSTEM_CALL_SIZE;
-	thread->registers.regs[0] = thread->call[1];
-}
-#else
-static void note_sleep(MAYBE_UNUSED struct stopped_thread *thread)
-{
-}
-
-static void find_call(struct stopped_thread *thread)
-{
-	thread->is_in_call = (int64_t)thread->registers.orig_rax >= 0;
-	for (int word = 1; word < CALL_WORDS; word++)
-		thread->call[word] = *register_of_call(&thread->registers, word);
-	thread->call[0] = thread->registers.orig_rax;
-}
-
-static bool has_returned(MAYBE_UNUSED const struct stopped_thread *thread)
-{
-	return true;
-}
-
-// If a signal's handler is about to run as well, the call still fails with EINTR.
-static void make_call_again(struct stopped_thread *thread)
-{
-	thread->registers.rax = (uint64_t)RESTART_UNLESS_HANDLED;
-}
-#endif
-
-// Whether the call would go on until all of its bytes have moved.
-static bool moves_everything(const uint64_t *call)
-{
-	uint64_t flags = call[call[0] == SYS_sendto || call[0] == SYS_recvfrom ? 4 : 3];
-
-	if (call[0] == SYS_sendto || call[0] == SYS_sendmsg)
-		return !(flags & MSG_DONTWAIT);
-	if (call[0] == SYS_recvfrom || call[0] == SYS_recvmsg)
-		return (flags & (MSG_WAITALL | MSG_DONTWAIT | MSG_PEEK)) == MSG_WAITALL;
-	return call[0] == SYS_write || call[0] == SYS_writev;
 }
 
 // A thread that is stopped in a restartable sequence must go on at its abort address. The kernel
@@ -153,91 +81,166 @@ static void abort_restartable_sequence(struct stopped_thread *thread)
 	}
 }
 
-// epoll_wait and some others fail with EINTR after any stop. Only close has done its work by then.
-static void settle(struct stopped_thread *thread)
-{
-	int64_t result = (int64_t)REGISTER_RESULT(&thread->registers);
+struct stopper {
+	pid_t pid;
+	bool stops_all;
+	stop_work *work;
+	void *context;
+	struct map seen;
+	stopped_thread_list threads;
+	int result;
+};
 
-	find_call(thread);
-	if (!thread->is_in_call) {
-		abort_restartable_sequence(thread);
-	} else if (has_returned(thread) && result == -EINTR && thread->call[0] != SYS_close) {
-		make_call_again(thread);
-		registers_set(thread->tid, &thread->registers);
-	} else if (has_returned(thread) && result > 0 && moves_everything(thread->call)) {
-		thread->transferred = (uint64_t)result;
-	}
+static int seize(pid_t tid)
+{
+	if (!ptrace(PTRACE_SEIZE, tid, NULL, (long)PTRACE_O_TRACESYSGOOD))
+		return 0;
+	return proc_thread_has_ended(tid)            ? -ESRCH
+	       : proc_status_field(tid, "TracerPid") ? -EBUSY
+						     : -EPERM;
 }
 
-// All are seized before any is stopped, so that a refusal disturbs none.
-static int seize_new_threads(struct stopped_process *process, struct map *seen)
+static int stop_seized(struct stopper *stopper, pid_t tid)
 {
-	tid_list tids = {0};
+	struct stopped_thread thread = {tid, .sleep = sleep_of(tid)};
+	struct stop stop = {tid, .first_argument = thread.sleep.call.arguments[0],
+			    .first_argument_pc = thread.sleep.is_in_call ? thread.sleep.pc : 0};
+	int status = 0;
+	bool is_timed =
+		thread.sleep.is_in_call && blocking_call_timeout(tid, &thread.sleep.call).is_set;
+	uint64_t switches = is_timed ? proc_status_field(tid, "voluntary_ctxt_switches") : 0;
+
+	stop.asleep_since_ns = is_timed ? sleep_start_ns(tid) : 0;
+
+	int error = ptrace(PTRACE_INTERRUPT, tid, NULL, NULL)
+			    ? -errno
+			    : stop_await(tid, PTRACE_CONT, &status);
+
+	if (error)
+		return error;
+	// The stop itself is one switch. After another, it may be in a later call.
+	if (is_timed && proc_status_field(tid, "voluntary_ctxt_switches") > switches + 1)
+		stop.asleep_since_ns = 0;
+	// Anything else is a stop for job control, which cuts calls short by itself.
+	if (WSTOPSIG(status) == SIGTRAP)
+		interruption_finish_alone(&stop);
+	if (!tracee_registers(tid, &thread.registers))
+		return -ESRCH;
+	abort_restartable_sequence(&thread);
+	vec_push(&stopper->threads, thread);
+	return 0;
+}
+
+static bool cannot_stop_now(pid_t tid)
+{
+	AUTO_FREE char *status = proc_read(tid, "status", NULL);
+
+	return proc_state(status) == 'D';
+}
+
+// All are seized before any is stopped, so that a refusal disturbs none. And those that may be slow
+// to stop go first, so that the others do not wait for them.
+static int stop_new_threads(struct stopper *stopper, const tid_list *tids)
+{
+	tid_list seized = {0};
 	int error = 0;
 
-	proc_threads(process->pid, &tids);
-	vec_for_each (tid, &tids) {
-		if (map_slot(seen, (uint64_t)*tid)->value++)
-			continue;
-		if (!ptrace(PTRACE_SEIZE, *tid, NULL, (long)PTRACE_O_TRACESYSGOOD))
-			vec_push(&process->threads, {*tid});
-		else if (!proc_thread_has_ended(*tid))
-			error = -EPERM;
-	}
-	vec_free(&tids);
-	return error;
-}
+	vec_for_each (tid, tids) {
+		int result = error || map_slot(&stopper->seen, (uint64_t)*tid)->value++
+				     ? -ESRCH
+				     : seize(*tid);
 
-static int stop_threads_from(struct stopped_process *process, size_t first)
-{
-	struct stopped_thread *threads = process->threads.items;
-	int error = 0, status = 0;
-
-	for (size_t i = first; i < process->threads.count; i++) {
-		note_sleep(&threads[i]);
-		ptrace(PTRACE_INTERRUPT, threads[i].tid, NULL, NULL);
-	}
-	for (size_t i = process->threads.count; i-- > first;) {
-		int result = stop_await(threads[i].tid, PTRACE_CONT, &status);
-
-		if (result == -ETIMEDOUT)
+		if (!result)
+			vec_push(&seized, *tid);
+		else if (result != -ESRCH)
 			error = result;
-		if (!result && tracee_registers(threads[i].tid, &threads[i].registers)) {
-			process->is_job_stopped |= WSTOPSIG(status) != SIGTRAP;
-			if (WSTOPSIG(status) == SIGTRAP)
-				settle(&threads[i]);
-		} else {
-			ptrace(PTRACE_DETACH, threads[i].tid, NULL, NULL);
-			vec_swap_remove(&process->threads, &threads[i]);
-		}
 	}
+	for (size_t i = 0, first = 0; i < seized.count; i++)
+		if (cannot_stop_now(seized.items[i]))
+			seized.items[i] = TAKE(seized.items[first], seized.items[i]), first++;
+	for (size_t i = 0; !error && i < seized.count; i++) {
+		error = stop_seized(stopper, seized.items[i]);
+		error = error == -ESRCH || error == -ECHILD ? 0 : error;
+	}
+	vec_free(&seized);
 	return error;
 }
 
 // A thread that is born meanwhile is found in the next round.
-int stop_process(struct stopped_process *process, pid_t pid)
+static void *trace(void *context)
 {
-	struct map seen = {0};
+	struct stopper *stopper = context;
+	tid_list tids = {0};
 	int error = 0;
 
-	*process = (struct stopped_process){pid};
-	for (size_t known = SIZE_MAX; !error && known != seen.count;) {
-		size_t first = process->threads.count;
-
-		known = seen.count;
-		error = seize_new_threads(process, &seen);
-		error = stop_threads_from(process, first) ?: error;
+	vec_push(&tids, stopper->pid);
+	for (size_t known = SIZE_MAX;
+	     !error && TAKE(known, stopper->seen.count) != stopper->seen.count;) {
+		if (stopper->stops_all)
+			proc_threads(stopper->pid, &tids);
+		error = stop_new_threads(stopper, &tids);
 	}
-	map_free(&seen);
-	error = error ?: process->threads.count ? 0 : -ESRCH;
-	if (error)
-		stop_release(process);
-	return error;
+	vec_free(&tids);
+	stopper->result = error
+				  ?: stopper->threads.count
+				     ? stopper->work(stopper->context, &stopper->threads)
+				     : -ESRCH;
+	// The end of this thread would do the same, but only a moment after it can be joined.
+	vec_for_each (thread, &stopper->threads)
+		ptrace(PTRACE_DETACH, thread->tid, NULL, NULL);
+	return NULL;
 }
 
-void stop_release(struct stopped_process *process)
+static int run_stopper(struct stopper stopper)
 {
-	vec_for_each (thread, &process->threads)
-		ptrace(PTRACE_DETACH, thread->tid, NULL, NULL);
-	vec_free(&process->threads);
+	pthread_t tracer;
+	int error = -pthread_create(&tracer, NULL, trace, &stopper);
+
+	if (!error)
+		pthread_join(tracer, NULL);
+	map_free(&stopper.seen);
+	vec_free(&stopper.threads);
+	return error ?: stopper.result;
+}
+
+int stop_all_threads(pid_t pid, stop_work *work, void *context)
+{
+	return run_stopper((struct stopper){pid, true, work, context});
+}
+
+int stop_one_thread(pid_t tid, stop_work *work, void *context)
+{
+	return run_stopper((struct stopper){tid, false, work, context});
+}
+
+static enum stop_effect effect_of_stopping(pid_t tid)
+{
+	struct sleep sleep = sleep_of(tid);
+
+	if (proc_thread_has_ended(tid) || cannot_stop_now(tid))
+		return STOP_CHANGES_CALL;
+	return sleep.is_in_call ? blocking_call_stop_effect(tid, &sleep.call) : STOP_MAY_MEET_CALL;
+}
+
+pid_t stop_choose_thread(pid_t pid)
+{
+	enum stop_effect least = STOP_CHANGES_CALL;
+	uint64_t start_ns = monotonic_ns();
+	pid_t chosen = -ETIMEDOUT;
+	tid_list tids = {0};
+
+	do {
+		proc_threads(pid, &tids);
+		for (size_t i = 0; i < tids.count && least != STOP_HAS_NO_EFFECT; i++) {
+			enum stop_effect effect = effect_of_stopping(tids.items[i]);
+
+			chosen = effect < least ? tids.items[i] : chosen;
+			least = MIN(least, effect);
+		}
+		if (proc_process_has_ended(pid))
+			chosen = -ESRCH;
+	} while (chosen == -ETIMEDOUT && !usleep(1000) &&
+		 monotonic_ns() - start_ns < CHOICE_PATIENCE_NS);
+	vec_free(&tids);
+	return chosen;
 }

@@ -1,29 +1,32 @@
-// Stops every thread of a running process for a moment, and lets them go on as if nothing had
-// happened. memtrack is their tracer only meanwhile. If it dies then, the kernel lets them go.
+// Stops threads of a process that nobody traces, for the length of one call, and lets them go on as
+// if nothing had happened.
+//
+// The tracer is a thread made for the purpose. When it ends, or memtrack dies, the kernel lets
+// every thread go, with any signal that it was about to get, and the process's parent misses no
+// status.
 #pragma once
 
-#include "process/proc.h"
 #include "process/registers.h"
+#include "process/sleep.h"
 
 struct stopped_thread {
 	pid_t tid;
-	registers registers;
-	bool is_in_call;
-	uint64_t call[CALL_WORDS];
-	// If the stop has cut a transfer short: the bytes that it had moved. Otherwise 0.
-	uint64_t transferred;
-	uint64_t sleeping_pc; // where it was in that call just before the stop; arm64 needs this
+	registers registers; // with which it is going to go on
+	struct sleep sleep;  // what it was doing just before
 };
 
-struct stopped_process {
-	pid_t pid;
-	bool is_job_stopped; // by SIGSTOP or the like, which it stays
-	VEC(struct stopped_thread) threads;
-};
+typedef VEC(struct stopped_thread) stopped_thread_list;
+// It runs on the tracer's thread, while the caller waits. Its result is the caller's.
+typedef int stop_work(void *context, stopped_thread_list *threads);
 
-// Returns 0, or a negative errno with every thread let go.
-int stop_process(struct stopped_process *process, pid_t pid);
-void stop_release(struct stopped_process *process);
+// These return -ESRCH if the threads have ended, -EPERM if memtrack may not trace them, -EBUSY if
+// another program does, and -ETIMEDOUT if one would not stop. `work` has then not run.
+int stop_all_threads(pid_t pid, stop_work *work, void *context);
+int stop_one_thread(pid_t tid, stop_work *work, void *context);
+
+// The thread to which a stop matters least. While a stop would change a call of each, or not take
+// effect, this waits a while, and then returns -ETIMEDOUT.
+pid_t stop_choose_thread(pid_t pid);
 
 // Waits for a tracee's next stop, and gives its wait status. A signal on its way is passed on, and
 // the thread continued with `request`. Returns 0 or a negative errno.

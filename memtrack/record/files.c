@@ -11,6 +11,7 @@
 
 #include "binary/symbols/go_functions.h"
 #include "record/mapped_image.h"
+#include "util/regular_file.h"
 
 // Unused files are kept, since the next process tends to map the same ones.
 enum {
@@ -68,7 +69,7 @@ static int open_through_descriptor(pid_t tid, const struct proc_mapping *mapping
 		if (readlink(link, target, sizeof(target) - 1) > 0 &&
 		    !strcmp(target, mapping->path) && !stat(link, status) &&
 		    S_ISREG(status->st_mode) && status->st_ino == mapping->inode)
-			return open(link, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+			return regular_file_open(AT_FDCWD, link, 0);
 	}
 	return -1;
 }
@@ -87,7 +88,7 @@ static int open_mapped(pid_t tid, const struct proc_mapping *mapping, struct sta
 	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
 		if (fd < 0 && !stat(paths[i], status) && S_ISREG(status->st_mode) &&
 		    (i == 0 || status->st_ino == mapping->inode))
-			fd = open(paths[i], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+			fd = regular_file_open(AT_FDCWD, paths[i], 0);
 		free(paths[i]);
 	}
 	return fd < 0 ? open_through_descriptor(tid, mapping, status) : fd;

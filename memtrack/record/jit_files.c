@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "process/proc.h"
+#include "util/regular_file.h"
 
 struct jit_files *jit_files_new(pid_t tid, struct jit_names *names, struct jit_files *parent)
 {
@@ -44,16 +45,13 @@ void jit_files_release(struct jit_files *files)
 // These files lie in shared folders, so only one of the process's own user, or root's, is read.
 static void open_file(struct jit_files *files, enum jit_format format, const char *path)
 {
-	const int flags = O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
-
 	if (!path || jit_names_has_file(files->names, format))
 		return;
 
-	AUTO_CLOSE int fd = openat(files->root, path + strspn(path, "/"), flags);
+	AUTO_CLOSE int fd = regular_file_open(files->root, path, O_NOFOLLOW);
 	struct stat status;
 
-	if (fd >= 0 && !fstat(fd, &status) && S_ISREG(status.st_mode) &&
-	    (!status.st_uid || status.st_uid == files->owner))
+	if (fd >= 0 && !fstat(fd, &status) && (!status.st_uid || status.st_uid == files->owner))
 		jit_names_add_file(files->names, format, TAKE_FD(fd));
 }
 

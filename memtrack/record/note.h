@@ -2,8 +2,7 @@
 // of events, but is not written to the trace. Each has an address and a size.
 #pragma once
 
-// A source's state among a thread's own variables starts with this word, and is aligned to its
-// size.
+// A source's state among a thread's own variables starts with this word.
 #define OWN_THREAD_STATE_MARK 0x6461657268746d6dULL
 #define OWN_THREAD_STATE_SIZE 128
 

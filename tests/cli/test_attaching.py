@@ -40,7 +40,7 @@ def test_each_pid_is_recorded(tmp_path, engine, form):
             take(second, 222)
     allocations = of_type(tmp_path / "trace", "alloc")
     assert [(a["pid"], a["size"]) for a in allocations] == [(first.pid, 111), (second.pid, 222)]
-    assert "a stopped recorder holds the process" in recorder.said
+    assert ("a stopped recorder holds the process" in recorder.said) == (engine == "bpf")
 
 
 @both_engines

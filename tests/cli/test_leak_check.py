@@ -30,6 +30,32 @@ def test_old_pointers_in_reused_memory_hide_nothing(tmp_path, mode, library):
     check(tmp_path / "trace", leaky(library), mode)
 
 
+def test_a_pointer_to_a_freed_block_does_not_hold_the_next_one(tmp_path):
+    check(tmp_path / "trace", leaky(), "dangle")
+
+
+@both_engines
+@pytest.mark.parametrize("mode", ["own-stack", "share"])
+def test_memory_that_the_program_mapped_holds_its_blocks(tmp_path, engine, mode):
+    check(tmp_path / "trace", leaky(), mode, engine=engine)
+
+
+def test_memory_that_cannot_be_read_makes_no_leak(tmp_path):
+    source = """#include <cstdlib>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        int main() {
+            int file = syscall(447, 0); // memfd_secret
+            if (file < 0 || ftruncate(file, 8)) return 77;
+            *(void **)mmap(0, 8, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) = malloc(7001);
+        }"""
+    if subprocess.run([compiled(tmp_path, source)]).returncode:
+        pytest.skip("this kernel has no secret memory")
+    run(*record_command("auto", tmp_path / "trace", "--leak-check", tmp_path / "program"))
+    assert not report(tmp_path / "trace")["unreachable_bytes"]
+    assert "memfd_secret" in memtrack("report", tmp_path / "trace").stdout
+
+
 def test_a_tunable_that_moves_the_heap_hides_nothing(tmp_path):
     check(tmp_path / "trace", leaky(), "reuse", env={"GLIBC_TUNABLES": "glibc.malloc.hugetlb=2"})
 
@@ -91,7 +117,9 @@ def test_a_core_dump_shows_the_fault_where_it_happened(tmp_path):
 
 
 def test_a_full_trace_says_how_much_was_not_checked(tmp_path):
-    source = "#include <stdlib.h>\nint main() { for (int i = 0; i < 99999; i++) malloc(rand() % 99); }"
+    source = (
+        "#include <stdlib.h>\nint main() { for (int i = 0; i < 99999; i++) malloc(rand() % 99); }"
+    )
     words = record_command("auto", tmp_path / "trace", "--leak-check", "--max-size", "64K")
     run(*words, compiled(tmp_path, source, "-w"))
     text = memtrack("report", tmp_path / "trace").stdout

@@ -40,6 +40,7 @@ DOES_NOTHING(void, memory_report_losses, struct collector *c, struct memory *mem
 DOES_NOTHING(void, memory_refresh, struct memory *memory, pid_t tid)
 DOES_NOTHING(void, memory_publish_modules, struct memory *memory, pid_t tid)
 DOES_NOTHING(bool, planner_write_plan, struct collector *c, struct memory *memory, pid_t tid)
+DOES_NOTHING(void, planner_help_library, struct collector *c, struct memory *memory)
 DOES_NOTHING(void, python_publish, struct collector *c, struct memory *memory)
 DOES_NOTHING(void, python_add_piece, struct memory *memory, const struct message *m, size_t length)
 DOES_NOTHING(void, python_describe_pool_event, struct collector *c, uint16_t f,

@@ -2,12 +2,12 @@
 
 #include <dlfcn.h>
 #include <elfutils/libdwelf.h>
-#include <fcntl.h>
 #include <libdeflate.h>
 #include <limits.h>
 #include <string.h>
 
 #include "util/log.h"
+#include "util/regular_file.h"
 
 struct identity {
 	const uint8_t *build_id;
@@ -31,19 +31,19 @@ static bool matches(const struct elf_file *candidate, const struct identity *wan
 	       !memcmp(build_id, wanted->build_id, (size_t)wanted->build_id_size);
 }
 
-// Not blocking, in case the name is a FIFO's.
-static struct elf_file *open_path(const char *path)
+// Takes the path.
+static struct elf_file *open_path(const char *root, char *path)
 {
-	return elf_file_open(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+	AUTO_FREE char *taken = path;
+
+	return elf_file_open(regular_file_open_under(root, taken));
 }
 
-// Takes the path.
-static struct elf_file *try_path(char *path, const struct identity *wanted)
+static struct elf_file *try_path(const char *root, char *path, const struct identity *wanted)
 {
-	struct elf_file *candidate = open_path(path);
+	struct elf_file *candidate = open_path(root, path);
 	GElf_Shdr header;
 
-	free(path);
 	if (candidate && matches(candidate, wanted) &&
 	    (wanted->is_shared || elf_file_section(candidate, ".debug_info", &header) ||
 	     elf_file_section(candidate, ".symtab", &header)))
@@ -60,13 +60,13 @@ static struct elf_file *search_debug_folder(const char *root, const char *debug_
 
 	if (hex)
 		found = try_path(
-			xasprintf("%s%s/.build-id/%.2s/%s.debug", root, debug_folder, hex, hex + 2),
+			root, xasprintf("%s/.build-id/%.2s/%s.debug", debug_folder, hex, hex + 2),
 			wanted);
 	if (!found && wanted->link)
-		found = try_path(xasprintf("%s%s%s/%s", root, debug_folder, folder, wanted->link),
+		found = try_path(root, xasprintf("%s%s/%s", debug_folder, folder, wanted->link),
 				 wanted);
 	if (!found && wanted->link)
-		found = try_path(xasprintf("%s%s/%s", root, debug_folder, wanted->link), wanted);
+		found = try_path(root, xasprintf("%s/%s", debug_folder, wanted->link), wanted);
 	return found;
 }
 
@@ -76,9 +76,9 @@ static struct elf_file *search_root(const char *root, const char *folder,
 	struct elf_file *found = search_debug_folder(root, "/usr/lib/debug", folder, wanted);
 
 	if (!found && wanted->link)
-		found = try_path(xasprintf("%s%s/%s", root, folder, wanted->link), wanted);
+		found = try_path(root, xasprintf("%s/%s", folder, wanted->link), wanted);
 	if (!found && wanted->link)
-		found = try_path(xasprintf("%s%s/.debug/%s", root, folder, wanted->link), wanted);
+		found = try_path(root, xasprintf("%s/.debug/%s", folder, wanted->link), wanted);
 	return found;
 }
 
@@ -179,26 +179,19 @@ struct elf_file *debug_file_find_shared(const struct elf_file *file, const char 
 	struct elf_file *found = NULL;
 
 	if (search->extra_folder && below_debug)
-		found = try_path(xasprintf("%s%s", search->extra_folder, below_debug), &wanted);
+		found = try_path("", xasprintf("%s%s", search->extra_folder, below_debug), &wanted);
 	return found ?: search_everywhere(root, folder, search, &wanted);
 }
 
 struct elf_file *debug_file_find_package(const char *root, const char *path,
 					 const struct debug_search *search)
 {
-	char *paths[] = {
-		search->extra_folder ? xasprintf("%s/%s.dwp", search->extra_folder, basename(path))
-				     : NULL,
-		xasprintf("%s%s.dwp", root, path),
-		xasprintf("%s.dwp", path),
-		xasprintf("%s/usr/lib/debug%s.dwp", root, path),
-	};
-	struct elf_file *found = NULL;
+	struct elf_file *found =
+		search->extra_folder ? open_path("", xasprintf("%s/%s.dwp", search->extra_folder,
+							       basename(path)))
+				     : NULL;
 
-	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
-		if (!found && paths[i])
-			found = open_path(paths[i]);
-		free(paths[i]);
-	}
-	return found;
+	found = found ?: open_path(root, xasprintf("%s.dwp", path));
+	found = found ?: open_path("", xasprintf("%s.dwp", path));
+	return found ?: open_path(root, xasprintf("/usr/lib/debug%s.dwp", path));
 }

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <time.h>
 
-#include "record/heapscan/freeze.h"
+#include "process/stop.h"
 #include "record/heapscan/residency.h"
 #include "record/heapscan/scan.h"
 #include "record/lifecycle.h"
@@ -11,6 +11,7 @@
 
 #define POLL_INTERVAL_NS (10 * NS_PER_MS)
 #define READING_INTERVAL_NS NS_PER_SECOND
+#define LONGEST_DEATH_NS (5 * NS_PER_SECOND)
 #define SMALLEST_RISE (1 << 20)
 
 enum {
@@ -97,7 +98,9 @@ static void note_exit(struct inspection *inspection, struct inspected_process *p
 	    process->heap->users == 1 && process->has_allocated &&
 	    inspection->warnings++ < MAX_WARNINGS)
 		log_warning(
-			"process %d was not checked for leaks: it died before it could be stopped",
+			"process %d was not checked for leaks: it ended without calling libc, or "
+			"by a "
+			"signal that no handler could catch; --engine bpf checks all but SIGKILL",
 			pid);
 	heap_release(process->heap);
 	free(process);
@@ -380,10 +383,11 @@ static const char *scan_process(struct inspection *inspection, struct inspected_
 static void report_unknown_blocks(struct recording *recording, pid_t pid, uint64_t count)
 {
 	AUTO_FREE char *name = proc_read(pid, "cmdline", NULL);
-	AUTO_FREE char *reason = xasprintf("it freed %lu block%s that no known function had "
-					   "allocated, so others may be unchecked; "
-					   "name that function with --allocator",
-					   count, count == 1 ? "" : "s");
+	AUTO_FREE char *reason =
+		xasprintf("it freed %lu block%s twice, or that no known function had "
+			  "allocated; if it has an allocator function of its own, "
+			  "others may be unchecked until you name it with --allocator",
+			  count, count == 1 ? "" : "s");
 
 	lifecycle_partly_seen(recording, pid, name && *name ? name : "a process", reason);
 }
@@ -414,34 +418,71 @@ struct last_look {
 	unsigned int tries_left;
 };
 
+// The signal has come already, so the other threads must not run again before it kills them.
+static void let_signal_kill(const struct last_look *look, const stopped_thread_list *stopped)
+{
+	const uint64_t start_ns = monotonic_ns();
+
+	look->ending.release(look->ending.context);
+	if (stopped->count == 1 || ptrace(PTRACE_DETACH, look->ending.tid, NULL, NULL))
+		return;
+
+	pid_t other = stopped->items[stopped->items[0].tid == look->ending.tid].tid;
+
+	while (tracee_state(other).pc && monotonic_ns() - start_ns < LONGEST_DEATH_NS)
+		usleep(100);
+}
+
 // A realloc that is under way would blur the scan, so the other threads get a moment to finish it.
-static void look_at_frozen(void *context, struct stopped_threads *threads)
+static int look_at_stopped(void *context, stopped_thread_list *stopped)
 {
 	struct last_look *look = context;
+	struct stopped_threads threads = {.ending = look->ending};
 
-	threads->ending = look->ending;
 	recording_catch_up(look->recording);
-	if (--look->tries_left && threads->tids.count > (look->ending.tid != 0) &&
+	if (--look->tries_left && stopped->count > (look->ending.tid != 0) &&
 	    recording_has_moves(look->recording, look->pid))
-		return;
-	look->tries_left = 0;
-	inspection_finish_stopped(look->recording, look->pid, threads);
+		return -EAGAIN;
+	vec_for_each (thread, stopped)
+		vec_push(&threads.tids, thread->tid);
+	inspection_finish_stopped(look->recording, look->pid, &threads);
+	vec_free(&threads.tids);
+	if (look->ending.signal_context)
+		let_signal_kill(look, stopped);
+	return 0;
+}
+
+static const char *stop_problem(int error)
+{
+	switch (error) {
+	case 0:
+		return NULL;
+	case -ESRCH:
+		return "it ended before it could be stopped";
+	case -EBUSY:
+		return "another program traces it; record it without that debugger or tracer";
+	case -ETIMEDOUT:
+		return "one of its threads would not stop";
+	case -EAGAIN:
+		return "memtrack cannot start a thread; check ulimit -u and ulimit -v";
+	default:
+		return "memtrack may not stop it with ptrace; use sudo, and in a container allow "
+		       "SYS_PTRACE";
+	}
 }
 
 void inspection_finish(struct recording *recording, pid_t pid, struct ending ending)
 {
-	struct last_look look = {recording, pid, ending,
-				 recording_options(recording)->leak_check ? MOST_STOPS : 0};
-	const struct inspected_process *process = current_process(recording, pid);
-	const char *problem = NULL;
+	struct last_look look = {recording, pid, ending, MOST_STOPS};
+	int error = 0;
 	uint64_t rss;
 
-	if (!process)
+	if (!current_process(recording, pid))
 		return;
-	while (look.tries_left && !problem) {
-		problem = freeze_process(pid, look_at_frozen, &look);
-		if (look.tries_left && !problem)
-			usleep(PAUSE_BETWEEN_STOPS_US);
-	}
-	inspection_give_up(recording, pid, ending.tid ?: living_thread(pid, &rss), problem);
+	while (recording_options(recording)->leak_check &&
+	       (error = stop_all_threads(pid, look_at_stopped, &look)) == -EAGAIN &&
+	       look.tries_left < MOST_STOPS)
+		usleep(PAUSE_BETWEEN_STOPS_US);
+	inspection_give_up(recording, pid, ending.tid ?: living_thread(pid, &rss),
+			   stop_problem(error));
 }

@@ -23,6 +23,7 @@ static struct area area_of(const struct proc_mapping *mapping)
 		.has_file = mapping->inode,
 		.is_brk = !strcmp(mapping->path, "[heap]"),
 		.is_main_stack = !strcmp(mapping->path, "[stack]"),
+		.is_secret = !strcmp(mapping->path, "/secretmem (deleted)"),
 		.is_uprobes = !strncmp(mapping->path, "[uprobes", strlen("[uprobes")),
 		.is_memtracks =
 			!strncmp(mapping->path, "/memfd:memtrack ", strlen("/memfd:memtrack ")),

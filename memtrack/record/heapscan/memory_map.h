@@ -15,6 +15,7 @@ struct area {
 	bool is_unreserved;  // made with MAP_NORESERVE
 	bool may_be_written; // the program can make it writable
 	bool is_memtracks;   // shared memory of the in-process engine's
+	bool is_secret;      // only the process itself can read it
 	bool is_uprobes;     // the kernel's pages for probes
 };
 

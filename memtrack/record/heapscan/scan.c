@@ -7,6 +7,7 @@
 #include "record/heapscan/kernel_roots.h"
 #include "record/note.h"
 #include "util/log.h"
+#include "util/regular_file.h"
 
 #define ADDRESS_MASK ((1ULL << 48) - 1)
 
@@ -16,7 +17,7 @@ enum {
 	CHUNK_ALIGNMENT = 2 * WORD,
 	// A thread's table of its thread-local blocks is pointed to at its second entry.
 	TLS_TABLE_OFFSET = 2 * WORD,
-	MOST_ABSENT_BYTES = 256 << 20,
+	MOST_FAULTED_BYTES = 256 << 10,
 };
 
 struct scan {
@@ -30,7 +31,7 @@ struct scan {
 	uint32_t next_block; // the first that ends after the last word looked at
 	size_t next_pool;
 	uint64_t pools_end; // of those that start at or before that word
-	bool is_gone;
+	bool is_gone, has_secret_pages;
 };
 
 // Whether the allocator has said how large the block is.
@@ -224,8 +225,10 @@ static bool is_end_of_stream_buffer(const struct scan *scan, size_t index, size_
 
 static bool is_in_own_thread_state(const struct scan *scan, size_t index)
 {
-	return scan->buffer[index - index % (OWN_THREAD_STATE_SIZE / WORD)] ==
-	       OWN_THREAD_STATE_MARK;
+	for (size_t back = 1; back < OWN_THREAD_STATE_SIZE / WORD && back <= index; back++)
+		if (scan->buffer[index - back] == OWN_THREAD_STATE_MARK)
+			return true;
+	return false;
 }
 
 static size_t read_pages(struct scan *scan, uint64_t start, uint64_t size)
@@ -256,6 +259,7 @@ static void read_waiting_pages(struct scan *scan)
 	for (uint64_t at = scan->start, end = at + TAKE(scan->size, 0); at < end;) {
 		size_t got = read_pages(scan, at, end - at);
 
+		scan->has_secret_pages |= !got && scan->area->is_secret;
 		for (size_t i = 0; i < got / WORD; i++) {
 			uint64_t pointer = scan->buffer[i];
 			uint32_t target = find_target(scan, &pointer);
@@ -299,33 +303,62 @@ static bool may_hold_pointers(const struct survey *survey, const struct area *ar
 	       !(area->has_file && area->is_executable && !area->is_writable);
 }
 
-static void add_roots(struct scan *scan, uint64_t *words, size_t count)
+static void add_roots(struct scan *scan, uint64_t *words, size_t count, const char *place)
 {
 	for (uint64_t *word = words; word < words + count; word++) {
 		uint32_t target = find_target(scan, word);
 
-		if (target != NO_BLOCK)
-			graph_add_root(scan->graph, target);
+		if (target == NO_BLOCK || scan->graph->fates[target] == BLOCK_REACHABLE)
+			continue;
+		log_debug("%s points into the block at %#lx", place,
+			  scan->survey->blocks.items[target].address);
+		graph_add_root(scan->graph, target);
 	}
 }
 
+// Through its file, whose holes can be skipped. Only root may open that.
+static bool read_shared_file(struct scan *scan, const struct area *area)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/map_files/%lx-%lx", scan->survey->map.tid,
+					 area->start, area->end);
+	AUTO_CLOSE int file = regular_file_open(AT_FDCWD, path, 0);
+	const off_t end = (off_t)(area->offset + area->end - area->start);
+	ssize_t got = 1;
+
+	for (off_t at = (off_t)area->offset;
+	     file >= 0 && got > 0 && (at = lseek(file, at, SEEK_DATA)) >= 0 && at < end;
+	     at += got) {
+		got = pread(file, scan->buffer, MIN(BUFFER_SIZE, (size_t)(end - at)), at);
+		add_roots(scan, scan->buffer, (size_t)MAX(got, 0) / WORD, "shared memory");
+	}
+	return file >= 0;
+}
+
 // Shared memory keeps its contents when the kernel takes its pages out of a process, as it does at
-// a fork. Reading brings them in, so it is done only while some block seems lost.
+// a fork. Reading them through the process would also create those that nobody has touched. Where
+// they stay unread, they may hold whatever was allocated before the fork.
 static void read_absent_shared_pages(struct scan *scan)
 {
-	uint64_t budget = MOST_ABSENT_BYTES, page_size = (uint64_t)getpagesize();
+	const struct survey *survey = scan->survey;
+	bool has_unread = false;
 
-	vec_for_each (area, &scan->survey->map.areas) {
+	vec_for_each (area, &survey->map.areas) {
 		uint64_t absent = area->end - area->start - area->resident;
 
-		if (!is_programs_shared_memory(scan->survey, area) || !absent || absent > budget ||
-		    graph_all_reachable(scan->graph))
+		if (!is_programs_shared_memory(survey, area) || !absent ||
+		    graph_all_reachable(scan->graph) || read_shared_file(scan, area))
 			continue;
-		budget -= absent;
 		scan->area = area;
-		for (uint64_t page = area->start; page < area->end; page += page_size)
-			add_roots(scan, scan->buffer, read_pages(scan, page, page_size) / WORD);
+		has_unread |= absent > MOST_FAULTED_BYTES;
+		for (uint64_t page = area->start; absent <= MOST_FAULTED_BYTES && page < area->end;
+		     page += (uint64_t)getpagesize())
+			add_roots(scan, scan->buffer,
+				  read_pages(scan, page, (uint64_t)getpagesize()) / WORD,
+				  "shared memory");
 	}
+	for (uint32_t block = 0; has_unread && block < survey->blocks.count; block++)
+		if (survey->blocks.items[block].generation != survey->heap->generation)
+			graph_add_root(scan->graph, block);
 }
 
 static void read_memory(struct scan *scan)
@@ -333,7 +366,8 @@ static void read_memory(struct scan *scan)
 	address_list *registers = &scan->threads.registers;
 
 	kernel_roots_find(registers, scan->survey->map.tid);
-	add_roots(scan, registers->items, registers->count);
+	add_roots(scan, registers->items, registers->count,
+		  "a register, or a word that the kernel keeps,");
 	vec_for_each (area, &scan->survey->map.areas) {
 		scan->area = area;
 		if (may_hold_pointers(scan->survey, area))
@@ -360,6 +394,9 @@ const char *scan_memory(struct graph *graph, const struct survey *survey,
 		read_memory(&scan);
 	thread_roots_free(&scan.threads);
 	cleanup_close(&scan.memory);
+	if (scan.has_secret_pages && !graph_all_reachable(graph))
+		return "it has memory that no other process can read (memfd_secret), and that may "
+		       "hold pointers";
 	return is_whole && !scan.is_gone && is_still_stopped(threads)
 		       ? NULL
 		       : "it was killed during the scan";

@@ -6,7 +6,9 @@
 // How a process is ending. A zeroed one says nothing.
 struct ending {
 	pid_t tid; // the thread that has called _exit, or that a fatal signal has reached
-	uint64_t signal_context; // in the latter case, where its ucontext is
+	uint64_t signal_context;        // in the latter case, where its ucontext is
+	void (*release)(void *context); // and how to let that thread go on
+	void *context;
 };
 
 struct stopped_threads {

@@ -9,9 +9,11 @@ enum {
 	MOST_BEFORE_FIELDS = 1792, // of a descriptor, before those that describe the stack
 	// In glibc's descriptor, as offsets from its list of robust mutexes.
 	STATE_WORD = 5,
+	FLAGS_WORD = 102,
 	RESULT_WORD = 105,
 	FUNCTION_WORD = 107,
 	STACK_WORD = 118,
+	FLAG_IS_USERS_STACK = 1 << 16,
 	STATE_IS_EXITING = 1 << 4,
 	STATE_IS_FREED = 1 << 5,
 #ifdef __aarch64__
@@ -33,7 +35,9 @@ static bool is_guard(const struct memory_map *map, const struct area *area, uint
 }
 
 // glibc's descriptor is known by its empty list of robust mutexes, which points to itself.
-static bool read_glibc_descriptor(const struct memory_map *map, struct thread_stack *stack)
+// Memory that the program gave for a stack is the program's again once the thread has ended.
+static bool read_glibc_descriptor(const struct memory_map *map, struct thread_stack *stack,
+				  bool has_guard)
 {
 	uint64_t words[MOST_BEFORE_FIELDS / WORD];
 	size_t count = proc_read_memory(map->tid, stack->frames_end, words, sizeof(words)) / WORD;
@@ -45,12 +49,16 @@ static bool read_glibc_descriptor(const struct memory_map *map, struct thread_st
 		if (words[i] != list || words[i - 1] != list ||
 		    list - DESCRIPTOR_OFFSET < stack->start)
 			continue;
+
+		bool is_users = !has_guard;
+
 		if (i + STACK_WORD == ARRAY_SIZE(words)) {
+			is_users = words[i + FLAGS_WORD] & FLAG_IS_USERS_STACK;
 			stack->result = list + (uint64_t)RESULT_WORD * WORD;
 			stack->function = words[i + FUNCTION_WORD];
 		}
 		stack->frames_end = list - DESCRIPTOR_OFFSET;
-		if (state <= UINT8_MAX && (state & STATE_IS_EXITING))
+		if (!is_users && state <= UINT8_MAX && (state & STATE_IS_EXITING))
 			stack->state = state & STATE_IS_FREED ? STACK_SPARE : STACK_ENDED;
 		return true;
 	}
@@ -77,8 +85,9 @@ static uint64_t find_stack_below(thread_stack_list *stacks, const struct memory_
 
 			struct thread_stack stack = {MAX(words[i], area->start),
 						     at + i * WORD - MOST_BEFORE_FIELDS, end};
+			bool has_guard = is_guard(map, area, words[i]);
 
-			if (read_glibc_descriptor(map, &stack) || is_guard(map, area, words[i])) {
+			if (read_glibc_descriptor(map, &stack, has_guard) || has_guard) {
 				vec_push(stacks, stack);
 				return words[i];
 			}

@@ -26,11 +26,9 @@ struct memory *memory_new(struct collector *collector, pid_t pid, const struct h
 
 	*fd = shared_memory_new((off_t)file_size);
 
-	struct shared_area *area =
-		*fd < 0 ? MAP_FAILED
-			: mmap(NULL, AREA_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
+	struct shared_area *area = *fd < 0 ? NULL : shared_memory_map(*fd, AREA_SIZE, 0);
 
-	if (area == MAP_FAILED)
+	if (!area)
 		return NULL;
 
 	struct memory *memory = xmalloc(sizeof(*memory));
@@ -58,9 +56,10 @@ struct memory *memory_new(struct collector *collector, pid_t pid, const struct h
 void memory_report_losses(struct collector *collector, struct memory *memory)
 {
 	static const char *const causes[LOSS_KINDS] = {
-		[LOSS_FULL_RING] =
-			"memtrack cannot keep up, and the program was not to be held; use a "
-			"larger --sample, or leave --never-block and --sample out",
+		[LOSS_FULL_RING] = "memtrack was stopped or cannot keep up, and the program was "
+				   "not to be held; "
+				   "keep memtrack running, and use a larger --sample or leave "
+				   "--never-block and --sample out",
 		[LOSS_NO_MEMORY] =
 			"a thread has no room for memtrack's shared memory; raise ulimit -v, "
 			"ulimit -f or vm.max_map_count, or use sudo and --engine bpf",
@@ -233,12 +232,19 @@ void memory_refresh(struct memory *memory, pid_t tid)
 		__atomic_fetch_add(&memory->area->unloads, 1, __ATOMIC_SEQ_CST);
 }
 
-// Sealed, so that a program cannot shrink it under the recorder's feet.
 int shared_memory_new(off_t size)
 {
 	AUTO_CLOSE int fd = memfd_create("memtrack", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
-	if (fd < 0 || ftruncate(fd, size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL))
-		return -1;
-	return TAKE_FD(fd);
+	return fd < 0 || ftruncate(fd, size) ? -1 : TAKE_FD(fd);
+}
+
+// Sealed, so that a program cannot shrink it under the recorder's feet.
+void *shared_memory_map(int fd, size_t size, int seals)
+{
+	void *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	return address == MAP_FAILED || fcntl(fd, F_ADD_SEALS, seals | F_SEAL_SHRINK | F_SEAL_SEAL)
+		       ? NULL
+		       : address;
 }

@@ -1,69 +1,22 @@
-// Everything slow is done while the process runs. Then its threads are stopped, one of them is
-// borrowed to start the library, the functions are patched, and all are let go.
+// Everything slow is done, and nearly every refusal decided, while the process runs. Then one
+// thread is borrowed to start the library. The others are not stopped, or even woken.
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/futex.h>
 #include <stdarg.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include "sources/preload/collector.h"
-#include "sources/preload/inject/seccomp.h"
+#include "sources/preload/inject/filters.h"
 #include "sources/preload/installed.h"
 #include "util/log.h"
 
 enum {
-	// A thread may still be inside the library from an earlier recording.
+	// A thread may still be inside the library from an earlier recording, or may end or start
+	// another program just as it is chosen.
 	MOST_ATTEMPTS = 50,
 	RETRY_MICROSECONDS = 2000,
-	FEWEST_THREAD_BITS = 13,
-	THREAD_HEADROOM = 8,
-};
-
-#define CALL(name, ...)                                                                            \
-	{                                                                                          \
-		#name,                                                                             \
-		{                                                                                  \
-			SYS_##name, __VA_ARGS__                                                    \
-		}                                                                                  \
-	}
-
-// What the library asks of the kernel, with the arguments that filters tend to look at.
-static const struct named_call library_calls[] = {
-	CALL(mmap, 0, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS),
-	CALL(mmap, 0, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS),
-	CALL(mmap, 0, 4096, PROT_NONE, MAP_SHARED),
-	CALL(mprotect, 0, 4096, PROT_READ | PROT_WRITE),
-	CALL(mremap, 0, 0, 4096, MREMAP_MAYMOVE),
-	CALL(madvise, 0, 4096, MADV_WIPEONFORK),
-	CALL(madvise, 0, 4096, MADV_DONTFORK),
-	CALL(madvise, 0, 4096, MADV_DONTDUMP),
-	CALL(socketpair, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC),
-	CALL(socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC),
-	CALL(openat, (uint64_t)AT_FDCWD, 0, O_RDWR | O_CLOEXEC),
-	CALL(futex, 0, FUTEX_WAIT),
-	CALL(futex, 0, FUTEX_WAKE),
-	CALL(rt_sigprocmask, (uint64_t)-1),
-	CALL(clock_gettime, CLOCK_MONOTONIC),
-	CALL(munmap, 0),
-	CALL(munlock, 0),
-	CALL(connect, 0),
-	CALL(sendto, 0),
-	CALL(recvmsg, 0),
-	CALL(ppoll, 0),
-	CALL(close, 0),
-	CALL(pread64, 0),
-	CALL(pwrite64, 0),
-	CALL(faccessat, 0),
-	CALL(getpid, 0),
-	CALL(gettid, 0),
-	CALL(tgkill, 0),
-	CALL(prlimit64, 0),
-	CALL(getrusage, 0),
-	CALL(mincore, 0),
-	CALL(sigaltstack, 0),
+	MOST_PLANS = 8, // libraries may be loaded meanwhile
 };
 
 struct attachment {
@@ -72,8 +25,7 @@ struct attachment {
 	struct elf_file *library;
 	struct space *space;
 	struct installed installed;
-	struct stopped_process stopped;
-	bool has_filter, is_patched;
+	bool is_forced;
 	char *refusal; // the cause and the fix
 };
 
@@ -82,6 +34,7 @@ static PRINTF_LIKE(2) int refuse(struct attachment *attachment, const char *form
 	va_list arguments;
 
 	va_start(arguments, format);
+	free(attachment->refusal);
 	if (vasprintf(&attachment->refusal, format, arguments) < 0)
 		exit_out_of_memory();
 	va_end(arguments);
@@ -91,10 +44,12 @@ static PRINTF_LIKE(2) int refuse(struct attachment *attachment, const char *form
 static int refuse_untraceable(struct attachment *attachment, int error)
 {
 	if (error == -ESRCH || error == -ENOENT)
-		return -ESRCH;
+		return proc_process_has_ended(attachment->pid) ? -ESRCH : -EAGAIN;
 	if (error == -ETIMEDOUT)
-		return refuse(attachment, "one of its threads is in a wait that cannot be "
-					  "interrupted; try again later");
+		return refuse(attachment, "each of its threads is in a wait that memtrack cannot "
+					  "interrupt without changing it; try again later");
+	if (error == -EBUSY)
+		return refuse(attachment, "another program traces it; end that one first");
 	return refuse(attachment,
 		      "memtrack may not trace it (%s); run memtrack with sudo, and in a container "
 		      "allow SYS_PTRACE",
@@ -132,87 +87,55 @@ bool attach_is_likely(pid_t pid)
 	return !error;
 }
 
-static int check_program(struct attachment *attachment)
+static int read_installed(struct attachment *attachment)
 {
-	bool has_allocator = false;
+	installed_close(&attachment->installed);
 
-	attachment->space = space_new(recording_files(attachment->collector->recording));
-	space_refresh(attachment->space, attachment->pid);
-	vec_for_each (mapping, &attachment->space->mappings)
-		if (mapping->file)
-			has_allocator |= planner_plan_of(attachment->collector, mapping->file)
-						 ->has_allocator;
-	if (!has_allocator)
-		return refuse(
-			attachment,
-			"no allocator was found, as in a Go, 32-bit, or stripped static program; "
-			"keep its symbols, or name its allocator with --allocator");
+	int error = installed_open(&attachment->installed, attachment->pid);
+
+	if (error)
+		return refuse_untraceable(attachment, error);
 	installed_read(&attachment->installed, attachment->pid, image_hash(attachment->library));
 	if (installed_is_in_use(&attachment->installed))
 		return refuse(attachment, "another memtrack is recording it; end that one first");
 	return 0;
 }
 
-static int check_filter(struct attachment *attachment, pid_t tid)
+// Returns -EAGAIN if it has none yet, as in the first moments of a program.
+static int plan_hooks(struct attachment *attachment)
 {
-	size_t forbidden = 0;
-	int error = seccomp_check(tid, library_calls, ARRAY_SIZE(library_calls), &forbidden);
+	bool has_allocator = false;
 
-	if (error == -EPERM)
+	space_refresh(attachment->space, attachment->pid);
+	vec_for_each (mapping, &attachment->space->mappings)
+		if (mapping->file)
+			has_allocator |= planner_plan_of(attachment->collector, mapping->file)
+						 ->has_allocator;
+	if (has_allocator)
+		return 0;
+	if (!attachment->is_forced)
+		return -EAGAIN;
+	return refuse(attachment,
+		      "no allocator was found, as in a Go, 32-bit, or stripped static program; "
+		      "keep its symbols, or name its allocator with --allocator");
+}
+
+static int check_filters(struct attachment *attachment)
+{
+	const char *forbidden = NULL;
+	int error = filters_check(attachment->pid, &forbidden);
+
+	if (forbidden)
 		return refuse(
 			attachment,
 			"its seccomp filter forbids %s, which the library needs; use sudo and "
 			"--engine bpf",
-			library_calls[forbidden].name);
-	if (error)
+			forbidden);
+	if (error == -EACCES)
 		return refuse(attachment,
 			      "it has a seccomp filter that memtrack may not read, and that "
 			      "might kill it; run memtrack with sudo, or use --engine bpf");
-	return 0;
-}
-
-// Each thread may have filters of its own.
-static int check_filters(struct attachment *attachment)
-{
-	vec_for_each (thread, &attachment->stopped.threads) {
-		int error = attachment->has_filter && proc_status_field(thread->tid, "Seccomp")
-				    ? check_filter(attachment, thread->tid)
-				    : 0;
-
-		if (error)
-			return error;
-	}
-	return 0;
-}
-
-static bool has_any_filter(pid_t pid)
-{
-	tid_list tids = {0};
-	bool found = false;
-
-	proc_threads(pid, &tids);
-	vec_for_each (tid, &tids)
-		found = found || proc_status_field(*tid, "Seccomp");
-	vec_free(&tids);
-	return found;
-}
-
-// This is done as early as can be, so that it holds even if memtrack is killed before it lets go.
-static void finish_transfers(struct stopped_process *stopped, const struct installed *installed)
-{
-	vec_for_each (thread, &stopped->threads)
-		if (thread->transferred && installed->image.magic)
-			remote_finish_transfer(thread, installed->memory, installed->image.stub,
-					       installed->image.entry, INJECTED_FINISH_TRANSFER);
-}
-
-// One that is waiting in a system call has the least to lose.
-static struct stopped_thread *choose_thread(const struct stopped_process *stopped)
-{
-	vec_for_each (thread, &stopped->threads)
-		if (thread->is_in_call)
-			return thread;
-	return stopped->threads.items;
+	return error ? refuse_untraceable(attachment, error) : 0;
 }
 
 static void answer_handshake(void *context, const uint64_t *call)
@@ -237,86 +160,72 @@ static void answer_handshake(void *context, const uint64_t *call)
 	greeter_answer(attachment->collector, channel);
 }
 
-static int start_library(struct attachment *attachment, bool is_forced)
+static int ask_library(struct attachment *attachment, struct remote *remote,
+		       enum injected_request request)
 {
-	struct installed *installed = &attachment->installed;
-	struct stopped_thread *thread = choose_thread(&attachment->stopped);
-	uint64_t thread_bits = FEWEST_THREAD_BITS;
-	struct remote remote;
-	int error = installed->image.magic ? 0
-					   : image_load(attachment->library, thread,
-							installed->memory, &installed->image);
+	return (int)remote_call(remote, attachment->installed.image.entry,
+				(const uint64_t[]){request, attachment->is_forced, 0},
+				answer_handshake, attachment);
+}
 
-	if (error) {
-		installed->image.magic = 0;
-		return error;
+// Calls pass through the hooks until all are in place, or a block could be freed unseen.
+static int start_library(struct attachment *attachment, struct remote *remote)
+{
+	struct collector *collector = attachment->collector;
+	int error = ask_library(attachment, remote, INJECTED_PREPARE);
+	const struct process *process = error ? NULL : process_find(collector, attachment->pid);
+	struct memory *memory = process ? process->memory : NULL;
+
+	for (int plans = 1; memory && !error; plans++) {
+		planner_write_blocks(collector, memory, &attachment->installed);
+		memory_refresh(memory, attachment->pid);
+		if (plans == MOST_PLANS || !planner_write_plan(collector, memory, attachment->pid))
+			return ask_library(attachment, remote, INJECTED_BEGIN);
+		error = ask_library(attachment, remote, INJECTED_MAP_BLOCKS);
 	}
-	finish_transfers(&attachment->stopped, installed);
-	while (1ULL << thread_bits < attachment->stopped.threads.count * THREAD_HEADROOM)
-		thread_bits++;
-	error = remote_begin(&remote, thread, installed->memory, installed->image.stub)
-			?: (int)remote_call(
-				   &remote, installed->image.entry,
-				   (const uint64_t[]){INJECTED_START, thread_bits, is_forced},
-				   answer_handshake, attachment);
-	remote_end(&remote);
 	return error;
 }
 
-static void patch_block(void *context, uint64_t address)
+static int borrow_thread(void *context, stopped_thread_list *threads)
 {
 	struct attachment *attachment = context;
-
-	attachment->is_patched &=
-		installed_patch_code(&attachment->installed, address, &attachment->stopped);
-}
-
-static int stop_and_patch(struct attachment *attachment, bool is_forced)
-{
-	struct collector *collector = attachment->collector;
+	struct installed *installed = &attachment->installed;
+	struct remote remote;
 	uint64_t start_ns = monotonic_ns();
-	int error = stop_process(&attachment->stopped, attachment->pid);
-
-	if (error)
-		return refuse_untraceable(attachment, error);
-	finish_transfers(&attachment->stopped, &attachment->installed);
 	// It may have started another program since it was looked at.
-	space_refresh(attachment->space, attachment->pid);
-	attachment->installed.image.magic = 0;
-	installed_read(&attachment->installed, attachment->pid, image_hash(attachment->library));
-	error = check_filters(attachment);
-	if (!error && installed_is_in_use(&attachment->installed))
-		error = -EBUSY;
-	if (!error) {
-		installed_restore_code(&attachment->installed, &attachment->stopped);
-		error = start_library(attachment, is_forced);
-	}
+	int error = read_installed(attachment) ?: plan_hooks(attachment);
 
-	const struct process *process = error ? NULL : process_find(collector, attachment->pid);
-
-	attachment->is_patched = true;
-	if (process && process->memory)
-		planner_each_block(collector, process->memory, patch_block, attachment);
-	stop_release(&attachment->stopped);
+	if (!error && !installed->image.magic)
+		error = image_load(attachment->library, threads->items, installed->memory,
+				   &installed->image);
+	if (error)
+		return error;
+	installed_restore_code(installed);
+	error = remote_begin(&remote, threads->items, installed->memory, installed->image.stub)
+			?: start_library(attachment, &remote);
+	remote_end(&remote);
 	log_debug("process %d was paused for %lu microseconds", attachment->pid,
 		  (monotonic_ns() - start_ns) / 1000);
 	return error;
 }
 
-static int prepare(struct attachment *attachment)
+static int try_attaching(struct attachment *attachment)
 {
-	int error = check_status(attachment);
+	int error = check_status(attachment) ?: read_installed(attachment) ?: plan_hooks(attachment)
+			    ?: check_filters(attachment);
+	pid_t tid = error ? 0 : stop_choose_thread(attachment->pid);
 
-	if (error)
+	if (error || tid < 0)
+		return error ?: refuse_untraceable(attachment, tid);
+	error = stop_one_thread(tid, borrow_thread, attachment);
+	if (attachment->refusal || process_find(attachment->collector, attachment->pid))
 		return error;
-	error = installed_open(&attachment->installed, attachment->pid);
-	if (error)
-		return refuse_untraceable(attachment, error);
-	if (!attachment->library)
-		return refuse(attachment,
-			      "memtrack's library cannot be read; install memtrack again");
-	attachment->has_filter = has_any_filter(attachment->pid);
-	return check_program(attachment);
+	// Another thread's exec ends this one, wherever it is.
+	if (error && proc_thread_has_ended(tid))
+		error = -ESRCH;
+	return error == -ESRCH || error == -ETIMEDOUT || error == -EBUSY || error == -EPERM
+		       ? refuse_untraceable(attachment, error)
+		       : error;
 }
 
 static void report_refusal(const struct attachment *attachment, int error, bool is_optional)
@@ -327,14 +236,18 @@ static void report_refusal(const struct attachment *attachment, int error, bool 
 		: error == -ESRCH
 			? xasprintf("there is no process %d; check the id with ps", attachment->pid)
 			: xasprintf("cannot start memtrack's library in process %d: %s; check its "
-				    "limits, "
-				    "or use sudo and --engine bpf",
+				    "limits, or use sudo and --engine bpf",
 				    attachment->pid, strerror(-error));
 
 	if (!is_optional)
 		log_error("%s", text);
 	else if (error != -ESRCH)
 		log_warning("%s", text);
+}
+
+static struct elf_file *open_library(const struct collector *collector)
+{
+	return elf_file_open(open(collector->library_path, O_RDONLY | O_CLOEXEC));
 }
 
 enum target_result attach_process(void *engine, pid_t pid, bool is_optional)
@@ -347,16 +260,20 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional)
 	if (process_find(collector, pid))
 		return TARGET_SKIPPED;
 
-	struct attachment attachment = {
-		collector, pid, elf_file_open(open(collector->library_path, O_RDONLY | O_CLOEXEC)),
-		.installed.memory = -1};
-	int error = prepare(&attachment) ?: stop_and_patch(&attachment, false);
+	struct attachment attachment = {collector, pid, open_library(collector),
+					space_new(recording_files(collector->recording)),
+					.installed.memory = -1};
+	int error = attachment.library
+			    ? try_attaching(&attachment)
+			    : refuse(&attachment,
+				     "memtrack's library cannot be read; install memtrack again");
 
 	for (int attempt = 1; error == -EAGAIN && !attachment.refusal &&
 			      !process_find(collector, pid) && attempt <= MOST_ATTEMPTS;
 	     attempt++) {
 		usleep(RETRY_MICROSECONDS);
-		error = stop_and_patch(&attachment, attempt == MOST_ATTEMPTS);
+		attachment.is_forced = attempt == MOST_ATTEMPTS;
+		error = try_attaching(&attachment);
 	}
 
 	struct process *process = process_find(collector, pid);
@@ -367,11 +284,6 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional)
 		process_report_unseen(collector, process,
 				      "memtrack's library could not start in it");
 	if (!error && process && process->memory) {
-		if (!attachment.is_patched && !process->memory->shortfall)
-			process->memory->shortfall =
-				xstrdup("some of its calls are not recorded: a debugger or another "
-					"tool has "
-					"changed its code; record it with sudo and --engine bpf");
 		planner_review(collector, process);
 		recording_describe(collector->recording, pid, pid);
 	}
@@ -385,36 +297,24 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional)
 }
 
 // The library and the trampolines stay, as a thread may be in them. They are used again next time.
-void attach_undo(struct collector *collector, const struct process *process)
+void attach_undo(const struct process *process)
 {
+	struct installed installed;
+
 	if (process->has_ended || !process->memory)
 		return;
 
-	struct elf_file *library =
-		elf_file_open(open(collector->library_path, O_RDONLY | O_CLOEXEC));
-	struct installed installed;
-	struct stopped_process stopped;
-	uint64_t library_hash = library ? image_hash(library) : 0;
 	int error = installed_open(&installed, process->pid);
 
-	if (!error) {
-		installed_read(&installed, process->pid, library_hash);
-		error = stop_process(&stopped, process->pid);
-	}
-	if (!error) {
-		finish_transfers(&stopped, &installed);
-		installed_read(&installed, process->pid, library_hash);
-		// Another recorder may have attached since this one told the process that it was
-		// done.
-		if (!installed_is_in_use(&installed))
-			installed_restore_code(&installed, &stopped);
-		stop_release(&stopped);
-	} else if (error != -ESRCH && error != -ENOENT) {
+	if (!error)
+		installed_read(&installed, process->pid, 0);
+	// Another recorder may have attached since this one told the process that it was done.
+	if (!error && !installed_is_in_use(&installed))
+		installed_restore_code(&installed);
+	else if (error && error != -ESRCH && error != -ENOENT)
 		log_warning(
 			"cannot restore the code of process %d: %s; its calls now pass straight "
 			"through memtrack's hooks",
 			process->pid, strerror(-error));
-	}
 	installed_close(&installed);
-	elf_file_close(library);
 }

@@ -20,6 +20,12 @@
 #include "sources/preload/patch/sites.h"
 #include "sources/preload/python_codes.h"
 
+// What an epoll event is about, unless it is a pid.
+#define SOURCE_WAKE_UP (1ULL << 32)
+#define SOURCE_CHANNEL (2ULL << 32) // with the pid
+
+struct installed;
+
 struct process {
 	pid_t pid;
 	int pidfd;             // -1 if memtrack could not spare one; then /proc is asked
@@ -88,7 +94,8 @@ struct collector {
 	uint64_t seed;
 	uint32_t notices_read;
 	struct map processes;
-	struct map deaths; // a pid -> when it was last seen to end
+	struct map channels; // a pid -> 1 + the descriptor on which its hello is awaited
+	struct map deaths;   // a pid -> when it was last seen to end
 	VEC(struct memory *) memories;
 	VEC(struct stream *) heap;
 	point_list merged_points;
@@ -154,6 +161,8 @@ void memory_refresh(struct memory *memory, pid_t tid);
 void memory_publish_modules(struct memory *memory, pid_t tid);
 // A descriptor, or -1 with errno set.
 int shared_memory_new(off_t size);
+// Maps it, and then adds the `seals`. NULL, with errno set, on failure.
+void *shared_memory_map(int fd, size_t size, int seals);
 
 const struct patch_plan *planner_plan_of(struct collector *collector, struct code_file *file);
 const struct interpreter *planner_interpreter_of(struct collector *collector,
@@ -162,9 +171,11 @@ const struct interpreter *planner_interpreter_of(struct collector *collector,
 bool planner_write_plan(struct collector *collector, struct memory *memory, pid_t tid);
 // Tells the user of the functions that have no hook.
 void planner_review(struct collector *collector, struct process *process);
-// Visits the address of each installed block that serves a module which is mapped now.
-void planner_each_block(struct collector *collector, const struct memory *memory,
-			void (*visit)(void *context, uint64_t address), void *context);
+// Writes the blocks that the library has only mapped, and patches their functions.
+void planner_write_blocks(struct collector *collector, struct memory *memory,
+			  const struct installed *installed);
+// The same when the library asks for it, as in a process that may not write code.
+void planner_help_library(struct collector *collector, struct memory *memory);
 
 // Tells the library of the interpreter among the mappings, if there is one and --python is given.
 void python_publish(struct collector *collector, struct memory *memory);
@@ -180,6 +191,11 @@ void python_describe_pool_event(struct collector *collector, uint16_t function,
 
 // Reports a failure and returns false.
 bool greeter_start(struct collector *collector);
+// Takes the connections that have come, and has `collector->events` tell of their hellos.
+void greeter_accept(struct collector *collector);
+// Answers the hello of that process, and closes its connection.
+void greeter_serve(struct collector *collector, pid_t pid);
+void greeter_stop(struct collector *collector);
 void greeter_answer(struct collector *collector, int channel);
 // Answers or marks the forked children that could not reach the socket.
 void greeter_read_notices(struct collector *collector);
@@ -191,7 +207,7 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional);
 // False if something about the process is in the way that would not stop the BPF engine.
 bool attach_is_likely(pid_t pid);
 // Restores the process's code.
-void attach_undo(struct collector *collector, const struct process *process);
+void attach_undo(const struct process *process);
 
 // Reads the messages from before `collector->round_ns`. Returns how many there were.
 size_t merge_rings(struct collector *collector);

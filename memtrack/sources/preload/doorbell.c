@@ -1,6 +1,7 @@
 #include "sources/preload/doorbell.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -30,7 +31,7 @@ static void beat_if_working(struct control *control, int64_t *worked_ns)
 static void *listen_for_rings(void *context)
 {
 	struct doorbell *doorbell = context;
-	uint32_t *word = &doorbell->control->doorbell;
+	uint32_t *word = &doorbell->mailbox->doorbell;
 	const struct timespec patience = {.tv_nsec = HEARTBEAT_NS};
 	int64_t worked_ns = 0;
 
@@ -47,22 +48,20 @@ bool doorbell_open(struct doorbell *doorbell)
 	pthread_mutexattr_t attributes;
 
 	*doorbell = (struct doorbell){.control_fd = shared_memory_new(sizeof(struct control)),
+				      .mailbox_fd = shared_memory_new(sizeof(struct mailbox)),
 				      .event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-	if (doorbell->control_fd < 0 || doorbell->event_fd < 0)
+	if (doorbell->control_fd < 0 || doorbell->mailbox_fd < 0 || doorbell->event_fd < 0)
 		return false;
-
-	void *page = mmap(NULL, sizeof(struct control), PROT_READ | PROT_WRITE, MAP_SHARED,
-			  doorbell->control_fd, 0);
-
-	if (page == MAP_FAILED)
+	doorbell->control = shared_memory_map(doorbell->control_fd, sizeof(struct control),
+					      F_SEAL_FUTURE_WRITE);
+	doorbell->mailbox = shared_memory_map(doorbell->mailbox_fd, sizeof(struct mailbox), 0);
+	if (!doorbell->control || !doorbell->mailbox)
 		return false;
-	doorbell->control = page;
 	pthread_mutexattr_init(&attributes);
 	pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
 	pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
 	pthread_mutex_init(&doorbell->control->alive, &attributes);
 	pthread_mutexattr_destroy(&attributes);
-	// Never unlocked: that would follow pointers in memory that the traced program can write.
 	pthread_mutex_lock(&doorbell->control->alive);
 	errno = pthread_create(&doorbell->thread, NULL, listen_for_rings, doorbell);
 	doorbell->is_listening = !errno;
@@ -82,10 +81,11 @@ void doorbell_close(struct doorbell *doorbell)
 	if (doorbell->is_listening) {
 		__atomic_store_n(&doorbell->control->closed, true, __ATOMIC_SEQ_CST);
 		__atomic_store_n(&doorbell->is_closing, true, __ATOMIC_SEQ_CST);
-		__atomic_store_n(&doorbell->control->doorbell, 1, __ATOMIC_SEQ_CST);
-		syscall(SYS_futex, &doorbell->control->doorbell, FUTEX_WAKE, 1, NULL, NULL, 0);
+		__atomic_store_n(&doorbell->mailbox->doorbell, 1, __ATOMIC_SEQ_CST);
+		syscall(SYS_futex, &doorbell->mailbox->doorbell, FUTEX_WAKE, 1, NULL, NULL, 0);
 		pthread_join(doorbell->thread, NULL);
 	}
 	cleanup_close(&doorbell->control_fd);
+	cleanup_close(&doorbell->mailbox_fd);
 	cleanup_close(&doorbell->event_fd);
 }

@@ -6,7 +6,8 @@
 
 struct doorbell {
 	struct control *control;
-	int control_fd, event_fd;
+	struct mailbox *mailbox;
+	int control_fd, mailbox_fd, event_fd;
 	pthread_t thread;
 	bool is_listening, is_closing;
 };

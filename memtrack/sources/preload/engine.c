@@ -20,14 +20,9 @@
 #define RSS_INTERVAL_NS (10 * NS_PER_MS)
 #define PEAK_INTERVAL_NS (250 * NS_PER_MS)
 
-// What an epoll event is about, unless it is a pid.
-#define SOURCE_WAKE_UP (1ULL << 32)
-#define SOURCE_CHANNEL (2ULL << 32)
-
 enum {
 	// For hellos, /proc and the files that programs map.
 	RESERVED_DESCRIPTORS = 128,
-	MOST_ACCEPTED_AT_ONCE = 16,
 	BUSY_MESSAGES = LARGE_RING_BYTES / 4 / sizeof(struct message),
 };
 
@@ -63,8 +58,11 @@ const char *preload_engine_obstacle(const struct record_options *options)
 
 bool preload_engine_reaches(const struct record_options *options)
 {
-	if (options->command)
-		return program_kind_of(options->command[0]) == PROGRAM_DYNAMIC;
+	if (options->command) {
+		enum program_kind kind = program_kind_of(options->command[0]);
+
+		return kind == PROGRAM_DYNAMIC || (kind == PROGRAM_GO && !options->leak_check);
+	}
 	vec_for_each (pid, &options->pids)
 		if (!attach_is_likely(*pid))
 			return false;
@@ -104,12 +102,7 @@ size_t collector_run_round(struct collector *collector)
 	struct epoll_event events[64];
 
 	doorbell_reset(&collector->doorbell);
-	for (int accepted = 0, channel;
-	     accepted < MOST_ACCEPTED_AT_ONCE &&
-	     (channel = accept4(collector->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;
-	     accepted++)
-		if (!watch(collector, channel, SOURCE_CHANNEL | (uint64_t)channel))
-			close(channel);
+	greeter_accept(collector);
 
 	int count = epoll_wait(collector->events, events, ARRAY_SIZE(events), 0);
 
@@ -127,10 +120,8 @@ size_t collector_run_round(struct collector *collector)
 	size_t messages = merge_rings(collector);
 
 	for (int i = 0; i < count; i++)
-		if (events[i].data.u64 & SOURCE_CHANNEL) {
-			greeter_answer(collector, (int)events[i].data.u64);
-			close((int)events[i].data.u64);
-		}
+		if (events[i].data.u64 & SOURCE_CHANNEL)
+			greeter_serve(collector, (pid_t)events[i].data.u64);
 	greeter_read_notices(collector);
 	__atomic_fetch_add(&collector->doorbell.control->rounds, 1, __ATOMIC_RELAXED);
 	return messages;
@@ -248,32 +239,45 @@ static bool attach(struct collector *collector)
 					  attach_process(collector, *pid, false) != TARGET_FAILED);
 	succeeded = succeeded && targets_attach(options, attach_process, collector, &attached);
 	if (succeeded)
-		targets_announce(
-			options, &attached,
-			options->never_block ? NULL : "the process, unless you add --never-block");
+		targets_announce(options, &attached, NULL);
 	else
 		recording_fail(collector->recording);
 	vec_free(&attached);
 	return succeeded;
 }
 
+struct held_process {
+	struct collector *collector;
+	pid_t pid;
+};
+
 // The inspection runs rounds of its own, in which processes may come and go.
+static void release_ending_thread(void *context)
+{
+	const struct held_process *held = context;
+	const struct process *process = process_find(held->collector, held->pid);
+
+	for (size_t i = 0; process && process->memory && i < process->memory->streams.count; i++) {
+		uint32_t *is_held = &process->memory->streams.items[i]->ring->is_held;
+
+		if (__atomic_exchange_n(is_held, false, __ATOMIC_SEQ_CST))
+			syscall(SYS_futex, is_held, FUTEX_WAKE, 1, NULL, NULL, 0);
+	}
+}
+
 static void finish_exiting_processes(struct collector *collector)
 {
 	while (collector->exiting.count) {
-		pid_t pid = collector->exiting.items[--collector->exiting.count];
-		const struct process *process = process_find(collector, pid);
+		struct held_process held = {collector,
+					    collector->exiting.items[--collector->exiting.count]};
+		const struct process *process = process_find(collector, held.pid);
 
 		if (process)
-			inspection_finish(collector->recording, pid, process->ending);
-		process = process_find(collector, pid);
-		for (size_t i = 0; process && process->memory && i < process->memory->streams.count;
-		     i++) {
-			uint32_t *is_held = &process->memory->streams.items[i]->ring->is_held;
-
-			if (__atomic_exchange_n(is_held, false, __ATOMIC_SEQ_CST))
-				syscall(SYS_futex, is_held, FUTEX_WAKE, 1, NULL, NULL, 0);
-		}
+			inspection_finish(collector->recording, held.pid,
+					  (struct ending){process->ending.tid,
+							  process->ending.signal_context,
+							  release_ending_thread, &held});
+		release_ending_thread(&held);
 	}
 }
 
@@ -335,11 +339,11 @@ static void close_collector(struct collector *collector)
 		if (!(*process)->has_ended)
 			recording_describe(collector->recording, (*process)->pid, (*process)->pid);
 		if (!lifecycle_command(collector->recording))
-			attach_undo(collector, *process);
+			attach_undo(*process);
 		process_remove(collector, *process);
 	}
 	vec_free(&remaining);
-	cleanup_close(&collector->listener);
+	greeter_stop(collector);
 	cleanup_close(&collector->events);
 	recording_unwatch(collector->recording, collector->events);
 	recording_on_catch_up(collector->recording, NULL, NULL);

@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -27,7 +28,10 @@ bool greeter_start(struct collector *collector)
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 	int length = snprintf(collector->socket_name, sizeof(collector->socket_name),
 			      "memtrack-%016lx%s", random_number(),
-			      recording_options(collector->recording)->never_block ? "!" : "");
+			      recording_options(collector->recording)->never_block ||
+					      !recording_options(collector->recording)->command
+				      ? "!"
+				      : "");
 
 	collector->seed = recording_options(collector->recording)->sample_seed;
 	memcpy(address.sun_path + 1, collector->socket_name, (size_t)length);
@@ -111,6 +115,7 @@ static void send_welcome(struct collector *collector, int channel, const struct 
 		.max_frames = collector_max_frames(collector),
 		.page_size = (uint32_t)getpagesize(),
 		.never_block = options->never_block,
+		.is_attached = !options->command,
 		.python = options->python,
 		.checks_leaks = options->leak_check,
 		.sample_bytes = options->sample_bytes,
@@ -119,7 +124,7 @@ static void send_welcome(struct collector *collector, int channel, const struct 
 		.main_stack_top = proc_main_stack_top(process->pid),
 		.clock_offset_ns = clock_offset_ns,
 	};
-	const int fds[] = {area_fd, collector->doorbell.control_fd};
+	const int fds[] = {area_fd, collector->doorbell.control_fd, collector->doorbell.mailbox_fd};
 	union {
 		struct cmsghdr header;
 		char bytes[CMSG_SPACE(sizeof(fds))];
@@ -194,6 +199,61 @@ void greeter_answer(struct collector *collector, int channel)
 	send_welcome(collector, channel, process, area_fd, clock_offset_ns);
 }
 
+void greeter_serve(struct collector *collector, pid_t pid)
+{
+	struct map_slot *slot = map_find(&collector->channels, (uint64_t)pid);
+	AUTO_CLOSE int channel = slot ? (int)slot->value - 1 : -1;
+
+	if (slot) {
+		map_remove_slot(&collector->channels, slot);
+		greeter_answer(collector, channel);
+	}
+}
+
+// After an attach, an orphan seems a stranger until its hello names its parent.
+static bool may_be_recorded(const struct collector *collector, pid_t pid)
+{
+	enum {
+		FEW_WAITING = 32
+	};
+
+	return collector->channels.count < FEW_WAITING || process_find(collector, pid) ||
+	       process_find_ancestor(collector, pid);
+}
+
+// Anyone can connect, and then say nothing. So each process gets one connection at a time, and
+// strangers get only a few in all.
+void greeter_accept(struct collector *collector)
+{
+	enum {
+		MOST_AT_ONCE = 16
+	};
+
+	for (int accepted = 0, channel;
+	     accepted < MOST_AT_ONCE &&
+	     (channel = accept4(collector->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;
+	     accepted++) {
+		pid_t pid = peer_of(channel);
+		struct epoll_event event = {EPOLLIN, {.u64 = SOURCE_CHANNEL | (uint64_t)pid}};
+
+		if (pid > 0 && !map_find(&collector->channels, (uint64_t)pid) &&
+		    may_be_recorded(collector, pid) &&
+		    !epoll_ctl(collector->events, EPOLL_CTL_ADD, channel, &event))
+			map_slot(&collector->channels, (uint64_t)pid)->value =
+				(uint64_t)channel + 1;
+		else
+			close(channel);
+	}
+}
+
+void greeter_stop(struct collector *collector)
+{
+	map_for_each (slot, &collector->channels)
+		close((int)slot->value - 1);
+	map_free(&collector->channels);
+	cleanup_close(&collector->listener);
+}
+
 static const char *absence_reason(int error)
 {
 	if (error == EMFILE || error == ENFILE)
@@ -250,9 +310,9 @@ static void read_notice(struct collector *collector, struct notice notice)
 
 const char *greeter_take_excuse(struct collector *collector, pid_t pid)
 {
-	struct control *control = collector->doorbell.control;
+	struct mailbox *mailbox = collector->doorbell.mailbox;
 
-	for (struct notice *notice = control->notices; notice < control->notices + MAX_NOTICES;
+	for (struct notice *notice = mailbox->notices; notice < mailbox->notices + MAX_NOTICES;
 	     notice++)
 		if (__atomic_load_n(&notice->state, __ATOMIC_ACQUIRE) == NOTICE_POSTED &&
 		    notice->own_pid == pid && notice->fd < 0) {
@@ -266,12 +326,12 @@ const char *greeter_take_excuse(struct collector *collector, pid_t pid)
 
 void greeter_read_notices(struct collector *collector)
 {
-	struct control *control = collector->doorbell.control;
-	uint32_t count = __atomic_load_n(&control->notice_count, __ATOMIC_ACQUIRE);
+	struct mailbox *mailbox = collector->doorbell.mailbox;
+	uint32_t count = __atomic_load_n(&mailbox->notice_count, __ATOMIC_ACQUIRE);
 
 	if (TAKE(collector->notices_read, count) == count)
 		return;
-	for (struct notice *notice = control->notices; notice < control->notices + MAX_NOTICES;
+	for (struct notice *notice = mailbox->notices; notice < mailbox->notices + MAX_NOTICES;
 	     notice++)
 		if (__atomic_load_n(&notice->state, __ATOMIC_ACQUIRE) == NOTICE_POSTED) {
 			read_notice(collector, *notice);

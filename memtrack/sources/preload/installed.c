@@ -90,6 +90,7 @@ void installed_close(struct installed *installed)
 {
 	forget_blocks(installed);
 	cleanup_close(&installed->memory);
+	installed->memory = -1;
 }
 
 bool installed_is_in_use(const struct installed *installed)
@@ -100,8 +101,7 @@ bool installed_is_in_use(const struct installed *installed)
 		uint32_t lock_word;
 
 		if (!get(installed, (*block)->control_slot, &address, sizeof(address)) ||
-		    !address ||
-		    !get(installed, address, &control, offsetof(struct control, notices)))
+		    !address || !get(installed, address, &control, sizeof(control)))
 			continue;
 		memcpy(&lock_word, &control.alive, sizeof(lock_word));
 		if (!(lock_word & FUTEX_OWNER_DIED) && !control.closed)
@@ -118,71 +118,84 @@ static bool holds(const struct installed *installed, const struct hook *hook, co
 	       !memcmp(present, bytes, hook->patch_size);
 }
 
-static bool put(const struct installed *installed, const struct hook *hook, const uint8_t *bytes)
+static bool put(const struct installed *installed, uint64_t address, const void *bytes, size_t size)
 {
-	return pwrite(installed->memory, bytes, hook->patch_size, (off_t)hook->patched_address) ==
-	       hook->patch_size;
+	return pwrite(installed->memory, bytes, size, (off_t)address) == (ssize_t)size;
 }
 
-// A short function's patch leads into that of the next hook. A thread that is between the two has
-// the direction flag set, and goes back to the short function's start.
-static void leave_short_patch(const struct hook *hook, struct stopped_process *process)
+static bool put_at_once(const struct installed *installed, uint64_t address, const uint8_t *bytes,
+			size_t size)
 {
-#ifdef __x86_64__
-	const uint64_t direction_flag = 1 << 10;
+	uint64_t start = patch_word_of(address, size);
+	uint8_t word[sizeof(uint64_t)];
 
-	vec_for_each (thread, &process->threads)
-		if (thread->registers.rip - hook->entry <= hook->patch_size &&
-		    (thread->registers.eflags & direction_flag)) {
-			thread->registers.rip = hook->entry;
-			thread->registers.eflags &= ~direction_flag;
-			registers_set(thread->tid, &thread->registers);
-		}
-#else
-	(void)hook;
-	(void)process;
-#endif
+	if (!get(installed, start, word, sizeof(word)))
+		return false;
+	memcpy(word + (address - start), bytes, size);
+	return put(installed, start, word, sizeof(word));
 }
 
-void installed_restore_code(const struct installed *installed, struct stopped_process *process)
+void installed_restore_code(const struct installed *installed)
 {
 	vec_for_each (block, &installed->blocks)
-		for (uint32_t i = 0; i < (*block)->hook_count; i++) {
-			const struct hook *hook = &(*block)->hooks[i];
-
-			if (!holds(installed, hook, hook->patch))
-				continue;
-			leave_short_patch(hook, process);
-			put(installed, hook, hook->replaced);
-		}
+		for (const struct hook *hook = (*block)->hooks;
+		     hook < (*block)->hooks + (*block)->hook_count; hook++)
+			if (!hook->is_permanent && holds(installed, hook, hook->patch))
+				put_at_once(installed, hook->patched_address, hook->replaced,
+					    hook->patch_size);
 }
 
-// A thread that has stopped among the instructions that move goes on at their copies.
-static void move_threads(const struct hook *hook, struct stopped_process *process)
+// An earlier recording may have left its own jump there, or be using the relay for another
+// function.
+static bool can_patch(const struct installed *installed, const struct hook *hook)
 {
-	vec_for_each (thread, &process->threads) {
-		uint64_t pc = REGISTER_PC(&thread->registers), offset = pc - hook->entry;
+	bool is_known =
+		holds(installed, hook, hook->replaced) || holds(installed, hook, hook->patch);
 
-		if (pc > hook->patched_address && pc < hook->patched_address + hook->patch_size &&
-		    offset < sizeof(hook->moved_to) && hook->moved_to[offset]) {
-			REGISTER_PC(&thread->registers) = hook->original + hook->moved_to[offset];
-			registers_set(thread->tid, &thread->registers);
+	vec_for_each (block, &installed->blocks)
+		for (const struct hook *old = (*block)->hooks;
+		     old < (*block)->hooks + (*block)->hook_count; old++) {
+			uint8_t relay[RELAY_SIZE];
+
+			if (old->patched_address == hook->patched_address &&
+			    old->relay_address == hook->relay_address)
+				is_known = is_known || holds(installed, old, old->patch);
+			else if (hook->relay_address &&
+				 old->relay_address - hook->relay_address + RELAY_SIZE - 1 <
+					 2 * RELAY_SIZE - 1 &&
+				 get(installed, old->relay_address, relay, sizeof(relay)) &&
+				 !memcmp(relay, old->relay, sizeof(relay)))
+				return false;
 		}
-	}
+	return is_known;
 }
 
-bool installed_patch_code(const struct installed *installed, uint64_t block_address,
-			  struct stopped_process *process)
+// The header comes last, so that nobody takes a part of a block for a whole one.
+static bool write_block(const struct installed *installed, const struct hook_block *block)
 {
-	AUTO_FREE struct hook_block *block = read_block(installed, block_address);
+	uint64_t magic;
 
-	for (uint32_t i = 0; block && i < block->hook_count; i++)
-		if (!holds(installed, &block->hooks[i], block->hooks[i].replaced))
-			return false;
-	for (uint32_t i = block ? block->hook_count : 0; i--;) {
-		move_threads(&block->hooks[i], process);
-		if (!put(installed, &block->hooks[i], block->hooks[i].patch))
-			return false;
-	}
-	return block;
+	if (!get(installed, block->address, &magic, sizeof(magic)))
+		return false;
+	return magic ? magic == block->magic
+		     : put(installed, block->address + sizeof(*block), block + 1,
+			   block->size - sizeof(*block)) &&
+			       put(installed, block->address, block, sizeof(*block));
+}
+
+bool installed_add_block(const struct installed *installed, const struct hook_block *block)
+{
+	const struct hook *end = block->hooks + block->hook_count;
+	bool is_whole = true;
+
+	for (const struct hook *hook = block->hooks; is_whole && hook < end; hook++)
+		is_whole = can_patch(installed, hook);
+	is_whole = is_whole && write_block(installed, block);
+	// From the last: a short function's patch leads into that of the function after it.
+	for (const struct hook *hook = end; is_whole && hook-- > block->hooks;)
+		is_whole = (!hook->relay_address ||
+			    put_at_once(installed, hook->relay_address, hook->relay, RELAY_SIZE)) &&
+			   put_at_once(installed, hook->patched_address, hook->patch,
+				       hook->patch_size);
+	return is_whole;
 }

@@ -1,5 +1,8 @@
 // What memtrack has put into a running process, as read from the process itself. It may be the work
 // of an earlier recorder that was killed.
+//
+// No thread is stopped for any of this. A patch changes one instruction with one store, and
+// whatever a thread may still be running in stays: the library, the trampolines and the relays.
 #pragma once
 
 #include "sources/preload/inject/image.h"
@@ -11,15 +14,16 @@ struct installed {
 	VEC(struct hook_block *) blocks;
 };
 
-// Returns 0 or a negative errno. It must be closed either way.
+// These hold for the program that the process runs now. `installed_open` returns 0 or a negative
+// errno, and it must be closed either way.
 int installed_open(struct installed *installed, pid_t pid);
 void installed_read(struct installed *installed, pid_t pid, uint64_t library_hash);
 void installed_close(struct installed *installed);
 
 // Whether a recorder that is still running uses one of the blocks.
 bool installed_is_in_use(const struct installed *installed);
-// These need every thread stopped. Each write leaves the process able to run.
-void installed_restore_code(const struct installed *installed, struct stopped_process *process);
-// False, with the module left alone, if one of its functions does not start as it does in the file.
-bool installed_patch_code(const struct installed *installed, uint64_t block_address,
-			  struct stopped_process *process);
+void installed_restore_code(const struct installed *installed);
+// Writes the block to the memory that the library has mapped for it, unless it is there already,
+// and patches its functions. False, with the module left alone, if another tool has changed one of
+// them.
+bool installed_add_block(const struct installed *installed, const struct hook_block *block);

@@ -271,6 +271,8 @@ bool message_handle(struct collector *collector, struct stream *stream,
 	} else if (kind == MESSAGE_LOADED) {
 		follow_loader(collector, stream);
 	} else if (kind == MESSAGE_INSTALLED) {
+		if (message->address)
+			planner_help_library(collector, stream->memory);
 		planner_review(collector, stream->process);
 	} else if (kind == MESSAGE_SANDBOXED) {
 		process_report_unseen(

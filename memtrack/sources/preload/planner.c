@@ -3,7 +3,11 @@
 #include <errno.h>
 #include <string.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "sources/preload/collector.h"
+#include "sources/preload/installed.h"
 #include "sources/preload/patch/block.h"
 
 #define LOWEST_BLOCK (1ULL << 20)
@@ -17,6 +21,7 @@ typedef VEC(struct gap) gap_list;
 // What the engine has worked out about a file.
 struct file_plan {
 	struct patch_plan patches;
+	struct patch_plan *late_patches; // for code that has begun to run, if that is another plan
 	struct interpreter interpreter;
 };
 
@@ -25,11 +30,28 @@ static void free_plan(void *data)
 	struct file_plan *plan = data;
 
 	patch_plan_free(&plan->patches);
+	if (plan->late_patches)
+		patch_plan_free(plan->late_patches);
+	free(plan->late_patches);
 	free(plan->interpreter.problem);
 	free(plan);
 }
 
-static const struct file_plan *file_plan_of(struct collector *collector, struct code_file *file)
+static struct patch_options patch_options_of(const struct collector *collector, bool is_late)
+{
+	const struct record_options *options = recording_options(collector->recording);
+
+	return (struct patch_options){
+		.samples = options->sample_bytes,
+		.checks_leaks = options->leak_check,
+		// Blocks that wait would be counted as pinning their pages.
+		.delays_frees = options->leak_check && options->command && !options->resident,
+		.code_may_run = is_late || !options->command,
+		.attaches = !options->command,
+	};
+}
+
+static struct file_plan *file_plan_of(struct collector *collector, struct code_file *file)
 {
 	if (file->engine_data)
 		return file->engine_data;
@@ -37,9 +59,7 @@ static const struct file_plan *file_plan_of(struct collector *collector, struct 
 	const struct record_options *options = recording_options(collector->recording);
 	struct file_plan *plan = xcalloc(1, sizeof(*plan));
 
-	patch_plan_make(&plan->patches, file->module,
-			(struct patch_options){options->sample_bytes, options->leak_check,
-					       !options->command});
+	patch_plan_make(&plan->patches, file->module, patch_options_of(collector, false));
 	if (options->python)
 		interpreter_find(&plan->interpreter, file->module);
 	file->free_engine_data = free_plan;
@@ -57,30 +77,24 @@ const struct interpreter *planner_interpreter_of(struct collector *collector,
 	return &file_plan_of(collector, file)->interpreter;
 }
 
-// NULL unless the mapping holds the module's first site. A program may map other parts on its own.
-static const struct patch_plan *plan_for(struct collector *collector, const struct mapping *mapping)
-{
-	const struct patch_plan *plan =
-		mapping->file ? planner_plan_of(collector, mapping->file) : NULL;
-
-	if (!plan || !plan->sites.count)
-		return plan;
-
-	uint64_t first = plan->sites.items[0].address + mapping->bias;
-
-	return first >= mapping->start && first < mapping->end ? plan : NULL;
-}
-
 // The sites differ with the options, and so a later recorder may need another block.
 static uint64_t key_of(const struct mapping *mapping, const struct patch_plan *plan)
 {
 	uint64_t key = mapping->file->identity ^ mapping->bias * 0x9e3779b97f4a7c15ULL;
 
-	vec_for_each (site, &plan->sites)
-		key = (key ^ site->address ^ (uint64_t)site->entry_point << 48 ^
-		       (uint64_t)site->has_shortcut << 47 ^
-		       (uint64_t)(site->usable_size != 0) << 46) *
-		      0xd6e8feb86659fd93ULL;
+	vec_for_each (site, &plan->sites) {
+		const struct entry_point *function =
+			site->kind == HOOK_ALLOCATOR ? entry_point_at(site->entry_point) : NULL;
+		const uint64_t parts[] = {
+			site->address,      site->kind,        site->entry_point,
+			site->has_shortcut, site->usable_size, site->patch_offset,
+			site->patch_size,   site->relay,       function ? function->shape.kind : 0};
+
+		key = XXH3_64bits_withSeed(parts, sizeof(parts), key);
+		if (function)
+			key = XXH3_64bits_withSeed(function->shape.arguments,
+						   sizeof(function->shape.arguments), key);
+	}
 	return key ?: 1;
 }
 
@@ -95,6 +109,29 @@ static bool find_installed(const struct shared_area *area, uint64_t key,
 			return true;
 		}
 	return false;
+}
+
+// NULL unless the mapping holds the module's first site. A program may map other parts on its own.
+static const struct patch_plan *plan_for(struct collector *collector, const struct memory *memory,
+					 const struct mapping *mapping)
+{
+	struct file_plan *plans = mapping->file ? file_plan_of(collector, mapping->file) : NULL;
+	struct installed_block installed;
+
+	if (!plans || !plans->patches.sites.count)
+		return plans ? &plans->patches : NULL;
+
+	uint64_t first = plans->patches.sites.items[0].address + mapping->bias;
+
+	if (first < mapping->start || first >= mapping->end)
+		return NULL;
+	if (!memory->area->has_missed_load || !recording_options(collector->recording)->command ||
+	    find_installed(memory->area, key_of(mapping, &plans->patches), &installed))
+		return &plans->patches;
+	if (!plans->late_patches)
+		patch_plan_make(plans->late_patches = xmalloc(sizeof(struct patch_plan)),
+				mapping->file->module, patch_options_of(collector, true));
+	return plans->late_patches;
 }
 
 // The main stack grows down into the gap below it.
@@ -160,7 +197,7 @@ bool planner_write_plan(struct collector *collector, struct memory *memory, pid_
 
 	area->plan_has_more = false;
 	vec_for_each (mapping, &memory->space->mappings) {
-		const struct patch_plan *plan = plan_for(collector, mapping);
+		const struct patch_plan *plan = plan_for(collector, memory, mapping);
 
 		if (!plan || !plan->sites.count ||
 		    find_installed(area, key_of(mapping, plan), &installed))
@@ -212,7 +249,7 @@ void planner_review(struct collector *collector, struct process *process)
 	struct memory *memory = process->memory;
 
 	vec_for_each (mapping, &memory->space->mappings) {
-		const struct patch_plan *plan = plan_for(collector, mapping);
+		const struct patch_plan *plan = plan_for(collector, memory, mapping);
 		AUTO_FREE char *cause =
 			plan ? shortfall_of(collector, memory, mapping, plan) : NULL;
 
@@ -226,17 +263,41 @@ void planner_review(struct collector *collector, struct process *process)
 		process_report_partly_seen(collector, process, memory->shortfall);
 }
 
-void planner_each_block(struct collector *collector, const struct memory *memory,
-			void (*visit)(void *context, uint64_t address), void *context)
+void planner_write_blocks(struct collector *collector, struct memory *memory,
+			  const struct installed *installed)
 {
-	struct installed_block installed;
+	struct installed_block listed;
 
 	vec_for_each (mapping, &memory->space->mappings) {
-		const struct patch_plan *plan = plan_for(collector, mapping);
+		const struct patch_plan *plan = plan_for(collector, memory, mapping);
 
-		if (plan && plan->sites.count &&
-		    find_installed(memory->area, key_of(mapping, plan), &installed) &&
-		    installed.address)
-			visit(context, installed.address);
+		if (!plan || !plan->sites.count ||
+		    !find_installed(memory->area, key_of(mapping, plan), &listed) ||
+		    !listed.address)
+			continue;
+
+		struct block_place place = {mapping->bias, listed.address, listed.key,
+					    memory->layout};
+		AUTO_FREE struct hook_block *block =
+			hook_block_make(plan, &place, code_at, mapping->file->module);
+
+		if ((!block || !installed_add_block(installed, block)) && !memory->shortfall)
+			memory->shortfall = xasprintf("some of its calls are not recorded: a "
+						      "debugger or another tool has changed "
+						      "the code of %s, or it cannot be written; "
+						      "record it with sudo and --engine bpf",
+						      module_path(mapping->file->module));
 	}
+}
+
+// The descriptor is for the program that the process ran when it was opened.
+void planner_help_library(struct collector *collector, struct memory *memory)
+{
+	struct installed installed;
+
+	if (!installed_open(&installed, memory->pid) && proc_runs_setuid(memory->pid))
+		installed_close(&installed);
+	installed_read(&installed, memory->pid, 0);
+	planner_write_blocks(collector, memory, &installed);
+	installed_close(&installed);
 }

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include "sources/preload/collector.h"
+#include "sources/preload/program.h"
 
 // A program that has not loaded the library this long after its exec is not going to.
 #define HELLO_PATIENCE_NS NS_PER_SECOND
@@ -76,6 +77,11 @@ static const char *obstacle_reason(enum exec_obstacle obstacle)
 	       "bpf";
 }
 
+static int status_of(const struct process *process)
+{
+	return process->status != WAIT_STATUS_UNKNOWN ? process->status : process->kernel_status;
+}
+
 // A program that has started others, or ended, is not going to say hello.
 static void give_up_on_hello(struct collector *collector, struct process *process)
 {
@@ -86,6 +92,12 @@ static void give_up_on_hello(struct collector *collector, struct process *proces
 	memory_leave(collector, process);
 	report(collector, process,
 	       (struct trace_event){TRACE_EXEC, .argv = {arguments, process->pending_size}});
+	// One that a signal killed before it had loaded the library has run none of its own code.
+	if (process->has_ended && status_of(process) != WAIT_STATUS_UNKNOWN &&
+	    WIFSIGNALED(status_of(process)) && !process->obstacle &&
+	    monotonic_ns() - process->pending_since_ns < HELLO_PATIENCE_NS &&
+	    program_kind_of(arguments) == PROGRAM_DYNAMIC)
+		return;
 	lifecycle_unseen(collector->recording, process->pid, arguments,
 			 obstacle_reason(process->obstacle));
 }
@@ -194,11 +206,6 @@ void process_note_end(struct collector *collector, struct process *process)
 		process->kernel_status = (int)wait_status;
 	else
 		process->kernel_status = status_from_pidfd(process->pidfd);
-}
-
-static int status_of(const struct process *process)
-{
-	return process->status != WAIT_STATUS_UNKNOWN ? process->status : process->kernel_status;
 }
 
 // A long-running static program is named while it runs, and not only when it ends.

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "binary/symbols/elf_file.h"
+#include "binary/symbols/go_functions.h"
 
 static int open_program(const char *command)
 {
@@ -40,7 +40,8 @@ enum program_kind program_kind_of(const char *command)
 
 	struct elf_file *file = elf_file_open(TAKE_FD(fd));
 	bool is_static = file && !elf_file_segment(file, PT_INTERP, &interpreter);
+	bool is_go = file && go_is_in(file);
 
 	elf_file_close(file);
-	return is_static ? PROGRAM_STATIC : PROGRAM_DYNAMIC;
+	return is_static ? PROGRAM_STATIC : is_go ? PROGRAM_GO : PROGRAM_DYNAMIC;
 }

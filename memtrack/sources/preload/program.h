@@ -5,6 +5,7 @@ enum program_kind {
 	PROGRAM_DYNAMIC, // or a script, or not found
 	PROGRAM_STATIC,
 	PROGRAM_SETUID,
+	PROGRAM_GO,      // it ends, and starts other programs, without calling libc
 	PROGRAM_FOREIGN, // not a 64-bit program
 };
 

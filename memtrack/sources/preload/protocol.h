@@ -1,8 +1,8 @@
 // What the library and the recorder share.
 //
-// A process says hello on a socket once after each fork and exec, and gets two pieces of shared
-// memory: the recording's control page, and a file of its own. It keeps no descriptor. Its file
-// holds a struct shared_area, and then the threads' rings, one after another.
+// A process says hello on a socket once after each fork and exec, and gets three pieces of shared
+// memory: the recording's control page and its mailbox, and a file of its own. It keeps no
+// descriptor. Its file holds a struct shared_area, and then the threads' rings, one after another.
 #pragma once
 
 #include <pthread.h>
@@ -51,7 +51,7 @@ struct welcome {
 	int32_t pid;
 	uint32_t max_frames; // 0 for no stacks
 	uint32_t page_size;
-	bool never_block, python, checks_leaks;
+	bool never_block, is_attached, python, checks_leaks;
 	uint64_t sample_bytes, seed;
 	uint64_t file_size, main_stack_top;
 	uint64_t clock_offset_ns; // how far the process's time namespace is ahead of the recorder's
@@ -74,12 +74,17 @@ enum notice_state {
 	NOTICE_POSTED
 };
 
+// Only the recorder can write this, so no process can end the recording of another.
 struct control {
 	// Robust, and held by the recorder: the kernel marks its first word if the recorder dies.
 	pthread_mutex_t alive;
 	uint32_t closed, paused;
-	_Alignas(64) uint32_t doorbell; // a futex
-	uint32_t rounds;                // advances for as long as the recorder is working
+	_Alignas(64) uint32_t rounds; // advances for as long as the recorder is working
+};
+
+// Every process writes this. The recorder does not depend on it.
+struct mailbox {
+	uint32_t doorbell; // a futex
 	uint32_t notice_count;
 	struct notice notices[MAX_NOTICES];
 };
@@ -116,7 +121,8 @@ enum ring_size {
 struct shared_area {
 	// The library writes these.
 	uint64_t lost[LOSS_KINDS];
-	uint64_t address; // of this area in the process
+	uint64_t address;     // of this area in the process
+	bool has_missed_load; // a library has begun to run without its hooks
 	uint32_t block_count;
 	struct installed_block blocks[MAX_BLOCKS];
 	uint8_t ring_sizes[MAX_RINGS + 1]; // in the order of the file
@@ -205,7 +211,8 @@ enum message_kind {
 	MESSAGE_NOTE,      // `function` is its enum note_kind
 	MESSAGE_RULE,      // asks for the rule of the frame `address`
 	MESSAGE_LOADED,    // libraries may have come or gone; asks for a plan
-	MESSAGE_INSTALLED, // the library has installed all the blocks that it could
+	MESSAGE_INSTALLED, // the library has installed all the blocks that it could; `address` is
+	// true if it has only mapped some, and waits for the recorder to write them
 	MESSAGE_SANDBOXED, // a seccomp filter is coming, so this is the last message
 	MESSAGE_CHILD,     // `address` is its pid, and `other` a time before its birth
 	MESSAGE_EXEC,      // arguments follow; `address` is an exec_obstacle, `size` the peak RSS
@@ -244,15 +251,14 @@ struct message {
 
 #define MESSAGE_UP_TO(field) (offsetof(struct message, field) + sizeof(uint64_t))
 
-// The recorder calls the entry of a library that it has put into a running process with one of
-// these, and up to three more arguments.
+// The recorder calls the entry of a library that it has put into a running process with each of
+// these in turn. They return 0 or a negative errno.
 enum injected_request {
-	// Takes the number of bits for the table of threads, and whether to go on although a thread
-	// seems to be inside the library. Returns 0 or a negative errno.
-	INJECTED_START,
-	// Finishes a system call that a stop cut short. Takes the address of its number and six
-	// arguments, and the bytes already moved. Returns what the whole call would have.
-	INJECTED_FINISH_TRANSFER,
+	// Says hello, and maps the plan's blocks. Takes whether to go on although a thread seems to
+	// be inside the library.
+	INJECTED_PREPARE,
+	INJECTED_MAP_BLOCKS, // of a further plan
+	INJECTED_BEGIN,      // until then, calls pass straight through the hooks
 };
 
 // While starting, the library calls getpid with this and a socket, which the recorder then takes.

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "memtrack.h"
@@ -55,6 +56,50 @@ static APART int shrink(void)
 	}
 	kept[0] = realloc((void *)items, (COUNT - 1) * sizeof(*items));
 	return 1;
+}
+
+// The new block would get the freed one's address.
+static APART int dangle(void)
+{
+	free(kept[0] = malloc(LOST));
+	kept[1] = malloc(LOST);
+	kept[1] = NULL;
+	return 1;
+}
+
+static void *do_nothing(void *unused)
+{
+	return unused;
+}
+
+// The memory is the program's own again once the thread has ended.
+static APART int own_stack(void)
+{
+	void **memory = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	pthread_attr_t attributes;
+	pthread_t thread;
+
+	check(!pthread_attr_init(&attributes) && !pthread_attr_setstack(&attributes, memory, MIB));
+	check(!pthread_create(&thread, &attributes, do_nothing, NULL) &&
+	      !pthread_join(thread, NULL));
+	memory[100] = malloc(LOST);
+	return 0;
+}
+
+// The child has none of these pages mapped in, and its scan must not create the untouched ones.
+static APART int share(void)
+{
+	const size_t size = 64L * MIB;
+	void **memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	unsigned char is_resident = 0;
+
+	memory[MIB] = malloc(LOST);
+	wipe();
+	if (!fork())
+		_exit(0);
+	wait(NULL);
+	check(!mincore(memory, 1, &is_resident) && !is_resident);
+	return 0;
 }
 
 static APART int cycle(void)
@@ -173,8 +218,9 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		int (*run)(void);
-	} modes[] = {{"reuse", reuse},     {"shrink", shrink}, {"cycle", cycle},
-		     {"protect", protect}, {"region", region}, {"race", race}};
+	} modes[] = {{"reuse", reuse},     {"shrink", shrink},       {"cycle", cycle},
+		     {"protect", protect}, {"region", region},       {"race", race},
+		     {"dangle", dangle},   {"own-stack", own_stack}, {"share", share}};
 	int (*run)(void) = cycle;
 
 	for (size_t i = 0; i < sizeof(modes) / sizeof(*modes); i++)

@@ -138,6 +138,8 @@ int image_load(const struct elf_file *library, struct stopped_thread *thread, in
 			    ?: copy_library(library, &remote, memory, header);
 
 	remote_end(&remote);
-	put(memory, stub, replaced, stub_size());
+	// A thread that has not been brought back is still on its way through the stub.
+	if (error != -ETIMEDOUT)
+		put(memory, stub, replaced, stub_size());
 	return error;
 }

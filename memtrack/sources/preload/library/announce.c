@@ -33,7 +33,7 @@ static void send_announcement(struct ring *ring, const struct announcement *anno
 		memcpy((char *)message->payload + at, arguments[i], strlen(arguments[i]) + 1);
 	message_send(ring, message);
 	if (announcement->waits && ring_await_reading(ring))
-		while (LOAD(ring->is_held) && session_has_recorder())
+		for (struct wait wait = wait_begin(); LOAD(ring->is_held) && wait_goes_on(&wait);)
 			SYSTEM(SYS_futex, &ring->is_held, FUTEX_WAIT, true,
 			       &(struct timespec){.tv_nsec = LIVENESS_CHECK_NS});
 }

@@ -2,21 +2,44 @@
 
 #include <linux/futex.h>
 
-// Under --never-block: how long a thread waits for an answer from a recorder that does nothing.
-#define PATIENCE_NS (200 * NS_PER_MS)
-
 static uint32_t stalled_round;
 static bool has_stalled;
 
 void ring_doorbell(void)
 {
-	if (!__atomic_exchange_n(&control->doorbell, 1, __ATOMIC_SEQ_CST))
-		SYSTEM(SYS_futex, &control->doorbell, FUTEX_WAKE, 1);
+	if (!__atomic_exchange_n(&mailbox->doorbell, 1, __ATOMIC_SEQ_CST))
+		SYSTEM(SYS_futex, &mailbox->doorbell, FUTEX_WAKE, 1);
 }
 
 bool recorder_is_stalled(void)
 {
 	return LOAD(has_stalled) && LOAD(stalled_round) == LOAD(control->rounds);
+}
+
+// How long a thread waits for a recorder that does nothing; 0 for ever.
+static uint64_t patience_ns(void)
+{
+	return settings.never_block ? 200 * NS_PER_MS : settings.is_attached ? NS_PER_SECOND : 0;
+}
+
+struct wait wait_begin(void)
+{
+	return (struct wait){patience_ns() ? clock_ordered_ns() : 0, LOAD(control->rounds)};
+}
+
+bool wait_goes_on(struct wait *wait)
+{
+	if (!session_has_recorder() || (patience_ns() && recorder_is_stalled()))
+		return false;
+	if (!patience_ns())
+		return true;
+	if (wait->round != LOAD(control->rounds))
+		*wait = wait_begin();
+	if (clock_ordered_ns() - wait->since_ns <= patience_ns())
+		return true;
+	STORE(stalled_round, wait->round);
+	STORE(has_stalled, true);
+	return false;
 }
 
 static bool has_read_up_to(struct ring *ring, uint64_t wanted)
@@ -28,20 +51,11 @@ static bool has_read_up_to(struct ring *ring, uint64_t wanted)
 
 static bool await_tail(struct ring *ring, uint64_t wanted)
 {
-	uint64_t since_ns = settings.never_block ? clock_ordered_ns() : 0;
-	uint32_t round = LOAD(control->rounds);
+	struct wait wait = wait_begin();
 
 	while (!has_read_up_to(ring, wanted)) {
-		if (ring->epoch != session->epoch || !session_has_recorder() ||
-		    (settings.never_block && recorder_is_stalled()))
+		if (ring->epoch != session->epoch || !wait_goes_on(&wait))
 			return false;
-		if (settings.never_block && TAKE(round, LOAD(control->rounds)) != round) {
-			since_ns = clock_ordered_ns();
-		} else if (settings.never_block && clock_ordered_ns() - since_ns > PATIENCE_NS) {
-			STORE(stalled_round, round);
-			STORE(has_stalled, true);
-			return false;
-		}
 		__atomic_store_n(&ring->is_awaited, true, __ATOMIC_SEQ_CST);
 		ring_doorbell();
 		SYSTEM(SYS_futex, &ring->tail, FUTEX_WAIT, (uint32_t)ring->known_tail,
@@ -60,8 +74,8 @@ static bool find_room(struct ring *ring, uint64_t wanted_tail)
 	if (has_read_up_to(ring, wanted_tail))
 		return true;
 	ring->is_crowded = ring->may_grow;
-	if (!settings.never_block)
-		return await_tail(ring, wanted_tail);
+	if (!settings.never_block && await_tail(ring, wanted_tail))
+		return true;
 	if (ring->epoch == session->epoch && session_has_recorder())
 		session_count_loss(LOSS_FULL_RING);
 	return false;

@@ -65,9 +65,19 @@ static inline void ring_note_sent(uint64_t *pair, uint64_t key)
 }
 
 // Sends a message that has only an address. With `wait`, true means that the recorder has acted on
-// it. Under --never-block the wait is given up once the recorder has stalled.
+// it.
 bool message_say(struct ring *ring, enum message_kind kind, uint64_t address, bool wait);
 bool ring_await_reading(struct ring *ring);
+
+// A wait for the recorder. In a process that was attached to, and under --never-block, it is given
+// up once the recorder has stalled.
+struct wait {
+	uint64_t since_ns;
+	uint32_t round;
+};
+
+struct wait wait_begin(void);
+bool wait_goes_on(struct wait *wait);
 
 void ring_doorbell(void);
 // Whether the recorder has done nothing since a thread last gave up waiting for it.

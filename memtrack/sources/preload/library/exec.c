@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #include "sources/preload/library/announce.h"
+#include "sources/preload/library/fatal_signals.h"
+#include "sources/preload/library/hello.h"
 #include "sources/preload/library/session.h"
 
 #define PRELOAD "LD_PRELOAD="
@@ -71,7 +73,9 @@ static struct survey survey_environment(char *const *environment)
 
 		if (has_prefix(entry, PRELOAD))
 			survey.preloads = entry + strlen(PRELOAD);
-		survey.has_socket |= has_prefix(entry, SOCKET);
+		// It may name a recorder that has ended, or one that this process has started.
+		survey.has_socket |= has_prefix(entry, SOCKET) && !is_sandboxed &&
+				     hello_can_reach(entry + strlen(SOCKET));
 	}
 	survey.has_library = find_library(survey.preloads);
 	return survey;
@@ -126,7 +130,7 @@ static void write_environment(char **entries, char *const *environment, const st
 
 	for (size_t i = 0; i < survey->count; i++)
 		if (!has_prefix(environment[i], PRELOAD) &&
-		    (with_library || !has_prefix(environment[i], SOCKET)))
+		    ((with_library && survey->has_socket) || !has_prefix(environment[i], SOCKET)))
 			entries[count++] = environment[i];
 	entries[count] = text;
 	text = write_preloads(text, survey, with_library) + 1;
@@ -138,6 +142,32 @@ static void write_environment(char **entries, char *const *environment, const st
 	entries[count] = NULL;
 }
 
+// After vfork the mapping stays in the parent, whose thread waits until the exec is done. So the
+// mapping of that thread's last exec is free by its next one.
+static char **map_environment(size_t size)
+{
+	enum {
+		REMEMBERED = 256
+	};
+	static struct leftover {
+		uintptr_t thread;
+		char **address;
+		size_t size;
+	} leftovers[REMEMBERED];
+	char **address = map_private(size);
+
+	for (struct leftover *last = leftovers; last < leftovers + REMEMBERED; last++)
+		if (LOAD(last->thread) == thread_pointer() ||
+		    SWAP_IF(last->thread, 0, thread_pointer())) {
+			if (last->address)
+				SYSTEM(SYS_munmap, last->address, last->size);
+			last->address = address;
+			last->size = size;
+			break;
+		}
+	return address;
+}
+
 static bool is_null_or_readable(uintptr_t address)
 {
 	return !address || is_readable(address & ~7UL);
@@ -145,6 +175,8 @@ static bool is_null_or_readable(uintptr_t address)
 
 uint64_t exec_run(struct caller *caller)
 {
+	fatal_signals_await_ending();
+
 	struct call call = read_call(caller);
 	char *const *environment = (char *const *)*call.environment;
 	// A seccomp filter is inherited, so the new program must not look for the recorder.
@@ -161,8 +193,7 @@ uint64_t exec_run(struct caller *caller)
 	bool needs_change = obstacle ? survey.has_library
 				     : is_recorded && !(survey.has_library && survey.has_socket);
 	size_t size = needs_change ? room_needed(&survey) : 0;
-	// After vfork this mapping stays in the parent, which is why the stack is preferred.
-	char **mapped = size > MOST_STACK && !is_sandboxed ? map_private(size) : NULL;
+	char **mapped = size > MOST_STACK && !is_sandboxed ? map_environment(size) : NULL;
 
 	if (size && (mapped || size <= MOST_STACK || is_sandboxed)) {
 		char **entries = mapped ?: alloca(size);
@@ -176,7 +207,5 @@ uint64_t exec_run(struct caller *caller)
 	call_original(caller, caller->hook->original, 0);
 	if (is_recorded)
 		announce((struct announcement){MESSAGE_EXEC_FAILED});
-	if (mapped)
-		SYSTEM(SYS_munmap, mapped, size);
 	return CALL_IS_DONE;
 }

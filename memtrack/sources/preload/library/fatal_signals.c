@@ -49,19 +49,33 @@ static bool may_be_scanned(void)
 	return session_resume() && session->own_pid != 1 && SYSTEM(SYS_getpid) == session->own_pid;
 }
 
-void fatal_signals_claim_ending(void)
+static void claim_ending(void)
 {
-	if (!may_be_scanned())
-		return;
 	restore_signals(UINT64_MAX);
 	while (!SWAP_IF(session->is_ending, false, true))
 		SYSTEM(SYS_ppoll, 0, 0, 0);
 }
 
+void fatal_signals_await_ending(void)
+{
+	if (LOAD(session->is_ending) && may_be_scanned())
+		claim_ending();
+}
+
+// A signal that is on its way to another thread would have killed the process already. Changing the
+// mask has this thread take it instead.
+void fatal_signals_claim_ending(void)
+{
+	if (!may_be_scanned())
+		return;
+	restore_signals(block_signals());
+	claim_ending();
+}
+
 static void on_fatal_signal(int signal, siginfo_t *info, void *context)
 {
 	if (may_be_scanned()) {
-		fatal_signals_claim_ending();
+		claim_ending();
 		announce((struct announcement){MESSAGE_DYING, (uintptr_t)context, .waits = true});
 	}
 	// A call such as ppoll may have let the signal in only for its own length.
@@ -93,10 +107,13 @@ static bool is_ours(const struct action *action)
 static void watch(int signal)
 {
 	struct action found = exchange_action(signal, NULL), ours = found;
+	// A signal stack that no handler uses may be gone. If so, this signal still kills as it
+	// should.
+	uint64_t stack_flag = signal == SIGSEGV ? SA_ONSTACK : 0;
 
 	if (!found.handler)
 		ours = (struct action){on_fatal_signal,
-				       SA_SIGINFO | SA_ONSTACK | SA_RESTART | HAS_RESTORER,
+				       SA_SIGINFO | SA_RESTART | HAS_RESTORER | stack_flag,
 				       return_from_signal, UINT64_MAX};
 	else if ((uintptr_t)found.handler != (uintptr_t)SIG_IGN && (found.flags & SA_RESETHAND) &&
 		 !is_ours(&found))

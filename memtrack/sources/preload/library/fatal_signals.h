@@ -14,3 +14,5 @@ void fatal_signals_stop_watching(void);
 uint64_t fatal_signals_hide_from(struct caller *caller, int signal);
 // The first thread to call this ends the process. Any other waits here for that.
 void fatal_signals_claim_ending(void);
+// If another thread has done so, this waits too. Call it before anything that outlasts the process.
+void fatal_signals_await_ending(void);

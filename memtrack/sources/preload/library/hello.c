@@ -40,26 +40,35 @@ static long send_hello(long channel, enum hello_way way)
 	return MIN(SYSTEM(SYS_sendto, channel, &hello, sizeof(hello), MSG_NOSIGNAL), 0);
 }
 
-// Under mlockall, a mapping that could be accessed would be filled at once.
-static void *map_shared(int fd, size_t size, long *error)
+// Under mlockall, a mapping that could be accessed would be filled at once. A thread may still be
+// reading an earlier session's mapping, so this takes its place in one step.
+static void *map_shared(int fd, size_t size, int protection, const void *earlier, long *error)
 {
 	long address = SYSTEM(SYS_mmap, 0, size, PROT_NONE, MAP_SHARED, fd);
 
-	if (is_failure(address)) {
-		*error = address;
-		return NULL;
+	if (!is_failure(address)) {
+		SYSTEM(SYS_munlock, address, size);
+		SYSTEM(SYS_mprotect, address, size, protection);
+		if (earlier)
+			address = SYSTEM(SYS_mremap, address, size, size,
+					 MREMAP_MAYMOVE | MREMAP_FIXED, earlier);
 	}
-	SYSTEM(SYS_munlock, address, size);
-	SYSTEM(SYS_mprotect, address, size, PROT_READ | PROT_WRITE);
-	return (void *)address;
+	*error = is_failure(address) ? address : *error;
+	return is_failure(address) ? (void *)earlier : (void *)address;
 }
 
-// The control page comes last, as the one that a process with few descriptors may do without.
-static long receive_welcome(long channel)
+// A forked child has the last two of the files already, so it may lack descriptors for them.
+static long receive_welcome(long channel, bool is_new_recorder)
 {
+	enum {
+		AREA,
+		CONTROL,
+		MAILBOX,
+		FILES
+	};
 	union {
 		struct cmsghdr header;
-		char bytes[CMSG_SPACE(2 * sizeof(int))];
+		char bytes[CMSG_SPACE(FILES * sizeof(int))];
 	} rights = {0};
 	struct welcome welcome;
 	struct iovec payload = {&welcome, sizeof(welcome)};
@@ -68,20 +77,24 @@ static long receive_welcome(long channel)
 			       .msg_control = &rights,
 			       .msg_controllen = sizeof(rights)};
 	long received = SYSTEM(SYS_recvmsg, channel, &reply, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
-	int fds[2] = {-1, -1};
+	const int writable = PROT_READ | PROT_WRITE;
+	int fds[FILES] = {-1, -1, -1};
 	long error = 0;
 
 	if (received != sizeof(welcome))
 		return received < 0 ? received : -ECONNREFUSED;
 	if (rights.header.cmsg_len > CMSG_LEN(0))
-		memcpy(fds, CMSG_DATA(&rights.header), rights.header.cmsg_len - CMSG_LEN(0));
-	if (fds[0] < 0 || (fds[1] < 0 && !control))
+		memcpy(fds, CMSG_DATA(&rights.header),
+		       MIN(rights.header.cmsg_len - CMSG_LEN(0), sizeof(fds)));
+	if (fds[is_new_recorder ? MAILBOX : AREA] < 0)
 		error = -EMFILE;
-	if (!error && !control)
-		control = map_shared(fds[1], sizeof(*control), &error);
+	if (!error && is_new_recorder)
+		mailbox = map_shared(fds[MAILBOX], sizeof(*mailbox), writable, mailbox, &error);
+	if (!error && is_new_recorder)
+		control = map_shared(fds[CONTROL], sizeof(*control), PROT_READ, control, &error);
 	if (!error)
-		session->area = map_shared(fds[0], AREA_SIZE, &error);
-	for (int i = 0; i < 2; i++)
+		session->area = map_shared(fds[AREA], AREA_SIZE, writable, session->area, &error);
+	for (int i = 0; i < FILES; i++)
 		if (fds[i] >= 0)
 			SYSTEM(SYS_close, fds[i]);
 	if (error)
@@ -107,7 +120,7 @@ static long await_welcome(long channel, int waits)
 		if ((!has_worked && waited++ == waits) || (control && !session_has_recorder()))
 			return -ETIMEDOUT;
 	}
-	return receive_welcome(channel);
+	return receive_welcome(channel, !control);
 }
 
 // A name that ends in '!' belongs to a recorder that must never hold the program.
@@ -130,20 +143,42 @@ static bool is_recorders_child(long channel)
 	return peer.pid && peer.pid == SYSTEM(SYS_getppid);
 }
 
-static long greet_by_name(enum hello_way way)
+static long connect_to(long channel, const char *name)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
-	size_t length = strlen(settings.socket_name);
-	int waits = waits_allowed(-1);
-	long channel = SYSTEM(SYS_socket, AF_UNIX, SOCKET_TYPE | (waits < 0 ? 0 : SOCK_NONBLOCK));
+	size_t length = MIN(strlen(name), sizeof(address.sun_path) - 1);
 	long error = -EINTR;
 
-	if (channel < 0)
-		return channel;
-	memcpy(address.sun_path + 1, settings.socket_name, length);
+	memcpy(address.sun_path + 1, name, length);
 	while (error == -EINTR)
 		error = SYSTEM(SYS_connect, channel, &address,
 			       offsetof(struct sockaddr_un, sun_path) + 1 + length);
+	return error;
+}
+
+bool hello_can_reach(const char *socket_name)
+{
+	if (!strcmp(socket_name, settings.socket_name))
+		return true;
+
+	long channel = SYSTEM(SYS_socket, AF_UNIX, SOCKET_TYPE | SOCK_NONBLOCK);
+	long error = channel < 0 ? 0 : connect_to(channel, socket_name);
+
+	if (channel >= 0)
+		SYSTEM(SYS_close, channel);
+	return error != -ECONNREFUSED;
+}
+
+static long greet_by_name(enum hello_way way)
+{
+	int waits = waits_allowed(-1);
+	long channel = SYSTEM(SYS_socket, AF_UNIX, SOCKET_TYPE | (waits < 0 ? 0 : SOCK_NONBLOCK));
+
+	if (channel < 0)
+		return channel;
+
+	long error = connect_to(channel, settings.socket_name);
+
 	if (error == -ECONNREFUSED)
 		error = -ENETUNREACH;
 	if (!error && waits > 0 && !control && is_recorders_child(channel))
@@ -156,13 +191,13 @@ static long greet_by_name(enum hello_way way)
 // If there is no room, the recorder still misses the hello of a child whose birth it has heard of.
 static void post_notice(int32_t fd, long error)
 {
-	for (struct notice *notice = control->notices; notice < control->notices + MAX_NOTICES;
+	for (struct notice *notice = mailbox->notices; notice < mailbox->notices + MAX_NOTICES;
 	     notice++)
 		if (SWAP_IF(notice->state, NOTICE_FREE, NOTICE_WRITING)) {
 			*notice = (struct notice){NOTICE_WRITING, session->own_pid, settings.pid,
 						  fd, (int32_t)-error};
 			STORE(notice->state, NOTICE_POSTED);
-			__atomic_fetch_add(&control->notice_count, 1, __ATOMIC_SEQ_CST);
+			__atomic_fetch_add(&mailbox->notice_count, 1, __ATOMIC_SEQ_CST);
 			ring_doorbell();
 			return;
 		}
@@ -179,7 +214,7 @@ static long greet_by_pair(enum hello_way way)
 	if (!error && way == HELLO_INJECTED) {
 		// The recorder stops the thread at this call, and has answered when it returns.
 		SYSTEM(SYS_getpid, INJECTED_HANDSHAKE, ends[1]);
-		error = receive_welcome(ends[0]);
+		error = receive_welcome(ends[0], true);
 	} else if (!error) {
 		post_notice(ends[1], 0);
 		error = await_welcome(ends[0], waits_allowed(PAIRED_WAITS));

@@ -12,7 +12,8 @@ enum {
 // These outlast a fork, as the patches do. The loader's lock keeps writers apart.
 static struct installed_block blocks[MAX_BLOCKS];
 static uint32_t block_count;
-static bool needs_retry;
+static bool needs_retry, needs_help, has_missed_load;
+static uint32_t readers; // of the blocks, outside the loader's lock
 
 static const struct hook_block *block_at(uint32_t index)
 {
@@ -34,7 +35,10 @@ static long write_code(long memory, uintptr_t address, const void *bytes, size_t
 
 	if (error)
 		return error;
-	memcpy((void *)address, bytes, size);
+	if (size == sizeof(uint64_t))
+		__builtin_memcpy((void *)address, bytes, sizeof(uint64_t));
+	else
+		memcpy((void *)address, bytes, size);
 #ifdef __aarch64__
 	for (uintptr_t word = address; word < address + size; word += 4)
 		__asm__ volatile("dc cvau, %0; dsb ish; ic ivau, %0; dsb ish; isb" ::"r"(word)
@@ -49,27 +53,48 @@ static bool holds(const struct hook *hook, const uint8_t *bytes)
 	       !memcmp((const void *)hook->patched_address, bytes, hook->patch_size);
 }
 
-static long install(long memory, const struct hook_block *block, bool patches_functions)
+// Another thread may be running there, if the recorder was too slow for the library's loading.
+static long write_at_once(long memory, uintptr_t address, const uint8_t *bytes, size_t size)
 {
-	const struct hook *end = block->hooks + block->hook_count;
+	uintptr_t start = patch_word_of(address, size);
+	uint8_t word[sizeof(uint64_t)];
 
-	for (const struct hook *hook = block->hooks; patches_functions && hook < end; hook++)
-		if (!holds(hook, hook->replaced))
+	memcpy(word, (const void *)start, sizeof(word));
+	memcpy(word + (address - start), bytes, size);
+	return write_code(memory, start, word, sizeof(word));
+}
+
+static bool write_block(long memory, const struct hook_block *block)
+{
+	if (write_code(memory, block->address, block, block->size))
+		return false;
+	// From the last: a short function's patch leads into that of the function after it.
+	for (const struct hook *hook = block->hooks + block->hook_count; hook-- > block->hooks;)
+		if ((hook->relay_address &&
+		     write_at_once(memory, hook->relay_address, hook->relay, RELAY_SIZE)) ||
+		    write_at_once(memory, hook->patched_address, hook->patch, hook->patch_size))
+			return false;
+	return true;
+}
+
+static long install(long memory, const struct hook_block *block, bool writes_code)
+{
+	for (uint32_t i = 0; writes_code && i < block->hook_count; i++)
+		if (!holds(&block->hooks[i], block->hooks[i].replaced))
 			return -ETXTBSY;
 
 	long address = SYSTEM(SYS_mmap, block->address, block->size, PROT_READ | PROT_EXEC,
 			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1);
-	long error = is_failure(address) ? address
-		     : (uint64_t)address != block->address
-			     ? -EEXIST
-			     : write_code(memory, block->address, block, block->size);
 
-	if (error && !is_failure(address))
+	if (is_failure(address))
+		return address;
+	if ((uint64_t)address != block->address) {
 		SYSTEM(SYS_munmap, address, block->size);
-	// From the last: a short function's patch leads into that of the function after it.
-	for (const struct hook *hook = end; !error && patches_functions && hook-- > block->hooks;)
-		error = write_code(memory, hook->patched_address, hook->patch, hook->patch_size);
-	return error;
+		return -EEXIST;
+	}
+	// A process can forbid itself to write its code, which does not bind the recorder.
+	needs_help |= writes_code && !write_block(memory, block);
+	return 0;
 }
 
 static void remember(struct installed_block block)
@@ -98,15 +123,17 @@ static bool is_remembered(uint64_t key)
 static void publish(void)
 {
 	memcpy(session->area->blocks, blocks, block_count * sizeof(*blocks));
+	session->area->has_missed_load = has_missed_load;
 	STORE(session->area->block_count, block_count);
 }
 
-void hooks_install_plan(bool patches_functions)
+void hooks_install_plan(bool writes_code)
 {
 	struct shared_area *area = session->area;
 	size_t size = TAKE(area->plan_size, 0);
-	long memory =
-		size ? SYSTEM(SYS_openat, AT_FDCWD, "/proc/self/mem", O_RDWR | O_CLOEXEC) : -1;
+	long memory = size && writes_code
+			      ? SYSTEM(SYS_openat, AT_FDCWD, "/proc/self/mem", O_RDWR | O_CLOEXEC)
+			      : -1;
 
 	needs_retry = area->plan_has_more;
 	for (size_t at = 0; at < size;) {
@@ -117,7 +144,7 @@ void hooks_install_plan(bool patches_functions)
 		if (is_remembered(block->key))
 			continue;
 
-		long error = install(memory, block, patches_functions);
+		long error = install(memory, block, writes_code);
 
 		// Another thread has mapped something where the block was to go.
 		if (error == -EEXIST)
@@ -139,20 +166,30 @@ static bool is_in_use(const struct hook_block *block)
 	return false;
 }
 
-// hooks_cover() may be reading a block in another thread, so a sampled process keeps them mapped.
+// A block of an earlier recording stays while its code does, as a thread may still be in it.
 static void forget_unloaded(void)
 {
 	for (uint32_t i = 0; i < block_count; i++) {
 		const struct hook_block *block = block_at(i);
 
-		if (!block || is_in_use(block))
+		if (!block || !block->hook_count || is_in_use(block))
 			continue;
-		STORE(blocks[i].address, 0);
+
+		bool is_unmapped = !is_readable(block->hooks[0].patched_address & ~7UL);
+
+		if (thread_table && !is_unmapped)
+			continue;
+		__atomic_store_n(&blocks[i].address, 0, __ATOMIC_SEQ_CST);
 		blocks[i].key = 0;
-		if (!settings.sample_bytes && !is_readable(block->hooks[0].patched_address & ~7UL))
+		if (is_unmapped && !__atomic_load_n(&readers, __ATOMIC_SEQ_CST))
 			SYSTEM(SYS_munmap, block, block->size);
 	}
 	publish();
+}
+
+static void say_installed(struct ring *ring)
+{
+	needs_help &= !message_say(ring, MESSAGE_INSTALLED, needs_help, needs_help);
 }
 
 static void install_from_own_stack(void *unused)
@@ -167,7 +204,9 @@ void hooks_catch_up(struct ring *ring)
 	needs_retry = true;
 	for (int attempt = 0; needs_retry && attempt < MAX_ATTEMPTS; attempt++) {
 		if (!message_say(ring, MESSAGE_LOADED, 0, true)) {
-			// Code may have gone unnoticed.
+			// Code may have come or gone unnoticed.
+			has_missed_load = true;
+			publish();
 			__atomic_fetch_add(&session->area->unloads, 1, __ATOMIC_SEQ_CST);
 			break;
 		}
@@ -175,7 +214,7 @@ void hooks_catch_up(struct ring *ring)
 			return;
 		call_on_own_stack(install_from_own_stack, NULL, ring_stack_top(ring));
 	}
-	message_say(ring, MESSAGE_INSTALLED, 0, false);
+	say_installed(ring);
 }
 
 void hooks_finish_start(struct ring *ring)
@@ -183,7 +222,7 @@ void hooks_finish_start(struct ring *ring)
 	if (needs_retry)
 		hooks_catch_up(ring);
 	else
-		message_say(ring, MESSAGE_INSTALLED, 0, false);
+		say_installed(ring);
 }
 
 bool hooks_include(enum hook_kind kind)
@@ -195,47 +234,68 @@ bool hooks_include(enum hook_kind kind)
 	return false;
 }
 
+static bool block_covers(const struct hook_block *block, uintptr_t address)
+{
+	for (uint32_t h = 0; block && h < block->hook_count; h++)
+		for (int r = 0; r < MAX_HOOK_RANGES && block->hooks[h].ranges[r].size; r++)
+			if (address - block->hooks[h].ranges[r].start <
+			    block->hooks[h].ranges[r].size)
+				return true;
+	return false;
+}
+
 bool hooks_cover(uintptr_t address)
 {
-	for (uint32_t i = 0; i < LOAD(block_count); i++) {
-		const struct hook_block *block = block_at(i);
+	bool is_covered = false;
 
-		for (uint32_t h = 0; block && h < block->hook_count; h++)
-			for (int r = 0; r < MAX_HOOK_RANGES && block->hooks[h].ranges[r].size; r++)
-				if (address - block->hooks[h].ranges[r].start <
-				    block->hooks[h].ranges[r].size)
-					return true;
-	}
-	return false;
+	__atomic_fetch_add(&readers, 1, __ATOMIC_SEQ_CST);
+	for (uint32_t i = 0; !is_covered && i < LOAD(block_count); i++)
+		is_covered = block_covers(block_at(i), address);
+	__atomic_fetch_sub(&readers, 1, __ATOMIC_SEQ_CST);
+	return is_covered;
 }
 
 static uint64_t origin_of(const struct hook *hook, uint64_t pc)
 {
 	uint64_t origin = hook->entry;
 
+	if (hook->undoing && pc >= hook->undoing && pc < hook->undoing + hook->undone_to[0]) {
+		for (size_t at = 0; at < sizeof(hook->undone_to); at++)
+			if (pc + 1 == hook->undoing + hook->undone_to[at])
+				return hook->entry + at;
+	}
 	for (size_t at = 0; pc >= hook->original && at < sizeof(hook->moved_to); at++)
 		if (hook->moved_to[at] && pc >= hook->original + hook->moved_to[at])
 			origin = hook->entry + at;
 	return origin;
 }
 
+static bool leave_block(const struct hook_block *block, uint64_t *pc, uint64_t *sp)
+{
+	if (!block || !block->hook_count)
+		return false;
+
+	const struct hook *hook = block->hooks + block->hook_count - 1;
+
+	for (const struct hook *relayed = block->hooks; relayed <= hook; relayed++)
+		if (*pc == relayed->relay_address) {
+			*pc = relayed->patched_address;
+			return true;
+		}
+	if (*pc - block->address >= block->size)
+		return false;
+	while (hook > block->hooks && *pc < hook->trampoline)
+		hook--;
+	for (size_t p = 0; p < ARRAY_SIZE(hook->pushed_at); p++)
+		*sp += hook->pushed_at[p] && *pc == hook->trampoline + hook->pushed_at[p] ? 8 : 0;
+	*pc = origin_of(hook, *pc);
+	return true;
+}
+
 void hooks_leave_trampoline(uint64_t *pc, uint64_t *sp)
 {
-	for (uint32_t i = 0; i < LOAD(block_count); i++) {
-		const struct hook_block *block = block_at(i);
-
-		if (!block || *pc - block->address >= block->size)
-			continue;
-
-		const struct hook *hook = block->hooks + block->hook_count - 1;
-
-		while (hook > block->hooks && *pc < hook->trampoline)
-			hook--;
-		for (size_t p = 0; p < ARRAY_SIZE(hook->pushed_at); p++)
-			*sp += hook->pushed_at[p] && *pc == hook->trampoline + hook->pushed_at[p]
-				       ? 8
-				       : 0;
-		*pc = origin_of(hook, *pc);
-		return;
-	}
+	__atomic_fetch_add(&readers, 1, __ATOMIC_SEQ_CST);
+	for (uint32_t i = 0; i < LOAD(block_count) && !leave_block(block_at(i), pc, sp); i++)
+		;
+	__atomic_fetch_sub(&readers, 1, __ATOMIC_SEQ_CST);
 }

@@ -3,9 +3,9 @@
 
 #include "sources/preload/library/rings.h"
 
-// Installs what the area's plan holds. In a running process the recorder patches the functions
-// itself, while every thread is stopped.
-void hooks_install_plan(bool patches_functions);
+// Installs what the area's plan holds. In a running process it only maps the blocks, which the
+// recorder then writes.
+void hooks_install_plan(bool writes_code);
 // After the plan that came with the welcome: asks for the rest, if that did not hold everything.
 void hooks_finish_start(struct ring *ring);
 // Asks for plans until the loaded code has all its hooks. No thread may be running in new code yet.

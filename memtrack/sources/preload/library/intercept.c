@@ -9,6 +9,7 @@
 #include "sources/preload/library/hooks.h"
 #include "sources/preload/library/notes.h"
 #include "sources/preload/library/process.h"
+#include "sources/preload/library/quarantine.h"
 #include "sources/preload/library/sampler.h"
 
 enum {
@@ -239,11 +240,27 @@ static __attribute__((noinline)) uint64_t handle_sampled(struct thread *thread,
 
 static COLD uint64_t pass_unrecorded(const struct caller *caller)
 {
-	struct thread *thread = settings.sample_bytes && !is_sandboxed ? own_thread() : NULL;
+	bool is_over = session->state == SESSION_OFF || !session_has_recorder();
+	struct thread *thread =
+		is_over && settings.sample_bytes && !is_sandboxed ? own_thread() : NULL;
 
 	if (thread)
 		thread->countdown = UINT64_MAX / 2;
 	return caller->hook->original;
+}
+
+static __attribute__((noinline)) void
+free_for_leak_check(struct thread *thread, struct caller *caller, const struct request *request)
+{
+	const struct hook *hook = caller->hook;
+
+	clear_freed_block(hook, request->old_block);
+	if (hook->delays_frees)
+		caller->registers[0] = quarantine_exchange(hook, request->old_block);
+	forward(thread, caller, 0);
+	if (hook->delays_frees)
+		caller->registers[0] = 0;
+	notes_end_call(thread, hook, 0, request, 0);
 }
 
 uint64_t handle_hook(struct caller *caller)
@@ -252,7 +269,7 @@ uint64_t handle_hook(struct caller *caller)
 
 	if (unlikely(hook->kind != HOOK_ALLOCATOR))
 		return handle_process_hook(caller);
-	if (unlikely(session->state == SESSION_OFF))
+	if (unlikely(session->state >= SESSION_OFF))
 		return pass_unrecorded(caller);
 
 	struct thread *thread = current_thread();
@@ -281,10 +298,9 @@ uint64_t handle_hook(struct caller *caller)
 	if (is_free) {
 		release(thread, caller, request.old_block);
 		if (unlikely(settings.checks_leaks))
-			clear_freed_block(hook, request.old_block);
-		forward(thread, caller, 0);
-		if (unlikely(settings.checks_leaks))
-			notes_end_call(thread, hook, 0, &request, 0);
+			free_for_leak_check(thread, caller, &request);
+		else
+			forward(thread, caller, 0);
 		if (unlikely(settings.python))
 			thread->last_block = request.old_block | LAST_BLOCK_RELEASED;
 	} else {
@@ -297,11 +313,11 @@ uint64_t handle_hook(struct caller *caller)
 // The unwinder comes here twice for each exception: to look for a handler, and on its way there.
 int on_unwinding(void)
 {
-	struct thread *thread = session->state == SESSION_OFF ? NULL : current_thread();
+	struct thread *thread = is_sandboxed ? NULL : current_thread();
 
 	if (!thread)
 		return _URC_CONTINUE_UNWIND;
-	if (thread->mark.new_size)
+	if (thread->mark.new_size && session->state < SESSION_OFF)
 		send_failure(thread, thread->mark.caller, thread->mark.new_size);
 	thread->mark = (struct mark){0};
 	thread->is_unwinding = true;

@@ -1,9 +1,11 @@
 // The hooks on the loader and on libc's functions that start, change and end processes.
 #include "sources/preload/library/process.h"
 
+#include <fcntl.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 
 #include "sources/preload/library/announce.h"
 #include "sources/preload/library/delivery.h"
@@ -13,6 +15,7 @@
 #include "sources/preload/library/notes.h"
 #include "sources/preload/library/own_image.h"
 #include "sources/preload/library/python.h"
+#include "sources/preload/library/quarantine.h"
 
 static uint64_t run_housekeeping(struct caller *caller)
 {
@@ -42,12 +45,21 @@ static void follow_loader(void)
 	lane_give_back(thread, lane);
 }
 
+// The first process of a pid namespace is not killed by most signals, and must not be woken by
+// them.
+static void resume_in_child(void)
+{
+	if (session_resume() && session->own_pid == 1)
+		fatal_signals_stop_watching();
+}
+
 // The child says hello at once, before it can close its way to the socket.
 static uint64_t run_fork(struct caller *caller)
 {
 	struct thread *thread = current_thread();
 	uint64_t time_ns = clock_ordered_ns();
 
+	fatal_signals_await_ending();
 	if (thread && settings.checks_leaks)
 		note_send(thread, NOTE_FORK_BEGINS, 0, 0);
 	if (thread)
@@ -61,7 +73,7 @@ static uint64_t run_fork(struct caller *caller)
 	if (!pid && thread)
 		thread->countdown = 0;
 	if (!pid)
-		session_resume();
+		resume_in_child();
 	else if (pid > 0)
 		announce((struct announcement){MESSAGE_CHILD, (uint64_t)pid, time_ns});
 	if (pid && thread && settings.checks_leaks)
@@ -118,7 +130,7 @@ static int run_clone_child(struct clone_start *start)
 		thread->stack_top = (uintptr_t)start;
 		thread->stack_low = thread->stack_high = 0;
 	}
-	session_resume();
+	resume_in_child();
 
 	int status = start->function(start->argument);
 
@@ -163,6 +175,15 @@ static void watch_prctl(const uint64_t *arguments)
 		leave_before_filter();
 }
 
+// The kernel counts a process's threads in the links of this folder.
+static bool is_only_thread(void)
+{
+	struct stat status = {0};
+
+	SYSTEM(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &status, 0);
+	return status.st_nlink == 3;
+}
+
 static void watch_syscall(struct caller *caller)
 {
 	const uint64_t *arguments = caller->registers + 1;
@@ -174,7 +195,8 @@ static void watch_syscall(struct caller *caller)
 		leave_before_filter();
 	else if (number == SYS_prctl)
 		watch_prctl(arguments);
-	else if (number == SYS_exit_group)
+	else if (number == SYS_exit_group ||
+		 (number == SYS_exit && settings.checks_leaks && is_only_thread()))
 		exit_from(caller, 2);
 }
 
@@ -197,11 +219,13 @@ uint64_t handle_process_hook(struct caller *caller)
 		return exec_run(caller);
 	if (hook->kind == HOOK_FIND_OBJECT)
 		return own_image_answer_search(caller);
+	if (hook->kind == HOOK_EACH_OBJECT && !is_sandboxed)
+		return own_image_join_list(caller);
 	if (hook->kind == HOOK_SIGACTION)
 		return fatal_signals_hide_from(caller, (int)caller->registers[0]);
 	if (hook->kind == HOOK_SYSCALL && (int)caller->registers[0] == SYS_rt_sigaction)
 		return fatal_signals_hide_from(caller, (int)caller->registers[1]);
-	if (is_sandboxed || session->state == SESSION_OFF)
+	if (is_sandboxed || session->state >= SESSION_OFF)
 		return hook->original;
 	switch (hook->kind) {
 	case HOOK_MMAP:
@@ -215,8 +239,10 @@ uint64_t handle_process_hook(struct caller *caller)
 		return run_housekeeping(caller);
 	case HOOK_FORK:
 		return run_fork(caller);
-	case HOOK_EACH_OBJECT:
-		return own_image_join_list(caller);
+	case HOOK_STATISTICS:
+		if (current_thread())
+			quarantine_empty(current_thread(), caller);
+		break;
 	case HOOK_LOADER:
 		follow_loader();
 		break;

@@ -9,7 +9,8 @@
 
 struct session *session;
 struct welcome settings;
-struct control *control;
+const struct control *control;
+struct mailbox *mailbox;
 bool is_sandboxed, clears_stack;
 
 static uintptr_t first_thread_pointer; // 0 in a library that was put into a running process
@@ -51,7 +52,9 @@ static void run_start(void *context)
 		clock_prepare();
 		hooks_install_plan(start->way != HELLO_INJECTED);
 	}
-	STORE(session->state, start->error ? SESSION_OFF : SESSION_ON);
+	STORE(session->state, start->error                   ? SESSION_OFF
+			      : start->way == HELLO_INJECTED ? SESSION_PREPARED
+							     : SESSION_ON);
 }
 
 // Signals are blocked first: a handler that found the session starting would wait for ever.
@@ -60,7 +63,8 @@ static int start(enum hello_way way)
 	struct start start = {way, 0};
 	uint64_t signals = block_signals();
 
-	if (SWAP_IF(session->state, SESSION_NONE, SESSION_STARTING))
+	// After an attach, the other threads find the session off meanwhile, and do not wait.
+	if (way == HELLO_INJECTED || SWAP_IF(session->state, SESSION_NONE, SESSION_STARTING))
 		switch_stack_and_call(&start, run_start, starting_stack + sizeof(starting_stack));
 	restore_signals(signals);
 	while (LOAD(session->state) == SESSION_STARTING)
@@ -76,39 +80,38 @@ int session_start_preloaded(const char *socket_name)
 	return make_session() ?: start(HELLO_AFTER_EXEC);
 }
 
-static void unmap_shared_memory(void)
+static void unmap_rings(void)
 {
 	for (struct ring *ring = session->rings, *next; ring; ring = next) {
 		next = ring->next;
 		SYSTEM(SYS_munmap, ring, ring->size);
 	}
-	if (session->area)
-		SYSTEM(SYS_munmap, session->area, AREA_SIZE);
-	if (control)
-		SYSTEM(SYS_munmap, control, sizeof(*control));
 }
 
-int session_start_injected(uint32_t thread_bits, bool is_forced)
+// The process's other threads are running, and some may be inside the library.
+int session_prepare_injected(bool is_forced)
 {
-	int error = !threads_make_table(thread_bits) ? -ENOMEM : session ? 0 : make_session();
+	int error = !threads_make_table() ? -ENOMEM : session ? 0 : make_session();
 
 	if (error)
 		return error;
 	if (control && session->state != SESSION_OFF && session_has_recorder())
 		return -EBUSY;
-	if (threads_are_idle())
-		unmap_shared_memory();
+	STORE(session->state, SESSION_OFF);
+	// A thread takes a lane before it looks at the state. This is ample time for both to be
+	// seen.
+	if (control)
+		SYSTEM(SYS_ppoll, 0, 0, &(struct timespec){.tv_nsec = 50000});
+	if (!control || threads_are_idle())
+		unmap_rings();
 	else if (!is_forced)
 		return -EAGAIN;
 	sampler_forget_blocks();
-	control = NULL;
-	session->area = NULL;
-	session->has_inexact_extents = false;
 	session->rings = session->next_to_check = session->last_in_file = NULL;
 	session->large_ring_bytes = session->seeds_taken = 0;
+	session->has_inexact_extents = false;
 	// Its threads were there before it, and any of them may be the first to write.
 	session->has_many_writers = true;
-	session->state = SESSION_NONE;
 	return start(HELLO_INJECTED);
 }
 

@@ -8,7 +8,8 @@ enum session_state {
 	SESSION_NONE,
 	SESSION_STARTING,
 	SESSION_ON,
-	SESSION_OFF
+	SESSION_OFF,
+	SESSION_PREPARED, // as off, until the recorder has patched the functions
 };
 
 enum {
@@ -35,7 +36,8 @@ struct session {
 extern struct session *session;
 // These outlast a fork.
 extern struct welcome settings;
-extern struct control *control;
+extern const struct control *control;
+extern struct mailbox *mailbox;
 // The process has a seccomp filter of its own making, which any system call of ours might trip.
 extern bool is_sandboxed;
 
@@ -45,8 +47,9 @@ bool session_is_first_thread(const struct thread *thread);
 
 // Each of these says hello and installs the hooks. They return 0 or a negative errno.
 int session_start_preloaded(const char *socket_name);
-// With `is_forced`, it starts even if a thread seems to be using the earlier session.
-int session_start_injected(uint32_t thread_bits, bool is_forced);
+// This one only maps their blocks, and leaves the session prepared. With `is_forced`, it goes on
+// even if a thread seems to be using the earlier session.
+int session_prepare_injected(bool is_forced);
 // Says hello if this is a forked child that has not yet. False if nothing is being recorded.
 bool session_resume(void);
 

@@ -16,6 +16,7 @@ enum {
 	SMALLEST_PAGE = 4096,
 	MAX_SIGNAL_FRAMES = 256,
 	MAX_RELATED_FRAMES = 4096,
+	MOST_THREAD_VARIABLES = 1 << 20, // in bytes, between a stack and its thread pointer
 };
 
 #define KEY_BEING_WRITTEN 1
@@ -264,6 +265,13 @@ enum stack_relation stack_relation(struct thread *thread, struct ring *ring,
 	return result == UNWIND_WHOLE ? RELATION_APART : RELATION_UNKNOWN;
 }
 
+// A coroutine's stack may be unmapped, and a smaller one made in its place.
+static COLD bool is_top_of_own_stack(const struct thread *thread, uintptr_t sp)
+{
+	return thread->stack_top - sp + SMALLEST_PAGE <= 2 * SMALLEST_PAGE ||
+	       (!session_is_first_thread(thread) && thread_pointer() - sp <= MOST_THREAD_VARIABLES);
+}
+
 static __attribute__((noinline)) struct walked_stack walk_any_stack(struct thread *thread,
 								    struct ring *ring,
 								    const struct caller *caller,
@@ -277,6 +285,7 @@ static __attribute__((noinline)) struct walked_stack walk_any_stack(struct threa
 	enum unwind_result result = UNWIND_MORE;
 	uint64_t hash = first_hash(generation);
 	uint32_t count = 0, signals = 0;
+	bool is_coroutine = false;
 
 	if (unlikely(!thread->stack_top))
 		thread->stack_top = find_stack_top(thread);
@@ -316,11 +325,13 @@ static __attribute__((noinline)) struct walked_stack walk_any_stack(struct threa
 			if (registers.at_return_address)
 				plain_frames_learn(frame, &rule);
 		}
+		is_coroutine = rule.kind == RULE_COROUTINE;
 		result = unwind_step(&rule, &registers, thread->stack_top, read_word, &readable);
 	}
 	// One unbroken stack, up to its entry: next time it needs no checking.
 	if (unlikely(!on_known_stack) && result == UNWIND_WHOLE && !signals &&
-	    !registers.changed_stack) {
+	    !registers.changed_stack && !is_coroutine &&
+	    is_top_of_own_stack(thread, registers.sp)) {
 		thread->stack_low = first_sp;
 		thread->stack_high = registers.sp;
 		thread->entry_pc = registers.pc ?: UINT64_MAX;

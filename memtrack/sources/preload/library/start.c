@@ -3,7 +3,6 @@
 
 #include "sources/preload/library/fatal_signals.h"
 #include "sources/preload/library/hooks.h"
-#include "sources/preload/library/transfer.h"
 
 #pragma weak environ
 // Only glibc has this, and only glibc passes arguments to constructors.
@@ -50,11 +49,15 @@ void before_any_constructor(void)
 }
 
 // The file's entry point.
-long injected_entry(enum injected_request request, uint64_t first, uint64_t second);
+long injected_entry(enum injected_request request, uint64_t argument);
 
-long injected_entry(enum injected_request request, uint64_t first, uint64_t second)
+long injected_entry(enum injected_request request, uint64_t argument)
 {
-	if (request == INJECTED_FINISH_TRANSFER)
-		return transfer_finish((const uint64_t *)first, second);
-	return session_start_injected((uint32_t)first, second);
+	if (request == INJECTED_PREPARE)
+		return session_prepare_injected(argument);
+	if (request == INJECTED_MAP_BLOCKS)
+		hooks_install_plan(false);
+	else
+		STORE(session->state, SESSION_ON);
+	return 0;
 }

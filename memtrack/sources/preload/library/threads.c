@@ -7,7 +7,8 @@ _Static_assert(sizeof(struct thread) == OWN_THREAD_STATE_SIZE, "the leak check l
 
 enum {
 	MAX_GUESTS = 256,
-	MAX_PROBES = 64,
+	MAX_PROBES = 256,
+	TABLE_BITS = 16,
 	// libc's record of a thread lies within this many bytes of the thread pointer.
 	THREAD_RECORD_REACH = 2048,
 };
@@ -121,11 +122,17 @@ struct thread *thread_as_guest(void)
 	return guest_with_id((int32_t)SYSTEM(SYS_gettid), 0);
 }
 
-bool threads_make_table(uint32_t bits)
+bool threads_make_table(void)
 {
 	if (!thread_table) {
-		thread_table_bits = bits;
-		thread_table = map_private(sizeof(struct thread) << bits);
+		thread_table_bits = TABLE_BITS;
+		thread_table = map_private(sizeof(struct thread) << TABLE_BITS);
+		// Only the pages of the slots in use are to take memory.
+		if (thread_table) {
+			SYSTEM(SYS_munlock, thread_table, sizeof(struct thread) << TABLE_BITS);
+			SYSTEM(SYS_madvise, thread_table, sizeof(struct thread) << TABLE_BITS,
+			       MADV_NOHUGEPAGE);
+		}
 	}
 	return thread_table;
 }

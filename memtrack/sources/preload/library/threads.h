@@ -49,7 +49,7 @@ struct thread {
 	uint32_t random_epoch;
 	int32_t tid;
 	const int32_t *tid_word; // where libc keeps the id; tells a new thread at the same pointer
-} __attribute__((aligned(1 << THREAD_SLOT_SHIFT)));
+};
 
 _Static_assert(sizeof(struct thread) == 1 << THREAD_SLOT_SHIFT &&
 		       offsetof(struct thread, countdown) == THREAD_COUNTDOWN_OFFSET,
@@ -98,6 +98,6 @@ static inline struct thread *current_thread(void)
 }
 
 bool thread_has_ended(int32_t pid, int32_t tid);
-// These two are for a library that was put into a running process, while its threads are stopped.
-bool threads_make_table(uint32_t bits);
+// These two are for a library that was put into a running process.
+bool threads_make_table(void);
 bool threads_are_idle(void);

@@ -1,7 +1,7 @@
 #include "sources/preload/patch/trampolines.h"
 
 enum {
-	LONGEST_TRAMPOLINE = 256
+	LONGEST_TRAMPOLINE = 352
 };
 
 uint64_t hook_block_reach(enum architecture architecture)
@@ -22,7 +22,11 @@ static struct hook describe(const struct patch_site *site, const struct code *co
 		.usable_size = site->usable_size ? site->usable_size + bias : 0,
 		.kind = site->kind,
 		.has_shortcut = site->has_shortcut,
+		.delays_frees = site->delays_frees,
 		.patch_size = site->patch_size,
+		.is_permanent = site->follows_short || site->kind == HOOK_FIND_OBJECT ||
+				site->kind == HOOK_EACH_OBJECT,
+		.relay_address = site->relay ? site->relay + bias : 0,
 		.entry = site->address + bias,
 		.patched_address = site->address + site->patch_offset + bias,
 	};

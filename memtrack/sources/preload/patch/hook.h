@@ -17,7 +17,10 @@
 
 enum {
 	MAX_PATCH_SIZE = 8,
-	MAX_MOVED_BYTES = 19,
+	MAX_MOVED_BYTES = 39,
+	// A store within a block of this size and alignment reaches another processor all at once.
+	PATCH_BLOCK_SIZE = 16,
+	RELAY_SIZE = 5,
 	MAX_HOOK_RANGES = 4,
 	FILTER_BITS = 16,
 	THREAD_SLOT_SHIFT = 7,
@@ -38,8 +41,9 @@ enum hook_kind {
 	HOOK_EXIT,
 	HOOK_PRCTL,
 	HOOK_SYSCALL,
-	HOOK_SIGALTSTACK, // this and the next five are for a leak check
+	HOOK_SIGALTSTACK, // this and the next six are for a leak check
 	HOOK_SIGACTION,
+	HOOK_STATISTICS, // the allocator is asked about its memory, or to give some back
 	HOOK_MMAP,
 	HOOK_MUNMAP,
 	HOOK_MREMAP,
@@ -57,15 +61,23 @@ struct hook {
 	uint8_t arguments[ROLE_TOTAL];
 	// When sampling, its trampoline goes straight on for a call that is not sampled.
 	bool has_shortcut;
+	bool delays_frees; // see library/quarantine.h
 	uint16_t function; // the entry point that names its events
 	uint16_t traits;
 
 	uint8_t patch_size;
 	uint8_t patch[MAX_PATCH_SIZE], replaced[MAX_PATCH_SIZE];
-	uint64_t entry, patched_address; // these differ where an arm64 landing pad has to stay
+	bool is_permanent; // a thread may depend on it after the recording, so it is never removed
+	uint8_t relay[RELAY_SIZE];       // see prologue.h; it is never removed either
+	uint64_t relay_address;          // or 0
+	uint64_t entry, patched_address; // the instructions between these stay where they are
 	uint64_t trampoline;             // where its code starts
 	// For each instruction's offset in the function, its offset from `original`; else 0.
 	uint8_t moved_to[MAX_MOVED_BYTES + 1];
+	// Where the trampoline undoes those: for each offset in the function, the offset from
+	// `undoing`, plus 1, at which the registers are as they are there; else 0.
+	uint64_t undoing;
+	uint8_t undone_to[MAX_MOVED_BYTES + 1];
 	// The offsets from `trampoline` at which it has an extra word on the stack; else 0.
 	uint16_t pushed_at[2];
 	// With a shortcut: the code of the function and of those that it jumps to.
@@ -97,4 +109,20 @@ struct library_layout {
 static inline uint32_t address_hash(uint64_t address, unsigned int bits)
 {
 	return (uint32_t)address * ADDRESS_MIXER >> (32 - bits);
+}
+
+static inline bool patch_is_one_store(uint64_t address, size_t size)
+{
+	return address % PATCH_BLOCK_SIZE + size <= PATCH_BLOCK_SIZE;
+}
+
+// A patch is written as a whole word, which takes one store. This is that word's address.
+static inline uint64_t patch_word_of(uint64_t address, size_t size)
+{
+	uint64_t last_word = (address | (PATCH_BLOCK_SIZE - 1)) + 1 - sizeof(uint64_t);
+
+#ifdef __aarch64__
+	last_word = address & -sizeof(uint64_t);
+#endif
+	return patch_is_one_store(address, size) ? MIN(address, last_word) : address;
 }

@@ -31,6 +31,11 @@ static const struct libc_hook {
 	{"sigaltstack", HOOK_SIGALTSTACK},
 	{"__libc_sigaction", HOOK_SIGACTION},
 	{"sigaction", HOOK_SIGACTION},
+	{"mallinfo", HOOK_STATISTICS},
+	{"mallinfo2", HOOK_STATISTICS},
+	{"malloc_info", HOOK_STATISTICS},
+	{"malloc_stats", HOOK_STATISTICS},
+	{"malloc_trim", HOOK_STATISTICS},
 	{"mmap", HOOK_MMAP},
 	{"munmap", HOOK_MUNMAP},
 	{"mremap", HOOK_MREMAP},
@@ -94,7 +99,7 @@ static void add_allocator_sites(struct finder *finder)
 		if (function->role == ROLE_OF_ENTRY_POINT)
 			add_site(finder->plan, function->address, HOOK_ALLOCATOR,
 				 function->entry_point);
-		else if (function->role == ROLE_OF_HOUSEKEEPING && !finder->options.samples)
+		else if (function->role == ROLE_OF_HOUSEKEEPING)
 			add_site(finder->plan, function->address, HOOK_HOUSEKEEPING, 0);
 		else if (function->role == ROLE_OF_LOADER)
 			add_site(finder->plan, function->address, HOOK_LOADER, 0);
@@ -117,9 +122,33 @@ static bool is_mapping_hook(enum hook_kind kind)
 // After an attach, the earlier mappings are not known, and a handler could not be taken back.
 static bool is_wanted(const struct patch_options *options, enum hook_kind kind)
 {
+	if (kind == HOOK_STATISTICS)
+		return options->delays_frees;
+	if (kind == HOOK_HOUSEKEEPING)
+		return !options->samples;
 	if (serves_leak_check(kind))
 		return options->checks_leaks && (kind == HOOK_SIGALTSTACK || !options->attaches);
 	return kind < HOOK_FIND_OBJECT || options->attaches;
+}
+
+// Relays stay after a detach, so every attach must give a function the same one. It therefore
+// places the sites that other options would have, too.
+static bool is_placed(const struct patch_options *options, enum hook_kind kind)
+{
+	return is_wanted(options, kind) || (options->attaches && kind == HOOK_SIGALTSTACK);
+}
+
+static void drop_unwanted_sites(struct finder *finder)
+{
+	size_t kept = 0;
+
+	vec_for_each (site, &finder->plan->sites) {
+		if (!is_wanted(&finder->options, site->kind) && site->follows_short)
+			site->kind = HOOK_NONE;
+		if (site->kind == HOOK_NONE || is_wanted(&finder->options, site->kind))
+			finder->plan->sites.items[kept++] = *site;
+	}
+	finder->plan->sites.count = kept;
 }
 
 // A wrapper such as fakechroot's defines these names too, and ends up in libc's.
@@ -141,10 +170,10 @@ static void add_libc_sites(struct finder *finder)
 		enum hook_kind kind = libc_hooks[i].kind;
 
 		if (!finder->libc_functions[i] || (taken & 1U << kind) ||
-		    !is_wanted(&finder->options, kind) ||
+		    !is_placed(&finder->options, kind) ||
 		    !(finder->is_libc || (is_libpthread && kind == HOOK_SIGACTION)))
 			continue;
-		taken |= 1U << kind;
+		taken |= kind == HOOK_STATISTICS ? 0 : 1U << kind;
 		add_site(plan, finder->libc_functions[i], kind, 0);
 	}
 }
@@ -180,14 +209,21 @@ static const char *place_neighbour(struct finder *finder, size_t index,
 	struct patch_plan *plan = finder->plan;
 	struct patch_site next = {
 		plan->sites.items[index].address + plan->sites.items[index].patch_size, HOOK_NONE};
-	const struct patch_site *planned = site_at(plan, next.address);
+	struct patch_site *planned = site_at(plan, next.address);
 
-	if (planned ? !planned->is_short : !patch_site_place(&next, image) && !next.is_short) {
-		if (!planned)
-			vec_push(&plan->sites, next);
-		return NULL;
-	}
-	return "it is too short to hold a jump";
+	// Its patch is there for good, so it must be the one that a later attach would choose.
+	if (planned)
+		next = *planned;
+	if (patch_site_place_in_running_code(&next, image, plan) && planned)
+		next = *planned;
+	if (!next.patch_size || next.is_short)
+		return "it is too short to hold a jump";
+	next.follows_short = true;
+	if (planned)
+		*planned = next;
+	else
+		vec_push(&plan->sites, next);
+	return NULL;
 }
 
 // From the last, so that a short site's neighbour is settled before it.
@@ -200,7 +236,9 @@ static void place_sites(struct finder *finder)
 	for (size_t i = plan->sites.count; i--;) {
 		struct patch_site *site = &plan->sites.items[i];
 		struct code_image image = code_image_of(finder->module, site->address);
-		const char *problem = patch_site_place(site, &image);
+		const char *problem = finder->options.code_may_run
+					      ? patch_site_place_in_running_code(site, &image, plan)
+					      : patch_site_place(site, &image, plan);
 
 		if (!problem && site->address + site->patch_offset + site->patch_size > next_start)
 			problem = "it runs on into another function that is patched";
@@ -213,7 +251,8 @@ static void place_sites(struct finder *finder)
 		log_debug("%s: %s is not patched: %s", module_path(finder->module), site_name(site),
 			  problem);
 		finder->lacks_mapping_hook |= is_mapping_hook(site->kind);
-		if (!plan->shortfall && !serves_leak_check(site->kind))
+		if (!plan->shortfall && !serves_leak_check(site->kind) &&
+		    is_wanted(&finder->options, site->kind))
 			plan->shortfall = xasprintf("%s cannot be patched safely, as %s",
 						    site_name(site), problem);
 		vec_swap_remove(&plan->sites, site);
@@ -282,6 +321,9 @@ static void prepare_leak_check(struct finder *finder)
 		if (slot && site->kind == HOOK_ALLOCATOR &&
 		    !(entry_point_at(site->entry_point)->traits & TRAIT_CUSTOM))
 			site->usable_size = slot->value;
+		site->delays_frees = finder->options.delays_frees && finder->is_glibc &&
+				     site->usable_size &&
+				     !strcmp(entry_point_at(site->entry_point)->symbol, "free");
 		if (finder->lacks_mapping_hook && is_mapping_hook(site->kind))
 			site->kind = HOOK_NONE;
 	}
@@ -296,6 +338,7 @@ void patch_plan_make(struct patch_plan *plan, struct module *module, struct patc
 	add_allocator_sites(&finder);
 	add_libc_sites(&finder);
 	place_sites(&finder);
+	drop_unwanted_sites(&finder);
 	if (options.checks_leaks)
 		prepare_leak_check(&finder);
 	vec_for_each (site, &plan->sites)

@@ -6,7 +6,7 @@
 
 enum {
 	X86_JUMP_SIZE = 5,
-	MAX_MOVED_INSTRUCTIONS = 5,
+	MAX_MOVED_INSTRUCTIONS = 12,
 	SHORTCUT_ARGUMENTS = 4, // a shortcut reads one of the first four
 };
 
@@ -22,9 +22,10 @@ struct patch_site {
 	uint8_t moved_count;
 	uint8_t patch_offset, patch_size;
 	// On x86-64 a jump does not fit in it, so its patch runs on into that of the next site.
-	bool is_short;
+	bool is_short, follows_short;
+	uint64_t relay; // see prologue.h; or 0
 
-	bool has_shortcut;
+	bool has_shortcut, delays_frees;
 	struct code_range {
 		uint64_t start, size;
 	} ranges[MAX_HOOK_RANGES];
@@ -38,12 +39,19 @@ struct patch_plan {
 };
 
 struct patch_options {
-	bool samples, checks_leaks;
-	bool attaches; // the library may be one that the loader does not know
+	bool samples, checks_leaks, delays_frees;
+	bool code_may_run; // threads may be in it already, so a patch may change only one
+			   // instruction
+	bool attaches;     // the library may be one that the loader does not know
 };
 
 void patch_plan_make(struct patch_plan *plan, struct module *module, struct patch_options options);
 void patch_plan_free(struct patch_plan *plan);
 
 // Fills in which instructions of the site move. Returns NULL, or why it cannot be patched safely.
-const char *patch_site_place(struct patch_site *site, const struct code_image *image);
+// Both avoid the bytes that `plan`'s sites use. The first is for code that has not run yet.
+const char *patch_site_place(struct patch_site *site, const struct code_image *image,
+			     const struct patch_plan *plan);
+const char *patch_site_place_in_running_code(struct patch_site *site,
+					     const struct code_image *image,
+					     const struct patch_plan *plan);

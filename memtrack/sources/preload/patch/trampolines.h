@@ -32,6 +32,13 @@ static inline uint64_t assembler_address_of(const struct assembler *assembler, c
 	       (uint64_t)((const char *)part - (const char *)assembler->block);
 }
 
+bool patch_ends_path(const struct instruction *instruction);
+bool patch_is_padding(const struct code *code, const struct instruction *instruction);
+// Where the padding from `address` on ends, if that is before `wanted`.
+uint64_t patch_end_of_padding(const struct code *code, uint64_t address, uint64_t wanted);
+// Whether the function jumps to a place after its start and before `end`.
+bool patch_is_jumped_into(const struct code_image *image, uint64_t function, uint64_t end);
+
 bool x86_64_can_move(const struct code *code, const struct instruction *instruction);
 bool arm64_can_move(const struct code *code, uint64_t address);
 bool arm64_is_landing_pad(const struct code *code, uint64_t address);

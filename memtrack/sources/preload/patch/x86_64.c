@@ -1,4 +1,5 @@
 // Trampolines for x86-64. They change no register, as a caller may count on any; see entry.h.
+#include "sources/preload/patch/prologue.h"
 #include "sources/preload/patch/trampolines.h"
 
 #define ADD(assembler, ...)                                                                        \
@@ -194,17 +195,57 @@ static void test_for_short_neighbour(struct assembler *assembler)
 	add_branch(assembler, IF_NOT_EQUAL, TAKE(assembler->previous_target, 0));
 }
 
+// Undoes the instructions before the patched one, and goes on to `target`. Returns its own start.
+static uint64_t add_undoing(struct assembler *assembler, const struct patch_site *site,
+			    struct hook *hook, uint64_t target)
+{
+	hook->undoing = assembler_here(assembler);
+	for (size_t i = site->moved_count - 1; i--;) {
+		struct undoing undoing = prologue_undoing(&assembler->code, &site->moved[i], 0);
+
+		if (undoing.pushed < 0 && !undoing.stack_bytes && !undoing.popped)
+			continue;
+		hook->undone_to[site->moved[i].next - site->address] =
+			(uint8_t)(assembler_here(assembler) - hook->undoing + 1);
+		if (undoing.pushed >= 8)
+			ADD(assembler, 0x41);
+		if (undoing.pushed >= 0)
+			ADD(assembler, (uint8_t)(0x58 | undoing.pushed % 8)); // pop
+		else if (undoing.popped)
+			ADD(assembler, (uint8_t)(0x50 | undoing.popped)); // push
+		else
+			ADD(assembler, 0x48, 0x8d, 0x64, 0x24,
+			    undoing.stack_bytes); // lea n(%rsp), %rsp
+	}
+	hook->undone_to[0] = (uint8_t)(assembler_here(assembler) - hook->undoing + 1);
+	add_jump(assembler, target);
+	return hook->undoing;
+}
+
+static void write_jump(struct assembler *assembler, uint8_t *bytes, uint64_t address,
+		       uint64_t target)
+{
+	int32_t displacement = distance(assembler, address + X86_JUMP_SIZE, target);
+
+	bytes[0] = 0xe9;
+	memcpy(bytes + 1, &displacement, sizeof(displacement));
+}
+
 static void write_patch(struct assembler *assembler, const struct patch_site *site,
 			struct hook *hook, uint64_t target)
 {
-	int32_t displacement = distance(assembler, hook->entry + X86_JUMP_SIZE, target);
-
+	if (site->patch_offset)
+		target = add_undoing(assembler, site, hook, target);
 	if (site->is_short) {
 		memset(hook->patch, 0xfd, site->patch_size); // std
 		assembler->previous_target = target;
+	} else if (site->relay) {
+		write_jump(assembler, hook->relay, hook->relay_address, target);
+		hook->patch[0] = 0xeb;
+		hook->patch[1] =
+			(uint8_t)(hook->relay_address - hook->patched_address - site->patch_size);
 	} else {
-		hook->patch[0] = 0xe9;
-		memcpy(hook->patch + 1, &displacement, sizeof(displacement));
+		write_jump(assembler, hook->patch, hook->patched_address, target);
 	}
 }
 

@@ -6,10 +6,12 @@
 
 static struct session test_session = {.state = SESSION_ON, .has_many_writers = true};
 static struct control test_control;
+static struct mailbox test_mailbox;
 static uint64_t test_losses[LOSS_KINDS];
 
 struct session *session = &test_session;
-struct control *control = &test_control;
+const struct control *control = &test_control;
+struct mailbox *mailbox = &test_mailbox;
 struct welcome settings;
 
 bool session_resume(void)

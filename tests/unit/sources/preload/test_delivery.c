@@ -15,7 +15,8 @@ static struct ring ring;
 static void start(bool never_block)
 {
 	settings.never_block = never_block;
-	*control = (struct control){0};
+	test_control = (struct control){0};
+	mailbox->doorbell = 0;
 	test_losses[LOSS_FULL_RING] = 0;
 	ring = (struct ring){.bytes = bytes,
 			     .capacity = CAPACITY,
@@ -75,7 +76,7 @@ static void a_thread_that_may_not_wait_counts_each_drop(MAYBE_UNUSED void **stat
 		sent += send_number(i);
 	assert_int_equal(sent, CAPACITY / LENGTH);
 	assert_int_equal(test_losses[LOSS_FULL_RING], MESSAGES - sent);
-	assert_true(ring.is_crowded && control->doorbell);
+	assert_true(ring.is_crowded && mailbox->doorbell);
 }
 
 static void a_stalled_recorder_is_given_up_until_it_moves(MAYBE_UNUSED void **state)
@@ -83,14 +84,14 @@ static void a_stalled_recorder_is_given_up_until_it_moves(MAYBE_UNUSED void **st
 	start(true);
 	assert_false(message_say(&ring, MESSAGE_RULE, 0, true));
 	assert_true(recorder_is_stalled());
-	control->rounds++;
+	test_control.rounds++;
 	assert_false(recorder_is_stalled());
 }
 
 static void no_thread_waits_for_a_recorder_that_has_gone(MAYBE_UNUSED void **state)
 {
 	start(false);
-	control->closed = true;
+	test_control.closed = true;
 	for (uint64_t i = 0; i < MESSAGES; i++)
 		assert_int_equal(send_number(i), i < CAPACITY / LENGTH);
 }

@@ -14,7 +14,7 @@ static struct patch_site site;
 static const char *place(struct code_image image)
 {
 	site = (struct patch_site){BASE};
-	return patch_site_place(&site, &image);
+	return patch_site_place(&site, &image, &(struct patch_plan){0});
 }
 
 static void whole_instructions_move(MAYBE_UNUSED void **state)
@@ -45,6 +45,25 @@ static void padding_makes_room_for_a_short_function(MAYBE_UNUSED void **state)
 	assert_true(site.is_short);
 	// What follows the return here is the rest of the same function.
 	assert_non_null(place(X86(JE "\x01" RET TEST_RDI RET)));
+}
+
+static const char *place_running(struct code_image image)
+{
+	site = (struct patch_site){BASE};
+	return patch_site_place_in_running_code(&site, &image, &(struct patch_plan){0});
+}
+
+static void running_code_has_one_instruction_changed(MAYBE_UNUSED void **state)
+{
+	assert_null(place_running(X86(PUSH_RBX TEST_RDI LEA_NEXT_TO_RAX POP_RBX RET)));
+	assert_int_equal(site.patch_offset, 4);
+	assert_int_equal(site.patch_size, X86_JUMP_SIZE);
+	// None is long enough, so a short jump leads to the padding after the return.
+	assert_null(place_running(X86(PUSH_RBX TEST_RDI POP_RBX RET PADDING PADDING "\xcc\xcc")));
+	assert_int_equal(site.patch_offset, 1);
+	assert_int_equal(site.patch_size, 2);
+	assert_int_equal(site.relay, BASE + 11);
+	assert_non_null(place_running(X86(PUSH_RBX TEST_RDI POP_RBX RET)));
 }
 
 static void a_landing_pad_stays_on_arm64(MAYBE_UNUSED void **state)
@@ -144,6 +163,7 @@ int main(void)
 		cmocka_unit_test(a_loop_into_the_first_bytes_is_refused),
 		cmocka_unit_test(a_call_that_would_return_into_the_patch_is_refused),
 		cmocka_unit_test(padding_makes_room_for_a_short_function),
+		cmocka_unit_test(running_code_has_one_instruction_changed),
 		cmocka_unit_test(a_landing_pad_stays_on_arm64),
 		cmocka_unit_test(a_block_out_of_reach_is_refused),
 		cmocka_unit_test(moved_instructions_do_the_same),

@@ -1,0 +1,226 @@
+"""Legal programs that the in-process engine could harm, and programs that could harm it."""
+
+import os
+import platform
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from profiling import program
+from recording import (
+    attached,
+    compiled,
+    echoing,
+    record_command,
+    sizes,
+    status_of,
+    take,
+    wait_until,
+    worker,
+)
+from support import refusal, report, run
+
+pytestmark = pytest.mark.skipif(
+    os.geteuid() != 0 and Path("/proc/sys/kernel/yama/ptrace_scope").exists(),
+    reason="Yama may keep a user from tracing a sibling process",
+)
+
+ECHO = """#include <cstdio>
+    #include <cstdlib>
+    #include <unistd.h>
+    static void echo(void (*act)(size_t) = [](size_t size) { malloc(size); }) {
+        setvbuf(stdout, nullptr, _IONBF, 0);
+        printf("started %d\\n", getpid());
+        for (size_t size; scanf("%zu", &size) == 1; printf("took %zu\\n", size)) act(size);
+    }
+    """
+
+
+def echoer(folder, source):
+    return compiled(folder, ECHO + source, "-fno-builtin", "-w")
+
+
+def finish(target):
+    target.stdin.close()
+    assert target.wait(timeout=60) == 0
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="arm64 has no trap flag")
+@pytest.mark.parametrize("flags", [[], ["--sample", "1M"]], ids=["exact", "sampled"])
+def test_threads_may_be_at_any_instruction_of_an_entry_or_a_trampoline(tmp_path, flags):
+    with echoing([program("parked", "-pthread", "-fno-builtin", "-mno-red-zone")]) as target:
+        take(target, 1)
+        with attached("preload", tmp_path / "trace", "--pid", target.pid, *flags):
+            take(target, 2)
+            take(target, 3)
+        with attached("preload", tmp_path / "trace", "--pid", target.pid):
+            pass
+        take(target, 4)
+        finish(target)
+
+
+def test_an_exception_that_began_before_a_detach_is_caught(tmp_path):
+    source = """#include <new>
+        int main() {
+            std::set_new_handler([] { echo([](size_t) { throw std::bad_alloc(); }); });
+            echo([](size_t size) { try { operator new[](size); } catch (std::bad_alloc &) {} });
+        }"""
+    with echoing([echoer(tmp_path, source)]) as target:
+        with attached("preload", tmp_path / "trace", "--pid", target.pid):
+            print(1 << 60, file=target.stdin, flush=True)
+            assert target.stdout.readline().startswith("started")
+        take(target, 1 << 60)
+        finish(target)
+
+
+def test_blocked_threads_are_not_woken(tmp_path):
+    source = """#include <sys/epoll.h>
+        #include <sys/socket.h>
+        #include <thread>
+        int main() {
+            static int ends[2];
+            static char bytes[1 << 20];
+            socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
+            std::thread([] { send(ends[0], bytes, sizeof(bytes), 0); }).detach();
+            std::thread([] { recv(ends[0], bytes, 9, MSG_WAITALL); }).detach();
+            std::thread([] { epoll_wait(epoll_create(1), (epoll_event *)bytes, 1, 1e6); }).detach();
+            echo();
+        }"""
+    with echoing([echoer(tmp_path, source)]) as target:
+        others = set(os.listdir(f"/proc/{target.pid}/task")) - {str(target.pid)}
+        for tid, call in ((tid, Path(f"/proc/{tid}/syscall")) for tid in others):
+            wait_until(
+                lambda t=tid, c=call: "S" in status_of(t)["State"] and c.read_text()[0] != "r"
+            )
+        before = [status_of(tid)["voluntary_ctxt_switches"] for tid in others]
+        with attached("preload", tmp_path / "trace", "--pid", target.pid):
+            take(target, 111)
+        assert [status_of(tid)["voluntary_ctxt_switches"] for tid in others] == before
+    assert len(others) == 3 and sizes(tmp_path / "trace")[-1] == 111
+
+
+def test_a_process_that_cannot_stop_is_refused_and_goes_on_later(tmp_path):
+    source = """int main() {
+            char byte;
+            if (!vfork()) _exit(dprintf(1, "started 0\\n") + read(0, &byte, 1));
+            echo();
+        }"""
+    with echoing([echoer(tmp_path, source)]) as target:
+        wait_until(lambda: status_of(target.pid)["State"].startswith("D"))
+        flags = ["--engine", "preload", "-o", tmp_path / "trace", "--pid", target.pid]
+        assert "cannot interrupt" in refusal("record", *flags, status=125)
+        print(file=target.stdin, flush=True)
+        assert target.stdout.readline().startswith("started")
+        take(target, 111)
+
+
+def test_a_suspended_recorder_costs_counted_events_and_holds_nobody(tmp_path):
+    source = "int main() { echo([](size_t count) { while (count--) free(malloc(8)); }); }"
+    with echoing([echoer(tmp_path, source)]) as target:
+        command = record_command("preload", tmp_path / "trace", "--pid", target.pid)
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
+            assert "attached" in recorder.stderr.readline()
+            take(target, 1)
+            recorder.send_signal(signal.SIGSTOP)
+            try:
+                take(target, 1_000_000)
+            finally:
+                recorder.send_signal(signal.SIGCONT)
+                recorder.send_signal(signal.SIGINT)
+            assert "lost" in recorder.stderr.read()
+    assert not report(tmp_path / "trace")["complete"]
+
+
+def test_a_service_that_forbids_writable_code_is_recorded(tmp_path):
+    source = """#include <sys/prctl.h>
+        int main() {
+            enum { PR_SET_MDWE_ = 65, REFUSE_EXEC_GAIN = 1 };
+            if (!getuid() && setuid(65534)) return 1;
+            prctl(PR_SET_MDWE_, REFUSE_EXEC_GAIN, 0, 0, 0); // Linux 6.3 and later
+            echo();
+        }"""
+    with echoing([echoer(tmp_path, source)]) as target:
+        with attached("preload", tmp_path / "trace", "--pid", target.pid):
+            take(target, 111)
+    assert sizes(tmp_path / "trace")[-1] == 111
+
+
+def test_a_program_with_an_audit_library_starts(tmp_path):
+    source = 'extern "C" unsigned la_version(unsigned version) { return version; }'
+    audit = compiled(tmp_path, source, "-shared", "-fPIC").rename(tmp_path / "audit.so")
+    command = ["env", f"LD_AUDIT={audit}", echoer(tmp_path, "int main() { malloc(111); }")]
+    run(*record_command("preload", tmp_path / "trace", *command))
+    assert sizes(tmp_path / "trace")[-1] == 111
+
+
+@pytest.mark.parametrize("flags", [[], ["--sample", "4K"]], ids=["exact", "sampled"])
+def test_loading_and_spawning_again_and_again_takes_no_more_memory(tmp_path, flags):
+    source = """#include <dlfcn.h>
+        #include <spawn.h>
+        #include <sys/wait.h>
+        int main(int, char **argv) {
+            static char *plugin = argv[1], *words[] = {(char *)"true", nullptr};
+            echo([](size_t count) {
+                for (pid_t child; count--; waitpid(child, nullptr, 0))
+                    if (dlclose(dlopen(plugin, RTLD_NOW))) _exit(1);
+                    else posix_spawn(&child, "/bin/true", nullptr, nullptr, words, words + 1);
+            });
+        }"""
+    own_new = "#include <cstdlib>\nvoid *operator new(size_t n) { return malloc(n ? n : 1); }"
+    plugin = compiled(tmp_path, own_new, "-shared", "-fPIC").rename(tmp_path / "plugin.so")
+    command = record_command("preload", tmp_path / "trace", *flags, echoer(tmp_path, source))
+    with echoing([*command, plugin]) as recorder:
+        take(recorder, 5)
+        before = status_of(recorder.worker_pid)["VmExe"], status_of(recorder.worker_pid)["VmLib"]
+        data = int(status_of(recorder.worker_pid)["VmData"].split()[0])
+        take(recorder, 100)
+        after = status_of(recorder.worker_pid)
+        assert (after["VmExe"], after["VmLib"]) == before
+        assert int(after["VmData"].split()[0]) - data < 4 * 100
+
+
+def test_a_debug_file_that_is_a_fifo_is_not_opened(tmp_path):
+    linked, fifo = compiled(tmp_path, "int main() { new int; }", "-g0"), tmp_path / "program.debug"
+    fifo.touch()
+    run("objcopy", f"--add-gnu-debuglink={fifo}", linked)
+    fifo.unlink()
+    os.mkfifo(fifo)
+    # This ends as soon as anything opens the other end.
+    with subprocess.Popen(["sh", "-c", 'echo; : >"$0"', fifo], stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        run(*record_command("preload", tmp_path / "trace", linked))
+        was_opened = writer.poll() is not None
+        writer.kill()
+    assert not was_opened
+
+
+def test_idle_connections_keep_no_process_out(tmp_path):
+    script = 'echo started $$; read line; exec "$0"'
+    command = record_command("preload", tmp_path / "trace", "sh", "-c", script, worker())
+    with echoing(["prlimit", "--nofile=300:300", *command]) as recorder:
+        variables = Path(f"/proc/{recorder.worker_pid}/environ").read_text().split("\0")
+        name = next(text.split("=")[1] for text in variables if "=memtrack-" in text)
+        connections = [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) for _ in range(400)]
+        for connection in connections:
+            connection.connect("\0" + name)
+        print(file=recorder.stdin, flush=True)
+        assert recorder.stdout.readline().startswith("started")
+        take(recorder, 111)
+        finish(recorder)
+    assert sizes(tmp_path / "trace")[-1] == 111
+
+
+def test_no_process_can_write_the_page_that_controls_the_others(tmp_path):
+    source = """#include <cstring>
+        #include <sys/mman.h>
+        int main() {
+            char line[512], *start;
+            FILE *maps = fopen("/proc/self/maps", "r");
+            while (fgets(line, sizeof(line), maps))
+                if (strstr(line, "memtrack") && strstr(line, " r--s ") && sscanf(line, "%p", &start))
+                    return !mprotect(start, 1, PROT_WRITE);
+            return 2;
+        }"""
+    run(*record_command("preload", tmp_path / "trace", echoer(tmp_path, source)))
