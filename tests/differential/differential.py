@@ -1,6 +1,7 @@
 """Runs programs bare and under each engine, and reports every difference.
 
-With nothing chosen it makes the long run: every program, 2,000 seeds and 2,000 graphs.
+With nothing chosen it makes the long run: every program, 2,000 seeds, 2,000 graphs and a storm
+of 500 seeds.
 Exits 0 when nothing differs, 1 when something does, and 2 on bad usage.
 """
 
@@ -16,6 +17,7 @@ from pathlib import Path
 import graphs
 import programs
 import seeds
+import storm
 from running import BUILD, REPO, Finding, Recorder
 
 
@@ -31,13 +33,15 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--seeds", type=seed_range, action="append", default=[], help="a seed or a range: 1-2000")
     add("--graphs", type=seed_range, action="append", default=[], help="the same, for leak checks")
+    add("--storm", type=seed_range, action="append", default=[], help="the same, for attaching")
     add("--programs", nargs="*", action="extend", help="these of programs.txt, or all of them")
     add("--engine", choices=["bpf", "preload"], action="append", help="only this engine")
     add("--batch", type=int, default=10, help="seeds in one recording (default: 10)")
     add("--memtrack", type=Path, help="test this binary, and install and build nothing")
     options = parser.parse_args()
-    if not options.seeds and not options.graphs and options.programs is None:
+    if not options.seeds and not options.graphs and not options.storm and options.programs is None:
         options.seeds, options.graphs, options.programs = [range(1, 2001)], [range(1, 2001)], []
+        options.storm = [range(1, 501)]
     known = programs.load()
     for name in options.programs or []:
         if name not in known:
@@ -59,6 +63,8 @@ def findings(options: argparse.Namespace, tally: Counter[str]) -> Iterator[Findi
             yield from seeds.compare(chosen[start : start + options.batch], recorders, tally)
     for chosen in options.graphs:
         yield from graphs.compare(chosen, options.batch, recorders, tally)
+    for chosen in options.storm:
+        yield from storm.compare(chosen, memtrack, tally)
 
 
 def main() -> int:

@@ -1,10 +1,13 @@
 // Blocking calls, while another thread sends signals that the process ignores. Such a signal wakes
 // nobody, so each call must run its whole course.
 #include <fcntl.h>
+#include <linux/aio_abi.h>
+#include <linux/futex.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
 
@@ -25,6 +28,9 @@ enum blocking_call {
 	POLL,
 	EPOLL,
 	SLEEP,
+	SELECT,
+	FUTEX,
+	ASYNCHRONOUS_IO,
 	SIGNAL_WAIT,
 	BLOCKING_CALLS
 };
@@ -112,28 +118,48 @@ static void time_out(const struct peer *peer)
 		check(epoll_wait(poller, &event, 1, WAIT_MS) == 0 && close(poller) == 0);
 	} else if (peer->call == SLEEP) {
 		check(nanosleep(&wait, NULL) == 0);
+	} else if (peer->call == SELECT) {
+		check(pselect(0, NULL, NULL, NULL, &wait, NULL) == 0);
+	} else if (peer->call == FUTEX) {
+		check(syscall(SYS_futex, &(int){0}, FUTEX_WAIT_PRIVATE, 0, &wait) < 0 &&
+		      errno == ETIMEDOUT);
+	} else if (peer->call == ASYNCHRONOUS_IO) {
+		aio_context_t context = 0;
+
+		// A kernel may lack these calls, or have no context left.
+		if (syscall(SYS_io_setup, 1, &context) == 0)
+			check(syscall(SYS_io_getevents, context, 1, 1, &(struct io_event){0},
+				      &wait) == 0 &&
+			      syscall(SYS_io_destroy, context) == 0);
 	} else {
 		sigemptyset(&none);
 		check(sigtimedwait(&none, NULL, &wait) < 0 && errno == EAGAIN);
 	}
 }
 
+// glibc blocks every signal for a moment when it starts a thread or a process. The kernel keeps a
+// SIGCHLD that comes for such a thread, and wakes another one with it.
+sigset_t block_child_signal(void)
+{
+	sigset_t child_signal, before;
+
+	sigemptyset(&child_signal);
+	sigaddset(&child_signal, SIGCHLD);
+	check(pthread_sigmask(SIG_BLOCK, &child_signal, &before) == 0);
+	return before;
+}
+
 void act_block(struct actor *actor)
 {
 	static const int ignored[] = {SIGWINCH, SIGURG};
 	struct peer peer = {.call = pick(actor, BLOCKING_CALLS), .target = pthread_self()};
-	sigset_t child_signal, before;
 
 	peer.signal_number = ignored[pick(actor, COUNT_OF(ignored))];
 	if (peer.call == PIPE_WRITE)
 		check(pipe2(peer.ends, O_CLOEXEC) == 0);
 	else
 		check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, peer.ends) == 0);
-	// glibc blocks every signal for a moment when it starts a thread or a process. The kernel
-	// keeps a SIGCHLD that comes for such a thread, and wakes another one with it.
-	sigemptyset(&child_signal);
-	sigaddset(&child_signal, SIGCHLD);
-	check(pthread_sigmask(SIG_BLOCK, &child_signal, &before) == 0);
+	sigset_t before = block_child_signal();
 	pthread_t thread = start_thread(be_peer, &peer);
 	(peer.call <= RECEIVE_ALL ? transfer : time_out)(&peer);
 	peer.done = true;

@@ -31,6 +31,9 @@ void log_open(void)
 
 void log_call(const struct actor *actor, struct call call)
 {
+	if (!shared)
+		return;
+
 	uint64_t index = atomic_fetch_add(&shared->count, 1);
 
 	check(index < capacity);

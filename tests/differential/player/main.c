@@ -1,7 +1,9 @@
 // usage: player LOG SEED [COUNT]
 //
 // Plays COUNT seeds, each in a child, or one seed in this process. LOG is a file of zeros.
+// If it is "-", nothing is logged, and the seed and its variations are played until the input ends.
 #include <execinfo.h>
+#include <poll.h>
 #include <sys/resource.h>
 
 #include "player.h"
@@ -41,10 +43,10 @@ struct actor split(struct actor *actor)
 }
 
 static void (*const actions[])(struct actor *) = {
-	act_allocate,       act_allocate,    act_load_plugin,   act_start_threads,
-	act_start_threads,  act_fork,        act_cancel_thread, act_spawn,
-	act_stop_child,     act_limit_child, act_raise,         act_timer,
-	act_switch_context, act_jump,        act_block,         act_block,
+	act_allocate, act_allocate,      act_load_plugin,    act_start_threads, act_start_threads,
+	act_fork,     act_cancel_thread, act_spawn,          act_stop_child,    act_limit_child,
+	act_raise,    act_timer,         act_switch_context, act_jump,          act_block,
+	act_block,    act_throw,         act_pass_messages,
 };
 
 void play(struct actor *actor)
@@ -65,6 +67,14 @@ static int play_seed(uint32_t seed)
 	return (int)pick(&actor, 3);
 }
 
+static int play_until_input_ends(uint32_t seed)
+{
+	check(puts("playing") > 0 && fflush(stdout) == 0);
+	for (uint32_t turn = 0; !poll(&(struct pollfd){.fd = STDIN_FILENO}, 1, 0); turn++)
+		play_seed(seed + turn % 8 * 1000000);
+	return 0;
+}
+
 static uint64_t number(const char *text)
 {
 	return strtoull(text, NULL, 10);
@@ -80,8 +90,10 @@ int main(int argc, char **argv)
 	}
 	player_path = argv[0];
 	log_path = argv[1];
-	log_open();
+	if (strcmp(log_path, "-") != 0)
+		log_open();
 	signals_install();
+	exceptions_install();
 	check(setrlimit(RLIMIT_CORE, &(struct rlimit){0}) == 0);
 	// Loads the unwinder now. Ending a thread would otherwise load it, perhaps during a fork.
 	backtrace(&frame, 1);
@@ -93,6 +105,8 @@ int main(int argc, char **argv)
 				     .limited = number(argv[5])});
 		return (int)number(argv[6]);
 	}
+	if (!strcmp(log_path, "-"))
+		return play_until_input_ends(seed);
 	if (argc == 3) {
 		int status = play_seed(seed);
 

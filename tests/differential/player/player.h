@@ -99,3 +99,12 @@ void act_switch_context(struct actor *actor);
 
 // blocking.c
 void act_block(struct actor *actor);
+// Returns the former mask.
+sigset_t block_child_signal(void);
+
+// messages.c
+void act_pass_messages(struct actor *actor);
+
+// exceptions.c
+void exceptions_install(void);
+void act_throw(struct actor *actor);

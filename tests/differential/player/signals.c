@@ -1,5 +1,6 @@
 // Signals, and the other ways of leaving a stack. A handler allocates only when its own thread
 // raised the signal, since malloc may not be interrupted by itself.
+#include <poll.h>
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -8,6 +9,7 @@
 #include "player.h"
 
 #define OTHER_STACK_BYTES ((size_t)128 * 1024)
+#define GUARD_BYTES ((size_t)64 * 1024)
 
 static __thread struct actor *volatile current;
 static __thread sigjmp_buf *volatile way_out;
@@ -21,9 +23,11 @@ static void on_raised(int signal_number __attribute__((unused)))
 		siglongjmp(*way_out, 1);
 }
 
+// The first one blocks, wherever it has interrupted its thread.
 static void on_tick(int signal_number __attribute__((unused)))
 {
-	ticks++;
+	if (!ticks++)
+		check(poll(NULL, 0, 2) == 0);
 }
 
 void signals_install(void)
@@ -36,11 +40,19 @@ void signals_install(void)
 
 static void *map_stack(void)
 {
-	void *stack = mmap(NULL, OTHER_STACK_BYTES, PROT_READ | PROT_WRITE,
+	char *stack = mmap(NULL, OTHER_STACK_BYTES + 2 * GUARD_BYTES, PROT_READ | PROT_WRITE,
 			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	check(stack != MAP_FAILED);
-	return stack;
+	// Guards at both ends catch a tracker that reads or writes past the stack.
+	check(mprotect(stack, GUARD_BYTES, PROT_NONE) == 0 &&
+	      mprotect(stack + OTHER_STACK_BYTES + GUARD_BYTES, GUARD_BYTES, PROT_NONE) == 0);
+	return stack + GUARD_BYTES;
+}
+
+static void unmap_stack(char *stack)
+{
+	check(munmap(stack - GUARD_BYTES, OTHER_STACK_BYTES + 2 * GUARD_BYTES) == 0);
 }
 
 static void raise_now_or_later(struct actor *actor)
@@ -76,7 +88,7 @@ void act_raise(struct actor *actor)
 	check(handled == 1);
 	if (stack) {
 		check(sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL) == 0);
-		check(munmap(stack, OTHER_STACK_BYTES) == 0);
+		unmap_stack(stack);
 	}
 }
 
@@ -141,6 +153,6 @@ void act_switch_context(struct actor *actor)
 	check(swapcontext(&thread, &fiber) == 0);
 	act_allocate(actor);
 	check(swapcontext(&thread, &fiber) == 0);
-	check(munmap(fiber.uc_stack.ss_sp, OTHER_STACK_BYTES) == 0);
+	unmap_stack(fiber.uc_stack.ss_sp);
 	thread_context = fiber_context = NULL;
 }
