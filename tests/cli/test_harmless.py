@@ -219,7 +219,7 @@ def test_no_process_can_write_the_page_that_controls_the_others(tmp_path):
             char line[512], *start;
             FILE *maps = fopen("/proc/self/maps", "r");
             while (fgets(line, sizeof(line), maps))
-                if (strstr(line, "memtrack") && strstr(line, " r--s ") && sscanf(line, "%p", &start))
+                if (strstr(line, "memtrack") && strstr(line, "r--s") && sscanf(line, "%p", &start))
                     return !mprotect(start, 1, PROT_WRITE);
             return 2;
         }"""
