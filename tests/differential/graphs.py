@@ -32,7 +32,7 @@ def program(allocator: str) -> Path:
     sources = sorted((REPO / "tests/differential/graphs").glob("*.c"))
     path = BUILD / f"tests/differential/graphs-{allocator}-{os.getpid()}"
     flags = "-O2 -g -Wall -Wextra -Werror -fno-builtin -D_GNU_SOURCE -pthread -Wl,--no-as-needed"
-    words = [*flags.split(), *sources, *ALLOCATORS[allocator][0].split()]
+    words = [*flags.split(), *map(str, sources), *ALLOCATORS[allocator][0].split()]
     subprocess.run(["gcc", *words, "-o", path], check=True)
     return path.replace(path.with_name(f"graphs-{allocator}"))
 
