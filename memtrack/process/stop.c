@@ -13,6 +13,7 @@
 // A thread in an uninterruptible wait may not stop for a long time.
 #define STOP_PATIENCE_NS (5 * NS_PER_SECOND)
 #define CHOICE_PATIENCE_NS (2 * NS_PER_SECOND)
+#define FUSSY_NS (20 * NS_PER_MS)
 #define EAGER_WAIT_NS (NS_PER_MS / 5)
 
 static bool is_fault(int signal)
@@ -86,6 +87,8 @@ struct stopper {
 	bool stops_all;
 	stop_work *work;
 	void *context;
+	pid_t *chosen; // if set, the thread is chosen at the last moment, while it is still in its
+		       // call
 	struct map seen;
 	stopped_thread_list threads;
 	int result;
@@ -166,14 +169,58 @@ static int stop_new_threads(struct stopper *stopper, const tid_list *tids)
 	return error;
 }
 
+static enum stop_effect effect_of_stopping(pid_t tid)
+{
+	struct sleep sleep = sleep_of(tid);
+
+	if (proc_thread_has_ended(tid) || cannot_stop_now(tid))
+		return STOP_CHANGES_CALL;
+	return sleep.is_in_call ? blocking_call_stop_effect(tid, &sleep.call) : STOP_MAY_MEET_CALL;
+}
+
+// A call that needs finishing stays cut short if memtrack is killed first, so it is worth waiting a
+// little for a thread in another one.
+static pid_t choose_thread(pid_t pid)
+{
+	const uint64_t start_ns = monotonic_ns();
+	tid_list tids = {0};
+	pid_t chosen = 0;
+
+	while (!chosen) {
+		const uint64_t waited_ns = monotonic_ns() - start_ns;
+		enum stop_effect least =
+			waited_ns < FUSSY_NS ? STOP_MAY_MEET_CALL : STOP_CHANGES_CALL;
+
+		proc_threads(pid, &tids);
+		for (size_t i = 0; i < tids.count && least != STOP_HAS_NO_EFFECT; i++) {
+			enum stop_effect effect = effect_of_stopping(tids.items[i]);
+
+			chosen = effect < least ? tids.items[i] : chosen;
+			least = MIN(least, effect);
+		}
+		if (!chosen && proc_process_has_ended(pid))
+			chosen = -ESRCH;
+		else if (!chosen && waited_ns > CHOICE_PATIENCE_NS)
+			chosen = -ETIMEDOUT;
+		else if (!chosen)
+			usleep(500);
+	}
+	vec_free(&tids);
+	return chosen;
+}
+
 // A thread that is born meanwhile is found in the next round.
 static void *trace(void *context)
 {
 	struct stopper *stopper = context;
 	tid_list tids = {0};
-	int error = 0;
 
 	vec_push(&tids, stopper->pid);
+	if (stopper->chosen)
+		*stopper->chosen = tids.items[0] = choose_thread(stopper->pid);
+
+	int error = MIN(tids.items[0], 0);
+
 	for (size_t known = SIZE_MAX;
 	     !error && TAKE(known, stopper->seen.count) != stopper->seen.count;) {
 		if (stopper->stops_all)
@@ -213,34 +260,7 @@ int stop_one_thread(pid_t tid, stop_work *work, void *context)
 	return run_stopper((struct stopper){tid, false, work, context});
 }
 
-static enum stop_effect effect_of_stopping(pid_t tid)
+int stop_any_thread(pid_t pid, stop_work *work, void *context, pid_t *chosen)
 {
-	struct sleep sleep = sleep_of(tid);
-
-	if (proc_thread_has_ended(tid) || cannot_stop_now(tid))
-		return STOP_CHANGES_CALL;
-	return sleep.is_in_call ? blocking_call_stop_effect(tid, &sleep.call) : STOP_MAY_MEET_CALL;
-}
-
-pid_t stop_choose_thread(pid_t pid)
-{
-	enum stop_effect least = STOP_CHANGES_CALL;
-	uint64_t start_ns = monotonic_ns();
-	pid_t chosen = -ETIMEDOUT;
-	tid_list tids = {0};
-
-	do {
-		proc_threads(pid, &tids);
-		for (size_t i = 0; i < tids.count && least != STOP_HAS_NO_EFFECT; i++) {
-			enum stop_effect effect = effect_of_stopping(tids.items[i]);
-
-			chosen = effect < least ? tids.items[i] : chosen;
-			least = MIN(least, effect);
-		}
-		if (proc_process_has_ended(pid))
-			chosen = -ESRCH;
-	} while (chosen == -ETIMEDOUT && !usleep(1000) &&
-		 monotonic_ns() - start_ns < CHOICE_PATIENCE_NS);
-	vec_free(&tids);
-	return chosen;
+	return run_stopper((struct stopper){pid, false, work, context, chosen});
 }

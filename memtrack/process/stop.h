@@ -23,10 +23,9 @@ typedef int stop_work(void *context, stopped_thread_list *threads);
 // another program does, and -ETIMEDOUT if one would not stop. `work` has then not run.
 int stop_all_threads(pid_t pid, stop_work *work, void *context);
 int stop_one_thread(pid_t tid, stop_work *work, void *context);
-
-// The thread to which a stop matters least. While a stop would change a call of each, or not take
-// effect, this waits a while, and then returns -ETIMEDOUT.
-pid_t stop_choose_thread(pid_t pid);
+// This takes the thread to which a stop matters least. While a stop would change a call of each, or
+// not take effect, it waits a while, and then returns -ETIMEDOUT.
+int stop_any_thread(pid_t pid, stop_work *work, void *context, pid_t *chosen);
 
 // Waits for a tracee's next stop, and gives its wait status. A signal on its way is passed on, and
 // the thread continued with `request`. Returns 0 or a negative errno.

@@ -6,7 +6,6 @@
 #include "util/log.h"
 
 #define STRAGGLER_NOTICE_NS NS_PER_SECOND
-#define COMMAND_POLL_NS (10 * NS_PER_MS)
 
 enum {
 	MAX_UNSEEN_WARNINGS = 5
@@ -100,6 +99,11 @@ void lifecycle_note_signal(struct recording *recording, pid_t pid, int signal, p
 		signals_note_delivery(&recording->signals, signal, sender);
 }
 
+void lifecycle_forbid_suspending(struct recording *recording)
+{
+	recording->signals.must_not_stop = true;
+}
+
 bool lifecycle_reap(struct recording *recording, struct child_ending *ending)
 {
 	while ((ending->pid = wait4(-1, &ending->wait_status,
@@ -140,15 +144,6 @@ bool lifecycle_tree_has_ended(struct recording *recording, bool engine_has_proce
 {
 	return lifecycle_command_has_ended(recording) && !engine_has_processes &&
 	       !(recording->lifecycle.adopts_orphans && has_orphans(&recording->lifecycle));
-}
-
-void lifecycle_await_command(struct recording *recording)
-{
-	struct child_ending ending;
-
-	while (!lifecycle_command_has_ended(recording))
-		if (!lifecycle_reap(recording, &ending))
-			recording_wait(recording, COMMAND_POLL_NS);
 }
 
 void lifecycle_mention_stragglers(struct recording *recording, uint64_t now_ns)

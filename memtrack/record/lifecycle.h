@@ -4,7 +4,7 @@
 
 #include <sys/resource.h>
 
-#include "record/recording.h"
+#include "record/loop.h"
 
 // 0 when attached.
 pid_t lifecycle_command(const struct recording *recording);
@@ -32,13 +32,13 @@ void lifecycle_note_end(struct recording *recording, pid_t pid, int wait_status)
 void lifecycle_note_stop(struct recording *recording, pid_t pid, bool is_stopped);
 // For an engine that sees the command's signals: one sent to the whole group is not sent twice.
 void lifecycle_note_signal(struct recording *recording, pid_t pid, int signal, pid_t sender);
+// For an engine whose processes would wait for a suspended memtrack: Ctrl-Z is then declined.
+void lifecycle_forbid_suspending(struct recording *recording);
 
 // True when attached, too.
 bool lifecycle_command_has_ended(const struct recording *recording);
 // The command and every adopted orphan have been reaped, and the engine follows no other process.
 bool lifecycle_tree_has_ended(struct recording *recording, bool engine_has_processes);
-// After a recording that ended early, the command's status is still memtrack's to pass on.
-void lifecycle_await_command(struct recording *recording);
 
 enum {
 	WAIT_STATUS_UNKNOWN = -1

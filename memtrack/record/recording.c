@@ -1,6 +1,5 @@
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -8,10 +7,7 @@
 #include "record/state.h"
 #include "util/log.h"
 
-#define FLUSH_INTERVAL_NS (500 * NS_PER_MS)
-
 enum {
-	MAX_SERVICES = 15,
 	FAILED_STATUS = 125
 };
 
@@ -239,61 +235,4 @@ void recording_on_catch_up(struct recording *recording, void (*catch_up)(void *e
 {
 	recording->catch_up = catch_up;
 	recording->engine = engine;
-}
-
-void recording_watch(struct recording *recording, int fd, void (*serve)(void *context),
-		     void *context)
-{
-	vec_push(&recording->services, {fd, serve, context});
-}
-
-void recording_unwatch(struct recording *recording, int fd)
-{
-	vec_for_each (service, &recording->services)
-		if (service->fd == fd)
-			vec_swap_remove(&recording->services, service);
-}
-
-static void poll_services(struct recording *recording, uint64_t timeout_ns)
-{
-	struct pollfd fds[1 + MAX_SERVICES] = {{recording->signals.fd, POLLIN, 0}};
-	size_t count = MIN(recording->services.count, MAX_SERVICES);
-	struct timespec timeout = {(time_t)(timeout_ns / NS_PER_SECOND),
-				   (long)(timeout_ns % NS_PER_SECOND)};
-
-	for (size_t i = 0; i < count; i++)
-		fds[1 + i] = (struct pollfd){recording->services.items[i].fd, POLLIN, 0};
-	ppoll(fds, recording->writer ? 1 + count : 1, &timeout, NULL);
-	for (size_t i = 0; i < count; i++)
-		if (fds[1 + i].revents && recording->services.items[i].serve)
-			recording->services.items[i].serve(recording->services.items[i].context);
-}
-
-bool recording_wait(struct recording *recording, uint64_t timeout_ns)
-{
-	poll_services(recording, timeout_ns);
-	signals_handle(&recording->signals);
-	if (!recording->writer)
-		return !recording->failed;
-
-	if (recording->signals.end_requested)
-		trace_writer_hurry(recording->writer);
-
-	uint64_t now = monotonic_ns(), duration = recording->options->duration_ns;
-
-	if (now - recording->flushed_ns >= FLUSH_INTERVAL_NS) {
-		order_flush(&recording->order, false);
-		recording->write_error =
-			recording->write_error ?: trace_writer_flush(recording->writer);
-		recording->flushed_ns = now;
-	}
-	lifecycle_mention_stragglers(recording, now);
-	if (trace_writer_is_full(recording->writer) && !TAKE(recording->is_full, true))
-		log_note("%s has reached --max-size, so the recording ends; the program runs on",
-			 recording->options->output);
-	descriptions_refresh(recording, now);
-	if (recording->observer.on_wait)
-		recording->observer.on_wait(recording->observer.context, now);
-	return !recording->is_full && !recording->signals.end_requested && !recording->failed &&
-	       !recording->write_error && !(duration && now - recording->start_ns >= duration);
 }

@@ -1,7 +1,7 @@
 // One recording: everything between an engine's captured events and the trace file.
 //
 // The front end opens it and hands it to an engine. The engine calls recording_begin() once the
-// command has really started, reports events, and calls recording_wait() when it has none.
+// command has really started, and reports events from the loop in loop.h.
 // lifecycle.h has the calls that concern processes.
 #pragma once
 
@@ -78,7 +78,7 @@ void recording_write_waiting(struct recording *recording);
 bool recording_has_moves(const struct recording *recording, pid_t pid);
 
 // Sees each event in its final order, but may report none from there. `on_wait` is called from
-// recording_wait(), and may.
+// the loop, and may.
 struct recording_observer {
 	void (*on_event)(void *context, const struct trace_event *event);
 	void (*on_wait)(void *context, uint64_t now_ns);
@@ -91,11 +91,3 @@ void *recording_observer_context(const struct recording *recording);
 // Starts or stops a region, after everything that has happened so far. The caller keeps these
 // balanced. Without a name, it leaves no mark in the trace.
 void recording_region(struct recording *recording, pid_t pid, const char *name, bool start);
-
-// Makes recording_wait() return when `fd` is readable, after calling `serve` unless that is NULL.
-void recording_watch(struct recording *recording, int fd, void (*serve)(void *context),
-		     void *context);
-void recording_unwatch(struct recording *recording, int fd);
-// Sleeps until a signal comes or the time is up, and keeps the file current. Returns false when the
-// recording should end early: on Ctrl-C, after --duration, or because it cannot go on.
-bool recording_wait(struct recording *recording, uint64_t timeout_ns);

@@ -2,6 +2,8 @@
 
 #include <sys/signalfd.h>
 
+#include "util/log.h"
+
 #define RELAY_DELAY_NS (30 * NS_PER_MS)
 #define STOP_WINDOW_NS (2 * NS_PER_SECOND)
 
@@ -47,7 +49,10 @@ static void receive(struct signals *signals, const struct signalfd_siginfo *info
 	bool ours_alone =
 		info->ssi_code != SI_KERNEL || (signal == SIGHUP && getsid(0) == getpid());
 
-	if (is_stop_signal(signal)) {
+	if (is_stop_signal(signal) && signals->must_not_stop) {
+		log_note("memtrack keeps running, or the processes would wait for it; Ctrl-C ends "
+			 "the recording");
+	} else if (is_stop_signal(signal)) {
 		signals->stop_signal = signal;
 		signals->stop_requested_ns = now;
 	} else if (!signals->command) {

@@ -12,7 +12,7 @@
 struct signals {
 	int fd;        // readable when a signal, SIGCHLD included, has come
 	pid_t command; // 0 once it has ended, and when attached
-	bool command_is_stopped;
+	bool command_is_stopped, must_not_stop;
 	bool end_requested; // by Ctrl-C or the like, with no command to take it
 	int stop_signal;
 	uint64_t stop_requested_ns;

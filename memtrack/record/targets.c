@@ -97,16 +97,13 @@ static void name_children_left_out(const tid_list *attached)
 	map_free(&parents);
 }
 
-void targets_announce(const struct record_options *options, const tid_list *attached,
-		      const char *holds)
+void targets_announce(const struct record_options *options, const tid_list *attached)
 {
 	AUTO_FREE char *others =
 		attached->count > 1 ? xasprintf(" and %zu more", attached->count - 1) : xstrdup("");
 
-	log_note("attached to process %d%s; Ctrl-C ends the recording and leaves %s running%s%s",
-		 attached->items[0], others, *others ? "them" : "it",
-		 holds ? ". Do not stop memtrack (Ctrl-Z): a stopped recorder holds " : "",
-		 holds ?: "");
+	log_note("attached to process %d%s; Ctrl-C ends the recording and leaves %s running",
+		 attached->items[0], others, *others ? "them" : "it");
 	if (!options->children)
 		name_children_left_out(attached);
 }

@@ -18,6 +18,4 @@ typedef enum target_result target_attach_fn(void *engine, pid_t pid, bool is_opt
 bool targets_attach(const struct record_options *options, target_attach_fn *attach, void *engine,
 		    tid_list *attached);
 // Says what is recorded, and names the children that are not. Call it once the recording has begun.
-// `holds` says what a stopped recorder would hold up, or is NULL.
-void targets_announce(const struct record_options *options, const tid_list *attached,
-		      const char *holds);
+void targets_announce(const struct record_options *options, const tid_list *attached);

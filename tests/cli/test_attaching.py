@@ -40,7 +40,15 @@ def test_each_pid_is_recorded(tmp_path, engine, form):
             take(second, 222)
     allocations = of_type(tmp_path / "trace", "alloc")
     assert [(a["pid"], a["size"]) for a in allocations] == [(first.pid, 111), (second.pid, 222)]
-    assert ("a stopped recorder holds the process" in recorder.said) == (engine == "bpf")
+    assert "attached to process" in recorder.said
+
+
+def test_ctrl_z_does_not_suspend_a_recorder_that_processes_wait_for(tmp_path):
+    with echoing([worker()]) as target:
+        with attached("bpf", tmp_path / "trace", "--pid", target.pid) as recorder:
+            recorder.send_signal(signal.SIGTSTP)
+            assert "keeps running" in recorder.stderr.readline()
+            take(target, 111)
 
 
 @both_engines

@@ -119,18 +119,19 @@ static void reap(struct profiler *profiler)
 		profiler->command_seen_ns = now;
 }
 
-// Returns whether the whole tree has ended.
-static bool follow(struct profiler *profiler)
+static uint64_t work(void *context)
 {
-	for (bool goes_on = true; goes_on;) {
-		goes_on = recording_wait(profiler->recording, READ_INTERVAL_NS);
-		reap(profiler);
-		read_all_so_far(profiler);
-		write_endings(profiler);
-		if (lifecycle_tree_has_ended(profiler->recording, profiler->perf.pid))
-			return true;
-	}
-	return false;
+	struct profiler *profiler = context;
+
+	reap(profiler);
+	read_all_so_far(profiler);
+	write_endings(profiler);
+	return READ_INTERVAL_NS;
+}
+
+static bool is_perf_running(const void *context)
+{
+	return ((const struct profiler *)context)->perf.pid;
 }
 
 // A full ring announces its losses with its next record, and perf gives a total at the end. That
@@ -214,7 +215,9 @@ static void profile(struct profiler *profiler, const struct cpu_options *options
 	lifecycle_start_command(recording);
 	if (lifecycle_confirm_start(recording)) {
 		recording_begin(recording, info);
-		tree_ended = follow(profiler);
+		tree_ended = loop_run(recording, (struct source){work, is_perf_running, profiler});
+		if (!tree_ended)
+			work(profiler);
 	}
 	if (!perf_process_stop(&profiler->perf))
 		recording_fail(recording);

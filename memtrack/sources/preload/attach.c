@@ -213,15 +213,15 @@ static int try_attaching(struct attachment *attachment)
 {
 	int error = check_status(attachment) ?: read_installed(attachment) ?: plan_hooks(attachment)
 			    ?: check_filters(attachment);
-	pid_t tid = error ? 0 : stop_choose_thread(attachment->pid);
+	pid_t tid = 0;
 
-	if (error || tid < 0)
-		return error ?: refuse_untraceable(attachment, tid);
-	error = stop_one_thread(tid, borrow_thread, attachment);
+	if (error)
+		return error;
+	error = stop_any_thread(attachment->pid, borrow_thread, attachment, &tid);
 	if (attachment->refusal || process_find(attachment->collector, attachment->pid))
 		return error;
 	// Another thread's exec ends this one, wherever it is.
-	if (error && proc_thread_has_ended(tid))
+	if (error && tid > 0 && proc_thread_has_ended(tid))
 		error = -ESRCH;
 	return error == -ESRCH || error == -ETIMEDOUT || error == -EBUSY || error == -EPERM
 		       ? refuse_untraceable(attachment, error)

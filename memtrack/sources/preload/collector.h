@@ -102,7 +102,7 @@ struct collector {
 	uint32_t pool_function_ids[POOL_FUNCTIONS];
 	bool saw_python;
 	tid_list exiting; // the pids of the processes that have such a thread
-	uint64_t round_ns, previous_round_ns, sampled_ns;
+	uint64_t round_ns, previous_round_ns, sampled_ns, timeout_ns;
 	bool has_ended_processes, has_later_messages;
 };
 

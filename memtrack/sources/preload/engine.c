@@ -166,7 +166,7 @@ static bool open_collector(struct collector *collector)
 		return false;
 	watch(collector, collector->listener, SOURCE_WAKE_UP);
 	watch(collector, collector->doorbell.event_fd, SOURCE_WAKE_UP);
-	recording_watch(recording, collector->events, NULL, NULL);
+	loop_watch(recording, collector->events, NULL, NULL);
 	collector->doorbell.control->paused = recording_is_paused(recording);
 	recording_on_catch_up(recording, catch_up, collector);
 	return true;
@@ -239,7 +239,7 @@ static bool attach(struct collector *collector)
 					  attach_process(collector, *pid, false) != TARGET_FAILED);
 	succeeded = succeeded && targets_attach(options, attach_process, collector, &attached);
 	if (succeeded)
-		targets_announce(options, &attached, NULL);
+		targets_announce(options, &attached);
 	else
 		recording_fail(collector->recording);
 	vec_free(&attached);
@@ -292,38 +292,43 @@ static void finish_running_processes(struct collector *collector)
 	finish_exiting_processes(collector);
 }
 
-static void collect(struct collector *collector)
+static uint64_t work(void *context)
 {
-	struct recording *recording = collector->recording;
-	uint64_t timeout_ns = BUSY_POLL_NS;
+	struct collector *collector = context;
 	// Samples are few, and a thread rings when they are not.
 	uint64_t busy_poll_ns =
-		recording_options(recording)->sample_bytes ? IDLE_POLL_NS : BUSY_POLL_NS;
-	bool goes_on = true;
+		recording_options(collector->recording)->sample_bytes ? IDLE_POLL_NS : BUSY_POLL_NS;
 
+	reap_children(collector);
+
+	size_t messages = collector_run_round(collector);
+
+	finish_exiting_processes(collector);
+	inspect_processes(collector);
+	collector->timeout_ns = messages > BUSY_MESSAGES ? 0
+				: messages || collector->has_later_messages
+					? busy_poll_ns
+					: MIN(collector->timeout_ns + BUSY_POLL_NS, IDLE_POLL_NS);
+	return collector->timeout_ns;
+}
+
+static bool has_attached_processes(const void *context)
+{
+	const struct collector *collector = context;
+
+	return !lifecycle_command(collector->recording) && collector->processes.count;
+}
+
+static void collect(struct collector *collector)
+{
 	collector->sampled_ns = monotonic_ns();
-	while (goes_on) {
-		goes_on = recording_wait(recording, timeout_ns);
-		reap_children(collector);
-		goes_on &= !lifecycle_tree_has_ended(recording, !lifecycle_command(recording) &&
-									collector->processes.count);
-		if (!goes_on)
-			map_for_each (slot, &collector->processes)
-				if (kill((pid_t)slot->key, 0) && errno == ESRCH &&
-				    !((struct process *)slot->pointer)->has_ended)
-					process_note_end(collector, slot->pointer);
-
-		size_t messages = collector_run_round(collector);
-
-		finish_exiting_processes(collector);
-		inspect_processes(collector);
-		if (messages > BUSY_MESSAGES)
-			timeout_ns = 0;
-		else
-			timeout_ns = messages || collector->has_later_messages
-					     ? busy_poll_ns
-					     : MIN(timeout_ns + BUSY_POLL_NS, IDLE_POLL_NS);
-	}
+	loop_run(collector->recording, (struct source){work, has_attached_processes, collector});
+	reap_children(collector);
+	map_for_each (slot, &collector->processes)
+		if (kill((pid_t)slot->key, 0) && errno == ESRCH &&
+		    !((struct process *)slot->pointer)->has_ended)
+			process_note_end(collector, slot->pointer);
+	work(collector);
 	finish_running_processes(collector);
 }
 
@@ -345,7 +350,7 @@ static void close_collector(struct collector *collector)
 	vec_free(&remaining);
 	greeter_stop(collector);
 	cleanup_close(&collector->events);
-	recording_unwatch(collector->recording, collector->events);
+	loop_unwatch(collector->recording, collector->events);
 	recording_on_catch_up(collector->recording, NULL, NULL);
 	map_free(&collector->processes);
 	map_free(&collector->deaths);
@@ -371,7 +376,6 @@ void preload_engine_run(struct recording *recording)
 	if (started)
 		python_warn_if_absent(&collector);
 	close_collector(&collector);
-	// If the recording ended early, the command's status is still memtrack's to pass on.
 	if (started)
-		lifecycle_await_command(recording);
+		loop_await_command(recording);
 }

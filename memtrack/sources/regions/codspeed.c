@@ -227,7 +227,7 @@ struct codspeed_fifos *codspeed_fifos_open(struct marks *marks, const char *fold
 		codspeed_fifos_close(fifos);
 		return NULL;
 	}
-	recording_watch(marks->recording, fifos->poller, serve, fifos);
+	loop_watch(marks->recording, fifos->poller, serve, fifos);
 	return fifos;
 }
 

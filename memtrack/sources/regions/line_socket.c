@@ -148,7 +148,7 @@ struct line_socket *line_socket_open(struct marks *marks, const char *path)
 		line_socket_close(server);
 		return NULL;
 	}
-	recording_watch(marks->recording, server->poller, serve, server);
+	loop_watch(marks->recording, server->poller, serve, server);
 	return server;
 }
 

@@ -86,6 +86,7 @@ static bool attach(struct tracker *tracker)
 	bool seized = targets_attach(options, seize_process, tracker, &attached);
 
 	if (seized) {
+		lifecycle_forbid_suspending(recording);
 		recording_begin(recording, (struct trace_info){"bpf", .flags = TRACE_HAS_HEAP});
 		vec_for_each (pid, &attached)
 			record_process(tracker, *pid);
@@ -97,11 +98,7 @@ static bool attach(struct tracker *tracker)
 		free(refusal->reason);
 	}
 	if (seized)
-		targets_announce(
-			options, &attached,
-			options->never_block
-				? "a thread that gets a signal, starts, ends or loads a library"
-				: "the process");
+		targets_announce(options, &attached);
 	vec_free(&tracker->refused);
 	vec_free(&attached);
 	return seized;

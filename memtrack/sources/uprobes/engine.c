@@ -134,7 +134,7 @@ void bpf_engine_run(struct recording *recording)
 
 	free_tracker(&tracker);
 	if (recording_has_begun(recording)) {
-		lifecycle_await_command(recording);
+		loop_await_command(recording);
 		advice_on_traps(recording_options(recording), records, wall_ns);
 	}
 }

@@ -480,35 +480,42 @@ static void end_early(struct tracker *tracker)
 	end_holds(tracker);
 }
 
+static uint64_t work(void *context)
+{
+	struct tracker *tracker = context;
+	uint64_t position = *tracker->ring.consumer, records = tracker->ring.records;
+
+	if (tracker->is_eager)
+		keep_ring_empty(tracker);
+	tracker->changes.may_put_off = true;
+
+	bool has_more = supervisor_handle_changes(tracker);
+	uint64_t bytes = *tracker->ring.consumer - position;
+
+	tracker->is_eager = bytes > EAGER_BYTES &&
+			    bytes > (tracker->ring.records - records) * LARGE_RECORD_BYTES;
+	tracker->timeout_ns =
+		has_more || tracker->is_eager ? 0 : next_timeout(tracker->timeout_ns, bytes);
+	tracker->changes.may_put_off = false;
+
+	uint64_t until_deadline_ns = look_after_watched_threads(tracker);
+
+	until_deadline_ns = MIN(until_deadline_ns, changes_due_in_ns(&tracker->changes));
+	decode_skipped_runs(tracker, false);
+	return MIN(tracker->timeout_ns, until_deadline_ns);
+}
+
+static bool has_tracees(const void *context)
+{
+	const struct tracker *tracker = context;
+
+	return tracker->threads.count || tracker->orphans.count;
+}
+
 void supervisor_run(struct tracker *tracker)
 {
-	uint64_t timeout_ns = BUSY_POLL_NS, until_deadline_ns = UINT64_MAX;
-	bool is_eager = false;
-
-	while (!lifecycle_tree_has_ended(tracker->recording,
-					 tracker->threads.count || tracker->orphans.count)) {
-		if (!recording_wait(tracker->recording, MIN(timeout_ns, until_deadline_ns))) {
-			end_early(tracker);
-			break;
-		}
-
-		uint64_t position = *tracker->ring.consumer, records = tracker->ring.records;
-
-		if (is_eager)
-			keep_ring_empty(tracker);
-
-		tracker->changes.may_put_off = true;
-
-		bool has_more = supervisor_handle_changes(tracker);
-		uint64_t bytes = *tracker->ring.consumer - position;
-
-		is_eager = bytes > EAGER_BYTES &&
-			   bytes > (tracker->ring.records - records) * LARGE_RECORD_BYTES;
-		timeout_ns = has_more || is_eager ? 0 : next_timeout(timeout_ns, bytes);
-		tracker->changes.may_put_off = false;
-		until_deadline_ns = MIN(look_after_watched_threads(tracker),
-					changes_due_in_ns(&tracker->changes));
-		decode_skipped_runs(tracker, false);
-	}
+	tracker->timeout_ns = BUSY_POLL_NS;
+	if (!loop_run(tracker->recording, (struct source){work, has_tracees, tracker}))
+		end_early(tracker);
 	decode_skipped_runs(tracker, true);
 }

@@ -93,6 +93,8 @@ struct tracker {
 	struct changes changes;
 	struct map processes, threads;
 	uint64_t last_layout_id;
+	uint64_t timeout_ns; // between rounds
+	bool is_eager;
 	enum probe_style probe_style;
 	bool watches_exec; // a setuid program would lose its privileges under this tracer
 

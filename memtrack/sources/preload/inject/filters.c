@@ -92,10 +92,7 @@ int filters_check(pid_t pid, const char **forbidden)
 	}
 	vec_free(&tids);
 	error = error == -ESRCH ? 0 : error;
-	if (error || !has_inherited)
-		return error;
-
-	pid_t tid = stop_choose_thread(pid);
-
-	return tid < 0 ? tid : stop_one_thread(tid, check_stopped, forbidden);
+	return error || !has_inherited
+		       ? error
+		       : stop_any_thread(pid, check_stopped, forbidden, &(pid_t){0});
 }
