@@ -147,8 +147,10 @@ void descriptions_refresh(struct recording *recording, uint64_t now_ns)
 	if (now_ns - MAX(descriptions->refreshed_ns, recording->start_ns) <
 	    MAX(REFRESH_INTERVAL_NS, descriptions->refresh_cost_ns * REFRESH_SHARE))
 		return;
-	map_for_each (slot, &descriptions->processes)
+	map_for_each (slot, &descriptions->processes) {
 		read_names(recording, (pid_t)slot->key, (pid_t)slot->key);
+		blind_spots_refresh(recording, (pid_t)slot->key);
+	}
 	descriptions->refreshed_ns = now_ns;
 	descriptions->refresh_cost_ns = monotonic_ns() - now_ns;
 }

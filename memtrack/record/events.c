@@ -17,8 +17,12 @@ static __attribute__((noinline)) uint32_t name_function(struct recording *record
 		return 0;
 	while (recording->function_ids.count <= entry_point)
 		vec_push(&recording->function_ids, 0);
-	return recording->function_ids.items[entry_point] =
-		       recording_string(recording, entry_point_at(entry_point)->name);
+
+	uint32_t id = recording_string(recording, entry_point_at(entry_point)->name);
+
+	if (id && (entry_point_at(entry_point)->traits & TRAIT_INNER))
+		map_slot(&recording->blind_spots.inner_functions, id);
+	return recording->function_ids.items[entry_point] = id;
 }
 
 uint32_t recording_function_id(struct recording *recording, size_t entry_point)
@@ -115,6 +119,8 @@ take_any_event(struct recording *recording, const struct space *space, struct tr
 {
 	if (!event->time_ns)
 		event->time_ns = monotonic_ns();
+	blind_spots_note(recording, space, event);
+	heaps_note(recording, space, event);
 	if (event->type == TRACE_EXEC || event->type == TRACE_FORK || event->type == TRACE_EXIT)
 		descriptions_note(recording, event);
 	if (event->type == TRACE_EXEC || event->type == TRACE_FORK)
@@ -137,15 +143,19 @@ void recording_event(struct recording *recording, const struct space *space,
 {
 	if (((event->type == TRACE_ALLOC) | (event->type == TRACE_FREE)) && event->time_ns &&
 	    !recording->paused && !recording->markers.count && !space->has_mimalloc_3 &&
-	    order_is_idle(&recording->order))
+	    !space->heaps && !recording->blind_spots.inner_functions.count &&
+	    order_is_idle(&recording->order)) {
+		blind_spots_count(&recording->blind_spots, event);
 		trace_writer_event(recording->writer, event);
-	else
+	} else {
 		take_any_event(recording, space, event);
+	}
 }
 
 struct move *recording_begin_move(struct recording *recording, const struct space *space,
 				  const struct trace_event *release)
 {
+	heaps_note_move(space, release);
 	return order_begin_move(&recording->order, key_of(space, release), release);
 }
 
@@ -154,6 +164,10 @@ void recording_end_move(struct recording *recording, const struct space *space, 
 {
 	const struct trace_event whole = event ? *event : (struct trace_event){TRACE_FREE};
 
+	if (event) {
+		blind_spots_note(recording, space, event);
+		heaps_note(recording, space, event);
+	}
 	if (event && !is_wanted(recording, space, event))
 		event = NULL;
 	order_end_move(&recording->order, move, event, event ? key_taken_by(space, event) : 0);

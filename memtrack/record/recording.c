@@ -113,6 +113,7 @@ static bool finish_trace(struct recording *recording)
 				   : !recording->lifecycle.saw_allocator ? TRACE_ENDED_NO_ALLOCATOR
 									 : TRACE_ENDED_WHOLE;
 
+	blind_spots_finish(recording);
 	order_flush(&recording->order, true);
 
 	int error = trace_writer_finish(recording->writer, ending,

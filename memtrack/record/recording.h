@@ -54,6 +54,13 @@ struct move *recording_begin_move(struct recording *recording, const struct spac
 void recording_end_move(struct recording *recording, const struct space *space, struct move *move,
 			struct trace_event *event);
 
+// Call this after the event, if the call named the heap that its block is from.
+void recording_place_block(struct space *space, const struct trace_event *event, uint64_t heap);
+// For a call that concerns a whole heap. `call` is like the event of a free, with the heap as its
+// address; for a control, that is as arenas.h gives it.
+void recording_heap_call(struct recording *recording, struct space *space, size_t entry_point,
+			 struct trace_event call);
+
 // These read what they report from /proc, through a thread of the process.
 void recording_exec(struct recording *recording, pid_t pid, pid_t tid);
 void recording_rss(struct recording *recording, pid_t pid, pid_t tid);

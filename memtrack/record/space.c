@@ -67,6 +67,7 @@ void space_release(struct space *space)
 	jit_files_release(space->parents_jit);
 	cleanup_close(&space->maps_fd);
 	free(space->jitdump_path);
+	heaps_free(space->heaps);
 	vec_free(&space->mapped_before_mimalloc);
 	free(space);
 }

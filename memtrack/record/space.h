@@ -30,6 +30,7 @@ struct space {
 	struct jit_files *jit, *parents_jit;
 	uint64_t unnamed_checked_ns; // when names were last sought for code that had none
 	char *jitdump_path;
+	struct heaps *heaps; // see heaps.c; NULL until a call names one
 	bool has_mimalloc_3; // see own_frees.c
 	VEC(struct { uint64_t start, end; }) mapped_before_mimalloc;
 	uint64_t rescanned_in, named_in; // the batches in which /proc and the names were last read
@@ -39,6 +40,8 @@ struct space *space_new(struct code_files *files);
 struct space *space_fork(const struct space *parent);
 // Drops one user, and frees the space after its last.
 void space_release(struct space *space);
+
+void heaps_free(struct heaps *heaps);
 
 // Takes a descriptor of the process's /proc/PID/maps. Once a process forbids core dumps, nobody but
 // root and the process itself can open that file.

@@ -1,6 +1,7 @@
 // The inside of a recording. Only files in record/ include this.
 #pragma once
 
+#include "record/blind_spots.h"
 #include "record/launch.h"
 #include "record/lifecycle.h"
 #include "record/signals.h"
@@ -45,6 +46,7 @@ struct recording {
 	struct lifecycle lifecycle;
 	struct descriptions descriptions;
 	struct own_frees own_frees;
+	struct blind_spots blind_spots;
 	int output;
 	bool created_output;
 
@@ -81,3 +83,8 @@ void descriptions_free(struct descriptions *descriptions);
 // Takes note of an event, and returns whether it is an allocator's free of its own records.
 bool own_frees_note(struct own_frees *state, const struct space *space,
 		    const struct trace_event *event);
+
+// See heaps.c. The first takes each event before it is written.
+void heaps_note(struct recording *recording, const struct space *space,
+		const struct trace_event *event);
+void heaps_note_move(const struct space *space, const struct trace_event *release);

@@ -48,6 +48,9 @@ static void load_table(void)
 		NEW = TRAIT_NEW,
 		DELETE = TRAIT_DELETE,
 		FREES_ON_FAILURE = TRAIT_FREES_ON_FAILURE,
+		ARENA_FLAGS = TRAIT_ARENA_FLAGS,
+		WRAPPER = TRAIT_WRAPPER,
+		INNER = TRAIT_INNER,
 	};
 	static const struct {
 		const char *symbol, *shape;
@@ -102,6 +105,55 @@ static const char *without_token(const char *symbol)
 	return digits && symbol[digits] == '_' ? symbol + digits + 1 : symbol;
 }
 
+static bool has_trait(int index, unsigned int traits)
+{
+	return index >= 0 && (table.items[index].traits & traits);
+}
+
+int entry_point_find_after_prefix(const char *rest)
+{
+	load_table();
+
+	int index = find_exact(rest);
+
+	return has_trait(index, TRAIT_PREFIXED) ? index : -1;
+}
+
+// The compiler's suffixes that only rename a function, or split it and keep its leading arguments.
+static bool keeps_arguments(const char *suffixes)
+{
+	static const char *const harmless[] = {".lto_priv.", ".llvm.", ".part."};
+
+	for (size_t i = 0; i < ARRAY_SIZE(harmless); i++)
+		if (!strncmp(suffixes, harmless[i], strlen(harmless[i]))) {
+			suffixes += strlen(harmless[i]);
+			return keeps_arguments(suffixes + strspn(suffixes, "0123456789"));
+		}
+	return !*suffixes;
+}
+
+int entry_point_find_inlining(const char *symbol)
+{
+	char name[128];
+	size_t length = strcspn(symbol, ".");
+
+	if (length >= sizeof(name) || !keeps_arguments(symbol + length))
+		return -1;
+	memcpy(name, symbol, length);
+	name[length] = '\0';
+	load_table();
+
+	int index = find_exact(name);
+
+	if (has_trait(index, TRAIT_WRAPPER | TRAIT_INNER))
+		return index;
+	// jemalloc's private names may have any namespace in front.
+	for (const char *rest = name; (rest = strstr(rest, "je_")); rest++)
+		if (has_trait(find_exact(rest), TRAIT_INNER))
+			return find_exact(rest);
+	return -1;
+}
+
 int entry_point_find(const char *symbol)
 {
 	static const char *const prefixes[] = {"je_", "_rjem_"};
@@ -111,18 +163,15 @@ int entry_point_find(const char *symbol)
 	int index = find_exact(without_token(symbol));
 
 	for (size_t i = 0; index < 0 && i < ARRAY_SIZE(prefixes); i++)
-		if (!strncmp(symbol, prefixes[i], strlen(prefixes[i]))) {
-			index = find_exact(symbol + strlen(prefixes[i]));
-			return index >= 0 && (table.items[index].traits & TRAIT_PREFIXED) ? index
-											  : -1;
-		}
+		if (!strncmp(symbol, prefixes[i], strlen(prefixes[i])))
+			return entry_point_find_after_prefix(symbol + strlen(prefixes[i]));
 	// Clones such as .cold and .part are not the function's entry.
 	if (index < 0 && has_qualified_names && symbol[0] == '_' && !strchr(symbol, '.')) {
 		AUTO_FREE char *name = name_for_people(symbol);
 
 		index = find_exact(name);
 	}
-	return index;
+	return has_trait(index, TRAIT_WRAPPER | TRAIT_INNER) ? -1 : index;
 }
 
 const char *entry_point_add(const char *definition)

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "binary/allocators/prefixes.h"
+#include "binary/allocators/symbols.h"
 #include "util/map.h"
 
 struct search {
@@ -9,9 +11,40 @@ struct search {
 	struct module *module;
 	struct map entry_points; // address -> the first entry point with it, counting from 1
 	struct map others;       // address -> role
+	struct map wrappers, inner_functions; // like `entry_points`
+	struct prefix_search prefixes;
 	uint64_t malloc_info;
-	bool is_go;
+	bool is_go, is_redis, is_libc;
+	bool has_allocators_new; // operator new comes with an allocator that is linked in
 };
+
+static void note_entry_point(struct search *search, struct map *map, uint64_t address, int index)
+{
+	struct map_slot *slot = map_slot(map, address);
+
+	if (!slot->value || slot->value > (uint64_t)index + 1)
+		slot->value = (uint64_t)index + 1;
+	search->found->has_signature |= entry_point_at((size_t)index)->traits & TRAIT_SIGNATURE;
+}
+
+static void note_inlining(struct search *search, const struct elf_symbol *symbol)
+{
+	int index = entry_point_find_inlining(symbol->name);
+
+	if (index >= 0)
+		note_entry_point(search,
+				 entry_point_at((size_t)index)->traits & TRAIT_INNER
+					 ? &search->inner_functions
+					 : &search->wrappers,
+				 symbol->address, index);
+	// zlib has a zcalloc too, with other arguments.
+	search->is_redis |= !strcmp(symbol->name, "zmalloc_used_memory");
+}
+
+static bool has_prefix(const char *text, const char *prefix)
+{
+	return !strncmp(text, prefix, strlen(prefix));
+}
 
 static void note_symbol(void *context, const struct elf_symbol *symbol)
 {
@@ -45,13 +78,15 @@ static void note_symbol(void *context, const struct elf_symbol *symbol)
 		return;
 	}
 	if (index >= 0) {
-		struct map_slot *slot = map_slot(&search->entry_points, symbol->address);
-
-		if (!slot->value || slot->value > (uint64_t)index + 1)
-			slot->value = (uint64_t)index + 1;
-		found->has_signature |= entry_point_at((size_t)index)->traits & TRAIT_SIGNATURE;
+		note_entry_point(search, &search->entry_points, symbol->address, index);
 		return;
 	}
+	prefix_search_note(&search->prefixes, symbol);
+	note_inlining(search, symbol);
+	search->is_libc |= !strcmp(symbol->name, "__libc_start_main");
+	search->has_allocators_new |= !strcmp(symbol->name, "tc_new") ||
+				      !strcmp(symbol->name, "TCMallocInternalNew") ||
+				      has_prefix(symbol->name, "_Z13fallback_impl");
 	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
 		if (!strcmp(symbol->name, others[i].symbol))
 			map_slot(&search->others, symbol->address)->value = others[i].role;
@@ -90,22 +125,70 @@ static void add_glibc_housekeeping(const struct search *search)
 		}
 }
 
-static bool has_prefix(const char *text, const char *prefix)
+static bool is_programs_own(const struct search *search, unsigned int traits)
 {
-	return !strncmp(text, prefix, strlen(prefix));
+	const struct allocator_functions *found = search->found;
+
+	if (traits & (TRAIT_CUSTOM | TRAIT_WRAPPER))
+		return true;
+	if (*elf_file_soname(module_file(search->module)) &&
+	    (found->has_signature || found->is_cpp_runtime))
+		return false;
+	if (traits & TRAIT_CALLS_HANDLER)
+		return !search->has_allocators_new;
+	return !found->has_signature && !search->is_libc;
 }
 
-static void add_entry_point(struct allocator_functions *found, uint64_t address, size_t index)
+static void add_entry_point(const struct search *search, uint64_t address, size_t index)
 {
+	struct allocator_functions *found = search->found;
 	const struct entry_point *entry_point = entry_point_at(index);
 
 	if (found->is_cpp_runtime && (entry_point->traits & TRAIT_DELETE))
 		return;
-	vec_push(&found->list, {address, ROLE_OF_ENTRY_POINT, (uint16_t)index});
-	found->has_allocator |= entry_point->shape.kind != SHAPE_FREE && !found->is_cpp_runtime;
+	vec_push(&found->list, {address, ROLE_OF_ENTRY_POINT, (uint16_t)index,
+				is_programs_own(search, entry_point->traits)});
+	found->has_allocator |= shape_allocates(&entry_point->shape) && !found->is_cpp_runtime;
 }
 
-void allocator_functions_find(struct allocator_functions *found, struct module *module)
+static void add_prefixed_functions(struct search *search)
+{
+	prefixed_functions functions = {0};
+
+	if (search->inner_functions.count)
+		elf_file_each_variable(module_file(search->module), prefix_search_note,
+				       &search->prefixes);
+	prefix_search_finish(&search->prefixes, search->module, &functions);
+	vec_for_each (function, &functions)
+		note_entry_point(search, &search->entry_points, function->address,
+				 function->entry_point);
+	vec_free(&functions);
+}
+
+// Where the allocator was inlined, the wrappers that memtrack knows become entry points. An inner
+// function that still has other callers does too, so that the recorder hears when they run.
+static void add_inlined_functions(struct search *search, outside_calls *bypasses)
+{
+	outside_calls calls = {0};
+
+	find_outside_calls(search->module, &search->inner_functions, &search->entry_points, &calls);
+	if (calls.count && search->is_redis)
+		map_for_each (slot, &search->wrappers)
+			note_entry_point(search, &search->entry_points, slot->key,
+					 (int)slot->value - 1);
+	vec_for_each (call, &calls) {
+		if (map_find(&search->entry_points, call->caller))
+			continue;
+		note_entry_point(
+			search, &search->entry_points, call->inner_function,
+			(int)map_find(&search->inner_functions, call->inner_function)->value - 1);
+		if (bypasses)
+			vec_push(bypasses, *call);
+	}
+	vec_free(&calls);
+}
+
+static void find(struct allocator_functions *found, struct module *module, outside_calls *bypasses)
 {
 	const struct elf_file *file = module_file(module);
 	const char *soname = elf_file_soname(file);
@@ -118,17 +201,16 @@ void allocator_functions_find(struct allocator_functions *found, struct module *
 		.is_cpp_runtime = has_prefix(soname, "libstdc++.") ||
 				  has_prefix(soname, "libc++.") || has_prefix(soname, "libc++abi."),
 	};
-	elf_file_each_function(file, note_symbol, &search);
-	// A stripped program may have an allocator linked in; a library exports its own.
-	if (!*soname && module_debug_file(module))
-		elf_file_each_function(module_debug_file(module), note_symbol, &search);
+	each_allocator_candidate(module, note_symbol, &search);
+	add_prefixed_functions(&search);
+	add_inlined_functions(&search, bypasses);
 	// Before glibc 2.32 the loader exports a private allocator for its own start-up.
 	if (has_prefix(soname, "ld-linux"))
 		map_free(&search.entry_points);
 	found->is_glibc = is_glibc(&search);
 	map_for_each (slot, &search.entry_points)
 		if (elf_file_offset_of(file, slot->key))
-			add_entry_point(found, slot->key, slot->value - 1);
+			add_entry_point(&search, slot->key, slot->value - 1);
 	if (found->is_glibc)
 		add_glibc_housekeeping(&search);
 	map_for_each (slot, &search.others)
@@ -136,6 +218,21 @@ void allocator_functions_find(struct allocator_functions *found, struct module *
 			vec_push(&found->list, {slot->key, (enum function_role)slot->value});
 	map_free(&search.entry_points);
 	map_free(&search.others);
+	map_free(&search.wrappers);
+	map_free(&search.inner_functions);
+}
+
+void allocator_functions_find(struct allocator_functions *found, struct module *module)
+{
+	find(found, module, NULL);
+}
+
+void allocator_functions_find_bypasses(struct module *module, outside_calls *calls)
+{
+	struct allocator_functions found;
+
+	find(&found, module, calls);
+	vec_free(&found.list);
 }
 
 static bool function_bounds(void *module, uint64_t address, uint64_t *start, uint64_t *end)

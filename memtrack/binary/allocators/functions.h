@@ -3,7 +3,7 @@
 
 #include "binary/allocators/entry_points.h"
 #include "binary/allocators/function_body.h"
-#include "binary/symbols/module.h"
+#include "binary/allocators/inner_calls.h"
 
 enum function_role {
 	ROLE_OF_ENTRY_POINT = 1,
@@ -20,6 +20,7 @@ struct allocator_functions {
 		uint64_t address;
 		enum function_role role;
 		uint16_t entry_point;
+		bool is_programs_own; // so what it calls or jumps to may have other callers too
 	})
 	list;
 	uint64_t malloc, free, delete, abort; // or 0
@@ -32,4 +33,6 @@ struct allocator_functions {
 
 // The caller frees the list.
 void allocator_functions_find(struct allocator_functions *found, struct module *module);
+// Adds the functions that hold a copy of an allocator's fast path, and that memtrack does not know.
+void allocator_functions_find_bypasses(struct module *module, outside_calls *calls);
 struct code_image code_image_of(struct module *module, uint64_t address);

@@ -5,20 +5,26 @@
 
 #define ROLE(name) (1U << ROLE_##name)
 
-static const char *const kind_names[] = {"alloc", "realloc", "resize", "string", "free"};
-static const char *const role_names[] = {"size", "count", "ptr", "out", "buffer", "_"};
+static const char *const kind_names[] = {"alloc", "realloc", "resize", "string", "free",
+					 "clear", "merge",   "select", "control"};
+static const char *const role_names[] = {"size", "count", "ptr", "out", "buffer", "heap", "_"};
 
 static const struct {
 	unsigned int required, optional;
 	const char *rule;
 } kinds[] = {
-	[SHAPE_ALLOC] = {ROLE(SIZE), ROLE(COUNT) | ROLE(OUT),
-			 "alloc takes size, and may take count and out"},
-	[SHAPE_REALLOC] = {ROLE(PTR) | ROLE(SIZE), ROLE(COUNT),
-			   "realloc takes ptr and size, and may take count"},
+	[SHAPE_ALLOC] = {ROLE(SIZE), ROLE(COUNT) | ROLE(OUT) | ROLE(HEAP),
+			 "alloc takes size, and may take count, out and heap"},
+	[SHAPE_REALLOC] = {ROLE(PTR) | ROLE(SIZE), ROLE(COUNT) | ROLE(HEAP),
+			   "realloc takes ptr and size, and may take count and heap"},
 	[SHAPE_RESIZE] = {ROLE(PTR) | ROLE(SIZE), 0, "resize takes ptr and size"},
-	[SHAPE_STRING] = {0, ROLE(BUFFER), "string may take only buffer"},
+	[SHAPE_STRING] = {0, ROLE(BUFFER) | ROLE(HEAP), "string may take only buffer and heap"},
 	[SHAPE_FREE] = {ROLE(PTR), 0, "free takes ptr"},
+	[SHAPE_CLEAR] = {ROLE(HEAP), 0, "clear takes heap"},
+	[SHAPE_MERGE] = {ROLE(HEAP), 0, "merge takes heap"},
+	[SHAPE_SELECT] = {ROLE(HEAP), 0, "select takes heap"},
+	[SHAPE_CONTROL] = {ROLE(HEAP), ROLE(COUNT) | ROLE(OUT),
+			   "control takes heap, and may take count and out"},
 };
 
 static bool take_character(const char **text, char wanted)
@@ -51,7 +57,8 @@ const char *shape_parse(const char *text, struct shape *shape)
 	unsigned int roles = 0;
 
 	if (kind < 0 || !take_character(&text, '('))
-		return "it must start with alloc(, realloc(, resize(, string( or free(";
+		return "it must start with alloc(, realloc(, resize(, string(, free(, clear(, "
+		       "merge( or select(";
 	shape->kind = (enum shape_kind)kind;
 	memset(shape->arguments, NO_ARGUMENT, sizeof(shape->arguments));
 	for (uint8_t position = 0; !take_character(&text, ')'); position++) {
@@ -61,7 +68,7 @@ const char *shape_parse(const char *text, struct shape *shape)
 		int role = take_word(&text, role_names, ARRAY_SIZE(role_names));
 
 		if (role < 0)
-			return "each argument must be size, count, ptr, out, buffer or _";
+			return "each argument must be size, count, ptr, out, buffer, heap or _";
 		if (role == ROLE_TOTAL)
 			continue;
 		if (position >= SHAPE_MAX_ARGUMENTS)

@@ -5,7 +5,11 @@
 //   resize   resizes in place, and         ptr    the block to free or resize
 //            returns the size it reached   out    where the block is stored; 0 is returned
 //   string   returns a new C string        buffer if not null, it is used and nothing is allocated
-//   free                                   _      any other argument
+//   free                                   heap   the heap that the block is from
+//   clear    frees all of a heap's blocks  _      any other argument
+//   merge    ends a heap, and leaves its blocks live
+//   select   makes a heap the one that the thread's other calls allocate from
+//   control  is jemalloc's mallctl: see arenas.h
 #pragma once
 
 #include "util/base.h"
@@ -15,7 +19,11 @@ enum shape_kind {
 	SHAPE_REALLOC,
 	SHAPE_RESIZE,
 	SHAPE_STRING,
-	SHAPE_FREE
+	SHAPE_FREE,
+	SHAPE_CLEAR, // from here on, a call concerns a whole heap
+	SHAPE_MERGE,
+	SHAPE_SELECT,
+	SHAPE_CONTROL,
 };
 enum shape_role {
 	ROLE_SIZE,
@@ -23,6 +31,7 @@ enum shape_role {
 	ROLE_PTR,
 	ROLE_OUT,
 	ROLE_BUFFER,
+	ROLE_HEAP,
 	ROLE_TOTAL
 };
 enum {
@@ -34,6 +43,11 @@ struct shape {
 	enum shape_kind kind;
 	uint8_t arguments[ROLE_TOTAL]; // each role's position, or NO_ARGUMENT
 };
+
+static inline bool shape_allocates(const struct shape *shape)
+{
+	return shape->kind < SHAPE_FREE;
+}
 
 // Returns NULL, or what is wrong with the text.
 const char *shape_parse(const char *text, struct shape *shape);

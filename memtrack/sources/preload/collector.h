@@ -59,6 +59,7 @@ struct stream {
 	uint64_t sort_key;
 	size_t length;
 	struct move *move;
+	uint64_t next_heap; // see MESSAGE_IN_HEAP
 	bool has_had_owner;
 };
 

@@ -76,7 +76,9 @@ static bool advance(struct collector *collector, struct stream *stream)
 								 stream->head - 1)));
 			look_ahead(collector, stream, stream->tail + length);
 			stream->length = length;
-			stream->sort_key = message->time_ns * 2 + (message->kind >= MESSAGE_ALLOC);
+			stream->sort_key =
+				message->time_ns * 2 + (message->kind >= MESSAGE_ALLOC &&
+							message->kind != MESSAGE_HEAP_CALL);
 			return true;
 		}
 	}

@@ -87,6 +87,10 @@ static void handle_heap_message(struct collector *collector, struct stream *stre
 		.addr = message->address,
 	};
 
+	if (kind == MESSAGE_HEAP_CALL) {
+		recording_heap_call(recording, stream->memory->space, message->function, event);
+		return;
+	}
 	if (kind == MESSAGE_MOVE_BEGIN) {
 		stream_end_move(collector, stream, NULL);
 		stream->move = recording_begin_move(recording, stream->memory->space, &event);
@@ -103,6 +107,8 @@ static void handle_heap_message(struct collector *collector, struct stream *stre
 	if (message->function >= FIRST_POOL_FUNCTION)
 		python_describe_pool_event(collector, message->function, &event);
 	stream_end_move(collector, stream, &event);
+	if (stream->next_heap)
+		recording_place_block(stream->memory->space, &event, TAKE(stream->next_heap, 0));
 }
 
 static struct process *adopt_guest(struct collector *collector, struct memory *memory, pid_t pid,
@@ -252,8 +258,11 @@ bool message_handle(struct collector *collector, struct stream *stream,
 	if (kind >= MESSAGE_KINDS || length < shortest[kind] ||
 	    (!stream->process && kind != MESSAGE_OWNER)) {
 		lifecycle_lost(collector->recording, 1, RING_OVERWRITTEN);
-	} else if (kind <= MESSAGE_FAILED) {
+	} else if (kind <= MESSAGE_FAILED || kind == MESSAGE_HEAP_CALL) {
 		handle_heap_message(collector, stream, message, kind, length);
+		return false;
+	} else if (kind == MESSAGE_IN_HEAP) {
+		stream->next_heap = message->address;
 		return false;
 	} else if (kind == MESSAGE_MOVE_FAILED) {
 		stream_end_move(collector, stream, NULL);

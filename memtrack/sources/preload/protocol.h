@@ -203,8 +203,10 @@ enum message_kind {
 	MESSAGE_REALLOC, // `other` is the old block
 	MESSAGE_FAILED,  // a call got no memory
 	MESSAGE_MOVE_FAILED,
-	MESSAGE_PADDING, // up to the ring's end; only the first eight bytes are there
-	MESSAGE_OWNER,   // the ring is now written by thread `address` of process `size`
+	MESSAGE_IN_HEAP,   // the ring's next block is from the heap at `address`
+	MESSAGE_HEAP_CALL, // a call that concerns the whole heap at `address`
+	MESSAGE_PADDING,   // up to the ring's end; only the first eight bytes are there
+	MESSAGE_OWNER,     // the ring is now written by thread `address` of process `size`
 	// A piece of the Python code object `address`: `function` bytes from the offset `size`.
 	// `flags` has the part and, above it, the width of characters; `other` is its first line.
 	MESSAGE_CODE,

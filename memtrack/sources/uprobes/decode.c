@@ -239,6 +239,8 @@ static void decode_allocation(struct tracker *tracker, struct thread *thread,
 	if (head->kind != RECORD_REALLOC)
 		end_move(tracker, thread, NULL);
 	end_move(tracker, thread, &event);
+	if (record->heap)
+		recording_place_block(space_of(thread), &event, record->heap);
 }
 
 static uint32_t mapping_stack(struct tracker *tracker, struct thread *thread,
@@ -384,6 +386,12 @@ static void decode_record(void *context, const struct record *record)
 		break;
 	case RECORD_FREE:
 		decode_free(tracker, thread, record);
+		break;
+	case RECORD_HEAP:
+		recording_heap_call(
+			tracker->recording, space_of(thread), record->function,
+			event_of(thread, record, TRACE_FREE,
+				 recording_function_id(tracker->recording, record->function)));
 		break;
 	case RECORD_MOVE_BEGIN:
 		begin_move(tracker, thread,

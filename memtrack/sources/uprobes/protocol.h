@@ -68,6 +68,8 @@ enum site_kind {
 	SITE_RESIZE,
 	SITE_STRING,
 	SITE_FREE,
+	SITE_HEAP,    // a call that concerns a whole heap
+	SITE_CONTROL, // the same, if its name or numbers say so
 	SITE_LOADER,
 	SITE_EXCEPTION,
 	SITE_PTRACE,
@@ -83,6 +85,7 @@ enum site_flag {
 	SITE_FREES_ON_FAILURE = 1 << 4,
 	SITE_OWN_EXITS =
 		1 << 5, // it makes no tail call, and its exits are one frame from its caller
+	SITE_ARENA_FLAGS = 1 << 6,
 };
 
 // Processes that have the same probes at the same addresses share a layout.
@@ -107,7 +110,7 @@ struct site {
 	// them, are N. 0 if the site is no exit.
 	__u32 exit_condition;
 	__s32 exit_frame_offset;
-	__u16 result_register;
+	__u8 result_register, heap_register;
 	// As one of a function's several entries: how far in it lies, in the code and on the stack.
 	__u16 entry_distance;
 	__s32 entry_pushed_bytes;
@@ -121,7 +124,7 @@ struct cached_site {
 // An allocator call that is under way.
 struct call {
 	__u64 frame; // the stack pointer as the caller left it
-	__u64 return_address, size, pointer, out;
+	__u64 return_address, size, pointer, out, heap;
 	__u16 site, function;
 	__u8 kind, flags;
 	__u8 origin; // the call whose event this one's result completes, or NO_INDEX
@@ -189,6 +192,7 @@ enum record_kind {
 	RECORD_UNMAP_BEGIN, // so is an munmap or mremap
 	RECORD_MOVE_FAILED,
 	RECORD_UNMAP_FAILED,
+	RECORD_HEAP,     // a call that concerns the whole heap at its address
 	RECORD_LOADER,   // these four hold the thread
 	RECORD_RETURNED, // see hold_on_return
 	RECORD_PTRACE,
@@ -220,7 +224,11 @@ struct record {
 
 struct call_record {
 	struct record head;
-	__u64 size, old_address, old_size;
+	__u64 size, old_address;
+	union {
+		__u64 old_size; // of a mapping
+		__u64 heap;     // that the call has named, or 0
+	};
 	__u64 pc, sp, fp, spare;
 	__u64 returns[MAX_HIJACKED]; // an allocation's first_return, or a mapping's hijacked ones
 	__u64 stack_size;

@@ -50,9 +50,11 @@ static uint8_t argument_word(const struct probe *probe, uint8_t position)
 static void describe_entry_point(const struct probe *probe, struct site *site)
 {
 	static const uint8_t kinds[] = {
-		[SHAPE_ALLOC] = SITE_ALLOC,   [SHAPE_REALLOC] = SITE_REALLOC,
-		[SHAPE_RESIZE] = SITE_RESIZE, [SHAPE_STRING] = SITE_STRING,
-		[SHAPE_FREE] = SITE_FREE,
+		[SHAPE_ALLOC] = SITE_ALLOC,     [SHAPE_REALLOC] = SITE_REALLOC,
+		[SHAPE_RESIZE] = SITE_RESIZE,   [SHAPE_STRING] = SITE_STRING,
+		[SHAPE_FREE] = SITE_FREE,       [SHAPE_CLEAR] = SITE_HEAP,
+		[SHAPE_MERGE] = SITE_HEAP,      [SHAPE_SELECT] = SITE_HEAP,
+		[SHAPE_CONTROL] = SITE_CONTROL,
 	};
 	const struct entry_point *entry_point = entry_point_at(probe->entry_point);
 	const uint8_t *arguments = entry_point->shape.arguments;
@@ -62,12 +64,14 @@ static void describe_entry_point(const struct probe *probe, struct site *site)
 	site->entry_distance = probe->entry_distance;
 	site->entry_pushed_bytes = probe->entry_pushed_bytes;
 	site->flags |= (probe->result == RESULT_OWN_EXITS ? SITE_BY_EXITS | SITE_OWN_EXITS : 0) |
+		       (entry_point->traits & TRAIT_ARENA_FLAGS ? SITE_ARENA_FLAGS : 0) |
 		       (probe->forwards ? SITE_FORWARDS : 0) |
 		       (entry_point->traits & TRAIT_CALLS_HANDLER ? SITE_CALLS_HANDLER : 0) |
 		       (entry_point->traits & TRAIT_FREES_ON_FAILURE ? SITE_FREES_ON_FAILURE : 0);
 	site->size_register = argument_word(probe, arguments[ROLE_SIZE]);
 	site->count_register = argument_word(probe, arguments[ROLE_COUNT]);
 	site->pointer_register = argument_word(probe, arguments[ROLE_PTR]);
+	site->heap_register = argument_word(probe, arguments[ROLE_HEAP]);
 	site->out_register =
 		argument_word(probe, arguments[site->kind == SITE_STRING ? ROLE_BUFFER : ROLE_OUT]);
 }
@@ -88,6 +92,7 @@ struct site site_for_probe(const struct probe *probe)
 		.count_register = NO_INDEX,
 		.pointer_register = NO_INDEX,
 		.out_register = NO_INDEX,
+		.heap_register = NO_INDEX,
 	};
 
 	if (probe->purpose == PROBE_ENTRY_POINT) {

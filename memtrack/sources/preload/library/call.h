@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "binary/allocators/arenas.h"
 #include "binary/allocators/entry_points.h"
 #include "sources/preload/library/session.h"
 
@@ -11,6 +12,7 @@
 struct request {
 	uint64_t size, old_block;
 	const uint64_t *out;
+	uint64_t heap; // that the call names, or 0
 };
 
 INLINE uint64_t argument(const struct caller *caller, enum shape_role role)
@@ -28,6 +30,10 @@ INLINE struct request read_request(const struct caller *caller)
 	if (caller->hook->arguments[ROLE_COUNT] != NO_ARGUMENT &&
 	    __builtin_mul_overflow(request.size, argument(caller, ROLE_COUNT), &request.size))
 		request.size = UINT64_MAX;
+	if (unlikely(caller->hook->arguments[ROLE_HEAP] != NO_ARGUMENT))
+		request.heap = caller->hook->traits & TRAIT_ARENA_FLAGS
+				       ? arena_in_flags(argument(caller, ROLE_HEAP))
+				       : argument(caller, ROLE_HEAP);
 	return request;
 }
 

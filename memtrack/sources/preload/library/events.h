@@ -29,6 +29,9 @@ INLINE struct message *begin_call(struct ring *ring, enum message_kind kind, siz
 				  const struct caller *caller, uint64_t block,
 				  const struct request *request)
 {
+	if (unlikely(request->heap))
+		send_release(ring, MESSAGE_IN_HEAP, caller, request->heap);
+
 	struct message *message = message_begin(ring, kind, length);
 
 	if (unlikely(!message))

@@ -15,7 +15,7 @@
 enum {
 	CUSTOM_STACK_WORDS = 16,
 	// How far up the stack a sampled call looks for an allocator call that it is part of.
-	ALLOCATOR_DEPTH = 8,
+	ALLOCATOR_DEPTH = 64,
 	INNER_CALL_BITS = 8,
 };
 
@@ -57,6 +57,8 @@ static COLD bool send_sampled(struct thread *thread, struct ring *ring, enum mes
 
 	if (is_inside_unmarked_call(ring, count) || !session_has_recorder())
 		return false;
+	// The last block at this address may have gone with its whole heap.
+	sampler_forget(block);
 	if (!sampler_remember(block)) {
 		session_count_loss(LOSS_NO_MEMORY);
 		return false;
@@ -238,6 +240,39 @@ static __attribute__((noinline)) uint64_t handle_sampled(struct thread *thread,
 	return is_free ? hook->original : CALL_IS_DONE;
 }
 
+// The heap that a call of mallctl or mallctlbymib clears or selects, or 0.
+static uint64_t read_control(const struct caller *caller)
+{
+	const char *text = (const char *)argument(caller, ROLE_HEAP);
+	const unsigned int *arena = (const unsigned int *)argument(caller, ROLE_OUT);
+	char name[ARENA_NAME_SIZE] = "";
+
+	if (caller->hook->arguments[ROLE_COUNT] != NO_ARGUMENT)
+		return argument(caller, ROLE_COUNT) == ARENA_MIB_LENGTH
+			       ? arena_cleared_by_mib((const void *)text)
+			       : 0;
+	for (size_t i = 0; i < sizeof(name) - 1 && text[i]; i++)
+		name[i] = text[i];
+	if (arena_is_selected_by(name))
+		return arena ? ARENA_SELECTED + *arena + 1 : 0;
+	return arena_cleared_by(name);
+}
+
+static COLD uint64_t handle_heap_call(struct thread *thread, const struct caller *caller)
+{
+	uint64_t heap = argument(caller, ROLE_HEAP);
+
+	if (heap && caller->hook->shape_kind == SHAPE_CONTROL)
+		heap = read_control(caller);
+	if (heap) {
+		struct lane lane = lane_take(thread);
+
+		send_release(lane.ring, MESSAGE_HEAP_CALL, caller, heap);
+		lane_give_back(thread, lane);
+	}
+	return caller->hook->original;
+}
+
 static COLD uint64_t pass_unrecorded(const struct caller *caller)
 {
 	bool is_over = session->state == SESSION_OFF || !session_has_recorder();
@@ -278,6 +313,8 @@ uint64_t handle_hook(struct caller *caller)
 		session_count_loss(LOSS_TOO_MANY_THREADS);
 		return hook->original;
 	}
+	if (unlikely(hook->shape_kind > SHAPE_FREE))
+		return handle_heap_call(thread, caller);
 	if (unlikely(argument(caller, ROLE_BUFFER)))
 		return hook->original;
 	if (unlikely(settings.python && !python_pool_is_wrapped) && python_if_ready())

@@ -49,6 +49,7 @@ struct finder {
 	struct module *module;
 	struct patch_options options;
 	uint64_t libc_functions[ARRAY_SIZE(libc_hooks)];
+	struct map programs_own; // the addresses of entry points that no allocator came with
 	bool is_libc, is_glibc, lacks_mapping_hook;
 };
 
@@ -103,6 +104,9 @@ static void add_allocator_sites(struct finder *finder)
 			add_site(finder->plan, function->address, HOOK_HOUSEKEEPING, 0);
 		else if (function->role == ROLE_OF_LOADER)
 			add_site(finder->plan, function->address, HOOK_LOADER, 0);
+	vec_for_each (function, &found.list)
+		if (function->is_programs_own)
+			map_slot(&finder->programs_own, function->address);
 	finder->plan->has_allocator = found.has_allocator;
 	if (found.has_go_allocator)
 		finder->plan->shortfall = xstrdup("a function written in Go cannot be patched");
@@ -263,11 +267,27 @@ static void place_sites(struct finder *finder)
 static bool allocates(const struct patch_site *site)
 {
 	return site && site->kind == HOOK_ALLOCATOR &&
-	       entry_point_at(site->entry_point)->shape.kind != SHAPE_FREE;
+	       shape_allocates(&entry_point_at(site->entry_point)->shape);
+}
+
+// Whether it may end by jumping to another function, which then returns for it.
+static bool makes_tail_call(struct module *module, uint64_t function,
+			    const struct function_body *body)
+{
+	uint64_t start, end;
+
+	if (!body->complete || !module_function_bounds(module, function, &start, &end))
+		return true;
+	vec_for_each (instruction, &body->instructions)
+		if (instruction->flow == FLOW_RETURN &&
+		    (instruction->address < start || instruction->address >= end))
+			return true;
+	return false;
 }
 
 // A call that takes the shortcut is not marked. If it jumps on to another entry point, it leaves no
-// frame either, and would have two chances of being sampled.
+// frame either, and would have two chances of being sampled. Any other function that it
+// jumps to stands for it in a stack, which is wrong if the program calls that one too.
 static bool find_shortcut_ranges(const struct finder *finder, struct patch_site *site)
 {
 	struct code_image image = code_image_of(finder->module, site->address);
@@ -278,6 +298,8 @@ static bool find_shortcut_ranges(const struct finder *finder, struct patch_site 
 
 	bool is_safe = body.complete || body.instructions.count > WRAPPER_INSTRUCTIONS;
 
+	if (map_find(&finder->programs_own, site->address))
+		is_safe = !makes_tail_call(finder->module, site->address, &body);
 	vec_for_each (instruction, &body.instructions) {
 		if (instruction->flow == FLOW_JUMP || instruction->flow == FLOW_BRANCH)
 			is_safe &= instruction->target &&
@@ -344,6 +366,7 @@ void patch_plan_make(struct patch_plan *plan, struct module *module, struct patc
 	vec_for_each (site, &plan->sites)
 		if (options.samples && site->kind == HOOK_ALLOCATOR)
 			choose_shortcut(&finder, site);
+	map_free(&finder.programs_own);
 }
 
 void patch_plan_free(struct patch_plan *plan)

@@ -10,6 +10,7 @@
 // and a repeated allocation from a probe that is both entry and exit.
 #pragma once
 
+#include "binary/allocators/arenas.h"
 #include "sources/uprobes/kernel/call_stacks.h"
 #include "sources/uprobes/kernel/sampling.h"
 
@@ -167,6 +168,8 @@ static __always_inline void read_arguments(const struct pt_regs *regs, const str
 		call->pointer = read_argument(regs, site->pointer_register);
 	if (site->out_register != NO_INDEX)
 		call->out = read_register(regs, site->out_register);
+	if (site->heap_register != NO_INDEX)
+		call->heap = read_register(regs, site->heap_register);
 }
 
 static __always_inline void enter_call(const struct pt_regs *regs, const struct site *site,
@@ -330,6 +333,7 @@ __noinline int report_call(struct pt_regs *regs, __u32 tid, __u32 index, __u64 b
 			 flags, call->function, tid, 0, block},
 		.size = call->size,
 		.old_address = call->pointer,
+		.heap = call->flags & SITE_ARENA_FLAGS ? arena_in_flags(call->heap) : call->heap,
 		.pc = regs->words[REGS_PC],
 		.sp = regs->words[REGS_SP],
 		.fp = regs->words[REGS_FP],
@@ -383,6 +387,43 @@ static __always_inline __u32 abandon_throwing_calls(struct thread_state *thread)
 	return failed;
 }
 
+// The heap that a call of mallctl or mallctlbymib clears or selects, or 0.
+__noinline int read_control(__u64 name, __u64 mib_length, __u64 new_value)
+{
+	union {
+		char text[ARENA_NAME_SIZE];
+		unsigned long long mib[ARENA_MIB_LENGTH];
+	} copy = {0};
+	__u32 arena = 0;
+
+	if (mib_length == ARENA_MIB_LENGTH &&
+	    !bpf_probe_read_user(copy.mib, sizeof(copy.mib), (void *)name))
+		return (int)arena_cleared_by_mib(copy.mib);
+	if (mib_length || bpf_probe_read_user_str(copy.text, sizeof(copy.text), (void *)name) < 0)
+		return 0;
+	if (!arena_is_selected_by(copy.text))
+		return (int)arena_cleared_by(copy.text);
+	if (bpf_probe_read_user(&arena, sizeof(arena), (void *)new_value))
+		return 0;
+	return (int)(ARENA_SELECTED + arena + 1);
+}
+
+static __always_inline void report_heap_call(const struct pt_regs *regs, const struct site *site,
+					     __u32 tid)
+{
+	__u64 heap = read_register(regs, site->heap_register);
+
+	if (site->kind == SITE_CONTROL) {
+		bool has_mib = site->count_register != NO_INDEX;
+		__u64 other =
+			read_register(regs, has_mib ? site->count_register : site->out_register);
+
+		heap = (__u32)read_control(heap, has_mib ? other : 0, other);
+	}
+	if (heap)
+		emit_small(RECORD_HEAP, tid, site->function, heap);
+}
+
 // From Linux 6.13, a program's variables may live in a stack that belongs to the CPU. A uprobe can
 // be preempted, and the next thread to run it there then overwrites them, so that events vanish.
 // A program with a tail call keeps the thread's own stack, even if the call is dead code.
@@ -424,6 +465,8 @@ int on_probe(struct pt_regs *regs)
 		emit_small(site->kind == SITE_PTRACE ? RECORD_PTRACE : RECORD_EXEC, tid,
 			   read_register(regs, site->size_register),
 			   read_register(regs, site->pointer_register));
+	else if (site->kind == SITE_HEAP || site->kind == SITE_CONTROL)
+		report_heap_call(regs, site, tid);
 	else if (site->kind == SITE_EXCEPTION)
 		report_call(regs, tid, abandon_throwing_calls(thread), 0, 0);
 	else if (site->kind != SITE_EXIT_ONLY)

@@ -133,6 +133,8 @@ static void add_entry_point(struct planner *planner, uint64_t function, size_t i
 		if (!(traits & (TRAIT_DELETE | TRAIT_CUSTOM)) || is_allocator_library ||
 		    (deletes_are_frees && !(traits & TRAIT_CUSTOM)))
 			result = RESULT_IGNORED;
+	} else if (!shape_allocates(&entry_point->shape)) {
+		result = RESULT_IGNORED;
 	} else if (traits & TRAIT_THROWS) {
 		result = RESULT_EXITS;
 		forwards =
@@ -146,7 +148,7 @@ static void add_entry_point(struct planner *planner, uint64_t function, size_t i
 		if (entry_point->shape.arguments[role] != NO_ARGUMENT)
 			needed |= 1U << entry_point->shape.arguments[role];
 
-	bool is_plain_free = result == RESULT_IGNORED && __builtin_popcount(needed) == 1;
+	bool is_plain_free = result == RESULT_IGNORED && entry_point->shape.kind == SHAPE_FREE;
 	struct probe *probe = add_entry_probe(planner, function, needed, result != RESULT_IGNORED,
 					      is_plain_free ? entry_point->shape.arguments[ROLE_PTR]
 							    : NO_ARGUMENT);

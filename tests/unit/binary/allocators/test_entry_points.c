@@ -16,7 +16,8 @@ static void reads_shapes(MAYBE_UNUSED void **state)
 	assert_null(shape_parse(" Alloc ( out, _ ,SIZE ) ", &shape));
 	assert_int_equal(shape.kind, SHAPE_ALLOC);
 	assert_memory_equal(shape.arguments,
-			    ((uint8_t[]){2, NO_ARGUMENT, NO_ARGUMENT, 0, NO_ARGUMENT}), ROLE_TOTAL);
+			    ((uint8_t[]){2, NO_ARGUMENT, NO_ARGUMENT, 0, NO_ARGUMENT, NO_ARGUMENT}),
+			    ROLE_TOTAL);
 }
 
 static void refuses_bad_shapes(MAYBE_UNUSED void **state)
@@ -33,6 +34,8 @@ static void refuses_bad_shapes(MAYBE_UNUSED void **state)
 		"alloc(ptr,size)",
 		"alloc(bytes)",
 		"free(size)",
+		"clear()",
+		"clear(ptr)",
 		"realloc(size)",
 		"take(size)",
 		"alloc(size)x",

@@ -1,0 +1,271 @@
+"""The allocators that real programs have: renamed, inlined, freed in bulk, or unknown."""
+
+import pytest
+from profiling import program
+from recording import attached, both_engines, compiled, echoing, record_command, sizes, take
+from support import events, functions, report, run
+
+
+def own_heap(take, give, *flags):
+    return program("own_heap", "-O2", f"-DTAKE={take}", f"-DGIVE={give}", *flags)
+
+
+def recorded(folder, engine, *command, blocks=""):
+    """The report, and what the recorder said."""
+    done = run(*record_command(engine, folder / "trace", *command), input=f"{blocks}\n")
+    return report(folder / "trace"), done.stderr
+
+
+def partly_seen(result):
+    return [p["partly_seen_reason"] for p in result["processes"] if p["partly_seen"]]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("je_arrow_mallocx", "je_arrow_sdallocx"),
+        ("duckdb_je_malloc", "duckdb_je_free", "-DSIGN=duckdb_je_dallocx"),
+        ("vendored_mi_malloc", "vendored_mi_free"),
+        ("sn_malloc", "sn_free", "-DSIGN=sn_malloc_usable_size"),
+        ("scudo_malloc", "scudo_free", "-DSIGN=scudo_malloc_usable_size"),
+        ("zmalloc", "zfree", "-DREDIS"),
+        ("valkey_malloc", "valkey_free", "-DREDIS"),
+    ],
+    ids=lambda names: names[0],
+)
+@both_engines
+def test_a_renamed_or_inlined_allocator_is_recorded(tmp_path, engine, names):
+    result, said = recorded(tmp_path, engine, "--", own_heap(*names), blocks=500)
+    assert (result["allocations"], result["frees"], result["leaked_bytes"]) == (500, 1, 499_000)
+    assert functions(result["sites"][0])[0] == "main"
+    assert not said
+
+
+@pytest.mark.parametrize("names", [("list_malloc", "list_free"), ("zmalloc", "zfree")])
+@both_engines
+def test_the_callers_of_an_inlined_allocator_are_named(tmp_path, engine, names):
+    result, said = recorded(tmp_path, engine, "--", own_heap(*names), blocks=500)
+    (reason,) = partly_seen(result)
+    assert all(word in reason for word in (*names, "--allocator")) and reason in said
+
+    shapes = ["--allocator", f"{names[0]}:alloc(size)", "--allocator", f"{names[1]}:free(ptr)"]
+    result, said = recorded(tmp_path, engine, *shapes, "--", own_heap(*names), blocks=500)
+    assert (result["allocations"], result["leaked_bytes"], said) == (500, 499_000, "")
+
+
+@both_engines
+def test_an_attach_sees_an_inlined_allocator(tmp_path, engine):
+    with echoing([own_heap("zmalloc", "zfree", "-DREDIS")]) as target:
+        with attached(engine, tmp_path / "trace", "--pid", target.pid):
+            take(target, 500)
+    assert sizes(tmp_path / "trace") == [1000] * 500
+
+
+UNKNOWN = ("get", "put", "-Dprivate_je_malloc_default=refill", "-Dprivate_je_free_default=flush")
+
+
+@pytest.mark.parametrize("flags", [[], ["--sample", "64K"]], ids=["exact", "sampled"])
+@both_engines
+def test_growth_without_allocations_is_marked(tmp_path, engine, flags):
+    result, said = recorded(tmp_path, engine, *flags, "--", own_heap(*UNKNOWN), blocks=20_000)
+    (reason,) = partly_seen(result)
+    assert "grew by" in reason and reason in said
+
+    named = [*flags, "--allocator", "get:alloc(size)"]
+    result, said = recorded(tmp_path, engine, *named, "--", own_heap(*UNKNOWN), blocks=20_000)
+    assert not partly_seen(result) and not said
+
+
+@pytest.mark.parametrize("keeps, marks", [("mapped", 1), ("allocated", 0)])
+@both_engines
+def test_busy_malloc_does_not_hide_growth_elsewhere(tmp_path, engine, keeps, marks):
+    source = f"""#include <cstdlib>
+    #include <cstring>
+    #include <sys/mman.h>
+    void *mapped() {{ return mmap(0, 16384, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }}
+    void *allocated() {{ return malloc(16384); }}
+    int main() {{
+        for (int i = 0; i < 2000; i++) free(malloc(16384)), memset({keeps}(), 1, 16384);
+    }}"""
+    result, _ = recorded(tmp_path, engine, "--", compiled(tmp_path, source, "-fno-builtin"))
+    assert len(partly_seen(result)) == marks
+
+
+@pytest.mark.parametrize("blocks, marks", [(20_000, 1), (10, 0)])
+@both_engines
+def test_only_growth_since_the_attach_is_marked(tmp_path, engine, blocks, marks):
+    with echoing([own_heap(*UNKNOWN)]) as target:
+        take(target, 20_000)
+        with attached(engine, tmp_path / "trace", "--pid", target.pid) as recorder:
+            take(target, blocks)
+    assert len(partly_seen(report(tmp_path / "trace"))) == recorder.said.count("grew by") == marks
+
+
+@both_engines
+def test_a_second_attach_uses_its_own_shape(tmp_path, engine):
+    source = """#include <cstdio>
+    #include <cstdlib>
+    #include <unistd.h>
+    char bytes[1 << 20], *next = bytes;
+    extern "C" __attribute__((noipa)) void *get(long tag, size_t size) { return next += size; }
+    int main() {
+        printf("started %d\\n", getpid());
+        for (long size; fflush(stdout), scanf("%ld", &size) == 1; printf("took %ld\\n", size))
+            get(7, size);
+    }"""
+    with echoing([compiled(tmp_path, source)]) as target:
+        take(target, 1)
+        for shape, size in ("alloc(size)", 7), ("alloc(_,size)", 320):
+            flags = ["--pid", target.pid, "--allocator", f"get:{shape}"]
+            with attached(engine, tmp_path / "trace", *flags):
+                take(target, 320)
+            assert sizes(tmp_path / "trace") == [size]
+
+
+MIMALLOC = "#include <mimalloc.h>\n#include <cstdlib>\n", "-lmimalloc"
+JEMALLOC = (
+    """#include <jemalloc/jemalloc.h>
+    #include <cstdio>
+    #include <cstdlib>
+    unsigned arena() {
+        unsigned index;
+        size_t size = sizeof(index);
+        mallctl("arenas.create", &index, &size, 0, 0);
+        return index;
+    }
+    int in(unsigned index) { return MALLOCX_ARENA(index) | MALLOCX_TCACHE_NONE; }
+    void ask(unsigned index, const char *verb) {
+        char name[40];
+        sprintf(name, "arena.%u.%s", index, verb);
+        if (mallctl(name, 0, 0, 0, 0)) abort();
+    }""",
+    "-ljemalloc",
+)
+# Each leaves its blocks of 7001 bytes freed, and those of 7002 live.
+HEAPS = {
+    "deleted": (
+        MIMALLOC,
+        """mi_heap_t *heap = mi_heap_new();
+        mi_heap_malloc(heap, 7002);
+        mi_heap_delete(heap);
+        for (int i = 0; i < 50; i++) {
+            mi_heap_calloc(heap = mi_heap_new(), 1, 7001);
+            mi_heap_destroy(heap);
+        }""",
+    ),
+    "default": (
+        MIMALLOC,
+        """mi_heap_t *heap = mi_heap_new(), *first = mi_heap_set_default(heap);
+        mi_malloc(7001), malloc(7001), mi_heap_malloc(first, 7002);
+        mi_heap_set_default(first);
+        mi_malloc(7002);
+        mi_heap_destroy(heap);""",
+    ),
+    "moved": (
+        MIMALLOC,
+        """mi_heap_t *heap = mi_heap_new();
+        mi_realloc(mi_heap_malloc(heap, 10), 7002);
+        mi_heap_realloc(heap, mi_malloc(10), 7001);
+        mi_realloc(mi_heap_malloc(heap, 7100), 7001);
+        mi_heap_destroy(heap);""",
+    ),
+    "destroyed": (
+        JEMALLOC,
+        """for (int i = 0; i < 12; i++) arena();
+        unsigned first = arena(), second = arena();
+        rallocx(mallocx(10, 0), 7001, in(first)), mallocx(7002, in(second)), mallocx(7002, 0);
+        ask(second, "purge"), ask(first, "destroy");""",
+    ),
+    "by numbers": (
+        JEMALLOC,
+        """auto ask = [](const char *name, unsigned index) {
+            size_t mib[3], length = 3;
+            mallctlnametomib(name, mib, &length);
+            mib[1] = index;
+            if (mallctlbymib(mib, length, 0, 0, 0, 0)) abort();
+        };
+        unsigned a = arena(), b = arena(), c = arena();
+        mallocx(7001, in(a)), mallocx(7001, in(b)), mallocx(7002, in(c));
+        ask("arena.0.reset", a), ask("arena.0.destroy", b), ask("arena.0.purge", c);""",
+    ),
+    "thread's arena": (
+        JEMALLOC,
+        """unsigned index = arena(), first;
+        size_t size = sizeof(first);
+        bool cached = false;
+        mallctl("thread.tcache.enabled", 0, 0, &cached, sizeof(cached));
+        mallctl("thread.arena", &first, &size, &index, size);
+        malloc(7001);
+        mallctl("thread.arena", 0, 0, &first, size);
+        malloc(7002);
+        ask(index, "reset");""",
+    ),
+}
+
+
+def live_sizes(trace):
+    live = {}
+    for event in events(trace):
+        if event["type"] in ("free", "realloc"):
+            live.pop(event.get("old_addr", event["addr"]), None)
+        if event["type"] in ("alloc", "realloc"):
+            live[event["addr"]] = event["size"]
+    return list(live.values())
+
+
+@pytest.mark.parametrize("case", HEAPS)
+@both_engines
+def test_a_heap_takes_only_its_own_blocks_with_it(tmp_path, engine, case):
+    (header, library), body = HEAPS[case]
+    flags = ["-w", "-fno-builtin", "-Wl,--no-as-needed", library]
+    built = compiled(tmp_path, f"{header}\nint main() {{ {body} }}", *flags)
+    for sampling in [], ["--sample", "64"]:
+        recorded(tmp_path, engine, *sampling, "--", built)
+        live = live_sizes(tmp_path / "trace")
+        assert (live.count(7001), live.count(7002)) == (0, body.count("7002"))
+        assert any(event.get("size") == 7001 for event in events(tmp_path / "trace"))
+
+
+@both_engines
+def test_a_pool_of_the_users_is_cleared(tmp_path, engine):
+    source = """struct pool { char bytes[1 << 16]; long used; } pools[2];
+    extern "C" void *get(pool *p, long size) { return p->bytes + (p->used += size); }
+    extern "C" void reset(pool *p) { p->used = 0; }
+    int main() { get(pools, 7001), get(pools + 1, 7002), get(pools, 7001), reset(pools); }"""
+    shapes = ["--allocator", "get:alloc(heap,size)", "--allocator", "reset:clear(heap)"]
+    result, _ = recorded(tmp_path, engine, *shapes, "--", compiled(tmp_path, source))
+    assert (result["frees"], result["leaked_bytes"]) == (2, 7002)
+
+
+HELPERS = {
+    "shared with C": "void *operator new(size_t n) { return helper<0>(n); }",
+    "called": "void *operator new(size_t n) { return kept = helper<0>(n); }",
+    "far away": "void *operator new(size_t n) { return kept = helper<20>(n); }",
+    "through a pointer": """void *(*volatile chosen)(size_t) = malloc;
+        void *operator new(size_t n) {
+            #pragma GCC unroll 80
+            for (int i = 0; i < 80; i++) kept = 0;
+            return chosen(n);
+        }""",
+}
+
+
+@pytest.mark.parametrize("case", HELPERS)
+@both_engines
+def test_a_sampled_call_is_counted_once(tmp_path, engine, case):
+    source = f"""#include <cstdlib>
+    void *volatile kept;
+    template <int depth> __attribute__((noipa)) void *helper(size_t n) {{
+        if constexpr (depth) return kept = helper<depth - 1>(n);
+        else return kept = malloc(n);
+    }}
+    {HELPERS[case]}
+    __attribute__((noipa)) void by_new() {{ kept = operator new(1000); }}
+    __attribute__((noipa)) void by_helper() {{ kept = helper<0>(1000); }}
+    int main() {{ for (int i = 0; i < 10000; i++) by_new(), by_helper(); }}"""
+    built = compiled(tmp_path, source, "-O2", "-std=c++17", "-fno-builtin")
+    result, _ = recorded(tmp_path, engine, "--sample", "8K", "--", built)
+    for caller in "by_new", "by_helper":
+        sites = [site for site in result["sites"] if caller in functions(site)]
+        # About 1,200 samples, so this is seven standard errors.
+        assert sum(site["allocated_bytes"] for site in sites) == pytest.approx(10e6, rel=0.2)
