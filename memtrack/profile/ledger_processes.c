@@ -31,12 +31,24 @@ static void leave_space(struct ledger *ledger, uint32_t process, bool blocks_lea
 	}
 }
 
+// A process that is killed gets no last reading. --rss needs none.
+static void check_last_reading(struct ledger *ledger, uint32_t process)
+{
+	const struct profile *profile = ledger->profile;
+	struct process_rss *rss = profile->processes.items[process].rss;
+
+	if (rss && !(profile->info->flags & TRACE_HAS_RSS) && !profile->window.has_end)
+		rss->last_is_stale |= ledger->processes.items[process].live >
+				      rss->last.heap + rss_total(&rss->last) / 4;
+}
+
 static void end_process(struct ledger *ledger, uint32_t process, uint64_t time_ns)
 {
 	if (!ledger->processes.items[process].space)
 		return;
 	ledger->profile->processes.items[process].end_ns = time_ns;
 	ledger->running_processes--;
+	check_last_reading(ledger, process);
 	ledger_end_life(ledger, process, LIFE_EXITED);
 	ledger_note_exit(ledger);
 	leave_space(ledger, process, true);
@@ -137,6 +149,19 @@ static void replace_text(struct ledger *ledger, const char **kept, size_t kept_s
 		*kept = ledger_keep_text(ledger, text, size);
 }
 
+// Until its first exec, most of a child's RSS is its parent's.
+static void leave_readings(struct process *process)
+{
+	if (!process->has_execed && process->parent != NO_PROCESS) {
+		process->totals.peak_rss_bytes = 0;
+		if (process->rss)
+			*process->rss =
+				(struct process_rss){.most_blocks = process->rss->most_blocks};
+	} else if (process->rss) {
+		process->rss->last_is_stale = true;
+	}
+}
+
 static void exec(struct ledger *ledger, uint32_t index, const struct trace_event *event)
 {
 	struct process *process = &ledger->profile->processes.items[index];
@@ -146,6 +171,7 @@ static void exec(struct ledger *ledger, uint32_t index, const struct trace_event
 		ledger_end_life(ledger, index, LIFE_EXITED);
 		leave_space(ledger, index, false);
 		ledger->processes.items[index].space = new_space();
+		leave_readings(process);
 		process->has_execed = true;
 	}
 	process->argv = ledger_keep_text(ledger, event->argv.bytes, event->argv.size);
@@ -170,8 +196,10 @@ static void note_rss(struct ledger *ledger, uint32_t index, const struct trace_e
 
 	if (!rss_total(&rss->first))
 		rss->first = reading;
-	if (ledger->phase != AFTER_WINDOW && total && (state->space || event->type != TRACE_RSS))
+	if (ledger->phase != AFTER_WINDOW && total && (state->space || event->type != TRACE_RSS)) {
 		rss->last = reading;
+		rss->last_is_stale = false;
+	}
 	rss->highest_anon = MAX(rss->highest_anon, reading.anon);
 	process->totals.peak_rss_bytes = MAX(process->totals.peak_rss_bytes, total);
 	if (event->type == TRACE_RSS && total >= rss_total(&rss->highest))

@@ -65,6 +65,7 @@ struct rss_reading {
 struct process_rss {
 	struct rss_reading highest;     // among the events of --rss
 	struct rss_reading first, last; // of any kind; the last is not after the window
+	bool last_is_stale;             // the process has changed too much since
 	uint64_t highest_anon;
 	uint64_t most_blocks; // at least as many as it ever had live
 };

@@ -104,7 +104,7 @@ double turnover_rss_gain(const struct process *process)
 {
 	const struct process_rss *rss = process->rss;
 
-	if (!rss || !memcmp(&rss->first, &rss->last, sizeof(rss->first)))
+	if (!rss || rss->last_is_stale || !memcmp(&rss->first, &rss->last, sizeof(rss->first)))
 		return -1;
 	return fmax((double)rss->last.anon - (double)rss->first.anon, 0);
 }

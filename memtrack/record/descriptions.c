@@ -1,4 +1,4 @@
-// Titles, thread names and footprints. Nothing announces a change in these, so they are read from
+// Titles and thread names. Nothing announces a change in these, so they are read from
 // /proc: about once a second, and when an engine sees a thread or a process end.
 #include <string.h>
 
@@ -110,34 +110,16 @@ static void read_names(struct recording *recording, pid_t pid, pid_t tid)
 	vec_free(&tids);
 }
 
-static void read_rss(struct recording *recording, enum trace_event_type type, pid_t pid, pid_t tid)
-{
-	AUTO_FREE char *status = proc_read(tid, "status", NULL);
-
-	if (status && strstr(status, "\nRssAnon:"))
-		recording_event(
-			recording, NULL,
-			&(struct trace_event){type, (uint32_t)pid, (uint32_t)tid,
-					      .rss = {proc_field(status, "RssAnon", 10) << 10,
-						      proc_field(status, "RssFile", 10) << 10,
-						      proc_field(status, "RssShmem", 10) << 10}});
-}
-
-void recording_rss(struct recording *recording, pid_t pid, pid_t tid)
-{
-	if (recording->options->rss)
-		read_rss(recording, TRACE_RSS, pid, tid);
-}
-
 void recording_describe(struct recording *recording, pid_t pid, pid_t tid)
 {
 	read_names(recording, pid, tid);
-	read_rss(recording, TRACE_FOOTPRINT, pid, tid);
+	footprint_record(recording, TRACE_FOOTPRINT, pid, tid);
 }
 
 void recording_stop_describing(struct recording *recording, pid_t pid)
 {
 	forget(&recording->descriptions, (uint64_t)pid);
+	footprints_forget(&recording->footprints, pid);
 }
 
 void descriptions_refresh(struct recording *recording, uint64_t now_ns)

@@ -121,8 +121,10 @@ take_any_event(struct recording *recording, const struct space *space, struct tr
 		event->time_ns = monotonic_ns();
 	blind_spots_note(recording, space, event);
 	heaps_note(recording, space, event);
-	if (event->type == TRACE_EXEC || event->type == TRACE_FORK || event->type == TRACE_EXIT)
+	if (event->type == TRACE_EXEC || event->type == TRACE_FORK || event->type == TRACE_EXIT) {
 		descriptions_note(recording, event);
+		footprints_note(recording, event);
+	}
 	if (event->type == TRACE_EXEC || event->type == TRACE_FORK)
 		map_remove(&recording->lifecycle.unseen, event->pid);
 	if (event->type == TRACE_EXEC && recording->options->regions)

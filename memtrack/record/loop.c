@@ -63,6 +63,7 @@ static bool wait_and_tend(struct recording *recording, uint64_t timeout_ns)
 		log_note("%s has reached --max-size, so the recording ends; the program runs on",
 			 recording->options->output);
 	descriptions_refresh(recording, now);
+	footprints_refresh(recording, now);
 	if (recording->observer.on_wait)
 		recording->observer.on_wait(recording->observer.context, now);
 	return !recording->is_full && !recording->signals.end_requested && !recording->failed &&

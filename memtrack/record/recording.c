@@ -87,6 +87,7 @@ void recording_begin(struct recording *recording, struct trace_info info)
 		      (options->leak_check ? TRACE_HAS_LEAK_CHECK : 0) |
 		      (options->resident ? TRACE_HAS_RESIDENCY : 0) |
 		      (options->command ? 0 : TRACE_ATTACHED);
+	recording->footprints.are_wanted = !(info.flags & TRACE_HAS_SAMPLES);
 	info.sample_bytes = options->sample_bytes;
 	info.page_size = (uint32_t)getpagesize();
 	info.start_ns = recording->start_ns = recording->flushed_ns =
@@ -164,6 +165,7 @@ int recording_close(struct recording *recording)
 	// is slow, and one may still be being read.
 	user_free(&recording->user);
 	descriptions_free(&recording->descriptions);
+	footprints_free(&recording->footprints);
 	lifecycle_free(&recording->lifecycle);
 	return status;
 }

@@ -33,6 +33,16 @@ struct descriptions {
 	uint64_t refreshed_ns, refresh_cost_ns;
 };
 
+// See footprints.c.
+struct footprints {
+	bool are_wanted;
+	uint64_t (*measure_shared)(void *engine, pid_t pid);
+	void *engine;
+	struct map processes;
+	uint64_t kernels_peak; // the highest of any process so far
+	uint64_t refreshed_ns, refresh_cost_ns;
+};
+
 // See own_frees.c.
 struct own_frees {
 	struct map blocks, forked;
@@ -45,6 +55,7 @@ struct recording {
 	struct signals signals;
 	struct lifecycle lifecycle;
 	struct descriptions descriptions;
+	struct footprints footprints;
 	struct own_frees own_frees;
 	struct blind_spots blind_spots;
 	int output;
@@ -79,6 +90,15 @@ void descriptions_note(struct recording *recording, const struct trace_event *ev
 // Looks for new titles and thread names, if that is due.
 void descriptions_refresh(struct recording *recording, uint64_t now_ns);
 void descriptions_free(struct descriptions *descriptions);
+
+// The same for resident memory.
+void footprints_note(struct recording *recording, const struct trace_event *event);
+void footprints_refresh(struct recording *recording, uint64_t now_ns);
+void footprints_forget(struct footprints *footprints, pid_t pid);
+void footprints_free(struct footprints *footprints);
+// Takes a reading, and writes it as a TRACE_RSS or a TRACE_FOOTPRINT.
+void footprint_record(struct recording *recording, enum trace_event_type type, pid_t pid,
+		      pid_t tid);
 
 // Takes note of an event, and returns whether it is an allocator's free of its own records.
 bool own_frees_note(struct own_frees *state, const struct space *space,

@@ -31,7 +31,7 @@ enum trace_event_type {
 	TRACE_THREAD_NAME, // text: the name of the thread `tid`
 	TRACE_TITLE,       // argv: what /proc/PID/cmdline has become without an exec
 	TRACE_PARTLY_SEEN, // text: which of this process's allocations are missing, and what to do
-	TRACE_FOOTPRINT,   // rss, read even without --rss: on attaching, and when a process ends
+	TRACE_FOOTPRINT, // rss, read even without --rss: on attaching, now and then, and at the end
 
 	// A leak scan is one TRACE_UNREACHABLE for each lost block, then TRACE_SCAN, before the
 	// exit.

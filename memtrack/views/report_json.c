@@ -99,7 +99,8 @@ static void put_process(struct json *json, const struct profile *profile,
 	put_totals(json, profile, &process->totals);
 	if (process->rss) {
 		put_rss(json, "at_highest_rss", &process->rss->highest);
-		put_rss(json, "at_end", &process->rss->last);
+		if (!process->rss->last_is_stale)
+			put_rss(json, "at_end", &process->rss->last);
 	}
 	json_close(json, '}');
 }

@@ -162,7 +162,8 @@ static void add_rss(summary *rows, const struct profile *profile)
 		ADD_ROW(rows, "RSS at attach", BYTES(rss_total(&rss->first)), "%s anonymous",
 			BYTES(rss->first.anon));
 	// Without --rss, the last reading before a window's end may be from long before it.
-	if (rss_total(&rss->last) && (!profile->window.has_end || rss_total(&rss->highest)))
+	if (rss_total(&rss->last) && !rss->last_is_stale &&
+	    (!profile->window.has_end || rss_total(&rss->highest)))
 		add_reading(rows, profile->window.has_end ? "RSS then" : "RSS at the end",
 			    rss_total(&rss->last), &rss->last);
 }

@@ -39,6 +39,10 @@ DOES_NOTHING(void, recording_place_block, struct space *space, const struct trac
 	     uint64_t heap)
 DOES_NOTHING(void, recording_heap_call, struct recording *r, struct space *space,
 	     size_t entry_point, struct trace_event call)
+DOES_NOTHING(void, footprint_note_usage, struct recording *r, pid_t pid, uint64_t bytes,
+	     bool covers_children)
+DOES_NOTHING(void, footprint_note_earlier_usage, struct recording *r, pid_t pid, uint64_t bytes,
+	     uint64_t shared)
 DOES_NOTHING(void, memory_map_new_rings, struct collector *c, struct memory *memory)
 DOES_NOTHING(void, memory_report_losses, struct collector *c, struct memory *memory)
 DOES_NOTHING(void, memory_refresh, struct memory *memory, pid_t tid)

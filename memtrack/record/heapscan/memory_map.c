@@ -6,10 +6,6 @@
 
 #include "process/maps.h"
 
-enum {
-	PAGES_AT_ONCE = 4096
-};
-
 static struct area area_of(const struct proc_mapping *mapping)
 {
 	return (struct area){
@@ -90,35 +86,16 @@ const struct area *memory_map_area_at(const struct memory_map *map, uint64_t add
 		       compare_to_area);
 }
 
-static size_t read_bits(const struct memory_map *map, uint64_t address, uint64_t *bits,
-			size_t count)
-{
-	ssize_t got = pread(map->pagemap, bits, count * sizeof(*bits),
-			    (off_t)(address / (uint64_t)getpagesize() * sizeof(*bits)));
-
-	return got > 0 ? (size_t)got / sizeof(*bits) : 0;
-}
-
 uint64_t memory_map_bits(const struct memory_map *map, uint64_t address)
 {
-	uint64_t bits = 0;
-
-	read_bits(map, address, &bits, 1);
-	return bits;
+	return pagemap_bits(map->pagemap, address);
 }
 
 void memory_map_each_page(const struct memory_map *map, const struct area *area,
-			  void (*visit)(void *context, uint64_t page, uint64_t bits), void *context)
+			  page_visitor *visit, void *context)
 {
-	uint64_t bits[PAGES_AT_ONCE], page_size = (uint64_t)getpagesize();
-
-	for (uint64_t at = area->start, count = 1; count && at < area->end;
-	     at += count * page_size) {
-		count = read_bits(map, at, bits, MIN(PAGES_AT_ONCE, (area->end - at) / page_size));
-		for (size_t i = 0; i < count; i++)
-			if (bits[i] & (PAGE_PRESENT | PAGE_SWAPPED))
-				visit(context, at + i * page_size, bits[i]);
-	}
+	pagemap_each_page(map->pagemap, area->start, area->end, area->resident + area->uncounted,
+			  visit, context);
 }
 
 bool memory_map_peek(const struct memory_map *map, uint64_t address, void *buffer, size_t size)

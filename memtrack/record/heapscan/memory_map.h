@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "process/pagemap.h"
 #include "util/vec.h"
 
 struct area {
@@ -30,17 +31,10 @@ bool memory_map_read(struct memory_map *map, pid_t tid);
 void memory_map_free(struct memory_map *map);
 const struct area *memory_map_area_at(const struct memory_map *map, uint64_t address);
 
-#define PAGE_PRESENT (1ULL << 63)
-#define PAGE_SWAPPED (1ULL << 62)
-#define PAGE_OF_FILE (1ULL << 61) // or of shared memory
-#define PAGE_GUARD (1ULL << 58)
-#define PAGE_EXCLUSIVE (1ULL << 56)
-
 // The PAGE_* bits of one page; 0 if it is not mapped.
 uint64_t memory_map_bits(const struct memory_map *map, uint64_t address);
 // Visits each page of the area that is present or swapped, in order, with its PAGE_* bits.
 void memory_map_each_page(const struct memory_map *map, const struct area *area,
-			  void (*visit)(void *context, uint64_t page, uint64_t bits),
-			  void *context);
+			  page_visitor *visit, void *context);
 // Reads from one page, unless that would bring it into memory.
 bool memory_map_peek(const struct memory_map *map, uint64_t address, void *buffer, size_t size);

@@ -79,6 +79,57 @@ void memory_report_losses(struct collector *collector, struct memory *memory)
 	}
 }
 
+// Threads may have begun to fill rings that the recorder has not mapped yet.
+static uint64_t claimed_file_bytes(const struct collector *collector, const struct memory *memory)
+{
+	uint64_t bytes = memory->file_used;
+
+	for (size_t i = memory->streams.count; i < MAX_RINGS; i++) {
+		uint8_t size = __atomic_load_n(&memory->area->ring_sizes[i], __ATOMIC_ACQUIRE);
+
+		if (!size)
+			break;
+		bytes += ring_layout_of(collector_max_frames(collector), size).size;
+	}
+	return MIN(bytes, memory->file_size);
+}
+
+uint64_t memory_resident_bytes(void *engine, pid_t pid)
+{
+	const struct process *process = process_find(engine, pid);
+
+	if (!process || !process->memory)
+		return 0;
+
+	size_t page = (size_t)getpagesize(), size = claimed_file_bytes(engine, process->memory);
+	void *file = mremap(process->memory->area, 0, size, MREMAP_MAYMOVE);
+	AUTO_FREE uint8_t *states = xcalloc(size / page + 1, 1);
+	uint64_t bytes = 0;
+
+	if (file == MAP_FAILED)
+		return size;
+	mincore(file, size, states);
+	munmap(file, size);
+	for (size_t i = 0; i < size / page; i++)
+		bytes += states[i] & 1 ? page : 0;
+	return bytes;
+}
+
+void memory_follow_growth(struct collector *collector, struct memory *memory)
+{
+	enum {
+		STEP_BYTES = 256 << 10
+	};
+	uint64_t touched = 0;
+
+	vec_for_each (stream, &memory->streams)
+		touched += MIN((*stream)->head, (*stream)->capacity);
+	if (touched < memory->touched_ring_bytes + STEP_BYTES)
+		return;
+	memory->touched_ring_bytes = touched;
+	footprint_read_peak(collector->recording, memory->pid, memory->pid);
+}
+
 // A process that outlives the recording keeps its mappings, but need not keep their pages.
 static void free_stream(struct stream *stream, bool is_still_mapped)
 {

@@ -13,6 +13,7 @@
 // A traced program can write to its shared memory, so nothing read from there is trusted.
 #pragma once
 
+#include "record/footprints.h"
 #include "record/heapscan/inspection.h"
 #include "record/lifecycle.h"
 #include "record/targets.h"
@@ -42,7 +43,7 @@ struct process {
 	struct ending ending; // that thread is held until the round is over
 	bool has_ended;
 	int status, kernel_status; // wait statuses, from wait or the library, and from /proc
-	uint64_t peak_rss_bytes, exit_ns;
+	uint64_t exit_ns;
 };
 
 // One thread's ring, as the recorder sees it.
@@ -72,7 +73,8 @@ struct memory {
 	pid_t own_pid, pid; // of the process that said hello: as it numbers itself, and as we do
 	size_t published_mappings;
 	uint64_t file_size, file_used;
-	uint64_t lost[LOSS_KINDS]; // as far as they have been reported
+	uint64_t touched_ring_bytes; // when its peak RSS was last read for their sake
+	uint64_t lost[LOSS_KINDS];   // as far as they have been reported
 
 	struct library_layout layout;
 	bool is_injected;
@@ -86,7 +88,6 @@ typedef VEC(struct code_point *) point_list;
 struct collector {
 	struct recording *recording;
 	struct trace_writer *writer;
-	uint64_t ended_peak_rss_bytes; // the highest of any process that has ended
 	struct doorbell doorbell;
 	int listener, events;
 	int highest_spare_fd;
@@ -156,6 +157,11 @@ struct memory *memory_new(struct collector *collector, pid_t pid, const struct h
 			  const struct memory *parent, int *fd);
 void memory_leave(struct collector *collector, struct process *process);
 void memory_map_new_rings(struct collector *collector, struct memory *memory);
+// How much of a process's shared file is in memory. `engine` is the collector.
+uint64_t memory_resident_bytes(void *engine, pid_t pid);
+// Reads the peak RSS if the rings have grown much, since a later reading could not tell their
+// share.
+void memory_follow_growth(struct collector *collector, struct memory *memory);
 void memory_report_losses(struct collector *collector, struct memory *memory);
 // Reads the mappings anew, through a thread, and tells the library of them.
 void memory_refresh(struct memory *memory, pid_t tid);

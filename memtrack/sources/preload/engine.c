@@ -18,7 +18,7 @@
 #define BUSY_POLL_NS (NS_PER_MS / 2)
 #define IDLE_POLL_NS (10 * NS_PER_MS)
 #define RSS_INTERVAL_NS (10 * NS_PER_MS)
-#define PEAK_INTERVAL_NS (250 * NS_PER_MS)
+#define INSPECTION_INTERVAL_NS (250 * NS_PER_MS)
 
 enum {
 	// For hellos, /proc and the files that programs map.
@@ -84,15 +84,10 @@ static void reap_children(struct collector *collector)
 			continue;
 		collector->has_ended_processes = process->has_ended = true;
 		process->status = ending.wait_status;
-
-		uint64_t peak = (uint64_t)ending.usage.ru_maxrss << 10;
-
-		// One that was killed could not report its peak. The kernel's figure also covers
-		// its children, so it is the process's own only if it beats those of the ones that
-		// ended.
-		if (WIFSIGNALED(ending.wait_status) &&
-		    (!process->peak_rss_bytes || peak > collector->ended_peak_rss_bytes))
-			process->peak_rss_bytes = MAX(process->peak_rss_bytes, peak);
+		// One that was killed could not wait for its peak to be read.
+		if (WIFSIGNALED(ending.wait_status))
+			footprint_note_usage(collector->recording, ending.pid,
+					     (uint64_t)ending.usage.ru_maxrss << 10, true);
 	}
 }
 
@@ -119,6 +114,9 @@ size_t collector_run_round(struct collector *collector)
 
 	size_t messages = merge_rings(collector);
 
+	if (messages)
+		vec_for_each (memory, &collector->memories)
+			memory_follow_growth(collector, *memory);
 	for (int i = 0; i < count; i++)
 		if (events[i].data.u64 & SOURCE_CHANNEL)
 			greeter_serve(collector, (pid_t)events[i].data.u64);
@@ -137,8 +135,8 @@ static void catch_up(void *engine, bool paused)
 
 static void inspect_processes(struct collector *collector)
 {
-	uint64_t interval =
-		recording_options(collector->recording)->rss ? RSS_INTERVAL_NS : PEAK_INTERVAL_NS;
+	uint64_t interval = recording_options(collector->recording)->rss ? RSS_INTERVAL_NS
+									 : INSPECTION_INTERVAL_NS;
 
 	if (collector->round_ns - collector->sampled_ns < interval)
 		return;
@@ -169,6 +167,7 @@ static bool open_collector(struct collector *collector)
 	loop_watch(recording, collector->events, NULL, NULL);
 	collector->doorbell.control->paused = recording_is_paused(recording);
 	recording_on_catch_up(recording, catch_up, collector);
+	footprints_exclude_shared(recording, memory_resident_bytes, collector);
 	return true;
 }
 
@@ -351,6 +350,7 @@ static void close_collector(struct collector *collector)
 	greeter_stop(collector);
 	cleanup_close(&collector->events);
 	loop_unwatch(collector->recording, collector->events);
+	footprints_exclude_shared(collector->recording, NULL, NULL);
 	recording_on_catch_up(collector->recording, NULL, NULL);
 	map_free(&collector->processes);
 	map_free(&collector->deaths);

@@ -185,9 +185,12 @@ void greeter_answer(struct collector *collector, int channel)
 		process_report_unseen(collector, process, reason);
 		return;
 	}
-	for (size_t i = 0; i < ARRAY_SIZE(hello.own) && !hello.parent_pid; i++)
-		inspection_exclude(collector->recording, pid, hello.own[i].start,
-				   hello.own[i].start + hello.own[i].size);
+	for (size_t i = 0; i < ARRAY_SIZE(hello.own) && !hello.parent_pid; i++) {
+		const struct own_range *own = &hello.own[i];
+
+		inspection_exclude(collector->recording, pid, own->start, own->start + own->size);
+		footprint_exclude(collector->recording, pid, own->start, own->size);
+	}
 	if (!hello.parent_pid)
 		inspection_expect_notes(collector->recording, pid);
 	// A forked child has its parent's hooks.

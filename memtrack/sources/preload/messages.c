@@ -220,7 +220,9 @@ static void handle_lifecycle(struct collector *collector, struct stream *stream,
 {
 	struct process *process = stream->process;
 
-	process->peak_rss_bytes = MAX(process->peak_rss_bytes, message->size);
+	// Only an exec does not wait for /proc to be read.
+	if (kind == MESSAGE_EXEC)
+		footprint_note_usage(collector->recording, process->pid, message->size, false);
 	if (kind == MESSAGE_CHILD)
 		note_child(collector, stream, message);
 	else if (kind == MESSAGE_EXEC)
@@ -275,6 +277,9 @@ bool message_handle(struct collector *collector, struct stream *stream,
 		return false;
 	} else if (kind == MESSAGE_OWNER) {
 		change_owner(collector, stream, message);
+		if (stream->process && length >= MESSAGE_UP_TO(other))
+			footprint_note_earlier_usage(collector->recording, stream->process->pid,
+						     message->stack, message->other);
 	} else if (kind == MESSAGE_RULE) {
 		answer_rule(collector, stream, message->address);
 	} else if (kind == MESSAGE_LOADED) {

@@ -244,9 +244,8 @@ void process_remove(struct collector *collector, struct process *process)
 	memory_leave(collector, process);
 	report(collector, process,
 	       (struct trace_event){TRACE_USAGE, .time_ns = process->exit_ns,
-				    .usage.peak_rss_bytes = process->peak_rss_bytes});
-	collector->ended_peak_rss_bytes =
-		MAX(collector->ended_peak_rss_bytes, process->peak_rss_bytes);
+				    .usage.peak_rss_bytes =
+					    footprint_peak(collector->recording, process->pid)});
 	if (process->has_ended)
 		lifecycle_exited(collector->recording, process->pid, status_of(process),
 				 process->exit_ns);
@@ -265,10 +264,6 @@ void process_inspect(struct collector *collector, struct process *process)
 		return;
 	if (is_past_hello(collector, process))
 		give_up_on_hello(collector, process);
-
-	uint64_t peak = proc_status_field(process->pid, "VmHWM") << 10;
-
-	process->peak_rss_bytes = MAX(process->peak_rss_bytes, peak);
 	if (!process->memory || process->memory->pid == process->pid)
 		recording_rss(collector->recording, process->pid, process->pid);
 }

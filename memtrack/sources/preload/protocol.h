@@ -206,7 +206,9 @@ enum message_kind {
 	MESSAGE_IN_HEAP,   // the ring's next block is from the heap at `address`
 	MESSAGE_HEAP_CALL, // a call that concerns the whole heap at `address`
 	MESSAGE_PADDING,   // up to the ring's end; only the first eight bytes are there
-	MESSAGE_OWNER,     // the ring is now written by thread `address` of process `size`
+	// The ring is now written by thread `address` of process `size`. `stack` is the peak RSS,
+	// of which at most `other` bytes are rings.
+	MESSAGE_OWNER,
 	// A piece of the Python code object `address`: `function` bytes from the offset `size`.
 	// `flags` has the part and, above it, the width of characters; `other` is its first line.
 	MESSAGE_CODE,

@@ -51,7 +51,6 @@ struct process {
 	bool is_interrupted; // any stop gathers a thread, and not only that of its exit
 	bool lacks_threads, was_looked_at;
 	bool is_ending, is_being_released;
-	uint64_t peak_rss_bytes;
 };
 
 struct deliveries {
@@ -104,7 +103,6 @@ struct tracker {
 	// A block's key -> the thread whose last free, or last allocation, it was.
 	struct map last_freed, last_allocated;
 
-	uint64_t peak_rss_bytes;
 	uint64_t lost[LOSS_KINDS], skipped_runs, skipped_rss_runs, counted_skips_ns;
 	uint64_t threads_recorded;
 	struct map watched; // the ids of threads that are parked or loose, or have a deadline

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/ptrace.h>
 
+#include "record/footprints.h"
 #include "record/heapscan/inspection.h"
 #include "sources/uprobes/tracker.h"
 
@@ -151,23 +152,6 @@ static void start_program(struct tracker *tracker, struct process *process)
 	start_probing(tracker, process);
 }
 
-static void note_peak_rss(struct tracker *tracker, struct process *process, uint64_t bytes)
-{
-	process->peak_rss_bytes = MAX(process->peak_rss_bytes, bytes);
-	tracker->peak_rss_bytes = MAX(tracker->peak_rss_bytes, bytes);
-}
-
-// The old image is gone, and only rusage remembers its peak. That also covers the children that the
-// process has reaped, so it is the process's own only if it beats every peak so far.
-static void note_peak_from_usage(struct tracker *tracker, struct process *process,
-				 const struct rusage *usage)
-{
-	uint64_t bytes = (uint64_t)usage->ru_maxrss << 10;
-
-	if (bytes > tracker->peak_rss_bytes)
-		note_peak_rss(tracker, process, bytes);
-}
-
 void tree_executed(struct tracker *tracker, struct thread *thread, const struct rusage *usage)
 {
 	struct process *process = thread->process;
@@ -175,7 +159,8 @@ void tree_executed(struct tracker *tracker, struct thread *thread, const struct 
 	check_for_allocator(tracker, process);
 	// The command's first exec only replaces a copy of memtrack.
 	if (process->memory)
-		note_peak_from_usage(tracker, process, usage);
+		footprint_note_usage(tracker->recording, process->pid,
+				     (uint64_t)usage->ru_maxrss << 10, true);
 	stop_recording_thread(tracker, thread);
 	leave_memory(tracker, process);
 	// Links outlast an exec, unless their thread did not, or the kernel has closed perf events
@@ -222,7 +207,7 @@ void tree_thread_exiting(struct tracker *tracker, struct thread *thread, bool al
 	else if (!TAKE(process->is_ending, true))
 		recording_describe(tracker->recording, process->pid, thread->tid);
 	if (!survivor || !alone)
-		note_peak_rss(tracker, process, proc_status_field(thread->tid, "VmHWM") << 10);
+		footprint_read_peak(tracker->recording, process->pid, thread->tid);
 	// The runtime has written its last names, and /proc still leads to them.
 	if (!survivor && process->memory->users == 1)
 		stacks_forget_space(recording_stacks(tracker->recording), process->memory->space);
@@ -237,10 +222,11 @@ static void stop_recording_process(struct tracker *tracker, struct process *proc
 	check_for_allocator(tracker, process);
 	vec_for_each (thread, &process->threads)
 		stop_recording_thread(tracker, *thread);
-	recording_event(tracker->recording, NULL,
-			&(struct trace_event){TRACE_USAGE, (uint32_t)process->pid,
-					      (uint32_t)process->pid,
-					      .usage.peak_rss_bytes = process->peak_rss_bytes});
+	recording_event(
+		tracker->recording, NULL,
+		&(struct trace_event){TRACE_USAGE, (uint32_t)process->pid, (uint32_t)process->pid,
+				      .usage.peak_rss_bytes =
+					      footprint_peak(tracker->recording, process->pid)});
 	probing_stop(tracker, process);
 	leave_memory(tracker, process);
 }
@@ -263,8 +249,9 @@ void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait
 
 	bool exited = usage && process->memory;
 
-	if (exited && !process->peak_rss_bytes) // killed before its exit could be stopped
-		note_peak_rss(tracker, process, (uint64_t)usage->ru_maxrss << 10);
+	if (exited && !process->is_ending) // killed before its exit could be stopped
+		footprint_note_usage(tracker->recording, process->pid,
+				     (uint64_t)usage->ru_maxrss << 10, true);
 	stop_recording_process(tracker, process);
 	if (exited)
 		lifecycle_exited(tracker->recording, process->pid, wait_status, 0);
@@ -284,15 +271,14 @@ void tree_release(struct tracker *tracker, struct process *process, const char *
 	if (reason)
 		tree_mark_unseen(tracker, process, reason);
 	if (living && process->memory) {
-		note_peak_rss(tracker, process, proc_status_field(living->tid, "VmHWM") << 10);
 		recording_describe(tracker->recording, process->pid, living->tid);
 		inspection_give_up(tracker->recording, process->pid, 0,
 				   reason ? "memtrack had to let it go"
 					  : "it started as the recording ended");
 		probing_clean_copies(tracker, living, 0);
 	}
-	recording_stop_describing(tracker->recording, process->pid);
 	stop_recording_process(tracker, process);
+	recording_stop_describing(tracker->recording, process->pid);
 	if (reason)
 		vec_for_each (thread, &process->threads)
 			ptrace(PTRACE_INTERRUPT, (*thread)->tid, NULL, NULL);

@@ -191,7 +191,7 @@ COLD struct ring *lane_prepare(struct thread *thread, uint8_t number, bool is_fo
 	if (!is_new)
 		return ring;
 
-	struct message *message = message_begin(ring, MESSAGE_OWNER, MESSAGE_UP_TO(size));
+	struct message *message = message_begin(ring, MESSAGE_OWNER, MESSAGE_UP_TO(other));
 
 	if (!message) {
 		thread->rings[number] = NULL;
@@ -200,6 +200,15 @@ COLD struct ring *lane_prepare(struct thread *thread, uint8_t number, bool is_fo
 	}
 	message->address = (uint64_t)thread->tid;
 	message->size = (uint64_t)pid;
+
+	// By the time that the recorder looks, the rings may have grown and hidden an earlier peak.
+	struct rusage usage = {0};
+
+	SYSTEM(SYS_getrusage, RUSAGE_THREAD, &usage);
+	message->stack = (uint64_t)usage.ru_maxrss << 10;
+	message->other = LOAD(session->last_in_file)->file_end;
+	// The area and this ring are mostly or wholly untouched.
+	message->other -= MIN(message->other, AREA_SIZE + (ring->head ? 0 : ring->size));
 	message_send(ring, message);
 	// In another pid namespace, the recorder must look the thread up while it is alive.
 	if (session->own_pid != settings.pid)

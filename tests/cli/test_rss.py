@@ -1,0 +1,68 @@
+"""RSS figures are the program's own, and are fresh or absent."""
+
+import os
+import subprocess
+
+import pytest
+from profiling import program
+from recording import attached, both_engines, echoing, record_command
+from support import MIB, capped, report, run
+from tracefile import ATTACHED, HEAP, STACKS, Trace
+
+
+def footprint(mode):
+    return program("footprint", "-pthread"), mode
+
+
+@pytest.mark.parametrize("flags", [(), ("--rss",)])
+@pytest.mark.parametrize("mode", ["threads", "early"])
+def test_memtracks_buffers_are_not_counted(tmp_path, mode, flags):
+    printed = run(*record_command("preload", tmp_path / "t", *flags, "--", *footprint(mode))).stdout
+    assert int(printed) > 4 * MIB, "the buffers are too small to matter"
+    result = report(tmp_path / "t")
+    # Beside the block, there are the C library and a few pages for each thread.
+    assert 19 * MIB < result["peak_rss_bytes"] < 25 * MIB
+    assert result["processes"][0]["at_end"]["shared"] < MIB / 8
+
+
+@both_engines
+@pytest.mark.parametrize("flags", [(), ("--rss",)])
+def test_a_child_does_not_get_its_parents_peak(tmp_path, engine, flags):
+    run(*record_command(engine, tmp_path / "t", *flags, "--", *footprint("spawn")))
+    result = report(tmp_path / "t")
+    parent, *children = (process["peak_rss_bytes"] for process in result["processes"])
+    assert parent > 63 * MIB
+    assert len(children) == 3 and all(0 < child < 8 * MIB for child in children)
+    assert result["unexplained_rss_bytes"] == 0
+
+
+@both_engines
+@pytest.mark.parametrize("flags", [(), ("--max-size", "6K")])
+def test_rss_keeps_up_where_there_is_no_last_reading(tmp_path, engine, flags):
+    with echoing(footprint("grow")) as process:
+        with attached(engine, tmp_path / "t", *flags, "--pid", process.pid) as recorder:
+            print(file=process.stdin, flush=True)
+            recorder.wait(timeout=60)
+    result = report(tmp_path / "t")
+    heap, at_end = result["peak_bytes"], result["processes"][0].get("at_end")
+    assert result["peak_rss_bytes"] > heap / 2 > 8 * MIB
+    assert not at_end or at_end["anon"] > heap * 0.7
+
+
+@pytest.mark.parametrize("growth, is_shown", [(MIB, True), (10 * MIB, False)])
+def test_a_reading_that_the_heap_has_outgrown_is_left_out(save, growth, is_shown):
+    trace = Trace(HEAP | STACKS | ATTACHED)
+    trace.event("footprint", 8 * MIB, 0, 0)
+    trace.alloc(growth)
+    trace.exit(137, 9)
+    assert ("at_end" in report(save(trace))["processes"][0]) == is_shown
+
+
+def test_empty_address_space_costs_a_reading_nothing(tmp_path):
+    if [int(part) for part in os.uname().release.split(".")[:2]] < [6, 7]:
+        pytest.skip("the kernel can pass over a hole only from Linux 6.7")
+    if subprocess.run(footprint("sparse")).returncode:
+        pytest.skip("this host does not overcommit")
+    command = record_command("preload", tmp_path / "t", "--resident", "--", *footprint("sparse"))
+    run(*command, **capped(1 << 30, 5))
+    assert 2 * MIB <= report(tmp_path / "t")["residency"]["parts"]["anonymous"] < 6 * MIB
