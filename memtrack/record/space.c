@@ -342,13 +342,19 @@ struct code_point *space_find_point(struct space *space, pid_t tid, uint64_t bat
 	return point;
 }
 
-struct jit_symbol *space_jit_symbol(struct space *space, pid_t tid, uint64_t batch,
-				    uint64_t address)
+size_t space_jit_version(struct space *space, pid_t tid, uint64_t batch)
 {
 	space->jit_names = space->jit_names ?: jit_names_new();
 	if (!space->jit)
 		space->jit = jit_files_new(tid, space->jit_names, space->parents_jit);
 	if (TAKE(space->named_in, batch) != batch)
 		jit_files_update(space->jit, space->jitdump_path);
+	return jit_names_count(space->jit->names);
+}
+
+struct jit_symbol *space_jit_symbol(struct space *space, pid_t tid, uint64_t batch,
+				    uint64_t address)
+{
+	space_jit_version(space, tid, batch);
 	return jit_names_find(space->jit->names, address);
 }

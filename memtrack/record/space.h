@@ -66,6 +66,8 @@ static inline struct code_point *space_point(struct space *space, pid_t tid, uin
 		       ?: space_find_point(space, tid, batch, pc, is_return_address);
 }
 
+// Changes whenever the runtime has named more of its generated code.
+size_t space_jit_version(struct space *space, pid_t tid, uint64_t batch);
 // NULL if the runtime has not named the address.
 struct jit_symbol *space_jit_symbol(struct space *space, pid_t tid, uint64_t batch,
 				    uint64_t address);

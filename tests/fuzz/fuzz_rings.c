@@ -59,6 +59,7 @@ DOES_NOTHING(void, python_merge_frames, struct collector *c, struct memory *m,
 DOES_NOTHING(void, planner_review, struct collector *c, struct process *process)
 DOES_NOTHING(void, process_remove, struct collector *c, struct process *process)
 DOES_NOTHING(void, process_report_unseen, struct collector *c, struct process *p, const char *why)
+DOES_NOTHING(size_t, space_jit_version, struct space *s, pid_t tid, uint64_t batch)
 DOES_NOTHING(pid_t, process_translate_id, pid_t pid, pid_t own_id, bool is_child)
 DOES_NOTHING(struct jit_symbol *, space_jit_symbol, struct space *s, pid_t tid, uint64_t batch,
 	     uint64_t address)
@@ -179,6 +180,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	REQUIRE(!open_moves);
 	vec_free(&memory.streams);
 	map_free(&memory.stacks);
+	map_for_each (slot, &memory.generated_stacks)
+		free(slot->pointer);
+	map_free(&memory.generated_stacks);
 	vec_free(&collector.memories);
 	vec_free(&collector.heap);
 	vec_free(&collector.exiting);

@@ -145,6 +145,11 @@ void jit_names_update(struct jit_names *names)
 	read_source(names, &names->sources[JIT_DUMP], parse_dump_record);
 }
 
+size_t jit_names_count(const struct jit_names *names)
+{
+	return names->symbols.count;
+}
+
 struct jit_symbol *jit_names_find(const struct jit_names *names, uint64_t address)
 {
 	const struct map_slot *slot = map_find(&names->pages, (address >> BUCKET_SHIFT) + 1);

@@ -24,5 +24,7 @@ bool jit_names_has_file(const struct jit_names *names, enum jit_format format);
 void jit_names_add_file(struct jit_names *names, enum jit_format format, int fd);
 // Reads what has been added to the files.
 void jit_names_update(struct jit_names *names);
+// How many names have been read, replaced ones included.
+size_t jit_names_count(const struct jit_names *names);
 // The result lasts until the next update.
 struct jit_symbol *jit_names_find(const struct jit_names *names, uint64_t address);

@@ -167,6 +167,9 @@ void memory_leave(struct collector *collector, struct process *process)
 			vec_swap_remove(&collector->memories, entry);
 	vec_free(&memory->streams);
 	map_free(&memory->stacks);
+	map_for_each (slot, &memory->generated_stacks)
+		free(slot->pointer);
+	map_free(&memory->generated_stacks);
 	python_codes_free(&memory->python_codes);
 	recording_release_space(collector->recording, memory->space);
 	munmap(memory->area, AREA_SIZE);

@@ -64,10 +64,21 @@ struct stream {
 	bool has_had_owner;
 };
 
+// A stack that passes through generated code. The runtime may put other code at the same addresses,
+// and a thread sends a stack's frames only once, so they are kept in order to name them again.
+struct generated_stack {
+	size_t jit_version; // when `id` was worked out
+	uint32_t id;
+	bool is_cut;
+	size_t count;
+	uint64_t frames[];
+};
+
 struct memory {
 	struct shared_area *area;
 	struct space *space;
-	struct map stacks; // a hash of frames -> the stack's id
+	struct map stacks;           // a hash of frames -> the stack's id
+	struct map generated_stacks; // likewise, to a struct generated_stack
 	VEC(struct stream *) streams;
 	unsigned int users;
 	pid_t own_pid, pid; // of the process that said hello: as it numbers itself, and as we do

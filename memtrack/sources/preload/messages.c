@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -23,33 +24,78 @@ static struct code_point *point_of(struct collector *collector, const struct str
 			   frame & ~FRAME_INTERRUPTED, !(frame & FRAME_INTERRUPTED));
 }
 
-static __attribute__((noinline)) uint32_t define_stack(struct collector *collector,
-						       struct stream *stream,
-						       const struct message *message, size_t length)
+// Sets `*is_generated` if a frame is in generated code.
+static uint32_t intern_frames(struct collector *collector, struct stream *stream,
+			      const uint64_t *frames, size_t count, bool is_cut, bool *is_generated)
 {
 	struct recording *recording = collector->recording;
-	size_t count = (length - sizeof(*message)) / sizeof(uint64_t), native = 0, known = 0;
+	size_t native = 0, known = 0;
 	struct walk *walk = recording_walk(recording);
 	__typeof__(walk->points) *points = &walk->points;
 
-	while (native < count && !(message->payload[native] & FRAME_PYTHON))
+	while (native < count && !(frames[native] & FRAME_PYTHON))
 		native++;
 	vec_reserve(points, count);
 	while (known < MIN(native, walk->max_frames) &&
-	       (points->items[known] = point_of(collector, stream, message->payload[known])))
-		known++;
+	       (points->items[known] = point_of(collector, stream, frames[known])))
+		*is_generated |= !points->items[known++]->file;
 
 	point_list stack = {points->items, known};
 
 	if (native < count) {
 		python_merge_frames(collector, stream->memory, points->items, known,
-				    message->payload + native, count - native,
-				    &collector->merged_points);
+				    frames + native, count - native, &collector->merged_points);
 		stack = collector->merged_points;
 	}
 	return stacks_intern(recording_stacks(recording), stream->memory->space, stream->tid,
-			     stack.items, stack.count,
-			     known < native || (message->flags & MESSAGE_CUT));
+			     stack.items, stack.count, known < native || is_cut);
+}
+
+static size_t jit_version(struct collector *collector, const struct stream *stream)
+{
+	return space_jit_version(stream->memory->space, stream->tid,
+				 recording_stacks(collector->recording)->batch);
+}
+
+static uint32_t define_stack(struct collector *collector, struct stream *stream, uint64_t hash,
+			     const struct message *message, size_t length)
+{
+	size_t size = length - sizeof(*message), count = size / sizeof(uint64_t);
+	bool is_cut = message->flags & MESSAGE_CUT, is_generated = false;
+	uint32_t id =
+		intern_frames(collector, stream, message->payload, count, is_cut, &is_generated);
+
+	if (!is_generated) {
+		map_slot(&stream->memory->stacks, hash)->value = id;
+		return id;
+	}
+
+	struct generated_stack *stack = xmalloc(sizeof(*stack) + size);
+
+	*stack = (struct generated_stack){jit_version(collector, stream), id, is_cut, count};
+	memcpy(stack->frames, message->payload, size);
+	map_slot(&stream->memory->generated_stacks, hash)->pointer = stack;
+	return id;
+}
+
+static __attribute__((noinline)) uint32_t work_out_stack(struct collector *collector,
+							 struct stream *stream, uint64_t hash,
+							 const struct message *message,
+							 size_t length)
+{
+	struct generated_stack *stack = map_pointer(&stream->memory->generated_stacks, hash);
+
+	if (!stack)
+		return length >= sizeof(*message) && message->flags & MESSAGE_HAS_FRAMES
+			       ? define_stack(collector, stream, hash, message, length)
+			       : TRACE_STACK_CUT;
+
+	size_t version = jit_version(collector, stream);
+
+	if (TAKE(stack->jit_version, version) != version)
+		stack->id = intern_frames(collector, stream, stack->frames, stack->count,
+					  stack->is_cut, &(bool){false});
+	return stack->id;
 }
 
 static uint32_t stack_of(struct collector *collector, struct stream *stream,
@@ -62,15 +108,8 @@ static uint32_t stack_of(struct collector *collector, struct stream *stream,
 
 	const struct map_slot *known = map_find(&stream->memory->stacks, hash);
 
-	if (known)
-		return (uint32_t)known->value;
-	if (length < sizeof(*message) || !(message->flags & MESSAGE_HAS_FRAMES))
-		return TRACE_STACK_CUT;
-
-	uint32_t stack = define_stack(collector, stream, message, length);
-
-	map_slot(&stream->memory->stacks, hash)->value = stack;
-	return stack;
+	return known ? (uint32_t)known->value
+		     : work_out_stack(collector, stream, hash, message, length);
 }
 
 static void handle_heap_message(struct collector *collector, struct stream *stream,
