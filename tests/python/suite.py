@@ -85,6 +85,11 @@ def record(flags, name, *arguments, **variables):
     return record_command(flags, *PYTHON, PROGRAMS / name, *arguments, **variables)
 
 
+def python_frames(block):
+    frames = (frame for frame in block["stack"] if frame.get("kind") == "interpreted")
+    return [(frame["function"], frame["line"]) for frame in frames]
+
+
 class Case(unittest.TestCase):
     maxDiff = None
 
@@ -135,6 +140,29 @@ class Stacks(Case):
                 (frame["function"], frame["file"], frame["line"]),
                 (f"made_{number // 4:03}", f"<text {number // 2:03}>", 2 + number % 2),
             )
+
+    def test_a_second_interpreter_has_its_own_lines(self):
+        recording = record("--python", "interpreters.py")
+        self.assert_stacks("interpreters.py", recording)
+        for size in (1_000_000, 2_000_000):
+            frames = python_frames(block_of(recording.large_blocks(), size))
+            self.assertEqual(frames[:2], [("inner", 2), ("<module>", 3)])
+
+    def test_a_constructor_has_one_frame(self):
+        # Only a call that has become hot gets the frame that Python hides.
+        code = (
+            "class A:\n def __init__(self, n): self.b = bytearray(n)\n"
+            "for n in [1] * 100 + [1_000_000]: A(n)"
+        )
+        block = block_of(record_command("--python", *PYTHON, "-c", code).large_blocks(), 1_000_000)
+        self.assertEqual([line for _, line in python_frames(block)], [2, 3])
+
+    def test_the_jit_is_named_only_if_it_is_on(self):
+        has_jit = ask("hasattr(sys, '_jit') and sys._jit.is_available()") == "True"
+        for value in "01":
+            recording = record_command("--python", *PYTHON, "-c", "pass", PYTHON_JIT=value)
+            if has_jit or ask("sys.version_info[1]") != "13":  # 3.13 does not tell
+                self.assertEqual("JIT" in recording.said, has_jit and value == "1")
 
     def test_a_damaged_frame_costs_only_names(self):
         self.assert_stacks("damaged.py", record("--python", "damaged.py", native()))

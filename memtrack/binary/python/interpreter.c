@@ -8,7 +8,9 @@
 
 enum {
 	FEWEST_JUMPS_TO_A_PART = 8,
+	FIRST_TO_FOLLOW_INTERPRETERS = 12,
 	FIRST_TO_PUBLISH = 13,
+	FIRST_WITH_JIT = 13,
 	FIRST_WITH_STATE_IN_TLS = 15,
 	PUBLISHED_VERSION = 8,
 	PUBLISHED_FREE_THREADED = 16,
@@ -55,6 +57,12 @@ static void note_export(void *context, const struct elf_symbol *symbol)
 		exports->layout->is_initialized = symbol->address;
 	} else if (!strcmp(name, "PyGILState_GetThisThreadState")) {
 		exports->layout->this_thread_state = symbol->address;
+	} else if (!strcmp(name, "_PyThreadState_UncheckedGet")) {
+		exports->layout->running_thread_state = symbol->address;
+	} else if (!strcmp(name, "PyInterpreterState_Head")) {
+		exports->layout->newest_interpreter = symbol->address;
+	} else if (!strcmp(name, "PyInterpreterState_Main")) {
+		exports->layout->main_interpreter = symbol->address;
 	} else if (!strcmp(name, "PyMem_GetAllocator")) {
 		exports->layout->get_allocator = symbol->address;
 	} else if (!strcmp(name, "PyMem_SetAllocator")) {
@@ -146,6 +154,21 @@ static void find_loop_parts(struct interpreter *interpreter, struct module *modu
 	map_free(&jumps);
 }
 
+static void prepare_for_subinterpreters(struct python_layout *layout, int minor)
+{
+	// The offsets of thread_id in 3.9, and of cframe in 3.10 and 3.11.
+	static const uint16_t owners[FIRST_TO_FOLLOW_INTERPRETERS] = {
+		[9] = 176, [10] = 48, [11] = 56};
+
+	if (minor >= FIRST_TO_FOLLOW_INTERPRETERS || !layout->newest_interpreter ||
+	    !layout->main_interpreter) {
+		layout->running_thread_state = 0;
+		return;
+	}
+	layout->thread_owner = owners[minor];
+	layout->owner_is_on_stack = minor >= 10;
+}
+
 static bool holds_only_python(const struct module *module)
 {
 	const char *name = basename(module_path(module));
@@ -187,6 +210,8 @@ void interpreter_find(struct interpreter *interpreter, struct module *module)
 					     : xasprintf("its Python %s", problem);
 		return;
 	}
+	prepare_for_subinterpreters(layout, minor);
+	interpreter->may_have_jit = minor >= FIRST_WITH_JIT;
 	interpreter->has_state_in_tls = minor >= FIRST_WITH_STATE_IN_TLS;
 	interpreter->loop[0] = (struct loop_part){exports.loop, exports.loop + exports.loop_size};
 	find_loop_parts(interpreter, module);

@@ -42,6 +42,11 @@ struct python_layout {
 	uint64_t code_type; // 0 if the process has no interpreter that is known
 	uint64_t is_initialized, this_thread_state, get_allocator, set_allocator;
 	uint64_t allocator_name; // a function too; 0 if it is not exported
+	// Before 3.12, `this_thread_state` knows only a thread's first interpreter. These functions
+	// lead to its state in another; they are 0 in later versions.
+	uint64_t running_thread_state, newest_interpreter, main_interpreter;
+	uint16_t thread_owner;  // the offset of the field that tells whose a state is
+	bool owner_is_on_stack; // that field points into the thread's stack; or else it is its id
 	struct python_offsets offsets;
 	// Calls from here get no Python frames. The loader allocates while it moves a thread's
 	// variables, and from 3.15 `this_thread_state` reads one of those.

@@ -1,5 +1,7 @@
 // The recorder's half of --python: tells the library of the interpreter, and puts the Python frames
 // that it sends in their places among the native ones.
+#include <string.h>
+
 #include "sources/preload/collector.h"
 #include "util/log.h"
 
@@ -13,6 +15,24 @@ static void find_loader(const struct space *space, struct python_layout *layout)
 		}
 }
 
+// Only a build that has the JIT knows the variable that turns it on.
+static bool jit_is_on(pid_t pid, const struct code_file *python)
+{
+	static const char name[] = "PYTHON_JIT", prefix[] = "PYTHON_JIT=";
+	const struct elf_file *file = module_file(python->module);
+	size_t size = 0;
+	AUTO_FREE char *variables = proc_read(pid, "environ", &size);
+
+	for (size_t at = 0; at < size; at += strlen(variables + at) + 1)
+		if (!strncmp(variables + at, prefix, strlen(prefix))) {
+			char value = variables[at + strlen(prefix)];
+
+			return value && value != '0' &&
+			       memmem(file->bytes, file->size, name, sizeof(name));
+		}
+	return false;
+}
+
 static void describe(struct collector *collector, struct memory *memory,
 		     const struct interpreter *interpreter, uint64_t bias)
 {
@@ -21,11 +41,19 @@ static void describe(struct collector *collector, struct memory *memory,
 
 	layout.is_initialized += bias;
 	layout.this_thread_state += bias;
+	layout.running_thread_state += layout.running_thread_state ? bias : 0;
+	layout.newest_interpreter += bias;
+	layout.main_interpreter += bias;
 	layout.get_allocator += bias;
 	layout.set_allocator += bias;
 	layout.allocator_name += layout.allocator_name ? bias : 0;
 	layout.pool_interval =
 		collector_estimates_pool(collector) ? PYTHON_POOL_INTERVAL : options->sample_bytes;
+	if (interpreter->may_have_jit && !memory->shortfall &&
+	    jit_is_on(memory->pid, memory->python_file))
+		memory->shortfall =
+			xstrdup("Python's JIT does not keep track of lines, so a block may be "
+				"charged to another line of its function; set PYTHON_JIT=0");
 	if (interpreter->has_state_in_tls)
 		find_loader(memory->space, &layout);
 	layout.code_type = 0;

@@ -91,6 +91,12 @@ static struct code_point *point_at(struct python_codes *codes, struct stacks *st
 	if (!slot->pointer) {
 		AUTO_FREE char *name = text_of(code, PYTHON_CODE_NAME);
 		AUTO_FREE char *file = text_of(code, PYTHON_CODE_FILE);
+
+		// From 3.13, a frame that checks what __init__ returns lies under it. Tracebacks
+		// hide it.
+		if (name && file && !strcmp(name, "__init__") && !strcmp(file, "__init__"))
+			return NULL;
+
 		struct code_point *point = xcalloc(1, sizeof(*point));
 
 		point->location = trace_writer_location(

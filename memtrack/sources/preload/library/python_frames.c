@@ -67,6 +67,41 @@ describe_frame(const struct python_layout *python, uint64_t frame, struct ring *
 	       id;
 }
 
+// `running` holds the GIL. If it is another thread's, that thread may free it at any time, so it is
+// looked at only where there are several interpreters, and the kernel is asked first.
+static COLD bool is_own_state(const struct python_layout *python, uint64_t running, uint64_t first)
+{
+	uint64_t (*newest)(void) = (void *)python->newest_interpreter;
+	uint64_t (*oldest)(void) = (void *)python->main_interpreter;
+
+	if (newest() == oldest() || !is_readable(running + python->thread_owner))
+		return false;
+
+	uint64_t owner = word_of(running, python->thread_owner);
+
+	if (!python->owner_is_on_stack)
+		return first && owner == word_of(first, python->thread_owner);
+
+	// A thread that libc has started has its own block just above its stack.
+	uintptr_t low = (uintptr_t)__builtin_frame_address(0);
+	uintptr_t high =
+		session_is_first_thread(own_thread()) ? settings.main_stack_top : thread_pointer();
+
+	return low < owner && owner < high;
+}
+
+static inline uint64_t state_in_any_interpreter(const struct python_layout *python)
+{
+	uint64_t first = ((uint64_t (*)(void))python->this_thread_state)();
+	uint64_t running = python->running_thread_state
+				   ? ((uint64_t (*)(void))python->running_thread_state)()
+				   : 0;
+
+	return unlikely(running && running != first) && is_own_state(python, running, first)
+		       ? running
+		       : first;
+}
+
 // While Python is shutting down, it frees the states of threads that may still be running.
 static uint64_t thread_state(const struct python_layout *python)
 {
@@ -76,7 +111,7 @@ static uint64_t thread_state(const struct python_layout *python)
 	if (unlikely(is_running != LOAD(was_running)) &&
 	    SWAP_IF(was_running, !is_running, is_running) && is_running)
 		python_rewrap_pool(python);
-	return is_running ? ((uint64_t (*)(void))python->this_thread_state)() : 0;
+	return is_running ? state_in_any_interpreter(python) : 0;
 }
 
 static uint64_t innermost_frame(const struct python_layout *python)
