@@ -127,17 +127,7 @@ static void set_function(registers *r, uint64_t function, const uint64_t *argume
 	memcpy(r->regs, arguments, 3 * sizeof(*arguments));
 }
 
-static struct iovec read_vectors(pid_t tid)
-{
-	enum {
-		LARGEST_STATE = 16 << 10
-	};
-	struct iovec state = {xmalloc(LARGEST_STATE), LARGEST_STATE};
-
-	if (ptrace(PTRACE_GETREGSET, tid, NT_ARM_SVE, &state))
-		free(TAKE_PTR(state.iov_base));
-	return state;
-}
+static const int vector_sets[] = {NT_ARM_SVE, NT_PRFPREG};
 #else
 static void prepare_for_borrowing(MAYBE_UNUSED struct stopped_thread *thread)
 {
@@ -180,11 +170,25 @@ static void set_function(registers *r, uint64_t function, const uint64_t *argume
 	r->rdx = arguments[2];
 }
 
-static struct iovec read_vectors(MAYBE_UNUSED pid_t tid)
-{
-	return (struct iovec){0};
-}
+static const int vector_sets[] = {NT_X86_XSTATE, NT_PRFPREG};
 #endif
+
+// Takes the widest set that the CPU has.
+static void save_vectors(struct remote *remote)
+{
+	enum {
+		LARGEST_STATE = 16 << 10
+	};
+
+	remote->vectors = (struct iovec){xmalloc(LARGEST_STATE), LARGEST_STATE};
+	for (size_t i = 0; i < ARRAY_SIZE(vector_sets); i++) {
+		remote->vector_set = (uintptr_t)vector_sets[i];
+		if (!ptrace(PTRACE_GETREGSET, remote->thread->tid, remote->vector_set,
+			    &remote->vectors))
+			return;
+	}
+	free(TAKE_PTR(remote->vectors.iov_base));
+}
 
 int remote_begin(struct remote *remote, struct stopped_thread *thread, int memory, uint64_t stub)
 {
@@ -224,7 +228,7 @@ static long run(struct remote *remote, registers *r, uint64_t *first_argument,
 	bool is_inside_call = false;
 
 	if (!remote->is_borrowed)
-		remote->vectors = read_vectors(tid);
+		save_vectors(remote);
 	// The registers come first: from then on the stub restores the mask.
 	if (!registers_set(tid, r) || (!TAKE(remote->is_borrowed, true) &&
 				       ptrace(PTRACE_SETSIGMASK, tid, sizeof(blocked), &blocked)))
@@ -286,7 +290,7 @@ void remote_end(struct remote *remote)
 	ptrace(PTRACE_INTERRUPT, tid, NULL, NULL);
 	if (!ptrace(PTRACE_CONT, tid, NULL, NULL) && !stop_await(tid, PTRACE_CONT, &status)) {
 		if (remote->vectors.iov_base)
-			ptrace(PTRACE_SETREGSET, tid, NT_ARM_SVE, &remote->vectors);
+			ptrace(PTRACE_SETREGSET, tid, remote->vector_set, &remote->vectors);
 		ptrace(PTRACE_SETSIGMASK, tid, sizeof(uint64_t), &remote->signal_mask);
 		registers_set(tid, &remote->thread->registers);
 	}

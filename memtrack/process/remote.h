@@ -13,7 +13,9 @@ struct remote {
 	uint64_t stub; // where the process has a copy of it
 	uint64_t frame, signal_mask;
 	bool is_borrowed;
-	struct iovec vectors; // arm64's scalable ones, which any system call clears
+	// A function of the program's may change them, and on arm64 any system call may.
+	struct iovec vectors;
+	uintptr_t vector_set;
 };
 
 // `memory` is the process's /proc/PID/mem. Returns 0 or a negative errno, as the next two do.

@@ -300,6 +300,22 @@ class Commands(Case):
             serve(1000)
         self.assertEqual(service.returncode, 0)
 
+    def test_the_pool_is_watched_from_the_attach_on(self):
+        script, pipes = Script("quiet.py"), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        for flags, margin in [("--python-objects", 0), ("--python --sample 8K", 0.17)]:
+            with self.subTest(flags), subprocess.Popen([*PYTHON, script.path], **pipes) as quiet:
+                quiet.stdout.read(1)
+                trace = new_path()
+                command = [MEMTRACK, "record", *flags.split(), "-o", trace, "--pid", str(quiet.pid)]
+                with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
+                    said = recorder.stderr.readline()
+                    quiet.stdin.close()
+                    recorder.communicate(timeout=60)
+                self.assertIn("attached", said)
+                report = Recording(trace).report("--min-size", "433", "--max-size", "433")
+                made = script.by_line(report, "allocations")[script.line("small")]
+                self.assertAlmostEqual(made / 20_000, 1, delta=margin)
+
 
 class Surroundings(Case):
     def test_multiprocessing(self):

@@ -28,7 +28,8 @@ uint64_t python_extend_hash(const struct python_layout *python, struct ring *rin
 
 extern bool python_pool_is_wrapped;
 
-// Call this only from inside an allocator's hook, where Python's functions may be called.
+// It calls Python's functions, which may change any register that a call may. So call it only from
+// an allocator's hook, or in a thread that the recorder has borrowed.
 void python_wrap_pool(const struct python_layout *python);
 // Python puts its own functions back if it is started a second time.
 void python_rewrap_pool(const struct python_layout *python);

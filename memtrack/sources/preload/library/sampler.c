@@ -1,5 +1,7 @@
 #include "sources/preload/library/sampler.h"
 
+#include "sources/preload/library/python.h"
+
 // The table has levels, each four times the size of the last. A block goes in the first level that
 // has room in its bucket, so nothing ever moves, and a removal leaves no trace.
 enum {
@@ -53,8 +55,15 @@ COLD bool sampler_passed_zero(struct thread *thread, uint64_t size)
 	if (thread->random_epoch != session->epoch) {
 		uint64_t mixer = __atomic_add_fetch(&session->seeds_taken, 1, __ATOMIC_SEQ_CST);
 
-		thread->random_epoch = session->epoch;
 		thread->random = settings.seed ^ next_random(&mixer);
+		// Python's pool is wrapped from inside a hook, so until then no call may pass the
+		// hooks by. A new draw for each call gives it the same chance.
+		if (settings.python && !python_pool_is_wrapped &&
+		    LOAD(session->area->python.code_type)) {
+			thread->countdown = 0;
+			return size > sampler_draw(&thread->random, settings.sample_bytes);
+		}
+		thread->random_epoch = session->epoch;
 		thread->countdown = sampler_draw(&thread->random, settings.sample_bytes);
 		if (size <= thread->countdown) {
 			thread->countdown -= size;

@@ -3,6 +3,7 @@
 
 #include "sources/preload/library/fatal_signals.h"
 #include "sources/preload/library/hooks.h"
+#include "sources/preload/library/python.h"
 
 #pragma weak environ
 // Only glibc has this, and only glibc passes arguments to constructors.
@@ -55,9 +56,13 @@ long injected_entry(enum injected_request request, uint64_t argument)
 {
 	if (request == INJECTED_PREPARE)
 		return session_prepare_injected(argument);
-	if (request == INJECTED_MAP_BLOCKS)
+	if (request == INJECTED_MAP_BLOCKS) {
 		hooks_install_plan(false);
-	else
-		STORE(session->state, SESSION_ON);
+		return 0;
+	}
+	// A program that makes only small objects might never call malloc.
+	if (python_if_ready())
+		python_wrap_pool(python_if_ready());
+	STORE(session->state, SESSION_ON);
 	return 0;
 }

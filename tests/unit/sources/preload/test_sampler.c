@@ -2,6 +2,8 @@
 #include "sources/preload/library/sampler.c" // NOLINT(bugprone-suspicious-include): it is in no archive
 #include "unit.h"
 
+bool python_pool_is_wrapped;
+
 enum {
 	INTERVAL = 4096,
 	DRAWS = 1000000,
