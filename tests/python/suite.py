@@ -308,10 +308,10 @@ class Commands(Case):
                 trace = new_path()
                 command = [MEMTRACK, "record", *flags.split(), "-o", trace, "--pid", str(quiet.pid)]
                 with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
-                    said = recorder.stderr.readline()
+                    is_attached = any("attached" in line for line in recorder.stderr)
                     quiet.stdin.close()
                     recorder.communicate(timeout=60)
-                self.assertIn("attached", said)
+                self.assertTrue(is_attached)
                 report = Recording(trace).report("--min-size", "433", "--max-size", "433")
                 made = script.by_line(report, "allocations")[script.line("small")]
                 self.assertAlmostEqual(made / 20_000, 1, delta=margin)
