@@ -1,11 +1,12 @@
 """RSS figures are the program's own, and are fresh or absent."""
 
 import os
+import signal
 import subprocess
 
 import pytest
 from profiling import program
-from recording import attached, both_engines, echoing, record_command
+from recording import attached, both_engines, compiled, echoing, record_command
 from support import MIB, capped, report, run
 from tracefile import ATTACHED, HEAP, STACKS, Trace
 
@@ -23,6 +24,42 @@ def test_memtracks_buffers_are_not_counted(tmp_path, mode, flags):
     # Beside the block, there are the C library and a few pages for each thread.
     assert 19 * MIB < result["peak_rss_bytes"] < 25 * MIB
     assert result["processes"][0]["at_end"]["shared"] < MIB / 8
+
+
+@pytest.mark.parametrize("flags, most", [("", 16), ("--never-block", 16), ("--sample 1K", 4)])
+def test_the_buffers_of_a_process_are_limited(tmp_path, flags, most):
+    command = record_command("preload", tmp_path / "t", *flags.split(), "--", *footprint("threads"))
+    # So many threads that may not wait can lose events, which changes the status.
+    printed = subprocess.run(command, capture_output=True, timeout=120).stdout
+    assert MIB < int(printed) <= most * MIB + 101 * (64 << 10)
+
+
+@pytest.mark.parametrize("size, count", [(200, 1_000_000), (8000, 40_000)])
+def test_a_full_buffer_costs_precision_and_no_events(tmp_path, size, count):
+    source = """
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        int main() {
+            setbuf(stdout, NULL);
+            printf("started %d\\n", getpid());
+            getchar();
+            for (int i = 0; i < COUNT; i++)
+                free(malloc(SIZE));
+            puts("done");
+            getchar();
+        }"""
+    app = compiled(tmp_path, source, "-fno-builtin", f"-DSIZE={size}", f"-DCOUNT={count}")
+    with echoing(record_command("preload", tmp_path / "t", "--sample", "1K", app)) as recorder:
+        recorder.send_signal(signal.SIGSTOP)
+        print(end="x", file=recorder.stdin, flush=True)
+        assert recorder.stdout.readline() == "done\n"
+        recorder.send_signal(signal.SIGCONT)
+        recorder.communicate("x", timeout=60)
+    result = report(tmp_path / "t", "--min-size", size, "--max-size", size)
+    error = result["standard_errors"]["allocations"]
+    assert result["complete"] and 0 < error < count / 30
+    assert abs(result["allocations"] - count) < 5 * error
 
 
 @both_engines

@@ -118,6 +118,8 @@ static void send_welcome(struct collector *collector, int channel, const struct 
 		.is_attached = !options->command,
 		.python = options->python,
 		.checks_leaks = options->leak_check,
+		// A reading of resident pages weighs all blocks alike.
+		.may_thin = !options->resident,
 		.sample_bytes = options->sample_bytes,
 		.seed = collector->seed = collector->seed * 0xd1342543de82ef95ULL + 1,
 		.file_size = process->memory->file_size,

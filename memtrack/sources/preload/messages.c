@@ -136,12 +136,17 @@ static void handle_heap_message(struct collector *collector, struct stream *stre
 		return;
 	}
 	if (kind != MESSAGE_FREE) {
+		unsigned int thinning = message->flags >> MESSAGE_THINNING_SHIFT;
+
 		event.type = kind == MESSAGE_ALLOC     ? TRACE_ALLOC
 			     : kind == MESSAGE_REALLOC ? TRACE_REALLOC
 						       : TRACE_FAILED;
 		event.size = message->size;
 		event.old_addr = kind == MESSAGE_REALLOC ? message->other : 0;
 		event.stack = stack_of(collector, stream, message, length);
+		if (thinning)
+			event.sample_bytes = (uint32_t)thinned_interval(
+				recording_options(recording)->sample_bytes, thinning);
 	}
 	if (message->function >= FIRST_POOL_FUNCTION)
 		python_describe_pool_event(collector, message->function, &event);

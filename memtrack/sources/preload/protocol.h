@@ -11,14 +11,16 @@
 #include "binary/python/layout.h"
 #include "binary/unwind/rule.h"
 #include "sources/preload/patch/hook.h"
+#include "trace/format.h"
 
 #define SOCKET_VARIABLE "MEMTRACK_PRELOAD"
 #define PRELOAD_PROTOCOL 3
 
 enum {
 	LARGEST_PAGE = 64 << 10, // parts of the file start at multiples of this
+	MEDIUM_RING_BYTES = 128 << 10,
 	LARGE_RING_BYTES = 1 << 20,
-	HUGE_RING_BYTES = 16 << 20,
+	HUGE_RING_BYTES = 8 << 20,
 	KNOWN_STACKS_BYTES = 256 << 10,
 	MAX_RINGS = 65535,
 	MAX_MODULES = 2048,
@@ -51,7 +53,7 @@ struct welcome {
 	int32_t pid;
 	uint32_t max_frames; // 0 for no stacks
 	uint32_t page_size;
-	bool never_block, is_attached, python, checks_leaks;
+	bool never_block, is_attached, python, checks_leaks, may_thin;
 	uint64_t sample_bytes, seed;
 	uint64_t file_size, main_stack_top;
 	uint64_t clock_offset_ns; // how far the process's time namespace is ahead of the recorder's
@@ -114,6 +116,7 @@ enum loss {
 enum ring_size {
 	RING_ABSENT,
 	RING_SMALL,
+	RING_MEDIUM,
 	RING_LARGE,
 	RING_HUGE, // only for a thread that may not wait
 };
@@ -176,7 +179,7 @@ struct ring_layout {
 	size_t size;
 };
 
-// A thread starts with a small ring, and gets a large one only if it fills that.
+// A thread starts with a small ring, and gets a larger one only if it fills that.
 static inline struct ring_layout ring_layout_of(uint32_t max_frames, enum ring_size size)
 {
 	size_t frames_size = 16 << 10;
@@ -186,12 +189,15 @@ static inline struct ring_layout ring_layout_of(uint32_t max_frames, enum ring_s
 
 	struct ring_layout layout = {.sent_offset = 12 << 10};
 
-	layout.frames_offset = layout.sent_offset + (size == RING_SMALL ? 4 << 10 : 128 << 10);
+	layout.frames_offset = layout.sent_offset + (size == RING_SMALL    ? 4 << 10
+						     : size == RING_MEDIUM ? 32 << 10
+									   : 128 << 10);
 	layout.known_offset = layout.frames_offset + frames_size;
-	layout.bytes_offset = layout.known_offset + (size == RING_SMALL ? 0 : KNOWN_STACKS_BYTES);
-	layout.capacity = size == RING_SMALL   ? 2 * frames_size
-			  : size == RING_LARGE ? LARGE_RING_BYTES
-					       : HUGE_RING_BYTES;
+	layout.bytes_offset = layout.known_offset + (size < RING_LARGE ? 0 : KNOWN_STACKS_BYTES);
+	layout.capacity = size == RING_SMALL    ? 2 * frames_size
+			  : size == RING_MEDIUM ? MAX(MEDIUM_RING_BYTES, 2 * frames_size)
+			  : size == RING_LARGE  ? LARGE_RING_BYTES
+						: HUGE_RING_BYTES;
 	layout.size = roundup(layout.bytes_offset + layout.capacity, LARGEST_PAGE);
 	return layout;
 }
@@ -236,7 +242,15 @@ enum exec_obstacle {
 enum message_flag {
 	MESSAGE_HAS_FRAMES = 1 << 0, // they follow, and define `stack`
 	MESSAGE_CUT = 1 << 1,
+	// From this bit up: how many times the sampling interval was doubled for the new block.
+	MESSAGE_THINNING_SHIFT = 4,
 };
+
+// The interval at which a thread samples while the recorder is behind; see sampler.h.
+static inline uint64_t thinned_interval(uint64_t interval, unsigned int thinning)
+{
+	return MIN(interval << thinning, TRACE_MAX_SAMPLE_BYTES);
+}
 
 // In a list of frames: the address is an interrupted instruction's, not a return address.
 #define FRAME_INTERRUPTED (1ULL << 63)

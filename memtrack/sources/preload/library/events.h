@@ -51,7 +51,8 @@ INLINE size_t length_without_frames(enum message_kind kind)
 
 // The stack's frames are in the ring. Returns whether the message was sent.
 INLINE bool send_call(struct ring *ring, enum message_kind kind, const struct caller *caller,
-		      struct walked_stack stack, uint64_t block, const struct request *request)
+		      struct walked_stack stack, uint64_t block, const struct request *request,
+		      uint8_t thinning)
 {
 	bool with_frames = stack.hash && !ring_has_sent(ring, stack.hash);
 	size_t length = with_frames ? sizeof(struct message) + stack.count * sizeof(uint64_t)
@@ -61,8 +62,9 @@ INLINE bool send_call(struct ring *ring, enum message_kind kind, const struct ca
 	if (unlikely(!message))
 		return false;
 	message->stack = stack.hash;
+	message->flags = (uint8_t)(thinning << MESSAGE_THINNING_SHIFT);
 	if (unlikely(with_frames)) {
-		message->flags = MESSAGE_HAS_FRAMES | (stack.cut ? MESSAGE_CUT : 0);
+		message->flags |= MESSAGE_HAS_FRAMES | (stack.cut ? MESSAGE_CUT : 0);
 		memcpy(message->payload, ring->frames, stack.count * sizeof(uint64_t));
 		ring_note_sent(ring_sent_pair(ring, stack.hash), stack.hash);
 	}
@@ -129,7 +131,7 @@ INLINE bool send_with_stack(struct thread *thread, struct ring *ring, enum messa
 
 	if (!send_call(ring, kind, caller,
 		       stack_of(thread, ring, caller, ring->known_stacks ? &learnt : NULL), block,
-		       request))
+		       request, 0))
 		return false;
 	if (learnt.fingerprint)
 		*known_stack_for(ring->known_stacks, learnt.fingerprint) = learnt;

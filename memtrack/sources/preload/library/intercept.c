@@ -63,7 +63,7 @@ static COLD bool send_sampled(struct thread *thread, struct ring *ring, enum mes
 		session_count_loss(LOSS_NO_MEMORY);
 		return false;
 	}
-	if (!send_call(ring, kind, caller, stack, block, request)) {
+	if (!send_call(ring, kind, caller, stack, block, request, thread->thinning)) {
 		sampler_forget(block);
 		return false;
 	}
@@ -76,7 +76,7 @@ static COLD void send_failure(struct thread *thread, const struct caller *caller
 
 	if (lane.ring && !LOAD(control->paused))
 		send_call(lane.ring, MESSAGE_FAILED, caller,
-			  stack_of(thread, lane.ring, caller, NULL), 0, &(struct request){size});
+			  stack_of(thread, lane.ring, caller, NULL), 0, &(struct request){size}, 0);
 	lane_give_back(thread, lane);
 }
 

@@ -9,6 +9,10 @@ enum {
 	RINGS_CHECKED = 8,
 	// Under a limit on address space, large rings may take this fraction of it.
 	LIMIT_SHARE = 128,
+	// What all of a process's rings may hold beyond a small one for each thread. With the
+	// library's own tables, that stays under the documented 16 MiB, or 4 MiB when sampling.
+	EXACT_BUDGET = 15 << 20,
+	SAMPLED_BUDGET = 3 << 20,
 };
 
 // A thread frees memory after its last destructor has run, so its ring is taken over only once the
@@ -93,7 +97,7 @@ static struct ring *map_new_ring(int32_t tid, enum ring_size size)
 	ring->sent_stacks = (uint64_t *)((char *)ring + layout.sent_offset);
 	ring->frames = (uint64_t *)((char *)ring + layout.frames_offset);
 	// Samples are too rare to gain from it.
-	if (size != RING_SMALL && settings.max_frames && !settings.sample_bytes)
+	if (size >= RING_LARGE && settings.max_frames && !settings.sample_bytes)
 		ring->known_stacks = (void *)((char *)ring + layout.known_offset);
 	ring->capacity = (uint32_t)layout.capacity;
 	ring->sent_mask = (uint32_t)((layout.frames_offset - layout.sent_offset) / 8 - 2);
@@ -109,19 +113,48 @@ static struct ring *map_new_ring(int32_t tid, enum ring_size size)
 	return ring;
 }
 
-static struct ring *get_large_ring(int32_t tid, enum ring_size size)
+static bool take_from_budget(uint64_t bytes)
 {
-	size_t capacity = ring_layout_of(settings.max_frames, size).capacity;
-	struct ring *ring = take_over_ring(tid, capacity);
 	struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+	uint64_t budget = settings.sample_bytes ? SAMPLED_BUDGET : EXACT_BUDGET;
 
-	if (ring)
-		return ring;
 	SYSTEM(SYS_prlimit64, 0, RLIMIT_AS, 0, &limit);
-	if (__atomic_add_fetch(&session->large_ring_bytes, capacity, __ATOMIC_SEQ_CST) >
-	    MIN(limit.rlim_cur / LIMIT_SHARE, settings.file_size / 2))
-		return NULL;
-	return map_new_ring(tid, size);
+	budget = MIN(budget, MIN(limit.rlim_cur / LIMIT_SHARE, settings.file_size / 2));
+	for (uint64_t taken; (taken = LOAD(session->large_ring_bytes)) + bytes <= budget;)
+		if (SWAP_IF(session->large_ring_bytes, taken, taken + bytes))
+			return true;
+	return false;
+}
+
+// Settles for a smaller size when the budget runs short, if that holds more than `present` bytes.
+static struct ring *get_larger_ring(int32_t tid, enum ring_size size, size_t present)
+{
+	for (; size > RING_SMALL; size--) {
+		struct ring_layout layout = ring_layout_of(settings.max_frames, size);
+		// A sampling thread never touches the known stacks.
+		size_t unused =
+			settings.sample_bytes ? layout.bytes_offset - layout.known_offset : 0;
+
+		if (layout.capacity <= present)
+			break;
+
+		struct ring *ring = take_over_ring(tid, layout.capacity);
+
+		if (ring)
+			return ring;
+		if (take_from_budget(layout.size - unused))
+			return map_new_ring(tid, size);
+	}
+	return NULL;
+}
+
+// Samples are few, so their small budget is shared among more threads.
+static enum ring_size size_after(const struct ring *ring)
+{
+	if (ring->capacity >= LARGE_RING_BYTES)
+		return RING_HUGE;
+	return settings.sample_bytes && ring->capacity < MEDIUM_RING_BYTES ? RING_MEDIUM
+									   : RING_LARGE;
 }
 
 static bool has_joined(const struct thread *thread)
@@ -144,11 +177,13 @@ static bool renew_ring(struct thread *thread, uint8_t number, int32_t pid)
 		return false;
 	if (!former && LOAD(session->rings))
 		STORE(session->has_many_writers, true);
-	// A thread that may not wait needs room for a burst from the start.
-	if (former || settings.never_block)
-		ring = get_large_ring(thread->tid, former && former->capacity >= LARGE_RING_BYTES
-							   ? RING_HUGE
-							   : RING_LARGE);
+	// A thread that may not wait needs room for a burst from the start. Only the first gets
+	// it, or idle threads would use up the budget. But any may describe much of Python's code.
+	if (former)
+		ring = get_larger_ring(thread->tid, size_after(former), former->capacity);
+	else if (settings.never_block && (!LOAD(session->rings) || settings.python))
+		ring = get_larger_ring(thread->tid, LOAD(session->rings) ? RING_MEDIUM : RING_LARGE,
+				       0);
 	if (former) {
 		former->is_crowded = former->may_grow = false;
 		if (ring)

@@ -47,15 +47,43 @@ uint64_t sampler_draw(uint64_t *random, uint64_t interval)
 			  (LOG_FRACTION_BITS + 32));
 }
 
+// 0 up to a half-full ring, which is where a ring that can grow does so. Then one more for each
+// further sixteenth.
+static uint8_t thinning_for(const struct thread *thread)
+{
+	const struct ring *ring = thread->epoch == session->epoch ? thread->rings[0] : NULL;
+
+	if (!ring || !settings.may_thin || ring->may_grow)
+		return 0;
+
+	uint64_t sixteenths = MIN((ring->head - LOAD(ring->tail)) * 16 / ring->capacity, 15);
+
+	return sixteenths < 8 ? 0 : (uint8_t)(sixteenths - 7);
+}
+
+// Keeping each picked byte with a fixed chance is the same as sampling at a longer interval. The
+// block stays if its first picked byte is kept, or any later one.
+static bool survives_thinning(struct thread *thread, uint64_t bytes_after_pick)
+{
+	thread->thinning = thinning_for(thread);
+
+	uint64_t interval = thinned_interval(settings.sample_bytes, thread->thinning);
+
+	return !thread->thinning ||
+	       next_random(&thread->random) % interval < settings.sample_bytes ||
+	       sampler_draw(&thread->random, interval) < bytes_after_pick;
+}
+
 COLD bool sampler_passed_zero(struct thread *thread, uint64_t size)
 {
 	// A thread's first countdown in a session is no distance yet.
 	if (!session_resume())
 		return false;
-	if (thread->random_epoch != session->epoch) {
+	if (thread->random_epoch != (uint16_t)session->epoch) {
 		uint64_t mixer = __atomic_add_fetch(&session->seeds_taken, 1, __ATOMIC_SEQ_CST);
 
 		thread->random = settings.seed ^ next_random(&mixer);
+		thread->thinning = 0;
 		// Python's pool is wrapped from inside a hook, so until then no call may pass the
 		// hooks by. A new draw for each call gives it the same chance.
 		if (settings.python && !python_pool_is_wrapped &&
@@ -63,15 +91,18 @@ COLD bool sampler_passed_zero(struct thread *thread, uint64_t size)
 			thread->countdown = 0;
 			return size > sampler_draw(&thread->random, settings.sample_bytes);
 		}
-		thread->random_epoch = session->epoch;
+		thread->random_epoch = (uint16_t)session->epoch;
 		thread->countdown = sampler_draw(&thread->random, settings.sample_bytes);
 		if (size <= thread->countdown) {
 			thread->countdown -= size;
 			return false;
 		}
 	}
+
+	uint64_t bytes_after_pick = size - MIN(size, thread->countdown);
+
 	thread->countdown = sampler_draw(&thread->random, settings.sample_bytes);
-	return true;
+	return survives_thinning(thread, bytes_after_pick);
 }
 
 static unsigned int level_bits(int level)

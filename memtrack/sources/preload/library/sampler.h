@@ -2,6 +2,9 @@
 // distribution, and the call that passes zero is sampled. So a block of size s is sampled with
 // probability 1 - exp(-s / interval), whatever was allocated before it.
 //
+// A thread whose ring is filling up and cannot grow *thins* its samples: it doubles the interval up
+// to eight times, and says so with each block, whose weight grows to match.
+//
 // The sampled blocks are kept in an exact table, behind a filter that trampolines test by
 // themselves. Any thread, or a signal handler, may call these at any time: none takes a lock.
 #pragma once

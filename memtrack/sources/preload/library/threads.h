@@ -45,8 +45,9 @@ struct thread {
 	uint64_t entry_pc;               // of the frame at stack_high
 	uintptr_t stack_top;
 	uint64_t random;
-	uint64_t last_block; // of its latest allocator call; see python_pool.c and notes.c
-	uint32_t random_epoch;
+	uint64_t last_block;   // of its latest allocator call; see python_pool.c and notes.c
+	uint16_t random_epoch; // the low bits
+	uint8_t thinning;      // of its latest sample; see sampler.h
 	int32_t tid;
 	const int32_t *tid_word; // where libc keeps the id; tells a new thread at the same pointer
 };
