@@ -1,6 +1,8 @@
 """Reads JUnit XML. The format has no standard, so this follows what memtrack-conform, pytest,
 GoogleTest, nextest and CTest write. What it does not understand is a failure, never a pass."""
 
+import codecs
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +11,20 @@ from xml.etree.ElementTree import Element
 
 from .verdicts import Red
 
-ROOTS = ("testsuites", "testsuite")
+JUNIT_TAG = re.compile(r"<([\w.-]+:)?test(suites?|case)(?![\w.:-])")
+DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
+MARKS = (
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (b"<\0", "utf-16-le"),
+    (b"\0<", "utf-16-be"),
+)
 # nextest's flaky* are the earlier tries of a test that passed in the end.
 REMARKS = ("system-out", "system-err", "properties", "flakyFailure", "flakyError")
-# GoogleTest and CTest say in an attribute that a test is disabled.
-NOT_RUN = ("notrun", "disabled")
+# What a case's `status` and `result` may say. Any other word is a failure.
+PASSED = ("", "run", "completed", "pass", "passed", "success", "successful", "ok")
+NOT_RUN = ("notrun", "disabled", "suppressed", "skip", "skipped", "ignored", "pending", "untested")
 # memtrack-conform tells these kinds of failure apart.
 OWN_FAILURES = ("xpass", "broken")
 
@@ -34,16 +45,20 @@ def one_line(text: str) -> str:
 def outcome_of(test: Element) -> tuple[str, str]:
     """With the message that explains it. A failure counts wherever it stands among the children."""
     children = [child for child in test if child.tag not in REMARKS]
+    words = [test.get(key, "").strip().lower() for key in ("status", "result")]
+    bad_word = next((word for word in words if word not in PASSED + NOT_RUN), "")
     if children:
         child = next((child for child in children if child.tag != "skipped"), children[0])
         kind = child.get("type", "")
         message = child.get("message") or (child.text or "").strip().partition("\n")[0]
-        if child.tag == "skipped":
+        # CTest also writes <skipped> for a test that it could not start, and counts as failed.
+        could_not_start = words == ["notrun", ""] and message and not message.startswith("SKIP_")
+        if child.tag == "skipped" and not bad_word and not could_not_start:
             return "xfail" if kind.endswith("xfail") else "skip", message
         return kind if kind in OWN_FAILURES else "fail", message
-    if test.get("status") in NOT_RUN:
-        return "skip", "disabled"
-    return "fail" if test.get("status") in ("fail", "failed") else "pass", ""
+    if bad_word:
+        return "fail", f"it is marked as {bad_word}"
+    return ("skip", "disabled") if any(word in NOT_RUN for word in words) else ("pass", "")
 
 
 def cases_in(suite: Element, suite_name: str) -> Iterator[Case]:
@@ -64,25 +79,41 @@ def cases_in(suite: Element, suite_name: str) -> Iterator[Case]:
     yield from cases
 
 
+def text_of(path: Path) -> str:
+    """A byte order mark outranks the declaration, which an editor leaves as it was."""
+    data = path.read_bytes()
+    encoding = next((name for mark, name in MARKS if data.startswith(mark)), None)
+    declared = DECLARED_ENCODING.match(data)
+    return data.decode(encoding or (declared[1].decode() if declared else "utf-8")).lstrip()
+
+
 def read(path: Path) -> list[Case]:
     try:
-        return list(cases_in(ElementTree.parse(path).getroot(), path.stem))
+        root = ElementTree.fromstring(text_of(path))
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]  # without its namespace
+        if root.tag == "testcase":
+            root, case = Element("testsuite"), root
+            root.append(case)
+        return list(cases_in(root, path.stem))
     except (ElementTree.ParseError, ValueError, LookupError, RecursionError) as error:
-        raise Red("test-failure", f"{path.name} is cut short or damaged; see output.log") from error
+        why = f"{path.name} is cut short or damaged ({error}); see output.log"
+        raise Red("test-failure", why) from error
 
 
 def is_report(path: Path) -> bool:
-    """A file that ends before its first tag counts: a runner may crash while it writes."""
-    if path.name.startswith("junit") or not path.stat().st_size:
+    """A file counts unless it plainly is other XML: a runner may crash before its first tag."""
+    try:
+        text = text_of(path)
+        parser: ElementTree.XMLPullParser = ElementTree.XMLPullParser(["start"])
+        parser.feed(text)
+        has_root = any(parser.read_events())
+    except (ElementTree.ParseError, ValueError, LookupError):
         return True
-    with path.open("rb") as file:
-        try:
-            _, root = next(ElementTree.iterparse(file, events=["start"]))
-        except (ElementTree.ParseError, ValueError, LookupError):
-            file.seek(0)
-            return file.read(1) == b"<"
-    return root.tag in ROOTS
+    return not has_root or path.name.startswith("junit") or bool(JUNIT_TAG.search(text))
 
 
 def reports_in(folder: Path) -> list[Path]:
-    return [path for path in sorted(folder.rglob("*.xml")) if path.is_file() and is_report(path)]
+    """The job has replaced the links that lead out of its results; see guest/job."""
+    named = (path for path in sorted(folder.rglob("*.[xX][mM][lL]")) if not path.is_symlink())
+    return [path for path in named if path.is_file() and is_report(path)]

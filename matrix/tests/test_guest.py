@@ -25,6 +25,8 @@ grep CONFIG_BPF_SYSCALL=y /boot/config-$(uname -r)
 test ! -e /payload/bin
 test ! -e /payload/files/out
 ln -s /etc/passwd /results/cell.json
+mkdir -p '/tmp/a b/c' && echo '<coverage/>' >'/tmp/a b/c/d.XML' && ln -s '/tmp/a b' /results/linked
+ln -s . /results/latest
 echo mine >/results/output.log
 sleep 1000 &
 """.strip().splitlines()
@@ -34,7 +36,8 @@ while read -r check; do
     failure=$(bash -c "$check" </dev/null >&2 || echo '<failure/>')
     cases+="<testcase classname='guest' name='$((number++))'>$failure</testcase>"
 done </payload/files/checks
-echo "<testsuites><testsuite>$cases</testsuite></testsuites>" >/results/report.xml
+echo "<testsuites><testsuite>$cases</testsuite></testsuites>" >/tmp/report
+ln -s /tmp/report /results/report.xml
 """
 
 
@@ -50,6 +53,7 @@ def test_the_guest_has_what_tests_need(matrix, tmp_path, cell):
     assert "building" not in done.stderr
     assert not (tmp_path / "out" / cell / "cell.json").is_symlink()
     assert (tmp_path / "out" / cell / "guest-output.log").read_text() == "mine\n"
+    assert (tmp_path / "out" / cell / "linked/c/d.XML").read_text() == "<coverage/>\n"
     assert "CONFIG_BPF_SYSCALL=y" in (tmp_path / "out" / cell / "output.log").read_text()
     cases = results.read_cases(tmp_path / "out" / cell)
     assert [case.outcome for case in cases] == ["pass"] * len(CHECKS)

@@ -35,6 +35,16 @@ add_test(good /bin/true)
 add_test(bad /bin/false)
 add_test(off /bin/false)
 set_tests_properties(off PROPERTIES DISABLED ON)
+add_test(by_status /bin/false)
+set_tests_properties(by_status PROPERTIES SKIP_RETURN_CODE 1)
+add_test(by_output /bin/echo later)
+set_tests_properties(by_output PROPERTIES SKIP_REGULAR_EXPRESSION later)
+add_test(no_program /no/such)
+add_test(no_file /bin/true)
+set_tests_properties(no_file PROPERTIES REQUIRED_FILES /no/such)
+add_test(no_setup /bin/true)
+set_tests_properties(bad PROPERTIES FIXTURES_SETUP server)
+set_tests_properties(no_setup PROPERTIES FIXTURES_REQUIRED server)
 """
 # In the form that nextest's manual describes, with two tests that were tried again.
 NEXTEST = """<?xml version="1.0" encoding="UTF-8"?>
@@ -90,7 +100,11 @@ def test_googletest(tmp_path):
 def test_ctest(tmp_path):
     (tmp_path / "CTestTestfile.cmake").write_text(CTEST)
     subprocess.run(["ctest", "--output-junit", "all.xml"], cwd=tmp_path)
-    assert outcomes(tmp_path, "1 failed") == {"good": "pass", "bad": "fail", "off": "skip"}
+    assert outcomes(tmp_path, "4 failed") == {
+        "good": "pass",
+        **dict.fromkeys(["bad", "no_program", "no_file", "no_setup"], "fail"),
+        **dict.fromkeys(["off", "by_status", "by_output"], "skip"),
+    }
 
 
 def test_nextest(tmp_path):
@@ -108,6 +122,11 @@ def test_nextest(tmp_path):
         "<testcase name='a'><skipped/><failure type='skip'/></testcase>",
         "<testcase name='a'><failure/><skipped/></testcase>",
         "<testcase name='a' status='fail'/>",
+        "<testcase name='a' status='error'/>",
+        "<testcase name='a' status='TIMEOUT'/>",
+        "<testcase name='a' result='failed'/>",
+        "<testcase name='a' status='notrun' result='failed'/>",
+        "<testcase name='a' status='failed'><skipped/></testcase>",
         "<testsuite name='a'><error message='no set-up'/></testsuite>",
         "<testsuite name='a' errors='1'><testcase name='b'/></testsuite>",
     ],
@@ -119,17 +138,48 @@ def test_a_failure_counts_however_it_is_written(tmp_path, inside):
 
 def test_other_xml_is_left_alone_and_skips_are_allowed(tmp_path):
     (tmp_path / "coverage.xml").write_text("<coverage><error/></coverage>")
-    (tmp_path / "notes.xml").write_text("not XML")
+    (tmp_path / "cut.xml").write_text("<coverage><packa")
+    (tmp_path / "notes.xml").write_text("<?xml version='1.0' encoding='sjis'?><試/>", "sjis")
     text = "<testsuite><testcase name='é&#9;x&#10;'><skipped/></testcase></testsuite>"
     (tmp_path / "a.xml").write_text(text, encoding="utf-16")
     results.judge_own_tests(tmp_path)
     assert results.read_cases(tmp_path) == [("a", "é x", "skip", "")]
 
 
-def test_a_report_that_is_cut_anywhere_fails(tmp_path):
-    whole = "<?xml version='1.0'?>\n<testsuite><testcase name='a'/></testsuite>"
+FAILING = "<testsuite><testcase name='試'><failure/></testcase></testsuite>"
+SHIFT_JIS = "<?xml version='1.0' encoding='Shift_JIS'?>"
+
+
+@pytest.mark.parametrize(
+    "name, text, encoding",
+    [
+        ("UPPER.XML", FAILING, "utf-8"),
+        ("a.xml", f"\r\n<?xml version='1.0'?>{FAILING}", "utf-8"),
+        ("a.xml", f"<testsuites xmlns='urn:junit'>{FAILING}</testsuites>", "utf-8"),
+        ("a.xml", "<j:testcase xmlns:j='urn:junit' name='試'><j:error/></j:testcase>", "utf-8"),
+        ("a.xml", f"<report>{FAILING}</report>", "utf-8"),
+        ("a.xml", SHIFT_JIS + FAILING, "sjis"),
+        ("a.xml", SHIFT_JIS + FAILING, "utf-8-sig"),
+        ("a.xml", FAILING, "utf-16-be"),
+    ],
+)
+def test_a_report_is_read_however_it_is_saved(tmp_path, name, text, encoding):
+    (tmp_path / name).write_text(text, encoding)
+    assert outcomes(tmp_path, "1 failed") == {"試": "fail"}
+
+
+@pytest.mark.parametrize("text", [f"Running\n{FAILING}", f"<log/>\n{FAILING}", "Running\n"])
+def test_output_in_a_report_fails(tmp_path, text):
+    (tmp_path / "a.xml").write_text(text, "utf-8")
+    with pytest.raises(Red, match="a.xml is cut short or damaged .*line"):
+        results.judge_own_tests(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_report_that_is_cut_anywhere_fails(tmp_path, encoding):
+    whole = "<?xml version='1.0'?>\n<testsuite><testcase name='a'/></testsuite>".encode(encoding)
     for length in range(len(whole)):
-        (tmp_path / "report.xml").write_text(whole[:length])
+        (tmp_path / "report.xml").write_bytes(whole[:length])
         with pytest.raises(Red, match="cut short"):
             results.judge_own_tests(tmp_path)
 
