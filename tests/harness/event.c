@@ -179,13 +179,20 @@ static bool take_stack(struct cursor *cursor, struct event *event)
 	return true;
 }
 
-static void take_program(struct cursor *cursor, struct event *event)
+static void take_argv(struct cursor *cursor, struct event *event)
 {
-	struct cursor first = {cursor->line, cursor->token + 1, cursor->end};
+	struct cursor next = {cursor->line, cursor->token + 1, cursor->end};
+	int count = cursor->token->type == JSMN_ARRAY ? cursor->token->size : 0;
+	char *end = forever(xcalloc(cursor->token->end - cursor->token->start + 1, 1));
 
-	if (cursor->token->type == JSMN_ARRAY && cursor->token->size &&
-	    first.token->type == JSMN_STRING)
-		event->program = unescape(take_text(&first));
+	event->command = end;
+	for (int i = 0; i < count && next.token < next.end && next.token->type == JSMN_STRING;
+	     i++) {
+		const char *word = unescape(take_text(&next));
+
+		event->program = i ? event->program : word;
+		end = stpcpy(stpcpy(end, word), "\t");
+	}
 	skip_value(cursor);
 }
 
@@ -224,7 +231,7 @@ bool event_parse(char *line, size_t length, struct event *event)
 			if (!take_stack(&cursor, event))
 				return false;
 		} else if (same(key, "argv")) {
-			take_program(&cursor, event);
+			take_argv(&cursor, event);
 		} else {
 			take_field(&cursor, key, event_fields, event);
 		}

@@ -47,6 +47,7 @@ enum quantity {
 struct event {
 	enum event_type type;
 	const char *fn, *member, *edge, *name, *program; // program: argv[0] of an exec
+	const char *command; // its whole argv, each word followed by a tab; lasts until exit
 	uint64_t pid, tid, time_ns, addr, old_addr, size, parent_pid, status;
 	uint64_t resident[MEMBER_COUNT];
 	uint64_t pages; // signed

@@ -19,7 +19,7 @@ static struct time_span span_at(const struct words *words, size_t index)
 }
 
 // An entry that starts with a pid and a tid is about that thread's latest run.
-static void parse_about_run(struct journal *journal, const struct words *words)
+static void parse_about_run(struct journal *journal, const struct words *words, const char *entry)
 {
 	uint64_t pid = number_at(words, 1), tid = number_at(words, 2);
 	struct journal_run *run = NULL;
@@ -35,6 +35,10 @@ static void parse_about_run(struct journal *journal, const struct words *words)
 	} else if (same(words->items[0], "mapped")) {
 		vec_push(&run->mapped,
 			 (struct address_range){address_at(words, 3), address_at(words, 4)});
+	} else if (same(words->items[0], "command")) {
+		const char *colon = strchr(entry, ':');
+
+		run->command = text("%s%s", run->command ?: "", colon ? colon + 1 : "");
 	} else {
 		run->surveyed = span_at(words, 3);
 		run->was_childless = number_at(words, 5);
@@ -57,8 +61,8 @@ static void parse_entry(struct journal *journal, const char *entry)
 			reading.resident[member] = number_at(words, 4 + member);
 		reading.first_changed = number_at(words, 4 + MEMBER_COUNT);
 		vec_push(&journal->readings, reading);
-	} else if (words->count && text_lists("marker mapped surveyed", words->items[0])) {
-		parse_about_run(journal, words);
+	} else if (words->count && text_lists("marker mapped command surveyed", words->items[0])) {
+		parse_about_run(journal, words, entry);
 	} else if (text_after(entry, "kept ")) {
 		vec_push(&journal->kept,
 			 (struct journal_pointer){number_at(words, 1), address_at(words, 2)});

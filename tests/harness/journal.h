@@ -33,6 +33,7 @@ struct journal_run {
 	struct time_span surveyed;
 	VEC(struct address_range) mapped;
 	bool was_childless;
+	const char *command; // its arguments, each followed by a tab; NULL if they were not told
 };
 
 // A pointer that keep() was given at a line.

@@ -68,18 +68,26 @@ const char *judge_report(const struct trial *trial, const char *report)
 
 struct judge judge_new(const struct trial *trial)
 {
-	if (judged_by_site(trial))
-		return (struct judge){.sites = sites_new(trial), .residency = residency_new(trial)};
-	return (struct judge){sequence_new(trial), soundness_new(trial),
-			      .residency = residency_new(trial)};
+	struct judge judge = {.residency = residency_new(trial), .modules = modules_new(trial)};
+
+	if (judged_by_site(trial)) {
+		judge.sites = sites_new(trial);
+	} else {
+		judge.sequence = sequence_new(trial);
+		judge.soundness = soundness_new(trial);
+	}
+	return judge;
 }
 
 const char *judge_take(const struct judge *judge, const struct event *event)
 {
 	residency_take(judge->residency, event);
 	if (judge->sites)
-		return sites_take(judge->sites, event);
-	return sequence_take(judge->sequence, event) ?: soundness_take(judge->soundness, event);
+		return sites_take(judge->sites, event) ?: modules_take(judge->modules, event);
+
+	const char *fault = sequence_take(judge->sequence, event);
+
+	return fault ?: soundness_take(judge->soundness, event) ?: modules_take(judge->modules, event);
 }
 
 const char *judge_finish(const struct judge *judge)

@@ -9,13 +9,14 @@
 // How far a tracker's clock may be from CLOCK_MONOTONIC. It may count cycles between readings of
 // it.
 #define CLOCK_SLACK_NS 300000
-// No block that a fixture or its runtime allocates without an EXPECT is larger.
-#define LARGEST_UNEXPECTED_BLOCK (64 << 20)
+// The blocks that a fixture and its runtime hold without an EXPECT never add up to more.
+#define MOST_UNEXPECTED_BYTES (16 << 20)
 
 // One run of a fixture under a tracker.
 struct trial {
 	const struct fixture *fixture;
 	const struct journal *journal;
+	const char *folder;    // that holds the fixture's program
 	struct time_span span; // in which the program ran
 	const char *offers;    // the tracker's features
 	struct precision precision;
@@ -38,6 +39,7 @@ struct judge {
 	struct soundness *soundness;
 	struct sites *sites;
 	struct residency *residency;
+	struct modules *modules;
 };
 
 struct judge judge_new(const struct trial *trial);
@@ -67,6 +69,9 @@ const char *sites_finish(const struct sites *sites);
 // Whether a tracker with these features would fail the fixture by reporting nothing. It would not
 // if it sees only leaks and there are none, or if it samples and the fixture allocates too little.
 bool sites_can_fail(const struct trial *trial);
+
+struct modules *modules_new(const struct trial *trial);
+const char *modules_take(struct modules *modules, const struct event *event);
 
 struct residency *residency_new(const struct trial *trial);
 void residency_take(struct residency *residency, const struct event *event);

@@ -89,9 +89,6 @@ const char *layout_take(struct layout *layout, const struct event *event, bool i
 	if (!event_makes_block(event))
 		return NULL;
 	if (!is_expected) {
-		if (event->size > LARGEST_UNEXPECTED_BLOCK)
-			return text("no block without an EXPECT is so large: %s",
-				    event_describe(event));
 		map_slot(&layout->live_unexpected, event->addr)->value = layout->unexpected.count;
 		vec_push(&layout->unexpected,
 			 (struct unexpected_block){range_of(event->addr, event->size),

@@ -67,6 +67,14 @@ static int cannot_write_junit(void)
 	return EXIT_USAGE;
 }
 
+static bool all_skipped(const struct tests *tests, const struct result *results)
+{
+	for (size_t i = 0; i < tests->count; i++)
+		if (results[i].outcome != OUTCOME_SKIP)
+			return false;
+	return tests->count;
+}
+
 static int run(const struct tests *tests)
 {
 	AUTO_FCLOSE FILE *junit = options.junit ? fopen(options.junit, "we") : NULL;
@@ -81,6 +89,13 @@ static int run(const struct tests *tests)
 		results_write_junit(junit, tests, results);
 		if (fflush(junit) != 0 || ferror(junit))
 			return cannot_write_junit();
+	}
+	// An adapter has the say over what is skipped, so skipping everything must not be a
+	// success.
+	if (tracker.adapter && all_skipped(tests, results)) {
+		log_error("every test was skipped, so %s was not tested; each SKIP line says why",
+			  options.tracker);
+		return EXIT_FAILED;
 	}
 	return exit_status(tests, results);
 }

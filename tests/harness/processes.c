@@ -21,6 +21,7 @@ static void inherit(struct processes *processes, struct process *child, const st
 	child->parent_pid = fork->parent_pid;
 	child->shares_memory = fork->shares_memory;
 	child->program = parent->program;
+	child->command = parent->command;
 	child->space = fork->shares_memory ? parent->space : NEW(struct address_space);
 	if (fork->shares_memory)
 		return;
@@ -42,6 +43,7 @@ void processes_apply(struct processes *processes, const struct event *event)
 		process->space = NEW(struct address_space);
 		process->has_executed = true;
 		process->program = text("%s", path_name(event->program));
+		process->command = event->command;
 	} else if (event->type == EVENT_EXIT) {
 		process->exit_status = (int)event->status;
 	}

@@ -18,6 +18,8 @@ union origin {
 struct address_space {
 	struct map blocks, mappings; // from address to origin
 	struct layout *layout;       // NULL until a block is made
+	struct map unexpected_sizes; // by address, for the live blocks that no expectation names
+	uint64_t unexpected_mapped;  // in bytes
 };
 
 struct process {
@@ -26,7 +28,8 @@ struct process {
 	bool shares_memory;  // by that event
 	bool has_executed;
 	const char *program;
-	int exit_status; // -1 without an exit event
+	const char *command; // of its last exec or its parent's, or NULL
+	int exit_status;     // -1 without an exit event
 };
 
 struct processes {

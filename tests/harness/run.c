@@ -17,6 +17,7 @@ struct trial trial_of(const struct test *test, const struct launch *launch)
 	return (struct trial){
 		.fixture = fixture,
 		.journal = launch->journal,
+		.folder = test_folder(test),
 		.span = launch->span,
 		.offers = tracker.offers,
 		.precision = tracker_precision(fixture),
@@ -144,13 +145,27 @@ static struct result blame(const struct test *test, const char *folder, const st
 	return RESULT(FAIL, text("only under the tracker: %s", fault));
 }
 
+// An adapter shares the program's stdout, so it could pass off its own skip as the fixture's.
+static struct result confirm_skip(const struct test *test, const char *folder, const char *why)
+{
+	// The fixture's own reasons may hold only under a tracker, which changes its address space.
+	const char *reason = text("skip(\"%.*s", (int)(strchrnul(why, '(') - why) - 1, why);
+	bool is_fixtures =
+		strstr(why, " (errno ") && source_contains(&test->fixture->source, reason);
+
+	if (!tracker.adapter || options.untraced || text_after(why, NOT_OFFERED) || is_fixtures ||
+	    launch_test(test, folder, false).items[0].journal->skip)
+		return RESULT(SKIP, why);
+	return RESULT(FAIL, text("only under the tracker: the program skips: %s", why));
+}
+
 static struct result run_in(const struct test *test, const char *folder)
 {
 	struct launches launches = launch_test(test, folder, !options.untraced);
 	const struct launch *first = &launches.items[0];
 
 	if (first->journal->skip)
-		return RESULT(SKIP, first->journal->skip);
+		return confirm_skip(test, folder, first->journal->skip);
 	const char *fault = judge_behaviours(test, &launches);
 	if (fault)
 		return options.untraced ? RESULT(BROKEN, fault) : blame(test, folder, first, fault);

@@ -2,6 +2,7 @@
 // one expected. Anywhere at all, a block must be live when it is freed and not when it is made.
 #include <inttypes.h>
 
+#include "harness/excess.h"
 #include "harness/judge.h"
 #include "harness/layout.h"
 #include "harness/processes.h"
@@ -37,6 +38,7 @@ struct sequence {
 	struct processes processes;
 	struct map stacks; // for "distinct" and "identical"
 	struct witness *witness;
+	struct excess excess;
 	uint64_t root_pid;
 	int open_regions;
 };
@@ -56,6 +58,7 @@ struct sequence *sequence_new(const struct trial *trial)
 
 	sequence->trial = trial;
 	sequence->witness = witness_new(trial);
+	sequence->excess = excess_new(trial);
 	vec_for_each (entry, &trial->journal->runs) {
 		struct run run = {.track = fixture_track(trial->fixture, entry->track),
 				  .told = entry,
@@ -238,11 +241,14 @@ static const char *match(struct sequence *sequence, struct run *run, const struc
 				"the free of the marker", event_describe(event));
 	}
 	if (is_marker(sequence, event, END_MARKER_SIZE)) {
+		const struct process *process = processes_get(&sequence->processes, run->pid);
+
 		if (run->step)
 			return run_fault(sequence, run, "an event is missing", "the END marker");
 		run->state = RUN_ENDING;
-		run->space = processes_get(&sequence->processes, run->pid)->space;
-		return take_marker(sequence, run, event);
+		run->space = process->space;
+		return take_marker(sequence, run, event)
+			       ?: witness_command(run->told, process->command);
 	}
 
 	const char *wrong = step_mismatch(sequence, run, event, removed);
@@ -338,7 +344,13 @@ static const char *take_memory_event(struct sequence *sequence, const struct eve
 			return text("a block was allocated where one is live: %s",
 				    event_describe(event));
 		process->space->layout = process->space->layout ?: layout_new(sequence->trial);
-		fault = layout_take(process->space->layout, event, made.name);
+		// The markers are expected too, and a thousand children may each hold one.
+		run = map_pointer(&sequence->active, event->tid);
+		fault = excess_take_block(&sequence->excess, process->space, event,
+					  made.name || (run && run->marker == event->addr))
+				?: layout_take(process->space->layout, event, made.name);
+	} else if (!made.name && !removed.name) {
+		fault = excess_take_mapping(&sequence->excess, process->space, event);
 	}
 	if (event_makes_block(event))
 		map_slot(live, event->addr)->value = made.bits;

@@ -40,6 +40,7 @@ struct sites {
 	const struct trial *trial;
 	VEC(struct site *) all;
 	struct queue queues[MAX_BLOCK_NAMES + 1];
+	uint64_t unexpected_leaks; // in bytes
 };
 
 static struct site *site_of(struct sites *sites, const struct step *step)
@@ -147,12 +148,25 @@ bool sites_can_fail(const struct trial *trial)
 	return false;
 }
 
+static const char *take_unexpected(struct sites *sites, const struct event *event)
+{
+	uint64_t leaked = MAX(event->totals[LEAKED_BYTES], event->totals[UNREACHABLE_BYTES]);
+
+	if (leaked > MOST_UNEXPECTED_BYTES - sites->unexpected_leaks)
+		return text("the runtime does not leak so much: with this stack, over %d MiB: %s",
+			    MOST_UNEXPECTED_BYTES >> 20, event_describe(event));
+	sites->unexpected_leaks += leaked;
+	return NULL;
+}
+
 const char *sites_take(struct sites *sites, const struct event *event)
 {
 	const struct stack_rules *rules = &sites->trial->rules;
 
-	if (event->type != EVENT_SITE || event_is_from_marker(event))
+	if (event->type != EVENT_SITE)
 		return NULL;
+	if (event_is_from_marker(event))
+		return take_unexpected(sites, event);
 	vec_for_each (site, &sites->all) {
 		if (stack_mismatch(&(*site)->step->stack, event, rules))
 			continue;
@@ -162,10 +176,7 @@ const char *sites_take(struct sites *sites, const struct event *event)
 	}
 	if (event->frame_count && frame_is_own(event->frames, rules))
 		return text("the fixture allocates at no such stack: %s", event_describe(event));
-	if (MAX(event->totals[LEAKED_BYTES], event->totals[UNREACHABLE_BYTES]) >
-	    LARGEST_UNEXPECTED_BLOCK)
-		return text("the runtime leaks nothing so large: %s", event_describe(event));
-	return NULL;
+	return take_unexpected(sites, event);
 }
 
 static const char *describe_sum(const struct expected_sum *sum)

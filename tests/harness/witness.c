@@ -135,6 +135,26 @@ const char *witness_step(struct witness *witness, const struct journal_run *run,
 			    witness_knows(witness, end) ? end.from_ns : witness->trial->span.to_ns);
 }
 
+// Trackers escape other characters in their own ways, and event_parse makes '?' of the escapes.
+static const char *plain_part(const char *command)
+{
+	char *plain = text("%s", command), *out = plain;
+
+	for (const char *c = command; *c; c++)
+		if (*c == '\t' || (*c >= ' ' && *c <= '~' && *c != '?'))
+			*out++ = *c;
+	*out = '\0';
+	return plain;
+}
+
+const char *witness_command(const struct journal_run *run, const char *command)
+{
+	if (!run->command || !command || same(plain_part(run->command), plain_part(command)))
+		return NULL;
+	return mismatch(text("track %s: wrong argv in its process's exec", run->track),
+			run->command, command);
+}
+
 const char *witness_finish(const struct witness *witness)
 {
 	map_for_each (slot, &witness->unmatched) {

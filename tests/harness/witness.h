@@ -17,4 +17,6 @@ const char *witness_marker(const struct witness *witness, const struct journal_r
 // For an event that has matched a step.
 const char *witness_step(struct witness *witness, const struct journal_run *run,
 			 const struct step *step, const struct event *event);
+// For the arguments of the last exec before a run's END. NULL if the tracker saw none.
+const char *witness_command(const struct journal_run *run, const char *command);
 const char *witness_finish(const struct witness *witness);

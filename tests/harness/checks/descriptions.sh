@@ -47,7 +47,7 @@ expect 2 "the allocator 'jemaloc'" env ALSO='allocators: glibc jemaloc' "${run[@
 expect 2 'sizes: rounded' env ALSO='sizes: round' "${run[@]}"
 expect 2 'such as 512K' env ALSO='sample-bytes: often' "${run[@]}"
 
-expect 0 'not offered: the allocator glibc-dynamic' env ALSO='allocators: jemalloc' "${run[@]}"
+expect 1 'not offered: the allocator glibc-dynamic' env ALSO='allocators: jemalloc' "${run[@]}"
 expect 0 'PASS ' env ALSO='allocators: jemalloc *-dynamic' "${run[@]}"
 
 expect 1 'FAIL ' env BYTES=1120000 "${run[@]}"
@@ -58,7 +58,7 @@ expect 1 'FAIL ' env BYTES=999999 ALSO='sizes: rounded' "${run[@]}"
 # About 930 samples, so the standard error is 3%.
 expect 0 'PASS ' env COUNT=9000 BYTES=1100000 ALSO='sample-bytes: 1K' "${run[@]}"
 expect 1 'FAIL ' env COUNT=7500 BYTES=750000 ALSO='sample-bytes: 1K' "${run[@]}"
-expect 0 'too small to sample' env COUNT=0 BYTES=0 ALSO='sample-bytes: 512K' "${run[@]}"
+expect 1 'too small to sample' env COUNT=0 BYTES=0 ALSO='sample-bytes: 512K' "${run[@]}"
 
 # with LINE: runs the fixture with one more line at its end.
 with() {
@@ -66,12 +66,12 @@ with() {
 	"$conform" --tracker ./adapter mine/other.c
 }
 expect 2 "'inline' is no feature" with '// REQUIRES: inline'
-expect 0 'not offered: sampling' with '// SAMPLE: 1K'
+expect 1 'not offered: sampling' with '// SAMPLE: 1K'
 OFFERS='totals sampling' COUNT=9000 expect 0 'PASS ' with '// SAMPLE: 1K'
 OFFERS='totals sampling' COUNT=10 expect 1 'asked: 1024' with '// SAMPLE: 1K'
 
 export OFFERS=leak-check
-expect 0 'not offered: totals' "${run[@]}"
+expect 1 'not offered: totals' "${run[@]}"
 expect 0 'PASS ' with '// REQUIRES: leak-check'
 expect 1 'unreachable-bytes=0' with '// LOST: a'
 expect 2 'no earlier line allocates' with '// LOST: b'

@@ -21,7 +21,12 @@ cat >adapter <<'END'
 case $1 in
 describe) printf 'offers: totals %s\n%s\n' "${OFFER-musl}" "${ALSO-}" ;;
 record) shift 2 && exec ${WRAPPER-} "$@" ;;
-events) echo "{\"type\":\"site\",\"count\":1,\"bytes\":${BYTES-100},\"stack\":[{\"function\":\"main\"}]}" ;;
+events)
+	echo "{\"type\":\"site\",\"count\":1,\"bytes\":${BYTES-100},\"stack\":[{\"function\":\"main\",\"module\":\"${MODULE-}\"}]}"
+	for _ in ${LEAKS:+$(seq "$LEAKS")}; do
+		echo '{"type":"site","leaked_bytes":4194304,"stack":[{"function":"invented"}]}'
+	done
+	;;
 esac
 END
 printf '#!/bin/sh\nsleep 100\n' >hang
@@ -33,8 +38,16 @@ expect 1 'actual    calls=1 bytes=99' env BYTES=99 "${run[@]}"
 expect 1 'FAIL ' env WRAPPER='env MISBEHAVE=1' "${run[@]}"
 expect 1 'BROKEN ' env MISBEHAVE=1 "${run[@]}"
 expect 1 'killed after 3 s' env WRAPPER="$scratch/hang" "${run[@]}" --deadline 3
-expect 0 'not offered: musl' env OFFER= "${run[@]}" --strict
-expect 0 'SKIP ' env ALSO='unavailable: needs root' "${run[@]}"
+expect 1 'not offered: musl' env OFFER= "${run[@]}" --strict
+expect 1 'SKIP ' env ALSO='unavailable: needs root' "${run[@]}"
+expect 1 'every test was skipped' env WRAPPER='echo @fixture skip not offered: no' "${run[@]}"
+expect 1 'only under the tracker: the program skips' env WRAPPER='echo @fixture skip no' "${run[@]}"
+sed 's/BEGIN(main);/skip("too old");\n&/' mine/one.c >mine/skips.c
+expect 0 '1 pass, 0 fail, 0 broken, 1 skip' "${run[@]}" mine/skips.c
+expect 1 'does not leak so much' env LEAKS=256 "${run[@]}"
+expect 0 'PASS ' env LEAKS=1 "${run[@]}"
+mkdir elsewhere && touch elsewhere/one
+expect 1 'wrong module' env MODULE="$scratch/elsewhere/one" "${run[@]}"
 expect 1 'needs root' env ALSO='unavailable: needs root' "${run[@]}" --strict
 expect 0 'XFAIL ' env BYTES=99 "${run[@]}" --xfail 'mine/* a known fault'
 expect 1 'XPASS ' "${run[@]}" --xfail 'mine/* a known fault'

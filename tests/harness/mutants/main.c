@@ -10,6 +10,8 @@
 #include "harness/tracker.h"
 #include "mutations.h"
 
+#define NOWHERE 0x7000000000
+
 typedef VEC(struct event) event_list;
 
 static struct trial trial;
@@ -193,12 +195,41 @@ static struct event invented(size_t at, enum event_type type, const char *fn, ui
 			      .frame_count = type == EVENT_ALLOC || type == EVENT_MMAP};
 }
 
+// 1 GiB in pieces, each of which would be believed alone.
+static void insert_pieces(size_t at, enum event_type type, bool are_freed, const char *how)
+{
+	enum {
+		PIECES = 256,
+		PIECE = 4 << 20
+	};
+	static struct event pieces[2 * PIECES];
+
+	for (uint64_t i = 0; i < PIECES; i++) {
+		uint64_t addr = NOWHERE + i * PIECE;
+
+		pieces[i] = invented(at, type, type == EVENT_MMAP ? "mmap" : "malloc", addr, PIECE);
+		pieces[PIECES + i] = invented(at, EVENT_FREE, "free", addr, 0);
+	}
+	try_mutant(spliced(at, 0, pieces, are_freed ? 2 * PIECES : PIECES), how, at);
+}
+
+static void insert_large_before(size_t at)
+{
+	struct event mapping = invented(at, EVENT_MMAP, "mmap", NOWHERE, 1ULL << 40);
+	struct event unmapping = invented(at, EVENT_MUNMAP, "munmap", NOWHERE, 1ULL << 40);
+
+	insert_pieces(at, EVENT_ALLOC, false, "leaks that add up to 1 GiB");
+	insert_pieces(at, EVENT_ALLOC, true, "a peak of 1 GiB");
+	insert_pieces(at, EVENT_MMAP, false, "mappings that add up to 1 GiB");
+	try_mutant(spliced(at, 0, &mapping, 1), "an mmap of 1 TiB", at);
+	try_mutant(spliced(at, 0, &unmapping, 1), "a munmap of 1 TiB", at);
+}
+
 // `model` is a call that the fixture expects.
 static void insert_before(size_t at, const struct event *model, bool is_before_first_end)
 {
-	const uint64_t nowhere = 0x7000000000;
-	struct event pair[] = {invented(at, EVENT_ALLOC, "malloc", nowhere, 1 << 30),
-			       invented(at, EVENT_FREE, "free", nowhere, 0)};
+	struct event pair[] = {invented(at, EVENT_ALLOC, "malloc", NOWHERE, 1 << 30),
+			       invented(at, EVENT_FREE, "free", NOWHERE, 0)};
 
 	try_mutant(spliced(at, 0, pair, 1), "a leak of 1 GiB", at);
 	try_mutant(spliced(at, 0, pair, 2), "a block of 1 GiB, and its free", at);
@@ -208,7 +239,7 @@ static void insert_before(size_t at, const struct event *model, bool is_before_f
 	if (is_before_first_end && right.items[at].type != EVENT_EXEC) // which would discard it
 		try_mutant(spliced(at, 0, pair, 1), "a small leak in no mapping", at);
 	if (at < right.count && is_in_track(at) && event_is_call(&right.items[at])) {
-		struct event mapping = invented(at, EVENT_MMAP, "mmap", nowhere, 4096);
+		struct event mapping = invented(at, EVENT_MMAP, "mmap", NOWHERE, 4096);
 		struct event exec = invented(at, EVENT_EXEC, "", 0, 0);
 
 		try_mutant(spliced(at, 0, pair, 2), "a small block, and its free", at);
@@ -254,8 +285,10 @@ static void mutate(void)
 		mutate_all(&mutations[i], true);
 	}
 	mutate_all_addresses_and_times();
-	for (size_t at = 0; model && at <= right.count; at++)
+	for (size_t at = 0; model && at <= right.count; at++) {
 		insert_before(at, model, at <= first_end);
+		insert_large_before(at);
+	}
 }
 
 // Leaves out the types that the harness does not read.

@@ -71,6 +71,45 @@ static bool set_program(struct event *event, int64_t is_empty)
 	return event->type == EVENT_EXEC;
 }
 
+static bool drop_arguments(struct event *event, MAYBE_UNUSED int64_t argument)
+{
+	const char *program_alone = text("%s\t", event->program);
+
+	return event->type == EVENT_EXEC &&
+	       !same(TAKE(event->command, program_alone), program_alone);
+}
+
+static bool change_command(struct event *event, int64_t index)
+{
+	static const char *const before[] = {"/banana", "", ""}, *const after[] = {"", "banana\t",
+										   "\t"};
+
+	if (event->type != EVENT_EXEC)
+		return false;
+	event->command = text("%s%s%s", before[index], event->command, after[index]);
+	return true;
+}
+
+// Moves the modules whose names match, and keeps the names.
+static bool move_modules(struct event *event, int64_t index)
+{
+	static const char *const globs[] = {"*", "libc.so*"};
+	struct frame *frames = forever(xcalloc(event->frame_count + 1, sizeof(*frames)));
+	bool any = false;
+
+	for (size_t i = 0; i < event->frame_count; i++) {
+		const char *name = path_name(event->frames[i].module);
+
+		frames[i] = event->frames[i];
+		if (*name && text_matches(globs[index], name)) {
+			frames[i].module = text("/banana/%s", name);
+			any = true;
+		}
+	}
+	event->frames = frames;
+	return any;
+}
+
 static bool set_name(struct event *event, MAYBE_UNUSED int64_t argument)
 {
 	event->name = "banana";
@@ -125,6 +164,12 @@ const struct mutation mutations[] = {
 	MUTATION(flip_sharing, 0),
 	MUTATION(set_program, false),
 	MUTATION(set_program, true),
+	MUTATION(drop_arguments, 0),
+	MUTATION(change_command, 0),
+	MUTATION(change_command, 1),
+	MUTATION(change_command, 2),
+	MUTATION(move_modules, 0),
+	MUTATION(move_modules, 1),
 	MUTATION(set_name, 0),
 	MUTATION(flip_edge, 0),
 };

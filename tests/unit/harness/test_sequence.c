@@ -74,7 +74,7 @@ static void each_fault_fails_by_name(MAYBE_UNUSED void **state)
 		{"'malloc','addr':'0xa", "'calloc','addr':'0xa", "wrong function"},
 		{"'malloc','addr':'0xb", "'calloc','addr':'0xb", "wrong function"},
 		{"'malloc','addr':'0xc", "'banana','addr':'0xc", "no function that does that"},
-		{"'size':1024,", "'size':1073741824,", "so large"},
+		{"'size':1024,", "'size':1073741824,", "over 16 MiB"},
 		{"'0xc00000','size':1024", "'0xb00008','size':1024", "overlaps"},
 		{"'0xc00000','size':1024", "'0x10','size':1024", "no allocator gives"},
 		{FORK, FORK FORK, "already exists"},
