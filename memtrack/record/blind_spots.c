@@ -6,35 +6,64 @@
 #include "record/state.h"
 
 enum {
-	MEAN_STEP = 128 << 10,
-	// The growth that is judged by the estimated peak; half of it, by the exact sum of sizes.
+	STRETCH = 128 << 10, // also the mean step between picks
+	MOST_STRETCHES_OF_BLOCK = 64,
+	MOST_STRETCHES = 1 << 18,
+	// The growth that is judged by the estimate; half of it, by the exact sum of sizes.
 	LEAST_GROWTH = 16 << 20,
 	LEAST_GROWTH_IN_SAMPLES = 32, // with fewer, chance alone could explain a shortfall
-	// An allocator may spend 32 bytes on a block of 8, and that is no blind spot.
-	MOST_GROWTH_PER_BYTE = 5,
+	// Picks miss a third of the stretches, and an allocator rounds sizes up.
+	MOST_GROWTH_PER_BYTE = 3,
 	MAX_NAMED_CALLERS = 8,
 };
 
-void blind_spots_unpick(struct watched_process *process, struct map_slot *slot)
+// glibc gives a large block a mapping of its own, whose pages move with it.
+static bool has_own_mapping(const struct trace_event *event)
 {
-	process->live_bytes -= slot->value;
-	map_remove_slot(&process->picked, slot);
+	return event->size >= STRETCH && event->addr % 4096 == 16;
 }
 
-void blind_spots_pick(struct watched_process *process, uint64_t address, uint64_t bytes)
+static void cover_mapping(struct watched_process *process, const struct trace_event *event,
+			  uint64_t bytes)
 {
-	// With a fixed step, a loop could make every pick fall on a block that is freed at once.
+	struct map_slot *slot = map_find(
+		&process->mappings, event->type == TRACE_REALLOC ? event->old_addr : event->addr);
+	uint64_t before = slot ? slot->value : 0;
+
+	if (slot)
+		map_remove_slot(&process->mappings, slot);
+	map_slot(&process->mappings, event->addr)->value = MAX(before, bytes);
+	process->covered_bytes += MAX(before, bytes) - before;
+}
+
+static void cover_stretches(struct watched_process *process, uint64_t address, uint64_t bytes)
+{
+	uint64_t first = address / STRETCH + 1, count = bytes / STRETCH + 1;
+
+	// A large block is entered by its start and size, at a cost that does not grow with it.
+	if (count > MOST_STRETCHES_OF_BLOCK) {
+		if (!map_slot(&process->stretches, first | count << 40)->value++)
+			process->covered_bytes += bytes;
+		return;
+	}
+	for (uint64_t i = 0; i < count; i++)
+		if (!map_slot(&process->stretches, first + i)->value++)
+			process->covered_bytes += STRETCH;
+}
+
+void blind_spots_pick(struct watched_process *process, const struct trace_event *event,
+		      uint64_t bytes)
+{
+	// With a fixed step, a loop could make every pick fall on the same block.
 	uint64_t noise = process->allocated_bytes * 0x9e3779b97f4a7c15ULL >> 32;
 
-	process->next_pick = process->allocated_bytes + MEAN_STEP / 2 + noise % MEAN_STEP;
-	if (!address)
-		return;
-
-	struct map_slot *slot = map_slot(&process->picked, address);
-
-	process->live_bytes -= slot->value;
-	process->live_bytes += slot->value = bytes + MEAN_STEP;
-	process->peak_bytes = MAX(process->peak_bytes, process->live_bytes);
+	process->next_pick = process->allocated_bytes + STRETCH / 2 + noise % STRETCH;
+	if (process->stretches.count + process->mappings.count >= MOST_STRETCHES)
+		process->covered_bytes += bytes + STRETCH;
+	else if (has_own_mapping(event))
+		cover_mapping(process, event, bytes);
+	else
+		cover_stretches(process, event->addr, bytes);
 }
 
 static void judge_growth(struct recording *recording, pid_t pid,
@@ -48,8 +77,9 @@ static void judge_growth(struct recording *recording, pid_t pid,
 	    recording->is_full || recording->lifecycle.lost)
 		return;
 
-	uint64_t seen = growth < LEAST_GROWTH ? process->allocated_bytes
-					      : MIN(process->allocated_bytes, process->peak_bytes);
+	uint64_t seen = growth < LEAST_GROWTH
+				? process->allocated_bytes
+				: MIN(process->allocated_bytes, process->covered_bytes);
 
 	if (growth < MAX(LEAST_GROWTH / 2, options->sample_bytes * LEAST_GROWTH_IN_SAMPLES) ||
 	    growth / MOST_GROWTH_PER_BYTE <= seen)
@@ -76,7 +106,8 @@ static void forget(struct recording *recording, pid_t pid)
 	if (!process)
 		return;
 	judge_growth(recording, pid, process);
-	map_free(&process->picked);
+	map_free(&process->stretches);
+	map_free(&process->mappings);
 	map_remove(&state->processes, (uint64_t)pid);
 	state->last_pid = 0;
 }
@@ -156,7 +187,8 @@ void blind_spots_note(struct recording *recording, const struct space *space,
 	case TRACE_ALLOC:
 	case TRACE_REALLOC:
 	case TRACE_FREE:
-		blind_spots_count(state, event);
+		if (event->type != TRACE_FREE)
+			blind_spots_count(state, event);
 		if (event->fn && map_find(&state->inner_functions, event->fn))
 			note_inner_call(recording, space, event);
 		break;
@@ -197,7 +229,8 @@ void blind_spots_finish(struct recording *recording)
 		AUTO_FREE struct watched_process *process = slot->pointer;
 
 		judge_growth(recording, (pid_t)slot->key, process);
-		map_free(&process->picked);
+		map_free(&process->stretches);
+		map_free(&process->mappings);
 	}
 	map_free(&state->processes);
 	map_free(&state->inner_functions);

@@ -1,19 +1,24 @@
 // Notices a process that allocates in ways that memtrack does not see, and marks it. There are two
-// signs: its memory grows by far more than its recorded heap ever holds, or an allocator's inner
-// function is called from outside every entry point.
+// signs: its memory grows by far more than its recorded blocks have ever covered, or an allocator's
+// inner function is called from outside every entry point.
 //
-// A table of every block would slow the recorder down, so the heap's size is estimated from blocks
-// that are picked at random steps of bytes.
+// Freed blocks count too, since an allocator may keep their pages. A table of every block would
+// slow the recorder down, so what they cover is estimated from blocks picked at random steps.
 #pragma once
 
 #include "record/recording.h"
+
+enum {
+	MOST_BLOCK_OVERHEAD = 24 // glibc spends 32 bytes on its smallest block
+};
 
 struct watched_process {
 	char name[16];
 	uint64_t first_anon, most_anon;
 	uint64_t allocated_bytes, next_pick; // a block is picked when the first passes the second
-	struct map picked;                   // an address -> the bytes that it stands for
-	uint64_t live_bytes, peak_bytes;
+	struct map stretches; // of the address space, which picked blocks have covered
+	struct map mappings;  // the address of a block with a mapping of its own -> its bytes
+	uint64_t covered_bytes;
 	bool bypasses_entry_points;
 };
 
@@ -34,10 +39,10 @@ void blind_spots_refresh(struct recording *recording, pid_t pid);
 // Judges the processes that still run, and frees the state.
 void blind_spots_finish(struct recording *recording);
 
-void blind_spots_pick(struct watched_process *process, uint64_t address, uint64_t bytes);
-void blind_spots_unpick(struct watched_process *process, struct map_slot *slot);
+void blind_spots_pick(struct watched_process *process, const struct trace_event *event,
+		      uint64_t bytes);
 
-// All that blind_spots_note() does for an ordinary allocation, realloc or free.
+// All that blind_spots_note() does for an ordinary allocation or realloc.
 static inline void blind_spots_count(struct blind_spots *state, const struct trace_event *event)
 {
 	if (TAKE(state->last_pid, event->pid) != event->pid)
@@ -47,20 +52,13 @@ static inline void blind_spots_count(struct blind_spots *state, const struct tra
 
 	if (!process)
 		return;
-	if (event->type != TRACE_ALLOC) {
-		struct map_slot *slot =
-			map_find(&process->picked,
-				 event->type == TRACE_FREE ? event->addr : event->old_addr);
 
-		if (slot)
-			blind_spots_unpick(process, slot);
-	}
-	if (event->type == TRACE_FREE)
-		return;
+	uint64_t interval = event->sample_bytes ?: state->sample_bytes;
+	uint64_t bytes = event->size + MOST_BLOCK_OVERHEAD;
 
-	// A sampled block stands for at most its own size and one interval.
-	uint64_t bytes = event->size + (event->sample_bytes ?: state->sample_bytes);
-
+	// A sampled block stands for at most itself and one interval's worth of others.
+	if (interval)
+		bytes += interval + interval / (event->size ?: 1) * MOST_BLOCK_OVERHEAD;
 	if ((process->allocated_bytes += bytes) > process->next_pick)
-		blind_spots_pick(process, event->addr, bytes);
+		blind_spots_pick(process, event, bytes);
 }

@@ -147,7 +147,8 @@ void recording_event(struct recording *recording, const struct space *space,
 	    !recording->paused && !recording->markers.count && !space->has_mimalloc_3 &&
 	    !space->heaps && !recording->blind_spots.inner_functions.count &&
 	    order_is_idle(&recording->order)) {
-		blind_spots_count(&recording->blind_spots, event);
+		if (event->type == TRACE_ALLOC)
+			blind_spots_count(&recording->blind_spots, event);
 		trace_writer_event(recording->writer, event);
 	} else {
 		take_any_event(recording, space, event);

@@ -91,6 +91,34 @@ def test_busy_malloc_does_not_hide_growth_elsewhere(tmp_path, engine, keeps, mar
     assert len(partly_seen(result)) == marks
 
 
+@both_engines
+def test_pages_that_an_allocator_keeps_are_no_blind_spot(tmp_path, engine):
+    source = """#include <cstring>
+    char bytes[40 << 20], *next = bytes;
+    extern "C" void *get(long size) { return (next += size) - size; }
+    extern "C" void put(void *) {}
+    int main() { for (int i = 0; i < 4000; i++) put(memset(get(10000), 1, 10000)); }"""
+    shapes = ["--allocator", "get:alloc(size)", "--allocator", "put:free(ptr)"]
+    result, said = recorded(tmp_path, engine, *shapes, "--", compiled(tmp_path, source))
+    assert (result["frees"], partly_seen(result), said) == (4000, [], "")
+
+
+@pytest.mark.parametrize("flags", [[], ["--sample", "4K"]], ids=["exact", "sampled"])
+def test_the_overhead_of_tiny_blocks_is_no_blind_spot(tmp_path, flags):
+    source = "#include <cstdlib>\nint main() { for (int i = 0; i < 700000; i++) malloc(1); }"
+    built = compiled(tmp_path, source, "-w", "-fno-builtin")
+    result, said = recorded(tmp_path, "preload", *flags, "--", built)
+    assert result["allocations"] > 500_000 and not said
+
+
+def test_pythons_small_objects_are_missed_aloud(tmp_path):
+    script = "import os; kept = [(i, i + 0.5) for i in range(400_000)]; os._exit(0)"
+    result, said = recorded(tmp_path, "preload", "--", "/usr/bin/python3", "-c", script)
+    assert partly_seen(result) and "--python" in said
+    result, said = recorded(tmp_path, "preload", "--python", "--", "/usr/bin/python3", "-c", script)
+    assert not partly_seen(result) and not said
+
+
 @pytest.mark.parametrize("blocks, marks", [(20_000, 1), (10, 0)])
 @both_engines
 def test_only_growth_since_the_attach_is_marked(tmp_path, engine, blocks, marks):
