@@ -62,10 +62,15 @@ static bool enter_member(const struct btf *btf, const char **path, struct place 
 
 	for (int i = 0; btf_is_composite(type) && i < btf_vlen(type); i++) {
 		const struct btf_member *member = btf_members(type) + i;
+		struct place inside = {place->bytes + btf_member_bit_offset(type, i) / 8,
+				       plain_type(btf, member->type)};
 
-		if (!btf_member_bitfield_size(type, i) && take_name(path, btf, member->name_off)) {
-			place->bytes += btf_member_bit_offset(type, i) / 8;
-			place->type = plain_type(btf, member->type);
+		if (btf_member_bitfield_size(type, i))
+			continue;
+		// The members of an anonymous struct or union count as its parent's.
+		if (member->name_off ? take_name(path, btf, member->name_off)
+				     : enter_member(btf, path, &inside)) {
+			*place = inside;
 			return true;
 		}
 	}

@@ -105,6 +105,16 @@ static const struct kind {
 	{"fsession*", attach_trampoline},
 	{"lsm", attach_trampoline},
 	{"lsm.s", attach_trampoline},
+	// A kernel that loads one of these has its hook.
+	{"xdp*", NULL},
+	{"tc", NULL},
+	{"classifier", NULL},
+	{"action", NULL},
+	{"socket", NULL},
+	{"syscall", NULL},
+	{"perf_event", NULL},
+	{"tp_btf", NULL},
+	{"iter*", NULL},
 	{0},
 };
 
@@ -132,6 +142,30 @@ static int load_stand_in(const struct bpf_program *program, const struct bpf_pro
 	return bpf_prog_load(bpf_program__type(program), NULL, "GPL", return_zero, 2, &options);
 }
 
+// The map holds no socket, so the program cannot run.
+static int check_socket_map(const struct bpf_program *program)
+{
+	int map = bpf_map_create(BPF_MAP_TYPE_SOCKMAP, NULL, sizeof(int), sizeof(int), 1, NULL);
+
+	if (map < 0)
+		return map;
+	int error = bpf_prog_attach(bpf_program__fd(program), map,
+				    bpf_program__expected_attach_type(program), 0);
+
+	close(map);
+	return error;
+}
+
+// A kernel that has netkit gets as far as seeing that the loopback is another kind of device.
+static int check_netkit(const struct bpf_program *program)
+{
+	struct bpf_link *link = bpf_program__attach_netkit(program, LOOPBACK_INDEX, NULL);
+	int error = link || errno == ENXIO ? 0 : -errno;
+
+	bpf_link__destroy(link);
+	return error;
+}
+
 int hook_check(struct bpf_program *program, const char *kind, const char *hook)
 {
 	const struct kind *found = kinds;
@@ -145,18 +179,24 @@ int hook_check(struct bpf_program *program, const char *kind, const char *hook)
 	if (bpf_program__type(program) == BPF_PROG_TYPE_TRACEPOINT && *hook)
 		return perf_check_tracepoint(hook, bpf_program__fd(program),
 					     load_stand_in(program, &info));
-	// "tc/ingress" is another name for "tcx/ingress", but plain "tc" is not.
-	if (strcmp(kind, "tc") == 0 && bpf_program__expected_attach_type(program))
-		kind = "tcx";
+	if (strcmp(kind, "netkit") == 0)
+		return check_netkit(program);
+	if (bpf_program__expected_attach_type(program)) {
+		if (strcmp(kind, "sk_skb") == 0 || strcmp(kind, "sk_msg") == 0)
+			return check_socket_map(program);
+		// "tc/ingress" is a name for "tcx/ingress", but bpf_tc_attach takes it without tcx.
+		if (strcmp(kind, "tc") == 0)
+			return hook_check(program, "tcx", hook) ? HOOK_NOT_TRIED : 0;
+	}
 	while (found->pattern && fnmatch(found->pattern, kind, 0) != 0)
 		found++;
-	if (!found->pattern)
-		return 0;
+	if (!found->attach)
+		return found->pattern ? 0 : HOOK_NOT_TRIED;
 	int error = bpf_prog_get_info_by_fd(bpf_program__fd(program), &info, &size);
 
 	// Older kernels do not tell the function's id. The verifier has found the function, though.
 	if (error || (found->attach == attach_trampoline && !info.attach_btf_id))
-		return error;
+		return error ?: HOOK_NOT_TRIED;
 	int stand_in = load_stand_in(program, &info);
 
 	if (stand_in < 0 || dup2(stand_in, bpf_program__fd(program)) < 0)

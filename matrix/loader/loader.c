@@ -1,12 +1,14 @@
 // usage: loader PROGRAM [-- TARGET]
 //   each being:  OBJECT NAME KIND HOOK [OPTION VALUE]...
-//   options:     map NAME, size MAP.FIELD=N, set VARIABLE=N, section NAME, needs PATH
+//   options:     map NAME, size MAP.FIELD=N, set VARIABLE=N, section NAME, needs PATH,
+//                callee PROGRAM
 //
 // Runs in a guest of `verify`. Puts one program to the verifier, checks its hook, and prints what
 // happened as one line of JSON. TARGET is the BPF program that has the function HOOK, as for
 // freplace. The status is 3 if the hook is missing, so that the job can try another.
 #include <bpf/libbpf.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,6 +84,12 @@ static const char *set_section(struct bpf_program *program, const char *name)
 		return "libbpf knows no such section";
 	bpf_program__set_type(program, type);
 	bpf_program__set_expected_attach_type(program, attach_type);
+	char *kind = strndup(name, strcspn(name, "/"));
+
+	bpf_program__set_flags(program,
+			       (fnmatch("*.s", kind, 0) ? 0 : BPF_F_SLEEPABLE) |
+				       (strcmp(kind, "xdp.frags") ? 0 : BPF_F_XDP_HAS_FRAGS));
+	free(kind);
 	return NULL;
 }
 
@@ -93,10 +101,35 @@ static const char *first_missing_path(char **options)
 	return NULL;
 }
 
-static int apply_options(struct bpf_object *object, struct bpf_program *program, char **options)
+// The callees are not loaded, so the kernel cannot see that one is of another type.
+static int check_callees(const struct loaded *loaded, char **options)
+{
+	enum bpf_prog_type own = bpf_program__type(loaded->program);
+
+	for (; options[0] && options[1]; options += 2) {
+		const struct bpf_program *callee =
+			bpf_object__find_program_by_name(loaded->object, options[1]);
+
+		if (strcmp(options[0], "callee") != 0 || !callee)
+			continue;
+		enum bpf_prog_type type = bpf_program__type(callee);
+
+		// A freplace program counts as of its target's type.
+		if (type == own || !type || !own || type == BPF_PROG_TYPE_EXT ||
+		    own == BPF_PROG_TYPE_EXT)
+			continue;
+		snprintf(warnings, sizeof(warnings),
+			 "its table of tail calls holds %s, whose type is %s and not %s",
+			 options[1], libbpf_bpf_prog_type_str(type), libbpf_bpf_prog_type_str(own));
+		return -EINVAL;
+	}
+	return 0;
+}
+
+static int apply_options(struct bpf_object *object, struct bpf_program *program, char **all)
 {
 	maps_leave_out_all(object);
-	for (; options[0] && options[1]; options += 2) {
+	for (char **options = all; options[0] && options[1]; options += 2) {
 		const char *fault = NULL;
 
 		if (strcmp(options[0], "map") == 0)
@@ -113,7 +146,7 @@ static int apply_options(struct bpf_object *object, struct bpf_program *program,
 			return -EINVAL;
 		}
 	}
-	maps_guess_sizes(object, keep_guess);
+	maps_guess_sizes(object, all, keep_guess);
 	return 0;
 }
 
@@ -144,6 +177,10 @@ static int run_stages(struct loaded *loaded, const struct request *request, int 
 	bpf_program__set_log_level(program, log_level);
 	int error = apply_options(loaded->object, program, request->options);
 
+	if (!error) {
+		loaded->stage = "callees";
+		error = check_callees(loaded, request->options);
+	}
 	if (!error && attaches_by_btf(program)) {
 		loaded->stage = "find-hook";
 		error = bpf_program__set_attach_target(program, target, request->hook);
@@ -197,6 +234,10 @@ static int check(const struct request *request, int target)
 		} else if (!target) {
 			loaded.error = hook_check(loaded.program, request->kind, request->hook);
 		}
+		if (loaded.error == HOOK_NOT_TRIED) {
+			put_string("untried", request->kind);
+			loaded.error = 0;
+		}
 	}
 	bool load_failed = loaded.error && strcmp(loaded.stage, "load") == 0;
 
@@ -216,7 +257,8 @@ static int check(const struct request *request, int target)
 		bpf_object__close(again.object);
 	}
 	printf("\"errno\":%d}\n", -loaded.error);
-	if (loaded.error &&
+	// With EACCES the hook exists, and the program does not fit it.
+	if (loaded.error && loaded.error != -EACCES &&
 	    (strcmp(loaded.stage, "attach") == 0 || strcmp(loaded.stage, "find-hook") == 0))
 		return STATUS_NO_HOOK;
 	return 0;

@@ -1,8 +1,19 @@
 #include "maps.h"
 
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+enum {
+	ENTRIES,
+	KEY_SIZE,
+	VALUE_SIZE,
+	SIZE_COUNT,
+};
 
 enum {
 	// Within the kernel's limit of frames, whether a frame is an address or has a build id.
@@ -93,26 +104,40 @@ static const struct size {
 	int (*set)(struct bpf_map *, __u32);
 	unsigned (*usual)(enum bpf_map_type);
 } sizes[] = {
-	{"max_entries", bpf_map__max_entries, bpf_map__set_max_entries, usual_entries},
-	{"key_size", bpf_map__key_size, bpf_map__set_key_size, usual_key_size},
-	{"value_size", bpf_map__value_size, bpf_map__set_value_size, usual_value_size},
+	[ENTRIES] = {"max_entries", bpf_map__max_entries, bpf_map__set_max_entries, usual_entries},
+	[KEY_SIZE] = {"key_size", bpf_map__key_size, bpf_map__set_key_size, usual_key_size},
+	[VALUE_SIZE] = {"value_size", bpf_map__value_size, bpf_map__set_value_size,
+			usual_value_size},
 	{0},
 };
+
+static bool holds_maps(const struct bpf_map *map)
+{
+	return bpf_map__type(map) == BPF_MAP_TYPE_ARRAY_OF_MAPS ||
+	       bpf_map__type(map) == BPF_MAP_TYPE_HASH_OF_MAPS;
+}
 
 const char *maps_set_size(struct bpf_object *object, const char *assignment)
 {
 	const char *value = strchr(assignment, '=') + 1, *field = strrchr(assignment, '.') + 1;
 	char *name = strndup(assignment, field - 1 - assignment);
+	char *inner = strstr(name, ".inner");
+	bool is_inner = inner;
+
+	if (inner)
+		*inner = '\0';
 	struct bpf_map *map = bpf_object__find_map_by_name(object, name);
 
 	free(name);
+	if (map && is_inner)
+		return holds_maps(map) ? NULL : "it is not a map of maps";
 	for (const struct size *size = sizes; map && size->name; size++)
 		if (strncmp(field, size->name, strlen(size->name)) == 0)
 			return size->set(map, strtoul(value, NULL, 0)) ? "libbpf refuses it" : NULL;
 	return "there is no such map";
 }
 
-static void guess_sizes(struct bpf_map *map, void (*note)(const char *, const char *, unsigned))
+static void guess_sizes(struct bpf_map *map, maps_note *note)
 {
 	for (const struct size *size = sizes; size->name; size++) {
 		unsigned usual = size->usual(bpf_map__type(map));
@@ -122,8 +147,67 @@ static void guess_sizes(struct bpf_map *map, void (*note)(const char *, const ch
 	}
 }
 
-void maps_guess_sizes(struct bpf_object *object,
-		      void (*note)(const char *map, const char *field, unsigned value))
+static unsigned given_size(char **options, const char *map, const char *field)
+{
+	char start[NAME_MAX * 2];
+	size_t length = snprintf(start, sizeof(start), "%s.%s=", map, field);
+
+	for (; options[0] && options[1]; options += 2)
+		if (strcmp(options[0], "size") == 0 && strncmp(options[1], start, length) == 0)
+			return strtoul(options[1] + length, NULL, 0);
+	return 0;
+}
+
+// As libbpf does, it tries with the types first, which a lock or a timer in the value needs.
+static int create_like(const struct bpf_object *object, const struct bpf_map *model,
+		       enum bpf_map_type type, const unsigned size[SIZE_COUNT])
+{
+	LIBBPF_OPTS(bpf_map_create_opts, plain, .map_flags = model ? bpf_map__map_flags(model) : 0);
+	struct bpf_map_create_opts typed = plain;
+	__u32 length = 0;
+	int fd = -1;
+
+	if (model && bpf_map__btf_value_type_id(model)) {
+		const void *types = btf__raw_data(bpf_object__btf(object), &length);
+
+		typed.btf_fd = bpf_btf_load(types, length, NULL);
+		typed.btf_key_type_id = bpf_map__btf_key_type_id(model);
+		typed.btf_value_type_id = bpf_map__btf_value_type_id(model);
+		fd = bpf_map_create(type, NULL, size[KEY_SIZE], size[VALUE_SIZE], size[ENTRIES],
+				    &typed);
+	}
+	if (fd < 0)
+		fd = bpf_map_create(type, NULL, size[KEY_SIZE], size[VALUE_SIZE], size[ENTRIES],
+				    &plain);
+	return fd;
+}
+
+// libbpf's setters crash on an inner map, so one with other sizes is made here to stand for it.
+static void size_inner_map(const struct bpf_object *object, struct bpf_map *outer, char **options,
+			   maps_note *note)
+{
+	const struct bpf_map *inner = bpf_map__inner_map(outer);
+	enum bpf_map_type type = inner ? bpf_map__type(inner) : BPF_MAP_TYPE_HASH;
+	unsigned chosen[SIZE_COUNT];
+	bool changed = false;
+	char name[NAME_MAX];
+
+	snprintf(name, sizeof(name), "%s.inner", bpf_map__name(outer));
+	for (int i = 0; i < SIZE_COUNT; i++) {
+		unsigned own = inner ? sizes[i].get(inner) : 0;
+
+		chosen[i] = given_size(options, name, sizes[i].name) ?: own;
+		if (!chosen[i] && sizes[i].usual(type)) {
+			chosen[i] = sizes[i].usual(type);
+			note(name, sizes[i].name, chosen[i]);
+		}
+		changed |= chosen[i] != own;
+	}
+	if (changed)
+		bpf_map__set_inner_map_fd(outer, create_like(object, inner, type, chosen));
+}
+
+void maps_guess_sizes(struct bpf_object *object, char **options, maps_note *note)
 {
 	struct bpf_map *map;
 
@@ -132,7 +216,7 @@ void maps_guess_sizes(struct bpf_object *object,
 		if (!bpf_map__autocreate(map) || bpf_map__is_internal(map))
 			continue;
 		guess_sizes(map, note);
-		if (bpf_map__inner_map(map))
-			guess_sizes(bpf_map__inner_map(map), note);
+		if (holds_maps(map))
+			size_inner_map(object, map, options, note);
 	}
 }

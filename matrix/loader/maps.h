@@ -9,9 +9,12 @@ void maps_leave_out_all(struct bpf_object *object);
 // Takes a map's name, or the section of some variables.
 void maps_keep(struct bpf_object *object, const char *name);
 
-// Takes "stacks.max_entries=1024". Returns what is wrong, or NULL.
+// Takes "stacks.max_entries=1024". Returns what is wrong, or NULL. A size of "outer.inner" is only
+// checked here, and is used by maps_guess_sizes.
 const char *maps_set_size(struct bpf_object *object, const char *assignment);
 
-// Fills in each size that is 0 and must not be, and tells `note` of it.
-void maps_guess_sizes(struct bpf_object *object,
-		      void (*note)(const char *map, const char *field, unsigned value));
+typedef void maps_note(const char *map, const char *field, unsigned value);
+
+// Fills in each size that is 0 and must not be, and tells `note` of it. `options` are the loader's
+// words, up to a null pointer.
+void maps_guess_sizes(struct bpf_object *object, char **options, maps_note *note);

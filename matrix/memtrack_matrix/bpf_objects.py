@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple, Optional
 
 from . import elf
+from .btf import Btf
 from .elf import Elf, Symbol
 from .host import Failure
 
@@ -22,6 +23,8 @@ EM_BPF = 247
 INSTRUCTION = struct.Struct("<BB2xi")
 CALL, SOURCE_IS_FUNCTION = 0x85, 1
 MAPS = re.compile(r"\.maps|\??\.struct_ops(\.link)?")
+# libbpf refuses the whole object if an instruction names data in any other section.
+KNOWN_DATA = re.compile(r"\.maps|\.addr_space\.1|\.(data|rodata|bss)(\..*)?")
 
 
 @dataclass
@@ -43,6 +46,8 @@ class Program:
     section: str
     symbol: Symbol
     uses: Uses
+    callees: list[str]  # those in the tables of tail calls that it uses
+    is_callee: bool
 
     @property
     def kind(self) -> str:
@@ -72,10 +77,23 @@ class BpfObject:
             if symbol.kind in (elf.STT_FUNC, elf.STT_OBJECT) and symbol.section:
                 self._by_section[symbol.section].append(symbol)
         self._starts = {n: [each.value for each in found] for n, found in self._by_section.items()}
+        of_code = {
+            table: list(self._elf.relocations(table))
+            for table in self._relocation_tables(lambda section: section.flags & elf.SHF_EXECINSTR)
+        }
         self._references = {
             (table.info, relocation.offset): self._symbols[relocation.symbol]
-            for table in self._relocation_tables(lambda section: section.flags & elf.SHF_EXECINSTR)
-            for relocation in self._elf.relocations(table)
+            for table, relocations in of_code.items()
+            for relocation in relocations
+        }
+        self._code_relocations = {
+            table: [(each.entry, self._endangered_by(table, each)) for each in relocations]
+            for table, relocations in of_code.items()
+        }
+        self._btf = {
+            section: Btf(self._elf.contents(section))
+            for section in self._elf.sections
+            if section.name == ".BTF"
         }
         defined = [symbol for found in self._by_section.values() for symbol in found]
         functions = [symbol for symbol in defined if symbol.kind == elf.STT_FUNC]
@@ -103,6 +121,14 @@ class BpfObject:
     def _symbol_at(self, section: int, offset: int) -> Optional[Symbol]:
         index = bisect_right(self._starts.get(section, []), offset)
         return self._by_section[section][index - 1] if index else None
+
+    def _endangered_by(self, table: elf.Section, relocation: elf.Relocation) -> Optional[Symbol]:
+        """The function that it is in, if it names something that libbpf may fail to find."""
+        named = self._symbols[relocation.symbol]
+        section = self._elf.sections[named.section]
+        if section.flags & elf.SHF_EXECINSTR or KNOWN_DATA.fullmatch(section.name):
+            return None
+        return self._symbol_at(table.info, relocation.offset)
 
     def _uses_of(self, function: Symbol) -> Uses:
         """What its own instructions name."""
@@ -157,6 +183,8 @@ class BpfObject:
             callbacks = self._exception_callbacks() if "bpf_throw" in direct.externs else []
             waiting += {*direct.functions, *callbacks} - seen
             seen.update(waiting)
+        uses.functions |= seen
+        callees, is_callee = [], False
         for holder, held, _, _ in chain.from_iterable(self._pointers.values()):
             if not holder or not held:
                 continue
@@ -164,16 +192,29 @@ class BpfObject:
                 uses.maps.add(holder.name)
             elif holder.name in uses.maps and held.kind == elf.STT_OBJECT:
                 uses.maps.add(held.name)
-        return Program(symbol.name, self._section_of(symbol), symbol, uses)
+            elif held == symbol:
+                is_callee = True
+            elif holder.name in uses.maps and self._section_of(holder) == ".maps":
+                callees.append(held.name)
+        return Program(symbol.name, self._section_of(symbol), symbol, uses, callees, is_callee)
 
     def image_for(self, program: Program) -> bytes:
-        """The externs that it does not use become weak, and no map points to another program."""
+        """The externs that it does not use are gone, and no map points to another program."""
         image = bytearray(self._elf.image)
+
+        def shorten(section: elf.Section, contents: bytes) -> None:
+            image[section.offset : section.offset + len(contents)] = contents
+            place = section.header_offset + elf.SECTION_SIZE_OFFSET
+            struct.pack_into("<Q", image, place, len(contents))
+
         for symbol in self._symbols:
             if symbol.name and not symbol.section and symbol.name not in program.uses.externs:
-                image[symbol.entry_offset + elf.SYMBOL_INFO_OFFSET] = (
-                    elf.STB_WEAK << 4 | symbol.kind
-                )
+                image[symbol.entry_offset + elf.SYMBOL_INFO_OFFSET] = elf.STB_LOCAL << 4
+        for section, types in self._btf.items():
+            shorten(section, types.with_only(program.uses.externs))
+        needed = {None, *program.uses.functions}
+        for table, entries in self._code_relocations.items():
+            shorten(table, b"".join(entry for entry, function in entries if function in needed))
         for table, pointers in self._pointers.items():
             kept, is_struct_ops = b"", self._elf.sections[table.info].name != ".maps"
             for _, held, place, entry in pointers:
@@ -182,13 +223,14 @@ class BpfObject:
                         struct.pack_into("<Q", image, place, 0)
                         continue
                 kept += entry
-            image[table.offset : table.offset + len(kept)] = kept
-            struct.pack_into("<Q", image, table.header_offset + elf.SECTION_SIZE_OFFSET, len(kept))
+            shorten(table, kept)
         return bytes(image)
 
 
 def read(path: Path, name: str) -> BpfObject:
     image = path.read_bytes()
+    if image.startswith(elf.MAGIC[:4]) and image[18:20] == struct.pack(">H", EM_BPF):
+        raise Failure(f"{name} is big-endian, and no cell is; compile it with --target=bpfel")
     if not image.startswith(elf.MAGIC) or image[18:20] != struct.pack("<H", EM_BPF):
         raise Failure(f"{name} is not a BPF object; compile it with clang --target=bpf -O2 -g -c")
     try:

@@ -27,6 +27,7 @@ from .host import (
 
 CURRENT_SUITE = "sid"
 CLANG_SUITES = ("bookworm", "trixie", "sid")
+ERROR = re.compile(r"(^|: )(fatal )?error: ")
 TARGET_ARCH = {"x86_64": "x86", "aarch64": "arm64"}
 
 
@@ -88,7 +89,7 @@ class Clang:
         options = ["--target=bpf", "-O2", "-g", f"-D__TARGET_ARCH_{TARGET_ARCH[arch]}"]
         options += ["-nostdlibinc", "-fno-caret-diagnostics", *flags]
         options += [f"-idirafter{folder}" for folder in (own, include, own / "linux/bpf")]
-        return [*self.command, *options, source.resolve()]
+        return [*self.command, *options, source.absolute()]
 
     def takes_newest_header(self, source: Path, arch: str, flags: Sequence[str]) -> bool:
         """Whether the source includes Debian unstable's vmlinux.h."""
@@ -100,7 +101,7 @@ class Clang:
         done = attempt([*self._command_for(source, arch, [*level, *flags]), "-c", "-o", out])
         if done.returncode:
             lines = done.stderr.splitlines() or [f"status {done.returncode}"]
-            first = next((line for line in lines if "error" in line), lines[-1])
+            first = next((line for line in lines if ERROR.search(line)), lines[-1])
             raise Failure(f"{source} does not compile with clang {self.version}: {first}")
 
 

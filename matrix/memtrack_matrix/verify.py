@@ -10,12 +10,14 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
 from . import (
+    cells,
+    compile_flags,
     compilers,
     subjects,
     verify_advice,
@@ -48,6 +50,12 @@ def percentage(text: str) -> float:
     return number
 
 
+def job_count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError("it takes a whole number, from 1 up")
+    return int(text)
+
+
 def parse_options() -> argparse.Namespace:
     parser = Parser("verify", __doc__)
     add, repeatable = parser.add_argument, parser.repeatable
@@ -67,6 +75,7 @@ def parse_options() -> argparse.Namespace:
     add("--markdown", metavar="FILE", type=Path, help="also write the grid as Markdown")
     add("--junit", metavar="FILE", type=Path, help="also write the rows as JUnit XML")
     add("--timeout", metavar="SECONDS", type=seconds, help="for each cell (900, and 10 a program)")
+    add("--jobs", metavar="N", type=job_count, default=vm.CPUS, help="VMs or compilers at once")
     return parser.parse("--cflag")
 
 
@@ -80,28 +89,35 @@ def choose_config(options: argparse.Namespace) -> Config:
 
 def choose_inputs(options: argparse.Namespace, config: Config) -> list[Input]:
     values = verify_values.parse(options.set)
+    flags = [compile_flags.require_one_word(flag) for flag in options.cflag]
 
-    def input_of(name: str, path: Path) -> Input:
-        settings = config.settings_of(path)
-        settings.flags += options.cflag
+    def input_of(name: str, path: Path, command: int = 0) -> Input:
+        settings = config.settings_of(path, command)
+        settings.flags += flags
         settings.values |= values
         return Input(name, path, config.name_of(path), settings)
+
+    def each_way(name: str, path: Path) -> Iterator[Input]:
+        """One for each command that the build has for it, or for what is linked with it."""
+        linked = config.settings_of(path).link
+        for command in range(max(map(config.count_commands, [path, *linked]))):
+            whole = input_of(name + f" (command {command + 1})" * bool(command), path, command)
+            whole.linked = [input_of(config.name_of(part), part, command) for part in linked]
+            yield whole
 
     named: dict[str, Path] = {os.path.normpath(path): path for path in options.files}
     named = named or {config.name_of(path): path for path in config.files()}
     if not named:
         raise Failure(f"{config.path} names no file; add an [[object]] with a file")
-    inputs, absorbed = [], set()
+    inputs = {name: list(each_way(name, path)) for name, path in named.items()}
+    absorbed: set[Path] = set()
     # A file that is linked into another is not checked by itself.
-    for each in sorted(
-        (input_of(*pair) for pair in named.items()), key=lambda x: not x.settings.link
-    ):
-        if each.path.resolve() not in absorbed:
-            each.linked = [input_of(config.name_of(path), path) for path in each.settings.link]
-            absorbed.update(each.settings.link)
-            inputs.append(each)
-    order = {name: number for number, name in enumerate(named)}
-    return sorted(inputs, key=lambda each: order[each.name])
+    for name in sorted(named, key=lambda name: not inputs[name][0].linked):
+        if named[name].resolve() in absorbed:
+            del inputs[name]
+        else:
+            absorbed.update(part.path.resolve() for part in inputs[name][0].linked)
+    return [each for ways in inputs.values() for each in ways]
 
 
 def choose_subjects(options: argparse.Namespace, config: Config) -> list[Subject]:
@@ -165,6 +181,8 @@ def verify(options: argparse.Namespace, scratch: Path, pool: Executor) -> list[R
     chosen = choose_subjects(options, config)
     check_outputs(options, chosen)
     kernels += verify_kernels.of_files(options.kernel, scratch)
+    machines = [name for name, cell in cells.load(options.cells).items() if cell.kind == "vm"]
+    config.check_cells(list(dict.fromkeys([*machines, *(each.cell.name for each in kernels)])))
     keys = (
         Key(each.origin.name, kernel.cell.name, each.clang_version, each.mcpu)
         for each in chosen
@@ -201,7 +219,10 @@ def verify(options: argparse.Namespace, scratch: Path, pool: Executor) -> list[R
 
 def main() -> int:
     options = parse_options()
-    with tempfile.TemporaryDirectory(prefix="verify-") as name, ThreadPoolExecutor(vm.CPUS) as pool:
+    with (
+        tempfile.TemporaryDirectory(prefix="verify-") as name,
+        ThreadPoolExecutor(options.jobs) as pool,
+    ):
         try:
             rows = verify(options, Path(name), pool)
         finally:
@@ -214,9 +235,11 @@ def main() -> int:
         "json": json.dumps([asdict(row) for row in rows], indent=2) + "\n",
         "junit": verify_junit.junit(rows),
     }
-    sys.stdout.write(outputs[options.format])
+    # A file's name need not be UTF-8.
+    encoded = {kind: text.encode(errors="backslashreplace") for kind, text in outputs.items()}
+    sys.stdout.buffer.write(encoded[options.format])
     sys.stdout.flush()
     for kind in OUTPUTS:
         if path := getattr(options, kind):
-            path.write_text(outputs[kind], encoding="utf-8")
+            path.write_bytes(encoded[kind])
     return int(any(row.fails_the_run() for row in rows))

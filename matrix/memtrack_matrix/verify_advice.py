@@ -74,7 +74,7 @@ def for_missing_values(row: Row) -> Iterator[Advice]:
     guessed = [size.partition("=")[0].rpartition(".") for size in row.assumed.get("sizes", [])]
     for name, _, key in guessed:
         if key != "max_entries" or row.cause == "map":
-            lines = f"name = {toml(name.removesuffix('.inner'))}", f"# {key} = NUMBER"
+            lines = f"name = {toml(name)}", f"# {key} = NUMBER"
             yield Advice("If the loader gives the map another size.", "map", lines)
     if row.cause == "verifier" and "constants" in row.assumed:
         values = ", ".join(f"{name} = NUMBER" for name in row.assumed["constants"])
@@ -94,6 +94,8 @@ def for_program(line: Sequence[Row], pair: Optional[list[str]], is_off: bool) ->
     elif bad[0].cause == "hook":
         lines = '# attach = "HOOK"', f'# wanted = "{IF_HOOK_EXISTS}"'
         yield Advice("If the loader chooses the hook, or does without it.", "program", lines)
+    elif bad[0].cause == "attach":
+        yield Advice("If the loader chooses another hook.", "program", ('# attach = "HOOK"',))
     elif bad[0].cause == "target":
         lines = '# target = "PROGRAM"', '# attach = "FUNCTION"'
         yield Advice("What it replaces. Check that program's file too.", "program", lines)

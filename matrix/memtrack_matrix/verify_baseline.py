@@ -30,6 +30,12 @@ class Earlier(NamedTuple):
 Baseline = dict[Key, Earlier]
 
 
+def cost(value: float) -> int:
+    if not 0 <= value < 1 << 64:
+        raise ValueError(value)
+    return int(value)
+
+
 def read(path: Path, this_run: Iterable[Key]) -> Baseline:
     """`this_run` has a key without a program for each object and cell."""
     baseline: Baseline = {}
@@ -40,11 +46,11 @@ def read(path: Path, this_run: Iterable[Key]) -> Baseline:
             verdict = row["verdict"]
             if verdict not in HOW_BAD:
                 raise ValueError(verdict)
-            costs = {name: int(row[name]) for name in COSTS} if verdict == "ok" else None
+            costs = {name: cost(row[name]) for name in COSTS} if verdict == "ok" else None
             # A VM that failed says nothing about the programs.
             if row.get("cause") != "vm":
                 baseline[key] = Earlier(verdict, costs)
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise Failure(f"{path} is not a baseline; make one with --json") from error
     if {key._replace(program="", values="") for key in baseline}.isdisjoint(this_run):
         raise Failure(f"{path} has no program of these files, cells and compilers")

@@ -18,6 +18,7 @@ from .verify_schema import Table, kernel_version
 from .verify_values import Values, variable_of
 
 KINDS = ("object", "program", "one_of", "map")
+INNER = ".inner"  # after the name of a map of maps, for the maps that it holds
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -47,7 +48,11 @@ class Settings:
         return {key: value for table in tables for key, value in table.items()}
 
     def sizes_of(self, name: str) -> dict[str, int]:
-        tables = (table for table in self.maps if matches(name, table["name"]))
+        def is_about_it(table: Table) -> bool:
+            alike = (each for each in table["name"] if each.endswith(INNER) == name.endswith(INNER))
+            return matches(name, alike)
+
+        tables = filter(is_about_it, self.maps)
         return {key: table[key] for table in tables for key in verify_schema.SIZES if key in table}
 
     def why_unwanted(self, program: str, cell: str, release: str) -> str:
@@ -67,7 +72,10 @@ class Settings:
 class Config:
     def __init__(self, path: Optional[Path] = None) -> None:
         self.path, self._top = path, verify_schema.read(path) if path else {}
-        self.folder = ((path.parent if path else Path()) / self._top.get("folder", "")).resolve()
+        folder = (path.parent if path else Path()) / self._top.get("folder", "")
+        if not os.path.isdir(folder):
+            raise Failure(f"{path}: {folder} is not a folder; correct the key folder")
+        self.folder = folder.resolve()
         self.cells: list[str] = self._top.get("cells", [])
         self.clangs: list[str] = self._top.get("clang", [])
         database = self._top.get("compile_commands")
@@ -80,7 +88,7 @@ class Config:
                 found = {path.resolve(): path for path in self._expand(table["file"])}
                 table["file"], self._files = set(found), self._files | found
             if "link" in table:
-                table["link"] = [path.resolve() for path in self._expand(table["link"])]
+                table["link"] = list(self._expand(table["link"]))
 
     def _expand(self, patterns: Sequence[str]) -> Iterator[Path]:
         for pattern in patterns:
@@ -103,9 +111,14 @@ class Config:
         tables = self._top.get(kind, [])
         return [table for table in tables if "file" not in table or path in table["file"]]
 
-    def settings_of(self, path: Path) -> Settings:
+    def count_commands(self, path: Path) -> int:
+        """In how many ways the project's build compiles the file."""
+        return len(self._commands.get(path.resolve(), [[]]))
+
+    def settings_of(self, path: Path, command: int = 0) -> Settings:
         path, settings = path.resolve(), Settings()
-        flags = list(self._commands.get(path, []))
+        commands = self._commands.get(path, [[]])
+        flags = list(commands[command % len(commands)])
         for table in self._tables("object", path):
             flags += compile_flags.anchored(table.get("flags", []), self.folder)
             flags += [f"-mcpu={level_name(table['mcpu'])}"] if "mcpu" in table else []
@@ -119,10 +132,19 @@ class Config:
                 settings.mcpu = flag.removeprefix("-mcpu=")
             else:
                 settings.flags.append(flag)
-        settings.link = [other for other in dict.fromkeys(settings.link) if other != path]
+        linked = {other.resolve(): other for other in settings.link}
+        settings.link = [other for real, other in linked.items() if real != path]
         settings.programs, settings.maps = self._tables("program", path), self._tables("map", path)
         settings.one_of = [table["programs"] for table in self._tables("one_of", path)]
         return settings
+
+    def check_cells(self, known: Sequence[str]) -> None:
+        """A misspelt cell would leave its programs out everywhere."""
+        for table in self._top.get("program", []):
+            for pattern in table.get("cells", []):
+                if not any(fnmatchcase(name, pattern) for name in known):
+                    fix = f"choose from {', '.join(known)}"
+                    raise Failure(f"{self.path}: no cell matches {pattern} of a [[program]]; {fix}")
 
     def check_names(self, built: Sequence[tuple[Path, Optional[BpfObject]]]) -> None:
         """A misspelt name must not pass unseen. A table is checked if all of its files were built,
@@ -130,7 +152,8 @@ class Config:
         by_path: dict[Path, list[Optional[BpfObject]]] = {}
         for path, found in built:
             by_path.setdefault(path.resolve(), []).append(found)
-        linked = {path for table in self._top.get("object", []) for path in table.get("link", [])}
+        objects = self._top.get("object", [])
+        linked = {path.resolve() for table in objects for path in table.get("link", [])}
         for kind in KINDS:
             for table in self._top.get(kind, []):
                 paths = set(table.get("file", [*self._files, *by_path])) - (linked - set(by_path))
@@ -144,7 +167,7 @@ class Config:
             what, patterns = "global variable", [variable_of(to) for each in sets for to in each]
             names = {name for found in objects for name in found.variables}
         elif kind == "map":
-            what, patterns = "map", table["name"]
+            what, patterns = "map", [name.removesuffix(INNER) for name in table["name"]]
             names = {name for found in objects for name in found.maps}
         else:
             what = "program"

@@ -7,10 +7,13 @@ from typing import Optional
 
 from .bpf_objects import BpfObject, Program
 from .subjects import Build, Subject
+from .verify_config import INNER
 from .verify_values import Values, variable_of, words_of
 
 ON_A_FUNCTION = re.compile(r"k(ret)?probe(\..*)?|(fentry|fexit|fmod_ret|fsession)(\.s)?")
 ON_A_TRACEPOINT = re.compile(r"(raw_)?(tp|tracepoint)(\.w)?|tp_btf")
+ON_A_KPROBE = re.compile("k(ret)?probe")
+LOADS_WITHOUT_ITS_HOOK = re.compile(r"k(ret)?(probe|syscall).*|(raw_)?(tp|tracepoint)(\.w)?")
 
 
 @dataclass
@@ -29,14 +32,19 @@ class Task:
     def options(self) -> list[str]:
         """For matrix/loader/loader.c."""
         options = [word for value in words_of(self.values) for word in ("set", value)]
-        rule = self.subject.origin.settings.of_program(self.program.name)
+        settings = self.subject.origin.settings
+        rule = settings.of_program(self.program.name)
+        for callee in self.program.callees:
+            its_rule = settings.of_program(callee)
+            if "section" not in its_rule and its_rule.get("wanted") is not False:
+                options += ["callee", callee]
         options += ["section", self.program.section] if "section" in rule else []
         options += [word for path in rule.get("needs", []) for word in ("needs", path)]
         for name in sorted(self.program.uses.maps):
             options += ["map", name]
-            sizes = self.subject.origin.settings.sizes_of(name) if name in self.found.maps else {}
-            for key, size in sizes.items():
-                options += ["size", f"{name}.{key}={size}"]
+            for sized in [name, name + INNER] * (name in self.found.maps):
+                for key, size in settings.sizes_of(sized).items():
+                    options += ["size", f"{sized}.{key}={size}"]
         return options
 
     def symbol_of(self, hook: str) -> str:
@@ -52,6 +60,14 @@ class Task:
         return needed | (self.target.kernel_symbols() if self.target else set())
 
 
+def hooks_by_section(program: Program) -> list[str]:
+    # libbpf reads a kprobe's section only up to a colon.
+    hook = program.hook.partition(":")[0] if ON_A_KPROBE.fullmatch(program.kind) else program.hook
+    # A tail call reaches a program that is attached to nothing.
+    is_optional = hook and program.is_callee and LOADS_WITHOUT_ITS_HOOK.fullmatch(program.kind)
+    return [hook, ""] if is_optional else [hook]
+
+
 def tasks_of(build: Build) -> Iterator[Task]:
     found, settings = build.found, build.subject.origin.settings
     if not found:
@@ -65,7 +81,7 @@ def tasks_of(build: Build) -> Iterator[Task]:
     for program in found.programs:
         rule = settings.of_program(program.name)
         program = replace(program, section=rule.get("section", program.section))
-        hooks = rule.get("attach", [program.hook])
+        hooks = rule.get("attach") or hooks_by_section(program)
         for label, tried in tries.items():
             values = its_own(settings.values) | tried
             yield Task(build.subject, found, program, label, values, hooks)

@@ -17,6 +17,9 @@ ASSUMED = {
     "modules": "these modules are loaded",
     "target": "these are the targets",
     "hook": "the hooks that the loader chooses exist, for",
+    "tail": "these lack the hook that they name, and are only reached by tail calls",
+    "attach": "attaching was not tried, and the kernel allows it for",
+    "arguments": "these use only the arguments and the writable bytes that their tracepoint has",
 }
 
 

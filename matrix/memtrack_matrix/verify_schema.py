@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from . import verify_values
+from . import compile_flags, verify_values
 from .host import Failure, read_user_file
 from .verify_values import Values
 
@@ -40,7 +40,7 @@ def one_or_more(read: Reader) -> Reader:
 def words(value: Any) -> list[str]:
     if not isinstance(value, list):
         raise Failure('write a list, such as ["-Iinclude", "-DDEBUG"]')
-    return [text(word) for word in value]
+    return [compile_flags.require_one_word(text(word)) for word in value]
 
 
 def number_or_text(value: Any) -> str:

@@ -11,7 +11,7 @@ from .compilers import Helper
 from .subjects import is_source
 from .verify_config import Settings, matches
 from .verify_job import Job, Result
-from .verify_plan import ON_A_FUNCTION, ON_A_TRACEPOINT, Task
+from .verify_plan import ON_A_FUNCTION, ON_A_KPROBE, ON_A_TRACEPOINT, Task
 from .verify_rows import Row, grouped
 from .verify_schema import IF_HOOK_EXISTS
 from .verify_values import variable_of
@@ -25,10 +25,34 @@ UNTRACEABLE = {
     *((kind, errno.EBUSY) for kind in ("fentry", "fexit")),
 }
 KERNELS_ENOTSUPP = 524
+KERNELS_NAME = re.compile(r"[\w.]{15}|[\w.]*$", re.ASCII)  # libbpf passes only 15 bytes
 
 
 def error_text(number: int) -> str:
     return os.strerror(errno.ENOTSUP if number == KERNELS_ENOTSUPP else number)
+
+
+def why_wrong_for_hook(task: Task, result: Result) -> str:
+    """A fault of the program or of how it names the hook, which does not show that the kernel
+    lacks the hook. Empty if there is none."""
+    kind, hook, number = task.program.kind, result["hook"], result["errno"]
+    if "missing_path" in result:
+        return ""
+    if kind in ("tp", "tracepoint") and number == errno.EACCES:
+        return f"it reads past the fields that '{hook}' has in this kernel"
+    if kind in ("tp", "tracepoint") and hook and "/" not in hook:
+        return f"'{hook}' is not CATEGORY/NAME, as in sched/sched_switch"
+    if kind.startswith("raw_t") and "/" in hook:
+        return f"a raw tracepoint has no category; write '{hook.rpartition('/')[2]}'"
+    if ON_A_KPROBE.fullmatch(kind):
+        function, _, offset = hook.partition("+")
+        if task.program.hook.startswith(f"{hook}:"):
+            return f"libbpf reads the section '{task.program.section}' only up to the colon"
+        if offset and kind == "kretprobe" and number == errno.EINVAL:
+            return f"a kretprobe takes no offset; write '{function}'"
+        if offset and number in (errno.EINVAL, errno.EILSEQ):
+            return f"no instruction that can be probed starts at '{hook}' in this kernel"
+    return ""
 
 
 def why_no_hook(task: Task, result: Result, job: Job) -> str:
@@ -39,8 +63,6 @@ def why_no_hook(task: Task, result: Result, job: Job) -> str:
         return f"this guest has no {result['missing_path']}, which its loader needs"
     if kind == "perf_event":
         return f"this guest cannot count the perf event {names}: {error_text(number)}"
-    if kind in ("tp", "tracepoint") and number == errno.EACCES:
-        return f"it reads past the fields that '{hook}' has in this kernel"
     if result["stage"] == "find-hook" and not hook:
         return "its section names no hook, so its loader must choose one"
     if task.target:
@@ -62,7 +84,7 @@ def why_no_hook(task: Task, result: Result, job: Job) -> str:
     place = f" to '{hook}'" if task.symbol_of(hook) and hook else ""
     refusal = f"this kernel cannot attach a {kind} program{place}: {error_text(number)}"
     if hook and (kind, number) in UNTRACEABLE:
-        return f"{refusal} (the function exists, but is probably built not to be traced)"
+        return f"{refusal} (the symbol exists, but is not a function that may be traced)"
     return refusal
 
 
@@ -73,12 +95,16 @@ def why_not_loaded(task: Task, result: Result) -> tuple[str, str]:
     if unresolved := UNRESOLVED.search(first):
         name = unresolved[1] or unresolved[3]
         return "symbol", f"it needs '{name}', which is in neither the object nor this kernel"
+    if result["stage"] == "callees":
+        return "map", first
     if first.startswith("map '") and result.get("missing_map_type"):
         return "map", f"this kernel has no maps of the type {result['missing_map_type']}"
     if "missing BPF prog type" in first:
         return "section", f"libbpf knows no kind of program by the section {task.program.section}"
     if result.get("missing_program_type"):
         return "load", f"this kernel has no programs of the type {result['missing_program_type']}"
+    if "BPF program load failed" in first and not KERNELS_NAME.match(task.program.name):
+        return "load", "the kernel takes only ASCII letters, digits and _ in a program's name"
     if "BPF program load failed" in first:
         refusal = f"this kernel refuses a {task.program.kind} program before it verifies it"
         return "load", f"{refusal}: {error_text(result['errno'])}"
@@ -107,12 +133,20 @@ def assumptions(task: Task, result: Result, job: Job) -> dict[str, list[str]]:
     symbols = [task.symbol_of(hook), *program.uses.externs]
     in_user_space = re.match("u(ret)?probe|usdt", program.kind)
     is_unchecked = in_user_space or (task.symbol_of("any") and not hook)
+    is_only_called = program.is_callee and not hook and task.hooks[0]
+    is_ok = result["stage"] == "attach" and not result["errno"]
+    of_hook = {
+        "hook": is_unchecked and not is_only_called,
+        "tail": is_only_called,
+        "attach": result.get("untried") and not is_unchecked,
+        "arguments": hook and program.kind.startswith("raw_t"),
+    }
     assumed = {
         "sizes": {f"{name}.{key}={size}" for name, key, size in guesses},
         "constants": program.uses.constants - set(map(variable_of, task.values)),
         "modules": {job.modules[name] for name in symbols if name in job.modules},
         "target": {f"{program.name} on {task.target.program.name}"} if task.target else set(),
-        "hook": {program.name} if is_unchecked and result["stage"] == "attach" else set(),
+        **{kind: {program.name} for kind, holds in of_hook.items() if holds and is_ok},
     }
     return {kind: sorted(items) for kind, items in assumed.items() if items}
 
@@ -133,7 +167,9 @@ def judge(row: Row, task: Task, result: Result, job: Job, helpers: Mapping[int, 
         row.message = f"its target, {task.target.program.name}, does not load"
     elif stage in ("attach", "find-hook"):
         row.verdict = "no-hook" if stage == "attach" else "not-loaded"
-        row.cause, row.message = "hook", why_no_hook(task, result, job)
+        wrong = why_wrong_for_hook(task, result)
+        row.cause = "attach" if wrong else "hook"
+        row.message = wrong or why_no_hook(task, result, job)
     elif log:
         row.verdict, row.cause = "rejected", "verifier"
         explain_rejection(row, task, result, helpers)

@@ -3,15 +3,20 @@
 import json
 import random
 import shutil
+from argparse import Namespace
+from dataclasses import asdict
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from memtrack_matrix import (
     bpf_objects,
+    btf,
     compile_flags,
     compilers,
+    elf,
     subjects,
+    verify,
     verify_advice,
     verify_baseline,
     verify_junit,
@@ -61,6 +66,9 @@ def configure(tmp_path, siblings):
         ('[[program]]\nfile = "a.o"\nname = "calller"', "no program calller"),
         ('[[one_of]]\nfile = "a.o"\nprograms = ["caller", ["x"]]', "no program x"),
         ('[[map]]\nfile = "a.o"\nname = "tales"', "no map tales"),
+        ('[[program]]\nfile = "a.o"\nname = "*"\ncells = "6.12-x86-64"', "no cell matches"),
+        ('[[object]]\nfile = "a.o"\nflags = ["-DA=1 -DB=2"]', "is several words"),
+        ('folder = "a.o"', "is not a folder"),
         ('compile_commands = "verify.toml"', "is not a compilation database"),
     ],
 )
@@ -85,6 +93,49 @@ def test_flags_of_a_compile_command(tmp_path):
     command = "ccache clang -O2 -target bpf -I ../include -Ihere -D A=1 -MD -MF a.d -c a.c -o a.o"
     flags = compile_flags.flags_of_command(command.split(), tmp_path / "a.c", tmp_path)
     assert flags == ["-O2", "-I", f"{tmp_path}/../include", "-I", f"{tmp_path}/here", "-D", "A=1"]
+
+
+def test_a_source_is_checked_with_each_of_its_commands(configure, tmp_path):
+    (tmp_path / "a.c").touch()
+    (tmp_path / "more").write_text("-target bpf '--include-directory=in c' -DTEXT='\"a -b\"'")
+    ways = "-DHOST", "--target=bpf-unknown-none -DBIG", "@more", "@more -o elsewhere.o"
+    database = [{"directory": ".", "file": "a.c", "command": f"cc {way} -c a.c"} for way in ways]
+    (tmp_path / "cc.json").write_text(json.dumps(database))
+    config = Config(configure('compile_commands = "cc.json"\n[[object]]\nfile = "a.c"'))
+    inputs = verify.choose_inputs(Namespace(set=[], cflag=[], files=[]), config)
+    assert {each.name: each.settings.flags for each in inputs} == {
+        "a.c": ["-DBIG"],
+        "a.c (command 2)": ["-I", f"{tmp_path}/in c", '-DTEXT="a -b"'],
+    }
+
+
+def test_response_files_that_never_end_are_refused(tmp_path):
+    (tmp_path / "again").write_text("@again")
+    with pytest.raises(Failure, match="include each other"):
+        compile_flags.anchored(["@again"], tmp_path)
+
+
+def test_a_symbolic_link_finds_its_own_headers_and_the_error_is_shown(tmp_path):
+    (tmp_path / "real.c").write_text('#warning first\n#include "near.h"\n')
+    (tmp_path / "errors").mkdir()
+    (tmp_path / "errors/near.h").write_text("#error the true one\n")
+    (tmp_path / "errors/a.c").symlink_to("../real.c")
+    with pytest.raises(Failure, match="error: the true one"):
+        compilers.find_clang("19").compile(tmp_path / "errors/a.c", "v2", ARCH, [], tmp_path / "o")
+
+
+def test_a_big_endian_object_is_named_as_one(tmp_path):
+    (tmp_path / "a.o").write_bytes(b"\x7fELF\x02\x02".ljust(19, b"\0") + b"\xf7")
+    with pytest.raises(Failure, match="big-endian"):
+        bpf_objects.read(tmp_path / "a.o", "a.o")
+
+
+@pytest.mark.parametrize("cost", ["1e999", "NaN", "-1", "9" * 400])
+def test_a_baseline_with_an_impossible_cost_is_refused(tmp_path, cost):
+    row = json.dumps([asdict(row_of("p", "ok", instructions="COST", states=1))])
+    (tmp_path / "base.json").write_text(row.replace('"COST"', cost))
+    with pytest.raises(Failure, match="not a baseline"):
+        verify_baseline.read(tmp_path / "base.json", [])
 
 
 def row_of(program, verdict, **more):
@@ -205,6 +256,23 @@ def test_a_damaged_object_is_read_or_refused(siblings, tmp_path):
             continue
         for program in found.programs:
             assert len(found.image_for(program)) == len(image)
+    assert 0 < refused < 1000
+
+
+def test_damaged_types_are_read_or_refused(tmp_path):
+    compilers.find_clang("19").compile(SOURCES / "externs.bpf.c", "v2", ARCH, [], tmp_path / "o")
+    whole = elf.Elf((tmp_path / "o").read_bytes())
+    (types,) = (whole.contents(each) for each in whole.sections if each.name == ".BTF")
+    chance, refused = random.Random(1), 0
+    for _ in range(1000):
+        damaged = bytearray(types)
+        damaged[chance.randrange(600)] = chance.choice([0, 2, 15, 255])
+        try:
+            found = btf.Btf(bytes(damaged))
+        except elf.DAMAGE:
+            refused += 1
+            continue
+        assert len(found.with_only([])) <= len(types)
     assert 0 < refused < 1000
 
 

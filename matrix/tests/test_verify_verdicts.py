@@ -93,6 +93,25 @@ def bare(project):
         # Debian 11 builds BPF's security module, and leaves it out of CONFIG_LSM.
         ("security", "no-hook ok", "not among this kernel's active security modules"),
         ("tcx", "no-hook ok", "cannot attach a tcx program"),
+        ("tc_or_tcx", "ok ok", ""),
+        ("netkit", "no-hook ok", "cannot attach a netkit program"),
+        ("socket_verdict", "no-hook ok", "cannot attach a sk_skb program"),
+        ("stream_verdict", "ok ok", ""),
+        ("kprobe_with_colon", "no-hook no-hook", "only up to the colon"),
+        ("return_with_offset", "no-hook no-hook", "takes no offset"),
+        ("inside_an_instruction", "no-hook no-hook", "no instruction that can be probed"),
+        ("no_category", "no-hook no-hook", "is not CATEGORY/NAME"),
+        ("only_called", "ok ok", ""),
+        ("calls_another_type", "not-loaded not-loaded", "only_called, whose type is kprobe"),
+        ("innocent", "ok ok", ""),
+        ("lacks_a_variable", "not-loaded not-loaded", "'variable_elsewhere'"),
+        ("lacks_a_function", "not-loaded not-loaded", "'function_elsewhere'"),
+        ("mistyped_option", "not-loaded not-loaded", "'CONFIG_VETH'"),
+        ("mistyped_symbol", "not-loaded not-loaded", "'runqueues'"),
+        ("misplaced_data", "not-loaded not-loaded", "'our_own_data'"),
+        ("inner_unsized", "ok ok", ""),
+        ("inner_undefined", "rejected rejected", "value_size=8"),
+        ("anonymous_member", "rejected rejected", "invalid access to packet"),
         ("never_runs", "ok ok", ""),
         ("helper_in_dead_code", "rejected rejected", "invalid access to packet"),
         ("helper_in_live_code", "rejected ok", "does not offer bpf_xdp_get_buff_len"),
@@ -123,9 +142,22 @@ def test_a_reason_has_nothing_else_in_it(bare):
     assert [row["source"] for row in bare.of("deep_stack")] == ["", ""]
 
 
+def test_a_hook_that_exists_is_not_offered_as_optional(bare):
+    for row in bare.of("past_the_fields") + bare.of("no_category"):
+        assert row["cause"] == "attach" and "if-hook-exists" not in "".join(row["advice"])
+
+
 def test_it_says_what_it_assumed(bare):
     assert "stacks.value_size=992" in bare.of("sized")[0]["assumed"]["sizes"]
-    assert bare.of("uses_nothing")[0]["assumed"] == {}
+    assert bare.of("inner_unsized")[0]["assumed"] == {
+        "sizes": ["of_unsized.inner.max_entries=1024"]
+    }
+    assert bare.of("kprobe")[0]["assumed"] == {}
+    assert bare.of("uses_nothing")[0]["assumed"] == {"arguments": ["uses_nothing"]}
+    assert bare.of("writable")[0]["assumed"] == {"arguments": ["writable"]}
+    assert bare.of("only_called")[0]["assumed"] == {"tail": ["only_called"]}
+    assert bare.of("good_member")[0]["assumed"] == {"attach": ["good_member"]}
+    assert [row["assumed"] for row in bare.of("tc_or_tcx")] == [{"attach": ["tc_or_tcx"]}, {}]
     assert bare.of("switched")[0]["assumed"] == {"constants": ["reads_packet"]}
     assert bare.of("kprobe_in_module")[0]["assumed"] == {"modules": ["veth"]}
     assert bare.of("replacement")[0]["assumed"] == {"target": ["replacement on caller"]}
@@ -152,6 +184,7 @@ compile_commands = "compile_commands.json"
 
 [[object]]
 file = "chosen.bpf.c"
+set.mode.is_safe = true
 try = [{{ reads_packet = false }}, {{ reads_packet = true }}]
 
 [[object]]
@@ -178,8 +211,13 @@ attach = ["no-such-event", "cpu-clock"]
 name = "untyped"
 section = "kprobe/vfs_read"
 
+[[program]]
+name = "sleeps"
+section = "uprobe.s"
+since = "6.0"
+
 [[map]]
-name = "table"
+name = ["table", "of_undefined.inner"]
 value_size = 64
 """
 
@@ -210,6 +248,9 @@ def test_with_a_configuration(configured):
     assert configured.verdicts("flagged") == "ok ok"
     for program in ("no_target", "renamed", "large_value", "switched", "sampler", "untyped"):
         assert configured.verdicts(program, off) == "ok ok"
+    for program in ("inner_undefined", "anonymous_member"):
+        assert configured.verdicts(program, off) == "ok ok"
+    assert configured.verdicts("sleeps", off) == "not-wanted ok"
     assert configured.verdicts("optional", off) == "not-wanted not-wanted"
     assert configured.verdicts("needs_a_driver", off) == "not-wanted not-wanted"
     assert "/sys/no-such-driver" in configured.of("needs_a_driver", off)[0]["message"]

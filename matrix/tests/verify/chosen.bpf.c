@@ -7,7 +7,69 @@ struct {
 	__uint(key_size, 4);
 } table SEC(".maps");
 
+struct unsized {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__type(key, int);
+	__type(value, long);
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH_OF_MAPS);
+	__uint(max_entries, 8);
+	__type(key, int);
+	__array(values, struct unsized);
+} of_unsized SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH_OF_MAPS);
+	__uint(max_entries, 8);
+	__type(key, int);
+	__type(value, int);
+} of_undefined SEC(".maps");
+
 const volatile int reads_packet = 0;
+
+const volatile struct {
+	int other;
+	union {
+		int is_safe;
+	};
+} mode = {0};
+
+static __always_inline int inner_value(void *outer, int index)
+{
+	int key = 0;
+	void *inner = bpf_map_lookup_elem(outer, &key);
+	int *values = inner ? bpf_map_lookup_elem(inner, &key) : NULL;
+
+	return values ? values[index] : 0;
+}
+
+SEC("xdp")
+int inner_unsized(struct xdp_md *packet __attribute__((unused)))
+{
+	return inner_value(&of_unsized, 1);
+}
+
+SEC("xdp")
+int inner_undefined(struct xdp_md *packet __attribute__((unused)))
+{
+	return inner_value(&of_undefined, 15);
+}
+
+SEC("xdp")
+int anonymous_member(struct xdp_md *packet)
+{
+	return mode.is_safe ? XDP_PASS : FIRST_BYTE(packet);
+}
+
+SEC("our_own_name")
+int sleeps(void *context __attribute__((unused)))
+{
+	char byte;
+
+	return bpf_copy_from_user(&byte, 1, NULL) < 0;
+}
 
 EMPTY_PROGRAM("fentry", no_target)
 EMPTY_PROGRAM("kprobe/placeholder", renamed)

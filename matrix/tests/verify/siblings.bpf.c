@@ -20,6 +20,22 @@ struct {
 	__array(values, int(struct xdp_md *));
 } tails SEC(".maps") = {.values = {good_tail, bad_tail}};
 
+EMPTY_PROGRAM("kprobe/second_stage", only_called)
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PROG_ARRAY);
+	__uint(max_entries, 1);
+	__uint(key_size, 4);
+	__array(values, int(void *));
+} stages SEC(".maps") = {.values = {only_called}};
+
+SEC("tc")
+int calls_another_type(void *context)
+{
+	bpf_tail_call(context, &stages, 0);
+	return 0;
+}
+
 __noinline int replaceable(struct xdp_md *packet)
 {
 	volatile int action = XDP_PASS;
