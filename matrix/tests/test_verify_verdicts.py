@@ -161,7 +161,7 @@ def test_it_says_what_it_assumed(bare):
     assert bare.of("switched")[0]["assumed"] == {"constants": ["reads_packet"]}
     assert bare.of("kprobe_in_module")[0]["assumed"] == {"modules": ["veth"]}
     assert bare.of("replacement")[0]["assumed"] == {"target": ["replacement on caller"]}
-    assert "not verified: reads_packet" in bare.text
+    assert "not verified: mode, reads_packet" in bare.text
 
 
 def test_the_report_of_many_programs(bare):
