@@ -6,6 +6,7 @@
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <fnmatch.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -166,6 +167,20 @@ static int check_netkit(const struct bpf_program *program)
 	return error;
 }
 
+// Older kernels ignore this attach type. It came together with the field that is read here.
+static int check_migration(void)
+{
+	const struct bpf_insn reads_field[] = {
+		{.code = BPF_LDX | BPF_MEM | BPF_DW,
+		 .src_reg = BPF_REG_1,
+		 .off = offsetof(struct sk_reuseport_md, migrating_sk)},
+		{.code = BPF_ALU64 | BPF_MOV | BPF_K},
+		{.code = BPF_JMP | BPF_EXIT}};
+	int fd = bpf_prog_load(BPF_PROG_TYPE_SK_REUSEPORT, NULL, "GPL", reads_field, 3, NULL);
+
+	return fd < 0 ? -EOPNOTSUPP : close(fd);
+}
+
 int hook_check(struct bpf_program *program, const char *kind, const char *hook)
 {
 	const struct kind *found = kinds;
@@ -179,6 +194,8 @@ int hook_check(struct bpf_program *program, const char *kind, const char *hook)
 	if (bpf_program__type(program) == BPF_PROG_TYPE_TRACEPOINT && *hook)
 		return perf_check_tracepoint(hook, bpf_program__fd(program),
 					     load_stand_in(program, &info));
+	if (bpf_program__expected_attach_type(program) == BPF_SK_REUSEPORT_SELECT_OR_MIGRATE)
+		return check_migration();
 	if (strcmp(kind, "netkit") == 0)
 		return check_netkit(program);
 	if (bpf_program__expected_attach_type(program)) {

@@ -68,6 +68,14 @@ static void put_string(const char *key, const char *text)
 	printf("\",");
 }
 
+static void put_wrong_size(const char *map, const char *field, unsigned value)
+{
+	char text[LOG_END_SIZE];
+
+	snprintf(text, sizeof(text), "%s %s %u", map, field, value);
+	put_string("wrong_size", text);
+}
+
 static void put_log(const char *key)
 {
 	size_t length = strlen(verifier_log);
@@ -245,8 +253,10 @@ static int check(const struct request *request, int target)
 	put_string("warnings", warnings);
 	put_string("guesses", guesses);
 	put_log("log");
-	if (load_failed && !*verifier_log)
+	if (load_failed && !*verifier_log) {
 		put_missing_types(&loaded);
+		maps_find_wrong_size(loaded.object, put_wrong_size);
+	}
 	bpf_object__close(loaded.object);
 	// A log of every instruction shows where the verifier stopped, unless it overflows.
 	if (load_failed && *verifier_log) {

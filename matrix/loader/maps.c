@@ -220,3 +220,20 @@ void maps_guess_sizes(struct bpf_object *object, char **options, maps_note *note
 			size_inner_map(object, map, options, note);
 	}
 }
+
+void maps_find_wrong_size(const struct bpf_object *object, maps_note *note)
+{
+	const struct bpf_map *map;
+
+	bpf_object__for_each_map(map, object)
+	{
+		enum bpf_map_type type = bpf_map__type(map);
+		bool is_fixed = holds_only_bytes(type) || type == BPF_MAP_TYPE_PERF_EVENT_ARRAY;
+
+		if (is_fixed && bpf_map__autocreate(map) &&
+		    bpf_map__value_size(map) != usual_value_size(type)) {
+			note(bpf_map__name(map), "value_size", usual_value_size(type));
+			return;
+		}
+	}
+}

@@ -15,6 +15,9 @@ const char *maps_set_size(struct bpf_object *object, const char *assignment);
 
 typedef void maps_note(const char *map, const char *field, unsigned value);
 
+// Tells `note` of the first map whose value size is not the only one that its type allows.
+void maps_find_wrong_size(const struct bpf_object *object, maps_note *note);
+
 // Fills in each size that is 0 and must not be, and tells `note` of it. `options` are the loader's
 // words, up to a null pointer.
 void maps_guess_sizes(struct bpf_object *object, char **options, maps_note *note);

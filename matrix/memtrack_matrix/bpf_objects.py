@@ -14,8 +14,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Optional
 
-from . import elf
-from .btf import Btf
+from . import btf, elf
 from .elf import Elf, Symbol
 from .host import Failure
 
@@ -91,9 +90,12 @@ class BpfObject:
             for table, relocations in of_code.items()
         }
         self._btf = {
-            section: Btf(self._elf.contents(section))
+            section: btf.Btf(self._elf.contents(section))
             for section in self._elf.sections
             if section.name == ".BTF"
+        }
+        self._kinds = {
+            name: kinds for each in self._btf.values() for name, kinds in each.variables.items()
         }
         defined = [symbol for found in self._by_section.values() for symbol in found]
         functions = [symbol for symbol in defined if symbol.kind == elf.STT_FUNC]
@@ -158,8 +160,18 @@ class BpfObject:
             uses.maps.add(symbol.name)
         else:
             uses.maps.add(name)
-            if symbol and symbol.binding and name.startswith(".rodata"):
+            if symbol and name.startswith(".rodata") and self._can_be_set(symbol):
                 uses.constants.add(symbol.name)
+
+    def _can_be_set(self, constant: Symbol) -> bool:
+        """Other static constants are such as strings."""
+        return bool(constant.binding) or btf.VOLATILE in self._kinds.get(constant.name, [])
+
+    def pattern_of(self, variable: str) -> str:
+        """How the configuration writes a value for it."""
+        kinds = self._kinds.get(variable, [])
+        value = "{ MEMBER = NUMBER }" if {btf.STRUCT, btf.UNION} & set(kinds) else "NUMBER"
+        return "[" * kinds.count(btf.ARRAY) + value + "]" * kinds.count(btf.ARRAY)
 
     def _pointers_in(self, table: elf.Section) -> Iterator[Pointer]:
         target = self._elf.sections[table.info]

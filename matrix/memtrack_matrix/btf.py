@@ -1,5 +1,5 @@
-"""Takes externs out of a BPF object's BTF, its description of types. Every type keeps its number,
-because the rest of the object refers to types by number."""
+"""A BPF object's BTF, its description of types: what its variables are, and a copy without some
+externs. Every type keeps its number there, because the rest of the object refers to it."""
 
 import struct
 from collections.abc import Container, Iterator
@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 HEADER = struct.Struct("<4sIIIII")
 TYPE = struct.Struct("<IHBBI")
-INT, POINTER, FUNCTION, VARIABLE, SECTION, TAG = 1, 2, 12, 14, 15, 17
+INT, POINTER, ARRAY, STRUCT, UNION, ENUM, TYPEDEF, VOLATILE, CONST = 1, 2, 3, 4, 5, 6, 8, 9, 10
+FUNCTION, PROTOTYPE, VARIABLE, SECTION, TAG, ENUM64 = 12, 13, 14, 15, 17, 19
+LONGEST_CHAIN = 32
 EXTERN = 2
 SECTION_ENTRY = struct.Struct("<I8s")
 # By kind, the bytes that follow a type: once, and for each of its members.
-FIXED_BYTES = {INT: 4, 3: 12, VARIABLE: 4, TAG: 4}
-MEMBER_BYTES = {4: 12, 5: 12, 6: 8, 13: 8, SECTION: 12, 19: 12}
+FIXED_BYTES = {INT: 4, ARRAY: 12, VARIABLE: 4, TAG: 4}
+MEMBER_BYTES = {STRUCT: 12, UNION: 12, ENUM: 8, PROTOTYPE: 8, SECTION: 12, ENUM64: 12}
 
 
 class Type(NamedTuple):
@@ -54,11 +56,29 @@ class Btf:
         self._strings = body[text_start : text_start + text_size]
         if HEADER.size + size + len(self._strings) > len(contents):
             raise ValueError("the types and the strings overlap")
-        self._externs = {
-            number: self._strings[each.name : self._strings.index(0, each.name)].decode()
-            for number, each in enumerate(self._types, 1)
-            if each.is_extern()
+        numbered = enumerate(self._types, 1)
+        self._externs = {n: self._name_of(each) for n, each in numbered if each.is_extern()}
+        self.variables = {
+            self._name_of(each): list(self._kinds_behind(each))
+            for each in self._types
+            if each.kind == VARIABLE
         }
+
+    def _name_of(self, named: Type) -> str:
+        return self._strings[named.name : self._strings.index(0, named.name)].decode()
+
+    def _kinds_behind(self, variable: Type) -> Iterator[int]:
+        """Such as CONST, VOLATILE, ARRAY, INT."""
+        number = variable.size_or_type
+        for _ in range(LONGEST_CHAIN):
+            if not number:
+                return
+            each = self._types[number - 1]
+            yield each.kind & 0x1F
+            if each.kind == ARRAY:
+                (number,) = struct.unpack_from("<I", each.rest)
+            else:
+                number = each.size_or_type if each.kind in (TYPEDEF, VOLATILE, CONST) else 0
 
     def with_only(self, externs: Container[str]) -> bytes:
         """It is never longer than the original."""

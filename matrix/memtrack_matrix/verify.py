@@ -211,9 +211,11 @@ def verify(options: argparse.Namespace, scratch: Path, pool: Executor) -> list[R
         for of_kernel in pool.map(verify_on, range(len(kernels)))
         for row in sorted(of_kernel, key=lambda row: order[row.object])
     ]
+    verify_advice.advise(rows, every_build, {each.cell.name: each.cell.arch for each in kernels})
     for row in rows:
         verify_baseline.compare(row, baseline, options.tolerance)
-    verify_advice.advise(rows, every_build, {each.cell.name: each.cell.arch for each in kernels})
+    if gone := verify_baseline.vanished(rows, baseline):
+        say(f"these are in the baseline, and are gone: {', '.join(gone)}")
     return rows
 
 

@@ -5,13 +5,17 @@ comment.
 """
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Optional
 
+from .bpf_objects import BpfObject
 from .subjects import Build, Input
 from .verify_rows import Row, grouped
 from .verify_schema import IF_HOOK_EXISTS, kernel_version
+
+WRONG_SIZE = re.compile(r"the kernel takes the map '(.*)' only with (.*)")
 
 
 def toml(value: object) -> str:
@@ -58,7 +62,8 @@ def on_kernels(good: Sequence[Row], bad: Sequence[Row]) -> Advice:
         line = f"before = {quoted(bad[0])}"
     else:
         line = f"cells = {toml([row.cell for row in good])}"
-    return Advice("If the loader leaves it out on the other kernels.", "program", (line,))
+    comment = "If the loader leaves it out on the other kernels. Those between were not checked."
+    return Advice(comment, "program", (line,))
 
 
 def alternatives(lines: Sequence[Sequence[Row]]) -> Optional[list[str]]:
@@ -70,21 +75,30 @@ def alternatives(lines: Sequence[Sequence[Row]]) -> Optional[list[str]]:
     return None
 
 
-def for_missing_values(row: Row) -> Iterator[Advice]:
+def for_missing_values(row: Row, found: BpfObject) -> Iterator[Advice]:
+    if wrong := WRONG_SIZE.fullmatch(row.message):
+        lines = f"name = {toml(wrong[1])}", wrong[2]
+        yield Advice("If the loader corrects it, as cilium/ebpf does.", "map", lines)
+        return
     guessed = [size.partition("=")[0].rpartition(".") for size in row.assumed.get("sizes", [])]
     for name, _, key in guessed:
         if key != "max_entries" or row.cause == "map":
             lines = f"name = {toml(name)}", f"# {key} = NUMBER"
             yield Advice("If the loader gives the map another size.", "map", lines)
     if row.cause == "verifier" and "constants" in row.assumed:
-        values = ", ".join(f"{name} = NUMBER" for name in row.assumed["constants"])
+        values = ", ".join(
+            f"{name} = {found.pattern_of(name)}" for name in row.assumed["constants"]
+        )
         yield Advice("If the loader sets constants.", "object", (f"# set = {{ {values} }}",))
 
 
-def for_program(line: Sequence[Row], pair: Optional[list[str]], is_off: bool) -> Iterator[Advice]:
+def for_program(
+    line: Sequence[Row], pair: Optional[list[str]], found: BpfObject
+) -> Iterator[Advice]:
     good, bad = split(line)
     if not bad:
         return
+    section = next(each.section for each in found.programs if each.name == bad[0].program)
     if pair and bad[0].program in pair:
         yield Advice(
             "If the loader takes whichever loads.", "one_of", (f"programs = {toml(pair)}",)
@@ -94,6 +108,9 @@ def for_program(line: Sequence[Row], pair: Optional[list[str]], is_off: bool) ->
     elif bad[0].cause == "hook":
         lines = '# attach = "HOOK"', f'# wanted = "{IF_HOOK_EXISTS}"'
         yield Advice("If the loader chooses the hook, or does without it.", "program", lines)
+        if re.match(r"\??(fentry|fexit)", section):
+            lines = '# target = "PROGRAM"', '# attach = "FUNCTION"'
+            yield Advice("If it traces a BPF program. Check that file too.", "program", lines)
     elif bad[0].cause == "attach":
         yield Advice("If the loader chooses another hook.", "program", ('# attach = "HOOK"',))
     elif bad[0].cause == "target":
@@ -101,10 +118,10 @@ def for_program(line: Sequence[Row], pair: Optional[list[str]], is_off: bool) ->
         yield Advice("What it replaces. Check that program's file too.", "program", lines)
     elif bad[0].cause == "section":
         yield Advice("The type that the loader gives it.", "program", ('# section = "SECTION"',))
-    elif is_off:
+    elif section.startswith("?"):
         yield Advice("If the loader never turns it on.", "program", ("wanted = false",))
     for row in bad:
-        yield from for_missing_values(row)
+        yield from for_missing_values(row, found)
 
 
 def for_file(row: Row) -> Iterator[Advice]:
@@ -122,14 +139,19 @@ def files_to_link(build: Build, builds: Sequence[Build]) -> list[str]:
     return list(dict.fromkeys(other.subject.origin.name_in_config for other in others))
 
 
-def for_object(build: Build, rows: Sequence[Row], links: list[str]) -> Iterator[tuple[Row, Advice]]:
-    programs = build.found.programs if build.found else []
-    off = {program.name for program in programs if program.section.startswith("?")}
+def for_object(
+    builds: Sequence[Build], rows: Sequence[Row], links: list[str]
+) -> Iterator[tuple[Row, Advice]]:
+    def object_with(name: str) -> Optional[BpfObject]:
+        objects = (build.found for build in builds if build.found)
+        return next((each for each in objects if any(p.name == name for p in each.programs)), None)
+
     for same_build in grouped(rows, Row.build).values():
         lines = list(grouped(same_build, lambda row: row.program).values())
         pair = alternatives([line for line in lines if line[0].program])
         for line in lines:
-            of_program = list(for_program(line, pair, line[0].program in off))
+            holder = object_with(line[0].program)
+            of_program = list(for_program(line, pair, holder)) if holder else []
             for row in (row for row in line if row.is_red() and row.cause != "vm"):
                 found = of_program if row.program else list(for_file(row))
                 if row.cause == "symbol" and links:
@@ -150,7 +172,8 @@ def advise(rows: Sequence[Row], builds: Sequence[Build], arch_of: Mapping[str, s
     for origin, build in best.items():
         needing: dict[Advice, list[Row]] = defaultdict(list)
         links = files_to_link(build, list(best.values()))
-        for row, advice in for_object(build, rows_of[origin.name], links):
+        its_builds = [each for each in builds if each.subject.origin is origin]
+        for row, advice in for_object(its_builds, rows_of[origin.name], links):
             needing[advice].append(row)
         for advice, its_rows in needing.items():
             programs = list(dict.fromkeys(row.program for row in its_rows))

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Optional
 
@@ -11,6 +12,7 @@ from .verify_rows import Row
 
 COSTS = ("instructions", "states")
 HOW_BAD = {"ok": 0, "not-wanted": 0, "no-hook": 1, "rejected": 2, "not-loaded": 2}
+OTHER_REASON = "; the baseline has another reason: "
 
 
 class Key(NamedTuple):
@@ -25,6 +27,7 @@ class Key(NamedTuple):
 class Earlier(NamedTuple):
     verdict: str
     costs: Optional[dict[str, int]]  # if it was accepted
+    message: str = ""
 
 
 Baseline = dict[Key, Earlier]
@@ -49,12 +52,25 @@ def read(path: Path, this_run: Iterable[Key]) -> Baseline:
             costs = {name: cost(row[name]) for name in COSTS} if verdict == "ok" else None
             # A VM that failed says nothing about the programs.
             if row.get("cause") != "vm":
-                baseline[key] = Earlier(verdict, costs)
+                baseline[key] = Earlier(verdict, costs, str(row.get("message", "")))
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise Failure(f"{path} is not a baseline; make one with --json") from error
     if {key._replace(program="", values="") for key in baseline}.isdisjoint(this_run):
         raise Failure(f"{path} has no program of these files, cells and compilers")
     return baseline
+
+
+def without_numbers(message: str) -> str:
+    """Registers and offsets move with any edit."""
+    return re.sub(r"\d+", "", message)
+
+
+def vanished(rows: Sequence[Row], baseline: Baseline) -> list[str]:
+    """The programs that the baseline has, and that its files no longer have."""
+    built = {(row.object, row.cell, row.clang, row.mcpu) for row in rows if row.program}
+    present = {(row.object, row.program) for row in rows}
+    gone = (key for key in baseline if key.program and (key.object, key.program) not in present)
+    return sorted({f"{key.program} of {key.object}" for key in gone if key[:4] in built})
 
 
 def compare(row: Row, baseline: Baseline, tolerance: float) -> None:
@@ -64,9 +80,13 @@ def compare(row: Row, baseline: Baseline, tolerance: float) -> None:
     earlier = baseline.get(own) or baseline.get(whole_file)
     if not earlier:
         return
-    row.baseline_verdict, row.baseline = earlier
+    row.baseline_verdict, row.baseline = earlier.verdict, earlier.costs
     if row.is_red():
         row.known = row.cause != "vm" and HOW_BAD[row.verdict] <= HOW_BAD[earlier.verdict]
+        # A row that was compared with a baseline itself has this ending already.
+        before = earlier.message.partition(OTHER_REASON)[0]
+        if row.known and before and without_numbers(before) != without_numbers(row.message):
+            row.message += OTHER_REASON + before
     elif row.verdict == "ok" and earlier.costs:
         over = [
             f"{getattr(row, name):,} {name}, against {before:,} in the baseline"

@@ -76,6 +76,8 @@ def verify_on(
     fault = run_job(kernel, job, loaders[kernel.cell.arch], scratch, deadline)
     results = {id(to_load[number]): result for number, result in job.results.items()}
 
+    never_reached = {id(task) for task in to_load[len(job.results) + 1 :] if fault and job.release}
+
     rows = []
     for task in tasks:
         row = replace(Row.of(task.subject, task.program.name, cell), values=task.tried)
@@ -83,6 +85,8 @@ def verify_on(
             verify_verdicts.judge(row, task, results[id(task)], job, helpers)
         elif task.problem:
             row.cause, row.message = "target", task.problem
+        elif id(task) in never_reached:
+            row.cause, row.message = "vm", "it was not tried, because the guest had failed before"
         else:
             row.cause, row.message = "vm", fault or "the guest gave no result for it"
         rows.append(row)
@@ -90,12 +94,14 @@ def verify_on(
         whole = Row.of(build.subject, "", cell)
         if build.problem:
             rows.append(replace(whole, cause=build.cause, message=build.problem))
-        elif fault:
-            rows.append(replace(whole, cause="vm", message=fault))
 
     settings = {build.subject.origin.name: build.subject.origin.settings for build in builds}
     for name, of_file in grouped(rows, lambda row: row.object).items():
         for row in of_file:
             row.kernel = job.release or release
         verify_verdicts.apply_wishes(of_file, settings[name])
+    # If no program's row shows that the guest failed, each file gets a row that does.
+    if fault and not any(row.message == fault for row in rows):
+        wholes = (Row.of(build.subject, "", cell) for build in builds if not build.problem)
+        rows += [replace(whole, cause="vm", message=fault, kernel=job.release or release) for whole in wholes]
     return rows

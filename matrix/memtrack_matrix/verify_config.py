@@ -83,10 +83,17 @@ class Config:
             compile_flags.read_compile_commands(self.folder / database) if database else {}
         )
         self._files: dict[Path, Path] = {}  # from where each really is to where it was found
-        for table in (table for kind in KINDS for table in self._top.get(kind, [])):
+        lists_objects = any("file" in table for table in self._top.get("object", []))
+        for kind, table in ((name, each) for name in KINDS for each in self._top.get(name, [])):
             if "file" in table:
                 found = {path.resolve(): path for path in self._expand(table["file"])}
-                table["file"], self._files = set(found), self._files | found
+                # A glob in another table only chooses among the files of the [[object]] tables.
+                written = {self.folder / pattern for pattern in table["file"]}
+                takes_all = kind == "object" or not lists_objects
+                self._files |= {
+                    real: path for real, path in found.items() if takes_all or path in written
+                }
+                table["file"] = set(found)
             if "link" in table:
                 table["link"] = list(self._expand(table["link"]))
 
@@ -154,9 +161,10 @@ class Config:
             by_path.setdefault(path.resolve(), []).append(found)
         objects = self._top.get("object", [])
         linked = {path.resolve() for table in objects for path in table.get("link", [])}
+        checked = (set(self._files) - linked) | set(by_path)
         for kind in KINDS:
             for table in self._top.get(kind, []):
-                paths = set(table.get("file", [*self._files, *by_path])) - (linked - set(by_path))
+                paths = checked & table.get("file", checked)
                 builds = [found for path in paths for found in by_path.get(path, [None])]
                 if builds and all(builds):
                     self._check_table(kind, table, [found for found in builds if found])
@@ -173,6 +181,7 @@ class Config:
             what = "program"
             patterns = table.get("name") or [name for each in table["programs"] for name in each]
             names = {program.name for found in objects for program in found.programs}
+            names.add("")  # "*" also matches the row of a file that has no program
         for pattern in patterns:
             if not any(fnmatchcase(name, pattern) for name in names):
                 raise Failure(f"{self.path}: the files of a [[{kind}]] have no {what} {pattern}")

@@ -55,8 +55,8 @@ def version(value: Any) -> Version:
 
 
 def size(value: Any) -> int:
-    if type(value) is not int or not 0 < value < 1 << 32:
-        raise Failure("write a whole number from 1 to 4294967295")
+    if type(value) is not int or not 0 <= value < 1 << 32:
+        raise Failure("write a whole number from 0 to 4294967295")
     return value
 
 

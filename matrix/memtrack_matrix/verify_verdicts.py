@@ -99,6 +99,9 @@ def why_not_loaded(task: Task, result: Result) -> tuple[str, str]:
         return "map", first
     if first.startswith("map '") and result.get("missing_map_type"):
         return "map", f"this kernel has no maps of the type {result['missing_map_type']}"
+    if first.startswith("map '") and "wrong_size" in result:
+        name, key, size = result["wrong_size"].rsplit(" ", 2)
+        return "map", f"the kernel takes the map '{name}' only with {key} = {size}"
     if "missing BPF prog type" in first:
         return "section", f"libbpf knows no kind of program by the section {task.program.section}"
     if result.get("missing_program_type"):
@@ -123,6 +126,8 @@ def explain_rejection(row: Row, task: Task, result: Result, helpers: Mapping[int
     if missing := verify_log.missing_helpers(row.message, task.program.uses.helpers, helpers):
         row.message = f"this kernel does not offer {' or '.join(missing)} ({row.message})"
         row.source = row.source or verify_log.locate(f"{missing[0]}(", sources)
+    elif "BPF_CALL uses reserved fields" in row.message:
+        row.message += " (this kernel cannot call kernel functions, which came with Linux 5.13)"
     elif verify_log.NO_INSTRUCTION.search(row.message):
         row.message += " (this kernel lacks the instruction; a lower -mcpu may avoid it)"
 

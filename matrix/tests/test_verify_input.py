@@ -6,6 +6,7 @@ import shutil
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -19,12 +20,14 @@ from memtrack_matrix import (
     verify,
     verify_advice,
     verify_baseline,
+    verify_cell,
     verify_junit,
     verify_log,
     verify_plan,
     verify_verdicts,
 )
 from memtrack_matrix.host import ARCH, REPO, Failure
+from memtrack_matrix.verdicts import Red
 from memtrack_matrix.verify_config import Config, Settings
 from memtrack_matrix.verify_job import Job
 from memtrack_matrix.verify_rows import Row
@@ -198,6 +201,53 @@ def test_a_baseline_fails_only_what_got_worse(tmp_path, before, now, cause, fail
     for each in (row, new):
         verify_baseline.compare(each, baseline, 0)
     assert row.fails_the_run() == fails and new.fails_the_run()
+
+
+def test_a_baseline_tells_of_new_reasons_and_of_programs_that_are_gone():
+    earlier = verify_baseline.Earlier("rejected", None, "R1 is bad")
+    baseline = {verify_baseline.Key("a.o", "cell", None, None, name): earlier for name in "pqr"}
+    rows = [row_of("p", "rejected", message="R2 is bad"), row_of("q", "rejected", message="loop")]
+    for row in rows:
+        verify_baseline.compare(row, baseline, 0)
+    assert [row.message for row in rows] == [
+        "R2 is bad",
+        "loop; the baseline has another reason: R1 is bad",
+    ]
+    assert verify_baseline.vanished(rows, baseline) == ["r of a.o"]
+
+
+def test_a_glob_of_another_table_adds_no_file(configure, tmp_path):
+    (tmp_path / "b.o").touch()
+    path = configure('[[object]]\nfile = "a.o"\n[[program]]\nfile = "*.o"\nname = "caller"')
+    assert Config(path).files() == [tmp_path / "a.o"]
+
+
+@pytest.mark.parametrize("finishes", [False, True])
+def test_a_failed_guest_is_told_of_once(siblings, tmp_path, finishes):
+    origin = subjects.Input("a.o", siblings, "a.o", Settings())
+    build = subjects.build(subjects.Subject(origin, None, None), ARCH)
+
+    def run(payload, deadline, show):
+        show("release 6.1\n")
+        for number in range((payload / "job").read_text().count("\ncheck ") if finishes else 1):
+            show(f'result {number} 0 0 {{"errno":0,"stage":"attach"}}\n')
+        raise Red("timeout", "it hung")
+
+    cell = SimpleNamespace(name="cell", arch=ARCH)
+    kernel = SimpleNamespace(cell=cell, release=str, module_symbols=dict, run=run)
+    rows = verify_cell.verify_on(kernel, [build], {ARCH: siblings}, tmp_path / "cell", 1)
+    assert [row.program for row in rows if "it hung" in row.message] == [
+        "" if finishes else "bad_tail"
+    ]
+    assert len(rows) == len(build.found.programs) + finishes
+
+
+def test_a_kernel_without_kfuncs_is_not_blamed_on_mcpu(siblings):
+    origin = subjects.Input("a.o", siblings, "a.o", Settings())
+    task = verify_plan.plan([subjects.build(subjects.Subject(origin, None, None), ARCH)])[0]
+    row = row_of("p", "rejected")
+    verify_verdicts.explain_rejection(row, task, {"log": "BPF_CALL uses reserved fields\n"}, {})
+    assert "cannot call kernel functions" in row.message and "mcpu" not in row.message
 
 
 def test_a_file_that_now_compiles_has_not_got_worse():

@@ -101,6 +101,8 @@ def bare(project):
         ("return_with_offset", "no-hook no-hook", "takes no offset"),
         ("inside_an_instruction", "no-hook no-hook", "no instruction that can be probed"),
         ("no_category", "no-hook no-hook", "is not CATEGORY/NAME"),
+        ("migration", "no-hook ok", "cannot attach a sk_reuseport program"),
+        ("typed_ring", "not-loaded not-loaded", "'events' only with value_size = 0"),
         ("only_called", "ok ok", ""),
         ("calls_another_type", "not-loaded not-loaded", "only_called, whose type is kprobe"),
         ("innocent", "ok ok", ""),
@@ -145,6 +147,11 @@ def test_a_reason_has_nothing_else_in_it(bare):
 def test_a_hook_that_exists_is_not_offered_as_optional(bare):
     for row in bare.of("past_the_fields") + bare.of("no_category"):
         assert row["cause"] == "attach" and "if-hook-exists" not in "".join(row["advice"])
+
+
+def test_advice_fits_the_program(bare):
+    assert "mode = { MEMBER = NUMBER }" in bare.of("anonymous_member")[0]["advice"][0]
+    assert "# target =" in "".join(bare.of("no_target")[0]["advice"])
 
 
 def test_it_says_what_it_assumed(bare):
@@ -228,9 +235,9 @@ def configured(project, bare):
     command = "ccache clang -target bpf -DNAME=flagged -c flagged.bpf.c -o out/flagged.o"
     database = [{"directory": str(project), "file": "flagged.bpf.c", "command": command}]
     (project / "compile_commands.json").write_text(json.dumps(database))
-    names = "pages", "folios", "linked", "old_field.bpf.c"
+    names = "pages", "folios", "linked", "old_field.bpf.c", "typed_ring"
     advice = {text for name in names for row in bare.of(name) for text in row["advice"]}
-    assert len(advice) == 3 and all(text in bare.text for text in advice)
+    assert len(advice) == 4 and all(text in bare.text for text in advice)
     (project / "verify.toml").write_text("\n".join([KNOWN_TO_THE_PROJECT, *advice]))
     return Run(project.parent, "--config", project / "verify.toml")
 
@@ -248,7 +255,7 @@ def test_with_a_configuration(configured):
     assert configured.verdicts("flagged") == "ok ok"
     for program in ("no_target", "renamed", "large_value", "switched", "sampler", "untyped"):
         assert configured.verdicts(program, off) == "ok ok"
-    for program in ("inner_undefined", "anonymous_member"):
+    for program in ("inner_undefined", "anonymous_member", "typed_ring"):
         assert configured.verdicts(program, off) == "ok ok"
     assert configured.verdicts("sleeps", off) == "not-wanted ok"
     assert configured.verdicts("optional", off) == "not-wanted not-wanted"

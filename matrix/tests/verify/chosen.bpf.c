@@ -27,9 +27,15 @@ struct {
 	__type(value, int);
 } of_undefined SEC(".maps");
 
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 16);
+	__type(value, long); // as users of cilium/ebpf write it
+} events SEC(".maps");
+
 const volatile int reads_packet = 0;
 
-const volatile struct {
+static const volatile struct {
 	int other;
 	union {
 		int is_safe;
@@ -61,6 +67,12 @@ SEC("xdp")
 int anonymous_member(struct xdp_md *packet)
 {
 	return mode.is_safe ? XDP_PASS : FIRST_BYTE(packet);
+}
+
+SEC("xdp")
+int typed_ring(struct xdp_md *packet __attribute__((unused)))
+{
+	return bpf_ringbuf_query(&events, 0) > 0;
 }
 
 SEC("our_own_name")

@@ -18,8 +18,9 @@ EMPTY_PROGRAM("raw_tp/no_such_event", raw_tracepoint_gone)
 EMPTY_PROGRAM("lsm/file_open", security)
 EMPTY_PROGRAM("tcx/ingress", tcx) // Linux 6.6
 EMPTY_PROGRAM("tc/ingress", tc_or_tcx)
-EMPTY_PROGRAM("netkit/primary", netkit)         // Linux 6.7
-EMPTY_PROGRAM("sk_skb/verdict", socket_verdict) // Linux 5.13
+EMPTY_PROGRAM("netkit/primary", netkit)          // Linux 6.7
+EMPTY_PROGRAM("sk_skb/verdict", socket_verdict)  // Linux 5.13
+EMPTY_PROGRAM("sk_reuseport/migrate", migration) // Linux 5.14
 EMPTY_PROGRAM("sk_skb/stream_verdict", stream_verdict)
 EMPTY_PROGRAM("kprobe/veth:veth_xmit", kprobe_with_colon)
 EMPTY_PROGRAM("kretprobe/vfs_read+5", return_with_offset)
