@@ -18,8 +18,11 @@ static __attribute__((noinline)) uint32_t name_function(struct recording *record
 	while (recording->function_ids.count <= entry_point)
 		vec_push(&recording->function_ids, 0);
 
-	uint32_t id = recording_string(recording, entry_point_at(entry_point)->name);
+	const char *name = entry_point_at(entry_point)->name;
+	uint32_t id = recording_string(recording, name);
 
+	if (strstr(name, "align") || strstr(name, "valloc") || strstr(name, "allocx"))
+		vec_push(&recording->aligning_ids, id);
 	if (id && (entry_point_at(entry_point)->traits & TRAIT_INNER))
 		map_slot(&recording->blind_spots.inner_functions, id);
 	return recording->function_ids.items[entry_point] = id;
@@ -31,6 +34,14 @@ uint32_t recording_function_id(struct recording *recording, size_t entry_point)
 	    recording->function_ids.items[entry_point])
 		return recording->function_ids.items[entry_point];
 	return name_function(recording, entry_point);
+}
+
+bool recording_function_aligns(const struct recording *recording, uint32_t id)
+{
+	vec_for_each (aligning, &recording->aligning_ids)
+		if (*aligning == id)
+			return true;
+	return false;
 }
 
 // A mapping and a heap block may start at one address.

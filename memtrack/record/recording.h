@@ -42,6 +42,8 @@ struct walk *recording_walk(struct recording *recording);
 uint32_t recording_string(struct recording *recording, const char *text);
 // The trace's string for an entry point's name; 0 if there is no such entry point.
 uint32_t recording_function_id(struct recording *recording, size_t entry_point);
+// Whether the function with that id takes an alignment.
+bool recording_function_aligns(const struct recording *recording, uint32_t id);
 
 // An event whose time is 0 is stamped now. `space` is needed only for allocations and mappings.
 void recording_event(struct recording *recording, const struct space *space,

@@ -67,7 +67,7 @@ struct recording {
 	struct walk walk;
 	struct order order;
 	VEC(struct recording_service) services;
-	VEC(uint32_t) function_ids;
+	VEC(uint32_t) function_ids, aligning_ids;
 
 	void (*catch_up)(void *engine, bool paused);
 	void *engine;

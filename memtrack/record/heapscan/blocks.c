@@ -10,7 +10,7 @@
 
 enum {
 	BUCKET_BITS = 12,
-	SIZE_BITS = 64 - 8 - BUCKET_BITS,
+	SIZE_BITS = 64 - 9 - BUCKET_BITS,
 	BUCKETS = 1 << (REGION_BITS - BUCKET_BITS),
 	WORD = 8,
 	BYTES_PER_MASK = 64 * WORD,
@@ -18,7 +18,7 @@ enum {
 };
 
 struct __attribute__((packed, aligned(4))) entry {
-	uint64_t offset : BUCKET_BITS, generation : 8, size : SIZE_BITS;
+	uint64_t offset : BUCKET_BITS, generation : 8, is_roomy : 1, size : SIZE_BITS;
 	uint32_t stack;
 };
 
@@ -137,8 +137,9 @@ void block_table_add(struct block_table *table, struct heap_block block)
 			(bucket->count++ - position) * sizeof(struct entry));
 		table->count++;
 	}
-	bucket->entries[position] = (struct entry){block.address % (1U << BUCKET_BITS),
-						   block.generation, block.size, block.stack};
+	bucket->entries[position] =
+		(struct entry){block.address % (1U << BUCKET_BITS), block.generation,
+			       block.is_roomy, block.size, block.stack};
 }
 
 // `first` and `end` count words from the region's start.
@@ -344,7 +345,7 @@ static void list_bucket(const struct bucket *bucket, uint64_t start, block_list 
 	list->count += bucket->count;
 	for (; entry < end; entry++)
 		*block++ = (struct heap_block){start + entry->offset, entry->size, entry->stack,
-					       entry->generation};
+					       entry->generation, entry->is_roomy};
 }
 
 void block_table_list(const struct block_table *table, block_list *list)

@@ -17,6 +17,8 @@ struct heap_block {
 	// A block is the process's own if this is its heap's generation. The others are inherited,
 	// or left out of the trace.
 	uint8_t generation;
+	bool is_roomy; // it was aligned, or resized in place, so it may be far larger than was
+		       // asked
 };
 
 typedef VEC(struct heap_block) block_list;

@@ -135,15 +135,17 @@ static void apply_note(struct heap *heap, enum note_kind kind, uint64_t address,
 	}
 }
 
-void heap_apply(struct heap *heap, const struct trace_event *event)
+void heap_apply(struct heap *heap, const struct trace_event *event, bool may_be_aligned)
 {
+	bool stays = event->type == TRACE_REALLOC && event->addr == event->old_addr;
+
 	switch (event->type) {
 	case TRACE_REALLOC:
 		free_block(heap, event->old_addr);
 		__attribute__((fallthrough));
 	case TRACE_ALLOC:
 		add_block(heap, (struct heap_block){event->addr, event->size, event->stack,
-						    heap->generation});
+						    heap->generation, may_be_aligned || stays});
 		break;
 	case TRACE_FREE:
 		free_block(heap, event->addr);

@@ -43,7 +43,7 @@ struct heap *heap_new(void);
 struct heap *heap_fork(const struct heap *parent);
 // Drops one user, and frees the heap after its last.
 void heap_release(struct heap *heap);
-void heap_apply(struct heap *heap, const struct trace_event *event);
+void heap_apply(struct heap *heap, const struct trace_event *event, bool may_be_aligned);
 
 // Whether memory outside the known blocks can hold no block of the program's.
 static inline bool heap_knows_all_blocks(const struct heap *heap)

@@ -126,7 +126,9 @@ static void note_event(void *context, const struct trace_event *event)
 
 	if (!process)
 		return;
-	heap_apply(process->heap, event);
+	heap_apply(process->heap, event,
+		   event->type <= TRACE_REALLOC &&
+			   recording_function_aligns(inspection->recording, event->fn));
 	process->has_changed |= event->type <= TRACE_REALLOC;
 	process->has_allocated |= event->type == TRACE_ALLOC || event->type == TRACE_REALLOC;
 	if (event->type == TRACE_EXIT)

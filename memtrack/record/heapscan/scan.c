@@ -45,7 +45,8 @@ static bool has_exact_size(const struct survey *survey, const struct heap_block 
 }
 
 // Otherwise, the most that a known allocator would have given. glibc's chunks may be 16 bytes
-// larger than needed, and the others have four sizes for each power of two.
+// larger than needed, and the others have four sizes for each power of two. They add an
+// alignment to the size, and shrink a block in place down to half.
 static uint64_t usable_end(const struct survey *survey, const struct heap_block *block)
 {
 	uint64_t size = MAX(block->size, 3 * WORD);
@@ -55,6 +56,8 @@ static uint64_t usable_end(const struct survey *survey, const struct heap_block 
 		return block->address + block->size;
 	if (range_set_find(&survey->glibc_heaps, block->address))
 		return block->address + roundup(size + WORD, CHUNK_ALIGNMENT) + WORD;
+	if (block->is_roomy)
+		return block->address + 2 * (size + (block->address & -block->address));
 	return block->address + roundup(block->size ?: 1, step);
 }
 
