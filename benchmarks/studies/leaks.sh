@@ -21,7 +21,7 @@ contender checked "${record[@]}" --leak-check "$linked" $blocks
 contender LeakSanitizer env LSAN_OPTIONS=exitcode=0 "$linked-lsan" $blocks
 contender valgrind valgrind --leak-check=full "$linked" $blocks
 race 'three million linked blocks'
-target 'recording and checking against valgrind' "$(wall_of checked) / $(wall_of valgrind)" × 0.25
+target 'recording and checking against valgrind' "$(wall_of checked) / $(wall_of valgrind)" × 0.2
 
 contender small "${record[@]}" --leak-check "$linked" $blocks
 contender large "${record[@]}" --leak-check "$linked" $((blocks * 10))

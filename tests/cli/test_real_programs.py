@@ -87,7 +87,7 @@ def test_interpreters_run_unchanged(tmp_path, engine, command, heaviest):
 def test_git_log_runs_unchanged(tmp_path, engine):
     git = ["git", "-C", tmp_path, "-c", "user.name=test", "-c", "user.email=test@example.org"]
     run(*git, "init")
-    for source in sorted((REPO / "memtrack/record").iterdir()):
+    for source in sorted((REPO / "memtrack/record").glob("*.[ch]")):
         (tmp_path / "file").write_bytes(source.read_bytes())
         run(*git, "add", "file")
         run(*git, "commit", "-m", source.name)

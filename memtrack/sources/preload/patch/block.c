@@ -1,7 +1,7 @@
 #include "sources/preload/patch/trampolines.h"
 
 enum {
-	LONGEST_TRAMPOLINE = 352
+	LONGEST_TRAMPOLINE = 384
 };
 
 uint64_t hook_block_reach(enum architecture architecture)

@@ -18,8 +18,10 @@
 enum {
 	MAX_PATCH_SIZE = 8,
 	MAX_MOVED_BYTES = 39,
-	// A store within a block of this size and alignment reaches another processor all at once.
-	PATCH_BLOCK_SIZE = 16,
+	// A store within a cache line reaches another processor all at once. One within a block of
+	// the size that processors fetch is preferred all the same.
+	CACHE_LINE_SIZE = 64,
+	FETCH_BLOCK_SIZE = 16,
 	RELAY_SIZE = 5,
 	MAX_HOOK_RANGES = 4,
 	FILTER_BITS = 16,
@@ -111,18 +113,18 @@ static inline uint32_t address_hash(uint64_t address, unsigned int bits)
 	return (uint32_t)address * ADDRESS_MIXER >> (32 - bits);
 }
 
-static inline bool patch_is_one_store(uint64_t address, size_t size)
+static inline bool patch_fits_block(uint64_t address, size_t size, size_t block_size)
 {
-	return address % PATCH_BLOCK_SIZE + size <= PATCH_BLOCK_SIZE;
+	return address % block_size + size <= block_size;
 }
 
 // A patch is written as a whole word, which takes one store. This is that word's address.
 static inline uint64_t patch_word_of(uint64_t address, size_t size)
 {
-	uint64_t last_word = (address | (PATCH_BLOCK_SIZE - 1)) + 1 - sizeof(uint64_t);
+	uint64_t last_word = (address | (CACHE_LINE_SIZE - 1)) + 1 - sizeof(uint64_t);
 
 #ifdef __aarch64__
 	last_word = address & -sizeof(uint64_t);
 #endif
-	return patch_is_one_store(address, size) ? MIN(address, last_word) : address;
+	return patch_fits_block(address, size, CACHE_LINE_SIZE) ? MIN(address, last_word) : address;
 }

@@ -1,55 +1,156 @@
 #include "sources/preload/patch/prologue.h"
 
+#include "binary/allocators/entry_points.h"
 #include "sources/preload/patch/trampolines.h"
 
 enum {
-	RAX = 0,
 	RSP = 4,
 	RBP = 5,
-	// No argument is passed in these, and the function changes them in any case.
-	SCRATCH = 1 << RAX | 1 << 10 | 1 << 11,
+	// No argument is passed in %rax, %r10 and %r11, and the function changes them in any case.
+	SCRATCH = 1 << 0 | 1 << 10 | 1 << 11,
+	ARGUMENTS = 1 << 1 | 1 << 2 | 1 << 6 | 1 << 7 | 1 << 8 | 1 << 9,
 	SHORT_JUMP_SIZE = 2,
 	SHORT_REACH = 127,
 	LONGEST_SWEEP = 64 << 10,
 };
 
-struct undoing prologue_undoing(const struct code *code, const struct instruction *instruction,
-				unsigned int saved)
+// The parts of an instruction. `middle` and `last` are the registers in its operands' byte.
+struct parts {
+	uint8_t rex, opcode, mode, middle, last;
+	bool is_extended; // the opcode follows 0x0f
+	const uint8_t *rest;
+};
+
+static struct parts parts_of(const struct code *code, const struct instruction *instruction)
 {
-	const uint8_t *bytes = code->bytes + (instruction->address - code->address);
-	const size_t size = instruction->next - instruction->address;
-	const uint8_t rex = (*bytes & 0xf0) == 0x40 && size > 1 ? *bytes++ : 0, opcode = *bytes;
-	const uint8_t operands = size > 1U + (rex != 0) ? bytes[1] : 0;
-	const unsigned int middle = (operands >> 3 & 7) | (rex & 4) << 1;
-	const unsigned int last = (operands & 7) | (rex & 1) << 3, free = saved | SCRATCH;
-	const bool is_direct = operands >= 0xc0;
-	struct undoing undoing = {.pushed = -1};
+	const uint8_t *at = code->bytes + (instruction->address - code->address);
+	const uint8_t *end = code->bytes + (instruction->next - code->address);
+	struct parts parts = {0};
+
+	at += *at == 0x64 && at + 1 < end; // %fs:
+	if ((*at & 0xf0) == 0x40 && at + 1 < end)
+		parts.rex = *at++;
+	parts.is_extended = *at == 0x0f && at + 1 < end;
+	at += parts.is_extended;
+	parts.opcode = *at++;
+
+	const uint8_t operands = at < end ? *at++ : parts.opcode;
+
+	parts.mode = operands >> 6;
+	parts.middle = (operands >> 3 & 7) | (parts.rex & 4) << 1;
+	parts.last = (operands & 7) | (parts.rex & 1) << 3;
+	parts.rest = at;
+	return parts;
+}
+
+static bool is_push(const struct parts *parts)
+{
+	return !parts->is_extended && (parts->opcode & 0xf8) == 0x50 && parts->last != RSP;
+}
+
+static struct undoing adding(uint8_t target, int32_t amount)
+{
+	// lea amount(target), target
+	struct undoing undoing = {3, {target < 8 ? 0x48 : 0x4d, 0x8d, 0x80 | target % 8 * 9}};
+
+	if (target % 8 == RSP)
+		undoing.bytes[undoing.size++] = 0x24;
+	memcpy(undoing.bytes + undoing.size, &amount, sizeof(amount));
+	undoing.size += sizeof(amount);
+	return undoing;
+}
+
+struct undoing prologue_undoing(const struct code *code, const struct instruction *instruction)
+{
+	const struct parts parts = parts_of(code, instruction);
+	const bool is_wide = (parts.rex & 8) && !parts.is_extended;
+	int32_t amount;
+
+	if (is_push(&parts)) // pop
+		return parts.last < 8 ? (struct undoing){1, {0x58 | parts.last}}
+				      : (struct undoing){2, {0x41, 0x58 | parts.last % 8}};
+	// vfork pops its return address into %rdi or %rdx, as it has no arguments.
+	if (!parts.rex && !parts.is_extended && (parts.opcode == 0x5f || parts.opcode == 0x5a))
+		return (struct undoing){1, {0x50 | parts.last}};
+	if (is_wide && (parts.opcode | 2) == 0x83 && parts.mode == 3 && parts.middle == 5 &&
+	    parts.last == RSP) { // sub $amount, %rsp
+		amount = *parts.rest;
+		if (parts.opcode == 0x81)
+			memcpy(&amount, parts.rest, sizeof(amount));
+		return parts.opcode == 0x81 || amount < 0x80 ? adding(RSP, amount)
+							     : (struct undoing){0};
+	}
+	if (is_wide && parts.opcode == 0x8d && parts.mode == 1 && parts.middle == parts.last &&
+	    parts.last % 8 != RSP) // lea amount(register), register
+		return adding(parts.last, -(int8_t)*parts.rest);
+	return (struct undoing){0};
+}
+
+// What the instructions so far have done, with a bit for each register.
+struct history {
+	unsigned int pushed, named;
+	unsigned int dead; // written before they were read, so they held no argument
+};
+
+// Whether running the instruction again, after the undoing, is all that it needs.
+static bool is_repeatable(const struct parts *parts, struct history *history)
+{
+	const uint8_t opcode = parts->opcode;
+	const bool has_index = parts->mode != 3 && parts->last % 8 == RSP;
+	const bool loads = parts->is_extended ? (opcode & 0xf6) == 0xb6 // movzx and movsx
+					      : opcode == 0x8b || opcode == 0x8d || opcode == 0x63;
+	const bool moves = !parts->is_extended && opcode == 0x89 && parts->mode == 3;
+	const unsigned int target = 1U << (loads ? parts->middle : parts->last);
+
+	history->named |= has_index ? ~0U : 1U << (loads ? parts->last : parts->middle);
+	if (loads || moves)
+		history->dead |= target & ARGUMENTS & ~history->named;
+	history->named |= target;
+
+	const bool is_free = target & (history->pushed | history->dead | SCRATCH);
+
+	if (loads || moves || parts->is_extended)
+		return (loads || moves) && is_free;
+	if (opcode == 0x89) // mov to a new frame's variable
+		return parts->mode == 1 && parts->last == RBP && (int8_t)*parts->rest < 0 &&
+		       history->pushed == 1 << RBP;
+	if (opcode == 0x84 || opcode == 0x85 || opcode == 0x39 || opcode == 0x3b ||
+	    ((opcode | 2) == 0x83 && parts->middle % 8 == 7)) // tests and comparisons
+		return true;
+	// Arithmetic and shifts.
+	return ((opcode & 0xc7) == 1 || (opcode | 2) == 0x83 || opcode == 0xc1) &&
+	       parts->mode == 3 && is_free;
+}
+
+// Freeing NULL is no event, so a function may leave for that before it reaches the patch.
+static bool leaves_on_null(const struct patch_site *site, const struct code *code,
+			   const struct instruction *branch)
+{
+	const struct shape *shape = &entry_point_at(site->entry_point)->shape;
+
+	return site->kind == HOOK_ALLOCATOR && shape->kind == SHAPE_FREE &&
+	       shape->arguments[ROLE_PTR] == 0 && branch > site->moved &&
+	       branch->address - branch[-1].address == 3 &&
+	       !memcmp(code->bytes + (branch[-1].address - code->address), "\x48\x85\xff\x74", 4);
+}
+
+static bool can_be_undone(const struct patch_site *site, const struct code *code,
+			  const struct instruction *instruction, struct history *history)
+{
+	const struct parts parts = parts_of(code, instruction);
+	const bool is_landing_pad = parts.opcode == 0xf3 &&
+				    instruction->next - instruction->address == 4 &&
+				    !memcmp(parts.rest - 2, "\xf3\x0f\x1e\xfa", 4);
 
 	if (instruction->flow != FLOW_NEXT)
-		return undoing;
-	if ((opcode & 0xf8) == 0x50 && (opcode != 0x50 + RSP || (rex & 1)))
-		return (struct undoing){true, (int8_t)((opcode & 7) | (rex & 1) << 3)};
-	// vfork takes its return address into %rdi or %rdx, as it has no arguments.
-	if (!rex && (opcode == 0x5f || opcode == 0x5a))
-		return (struct undoing){true, -1, .popped = opcode & 7};
-	if (rex == 0x48 && opcode == 0x83 && operands == 0xec && bytes[2] < 0x80) // sub $n, %rsp
-		return (struct undoing){true, -1, bytes[2]};
-	if (opcode == 0x89 && !is_direct) // mov to a new frame's variable
-		undoing.is_possible = operands >> 6 == 1 && last == RBP && (int8_t)bytes[2] < 0 &&
-				      saved == 1 << RBP;
-	else if (opcode == 0x84 || opcode == 0x85 || opcode == 0x39 || opcode == 0x3b ||
-		 ((opcode | 2) == 0x83 && middle % 8 == 7)) // tests and comparisons
-		undoing.is_possible = true;
-	else if (opcode == 0x89 || (opcode & 0xc7) == 1 || (opcode | 2) == 0x83 || opcode == 0xc1)
-		undoing.is_possible = is_direct && free >> last & 1; // mov, arithmetic and shifts
-	else if (opcode == 0x8b || opcode == 0x8d || opcode == 0x63) // a load, lea or movslq
-		undoing.is_possible = free >> middle & 1;
-	else if (opcode == 0x0f && (operands & 0xf6) == 0xb6) // movzx and movsx
-		undoing.is_possible = free >> ((bytes[2] >> 3 & 7) | (rex & 4) << 1) & 1;
-	else // nop and endbr64
-		undoing.is_possible = instruction->is_padding ||
-				      (size == 4 && !memcmp(bytes, "\xf3\x0f\x1e\xfa", 4));
-	return undoing;
+		return leaves_on_null(site, code, instruction);
+	if (instruction->is_padding || is_landing_pad)
+		return true;
+	if (!prologue_undoing(code, instruction).size)
+		return is_repeatable(&parts, history);
+	history->pushed |= is_push(&parts) ? 1U << parts.last : 0;
+	history->named |= 1U << parts.last;
+	return true;
 }
 
 static bool is_taken(const struct patch_plan *plan, uint64_t relay)
@@ -123,14 +224,15 @@ static uint64_t find_relay(const struct sweep *sweep, const struct code_image *i
 			   const struct patch_plan *plan, uint64_t from)
 {
 	vec_for_each (before, &sweep->instructions) {
-		if (before->next + SHORT_REACH + PATCH_BLOCK_SIZE < from ||
+		if (before->next + SHORT_REACH + FETCH_BLOCK_SIZE < from ||
 		    before->next > from + SHORT_REACH)
 			continue;
 		for (uint64_t end = end_of_dead_padding(sweep, image, before),
 			      relay = end - X86_JUMP_SIZE;
 		     relay >= before->next; relay--)
 			if (relay + SHORT_REACH - from <= 2ULL * SHORT_REACH &&
-			    patch_is_one_store(relay, X86_JUMP_SIZE) && !is_taken(plan, relay))
+			    patch_fits_block(relay, X86_JUMP_SIZE, FETCH_BLOCK_SIZE) &&
+			    !is_taken(plan, relay))
 				return relay;
 	}
 	return 0;
@@ -139,27 +241,25 @@ static uint64_t find_relay(const struct sweep *sweep, const struct code_image *i
 // Lists the function's first instructions, up to one that cannot be undone.
 static void list_candidates(struct patch_site *site, const struct code *code)
 {
-	struct undoing undoing = {.is_possible = true};
-	unsigned int saved = 0;
+	struct history history = {0};
+	bool goes_on = true;
 
-	for (uint64_t at = site->address;
-	     undoing.is_possible && site->moved_count < MAX_MOVED_INSTRUCTIONS;) {
+	for (uint64_t at = site->address; goes_on && site->moved_count < MAX_MOVED_INSTRUCTIONS;) {
 		struct instruction *moved = &site->moved[site->moved_count];
 
 		if (!code_decode(code, at, moved) || !x86_64_can_move(code, moved) ||
 		    moved->next - site->address > MAX_MOVED_BYTES)
 			return;
-		undoing = prologue_undoing(code, moved, saved);
-		saved |= undoing.pushed < 0 ? 0 : 1U << undoing.pushed;
+		goes_on = can_be_undone(site, code, moved, &history);
 		at = moved->next;
 		site->moved_count++;
 	}
 }
 
 static bool choose(struct patch_site *site, const struct code_image *image,
-		   const struct instruction *patched, uint8_t size)
+		   const struct instruction *patched, uint8_t size, size_t block_size)
 {
-	if (!patch_is_one_store(patched->address, size) ||
+	if (!patch_fits_block(patched->address, size, block_size) ||
 	    patch_is_jumped_into(image, site->address, MAX(patched->address + size, patched->next)))
 		return false;
 	site->moved_count = (uint8_t)(patched - site->moved + 1);
@@ -178,7 +278,7 @@ static bool place_by_relay(struct patch_site *site, const struct code_image *ima
 	     !relay && moved < site->moved + site->moved_count; moved++) {
 		if (moved->next - moved->address >= SHORT_JUMP_SIZE)
 			relay = find_relay(&sweep, image, plan, moved->address + SHORT_JUMP_SIZE);
-		if (relay && !choose(site, image, moved, SHORT_JUMP_SIZE))
+		if (relay && !choose(site, image, moved, SHORT_JUMP_SIZE, FETCH_BLOCK_SIZE))
 			relay = 0;
 	}
 	vec_free(&sweep.instructions);
@@ -186,10 +286,9 @@ static bool place_by_relay(struct patch_site *site, const struct code_image *ima
 	return relay;
 }
 
-bool prologue_place(struct patch_site *site, const struct code_image *image,
-		    const struct patch_plan *plan)
+static bool place_whole_jump(struct patch_site *site, const struct code_image *image,
+			     size_t block_size)
 {
-	list_candidates(site, &image->code);
 	for (const struct instruction *moved = site->moved; moved < site->moved + site->moved_count;
 	     moved++) {
 		uint64_t wanted = moved->address + X86_JUMP_SIZE;
@@ -197,15 +296,24 @@ bool prologue_place(struct patch_site *site, const struct code_image *image,
 				       ? patch_end_of_padding(&image->code, moved->next, wanted)
 				       : moved->next;
 
-		if (end >= wanted && choose(site, image, moved, X86_JUMP_SIZE))
+		if (end >= wanted && choose(site, image, moved, X86_JUMP_SIZE, block_size))
 			return true;
 	}
-	if (place_by_relay(site, image, plan))
+	return false;
+}
+
+bool prologue_place(struct patch_site *site, const struct code_image *image,
+		    const struct patch_plan *plan)
+{
+	list_candidates(site, &image->code);
+	if (place_whole_jump(site, image, FETCH_BLOCK_SIZE) || place_by_relay(site, image, plan) ||
+	    place_whole_jump(site, image, CACHE_LINE_SIZE))
 		return true;
 	// A function of one short instruction runs on into the next; see `is_short`.
 	site->is_short = site->moved_count == 1 && patch_ends_path(site->moved) &&
 			 site->moved->next - site->address < X86_JUMP_SIZE &&
 			 !patch_is_jumped_into(image, site->address, site->moved->next + 1);
 	return site->is_short &&
-	       choose(site, image, site->moved, (uint8_t)(site->moved->next - site->address));
+	       choose(site, image, site->moved, (uint8_t)(site->moved->next - site->address),
+		      CACHE_LINE_SIZE);
 }

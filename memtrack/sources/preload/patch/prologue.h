@@ -11,14 +11,9 @@
 bool prologue_place(struct patch_site *site, const struct code_image *image,
 		    const struct patch_plan *plan);
 
-// What must be undone of an instruction before the patched one.
+// The instruction that reverses one before the patched one. Many need none.
 struct undoing {
-	bool is_possible;
-	int8_t pushed; // the register's number, or -1
-	uint8_t stack_bytes;
-	uint8_t popped; // the register that it pops, or 0
+	uint8_t size, bytes[8];
 };
 
-// `saved` has a bit for each register that has been pushed before it.
-struct undoing prologue_undoing(const struct code *code, const struct instruction *instruction,
-				unsigned int saved);
+struct undoing prologue_undoing(const struct code *code, const struct instruction *instruction);

@@ -201,21 +201,13 @@ static uint64_t add_undoing(struct assembler *assembler, const struct patch_site
 {
 	hook->undoing = assembler_here(assembler);
 	for (size_t i = site->moved_count - 1; i--;) {
-		struct undoing undoing = prologue_undoing(&assembler->code, &site->moved[i], 0);
+		struct undoing undoing = prologue_undoing(&assembler->code, &site->moved[i]);
 
-		if (undoing.pushed < 0 && !undoing.stack_bytes && !undoing.popped)
+		if (!undoing.size)
 			continue;
 		hook->undone_to[site->moved[i].next - site->address] =
 			(uint8_t)(assembler_here(assembler) - hook->undoing + 1);
-		if (undoing.pushed >= 8)
-			ADD(assembler, 0x41);
-		if (undoing.pushed >= 0)
-			ADD(assembler, (uint8_t)(0x58 | undoing.pushed % 8)); // pop
-		else if (undoing.popped)
-			ADD(assembler, (uint8_t)(0x50 | undoing.popped)); // push
-		else
-			ADD(assembler, 0x48, 0x8d, 0x64, 0x24,
-			    undoing.stack_bytes); // lea n(%rsp), %rsp
+		assembler_add(assembler, undoing.bytes, undoing.size);
 	}
 	hook->undone_to[0] = (uint8_t)(assembler_here(assembler) - hook->undoing + 1);
 	add_jump(assembler, target);

@@ -66,6 +66,19 @@ static void running_code_has_one_instruction_changed(MAYBE_UNUSED void **state)
 	assert_non_null(place_running(X86(PUSH_RBX TEST_RDI POP_RBX RET)));
 }
 
+static void only_what_can_be_undone_comes_before_the_patch(MAYBE_UNUSED void **state)
+{
+#define RDI_TO_R9 "\x49\x89\xf9"
+#define R9_TO_RAX "\x4c\x89\xc8"
+#define DECREMENT_RDI "\x48\x8d\x7f\xff"
+	// %r9 holds no argument if it is written before it is read.
+	assert_null(place_running(X86(RDI_TO_R9 DECREMENT_RDI LEA_NEXT_TO_RAX RET)));
+	assert_int_equal(site.patch_offset, 7);
+	assert_non_null(place_running(X86(R9_TO_RAX RDI_TO_R9 LEA_NEXT_TO_RAX RET)));
+	// A call of malloc that took this branch would go unseen.
+	assert_non_null(place_running(X86(TEST_RDI JE "\x07" LEA_NEXT_TO_RAX RET)));
+}
+
 static void a_landing_pad_stays_on_arm64(MAYBE_UNUSED void **state)
 {
 	assert_null(place(ARM64(A64_PUSH_FRAME, A64_RET)));
@@ -164,6 +177,7 @@ int main(void)
 		cmocka_unit_test(a_call_that_would_return_into_the_patch_is_refused),
 		cmocka_unit_test(padding_makes_room_for_a_short_function),
 		cmocka_unit_test(running_code_has_one_instruction_changed),
+		cmocka_unit_test(only_what_can_be_undone_comes_before_the_patch),
 		cmocka_unit_test(a_landing_pad_stays_on_arm64),
 		cmocka_unit_test(a_block_out_of_reach_is_refused),
 		cmocka_unit_test(moved_instructions_do_the_same),
