@@ -11,7 +11,7 @@ expect 0 "The suite has $("$conform" --list --engine bpf | wc -l) tests" "$confo
 
 # Linked dynamically, a program's symbol table holds only what its own code names.
 "$conform" --compile bundle --strict --variant gcc-O2 --allocator '*-dynamic' \
-	c/entry_points c/pvalloc c/free_sized 'c/*_api' 'c/mimalloc_*' cpp/operators
+	c/entry_points c/pvalloc c/free_sized 'c/*_api' 'c/mimalloc_*' 'c/jemalloc_*' cpp/operators
 find bundle/programs -type f -executable -exec nm --format=just-symbols {} + |
 	sed 's/@.*//' | sort -u >called
 sed -n 's/^ENTRY_POINT("\([^"]*\)".*/\1/p' "$checkout/memtrack/binary/allocators/entry_points.def" |
