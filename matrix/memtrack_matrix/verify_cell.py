@@ -103,5 +103,8 @@ def verify_on(
     # If no program's row shows that the guest failed, each file gets a row that does.
     if fault and not any(row.message == fault for row in rows):
         wholes = (Row.of(build.subject, "", cell) for build in builds if not build.problem)
-        rows += [replace(whole, cause="vm", message=fault, kernel=job.release or release) for whole in wholes]
+        rows += [
+            replace(whole, cause="vm", message=fault, kernel=job.release or release)
+            for whole in wholes
+        ]
     return rows

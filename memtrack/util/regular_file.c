@@ -17,7 +17,7 @@ int regular_file_open(int root, const char *path, int flags)
 	AUTO_FREE char *same = xasprintf("/proc/self/fd/%d", place);
 	struct stat status;
 
-	return !fstat(place, &status) && S_ISREG(status.st_mode)
+	return place >= 0 && !fstat(place, &status) && S_ISREG(status.st_mode)
 		       ? open(same, O_RDONLY | O_CLOEXEC | O_NONBLOCK)
 		       : -1;
 }

@@ -1,4 +1,4 @@
-"""Generated graphs of pointers: the leak check must find the lost set of the program's own model."""
+"""Generated graphs of pointers: the leak check must find the lost set of the program's model."""
 
 import functools
 import os
@@ -47,12 +47,16 @@ def differences(
     allocator = allocator_of(seeds[0])
     with tempfile.TemporaryDirectory() as name:
         trace = Path(name, "trace")
-        command = recorder.command(trace, [str(program(allocator)), *map(str, seeds)], "--leak-check")
+        command = recorder.command(
+            trace, [str(program(allocator)), *map(str, seeds)], "--leak-check"
+        )
         outcome = run(command, Path(name), ALLOCATORS[allocator][1], 120)
         events = recorder.events(trace)
     found: dict[int, set[int]] = defaultdict(set)
     # tcmalloc loses a block of its own as it starts.
-    foreign = {e["addr"] for e in events if "MallocExtension::Register" in str(e.get("stack", [])[:1])}
+    foreign = {
+        e["addr"] for e in events if "MallocExtension::Register" in str(e.get("stack", [])[:1])
+    }
     for event in events:
         if event["type"] == "unreachable" and event["addr"] not in foreign:
             found[event["pid"]].add(int(event["addr"], 16))

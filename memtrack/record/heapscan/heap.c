@@ -127,8 +127,9 @@ static void apply_note(struct heap *heap, enum note_kind kind, uint64_t address,
 			heap->blocks_at_fork = block_table_copy(&heap->blocks);
 		break;
 	case NOTE_FORK_ENDS:
-		if (heap->forks_under_way && !--heap->forks_under_way)
+		if (heap->forks_under_way == 1)
 			block_table_free(&heap->blocks_at_fork);
+		heap->forks_under_way -= heap->forks_under_way != 0;
 		break;
 	default:
 		break;

@@ -400,7 +400,7 @@ void inspection_finish_stopped(struct recording *recording, pid_t pid,
 	struct inspection *inspection = recording_observer_context(recording);
 	struct inspected_process *process = current_process(recording, pid);
 
-	if (!process)
+	if (!process || !threads->tids.count)
 		return;
 	process->is_finished = true;
 	// Blocks stay with an address space until its last user leaves.

@@ -22,9 +22,10 @@ void kernel_roots_find(address_list *roots, pid_t tid)
 
 	add_numbers(roots, tid, "timers", "signal:", '/');
 	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+		AUTO_FREE char *link = xasprintf("%s/%s", path, entry->d_name);
 		char target[32] = "";
 
-		if (readlinkat(dirfd(folder), entry->d_name, target, sizeof(target) - 1) < 0 ||
+		if (readlink(link, target, sizeof(target) - 1) < 0 ||
 		    strcmp(target, "anon_inode:[eventpoll]") != 0)
 			continue;
 

@@ -50,7 +50,7 @@ static APART int shrink(void)
 	void *volatile *items = NULL;
 
 	for (size_t i = 0; i < COUNT; i++) {
-		items = realloc((void *)items, (i + 1) * sizeof(*items));
+		items = reallocarray((void *)items, i + 1, sizeof(*items));
 		items[i] = malloc(LOST);
 		kept[i] = malloc(i * sizeof(*items));
 	}
@@ -148,7 +148,7 @@ static void *reallocate(void *unused)
 		void *volatile *items = NULL;
 
 		for (size_t i = 0; i < 30; i++) {
-			items = realloc((void *)items, (i + 1) * 600);
+			items = reallocarray((void *)items, i + 1, 600);
 			items[i] = malloc(LOST);
 		}
 		for (size_t i = 0; i < 30; i++)

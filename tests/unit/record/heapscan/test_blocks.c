@@ -58,7 +58,7 @@ static void a_copy_and_its_original_change_apart(MAYBE_UNUSED void **state)
 	block_table_free(&table);
 	block_table_list(&copy, &list);
 	assert_int_equal(list.count, 3);
-	for (size_t i = 0; i < list.count; i++)
+	for (size_t i = 0; i < 3; i++)
 		assert_int_equal(list.items[i].size, ((uint64_t[]){16, 16, 24})[i]);
 	assert_true(block_table_has_history(&copy, 0, 1ULL << 46));
 	assert_false(block_table_has_history(&copy, 0x6000, 4096));
