@@ -80,7 +80,8 @@ static uint64_t find_stack_below(thread_stack_list *stacks, const struct memory_
 		if (!memory_map_peek(map, at, words, sizeof(words)))
 			continue;
 		for (size_t i = 0; i + 1 < ARRAY_SIZE(words); i++) {
-			if (words[i] >= at || words[i] + words[i + 1] != end)
+			// A thread's result may be a block that starts where its stack ends.
+			if (!words[i] || words[i] >= at || words[i] + words[i + 1] != end)
 				continue;
 
 			struct thread_stack stack = {MAX(words[i], area->start),
