@@ -30,12 +30,21 @@ struct search {
 	bool is_proven[ARRAY_SIZE(families)];
 };
 
+// These may be given another allocator's block. The C library's pass it on to whichever realloc or
+// free the program has.
+static bool takes_any_block(const char *symbol, const struct family *family)
+{
+	return !strcmp(symbol, "mi_cfree") ||
+	       (!strcmp(family->proof, "_Fork") &&
+		(!strcmp(symbol, "reallocarray") || !strcmp(symbol, "free_sized") ||
+		 !strcmp(symbol, "free_aligned_sized")));
+}
+
 static void note_symbol(void *context, const struct elf_symbol *symbol)
 {
 	struct search *search = context;
 
-	// This one takes any pointer, even another allocator's.
-	if (entry_point_find(symbol->name) >= 0 && strcmp(symbol->name, "mi_cfree") != 0)
+	if (entry_point_find(symbol->name) >= 0)
 		vec_push(&search->entry_points, *symbol);
 	for (size_t i = 0; i < ARRAY_SIZE(families); i++) {
 		if (!strcmp(symbol->name, families[i].function))
@@ -66,6 +75,7 @@ void usable_size_functions(struct module *module, struct map *functions)
 	vec_for_each (symbol, &search.entry_points)
 		for (size_t i = 0; i < ARRAY_SIZE(families); i++)
 			if (search.is_proven[i] && search.functions[i] &&
+			    !takes_any_block(symbol->name, &families[i]) &&
 			    belongs_to(&families[i], symbol->name, *elf_file_soname(file)))
 				map_slot(functions, symbol->address)->value = search.functions[i];
 	vec_free(&search.entry_points);
