@@ -131,6 +131,8 @@ take_any_event(struct recording *recording, const struct space *space, struct tr
 	if (!event->time_ns)
 		event->time_ns = monotonic_ns();
 	blind_spots_note(recording, space, event);
+	if (heaps_is_unreported(space, event))
+		return;
 	heaps_note(recording, space, event);
 	if (event->type == TRACE_EXEC || event->type == TRACE_FORK || event->type == TRACE_EXIT) {
 		descriptions_note(recording, event);

@@ -9,6 +9,7 @@
 struct heap_user {
 	uint64_t selected; // the heap of its calls that name none, or 0
 	bool selected_is_arena;
+	uint64_t ended_heap;                // mimalloc is about to free its record of this one
 	uint64_t moving_block, moving_heap; // of its last realloc
 };
 
@@ -114,6 +115,16 @@ void heaps_note_move(const struct space *space, const struct trace_event *releas
 	user->moving_heap = take_out(space->heaps, release->addr);
 }
 
+// Where mimalloc's own call for that record was inlined, it was never reported as a block.
+bool heaps_is_unreported(const struct space *space, const struct trace_event *event)
+{
+	struct heaps *heaps = space ? space->heaps : NULL;
+
+	return heaps && event->type == TRACE_FREE &&
+	       TAKE(user_of(heaps, event)->ended_heap, 0) == event->addr &&
+	       !map_find(&heaps->heap_of, event->addr);
+}
+
 void heaps_note(struct recording *recording, const struct space *space,
 		const struct trace_event *event)
 {
@@ -177,10 +188,15 @@ void recording_heap_call(struct recording *recording, struct space *space, size_
 		return;
 	}
 	end_heap(recording, space, &call, kind != SHAPE_MERGE);
+	if (is_arena || (entry_point_at(entry_point)->traits & TRAIT_CUSTOM))
+		return;
+
+	struct heap_user *user = user_of(heaps_of(space), &call);
+
+	user->ended_heap = call.addr;
 	// mimalloc goes back to the thread's first heap when the selected one ends.
-	if (space->heaps && !is_arena && !(entry_point_at(entry_point)->traits & TRAIT_CUSTOM) &&
-	    user_of(space->heaps, &call)->selected == call.addr)
-		user_of(space->heaps, &call)->selected = 0;
+	if (user->selected == call.addr)
+		user->selected = 0;
 }
 
 void heaps_free(struct heaps *heaps)

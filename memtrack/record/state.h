@@ -104,6 +104,8 @@ void footprint_record(struct recording *recording, enum trace_event_type type, p
 bool own_frees_note(struct own_frees *state, const struct space *space,
 		    const struct trace_event *event);
 
+// Whether the event frees what was never reported, and is to be left out.
+bool heaps_is_unreported(const struct space *space, const struct trace_event *event);
 // See heaps.c. The first takes each event before it is written.
 void heaps_note(struct recording *recording, const struct space *space,
 		const struct trace_event *event);
