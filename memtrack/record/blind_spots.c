@@ -66,11 +66,35 @@ void blind_spots_pick(struct watched_process *process, const struct trace_event 
 		cover_stretches(process, event->addr, bytes);
 }
 
+// The loader writes to a library's data, which makes those pages anonymous.
+static uint64_t data_bytes_of(const struct space *space)
+{
+	uint64_t bytes = 0;
+	GElf_Phdr segment;
+
+	vec_for_each (mapping, &space->mappings)
+		for (int i = 0; mapping->file &&
+				gelf_getphdr(module_file(mapping->file->module)->elf, i, &segment);
+		     i++)
+			bytes += segment.p_type == PT_LOAD && (segment.p_flags & PF_W)
+					 ? segment.p_filesz
+					 : 0;
+	return bytes;
+}
+
+void blind_spots_note_libraries(struct watched_process *process, const struct space *space)
+{
+	process->mapping_count = space->mappings.count;
+	process->data_bytes = MAX(process->data_bytes, data_bytes_of(space));
+}
+
 static void judge_growth(struct recording *recording, pid_t pid,
 			 const struct watched_process *process)
 {
 	const struct record_options *options = recording->options;
 	uint64_t growth = process->most_anon - process->first_anon;
+
+	growth -= MIN(growth, process->data_bytes);
 
 	// Such a trace shows the growth in another way, or leaves allocations out on purpose.
 	if (options->mmap || options->rss || options->resident || options->regions ||
@@ -188,7 +212,7 @@ void blind_spots_note(struct recording *recording, const struct space *space,
 	case TRACE_REALLOC:
 	case TRACE_FREE:
 		if (event->type != TRACE_FREE)
-			blind_spots_count(state, event);
+			blind_spots_count(state, space, event);
 		if (event->fn && map_find(&state->inner_functions, event->fn))
 			note_inner_call(recording, space, event);
 		break;

@@ -19,6 +19,8 @@ struct watched_process {
 	struct map stretches; // of the address space, which picked blocks have covered
 	struct map mappings;  // the address of a block with a mapping of its own -> its bytes
 	uint64_t covered_bytes;
+	uint64_t data_bytes; // of its files, when it had `mapping_count` mappings of code
+	size_t mapping_count;
 	bool bypasses_entry_points;
 };
 
@@ -41,9 +43,11 @@ void blind_spots_finish(struct recording *recording);
 
 void blind_spots_pick(struct watched_process *process, const struct trace_event *event,
 		      uint64_t bytes);
+void blind_spots_note_libraries(struct watched_process *process, const struct space *space);
 
 // All that blind_spots_note() does for an ordinary allocation or realloc.
-static inline void blind_spots_count(struct blind_spots *state, const struct trace_event *event)
+static inline void blind_spots_count(struct blind_spots *state, const struct space *space,
+				     const struct trace_event *event)
 {
 	if (TAKE(state->last_pid, event->pid) != event->pid)
 		state->last_process = map_pointer(&state->processes, event->pid);
@@ -52,6 +56,8 @@ static inline void blind_spots_count(struct blind_spots *state, const struct tra
 
 	if (!process)
 		return;
+	if (space && space->mappings.count != process->mapping_count)
+		blind_spots_note_libraries(process, space);
 
 	uint64_t interval = event->sample_bytes ?: state->sample_bytes;
 	uint64_t bytes = event->size + MOST_BLOCK_OVERHEAD;
