@@ -308,7 +308,11 @@ def test_html_graph_works_by_keyboard(show):
 def test_html_and_svg_fit_a_narrow_window(show):
     page = show(server(), ".html")
     page.browser.set_window_size(640, 900)
-    WebDriverWait(page.browser, 30).until(lambda _: page["#chart svg"].size["width"] < 640)
+    # One script finds and measures the chart, which is drawn anew meanwhile.
+    is_narrow = "e.getBoundingClientRect().width < 640"
+    WebDriverWait(page.browser, 30).until(
+        lambda _: page.each("#chart svg", is_narrow)[:1] == [True]
+    )
     assert page["#stacks td.code"].size["width"] > 400
     assert page.each("html", "e.scrollWidth <= e.clientWidth") == [True]
     page = show(server(), ".svg")
