@@ -58,6 +58,7 @@ def surroundings():
     (folder / "Makefile").write_text("all:\n\t@:\n")
     run("cc", "-xc", "-c", "-", "-o", folder / "object.o", input="int f(void) { return 1; }")
     environment = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8", "HOME": str(folder)}
+    environment["PERL_HASH_SEED"] = "0"
     return {"cwd": folder, "env": environment, "stdin": subprocess.DEVNULL}
 
 
@@ -77,7 +78,9 @@ def lost_by_valgrind(command):
 )
 def test_unreachable_bytes_are_valgrinds(tmp_path, command, engine):
     words = record_command(engine, tmp_path / "trace", "--leak-check", *shlex.split(command))
-    assert "memtrack: warning" not in run(*words, **surroundings()).stderr
+    # Under BPF, what is left of an old pointer hides a leak at some addresses and not at others.
+    layout = ["setarch", "-R"] if engine == "bpf" else []
+    assert "memtrack: warning" not in run(*layout, *words, **surroundings()).stderr
     assert report(tmp_path / "trace")["unreachable_bytes"] == lost_by_valgrind(command)
 
 
