@@ -14,6 +14,10 @@ from profiling import program, recorder_words, shared_folder
 from support import MEMTRACK, events, run
 
 both_engines = pytest.mark.parametrize("engine", ["bpf", "preload"])
+traces_siblings = pytest.mark.skipif(
+    os.geteuid() != 0 and Path("/proc/sys/kernel/yama/ptrace_scope").exists(),
+    reason="Yama may keep a user from tracing a sibling process",
+)
 
 
 def record_command(engine, trace, *rest):

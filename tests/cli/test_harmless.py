@@ -17,15 +17,13 @@ from recording import (
     sizes,
     status_of,
     take,
+    traces_siblings,
     wait_until,
     worker,
 )
 from support import refusal, report, run
 
-pytestmark = pytest.mark.skipif(
-    os.geteuid() != 0 and Path("/proc/sys/kernel/yama/ptrace_scope").exists(),
-    reason="Yama may keep a user from tracing a sibling process",
-)
+pytestmark = traces_siblings
 
 ECHO = """#include <cstdio>
     #include <cstdlib>

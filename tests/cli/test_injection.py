@@ -22,6 +22,7 @@ from recording import (
     sizes,
     status_of,
     take,
+    traces_siblings,
     wait_until,
     worker,
 )
@@ -34,10 +35,7 @@ HOOKED = {"malloc", "calloc", "realloc", "free", "vfork", "execve", "prctl", "sy
 both_links = pytest.mark.parametrize("link", [(), LINKED_IN], ids=["shared", "linked-in"])
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="it needs root")
 
-pytestmark = pytest.mark.skipif(
-    os.geteuid() != 0 and Path("/proc/sys/kernel/yama/ptrace_scope").exists(),
-    reason="Yama may keep a user from tracing a sibling process",
-)
+pytestmark = traces_siblings
 
 
 def changed_code(pid):
