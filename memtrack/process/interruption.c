@@ -1,13 +1,12 @@
 #include "process/interruption.h"
 
-#include <elf.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 
 #include "process/proc.h"
+#include "process/registers.h"
 #include "process/sequel.h"
 
 #define MAX_SIBLING_WAIT_NS (50 * NS_PER_MS)
@@ -89,12 +88,8 @@ void interruption_await_sibling(pid_t tid)
 
 #ifdef __aarch64__
 enum {
-	INSTRUCTION_SIZE = 4,
 	CALL_NUMBER_REGISTER = 8
 };
-
-#define PC(registers) ((registers)->pc)
-#define RESULT(registers) ((registers)->regs[0])
 
 static void put_call(struct cpu_registers *registers, const struct system_call *call)
 {
@@ -116,7 +111,7 @@ static bool find_call(struct interruption *interruption, const struct stop *stop
 	const struct cpu_registers *registers = &interruption->registers;
 	struct system_call *call = &interruption->call;
 	uint64_t number = registers->regs[CALL_NUMBER_REGISTER], bit = 1ULL << number % 64;
-	bool has_returned = tracee_has_system_call_at(stop->tid, registers->pc - INSTRUCTION_SIZE);
+	bool has_returned = tracee_has_system_call_at(stop->tid, registers->pc - SYSTEM_CALL_SIZE);
 
 	if (number >= 64 * ARRAY_SIZE(interruption->handled_calls.bits) ||
 	    !(has_returned || tracee_has_system_call_at(stop->tid, registers->pc)))
@@ -133,13 +128,6 @@ static bool find_call(struct interruption *interruption, const struct stop *stop
 	       (stop->asleep_since_ns || !(*handled & bit));
 }
 #else
-enum {
-	INSTRUCTION_SIZE = 2
-};
-
-#define PC(registers) ((registers)->rip)
-#define RESULT(registers) ((registers)->rax)
-
 static void put_call(struct cpu_registers *registers, const struct system_call *call)
 {
 	registers->orig_rax = -1ULL; // so that the kernel restarts nothing itself
@@ -159,7 +147,7 @@ static void restart_at(struct cpu_registers *registers, uint64_t pc, const struc
 	put_call(registers, call);
 	registers->orig_rax = call->number;
 	registers->rax = (uint64_t)-ERESTARTNOHAND;
-	registers->rip = pc + INSTRUCTION_SIZE;
+	registers->rip = pc + SYSTEM_CALL_SIZE;
 }
 
 static bool find_call(struct interruption *interruption, const struct stop *stop,
@@ -171,20 +159,15 @@ static bool find_call(struct interruption *interruption, const struct stop *stop
 						  {registers->rdi, registers->rsi, registers->rdx,
 						   registers->r10, registers->r8, registers->r9}};
 	return (long long)registers->orig_rax >= 0 &&
-	       tracee_has_system_call_at(stop->tid, registers->rip - INSTRUCTION_SIZE);
+	       tracee_has_system_call_at(stop->tid, registers->rip - SYSTEM_CALL_SIZE);
 }
 #endif
-
-static void set_registers(pid_t tid, struct cpu_registers *registers)
-{
-	ptrace(PTRACE_SETREGSET, tid, NT_PRSTATUS, &(struct iovec){registers, sizeof(*registers)});
-}
 
 // Has the program's call return what it has transferred so far, or else `result`.
 static void settle(struct interruption *interruption, pid_t tid, int64_t result)
 {
-	RESULT(&interruption->registers) = interruption->done ?: (uint64_t)result;
-	set_registers(tid, &interruption->registers);
+	REGISTER_RESULT(&interruption->registers) = interruption->done ?: (uint64_t)result;
+	registers_set(tid, &interruption->registers);
 	sequel_release(tid, TAKE(interruption->sequel, 0));
 	interruption->phase = INTERRUPTION_SETTLED;
 	interruption->deadline_ns = 0;
@@ -194,7 +177,7 @@ static void settle(struct interruption *interruption, pid_t tid, int64_t result)
 static uint64_t prepare_remainder(struct interruption *interruption, const struct stop *stop,
 				  struct remainder *rest)
 {
-	uint64_t return_address = PC(&interruption->registers);
+	uint64_t return_address = REGISTER_PC(&interruption->registers);
 
 	if (!interruption->sequel &&
 	    blocking_call_remainder(stop->tid, &interruption->call, interruption->done, 0, rest))
@@ -216,14 +199,14 @@ static void carry_on(struct interruption *interruption, const struct stop *stop)
 		settle(interruption, stop->tid, interruption->timeout.result);
 		return;
 	}
-	PC(&registers) = interruption->done ? prepare_remainder(interruption, stop, &rest)
-					    : PC(&registers) - INSTRUCTION_SIZE;
-	if (!PC(&registers)) {
+	REGISTER_PC(&registers) = interruption->done ? prepare_remainder(interruption, stop, &rest)
+						     : REGISTER_PC(&registers) - SYSTEM_CALL_SIZE;
+	if (!REGISTER_PC(&registers)) {
 		settle(interruption, stop->tid, 0);
 		return;
 	}
 	put_call(&registers, &rest.call);
-	set_registers(stop->tid, &registers);
+	registers_set(stop->tid, &registers);
 	interruption->phase = INTERRUPTION_REWOUND;
 }
 
@@ -253,7 +236,7 @@ void interruption_at_signal(struct interruption *interruption, const struct stop
 	    !find_call(interruption, stop, signal) || interruption->phase == INTERRUPTION_SETTLED)
 		return;
 
-	int64_t result = (int64_t)RESULT(&interruption->registers);
+	int64_t result = (int64_t)REGISTER_RESULT(&interruption->registers);
 
 	if (!was_cut_short(interruption->call.number, result) ||
 	    disposition_of(stop->tid, signal) != IGNORED)
@@ -268,7 +251,8 @@ void interruption_at_signal(struct interruption *interruption, const struct stop
 static uint64_t prepare_to_be_alone(struct interruption *interruption, const struct stop *stop,
 				    struct remainder *rest)
 {
-	const uint64_t return_address = PC(&interruption->registers), now_ns = monotonic_ns();
+	const uint64_t return_address = REGISTER_PC(&interruption->registers),
+		       now_ns = monotonic_ns();
 	const uint64_t left_ns = interruption->deadline_ns - MIN(interruption->deadline_ns, now_ns);
 	struct remainder trial = *rest;
 
@@ -278,7 +262,7 @@ static uint64_t prepare_to_be_alone(struct interruption *interruption, const str
 	} else if (!stop->asleep_since_ns || !interruption->deadline_ns ||
 		   !blocking_call_shorten(&trial, 0, 0) ||
 		   !(interruption->sequel = sequel_claim(stop->tid, return_address))) {
-		return return_address - INSTRUCTION_SIZE;
+		return return_address - SYSTEM_CALL_SIZE;
 	}
 	if (interruption->deadline_ns)
 		blocking_call_shorten(rest, left_ns, sequel_data_address(interruption->sequel));
@@ -292,17 +276,18 @@ void interruption_finish_alone(const struct stop *stop)
 
 	if (!tracee_registers(stop->tid, &interruption.registers) ||
 	    !find_call(&interruption, stop, 0) ||
-	    !was_cut_short(interruption.call.number, (int64_t)RESULT(&interruption.registers)))
+	    !was_cut_short(interruption.call.number,
+			   (int64_t)REGISTER_RESULT(&interruption.registers)))
 		return;
 
 	struct remainder rest = {.call = interruption.call};
 	struct cpu_registers registers = interruption.registers;
 
-	interruption.done = (uint64_t)MAX((int64_t)RESULT(&registers), 0);
+	interruption.done = (uint64_t)MAX((int64_t)REGISTER_RESULT(&registers), 0);
 	// Until the rest is ready, the thread can at least start again, should memtrack die.
 	if (!interruption.done) {
-		restart_at(&registers, PC(&registers) - INSTRUCTION_SIZE, &rest.call);
-		set_registers(stop->tid, &registers);
+		restart_at(&registers, REGISTER_PC(&registers) - SYSTEM_CALL_SIZE, &rest.call);
+		registers_set(stop->tid, &registers);
 	}
 	interruption.timeout = blocking_call_timeout(stop->tid, &interruption.call);
 	start_clock(&interruption, stop);
@@ -311,7 +296,7 @@ void interruption_finish_alone(const struct stop *stop)
 
 	if (pc) {
 		restart_at(&registers, pc, &rest.call);
-		set_registers(stop->tid, &registers);
+		registers_set(stop->tid, &registers);
 	}
 }
 
@@ -323,7 +308,7 @@ static void handle_return(struct interruption *interruption, const struct stop *
 	if (!tracee_registers(stop->tid, &registers))
 		return;
 
-	int64_t result = (int64_t)RESULT(&registers);
+	int64_t result = (int64_t)REGISTER_RESULT(&registers);
 
 	if (result > 0 && blocking_call_transfers(interruption->call.number)) {
 		interruption->done += (uint64_t)result;
