@@ -177,7 +177,7 @@ static __always_inline void enter_call(const struct pt_regs *regs, const struct 
 {
 	struct call entered = {
 		.frame = caller_frame(regs) + site->entry_pushed_bytes,
-		.site = (__u16)(regs->words[REGS_PC] - site->entry_distance),
+		.site = regs->words[REGS_PC] - site->entry_distance,
 		.function = site->function,
 		.kind = site->kind,
 		.flags = site->flags,
