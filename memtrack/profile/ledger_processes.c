@@ -210,6 +210,21 @@ static void note_rss(struct ledger *ledger, uint32_t index, const struct trace_e
 	}
 }
 
+static void add_reason(struct ledger *ledger, const char **reasons, const char *reason)
+{
+	enum {
+		ENOUGH_BYTES = 2048
+	};
+
+	if (*reasons && (strlen(*reasons) > ENOUGH_BYTES || strstr(*reasons, reason)))
+		return;
+
+	AUTO_FREE char *all =
+		xasprintf("%s%s%s", *reasons ?: "", *reasons ? ". Also, " : "", reason);
+
+	*reasons = ledger_keep_text(ledger, all, strlen(all) + 1);
+}
+
 static void note_text(struct ledger *ledger, uint32_t index, const struct trace_event *event)
 {
 	struct profile *profile = ledger->profile;
@@ -227,11 +242,12 @@ static void note_text(struct ledger *ledger, uint32_t index, const struct trace_
 
 		replace_text(ledger, name, *name ? strlen(*name) + 1 : 0, event->text,
 			     strlen(event->text) + 1);
+	} else if (event->type == TRACE_UNSEEN) {
+		process->unseen =
+			process->unseen
+				?: ledger_keep_text(ledger, event->text, strlen(event->text) + 1);
 	} else {
-		const char **reason =
-			event->type == TRACE_UNSEEN ? &process->unseen : &process->partly_seen;
-
-		*reason = *reason ?: ledger_keep_text(ledger, event->text, strlen(event->text) + 1);
+		add_reason(ledger, &process->partly_seen, event->text);
 	}
 }
 

@@ -122,17 +122,17 @@ static void judge_growth(struct recording *recording, pid_t pid,
 	lifecycle_partly_seen(recording, pid, process->name, reason);
 }
 
-static void forget(struct recording *recording, pid_t pid)
+void blind_spots_forget(struct recording *recording, pid_t pid)
 {
 	struct blind_spots *state = &recording->blind_spots;
-	AUTO_FREE struct watched_process *process = map_pointer(&state->processes, (uint64_t)pid);
+	AUTO_FREE struct watched_process *process = process_part(recording, pid, PART_BLIND_SPOTS);
 
 	if (!process)
 		return;
 	judge_growth(recording, pid, process);
 	map_free(&process->stretches);
 	map_free(&process->mappings);
-	map_remove(&state->processes, (uint64_t)pid);
+	process_set_part(recording, pid, PART_BLIND_SPOTS, NULL);
 	state->last_pid = 0;
 }
 
@@ -147,7 +147,7 @@ static void start_watching(struct recording *recording, pid_t pid)
 
 	sscanf(status, "Name:\t%15[^\n]", process->name);
 	process->first_anon = process->most_anon = proc_field(status, "RssAnon", 10) << 10;
-	map_slot(&recording->blind_spots.processes, (uint64_t)pid)->pointer = process;
+	process_set_part(recording, pid, PART_BLIND_SPOTS, process);
 	recording->blind_spots.last_pid = 0;
 	recording->blind_spots.sample_bytes = recording->options->sample_bytes;
 }
@@ -183,7 +183,8 @@ static void note_inner_call(struct recording *recording, const struct space *spa
 			    const struct trace_event *event)
 {
 	struct blind_spots *state = &recording->blind_spots;
-	struct watched_process *process = map_pointer(&state->processes, event->pid);
+	struct watched_process *process =
+		process_part(recording, (pid_t)event->pid, PART_BLIND_SPOTS);
 
 	// At an attach, a thread may be past an entry point and short of the inner function.
 	if (!process || (!recording->options->command &&
@@ -212,20 +213,17 @@ void blind_spots_note(struct recording *recording, const struct space *space,
 	case TRACE_REALLOC:
 	case TRACE_FREE:
 		if (event->type != TRACE_FREE)
-			blind_spots_count(state, space, event);
+			blind_spots_count(recording, state, space, event);
 		if (event->fn && map_find(&state->inner_functions, event->fn))
 			note_inner_call(recording, space, event);
 		break;
 	case TRACE_EXEC:
 	case TRACE_FORK:
-	case TRACE_EXIT:
-		forget(recording, (pid_t)event->pid);
-		if (event->type == TRACE_EXEC ||
-		    (event->type == TRACE_FORK && !event->fork.shares_memory))
+		if (event->type == TRACE_EXEC || !event->fork.shares_memory)
 			start_watching(recording, (pid_t)event->pid);
 		break;
 	case TRACE_FOOTPRINT:
-		if ((process = map_pointer(&state->processes, event->pid)))
+		if ((process = process_part(recording, (pid_t)event->pid, PART_BLIND_SPOTS)))
 			process->most_anon = MAX(process->most_anon, event->rss.anon);
 		break;
 	default:
@@ -236,8 +234,7 @@ void blind_spots_note(struct recording *recording, const struct space *space,
 // The last reading is judged, and not this one, whose allocations may not have been read yet.
 void blind_spots_refresh(struct recording *recording, pid_t pid)
 {
-	struct watched_process *process =
-		map_pointer(&recording->blind_spots.processes, (uint64_t)pid);
+	struct watched_process *process = process_part(recording, pid, PART_BLIND_SPOTS);
 
 	if (!process)
 		return;
@@ -249,14 +246,8 @@ void blind_spots_finish(struct recording *recording)
 {
 	struct blind_spots *state = &recording->blind_spots;
 
-	map_for_each (slot, &state->processes) {
-		AUTO_FREE struct watched_process *process = slot->pointer;
-
-		judge_growth(recording, (pid_t)slot->key, process);
-		map_free(&process->stretches);
-		map_free(&process->mappings);
-	}
-	map_free(&state->processes);
+	process_for_each (process, recording, PART_BLIND_SPOTS)
+		blind_spots_forget(recording, process->pid);
 	map_free(&state->inner_functions);
 	map_free(&state->threads_seen_inside);
 	state->last_pid = 0;

@@ -6,7 +6,7 @@
 // slow the recorder down, so what they cover is estimated from blocks picked at random steps.
 #pragma once
 
-#include "record/recording.h"
+#include "record/processes.h"
 
 enum {
 	MOST_BLOCK_OVERHEAD = 24 // glibc spends 32 bytes on its smallest block
@@ -26,8 +26,7 @@ struct watched_process {
 
 struct blind_spots {
 	uint64_t sample_bytes;
-	struct map processes; // a pid -> struct watched_process
-	uint32_t last_pid;    // the one that was looked up last, or 0
+	uint32_t last_pid; // the one that was looked up last, or 0
 	struct watched_process *last_process;
 	struct map inner_functions; // the keys are their names' ids in the trace
 	struct map threads_seen_inside;
@@ -38,6 +37,8 @@ void blind_spots_note(struct recording *recording, const struct space *space,
 		      const struct trace_event *event);
 // Reads how much memory the process has now.
 void blind_spots_refresh(struct recording *recording, pid_t pid);
+// Judges the program that the process has run so far.
+void blind_spots_forget(struct recording *recording, pid_t pid);
 // Judges the processes that still run, and frees the state.
 void blind_spots_finish(struct recording *recording);
 
@@ -46,11 +47,11 @@ void blind_spots_pick(struct watched_process *process, const struct trace_event 
 void blind_spots_note_libraries(struct watched_process *process, const struct space *space);
 
 // All that blind_spots_note() does for an ordinary allocation or realloc.
-static inline void blind_spots_count(struct blind_spots *state, const struct space *space,
-				     const struct trace_event *event)
+static inline void blind_spots_count(const struct recording *recording, struct blind_spots *state,
+				     const struct space *space, const struct trace_event *event)
 {
 	if (TAKE(state->last_pid, event->pid) != event->pid)
-		state->last_process = map_pointer(&state->processes, event->pid);
+		state->last_process = process_part(recording, (pid_t)event->pid, PART_BLIND_SPOTS);
 
 	struct watched_process *process = state->last_process;
 

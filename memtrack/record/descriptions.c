@@ -32,41 +32,38 @@ static uint64_t hash_title(const char *title, size_t size)
 	return XXH3_64bits(title, trimmed_size(title, size));
 }
 
-static void forget(struct descriptions *descriptions, uint64_t pid)
+void descriptions_forget(struct recording *recording, pid_t pid)
 {
-	struct description *description = map_pointer(&descriptions->processes, pid);
+	struct description *description = process_part(recording, pid, PART_DESCRIPTION);
 
 	if (description)
 		map_free(&description->thread_names);
 	free(description);
-	map_remove(&descriptions->processes, pid);
+	process_set_part(recording, pid, PART_DESCRIPTION, NULL);
 }
 
 void descriptions_note(struct recording *recording, const struct trace_event *event)
 {
-	struct descriptions *descriptions = &recording->descriptions;
-
-	forget(descriptions, event->pid);
+	descriptions_forget(recording, (pid_t)event->pid);
 	if (event->type == TRACE_EXIT)
 		return;
 
 	struct description *description = xcalloc(1, sizeof(*description));
 	const struct description *parent =
 		event->type == TRACE_FORK
-			? map_pointer(&descriptions->processes, event->fork.parent_pid)
+			? process_part(recording, (pid_t)event->fork.parent_pid, PART_DESCRIPTION)
 			: NULL;
 
 	if (event->type == TRACE_EXEC)
 		description->title = hash_title(event->argv.bytes, event->argv.size);
 	else if (parent)
 		description->title = parent->title;
-	map_slot(&descriptions->processes, event->pid)->pointer = description;
+	process_set_part(recording, (pid_t)event->pid, PART_DESCRIPTION, description);
 }
 
 void recording_name_thread(struct recording *recording, pid_t pid, pid_t tid)
 {
-	struct description *description =
-		map_pointer(&recording->descriptions.processes, (uint64_t)pid);
+	struct description *description = process_part(recording, pid, PART_DESCRIPTION);
 	size_t size = 0;
 	AUTO_FREE char *name = description ? proc_read(tid, "comm", &size) : NULL;
 
@@ -84,8 +81,7 @@ void recording_name_thread(struct recording *recording, pid_t pid, pid_t tid)
 
 static void read_title(struct recording *recording, pid_t pid, pid_t tid)
 {
-	struct description *description =
-		map_pointer(&recording->descriptions.processes, (uint64_t)pid);
+	struct description *description = process_part(recording, pid, PART_DESCRIPTION);
 	size_t size = 0;
 	AUTO_FREE char *title = description ? proc_read(tid, "cmdline", &size) : NULL;
 	uint64_t hash = hash_title(title, size);
@@ -116,12 +112,6 @@ void recording_describe(struct recording *recording, pid_t pid, pid_t tid)
 	footprint_record(recording, TRACE_FOOTPRINT, pid, tid);
 }
 
-void recording_stop_describing(struct recording *recording, pid_t pid)
-{
-	forget(&recording->descriptions, (uint64_t)pid);
-	footprints_forget(&recording->footprints, pid);
-}
-
 void descriptions_refresh(struct recording *recording, uint64_t now_ns)
 {
 	struct descriptions *descriptions = &recording->descriptions;
@@ -129,19 +119,10 @@ void descriptions_refresh(struct recording *recording, uint64_t now_ns)
 	if (now_ns - MAX(descriptions->refreshed_ns, recording->start_ns) <
 	    MAX(REFRESH_INTERVAL_NS, descriptions->refresh_cost_ns * REFRESH_SHARE))
 		return;
-	map_for_each (slot, &descriptions->processes) {
-		read_names(recording, (pid_t)slot->key, (pid_t)slot->key);
-		blind_spots_refresh(recording, (pid_t)slot->key);
+	process_for_each (process, recording, PART_DESCRIPTION) {
+		read_names(recording, process->pid, process->pid);
+		blind_spots_refresh(recording, process->pid);
 	}
 	descriptions->refreshed_ns = now_ns;
 	descriptions->refresh_cost_ns = monotonic_ns() - now_ns;
-}
-
-void descriptions_free(struct descriptions *descriptions)
-{
-	map_for_each (slot, &descriptions->processes) {
-		map_free(&((struct description *)slot->pointer)->thread_names);
-		free(slot->pointer);
-	}
-	map_free(&descriptions->processes);
 }

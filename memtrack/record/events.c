@@ -1,5 +1,4 @@
 // The half of recording.h through which events are reported.
-#include <errno.h>
 #include <string.h>
 
 #include "binary/allocators/entry_points.h"
@@ -60,23 +59,12 @@ static uint64_t key_taken_by(const struct space *space, const struct trace_event
 	return takes && space ? key_of(space, event) : 0;
 }
 
-// `memtrack region stop` starts up inside the region, but is no part of what is measured.
-static void note_marker(struct recording *recording, const struct trace_event *exec)
-{
-	static const char verb[] = "region";
-	const char *program = exec->argv.bytes;
-	size_t rest = exec->argv.size ? strlen(program) + 1 : 0;
-
-	if (exec->argv.size >= rest + sizeof(verb) && !memcmp(program + rest, verb, sizeof(verb)) &&
-	    !strcmp(basename(program), program_invocation_short_name))
-		map_slot(&recording->markers, exec->pid);
-	else
-		map_remove(&recording->markers, exec->pid);
-}
-
 static bool is_in_region(const struct recording *recording, const struct trace_event *event)
 {
-	return !recording->paused && !map_find(&recording->markers, event->pid);
+	const struct live_process *process =
+		recording->processes.markers ? process_find(recording, (pid_t)event->pid) : NULL;
+
+	return !recording->paused && !(process && process->is_marker);
 }
 
 // Outside a region only frees matter: a block from a region that is freed later is no leak.
@@ -97,8 +85,7 @@ static bool passes_regions(const struct recording *recording, struct trace_event
 static bool is_wanted(struct recording *recording, const struct space *space,
 		      struct trace_event *event)
 {
-	return !(recording->options->command &&
-		 own_frees_note(&recording->own_frees, space, event)) &&
+	return !(recording->options->command && own_frees_note(recording, space, event)) &&
 	       passes_regions(recording, event);
 }
 
@@ -138,12 +125,6 @@ take_any_event(struct recording *recording, const struct space *space, struct tr
 		descriptions_note(recording, event);
 		footprints_note(recording, event);
 	}
-	if (event->type == TRACE_EXEC || event->type == TRACE_FORK)
-		map_remove(&recording->lifecycle.unseen, event->pid);
-	if (event->type == TRACE_EXEC && recording->options->regions)
-		note_marker(recording, event);
-	else if (event->type == TRACE_FORK)
-		map_remove(&recording->markers, event->pid);
 
 	const struct trace_event whole = *event;
 
@@ -157,11 +138,11 @@ void recording_event(struct recording *recording, const struct space *space,
 		     struct trace_event *event)
 {
 	if (((event->type == TRACE_ALLOC) | (event->type == TRACE_FREE)) && event->time_ns &&
-	    !recording->paused && !recording->markers.count && !space->has_mimalloc_3 &&
+	    !recording->paused && !recording->processes.markers && !space->has_mimalloc_3 &&
 	    !space->heaps && !recording->blind_spots.inner_functions.count &&
 	    order_is_idle(&recording->order)) {
 		if (event->type == TRACE_ALLOC)
-			blind_spots_count(&recording->blind_spots, space, event);
+			blind_spots_count(recording, &recording->blind_spots, space, event);
 		trace_writer_event(recording->writer, event);
 	} else {
 		take_any_event(recording, space, event);
@@ -188,18 +169,6 @@ void recording_end_move(struct recording *recording, const struct space *space, 
 		event = NULL;
 	order_end_move(&recording->order, move, event, event ? key_taken_by(space, event) : 0);
 	note_if_unlisted(recording, space, whole);
-}
-
-void recording_exec(struct recording *recording, pid_t pid, pid_t tid)
-{
-	size_t size = 0;
-	AUTO_FREE char *arguments = proc_read(tid, "cmdline", &size);
-
-	// A program that has rewritten its arguments may have left the last NUL out.
-	size += size && arguments[size - 1];
-	recording_event(recording, NULL,
-			&(struct trace_event){TRACE_EXEC, (uint32_t)pid, (uint32_t)pid,
-					      .argv = {arguments ?: "", size}});
 }
 
 void recording_release_space(struct recording *recording, struct space *space)

@@ -60,7 +60,7 @@ static uint64_t less(uint64_t value, uint64_t part)
 
 static struct footprint *find(const struct recording *recording, pid_t pid)
 {
-	return map_pointer(&recording->footprints.processes, (uint64_t)pid);
+	return process_part(recording, pid, PART_FOOTPRINT);
 }
 
 static void begin_image(struct footprint *footprint)
@@ -240,17 +240,13 @@ void footprints_exclude_shared(struct recording *recording,
 	recording->footprints.engine = engine;
 }
 
-static void free_footprint(struct footprint *footprint)
+void footprints_forget(struct recording *recording, pid_t pid)
 {
+	AUTO_FREE struct footprint *footprint = find(recording, pid);
+
 	if (footprint)
 		vec_free(&footprint->image.own_memory);
-	free(footprint);
-}
-
-void footprints_forget(struct footprints *footprints, pid_t pid)
-{
-	free_footprint(map_pointer(&footprints->processes, (uint64_t)pid));
-	map_remove(&footprints->processes, (uint64_t)pid);
+	process_set_part(recording, pid, PART_FOOTPRINT, NULL);
 }
 
 // A child gets a copy of memtrack's private memory, and none of the shared.
@@ -273,14 +269,14 @@ void footprints_note(struct recording *recording, const struct trace_event *even
 	struct footprints *footprints = &recording->footprints;
 
 	if (event->type != TRACE_EXEC)
-		footprints_forget(footprints, (pid_t)event->pid);
+		footprints_forget(recording, (pid_t)event->pid);
 	if (event->type == TRACE_EXIT || !footprints->are_wanted)
 		return;
 
 	struct footprint *footprint =
 		find(recording, (pid_t)event->pid) ?: xcalloc(1, sizeof(*footprint));
 
-	map_slot(&footprints->processes, event->pid)->pointer = footprint;
+	process_set_part(recording, (pid_t)event->pid, PART_FOOTPRINT, footprint);
 	if (event->type == TRACE_EXEC) {
 		begin_image(footprint);
 		return;
@@ -337,15 +333,8 @@ void footprints_refresh(struct recording *recording, uint64_t now_ns)
 	// By the clock on the wall, one preemption would put the next reading off for seconds.
 	uint64_t cpu_before_ns = thread_cpu_ns();
 
-	map_for_each (slot, &footprints->processes)
-		refresh(recording, (pid_t)slot->key, slot->pointer);
+	process_for_each (process, recording, PART_FOOTPRINT)
+		refresh(recording, process->pid, process->parts[PART_FOOTPRINT]);
 	footprints->refreshed_ns = now_ns;
 	footprints->refresh_cost_ns = thread_cpu_ns() - cpu_before_ns;
-}
-
-void footprints_free(struct footprints *footprints)
-{
-	map_for_each (slot, &footprints->processes)
-		free_footprint(slot->pointer);
-	map_free(&footprints->processes);
 }

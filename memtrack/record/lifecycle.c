@@ -1,9 +1,13 @@
 #include <dirent.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "record/state.h"
 #include "util/log.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #define STRAGGLER_NOTICE_NS NS_PER_SECOND
 
@@ -157,25 +161,6 @@ void lifecycle_mention_stragglers(struct recording *recording, uint64_t now_ns)
 			 "ends the recording and leaves them running");
 }
 
-void lifecycle_forked(struct recording *recording, pid_t pid, pid_t parent, bool shares_memory,
-		      uint64_t time_ns)
-{
-	recording_event(recording, NULL,
-			&(struct trace_event){TRACE_FORK, (uint32_t)pid, (uint32_t)pid,
-					      .time_ns = time_ns,
-					      .fork = {(uint32_t)parent, shares_memory}});
-}
-
-void lifecycle_exited(struct recording *recording, pid_t pid, int wait_status, uint64_t time_ns)
-{
-	struct trace_event event = {TRACE_EXIT, (uint32_t)pid, (uint32_t)pid, .time_ns = time_ns};
-
-	event.status = wait_status == WAIT_STATUS_UNKNOWN ? -1 : launch_exit_status(wait_status);
-	if (wait_status != WAIT_STATUS_UNKNOWN && WIFSIGNALED(wait_status))
-		event.signal = WTERMSIG(wait_status);
-	recording_event(recording, NULL, &event);
-}
-
 void lifecycle_saw_allocator(struct recording *recording)
 {
 	recording->lifecycle.saw_allocator = true;
@@ -185,12 +170,16 @@ static void mark(struct recording *recording, enum trace_event_type type, pid_t 
 		 const char *name, const char *reason)
 {
 	struct lifecycle *lifecycle = &recording->lifecycle;
-	uint64_t *marks = &map_slot(&lifecycle->unseen, (uint64_t)pid)->value;
+	struct live_process *process = process_find_or_add(recording, pid);
+	uint64_t cause = XXH3_64bits(reason, strcspn(reason, "0123456789:;"));
 
-	if (map_find(&recording->markers, (uint64_t)pid) ||
-	    (*marks & (1U << TRACE_UNSEEN | 1U << type)))
+	if (process->is_marker || process->is_unseen)
 		return;
-	*marks |= 1U << type;
+	vec_for_each (known, &process->caveats)
+		if (*known == cause && type == TRACE_PARTLY_SEEN)
+			return;
+	vec_push(&process->caveats, cause);
+	process->is_unseen = type == TRACE_UNSEEN;
 	recording_event(recording, NULL,
 			&(struct trace_event){type, (uint32_t)pid, (uint32_t)pid, .text = reason});
 	if (lifecycle->unseen_count < MAX_UNSEEN_WARNINGS)
@@ -236,6 +225,5 @@ uint64_t lifecycle_lost_count(const struct recording *recording)
 void lifecycle_free(struct lifecycle *lifecycle)
 {
 	map_free(&lifecycle->strangers);
-	map_free(&lifecycle->unseen);
 	vec_free(&lifecycle->loss_causes);
 }

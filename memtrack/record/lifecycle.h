@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "record/loop.h"
+#include "record/processes.h"
 
 // 0 when attached.
 pid_t lifecycle_command(const struct recording *recording);
@@ -40,21 +41,13 @@ bool lifecycle_command_has_ended(const struct recording *recording);
 // The command and every adopted orphan have been reaped, and the engine follows no other process.
 bool lifecycle_tree_has_ended(struct recording *recording, bool engine_has_processes);
 
-enum {
-	WAIT_STATUS_UNKNOWN = -1
-};
-
-// These write events. A time of 0 means now.
-void lifecycle_forked(struct recording *recording, pid_t pid, pid_t parent, bool shares_memory,
-		      uint64_t time_ns);
-void lifecycle_exited(struct recording *recording, pid_t pid, int wait_status, uint64_t time_ns);
-
 // Unless some process has an allocator that is recorded, the trace is incomplete.
 void lifecycle_saw_allocator(struct recording *recording);
 // Warns that a process's allocations are not recorded, and marks it in the trace.
 // `reason` names the cause and the fix. Each program that a process runs is marked at most once.
 void lifecycle_unseen(struct recording *recording, pid_t pid, const char *name, const char *reason);
-// The same for a process of which only some allocations may be missing.
+// The same for a process of which only some allocations may be missing. It is marked once for each
+// cause, which is the reason up to its first number, colon or semicolon.
 void lifecycle_partly_seen(struct recording *recording, pid_t pid, const char *name,
 			   const char *reason);
 // Makes the trace incomplete. `cause`, a string constant, names the cause and the fix, and is

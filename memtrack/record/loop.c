@@ -42,6 +42,7 @@ static void poll_services(struct recording *recording, uint64_t timeout_ns)
 // False when the recording should end early.
 static bool wait_and_tend(struct recording *recording, uint64_t timeout_ns)
 {
+	processes_sweep(&recording->processes);
 	poll_services(recording, timeout_ns);
 	signals_handle(&recording->signals);
 	if (!recording->writer)

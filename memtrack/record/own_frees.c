@@ -15,17 +15,13 @@ static bool may_be_older(const struct space *space, uint64_t address)
 	return !space->mapped_before_mimalloc.count;
 }
 
-bool own_frees_note(struct own_frees *state, const struct space *space,
+bool own_frees_note(struct recording *recording, const struct space *space,
 		    const struct trace_event *event)
 {
+	struct own_frees *state = &recording->own_frees;
 	bool is_heap_event = event->type == TRACE_ALLOC || event->type == TRACE_REALLOC ||
 			     event->type == TRACE_FREE;
 
-	// A forked child may also free the blocks that it has inherited.
-	if (event->type == TRACE_FORK)
-		map_slot(&state->forked, event->pid);
-	else if (event->type == TRACE_EXEC || event->type == TRACE_EXIT)
-		map_remove(&state->forked, event->pid);
 	if (!is_heap_event || !space->has_mimalloc_3)
 		return false;
 
@@ -40,6 +36,8 @@ bool own_frees_note(struct own_frees *state, const struct space *space,
 		map_remove_slot(&state->blocks, held);
 	if (event->type != TRACE_FREE)
 		map_slot(&state->blocks, space_block_key(space, event->addr))->value++;
-	return event->type == TRACE_FREE && !held && !map_find(&state->forked, event->pid) &&
+	// A forked child may also free the blocks that it has inherited.
+	return event->type == TRACE_FREE && !held &&
+	       !process_find_or_add(recording, (pid_t)event->pid)->is_forked &&
 	       !may_be_older(space, event->addr);
 }

@@ -157,16 +157,17 @@ int recording_close(struct recording *recording)
 	stacks_free(&recording->stacks);
 	vec_free(&recording->walk.points);
 	vec_free(&recording->services);
-	map_free(&recording->markers);
 	map_free(&recording->own_frees.blocks);
-	map_free(&recording->own_frees.forked);
 	vec_free(&recording->function_ids);
 	vec_free(&recording->aligning_ids);
 	// The code files, and so the recording that holds them, are left to the exit: freeing them
 	// is slow, and one may still be being read.
 	user_free(&recording->user);
-	descriptions_free(&recording->descriptions);
-	footprints_free(&recording->footprints);
+	process_for_each (process, recording, PART_DESCRIPTION) {
+		descriptions_forget(recording, process->pid);
+		footprints_forget(recording, process->pid);
+	}
+	processes_free(&recording->processes);
 	lifecycle_free(&recording->lifecycle);
 	return status;
 }

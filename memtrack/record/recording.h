@@ -2,7 +2,7 @@
 //
 // The front end opens it and hands it to an engine. The engine calls recording_begin() once the
 // command has really started, and reports events from the loop in loop.h.
-// lifecycle.h has the calls that concern processes.
+// processes.h and lifecycle.h have the calls that concern processes.
 #pragma once
 
 #include "record/options.h"
@@ -64,15 +64,12 @@ void recording_heap_call(struct recording *recording, struct space *space, size_
 			 struct trace_event call);
 
 // These read what they report from /proc, through a thread of the process.
-void recording_exec(struct recording *recording, pid_t pid, pid_t tid);
 void recording_rss(struct recording *recording, pid_t pid, pid_t tid);
 // The process's title, its threads' names and its RSS. Call this on attaching, and when a process
 // or the recording is about to end. Between those, titles and names are read about once a second.
 void recording_describe(struct recording *recording, pid_t pid, pid_t tid);
 // For a thread that is about to end by itself.
 void recording_name_thread(struct recording *recording, pid_t pid, pid_t tid);
-// For a process that is let go, and so gets no exit event.
-void recording_stop_describing(struct recording *recording, pid_t pid);
 
 void recording_release_space(struct recording *recording, struct space *space);
 

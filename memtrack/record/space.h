@@ -38,6 +38,13 @@ struct space {
 
 struct space *space_new(struct code_files *files);
 struct space *space_fork(const struct space *parent);
+
+static inline struct space *space_share(struct space *space)
+{
+	space->users++;
+	return space;
+}
+
 // Drops one user, and frees the space after its last.
 void space_release(struct space *space);
 

@@ -4,6 +4,7 @@
 #include "record/blind_spots.h"
 #include "record/launch.h"
 #include "record/lifecycle.h"
+#include "record/processes.h"
 #include "record/signals.h"
 
 // A descriptor that is served while the recording waits.
@@ -21,15 +22,20 @@ struct lifecycle {
 	pid_t last_straggler; // a child that was still running at the last look
 
 	bool saw_allocator;
-	struct map unseen; // the pids whose present program has been marked -> the marks, as bits
 	unsigned int unseen_count;
 	uint64_t lost;
 	VEC(const char *) loss_causes; // those that the user has been told
 };
 
-// What the trace has been told of each live process; see descriptions.c.
+struct process_table {
+	struct map by_pid;
+	VEC(struct live_process *) rows;
+	tid_list maybe_unused;
+	size_t counts[PROCESS_PARTS], markers;
+};
+
+// See descriptions.c.
 struct descriptions {
-	struct map processes;
 	uint64_t refreshed_ns, refresh_cost_ns;
 };
 
@@ -38,14 +44,13 @@ struct footprints {
 	bool are_wanted;
 	uint64_t (*measure_shared)(void *engine, pid_t pid);
 	void *engine;
-	struct map processes;
 	uint64_t kernels_peak; // the highest of any process so far
 	uint64_t refreshed_ns, refresh_cost_ns;
 };
 
 // See own_frees.c.
 struct own_frees {
-	struct map blocks, forked;
+	struct map blocks;
 };
 
 struct recording {
@@ -54,6 +59,7 @@ struct recording {
 	struct launch launch; // unless attaching
 	struct signals signals;
 	struct lifecycle lifecycle;
+	struct process_table processes;
 	struct descriptions descriptions;
 	struct footprints footprints;
 	struct own_frees own_frees;
@@ -74,7 +80,6 @@ struct recording {
 	struct recording_observer observer;
 	bool paused;
 	int open_regions;
-	struct map markers; // the pids that run `memtrack region`
 
 	bool failed, is_full;
 	int write_error;
@@ -85,23 +90,26 @@ struct recording {
 void lifecycle_mention_stragglers(struct recording *recording, uint64_t now_ns);
 void lifecycle_free(struct lifecycle *lifecycle);
 
-// Keeps the list of live processes in step with a fork, exec or exit.
+// Frees the rows that nothing needs any more.
+void processes_sweep(struct process_table *table);
+void processes_free(struct process_table *table);
+
+// Keeps what the trace has been told of a process in step with a fork, exec or exit.
 void descriptions_note(struct recording *recording, const struct trace_event *event);
 // Looks for new titles and thread names, if that is due.
 void descriptions_refresh(struct recording *recording, uint64_t now_ns);
-void descriptions_free(struct descriptions *descriptions);
+void descriptions_forget(struct recording *recording, pid_t pid);
 
 // The same for resident memory.
 void footprints_note(struct recording *recording, const struct trace_event *event);
 void footprints_refresh(struct recording *recording, uint64_t now_ns);
-void footprints_forget(struct footprints *footprints, pid_t pid);
-void footprints_free(struct footprints *footprints);
+void footprints_forget(struct recording *recording, pid_t pid);
 // Takes a reading, and writes it as a TRACE_RSS or a TRACE_FOOTPRINT.
 void footprint_record(struct recording *recording, enum trace_event_type type, pid_t pid,
 		      pid_t tid);
 
 // Takes note of an event, and returns whether it is an allocator's free of its own records.
-bool own_frees_note(struct own_frees *state, const struct space *space,
+bool own_frees_note(struct recording *recording, const struct space *space,
 		    const struct trace_event *event);
 
 // Whether the event frees what was never reported, and is to be left out.

@@ -14,7 +14,7 @@ enum {
 	MAX_FRAMES = 16
 };
 
-static struct process own, guest;
+static struct client own, guest;
 static struct stacks stacks;
 static struct walk walk = {.max_frames = MAX_FRAMES};
 static struct code_point point;
@@ -56,11 +56,13 @@ DOES_NOTHING(void, python_describe_pool_event, struct collector *c, uint16_t f,
 DOES_NOTHING(void, python_merge_frames, struct collector *c, struct memory *m,
 	     struct code_point *const *n, size_t count, const uint64_t *frames, size_t frame_count,
 	     point_list *points)
-DOES_NOTHING(void, planner_review, struct collector *c, struct process *process)
-DOES_NOTHING(void, process_remove, struct collector *c, struct process *process)
-DOES_NOTHING(void, process_report_unseen, struct collector *c, struct process *p, const char *why)
+DOES_NOTHING(void, planner_review, struct collector *c, struct client *client)
+DOES_NOTHING(void, client_remove, struct collector *c, struct client *client)
+DOES_NOTHING(void, client_report_unseen, struct collector *c, struct client *p, const char *why)
 DOES_NOTHING(size_t, space_jit_version, struct space *s, pid_t tid, uint64_t batch)
-DOES_NOTHING(pid_t, process_translate_id, pid_t pid, pid_t own_id, bool is_child)
+DOES_NOTHING(pid_t, client_translate_id, pid_t pid, pid_t own_id, bool is_child)
+DOES_NOTHING(struct live_process *, process_next_with, const struct recording *r,
+	     enum process_part part, const struct live_process *previous)
 DOES_NOTHING(struct jit_symbol *, space_jit_symbol, struct space *s, pid_t tid, uint64_t batch,
 	     uint64_t address)
 
@@ -114,26 +116,26 @@ uint32_t stacks_intern(struct stacks *s, struct space *space, pid_t tid,
 	return (uint32_t)count;
 }
 
-struct process *process_find(const struct collector *c, pid_t pid)
+struct client *client_find(const struct collector *c, pid_t pid)
 {
 	return pid == own.pid ? &own : pid && pid == guest.pid ? &guest : NULL;
 }
 
-bool process_may_be_child(const struct collector *c, pid_t pid, const struct process *parent)
+bool client_may_be_child(const struct collector *c, pid_t pid, const struct client *parent)
 {
 	return !guest.pid && pid == own.pid + 1;
 }
 
-struct process *process_add(struct collector *c, pid_t pid, pid_t parent, bool shares_memory,
-			    uint64_t time_ns)
+struct client *client_add(struct collector *c, pid_t pid, pid_t parent, bool shares_memory,
+			  uint64_t time_ns)
 {
 	REQUIRE(pid == own.pid + 1);
-	guest = (struct process){pid};
+	guest = (struct client){pid};
 	return &guest;
 }
 
-void process_expect_hello(struct process *process, const char *arguments, size_t size,
-			  enum exec_obstacle obstacle)
+void client_expect_hello(struct client *client, const char *arguments, size_t size,
+			 enum exec_obstacle obstacle)
 {
 	static char copy[CAPACITY];
 
@@ -155,8 +157,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	size_t at = MIN(size, sizeof(heads));
 
 	memcpy(heads, data, at);
-	own = (struct process){memory.pid, .memory = &memory};
-	guest = (struct process){0};
+	own = (struct client){memory.pid, .memory = &memory};
+	guest = (struct client){0};
 	vec_push(&collector.memories, &memory);
 	for (int i = 0; i < RINGS; i++) {
 		size_t length = MIN(size - at, CAPACITY);

@@ -31,7 +31,6 @@ struct inspected_process {
 
 struct inspection {
 	struct recording *recording;
-	struct map processes;
 	struct survey_cache cache;
 	uint32_t last_pid; // of the last event, and its process
 	struct inspected_process *last_process;
@@ -41,16 +40,16 @@ struct inspection {
 
 static struct inspected_process *find_process(const struct inspection *inspection, pid_t pid)
 {
-	return inspection ? map_pointer(&inspection->processes, (uint64_t)pid) : NULL;
+	return inspection ? process_part(inspection->recording, pid, PART_INSPECTION) : NULL;
 }
 
 static struct inspected_process *give_heap(struct inspection *inspection, uint32_t pid,
 					   struct heap *heap)
 {
-	struct map_slot *slot = map_slot(&inspection->processes, pid);
-	struct inspected_process *process = slot->pointer ?: xcalloc(1, sizeof(*process));
+	struct inspected_process *process =
+		find_process(inspection, (pid_t)pid) ?: xcalloc(1, sizeof(*process));
 
-	slot->pointer = process;
+	process_set_part(inspection->recording, (pid_t)pid, PART_INSPECTION, process);
 	heap_release(process->heap);
 	*process = (struct inspected_process){heap};
 	return process;
@@ -92,6 +91,15 @@ static void report_scan(struct inspection *inspection, pid_t pid, const char *pr
 		&(struct trace_event){TRACE_SCAN, (uint32_t)pid, (uint32_t)pid, .text = problem});
 }
 
+static void forget_process(struct inspection *inspection, pid_t pid)
+{
+	AUTO_FREE struct inspected_process *process = find_process(inspection, pid);
+
+	heap_release(process->heap);
+	process_set_part(inspection->recording, pid, PART_INSPECTION, NULL);
+	inspection->last_pid = 0;
+}
+
 static void note_exit(struct inspection *inspection, struct inspected_process *process, pid_t pid)
 {
 	if (recording_options(inspection->recording)->leak_check && !process->is_finished &&
@@ -102,10 +110,7 @@ static void note_exit(struct inspection *inspection, struct inspected_process *p
 			"by a "
 			"signal that no handler could catch; --engine bpf checks all but SIGKILL",
 			pid);
-	heap_release(process->heap);
-	free(process);
-	map_remove(&inspection->processes, (uint64_t)pid);
-	inspection->last_pid = 0;
+	forget_process(inspection, pid);
 }
 
 static void note_event(void *context, const struct trace_event *event)
@@ -215,13 +220,13 @@ static void take_due_readings(void *context, uint64_t now_ns)
 	if (!recording_options(inspection->recording)->resident ||
 	    now_ns < inspection->next_poll_ns)
 		return;
-	map_for_each (slot, &inspection->processes) {
-		const struct inspected_process *process = slot->pointer;
+	process_for_each (row, inspection->recording, PART_INSPECTION) {
+		const struct inspected_process *process = row->parts[PART_INSPECTION];
 		uint64_t rss = 0;
-		pid_t tid = process->is_finished ? 0 : living_thread((pid_t)slot->key, &rss);
+		pid_t tid = process->is_finished ? 0 : living_thread(row->pid, &rss);
 
 		if (rss && is_reading_due(inspection, process, rss, now_ns))
-			vec_push(&due, {(pid_t)slot->key, tid});
+			vec_push(&due, {row->pid, tid});
 	}
 	inspection->next_poll_ns =
 		now_ns + MAX(POLL_INTERVAL_NS, (monotonic_ns() - now_ns) * TIME_SHARE);
@@ -262,11 +267,8 @@ void inspection_close(struct recording *recording)
 	if (!inspection)
 		return;
 	recording_set_observer(recording, (struct recording_observer){0});
-	map_for_each (slot, &inspection->processes) {
-		heap_release(((struct inspected_process *)slot->pointer)->heap);
-		free(slot->pointer);
-	}
-	map_free(&inspection->processes);
+	process_for_each (process, recording, PART_INSPECTION)
+		forget_process(inspection, process->pid);
 	survey_cache_free(&inspection->cache);
 }
 

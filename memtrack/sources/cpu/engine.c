@@ -96,8 +96,10 @@ static void write_endings(struct profiler *profiler)
 
 		if (map_find(&profiler->tasks.known_pids, event.pid))
 			recording_event(recording, NULL, &event);
-		if (ending->pid == lifecycle_command(recording))
-			lifecycle_exited(recording, ending->pid, ending->wait_status, time_ns);
+		if (ending->pid != lifecycle_command(recording))
+			continue;
+		tasks_remove(&profiler->tasks, ending->pid);
+		process_exited(recording, ending->pid, ending->wait_status, time_ns);
 	}
 	profiler->endings.count = 0;
 }

@@ -8,30 +8,29 @@ enum {
 	EXEC_PATIENCE_MS = 200
 };
 
-static void remove_task(struct tasks *tasks, struct task *task)
+void tasks_remove(struct tasks *tasks, pid_t pid)
 {
-	tasks_seek_names(tasks, task);
-	recording_release_space(tasks->recording, task->space);
-	free(task);
+	AUTO_FREE struct task *task = process_part(tasks->recording, pid, PART_CPU);
+
+	if (task)
+		tasks_seek_names(tasks, task);
+	process_set_part(tasks->recording, pid, PART_CPU, NULL);
 }
 
-static struct task *replace_task(struct tasks *tasks, pid_t pid, struct space *space)
+static struct task *add_task(struct tasks *tasks, pid_t pid, struct space *space)
 {
-	struct map_slot *slot = map_slot(&tasks->by_pid, (uint64_t)pid);
 	struct task *task = xmalloc(sizeof(*task));
 
-	if (slot->pointer)
-		remove_task(tasks, slot->pointer);
 	*task = (struct task){.pid = pid, .threads = 1, .space = space};
-	slot->pointer = task;
+	process_set_part(tasks->recording, pid, PART_CPU, task);
 	map_slot(&tasks->known_pids, (uint64_t)pid);
 	return task;
 }
 
 struct task *tasks_get(struct tasks *tasks, pid_t pid)
 {
-	return map_pointer(&tasks->by_pid, (uint64_t)pid)
-		       ?: replace_task(tasks, pid, space_new(recording_files(tasks->recording)));
+	return process_part(tasks->recording, pid, PART_CPU)
+		       ?: add_task(tasks, pid, process_own_space(tasks->recording, pid));
 }
 
 // These files lie in shared folders and outlive their processes, whose pids are used again.
@@ -75,12 +74,14 @@ static void fork_task(struct tasks *tasks, const struct perf_record *record)
 		tasks_get(tasks, record->pid)->threads++;
 		return;
 	}
+	tasks_remove(tasks, record->pid);
 
-	struct task *child = replace_task(tasks, record->pid, space_fork(parent.space));
+	struct task *child = add_task(tasks, record->pid,
+				      process_forked(tasks->recording, record->pid,
+						     record->parent_pid, false, record->time_ns));
 
 	child->stack_top = parent.stack_top;
 	child->generates_code = parent.generates_code;
-	lifecycle_forked(tasks->recording, record->pid, record->parent_pid, false, record->time_ns);
 }
 
 static char *join_arguments(char *const *command, size_t *size)
@@ -122,19 +123,19 @@ static char *current_arguments(const struct perf_record *record, size_t *size)
 static void exec_task(struct tasks *tasks, const struct perf_record *record)
 {
 	struct recording *recording = tasks->recording;
-	struct trace_event event = {TRACE_EXEC, (uint32_t)record->pid, (uint32_t)record->pid,
-				    .time_ns = record->time_ns};
+	size_t size = 0;
 	AUTO_FREE char *arguments =
 		TAKE(tasks->command_has_started, true)
-			? current_arguments(record, &event.argv.size)
-			: join_arguments(recording_options(recording)->command, &event.argv.size);
+			? current_arguments(record, &size)
+			: join_arguments(recording_options(recording)->command, &size);
 
-	replace_task(tasks, record->pid, space_new(recording_files(recording)))->stack_top =
-		proc_main_stack_top(record->pid);
-	event.argv.bytes = arguments ?: record->name;
-	if (!arguments)
-		event.argv.size = strlen(record->name) + 1;
-	recording_event(recording, NULL, &event);
+	tasks_remove(tasks, record->pid);
+
+	struct space *space =
+		process_executed(recording, record->pid, arguments ?: record->name,
+				 arguments ? size : strlen(record->name) + 1, record->time_ns);
+
+	add_task(tasks, record->pid, space)->stack_top = proc_main_stack_top(record->pid);
 }
 
 // A change of protection is reported as a mapping of that part, which must not displace the rest.
@@ -157,20 +158,18 @@ static void map_code(struct task *task, const struct perf_record *record)
 
 static void exit_thread(struct tasks *tasks, const struct perf_record *record)
 {
-	struct task *task = map_pointer(&tasks->by_pid, (uint64_t)record->pid);
+	struct task *task = process_part(tasks->recording, record->pid, PART_CPU);
 
 	tasks->last_exit_ns = record->time_ns;
 	if (!task || --task->threads)
 		return;
-	remove_task(tasks, task);
-	map_remove(&tasks->by_pid, (uint64_t)record->pid);
+	tasks_remove(tasks, record->pid);
 	if (proc_status_field(record->pid, "VmSize") && proc_runs_setuid(record->pid))
 		lifecycle_unseen(tasks->recording, record->pid, "a setuid program",
 				 "the kernel stops sampling a process that gains privileges; run "
 				 "memtrack as root, with --keep-root");
 	if (record->pid != lifecycle_command(tasks->recording))
-		lifecycle_exited(tasks->recording, record->pid, WAIT_STATUS_UNKNOWN,
-				 record->time_ns);
+		process_exited(tasks->recording, record->pid, WAIT_STATUS_UNKNOWN, record->time_ns);
 }
 
 void tasks_apply(struct tasks *tasks, const struct perf_record *record)
@@ -189,8 +188,9 @@ void tasks_apply(struct tasks *tasks, const struct perf_record *record)
 
 void tasks_free(struct tasks *tasks)
 {
-	map_for_each (slot, &tasks->by_pid)
-		remove_task(tasks, slot->pointer);
-	map_free(&tasks->by_pid);
+	process_for_each (process, tasks->recording, PART_CPU) {
+		tasks_remove(tasks, process->pid);
+		process_let_go(tasks->recording, process->pid);
+	}
 	map_free(&tasks->known_pids);
 }

@@ -7,18 +7,18 @@
 #include "record/lifecycle.h"
 #include "sources/cpu/perf_record.h"
 
+// What this source keeps for a process: its PART_CPU.
 struct task {
 	pid_t pid;
 	unsigned int threads;
-	struct space *space;
-	uint64_t stack_top; // of its first thread, or 0
+	struct space *space; // the table's
+	uint64_t stack_top;  // of its first thread, or 0
 	bool generates_code;
 	uint64_t names_sought_in; // a batch
 };
 
 struct tasks {
 	struct recording *recording;
-	struct map by_pid;
 	struct map known_pids;    // of all the processes so far
 	bool command_has_started; // until then it is still a copy of memtrack
 	uint64_t last_exit_ns;
@@ -31,4 +31,6 @@ void tasks_apply(struct tasks *tasks, const struct perf_record *record);
 struct task *tasks_get(struct tasks *tasks, pid_t pid);
 // Finds the JIT names of a process that has already ended, which its space cannot do alone.
 void tasks_seek_names(const struct tasks *tasks, struct task *task);
+// Call this before the table hears that the process's program has gone.
+void tasks_remove(struct tasks *tasks, pid_t pid);
 void tasks_free(struct tasks *tasks);

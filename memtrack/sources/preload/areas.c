@@ -35,8 +35,7 @@ struct memory *memory_new(struct collector *collector, pid_t pid, const struct h
 
 	*memory = (struct memory){
 		.area = area,
-		.space = parent ? space_fork(parent->space)
-				: space_new(recording_files(collector->recording)),
+		.space = space_share(process_own_space(collector->recording, pid)),
 		.users = 1,
 		.own_pid = hello->own_pid,
 		.pid = pid,
@@ -96,13 +95,13 @@ static uint64_t claimed_file_bytes(const struct collector *collector, const stru
 
 uint64_t memory_resident_bytes(void *engine, pid_t pid)
 {
-	const struct process *process = process_find(engine, pid);
+	const struct client *client = client_find(engine, pid);
 
-	if (!process || !process->memory)
+	if (!client || !client->memory)
 		return 0;
 
-	size_t page = (size_t)getpagesize(), size = claimed_file_bytes(engine, process->memory);
-	void *file = mremap(process->memory->area, 0, size, MREMAP_MAYMOVE);
+	size_t page = (size_t)getpagesize(), size = claimed_file_bytes(engine, client->memory);
+	void *file = mremap(client->memory->area, 0, size, MREMAP_MAYMOVE);
 	AUTO_FREE uint8_t *states = xcalloc(size / page + 1, 1);
 	uint64_t bytes = 0;
 
@@ -142,18 +141,18 @@ static void free_stream(struct stream *stream, bool is_still_mapped)
 	free(stream);
 }
 
-void memory_leave(struct collector *collector, struct process *process)
+void memory_leave(struct collector *collector, struct client *client)
 {
-	struct memory *memory = TAKE_PTR(process->memory);
+	struct memory *memory = TAKE_PTR(client->memory);
 
 	if (!memory)
 		return;
 	vec_for_each (stream, &memory->streams)
-		if ((*stream)->process == process) {
+		if ((*stream)->client == client) {
 			stream_end_move(collector, *stream, NULL);
-			(*stream)->process = NULL;
+			(*stream)->client = NULL;
 			// A child of vfork lives on after its exec, but elsewhere.
-			if (process->pid != memory->pid)
+			if (client->pid != memory->pid)
 				__sync_bool_compare_and_swap(&(*stream)->ring->owner_pid,
 							     (*stream)->own_pid, RING_HAS_NO_OWNER);
 		}
@@ -161,7 +160,7 @@ void memory_leave(struct collector *collector, struct process *process)
 		return;
 	memory_report_losses(collector, memory);
 	vec_for_each (stream, &memory->streams)
-		free_stream(*stream, collector->doorbell.is_closing && !process->has_ended);
+		free_stream(*stream, collector->doorbell.is_closing && !client->has_ended);
 	vec_for_each (entry, &collector->memories)
 		if (*entry == memory)
 			vec_swap_remove(&collector->memories, entry);

@@ -156,7 +156,7 @@ static void answer_handshake(void *context, const uint64_t *call)
 	}
 	if (!recording_has_begun(attachment->collector->recording))
 		collector_begin(attachment->collector);
-	process_add(attachment->collector, attachment->pid, 0, false, 0);
+	client_add(attachment->collector, attachment->pid, 0, false, 0);
 	greeter_answer(attachment->collector, channel);
 }
 
@@ -173,8 +173,8 @@ static int start_library(struct attachment *attachment, struct remote *remote)
 {
 	struct collector *collector = attachment->collector;
 	int error = ask_library(attachment, remote, INJECTED_PREPARE);
-	const struct process *process = error ? NULL : process_find(collector, attachment->pid);
-	struct memory *memory = process ? process->memory : NULL;
+	const struct client *client = error ? NULL : client_find(collector, attachment->pid);
+	struct memory *memory = client ? client->memory : NULL;
 
 	for (int plans = 1; memory && !error; plans++) {
 		planner_write_blocks(collector, memory, &attachment->installed);
@@ -218,7 +218,7 @@ static int try_attaching(struct attachment *attachment)
 	if (error)
 		return error;
 	error = stop_any_thread(attachment->pid, borrow_thread, attachment, &tid);
-	if (attachment->refusal || process_find(attachment->collector, attachment->pid))
+	if (attachment->refusal || client_find(attachment->collector, attachment->pid))
 		return error;
 	// Another thread's exec ends this one, wherever it is.
 	if (error && tid > 0 && proc_thread_has_ended(tid))
@@ -257,7 +257,7 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional)
 	// A child that was born since its parent was attached to may be saying hello.
 	if (recording_has_begun(collector->recording))
 		collector_run_round(collector);
-	if (process_find(collector, pid))
+	if (client_find(collector, pid))
 		return TARGET_SKIPPED;
 
 	struct attachment attachment = {collector, pid, open_library(collector),
@@ -269,22 +269,21 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional)
 				     "memtrack's library cannot be read; install memtrack again");
 
 	for (int attempt = 1; error == -EAGAIN && !attachment.refusal &&
-			      !process_find(collector, pid) && attempt <= MOST_ATTEMPTS;
+			      !client_find(collector, pid) && attempt <= MOST_ATTEMPTS;
 	     attempt++) {
 		usleep(RETRY_MICROSECONDS);
 		attachment.is_forced = attempt == MOST_ATTEMPTS;
 		error = try_attaching(&attachment);
 	}
 
-	struct process *process = process_find(collector, pid);
+	struct client *client = client_find(collector, pid);
 
 	if (error)
 		report_refusal(&attachment, error, is_optional);
-	if (error && process)
-		process_report_unseen(collector, process,
-				      "memtrack's library could not start in it");
-	if (!error && process && process->memory) {
-		planner_review(collector, process);
+	if (error && client)
+		client_report_unseen(collector, client, "memtrack's library could not start in it");
+	if (!error && client && client->memory) {
+		planner_review(collector, client);
 		recording_describe(collector->recording, pid, pid);
 	}
 	installed_close(&attachment.installed);
@@ -297,17 +296,17 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional)
 }
 
 // The library and the trampolines stay, as a thread may be in them. They are used again next time.
-void attach_undo(const struct process *process)
+void attach_undo(const struct client *client)
 {
 	struct installed installed;
 
-	if (process->has_ended || !process->memory)
+	if (client->has_ended || !client->memory)
 		return;
 
-	int error = installed_open(&installed, process->pid);
+	int error = installed_open(&installed, client->pid);
 
 	if (!error)
-		installed_read(&installed, process->pid, 0);
+		installed_read(&installed, client->pid, 0);
 	// Another recorder may have attached since this one told the process that it was done.
 	if (!error && !installed_is_in_use(&installed))
 		installed_restore_code(&installed);
@@ -315,6 +314,6 @@ void attach_undo(const struct process *process)
 		log_warning(
 			"cannot restore the code of process %d: %s; its calls now pass straight "
 			"through memtrack's hooks",
-			process->pid, strerror(-error));
+			client->pid, strerror(-error));
 	installed_close(&installed);
 }

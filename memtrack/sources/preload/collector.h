@@ -3,7 +3,7 @@
 //   engine     starts the command, and works in rounds until the tree has ended
 //   attach     brings the library into a running process, and takes its hooks out again
 //   greeter    answers each process's hello
-//   processes  keeps the process tree, and reports its births, execs and deaths
+//   clients    learns of births, execs and deaths from what the library says
 //   areas      keeps the shared memory of each address space
 //   planner    decides which hooks an address space still needs
 //   python     names Python's frames and its pool's events
@@ -27,7 +27,8 @@
 
 struct installed;
 
-struct process {
+// What this source keeps for a process: its PART_PRELOAD.
+struct client {
 	pid_t pid;
 	int pidfd;             // -1 if memtrack could not spare one; then /proc is asked
 	struct memory *memory; // NULL until it says hello
@@ -52,8 +53,8 @@ struct stream {
 	const uint8_t *bytes;
 	size_t capacity, size;
 	struct memory *memory;
-	struct process *process; // NULL until the ring has an owner
-	pid_t tid, own_pid;      // the latter as the owner numbers itself
+	struct client *client; // NULL until the ring has an owner
+	pid_t tid, own_pid;    // the latter as the owner numbers itself
 	uint64_t tail, head, published_tail;
 	// Of the message at the tail, while it is due in this round.
 	bool is_due;
@@ -106,7 +107,6 @@ struct collector {
 	const char *library_path;
 	uint64_t seed;
 	uint32_t notices_read;
-	struct map processes;
 	struct map channels; // a pid -> 1 + the descriptor on which its hello is awaited
 	struct map deaths;   // a pid -> when it was last seen to end
 	VEC(struct memory *) memories;
@@ -138,35 +138,37 @@ void collector_begin(struct collector *collector);
 // Reads the rings, and answers whoever is waiting. Returns the number of messages.
 size_t collector_run_round(struct collector *collector);
 
-struct process *process_find(const struct collector *collector, pid_t pid);
+#define client_for_each(name, collector)                                                           \
+	process_for_each (row_, (collector)->recording, PART_PRELOAD)                              \
+		for (struct client *name = row_->parts[PART_PRELOAD]; (name); (name) = NULL)
+
+struct client *client_find(const struct collector *collector, pid_t pid);
 // The nearest recorded ancestor of a process; 0 if it is a stranger, or has gone.
-pid_t process_find_ancestor(const struct collector *collector, pid_t pid);
+pid_t client_find_ancestor(const struct collector *collector, pid_t pid);
 // For a pid that a program has named: whether memtrack may take it for a child of `parent`.
-bool process_may_be_child(const struct collector *collector, pid_t pid,
-			  const struct process *parent);
+bool client_may_be_child(const struct collector *collector, pid_t pid, const struct client *parent);
 // Reports the birth, unless `parent` is 0.
-struct process *process_add(struct collector *collector, pid_t pid, pid_t parent,
-			    bool shares_memory, uint64_t time_ns);
-void process_report_unseen(struct collector *collector, struct process *process,
-			   const char *reason);
-void process_report_partly_seen(struct collector *collector, const struct process *process,
-				const char *reason);
-void process_expect_hello(struct process *process, const char *arguments, size_t size,
-			  enum exec_obstacle obstacle);
-void process_executed(struct collector *collector, struct process *process);
+struct client *client_add(struct collector *collector, pid_t pid, pid_t parent, bool shares_memory,
+			  uint64_t time_ns);
+void client_report_unseen(struct collector *collector, struct client *client, const char *reason);
+void client_report_partly_seen(struct collector *collector, const struct client *client,
+			       const char *reason);
+void client_expect_hello(struct client *client, const char *arguments, size_t size,
+			 enum exec_obstacle obstacle);
+void client_executed(struct collector *collector, struct client *client);
 // Reads its status, as soon as it is known to have ended.
-void process_note_end(struct collector *collector, struct process *process);
-void process_started_another(struct collector *collector, struct process *process);
-void process_remove(struct collector *collector, struct process *process);
+void client_note_end(struct collector *collector, struct client *client);
+void client_started_another(struct collector *collector, struct client *client);
+void client_remove(struct collector *collector, struct client *client);
 // Reads its resident memory, and notices if it has ended or is never going to say hello.
-void process_inspect(struct collector *collector, struct process *process);
+void client_inspect(struct collector *collector, struct client *client);
 // A thread's or a child's id in our namespace, given the one that it has in its own; or 0.
-pid_t process_translate_id(pid_t pid, pid_t own_id, bool is_child);
+pid_t client_translate_id(pid_t pid, pid_t own_id, bool is_child);
 
 // NULL, with errno set, on failure. `parent` may be NULL. The caller closes `*fd`.
 struct memory *memory_new(struct collector *collector, pid_t pid, const struct hello *hello,
 			  const struct memory *parent, int *fd);
-void memory_leave(struct collector *collector, struct process *process);
+void memory_leave(struct collector *collector, struct client *client);
 void memory_map_new_rings(struct collector *collector, struct memory *memory);
 // How much of a process's shared file is in memory. `engine` is the collector.
 uint64_t memory_resident_bytes(void *engine, pid_t pid);
@@ -188,7 +190,7 @@ const struct interpreter *planner_interpreter_of(struct collector *collector,
 // Writes the blocks that the address space lacks to its area. Returns whether there are any.
 bool planner_write_plan(struct collector *collector, struct memory *memory, pid_t tid);
 // Tells the user of the functions that have no hook.
-void planner_review(struct collector *collector, struct process *process);
+void planner_review(struct collector *collector, struct client *client);
 // Writes the blocks that the library has only mapped, and patches their functions.
 void planner_write_blocks(struct collector *collector, struct memory *memory,
 			  const struct installed *installed);
@@ -225,7 +227,7 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional);
 // False if something about the process is in the way that would not stop the BPF engine.
 bool attach_is_likely(pid_t pid);
 // Restores the process's code.
-void attach_undo(const struct process *process);
+void attach_undo(const struct client *client);
 
 // Reads the messages from before `collector->round_ns`. Returns how many there were.
 size_t merge_rings(struct collector *collector);

@@ -78,12 +78,12 @@ static bool watch(const struct collector *collector, int fd, uint64_t source)
 static void reap_children(struct collector *collector)
 {
 	for (struct child_ending ending; lifecycle_reap(collector->recording, &ending);) {
-		struct process *process = process_find(collector, ending.pid);
+		struct client *client = client_find(collector, ending.pid);
 
-		if (!process)
+		if (!client)
 			continue;
-		collector->has_ended_processes = process->has_ended = true;
-		process->status = ending.wait_status;
+		collector->has_ended_processes = client->has_ended = true;
+		client->status = ending.wait_status;
 		// One that was killed could not wait for its peak to be read.
 		if (WIFSIGNALED(ending.wait_status))
 			footprint_note_usage(collector->recording, ending.pid,
@@ -102,13 +102,12 @@ size_t collector_run_round(struct collector *collector)
 	int count = epoll_wait(collector->events, events, ARRAY_SIZE(events), 0);
 
 	for (int i = 0; i < count; i++) {
-		struct process *process =
-			events[i].data.u64 >> 32
-				? NULL
-				: process_find(collector, (pid_t)events[i].data.u64);
+		struct client *client = events[i].data.u64 >> 32
+						? NULL
+						: client_find(collector, (pid_t)events[i].data.u64);
 
-		if (process && !process->has_ended)
-			process_note_end(collector, process);
+		if (client && !client->has_ended)
+			client_note_end(collector, client);
 	}
 	collector->previous_round_ns = TAKE(collector->round_ns, monotonic_ns() + 1);
 
@@ -141,8 +140,8 @@ static void inspect_processes(struct collector *collector)
 	if (collector->round_ns - collector->sampled_ns < interval)
 		return;
 	collector->sampled_ns = collector->round_ns;
-	map_for_each (slot, &collector->processes)
-		process_inspect(collector, slot->pointer);
+	client_for_each (client, collector)
+		client_inspect(collector, client);
 }
 
 static bool open_collector(struct collector *collector)
@@ -218,9 +217,9 @@ static bool start_command(struct collector *collector)
 	for (char **word = command; *word; word++)
 		for (size_t i = 0, length = strlen(*word); i <= length; i++)
 			vec_push(&arguments, (*word)[i]);
-	process_expect_hello(process_add(collector, lifecycle_command(recording), 0, false, 0),
-			     arguments.items, arguments.count,
-			     is_foreign ? EXEC_FOREIGN : EXEC_CLEAR);
+	client_expect_hello(client_add(collector, lifecycle_command(recording), 0, false, 0),
+			    arguments.items, arguments.count,
+			    is_foreign ? EXEC_FOREIGN : EXEC_CLEAR);
 	vec_free(&arguments);
 	return true;
 }
@@ -254,10 +253,10 @@ struct held_process {
 static void release_ending_thread(void *context)
 {
 	const struct held_process *held = context;
-	const struct process *process = process_find(held->collector, held->pid);
+	const struct client *client = client_find(held->collector, held->pid);
 
-	for (size_t i = 0; process && process->memory && i < process->memory->streams.count; i++) {
-		uint32_t *is_held = &process->memory->streams.items[i]->ring->is_held;
+	for (size_t i = 0; client && client->memory && i < client->memory->streams.count; i++) {
+		uint32_t *is_held = &client->memory->streams.items[i]->ring->is_held;
 
 		if (__atomic_exchange_n(is_held, false, __ATOMIC_SEQ_CST))
 			syscall(SYS_futex, is_held, FUTEX_WAKE, 1, NULL, NULL, 0);
@@ -269,12 +268,12 @@ static void finish_exiting_processes(struct collector *collector)
 	while (collector->exiting.count) {
 		struct held_process held = {collector,
 					    collector->exiting.items[--collector->exiting.count]};
-		const struct process *process = process_find(collector, held.pid);
+		const struct client *client = client_find(collector, held.pid);
 
-		if (process)
+		if (client)
 			inspection_finish(collector->recording, held.pid,
-					  (struct ending){process->ending.tid,
-							  process->ending.signal_context,
+					  (struct ending){client->ending.tid,
+							  client->ending.signal_context,
 							  release_ending_thread, &held});
 		release_ending_thread(&held);
 	}
@@ -282,12 +281,9 @@ static void finish_exiting_processes(struct collector *collector)
 
 static void finish_running_processes(struct collector *collector)
 {
-	map_for_each (slot, &collector->processes) {
-		const struct process *process = slot->pointer;
-
-		if (process->memory && !process->has_ended && !process->ending.tid)
-			vec_push(&collector->exiting, process->pid);
-	}
+	client_for_each (client, collector)
+		if (client->memory && !client->has_ended && !client->ending.tid)
+			vec_push(&collector->exiting, client->pid);
 	finish_exiting_processes(collector);
 }
 
@@ -315,7 +311,8 @@ static bool has_attached_processes(const void *context)
 {
 	const struct collector *collector = context;
 
-	return !lifecycle_command(collector->recording) && collector->processes.count;
+	return !lifecycle_command(collector->recording) &&
+	       process_count_with(collector->recording, PART_PRELOAD);
 }
 
 static void collect(struct collector *collector)
@@ -323,36 +320,29 @@ static void collect(struct collector *collector)
 	collector->sampled_ns = monotonic_ns();
 	loop_run(collector->recording, (struct source){work, has_attached_processes, collector});
 	reap_children(collector);
-	map_for_each (slot, &collector->processes)
-		if (kill((pid_t)slot->key, 0) && errno == ESRCH &&
-		    !((struct process *)slot->pointer)->has_ended)
-			process_note_end(collector, slot->pointer);
+	client_for_each (client, collector)
+		if (kill(client->pid, 0) && errno == ESRCH && !client->has_ended)
+			client_note_end(collector, client);
 	work(collector);
 	finish_running_processes(collector);
 }
 
 static void close_collector(struct collector *collector)
 {
-	VEC(struct process *) remaining = {0};
-
 	doorbell_close(&collector->doorbell);
-	map_for_each (slot, &collector->processes)
-		vec_push(&remaining, slot->pointer);
-	vec_for_each (process, &remaining) {
-		process_inspect(collector, *process);
-		if (!(*process)->has_ended)
-			recording_describe(collector->recording, (*process)->pid, (*process)->pid);
+	client_for_each (client, collector) {
+		client_inspect(collector, client);
+		if (!client->has_ended)
+			recording_describe(collector->recording, client->pid, client->pid);
 		if (!lifecycle_command(collector->recording))
-			attach_undo(*process);
-		process_remove(collector, *process);
+			attach_undo(client);
+		client_remove(collector, client);
 	}
-	vec_free(&remaining);
 	greeter_stop(collector);
 	cleanup_close(&collector->events);
 	loop_unwatch(collector->recording, collector->events);
 	footprints_exclude_shared(collector->recording, NULL, NULL);
 	recording_on_catch_up(collector->recording, NULL, NULL);
-	map_free(&collector->processes);
 	map_free(&collector->deaths);
 	vec_free(&collector->memories);
 	vec_free(&collector->heap);

@@ -48,20 +48,20 @@ bool greeter_start(struct collector *collector)
 
 // Anyone can connect to an abstract socket, but only the recorded processes' descendants are
 // recorded. A forked child knows its parent, even one that has ended.
-static struct process *identify(struct collector *collector, pid_t pid, pid_t named_parent)
+static struct client *identify(struct collector *collector, pid_t pid, pid_t named_parent)
 {
-	struct process *process = process_find(collector, pid);
-	pid_t parent = process ? 0 : process_find_ancestor(collector, pid);
+	struct client *client = client_find(collector, pid);
+	pid_t parent = client ? 0 : client_find_ancestor(collector, pid);
 
-	if (!parent && !process &&
-	    process_may_be_child(collector, pid, process_find(collector, named_parent)))
+	if (!parent && !client &&
+	    client_may_be_child(collector, pid, client_find(collector, named_parent)))
 		parent = named_parent;
 	if (parent <= 0)
-		return process;
+		return client;
 	parent = named_parent > 0 ? named_parent : parent;
-	if (process_find(collector, parent))
-		process_started_another(collector, process_find(collector, parent));
-	return process_add(collector, pid, parent, !named_parent, 0);
+	if (client_find(collector, parent))
+		client_started_another(collector, client_find(collector, parent));
+	return client_add(collector, pid, parent, !named_parent, 0);
 }
 
 static int64_t namespace_offset_ns(pid_t pid)
@@ -106,12 +106,12 @@ static void name_functions(struct collector *collector, const struct space *spac
 	}
 }
 
-static void send_welcome(struct collector *collector, int channel, const struct process *process,
+static void send_welcome(struct collector *collector, int channel, const struct client *client,
 			 int area_fd, uint64_t clock_offset_ns)
 {
 	const struct record_options *options = recording_options(collector->recording);
 	struct welcome welcome = {
-		.pid = process->pid,
+		.pid = client->pid,
 		.max_frames = collector_max_frames(collector),
 		.page_size = (uint32_t)getpagesize(),
 		.never_block = options->never_block,
@@ -122,8 +122,8 @@ static void send_welcome(struct collector *collector, int channel, const struct 
 		.may_thin = !options->resident,
 		.sample_bytes = options->sample_bytes,
 		.seed = collector->seed = collector->seed * 0xd1342543de82ef95ULL + 1,
-		.file_size = process->memory->file_size,
-		.main_stack_top = proc_main_stack_top(process->pid),
+		.file_size = client->memory->file_size,
+		.main_stack_top = proc_main_stack_top(client->pid),
 		.clock_offset_ns = clock_offset_ns,
 	};
 	const int fds[] = {area_fd, collector->doorbell.control_fd, collector->doorbell.mailbox_fd};
@@ -133,7 +133,7 @@ static void send_welcome(struct collector *collector, int channel, const struct 
 	} rights = {.header = {CMSG_LEN(sizeof(fds)), SOL_SOCKET, SCM_RIGHTS}};
 	struct iovec payload = {&welcome, sizeof(welcome)};
 
-	name_functions(collector, process->memory->space, &welcome);
+	name_functions(collector, client->memory->space, &welcome);
 	memcpy(welcome.socket_name, collector->socket_name, sizeof(welcome.socket_name));
 	snprintf(welcome.library_path, sizeof(welcome.library_path), "%s", collector->library_path);
 	memcpy(CMSG_DATA(&rights.header), fds, sizeof(fds));
@@ -166,25 +166,25 @@ void greeter_answer(struct collector *collector, int channel)
 		return;
 
 	uint64_t clock_offset_ns = clock_offset_of(pid, &hello);
-	struct process *process = identify(collector, pid, hello.parent_pid);
-	const struct process *parent = process_find(collector, hello.parent_pid);
+	struct client *client = identify(collector, pid, hello.parent_pid);
+	const struct client *parent = client_find(collector, hello.parent_pid);
 	AUTO_CLOSE int area_fd = -1;
 
-	if (!process)
+	if (!client)
 		return;
-	process->owes_hello = false;
+	client->owes_hello = false;
 	if (hello.parent_pid)
-		memory_leave(collector, process);
+		memory_leave(collector, client);
 	else
-		process_executed(collector, process);
-	process->memory =
+		client_executed(collector, client);
+	client->memory =
 		memory_new(collector, pid, &hello, parent ? parent->memory : NULL, &area_fd);
-	if (!process->memory) {
+	if (!client->memory) {
 		AUTO_FREE char *reason =
 			xasprintf("memtrack cannot make shared memory for it: %m; raise ulimit -n, "
 				  "ulimit -f and ulimit -v");
 
-		process_report_unseen(collector, process, reason);
+		client_report_unseen(collector, client, reason);
 		return;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(hello.own) && !hello.parent_pid; i++) {
@@ -197,11 +197,11 @@ void greeter_answer(struct collector *collector, int channel)
 		inspection_expect_notes(collector->recording, pid);
 	// A forked child has its parent's hooks.
 	if (!hello.parent_pid)
-		planner_write_plan(collector, process->memory, pid);
-	else if (process->memory->shortfall)
-		process_report_partly_seen(collector, process, process->memory->shortfall);
+		planner_write_plan(collector, client->memory, pid);
+	else if (client->memory->shortfall)
+		client_report_partly_seen(collector, client, client->memory->shortfall);
 	recording_rss(collector->recording, pid, pid);
-	send_welcome(collector, channel, process, area_fd, clock_offset_ns);
+	send_welcome(collector, channel, client, area_fd, clock_offset_ns);
 }
 
 void greeter_serve(struct collector *collector, pid_t pid)
@@ -222,8 +222,8 @@ static bool may_be_recorded(const struct collector *collector, pid_t pid)
 		FEW_WAITING = 32
 	};
 
-	return collector->channels.count < FEW_WAITING || process_find(collector, pid) ||
-	       process_find_ancestor(collector, pid);
+	return collector->channels.count < FEW_WAITING || client_find(collector, pid) ||
+	       client_find_ancestor(collector, pid);
 }
 
 // Anyone can connect, and then say nothing. So each process gets one connection at a time, and
@@ -278,38 +278,38 @@ static const char *absence_reason(int error)
 	       "and --engine bpf";
 }
 
-static void take_hello(struct collector *collector, const struct process *process, int fd)
+static void take_hello(struct collector *collector, const struct client *client, int fd)
 {
-	AUTO_CLOSE int pidfd = (int)syscall(SYS_pidfd_open, process->pid, 0);
+	AUTO_CLOSE int pidfd = (int)syscall(SYS_pidfd_open, client->pid, 0);
 	AUTO_CLOSE int channel = pidfd < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, pidfd, fd, 0);
 
-	if (channel >= 0 && peer_of(channel) == process->pid)
+	if (channel >= 0 && peer_of(channel) == client->pid)
 		greeter_answer(collector, channel);
 }
 
 static void read_notice(struct collector *collector, struct notice notice)
 {
-	struct process *parent = process_find(collector, notice.parent_pid);
+	struct client *parent = client_find(collector, notice.parent_pid);
 	pid_t pid = notice.own_pid;
 
 	// Its id is ours as well, unless it or its parent is in another pid namespace.
 	if (parent && (pid == 1 || (parent->memory && parent->memory->own_pid != parent->pid)))
-		pid = process_translate_id(parent->pid, notice.own_pid, true);
+		pid = client_translate_id(parent->pid, notice.own_pid, true);
 
-	struct process *process = pid > 0 ? identify(collector, pid, notice.parent_pid) : NULL;
+	struct client *client = pid > 0 ? identify(collector, pid, notice.parent_pid) : NULL;
 
-	if (process && notice.fd >= 0) {
-		take_hello(collector, process, notice.fd);
-		if (!process->memory)
-			process_report_unseen(collector, process, absence_reason(0));
-	} else if (process) {
-		process_report_unseen(collector, process, absence_reason(notice.error));
+	if (client && notice.fd >= 0) {
+		take_hello(collector, client, notice.fd);
+		if (!client->memory)
+			client_report_unseen(collector, client, absence_reason(0));
+	} else if (client) {
+		client_report_unseen(collector, client, absence_reason(notice.error));
 	} else if (parent && notice.fd < 0 &&
 		   !map_find(&collector->deaths, (uint64_t)MAX(pid, 1))) {
 		AUTO_FREE char *reason = xasprintf("a child of it is not recorded: %s",
 						   absence_reason(notice.error));
 
-		process_report_partly_seen(collector, parent, reason);
+		client_report_partly_seen(collector, parent, reason);
 	}
 }
 

@@ -121,41 +121,35 @@ static void gather_streams(struct collector *collector)
 }
 
 // A child can be born and end within one round, after its ring's head was noted.
-static bool may_hold_more_of(const struct stream *stream, const struct process *process)
+static bool may_hold_more_of(const struct stream *stream, const struct client *client)
 {
-	if (stream->process == process)
+	if (stream->client == client)
 		return stream->is_due ||
 		       stream->tail !=
 			       (__atomic_load_n(&stream->ring->head, __ATOMIC_ACQUIRE) & ~7ULL);
-	return stream->is_due && (!stream->process || process->memory->users == 1);
+	return stream->is_due && (!stream->client || client->memory->users == 1);
 }
 
 // An exit goes straight after its process's last message, so that what the parent allocates after
 // waiting for it does not count towards one peak with it.
-static void end_if_read_out(struct collector *collector, struct process *process, uint64_t time_ns)
+static void end_if_read_out(struct collector *collector, struct client *client, uint64_t time_ns)
 {
-	if (!process || !process->has_ended)
+	if (!client || !client->has_ended)
 		return;
-	if (process->memory)
-		vec_for_each (stream, &process->memory->streams)
-			if (may_hold_more_of(*stream, process)) {
+	if (client->memory)
+		vec_for_each (stream, &client->memory->streams)
+			if (may_hold_more_of(*stream, client)) {
 				collector->has_ended_processes = true;
 				return;
 			}
-	process->exit_ns = MAX(time_ns, collector->previous_round_ns);
-	process_remove(collector, process);
+	client->exit_ns = MAX(time_ns, collector->previous_round_ns);
+	client_remove(collector, client);
 }
 
 static void end_processes(struct collector *collector, uint64_t time_ns)
 {
-	VEC(struct process *) ended = {0};
-
-	map_for_each (slot, &collector->processes)
-		if (((struct process *)slot->pointer)->has_ended)
-			vec_push(&ended, slot->pointer);
-	vec_for_each (process, &ended)
-		end_if_read_out(collector, *process, time_ns);
-	vec_free(&ended);
+	client_for_each (client, collector)
+		end_if_read_out(collector, client, time_ns);
 }
 
 size_t merge_rings(struct collector *collector)
@@ -180,7 +174,7 @@ size_t merge_rings(struct collector *collector)
 		if (!advance(collector, stream)) {
 			heap[0] = heap[--collector->heap.count];
 			stream->is_due = false;
-			end_if_read_out(collector, stream->process, stream->sort_key / 2);
+			end_if_read_out(collector, stream->client, stream->sort_key / 2);
 		}
 		sift_down(heap, collector->heap.count, 0);
 	}

@@ -119,7 +119,7 @@ static void handle_heap_message(struct collector *collector, struct stream *stre
 	struct recording *recording = collector->recording;
 	struct trace_event event = {
 		.type = TRACE_FREE,
-		.pid = (uint32_t)stream->process->pid,
+		.pid = (uint32_t)stream->client->pid,
 		.tid = (uint32_t)stream->tid,
 		.fn = recording_function_id(recording, message->function),
 		.time_ns = message->time_ns,
@@ -155,16 +155,16 @@ static void handle_heap_message(struct collector *collector, struct stream *stre
 		recording_place_block(stream->memory->space, &event, TAKE(stream->next_heap, 0));
 }
 
-static struct process *adopt_guest(struct collector *collector, struct memory *memory, pid_t pid,
-				   uint64_t time_ns)
+static struct client *adopt_guest(struct collector *collector, struct memory *memory, pid_t pid,
+				  uint64_t time_ns)
 {
-	struct process *guest = process_find(collector, pid);
+	struct client *guest = client_find(collector, pid);
 
 	if (guest)
 		return guest->memory == memory ? guest : NULL;
-	if (!process_may_be_child(collector, pid, process_find(collector, memory->pid)))
+	if (!client_may_be_child(collector, pid, client_find(collector, memory->pid)))
 		return NULL;
-	guest = process_add(collector, pid, memory->pid, true, time_ns);
+	guest = client_add(collector, pid, memory->pid, true, time_ns);
 	guest->memory = memory;
 	memory->users++;
 	return guest;
@@ -194,7 +194,7 @@ static void change_owner(struct collector *collector, struct stream *stream,
 		declare_own_memory(collector, stream);
 	stream->own_pid = pid;
 	if (memory->own_pid != memory->pid) {
-		tid = process_translate_id(memory->pid, tid, is_guest) ?: memory->pid;
+		tid = client_translate_id(memory->pid, tid, is_guest) ?: memory->pid;
 		pid = is_guest ? tid : memory->pid;
 	}
 	stream_end_move(collector, stream, NULL);
@@ -203,7 +203,7 @@ static void change_owner(struct collector *collector, struct stream *stream,
 				       (!kill(tid, 0) || errno != ESRCH));
 
 	stream->tid = is_foreign ? pid : tid;
-	stream->process = pid > 0 ? adopt_guest(collector, memory, pid, message->time_ns) : NULL;
+	stream->client = pid > 0 ? adopt_guest(collector, memory, pid, message->time_ns) : NULL;
 }
 
 static void answer_rule(struct collector *collector, struct stream *stream, uint64_t frame)
@@ -236,9 +236,9 @@ static void note_child(struct collector *collector, const struct stream *stream,
 	const struct map_slot *death = pid > 0 ? map_find(&collector->deaths, (uint64_t)pid) : NULL;
 
 	if (pid > 0 && stream->memory->own_pid == stream->memory->pid &&
-	    !process_find(collector, pid) && !(death && death->value > message->other) &&
-	    process_may_be_child(collector, pid, stream->process))
-		process_add(collector, pid, stream->process->pid, false, message->time_ns)
+	    !client_find(collector, pid) && !(death && death->value > message->other) &&
+	    client_may_be_child(collector, pid, stream->client))
+		client_add(collector, pid, stream->client->pid, false, message->time_ns)
 			->owes_hello = true;
 }
 
@@ -247,37 +247,37 @@ static void note_ending(struct collector *collector, const struct stream *stream
 			uint64_t signal_context)
 {
 	const struct record_options *options = recording_options(collector->recording);
-	struct process *process = stream->process;
+	struct client *client = stream->client;
 
-	if (process->pid != stream->memory->pid || process->has_ended)
+	if (client->pid != stream->memory->pid || client->has_ended)
 		return;
-	recording_describe(collector->recording, process->pid, stream->tid);
+	recording_describe(collector->recording, client->pid, stream->tid);
 	if (!options->leak_check && !options->resident)
 		return;
 	__atomic_store_n(&stream->ring->is_held, true, __ATOMIC_SEQ_CST);
-	process->ending = (struct ending){stream->tid, signal_context};
-	vec_push(&collector->exiting, process->pid);
+	client->ending = (struct ending){stream->tid, signal_context};
+	vec_push(&collector->exiting, client->pid);
 }
 
 static void handle_lifecycle(struct collector *collector, struct stream *stream,
 			     const struct message *message, enum message_kind kind, size_t length)
 {
-	struct process *process = stream->process;
+	struct client *client = stream->client;
 
 	// Only an exec does not wait for /proc to be read.
 	if (kind == MESSAGE_EXEC)
-		footprint_note_usage(collector->recording, process->pid, message->size, false);
+		footprint_note_usage(collector->recording, client->pid, message->size, false);
 	if (kind == MESSAGE_CHILD)
 		note_child(collector, stream, message);
 	else if (kind == MESSAGE_EXEC)
-		process_expect_hello(process, (const char *)message->payload,
-				     arguments_size(message, length), message->address);
+		client_expect_hello(client, (const char *)message->payload,
+				    arguments_size(message, length), message->address);
 	else if (kind == MESSAGE_EXEC_FAILED)
-		free(TAKE_PTR(process->pending_arguments));
+		free(TAKE_PTR(client->pending_arguments));
 	else
 		note_ending(collector, stream, kind == MESSAGE_DYING ? message->address : 0);
-	if (kind == MESSAGE_EXIT && process->status == WAIT_STATUS_UNKNOWN)
-		process->status = W_EXITCODE((int)(message->address & 0xff), 0);
+	if (kind == MESSAGE_EXIT && client->status == WAIT_STATUS_UNKNOWN)
+		client->status = W_EXITCODE((int)(message->address & 0xff), 0);
 }
 
 static void follow_loader(struct collector *collector, struct stream *stream)
@@ -285,7 +285,7 @@ static void follow_loader(struct collector *collector, struct stream *stream)
 	memory_refresh(stream->memory, stream->tid);
 	python_publish(collector, stream->memory);
 	if (!planner_write_plan(collector, stream->memory, stream->tid))
-		planner_review(collector, stream->process);
+		planner_review(collector, stream->client);
 }
 
 bool message_handle(struct collector *collector, struct stream *stream,
@@ -302,7 +302,7 @@ bool message_handle(struct collector *collector, struct stream *stream,
 	enum message_kind kind = __atomic_load_n(&message->kind, __ATOMIC_RELAXED);
 
 	if (kind >= MESSAGE_KINDS || length < shortest[kind] ||
-	    (!stream->process && kind != MESSAGE_OWNER)) {
+	    (!stream->client && kind != MESSAGE_OWNER)) {
 		lifecycle_lost(collector->recording, 1, RING_OVERWRITTEN);
 	} else if (kind <= MESSAGE_FAILED || kind == MESSAGE_HEAP_CALL) {
 		handle_heap_message(collector, stream, message, kind, length);
@@ -316,13 +316,13 @@ bool message_handle(struct collector *collector, struct stream *stream,
 		python_add_piece(stream->memory, message, length);
 		return false;
 	} else if (kind == MESSAGE_NOTE) {
-		recording_note(collector->recording, stream->process->pid, message->function,
+		recording_note(collector->recording, stream->client->pid, message->function,
 			       message->address, message->size);
 		return false;
 	} else if (kind == MESSAGE_OWNER) {
 		change_owner(collector, stream, message);
-		if (stream->process && length >= MESSAGE_UP_TO(other))
-			footprint_note_earlier_usage(collector->recording, stream->process->pid,
+		if (stream->client && length >= MESSAGE_UP_TO(other))
+			footprint_note_earlier_usage(collector->recording, stream->client->pid,
 						     message->stack, message->other);
 	} else if (kind == MESSAGE_RULE) {
 		answer_rule(collector, stream, message->address);
@@ -331,10 +331,10 @@ bool message_handle(struct collector *collector, struct stream *stream,
 	} else if (kind == MESSAGE_INSTALLED) {
 		if (message->address)
 			planner_help_library(collector, stream->memory);
-		planner_review(collector, stream->process);
+		planner_review(collector, stream->client);
 	} else if (kind == MESSAGE_SANDBOXED) {
-		process_report_unseen(
-			collector, stream->process,
+		client_report_unseen(
+			collector, stream->client,
 			"its seccomp filter might forbid the preload engine's system calls, "
 			"so it runs unrecorded from here on; record it with sudo and --engine bpf");
 	} else if (kind >= MESSAGE_CHILD) {

@@ -244,9 +244,9 @@ static char *shortfall_of(struct collector *collector, const struct memory *memo
 	return xasprintf("the code cannot be patched (%s)", strerror(installed.error));
 }
 
-void planner_review(struct collector *collector, struct process *process)
+void planner_review(struct collector *collector, struct client *client)
 {
-	struct memory *memory = process->memory;
+	struct memory *memory = client->memory;
 
 	vec_for_each (mapping, &memory->space->mappings) {
 		const struct patch_plan *plan = plan_for(collector, memory, mapping);
@@ -260,7 +260,7 @@ void planner_review(struct collector *collector, struct process *process)
 				module_path(mapping->file->module), cause);
 	}
 	if (memory->shortfall)
-		process_report_partly_seen(collector, process, memory->shortfall);
+		client_report_partly_seen(collector, client, memory->shortfall);
 }
 
 void planner_write_blocks(struct collector *collector, struct memory *memory,

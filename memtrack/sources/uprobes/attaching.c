@@ -6,7 +6,7 @@
 #include "util/log.h"
 
 // A thread that appears meanwhile is either traced from birth, or found in the next round.
-static int seize_threads(struct tracker *tracker, struct process *process)
+static int seize_threads(struct tracker *tracker, struct traced_process *process)
 {
 	tid_list tids = {0};
 	int error = -ESRCH;
@@ -47,12 +47,12 @@ static char *explain_refusal(pid_t pid, int error)
 static enum target_result seize_process(void *engine, pid_t pid, bool is_optional)
 {
 	struct tracker *tracker = engine;
-	struct process *process = tree_add_process(tracker, pid);
+	struct traced_process *process = tree_add_process(tracker, pid);
 	int error = seize_threads(tracker, process);
 
 	if (!error)
 		return TARGET_ATTACHED;
-	map_remove(&tracker->processes, (uint64_t)pid);
+	process_set_part(tracker->recording, pid, PART_UPROBES, NULL);
 	free(process);
 	if (tracer_of(pid) == getpid() || (is_optional && error == -ESRCH))
 		return TARGET_SKIPPED;
@@ -68,7 +68,7 @@ static enum target_result seize_process(void *engine, pid_t pid, bool is_optiona
 
 static void record_process(struct tracker *tracker, pid_t pid)
 {
-	struct process *process = map_pointer(&tracker->processes, (uint64_t)pid);
+	struct traced_process *process = tree_find(tracker, pid);
 	struct thread *first = map_pointer(&tracker->threads, (uint64_t)pid);
 
 	if (first)
@@ -92,9 +92,9 @@ static bool attach(struct tracker *tracker)
 			record_process(tracker, *pid);
 	}
 	vec_for_each (refusal, &tracker->refused) {
-		recording_exec(recording, refusal->pid, refusal->pid);
+		process_found_running(recording, refusal->pid, refusal->pid);
 		lifecycle_unseen(recording, refusal->pid, "a child", refusal->reason);
-		recording_stop_describing(recording, refusal->pid);
+		process_let_go(recording, refusal->pid);
 		free(refusal->reason);
 	}
 	if (seized)

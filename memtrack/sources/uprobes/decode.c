@@ -473,12 +473,9 @@ void decode_skipped_runs(struct tracker *tracker, bool now)
 	if (TAKE(tracker->skipped_rss_runs, skipped_rss) == skipped_rss)
 		return;
 	decode_ring(tracker);
-	map_for_each (slot, &tracker->processes) {
-		const struct process *process = slot->pointer;
-
+	traced_for_each (process, tracker)
 		if (process->memory)
 			recording_rss(tracker->recording, process->pid, process->anchor);
-	}
 }
 
 void decode_ring(struct tracker *tracker)

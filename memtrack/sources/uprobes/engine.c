@@ -78,7 +78,6 @@ static void free_tracker(struct tracker *tracker)
 	closer_stop(&tracker->closer, !recording_options(tracker->recording)->command);
 	ring_close(&tracker->ring);
 	programs_free(&tracker->programs);
-	map_free(&tracker->processes);
 	map_free(&tracker->threads);
 	map_free(&tracker->watched);
 	map_free(&tracker->last_freed);

@@ -26,7 +26,7 @@ static bool is_last(const struct thread *thread)
 void last_look_at_exit(struct tracker *tracker, struct thread *thread, uint64_t system_call)
 {
 	const struct record_options *options = recording_options(tracker->recording);
-	struct process *process = thread->process;
+	struct traced_process *process = thread->process;
 	int status = tracee_event_pid(thread->tid);
 
 	if (!(options->leak_check || options->resident) || !process->memory ||
@@ -56,7 +56,7 @@ static bool is_executing(const struct thread *thread)
 	return number == SYS_execve || number == SYS_execveat;
 }
 
-static void look(struct tracker *tracker, struct process *process, const char *problem)
+static void look(struct tracker *tracker, struct traced_process *process, const char *problem)
 {
 	struct stopped_threads threads = {.ending.tid = process->exiting_tid,
 					  .lacks_some = process->lacks_threads};
@@ -79,7 +79,7 @@ static void look(struct tracker *tracker, struct process *process, const char *p
 }
 
 // Resuming the last thread of a released process frees the process.
-static void disperse(struct tracker *tracker, struct process *process)
+static void disperse(struct tracker *tracker, struct traced_process *process)
 {
 	VEC(struct thread *) gathered = {0};
 
@@ -100,7 +100,7 @@ enum gathering {
 };
 
 // Sets `*problem` if it is over without all threads.
-static enum gathering check_gathering(const struct process *process, const char **problem)
+static enum gathering check_gathering(const struct traced_process *process, const char **problem)
 {
 	enum gathering state = GATHERING_IS_OVER;
 
@@ -119,7 +119,7 @@ static enum gathering check_gathering(const struct process *process, const char 
 	return *problem ? GATHERING_IS_OVER : state;
 }
 
-void last_look_continue(struct tracker *tracker, struct process *process)
+void last_look_continue(struct tracker *tracker, struct traced_process *process)
 {
 	const char *problem = NULL;
 	enum gathering state = check_gathering(process, &problem);
@@ -131,9 +131,9 @@ void last_look_continue(struct tracker *tracker, struct process *process)
 }
 
 // Returns the process, unless it has ended meanwhile.
-static struct process *gather(struct tracker *tracker, pid_t pid, const char **problem)
+static struct traced_process *gather(struct tracker *tracker, pid_t pid, const char **problem)
 {
-	struct process *process = map_pointer(&tracker->processes, (uint64_t)pid);
+	struct traced_process *process = tree_find(tracker, pid);
 
 	process->gathering_since_ns = monotonic_ns();
 	process->is_interrupted = true;
@@ -144,7 +144,7 @@ static struct process *gather(struct tracker *tracker, pid_t pid, const char **p
 				ptrace(PTRACE_INTERRUPT, (*thread)->tid, NULL, NULL);
 		usleep(100);
 		supervisor_handle_changes(tracker);
-		process = map_pointer(&tracker->processes, (uint64_t)pid);
+		process = tree_find(tracker, pid);
 		// An exec needs its other threads to end.
 		if (process && check_gathering(process, problem) == GATHERING_IS_NEEDLESS) {
 			*problem = "it was starting another program";
@@ -156,7 +156,7 @@ static struct process *gather(struct tracker *tracker, pid_t pid, const char **p
 
 void last_look_and_release(struct tracker *tracker, pid_t pid)
 {
-	struct process *process = map_pointer(&tracker->processes, (uint64_t)pid);
+	struct traced_process *process = tree_find(tracker, pid);
 	const char *problem = NULL;
 
 	if (process && process->memory && !process->was_looked_at) {

@@ -132,7 +132,7 @@ static bool is_still_mapped(const struct space *space, const struct placed_file 
 }
 
 // Makes the memory's layout its own, and free of libraries that have been unloaded.
-static int prepare_layout(struct tracker *tracker, struct memory *memory)
+static int prepare_layout(struct tracker *tracker, struct probed_memory *memory)
 {
 	struct layout *old = memory->layout;
 	int error = 0;
@@ -155,7 +155,8 @@ static int prepare_layout(struct tracker *tracker, struct memory *memory)
 	return error;
 }
 
-static int attach_file(struct tracker *tracker, struct process *process, struct code_file *file)
+static int attach_file(struct tracker *tracker, struct traced_process *process,
+		       struct code_file *file)
 {
 	// uprobe_multi can follow only a process's first thread.
 	bool multi = tracker->programs.settings.multi && process->anchor == process->pid;
@@ -187,7 +188,7 @@ static int attach_file(struct tracker *tracker, struct process *process, struct 
 	return error;
 }
 
-static void report_failure(struct tracker *tracker, struct process *process,
+static void report_failure(struct tracker *tracker, struct traced_process *process,
 			   const struct code_file *file, int error)
 {
 	const char *fix = error == -EMFILE  ? "raise the limit on open files (ulimit -Hn)"
@@ -209,9 +210,9 @@ static bool has_leak_sanitizer(const struct tracker *tracker, const struct space
 	return false;
 }
 
-void probing_update(struct tracker *tracker, struct process *process)
+void probing_update(struct tracker *tracker, struct traced_process *process)
 {
-	struct memory *memory = process->memory;
+	struct probed_memory *memory = process->memory;
 
 	// This comes first, so that the process's allocators do not count as seen.
 	if (has_leak_sanitizer(tracker, memory->space)) {
@@ -255,19 +256,20 @@ void probing_update(struct tracker *tracker, struct process *process)
 
 void probing_refresh(struct tracker *tracker, struct thread *thread)
 {
-	const struct memory *memory = thread->process->memory;
+	const struct probed_memory *memory = thread->process->memory;
 
 	space_follow_loader(memory->space, thread->tid);
 	if (memory->users == 1) {
 		probing_update(tracker, thread->process);
 		return;
 	}
-	map_for_each (slot, &tracker->processes)
-		if (((struct process *)slot->pointer)->memory == memory)
-			probing_update(tracker, slot->pointer);
+	traced_for_each (process, tracker)
+		if (process->memory == memory)
+			probing_update(tracker, process);
 }
 
-bool probing_has_site(struct tracker *tracker, const struct process *process, uint64_t address)
+bool probing_has_site(struct tracker *tracker, const struct traced_process *process,
+		      uint64_t address)
 {
 	if (process->memory->layout)
 		vec_for_each (placed, &process->memory->layout->files)
@@ -310,21 +312,21 @@ bool probing_clean_copies(struct tracker *tracker, struct thread *thread, uint64
 	return mapping && mapping->is_copy;
 }
 
-static void forget_probed_files(struct process *process)
+static void forget_probed_files(struct traced_process *process)
 {
 	vec_for_each (file, &process->probed_files)
 		(*file)->users--;
 	vec_free(&process->probed_files);
 }
 
-void probing_stop(struct tracker *tracker, struct process *process)
+void probing_stop(struct tracker *tracker, struct traced_process *process)
 {
 	forget_probed_files(process);
 	closer_take(&tracker->closer, &process->links);
 }
 
 // The old links stay until the new ones are in place, so that no call falls between them.
-void probing_reanchor(struct tracker *tracker, struct process *process, pid_t anchor)
+void probing_reanchor(struct tracker *tracker, struct traced_process *process, pid_t anchor)
 {
 	fd_list old_links = TAKE(process->links, (fd_list){0});
 

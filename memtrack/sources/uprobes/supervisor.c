@@ -68,11 +68,11 @@ struct stop supervisor_stop_of(struct tracker *tracker, struct thread *thread)
 	return stop;
 }
 
-static struct thread *add_child(struct tracker *tracker, struct process *parent, pid_t tid,
+static struct thread *add_child(struct tracker *tracker, struct traced_process *parent, pid_t tid,
 				bool shares_memory)
 {
 	bool is_thread = parent && !syscall(SYS_tgkill, parent->pid, tid, 0);
-	struct process *process = is_thread ? parent : tree_add_process(tracker, tid);
+	struct traced_process *process = is_thread ? parent : tree_add_process(tracker, tid);
 	struct thread *child = tree_add_thread(tracker, process, tid);
 
 	child->is_newborn = true;
@@ -144,7 +144,7 @@ static void handle_first_stop(struct tracker *tracker, struct thread *thread)
 static void handle_exec(struct tracker *tracker, struct thread *thread, const struct rusage *usage)
 {
 	struct recording *recording = tracker->recording;
-	struct process *process = thread->process;
+	struct traced_process *process = thread->process;
 	pid_t former_tid = tracee_event_pid(thread->tid);
 	struct thread *former =
 		former_tid ? map_pointer(&tracker->threads, (uint64_t)former_tid) : NULL;
@@ -307,7 +307,7 @@ static void adopt_orphans(struct tracker *tracker)
 	for (size_t i = tracker->orphans.count; i--;) {
 		struct orphan orphan = tracker->orphans.items[i];
 		uint64_t pid = proc_status_field(orphan.tid, "Tgid"), now_ns = monotonic_ns();
-		struct process *parent = pid ? map_pointer(&tracker->processes, pid) : NULL;
+		struct traced_process *parent = tree_find(tracker, (pid_t)pid);
 		bool is_likely_lost = now_ns - tracker->creator_killed_ns < ORPHAN_WAIT_NS;
 
 		if (!parent && tracker->threads.count &&
@@ -359,7 +359,7 @@ static void look_after(struct tracker *tracker, struct thread *thread, uint64_t 
 		if (TAKE(thread->process->checked_ns, now_ns) != now_ns)
 			last_look_continue(tracker, thread->process);
 	} else if (thread->is_parked) {
-		if (map_find(&tracker->processes, (uint64_t)thread->awaited_process))
+		if (tree_find(tracker, thread->awaited_process))
 			return;
 		thread->is_parked = false;
 		thread->awaited_process = 0;
@@ -459,8 +459,8 @@ static void end_holds(struct tracker *tracker)
 	}
 	// The tripwires then stay, to continue whatever does stop.
 	if (!is_clear)
-		map_for_each (slot, &tracker->processes)
-			((struct process *)slot->pointer)->tripwire = (struct tripwire){{-1, -1}};
+		traced_for_each (process, tracker)
+			process->tripwire = (struct tripwire){{-1, -1}};
 }
 
 static void end_early(struct tracker *tracker)
@@ -469,13 +469,13 @@ static void end_early(struct tracker *tracker)
 
 	decode_ring(tracker);
 	// A look takes time, in which the others may start more. Those are only let go.
-	map_for_each (slot, &tracker->processes)
-		vec_push(&pids, (pid_t)slot->key);
+	traced_for_each (process, tracker)
+		vec_push(&pids, process->pid);
 	vec_for_each (pid, &pids)
 		last_look_and_release(tracker, *pid);
 	vec_free(&pids);
-	map_for_each (slot, &tracker->processes)
-		tree_release(tracker, slot->pointer, NULL);
+	traced_for_each (process, tracker)
+		tree_release(tracker, process, NULL);
 	recording_set_end(tracker->recording, monotonic_ns());
 	end_holds(tracker);
 }

@@ -24,7 +24,7 @@
 struct layout;
 
 // An address space, which processes share after vfork or CLONE_VM.
-struct memory {
+struct probed_memory {
 	struct space *space;
 	struct layout *layout;
 	uint64_t program_break;
@@ -32,9 +32,10 @@ struct memory {
 	unsigned int users;
 };
 
-struct process {
+// What this source keeps for a process: its PART_UPROBES.
+struct traced_process {
 	pid_t pid;
-	struct memory *memory; // NULL until it is recorded
+	struct probed_memory *memory; // NULL until it is recorded
 	VEC(struct thread *) threads;
 	struct tripwire tripwire;
 
@@ -65,7 +66,7 @@ struct deliveries {
 
 struct thread {
 	pid_t tid;
-	struct process *process;
+	struct traced_process *process;
 	struct thread_state *state; // NULL unless it is recorded
 	bool is_exiting;
 
@@ -90,7 +91,7 @@ struct tracker {
 	struct ring ring;
 	struct closer closer;
 	struct changes changes;
-	struct map processes, threads;
+	struct map threads;
 	uint64_t last_layout_id;
 	uint64_t timeout_ns; // between rounds
 	bool is_eager;
@@ -138,7 +139,7 @@ bool supervisor_handle_changes(struct tracker *tracker);
 // At a thread's exit stop. May set `is_gathered`.
 void last_look_at_exit(struct tracker *tracker, struct thread *thread, uint64_t system_call);
 // For a gathered thread's process: takes the look once all its threads are there.
-void last_look_continue(struct tracker *tracker, struct process *process);
+void last_look_continue(struct tracker *tracker, struct traced_process *process);
 // At the end of the recording: takes the look at a process that still runs, and releases it.
 void last_look_and_release(struct tracker *tracker, pid_t pid);
 
@@ -150,15 +151,20 @@ void deliveries_at_hold(struct thread *thread);
 int deliveries_at_signal(struct tracker *tracker, struct thread *thread, const siginfo_t *info);
 void deliveries_send_deferred(struct thread *thread);
 
-struct process *tree_add_process(struct tracker *tracker, pid_t pid);
-struct thread *tree_add_thread(struct tracker *tracker, struct process *process, pid_t tid);
+#define traced_for_each(name, tracker)                                                             \
+	process_for_each (row_, (tracker)->recording, PART_UPROBES)                                \
+		for (struct traced_process *name = row_->parts[PART_UPROBES]; (name); (name) = NULL)
+
+struct traced_process *tree_find(const struct tracker *tracker, pid_t pid);
+struct traced_process *tree_add_process(struct tracker *tracker, pid_t pid);
+struct thread *tree_add_thread(struct tracker *tracker, struct traced_process *process, pid_t tid);
 // From here on the thread's calls are recorded.
 void tree_record_thread(struct tracker *tracker, struct thread *thread);
 // Each of these starts recording a process, and places its probes.
-void tree_forked(struct tracker *tracker, struct process *child, const struct process *parent,
-		 bool shares_memory);
+void tree_forked(struct tracker *tracker, struct traced_process *child,
+		 const struct traced_process *parent, bool shares_memory);
 void tree_executed(struct tracker *tracker, struct thread *thread, const struct rusage *usage);
-void tree_attached(struct tracker *tracker, struct process *process);
+void tree_attached(struct tracker *tracker, struct traced_process *process);
 void tree_thread_exiting(struct tracker *tracker, struct thread *thread, bool alone);
 // With its last thread goes the process. `usage` is NULL if the thread was only let go.
 void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait_status,
@@ -166,23 +172,25 @@ void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait
 // Stops recording the process; the supervisor lets each thread go at its next stop. With a
 // `reason`, which tells the user why, the threads are stopped for that. It is NULL at the end of
 // the recording.
-void tree_release(struct tracker *tracker, struct process *process, const char *reason);
-void tree_mark_unseen(struct tracker *tracker, struct process *process, const char *reason);
-void tree_mark_partly_seen(struct tracker *tracker, struct process *process, const char *reason);
+void tree_release(struct tracker *tracker, struct traced_process *process, const char *reason);
+void tree_mark_unseen(struct tracker *tracker, struct traced_process *process, const char *reason);
+void tree_mark_partly_seen(struct tracker *tracker, struct traced_process *process,
+			   const char *reason);
 
 // The command most likely uses memtrack's own C library. Between these two calls another thread
 // gets that file ready, and no code file may be touched.
 void probing_begin_planning(struct tracker *tracker);
 void probing_end_planning(struct tracker *tracker);
 // Attaches to the allocators among the process's mappings that it has no links for yet.
-void probing_update(struct tracker *tracker, struct process *process);
+void probing_update(struct tracker *tracker, struct traced_process *process);
 // The same, after reading the mappings anew, for every process that shares them.
 void probing_refresh(struct tracker *tracker, struct thread *thread);
 // Moves the process's links to another of its threads.
-void probing_reanchor(struct tracker *tracker, struct process *process, pid_t anchor);
-void probing_stop(struct tracker *tracker, struct process *process);
+void probing_reanchor(struct tracker *tracker, struct traced_process *process, pid_t anchor);
+void probing_stop(struct tracker *tracker, struct traced_process *process);
 // Whether a probe was placed at `address`.
-bool probing_has_site(struct tracker *tracker, const struct process *process, uint64_t address);
+bool probing_has_site(struct tracker *tracker, const struct traced_process *process,
+		      uint64_t address);
 // A program that copies its code copies the breakpoints, of which the kernel then knows nothing.
 // This takes them out of such copies, and returns whether `address` lies in one.
 bool probing_clean_copies(struct tracker *tracker, struct thread *thread, uint64_t address);

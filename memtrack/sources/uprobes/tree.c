@@ -7,17 +7,22 @@
 #include "record/heapscan/inspection.h"
 #include "sources/uprobes/tracker.h"
 
-struct process *tree_add_process(struct tracker *tracker, pid_t pid)
+struct traced_process *tree_find(const struct tracker *tracker, pid_t pid)
 {
-	struct process *process = xcalloc(1, sizeof(*process));
+	return process_part(tracker->recording, pid, PART_UPROBES);
+}
+
+struct traced_process *tree_add_process(struct tracker *tracker, pid_t pid)
+{
+	struct traced_process *process = xcalloc(1, sizeof(*process));
 
 	process->pid = process->anchor = pid;
 	process->tripwire = (struct tripwire){{-1, -1}};
-	map_slot(&tracker->processes, (uint64_t)pid)->pointer = process;
+	process_set_part(tracker->recording, pid, PART_UPROBES, process);
 	return process;
 }
 
-struct thread *tree_add_thread(struct tracker *tracker, struct process *process, pid_t tid)
+struct thread *tree_add_thread(struct tracker *tracker, struct traced_process *process, pid_t tid)
 {
 	struct thread *thread = xcalloc(1, sizeof(*thread));
 
@@ -28,12 +33,13 @@ struct thread *tree_add_thread(struct tracker *tracker, struct process *process,
 	return thread;
 }
 
-void tree_mark_unseen(struct tracker *tracker, struct process *process, const char *reason)
+void tree_mark_unseen(struct tracker *tracker, struct traced_process *process, const char *reason)
 {
 	lifecycle_unseen(tracker->recording, process->pid, process->program ?: "?", reason);
 }
 
-void tree_mark_partly_seen(struct tracker *tracker, struct process *process, const char *reason)
+void tree_mark_partly_seen(struct tracker *tracker, struct traced_process *process,
+			   const char *reason)
 {
 	lifecycle_partly_seen(tracker->recording, process->pid, process->program ?: "?", reason);
 }
@@ -49,7 +55,7 @@ static void stop_recording_thread(struct tracker *tracker, struct thread *thread
 
 void tree_record_thread(struct tracker *tracker, struct thread *thread)
 {
-	struct process *process = thread->process;
+	struct traced_process *process = thread->process;
 
 	if (!process->memory)
 		return;
@@ -75,17 +81,17 @@ void tree_record_thread(struct tracker *tracker, struct thread *thread)
 				     : "the kernel has no memory for another thread; free some");
 }
 
-static struct memory *new_memory(struct space *space, struct layout *layout)
+static struct probed_memory *new_memory(struct space *space, struct layout *layout)
 {
-	struct memory *memory = xmalloc(sizeof(*memory));
+	struct probed_memory *memory = xmalloc(sizeof(*memory));
 
-	*memory = (struct memory){.space = space, .layout = layout, .users = 1};
+	*memory = (struct probed_memory){.space = space_share(space), .layout = layout, .users = 1};
 	return memory;
 }
 
-static void leave_memory(struct tracker *tracker, struct process *process)
+static void leave_memory(struct tracker *tracker, struct traced_process *process)
 {
-	struct memory *memory = TAKE_PTR(process->memory);
+	struct probed_memory *memory = TAKE_PTR(process->memory);
 
 	if (!memory || --memory->users)
 		return;
@@ -96,7 +102,7 @@ static void leave_memory(struct tracker *tracker, struct process *process)
 }
 
 // Nothing may hold a thread before its process has a tripwire.
-static void start_probing(struct tracker *tracker, struct process *process)
+static void start_probing(struct tracker *tracker, struct traced_process *process)
 {
 	if (process->tripwire.ends[0] < 0 && tripwire_set(&process->tripwire, process->pid) &&
 	    !kill(process->pid, 0))
@@ -106,26 +112,27 @@ static void start_probing(struct tracker *tracker, struct process *process)
 		probing_update(tracker, process);
 }
 
-void tree_forked(struct tracker *tracker, struct process *child, const struct process *parent,
-		 bool shares_memory)
+void tree_forked(struct tracker *tracker, struct traced_process *child,
+		 const struct traced_process *parent, bool shares_memory)
 {
+	struct space *space =
+		process_forked(tracker->recording, child->pid, parent->pid, shares_memory, 0);
+
 	if (shares_memory) {
 		child->memory = parent->memory;
 		child->memory->users++;
 	} else {
-		child->memory = new_memory(space_fork(parent->memory->space),
-					   layout_share(parent->memory->layout));
+		child->memory = new_memory(space, layout_share(parent->memory->layout));
 		child->memory->program_break = parent->memory->program_break;
 	}
 	child->program = xstrdup(parent->program);
-	lifecycle_forked(tracker->recording, child->pid, parent->pid, shares_memory, 0);
 	if (!shares_memory)
 		recording_rss(tracker->recording, child->pid, child->pid);
 	start_probing(tracker, child);
 }
 
 // Only now is it sure that no allocator was going to be loaded.
-static void check_for_allocator(struct tracker *tracker, struct process *process)
+static void check_for_allocator(struct tracker *tracker, struct traced_process *process)
 {
 	if (process->memory && !process->has_allocator)
 		tree_mark_unseen(
@@ -136,7 +143,7 @@ static void check_for_allocator(struct tracker *tracker, struct process *process
 			"cannot be recorded");
 }
 
-static void start_program(struct tracker *tracker, struct process *process)
+static void start_program(struct tracker *tracker, struct traced_process *process)
 {
 	AUTO_FREE char *link = xasprintf("/proc/%d/exe", process->anchor);
 	char path[PATH_MAX];
@@ -145,8 +152,8 @@ static void start_program(struct tracker *tracker, struct process *process)
 	free(process->program);
 	process->program = length > 0 ? xasprintf("%.*s", (int)length, path) : xstrdup("?");
 	process->has_allocator = process->is_ending = process->was_looked_at = false;
-	process->memory = new_memory(space_new(recording_files(tracker->recording)), NULL);
-	recording_exec(tracker->recording, process->pid, process->anchor);
+	process->memory = new_memory(
+		process_found_running(tracker->recording, process->pid, process->anchor), NULL);
 	recording_rss(tracker->recording, process->pid, process->anchor);
 	space_refresh(process->memory->space, process->anchor);
 	start_probing(tracker, process);
@@ -154,7 +161,7 @@ static void start_program(struct tracker *tracker, struct process *process)
 
 void tree_executed(struct tracker *tracker, struct thread *thread, const struct rusage *usage)
 {
-	struct process *process = thread->process;
+	struct traced_process *process = thread->process;
 
 	check_for_allocator(tracker, process);
 	// The command's first exec only replaces a copy of memtrack.
@@ -174,7 +181,7 @@ void tree_executed(struct tracker *tracker, struct thread *thread, const struct 
 	tree_record_thread(tracker, thread);
 }
 
-void tree_attached(struct tracker *tracker, struct process *process)
+void tree_attached(struct tracker *tracker, struct traced_process *process)
 {
 	start_program(tracker, process);
 	recording_describe(tracker->recording, process->pid, process->anchor);
@@ -183,7 +190,7 @@ void tree_attached(struct tracker *tracker, struct process *process)
 		tree_record_thread(tracker, process->threads.items[i]);
 }
 
-static struct thread *living_thread(const struct process *process)
+static struct thread *living_thread(const struct traced_process *process)
 {
 	vec_for_each (thread, &process->threads)
 		if (!(*thread)->is_exiting)
@@ -193,7 +200,7 @@ static struct thread *living_thread(const struct process *process)
 
 void tree_thread_exiting(struct tracker *tracker, struct thread *thread, bool alone)
 {
-	struct process *process = thread->process;
+	struct traced_process *process = thread->process;
 
 	thread->is_exiting = true;
 	if (!process->memory)
@@ -215,18 +222,13 @@ void tree_thread_exiting(struct tracker *tracker, struct thread *thread, bool al
 		probing_reanchor(tracker, process, survivor->tid);
 }
 
-static void stop_recording_process(struct tracker *tracker, struct process *process)
+static void stop_recording_process(struct tracker *tracker, struct traced_process *process)
 {
 	if (!process->memory)
 		return;
 	check_for_allocator(tracker, process);
 	vec_for_each (thread, &process->threads)
 		stop_recording_thread(tracker, *thread);
-	recording_event(
-		tracker->recording, NULL,
-		&(struct trace_event){TRACE_USAGE, (uint32_t)process->pid, (uint32_t)process->pid,
-				      .usage.peak_rss_bytes =
-					      footprint_peak(tracker->recording, process->pid)});
 	probing_stop(tracker, process);
 	leave_memory(tracker, process);
 }
@@ -234,7 +236,7 @@ static void stop_recording_process(struct tracker *tracker, struct process *proc
 void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait_status,
 			const struct rusage *usage)
 {
-	struct process *process = thread->process;
+	struct traced_process *process = thread->process;
 
 	stop_recording_thread(tracker, thread);
 	map_remove(&tracker->threads, (uint64_t)thread->tid);
@@ -254,15 +256,17 @@ void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait
 				     (uint64_t)usage->ru_maxrss << 10, true);
 	stop_recording_process(tracker, process);
 	if (exited)
-		lifecycle_exited(tracker->recording, process->pid, wait_status, 0);
+		process_exited(tracker->recording, process->pid, wait_status, 0);
+	else
+		process_let_go(tracker->recording, process->pid);
 	tripwire_clear(&process->tripwire);
-	map_remove(&tracker->processes, (uint64_t)process->pid);
+	process_set_part(tracker->recording, process->pid, PART_UPROBES, NULL);
 	vec_free(&process->threads);
 	free(process->program);
 	free(process);
 }
 
-void tree_release(struct tracker *tracker, struct process *process, const char *reason)
+void tree_release(struct tracker *tracker, struct traced_process *process, const char *reason)
 {
 	struct thread *living = living_thread(process);
 
@@ -278,7 +282,7 @@ void tree_release(struct tracker *tracker, struct process *process, const char *
 		probing_clean_copies(tracker, living, 0);
 	}
 	stop_recording_process(tracker, process);
-	recording_stop_describing(tracker->recording, process->pid);
+	process_let_go(tracker->recording, process->pid);
 	if (reason)
 		vec_for_each (thread, &process->threads)
 			ptrace(PTRACE_INTERRUPT, (*thread)->tid, NULL, NULL);

@@ -1,0 +1,285 @@
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "sources/preload/collector.h"
+#include "sources/preload/program.h"
+
+// A program that has not loaded the library this long after its exec is not going to.
+#define HELLO_PATIENCE_NS NS_PER_SECOND
+
+enum {
+	MAX_ANCESTORS = 4096
+};
+
+struct client *client_find(const struct collector *collector, pid_t pid)
+{
+	return process_part(collector->recording, pid, PART_PRELOAD);
+}
+
+static bool exists(pid_t pid)
+{
+	return !kill(pid, 0) || errno != ESRCH;
+}
+
+// Orphans of a command are memtrack's children, and count as the command's.
+pid_t client_find_ancestor(const struct collector *collector, pid_t pid)
+{
+	for (int depth = 0; pid > 0 && depth < MAX_ANCESTORS; depth++) {
+		pid = (pid_t)proc_status_field(pid, "PPid");
+		if (client_find(collector, pid))
+			return pid;
+		if (pid == getpid())
+			return lifecycle_command(collector->recording);
+	}
+	return 0;
+}
+
+// The first of the line's ids.
+static uid_t real_user(pid_t pid)
+{
+	AUTO_FREE char *status = proc_read(pid, "status", NULL);
+	const char *line = status ? strstr(status, "\nUid:") : NULL;
+
+	return line ? (uid_t)strtoul(line + strlen("\nUid:"), NULL, 10) : (uid_t)-1;
+}
+
+// Nothing can be read of one that has gone. The orphans of a process that memtrack attached to are
+// not memtrack's, so those need only have their parent's user.
+bool client_may_be_child(const struct collector *collector, pid_t pid, const struct client *parent)
+{
+	return client_find_ancestor(collector, pid) ||
+	       (parent && (!exists(pid) || (!lifecycle_command(collector->recording) &&
+					    real_user(pid) == parent->uid)));
+}
+
+static const char *obstacle_reason(enum exec_obstacle obstacle)
+{
+	if (obstacle == EXEC_FOREIGN)
+		return "it is a 32-bit program, which neither engine records; build it for 64 bits";
+	if (obstacle == EXEC_NO_LIBRARY)
+		return "it cannot read memtrack's library, as in another root or as another user; "
+		       "record it with sudo and --engine bpf";
+	return "the preload engine cannot reach a static or setuid program, one in another network "
+	       "namespace, or one under a tight ulimit -n or -v; record it with sudo and --engine "
+	       "bpf";
+}
+
+static int status_of(const struct client *client)
+{
+	return client->status != WAIT_STATUS_UNKNOWN ? client->status : client->kernel_status;
+}
+
+// A program that has started others, or ended, is not going to say hello.
+static void give_up_on_hello(struct collector *collector, struct client *client)
+{
+	AUTO_FREE char *arguments = TAKE_PTR(client->pending_arguments);
+
+	if (!arguments)
+		return;
+	memory_leave(collector, client);
+	process_executed(collector->recording, client->pid, arguments, client->pending_size, 0);
+	// One that a signal killed before it had loaded the library has run none of its own code.
+	if (client->has_ended && status_of(client) != WAIT_STATUS_UNKNOWN &&
+	    WIFSIGNALED(status_of(client)) && !client->obstacle &&
+	    monotonic_ns() - client->pending_since_ns < HELLO_PATIENCE_NS &&
+	    program_kind_of(arguments) == PROGRAM_DYNAMIC)
+		return;
+	lifecycle_unseen(collector->recording, client->pid, arguments,
+			 obstacle_reason(client->obstacle));
+}
+
+// A pidfd tells of its end at once. Descriptors are also needed for answering hellos and reading
+// /proc, so the last few are never spent on this.
+static void watch_for_end(struct collector *collector, struct client *client)
+{
+	AUTO_CLOSE int pidfd = (int)syscall(SYS_pidfd_open, client->pid, 0);
+
+	if (pidfd < 0 && errno == ESRCH)
+		collector->has_ended_processes = client->has_ended = true;
+	else if (pidfd >= 0 && pidfd <= collector->highest_spare_fd &&
+		 !epoll_ctl(collector->events, EPOLL_CTL_ADD, pidfd,
+			    &(struct epoll_event){EPOLLIN, {.u64 = (uint64_t)client->pid}}))
+		client->pidfd = TAKE_FD(pidfd);
+}
+
+struct client *client_add(struct collector *collector, pid_t pid, pid_t parent, bool shares_memory,
+			  uint64_t time_ns)
+{
+	struct client *client = xmalloc(sizeof(*client));
+
+	*client = (struct client){
+		.pid = pid,
+		.pidfd = -1,
+		.uid = lifecycle_command(collector->recording) ? (uid_t)-1 : real_user(pid),
+		.status = WAIT_STATUS_UNKNOWN,
+		.kernel_status = WAIT_STATUS_UNKNOWN,
+	};
+	process_set_part(collector->recording, pid, PART_PRELOAD, client);
+	watch_for_end(collector, client);
+	if (parent)
+		process_forked(collector->recording, pid, parent, shares_memory, time_ns);
+	return client;
+}
+
+void client_report_unseen(struct collector *collector, struct client *client, const char *reason)
+{
+	AUTO_FREE char *name = proc_read(client->pid, "cmdline", NULL);
+
+	client->owes_hello = false;
+	lifecycle_unseen(collector->recording, client->pid, name && *name ? name : "a process",
+			 reason);
+}
+
+void client_report_partly_seen(struct collector *collector, const struct client *client,
+			       const char *reason)
+{
+	AUTO_FREE char *name = proc_read(client->pid, "cmdline", NULL);
+
+	lifecycle_partly_seen(collector->recording, client->pid, name && *name ? name : "a process",
+			      reason);
+}
+
+void client_expect_hello(struct client *client, const char *arguments, size_t size,
+			 enum exec_obstacle obstacle)
+{
+	free(client->pending_arguments);
+	client->obstacle = obstacle;
+	client->pending_since_ns = monotonic_ns();
+	client->pending_arguments = memcpy(xcalloc(1, size + 1), arguments, size);
+	client->pending_size = size + (size && client->pending_arguments[size - 1]);
+}
+
+void client_executed(struct collector *collector, struct client *client)
+{
+	free(TAKE_PTR(client->pending_arguments));
+	memory_leave(collector, client);
+	process_found_running(collector->recording, client->pid, client->pid);
+}
+
+void client_started_another(struct collector *collector, struct client *client)
+{
+	// One with memory may be in the middle of an exec that will yet say hello.
+	if (!client->memory)
+		give_up_on_hello(collector, client);
+}
+
+// From Linux 6.15, a pidfd keeps the status of a process that has been reaped.
+static int status_from_pidfd(int pidfd)
+{
+	enum {
+		INFO_EXIT = 1 << 3
+	};
+	struct {
+		uint64_t mask, cgroup;
+		uint32_t ids[11];
+		int32_t wait_status;
+	} info = {.mask = INFO_EXIT};
+
+	if (ioctl(pidfd, _IOWR(0xff, 11, info), &info) || !(info.mask & INFO_EXIT))
+		return -1;
+	return info.wait_status;
+}
+
+void client_note_end(struct collector *collector, struct client *client)
+{
+	enum {
+		EXIT_CODE_FIELD = 52
+	};
+	uint64_t wait_status;
+
+	collector->has_ended_processes = client->has_ended = true;
+	if (proc_stat_field(client->pid, EXIT_CODE_FIELD, &wait_status))
+		client->kernel_status = (int)wait_status;
+	else
+		client->kernel_status = status_from_pidfd(client->pidfd);
+}
+
+// A long-running static program is named while it runs, and not only when it ends.
+static bool is_past_hello(const struct collector *collector, const struct client *client)
+{
+	if (!client->pending_arguments)
+		return false;
+
+	AUTO_FREE char *maps = proc_read(client->pid, "maps", NULL);
+
+	return monotonic_ns() - client->pending_since_ns > HELLO_PATIENCE_NS &&
+	       !(maps &&
+		 (strstr(maps, collector->library_path) || strstr(maps, "/memfd:memtrack")));
+}
+
+// One that a signal killed that early has run none of its own code.
+static void report_missing_hello(struct collector *collector, struct client *client)
+{
+	const char *reason = greeter_take_excuse(collector, client->pid);
+
+	if (reason || (client->has_ended && !WIFSIGNALED(status_of(client))))
+		client_report_unseen(
+			collector, client,
+			reason
+				?: "it was forked, but never reached memtrack: it made a raw clone "
+				   "call, or ran under a tight ulimit -n or -v; record it with "
+				   "sudo and --engine bpf");
+}
+
+void client_remove(struct collector *collector, struct client *client)
+{
+	if (client->has_ended || is_past_hello(collector, client))
+		give_up_on_hello(collector, client);
+	if (client->owes_hello)
+		report_missing_hello(collector, client);
+	memory_leave(collector, client);
+	if (client->has_ended)
+		process_exited(collector->recording, client->pid, status_of(client),
+			       client->exit_ns);
+	else
+		process_let_go(collector->recording, client->pid);
+	map_slot(&collector->deaths, (uint64_t)client->pid)->value = monotonic_ns();
+	process_set_part(collector->recording, client->pid, PART_PRELOAD, NULL);
+	cleanup_close(&client->pidfd);
+	free(client->pending_arguments);
+	free(client);
+}
+
+void client_inspect(struct collector *collector, struct client *client)
+{
+	if (!client->has_ended && client->pidfd < 0 && proc_process_has_ended(client->pid))
+		client_note_end(collector, client);
+	if (client->has_ended)
+		return;
+	if (is_past_hello(collector, client))
+		give_up_on_hello(collector, client);
+	if (!client->memory || client->memory->pid == client->pid)
+		recording_rss(collector->recording, client->pid, client->pid);
+}
+
+static pid_t find_child(pid_t pid, pid_t tid, pid_t own_id)
+{
+	AUTO_FREE char *file = xasprintf("task/%d/children", tid);
+	AUTO_FREE char *children = proc_read(pid, file, NULL);
+	char *rest = children;
+
+	for (pid_t child; rest && (child = (pid_t)strtol(rest, &rest, 10));)
+		if (proc_status_field(child, "NSpid") == (uint64_t)own_id)
+			return child;
+	return 0;
+}
+
+pid_t client_translate_id(pid_t pid, pid_t own_id, bool is_child)
+{
+	tid_list tids = {0};
+	pid_t found = 0;
+
+	proc_threads(pid, &tids);
+	for (size_t i = tids.count; i-- && !found;)
+		if (is_child)
+			found = find_child(pid, tids.items[i], own_id);
+		else if (proc_status_field(tids.items[i], "NSpid") == (uint64_t)own_id)
+			found = tids.items[i];
+	vec_free(&tids);
+	return found;
+}
