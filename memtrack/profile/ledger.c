@@ -156,8 +156,8 @@ static inline void tell_listener(struct ledger *ledger, const struct block *bloc
 {
 	if (ledger->listener && block->in_window)
 		ledger->listener(ledger->listener_context,
-				 ledger->profile->stacks.items[block->site].stack, block->size,
-				 count, allocated);
+				 ledger->profile->stacks.items[block->site].stack, block->addr,
+				 block->size, count, allocated);
 }
 
 // The changes, in bytes and in blocks, are in two's complement.
@@ -233,7 +233,7 @@ static inline bool free_block(struct ledger *ledger, uint32_t process, uint64_t 
 	ledger->profile->threads.items[block->thread].frees += count;
 	// Across a pause, or between samples, the thread may have allocated without a record of it.
 	if (owner->last_block == index && owner->last_pause == ledger->pauses &&
-	    !(ledger->has_estimates && ledger_sample(ledger, block)->interval))
+	    !ledger->has_estimates)
 		charge(ledger, block->site, block->thread, METRIC_TEMPORARY, 1);
 	return true;
 }
@@ -409,7 +409,6 @@ void ledger_empty_space(struct ledger *ledger, struct address_space *space, bool
 	}
 	free(space->blocks.buckets);
 	unmap(ledger, space, 0, UINT64_MAX);
-	timeline_lower(&ledger->profile->timeline, SERIES_RSS, space->rss);
 }
 
 static bool apply_call(struct ledger *ledger, uint32_t thread, struct trace_event *event)
@@ -526,6 +525,7 @@ void ledger_finish(struct ledger *ledger)
 	vec_free(&ledger->remnants);
 	vec_free(&ledger->births);
 	vec_free(&ledger->samples);
+	highest_free(&ledger->rss);
 	trail_book_free(&ledger->trails);
 	map_free(&ledger->site_of_thread);
 	map_free(&ledger->process_of_pid);

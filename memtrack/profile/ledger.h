@@ -14,8 +14,8 @@ struct ledger;
 
 // Hears of each block of the window that becomes live or stops being so. A leak stays live. In a
 // sampled trace, the block stands for `count` of its size.
-typedef void block_listener(void *context, uint32_t stack, uint64_t size, uint64_t count,
-			    bool allocated);
+typedef void block_listener(void *context, uint32_t stack, uint64_t addr, uint64_t size,
+			    uint64_t count, bool allocated);
 
 // A block's age is known only when it ends, so a filter by age takes two ledgers in turn. The
 // first notes here, in one bit for each allocation, which ones have the wanted age.

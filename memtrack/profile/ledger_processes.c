@@ -14,12 +14,23 @@ static struct process_rss *rss_of(struct process *process)
 	return process->rss = process->rss ?: xcalloc(1, sizeof(*process->rss));
 }
 
+// Processes share pages, so a sum of their RSS would be too high. The timeline has the largest.
+static void set_rss(struct ledger *ledger, uint32_t process, uint64_t bytes)
+{
+	struct timeline *timeline = &ledger->profile->timeline;
+
+	timeline_lower(timeline, SERIES_RSS, timeline->now[SERIES_RSS]);
+	timeline_raise(timeline, SERIES_RSS, highest_set(&ledger->rss, process, bytes));
+}
+
 // The last user to leave decides: an exit leaks the blocks, and an exec discards them.
 static void leave_space(struct ledger *ledger, uint32_t process, bool blocks_leak)
 {
 	struct address_space *space = TAKE_PTR(ledger->processes.items[process].space);
 
 	ledger->last.valid = false;
+	if (ledger->profile->timeline.now[SERIES_RSS])
+		set_rss(ledger, process, 0);
 	if (space && space->blocks.capacity) {
 		struct process_rss *rss = rss_of(&ledger->profile->processes.items[process]);
 
@@ -154,6 +165,7 @@ static void leave_readings(struct process *process)
 {
 	if (!process->has_execed && process->parent != NO_PROCESS) {
 		process->totals.peak_rss_bytes = 0;
+		process->totals.peak_rss_is_at_least = false;
 		if (process->rss)
 			*process->rss =
 				(struct process_rss){.most_blocks = process->rss->most_blocks};
@@ -204,9 +216,22 @@ static void note_rss(struct ledger *ledger, uint32_t index, const struct trace_e
 	process->totals.peak_rss_bytes = MAX(process->totals.peak_rss_bytes, total);
 	if (event->type == TRACE_RSS && total >= rss_total(&rss->highest))
 		rss->highest = reading;
-	if (event->type == TRACE_RSS && state->space && ledger->phase != AFTER_WINDOW) {
-		timeline_lower(&ledger->profile->timeline, SERIES_RSS, state->space->rss);
-		timeline_raise(&ledger->profile->timeline, SERIES_RSS, state->space->rss = total);
+	if (event->type == TRACE_RSS && state->space && ledger->phase != AFTER_WINDOW)
+		set_rss(ledger, index, total);
+}
+
+static void note_usage(struct ledger *ledger, struct totals *totals,
+		       const struct trace_event *event)
+{
+	uint64_t peak = event->usage.peak_rss_bytes;
+
+	totals->user_ns = MAX(totals->user_ns, event->usage.user_ns);
+	totals->system_ns = MAX(totals->system_ns, event->usage.system_ns);
+	if (event->usage.peak_kind == TRACE_PEAK_OF_TREE) {
+		ledger->tree_peak_rss = MAX(ledger->tree_peak_rss, peak);
+	} else if (peak) {
+		totals->peak_rss_bytes = MAX(totals->peak_rss_bytes, peak);
+		totals->peak_rss_is_at_least = event->usage.peak_kind == TRACE_PEAK_AT_LEAST;
 	}
 }
 
@@ -263,7 +288,6 @@ bool ledger_apply_process_event(struct ledger *ledger, const struct trace_event 
 		index = running_process(ledger, event);
 
 	struct process *process = &profile->processes.items[index];
-	struct totals *totals = &process->totals;
 
 	switch (event->type) {
 	case TRACE_EXEC:
@@ -281,9 +305,7 @@ bool ledger_apply_process_event(struct ledger *ledger, const struct trace_event 
 		note_rss(ledger, index, event);
 		break;
 	case TRACE_USAGE:
-		totals->peak_rss_bytes = MAX(totals->peak_rss_bytes, event->usage.peak_rss_bytes);
-		totals->user_ns = MAX(totals->user_ns, event->usage.user_ns);
-		totals->system_ns = MAX(totals->system_ns, event->usage.system_ns);
+		note_usage(ledger, &process->totals, event);
 		break;
 	case TRACE_UNSEEN:
 	case TRACE_PARTLY_SEEN:
@@ -318,6 +340,7 @@ static void add_totals(struct totals *sum, const struct totals *totals)
 	sum->mappings += totals->mappings;
 	sum->mapped_bytes += totals->mapped_bytes;
 	sum->peak_rss_bytes = MAX(sum->peak_rss_bytes, totals->peak_rss_bytes);
+	sum->peak_rss_is_at_least |= totals->peak_rss_is_at_least;
 	sum->user_ns += totals->user_ns;
 	sum->system_ns += totals->system_ns;
 }
@@ -348,4 +371,10 @@ void ledger_sum_processes(struct ledger *ledger)
 	vec_for_each (process, &profile->processes)
 		if (process->listed)
 			add_totals(&profile->totals, &process->totals);
+	if (ledger->tree_peak_rss &&
+	    profile_listed_processes(profile) == profile->processes.count) {
+		profile->totals.peak_rss_bytes =
+			MAX(profile->totals.peak_rss_bytes, ledger->tree_peak_rss);
+		profile->totals.peak_rss_is_at_least = false;
+	}
 }

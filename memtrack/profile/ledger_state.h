@@ -9,6 +9,7 @@
 #pragma once
 
 #include "profile/blocks.h"
+#include "profile/highest.h"
 #include "profile/ledger.h"
 #include "profile/ledger_lives.h"
 #include "profile/mappings.h"
@@ -65,7 +66,6 @@ struct sample {
 struct address_space {
 	struct block_table blocks;
 	struct mappings mappings;
-	uint64_t rss;
 	uint32_t users;
 	bool has_earlier_blocks; // from before memtrack attached
 	bool has_inherited_blocks;
@@ -112,6 +112,8 @@ struct ledger {
 	VEC(struct process_state) processes; // beside profile->processes
 	VEC(struct thread_state) threads;    // beside profile->threads
 	struct block_pool pool;
+	struct highest rss;     // by process
+	uint64_t tree_peak_rss; // the highest figure that is of no process in particular
 	struct map process_of_pid, thread_of_id, failure_of_stack;
 	uint64_t heap_peaks, mapped_peaks, pauses;
 	uint64_t sample_bytes;

@@ -9,6 +9,9 @@ static const char *obstacle(const struct profile *profile, enum metric metric)
 {
 	if (metric == METRIC_TEMPORARY && profile_is_sampled(profile))
 		return "it is sampled, and that metric needs every call; record without --sample";
+	if (metric == METRIC_TEMPORARY && profile_has_estimates(profile))
+		return "it samples Python's small objects, and that metric needs every call; "
+		       "record with --python-objects";
 	if (metric == METRIC_PINNED && profile_is_sampled(profile))
 		return "it is sampled, so it does not show which blocks share a page; record "
 		       "without "
@@ -33,8 +36,9 @@ bool profile_has(const struct profile *profile, enum metric metric)
 
 bool profile_withholds(const struct profile *profile, enum metric metric)
 {
-	return profile_is_sampled(profile) && was_recorded(profile, metric) &&
-	       (metric == METRIC_TEMPORARY || metric == METRIC_PINNED);
+	return was_recorded(profile, metric) &&
+	       ((metric == METRIC_TEMPORARY && profile_has_estimates(profile)) ||
+		(metric == METRIC_PINNED && profile_is_sampled(profile)));
 }
 
 // Without samples the variance comes out as zero, yet a sampling interval's worth of bytes gives no

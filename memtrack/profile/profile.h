@@ -52,7 +52,8 @@ struct totals {
 	uint64_t failed_allocations;
 	uint64_t suppressed_bytes, suppressed_allocations;
 	uint64_t mappings, mapped_bytes;
-	uint64_t peak_rss_bytes; // of any one process
+	uint64_t peak_rss_bytes;   // of any one process
+	bool peak_rss_is_at_least; // a brief spike may have been higher
 	uint64_t user_ns, system_ns;
 };
 

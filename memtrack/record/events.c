@@ -125,6 +125,8 @@ take_any_event(struct recording *recording, const struct space *space, struct tr
 		descriptions_note(recording, event);
 		footprints_note(recording, event);
 	}
+	if (event->type == TRACE_USAGE)
+		footprints_qualify(recording, event);
 
 	const struct trace_event whole = *event;
 

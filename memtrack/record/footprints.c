@@ -1,6 +1,6 @@
-// Each process's resident memory, and its peak. The kernel's figures include two things that are
-// not the program's: what memtrack has put into the process, and what a child has from its parent
-// until it starts another program. Both are taken off here.
+// Each process's resident memory, and its peak. The kernel's figures include three things that do
+// not belong in a recording: what memtrack has put into the process, what a child has from its
+// parent until it starts another program, and a peak from before an attach. All are taken off here.
 #include "record/footprints.h"
 
 #include <fcntl.h>
@@ -36,16 +36,21 @@ struct image {
 	VEC(struct own_memory) own_memory; // the private part
 	struct rss kernels, own;           // at the last reading
 	uint64_t kernels_peak, peak;
-	uint64_t written;   // the total of the last reading in the trace
-	uint64_t inherited; // the RSS that it was forked with
-	bool is_copy;       // of its parent
-	bool is_borrowed;   // its parent still uses it
+	uint64_t written;    // the total of the last reading in the trace
+	uint64_t inherited;  // the RSS that it was forked with
+	bool is_copy;        // of its parent
+	bool is_from_before; // the attach, and not read yet
+	bool is_borrowed;    // its parent still uses it
 };
 
 struct footprint {
 	struct image image;
 	uint64_t earlier_peak, earlier_kernels_peak; // of its earlier images
 	uint64_t written_peak;
+	bool was_attached;
+	// The kernel's peak from before the attach, less memtrack's memory. Below it, the kernel
+	// keeps no record.
+	uint64_t hidden_below;
 };
 
 static uint64_t total(struct rss rss)
@@ -146,7 +151,14 @@ static bool take_reading(struct recording *recording, pid_t pid, pid_t tid, stru
 			MIN(footprints->measure_shared(footprints->engine, pid), now.shared);
 	*rss = (struct rss){now.anon - image->own.anon, now.file - image->own.file,
 			    now.shared - image->own.shared};
-	note_kernels_peak(recording, image, proc_field(status, "VmHWM", 10) << 10);
+
+	uint64_t kernels_peak = proc_field(status, "VmHWM", 10) << 10;
+
+	if (TAKE(image->is_from_before, false)) {
+		image->kernels_peak = kernels_peak;
+		footprint->hidden_below = less(kernels_peak, total(image->own));
+	}
+	note_kernels_peak(recording, image, kernels_peak);
 	image->peak = MAX(image->peak, total(*rss));
 	return true;
 }
@@ -184,7 +196,7 @@ void footprint_note_usage(struct recording *recording, pid_t pid, uint64_t max_r
 {
 	struct footprint *footprint = find(recording, pid);
 
-	if (!footprint)
+	if (!footprint || footprint->was_attached)
 		return;
 
 	uint64_t others = covers_children ? recording->footprints.kernels_peak
@@ -199,7 +211,8 @@ void footprint_note_earlier_usage(struct recording *recording, pid_t pid, uint64
 {
 	struct footprint *footprint = find(recording, pid);
 
-	if (!footprint || max_rss_bytes <= footprint->image.peak + shared_bytes + PEAK_SLACK)
+	if (!footprint || footprint->was_attached ||
+	    max_rss_bytes <= footprint->image.peak + shared_bytes + PEAK_SLACK)
 		return;
 
 	struct image *image = &footprint->image;
@@ -219,6 +232,20 @@ uint64_t footprint_peak(const struct recording *recording, pid_t pid)
 	if (!footprint || footprint->image.is_borrowed)
 		return 0;
 	return MAX(footprint->earlier_peak, footprint->image.peak);
+}
+
+static enum trace_peak_kind peak_kind(const struct recording *recording, pid_t pid)
+{
+	const struct footprint *footprint = find(recording, pid);
+
+	return footprint && footprint->hidden_below > footprint_peak(recording, pid) + PEAK_SLACK
+		       ? TRACE_PEAK_AT_LEAST
+		       : TRACE_PEAK_EXACT;
+}
+
+void footprints_qualify(const struct recording *recording, struct trace_event *usage)
+{
+	usage->usage.peak_kind = usage->usage.peak_kind ?: peak_kind(recording, (pid_t)usage->pid);
 }
 
 void footprint_exclude(struct recording *recording, pid_t pid, uint64_t start, uint64_t size)
@@ -270,15 +297,17 @@ void footprints_note(struct recording *recording, const struct trace_event *even
 
 	if (event->type != TRACE_EXEC)
 		footprints_forget(recording, (pid_t)event->pid);
-	if (event->type == TRACE_EXIT || !footprints->are_wanted)
+	if (event->type == TRACE_EXIT)
 		return;
 
-	struct footprint *footprint =
-		find(recording, (pid_t)event->pid) ?: xcalloc(1, sizeof(*footprint));
+	struct footprint *known = find(recording, (pid_t)event->pid);
+	struct footprint *footprint = known ?: xcalloc(1, sizeof(*footprint));
 
 	process_set_part(recording, (pid_t)event->pid, PART_FOOTPRINT, footprint);
 	if (event->type == TRACE_EXEC) {
 		begin_image(footprint);
+		footprint->image.is_from_before = !known && !recording->options->command;
+		footprint->was_attached |= footprint->image.is_from_before;
 		return;
 	}
 	inherit(recording, &footprint->image, event);
@@ -304,22 +333,29 @@ static bool differs_much(uint64_t bytes, uint64_t written)
 // A process may be killed, and a trace may fill up, with no chance of a last reading.
 static void refresh(struct recording *recording, pid_t pid, struct footprint *footprint)
 {
+	// A CPU profile hears of an exit only afterwards, so its readings are never known to be the
+	// last.
+	bool hears_of_exits = recording->footprints.are_wanted;
 	struct rss rss;
 
 	if (footprint->image.is_borrowed || !take_reading(recording, pid, pid, &rss))
 		return;
-	if (!recording->options->rss && differs_much(total(rss), footprint->image.written))
+	if (hears_of_exits && !recording->options->rss &&
+	    differs_much(total(rss), footprint->image.written))
 		write_reading(recording, TRACE_FOOTPRINT, pid, pid, rss);
 
 	uint64_t peak = footprint_peak(recording, pid);
 
-	if (recording->options->max_size == UINT64_MAX ||
+	if ((hears_of_exits && recording->options->max_size == UINT64_MAX) ||
 	    !differs_much(peak, footprint->written_peak))
 		return;
 	footprint->written_peak = peak;
-	recording_event(recording, NULL,
-			&(struct trace_event){TRACE_USAGE, (uint32_t)pid, (uint32_t)pid,
-					      .usage.peak_rss_bytes = peak});
+	recording_event(
+		recording, NULL,
+		&(struct trace_event){TRACE_USAGE, (uint32_t)pid, (uint32_t)pid,
+				      .usage = {peak, .peak_kind = hears_of_exits
+									   ? TRACE_PEAK_EXACT
+									   : TRACE_PEAK_AT_LEAST}});
 }
 
 void footprints_refresh(struct recording *recording, uint64_t now_ns)

@@ -13,7 +13,8 @@ void footprints_exclude_shared(struct recording *recording,
 // it as the process is about to end, and whenever memtrack's memory in it has grown much.
 void footprint_read_peak(struct recording *recording, pid_t pid, pid_t tid);
 // For an image that has gone. ru_maxrss also covers the process's earlier images, and from wait()
-// its children, so it counts only if it beats all that has been seen of those.
+// its children, so it counts only if it beats all that has been seen of those. After an attach it
+// never counts, since it also covers the time before.
 void footprint_note_usage(struct recording *recording, pid_t pid, uint64_t max_rss_bytes,
 			  bool covers_children);
 // The process's own ru_maxrss at a moment when memtrack had at most `shared_bytes` in it.

@@ -41,7 +41,7 @@ struct descriptions {
 
 // See footprints.c.
 struct footprints {
-	bool are_wanted;
+	bool are_wanted; // or else only their peaks are
 	uint64_t (*measure_shared)(void *engine, pid_t pid);
 	void *engine;
 	uint64_t kernels_peak; // the highest of any process so far
@@ -102,6 +102,8 @@ void descriptions_forget(struct recording *recording, pid_t pid);
 
 // The same for resident memory.
 void footprints_note(struct recording *recording, const struct trace_event *event);
+// Marks a usage event whose peak may be too low.
+void footprints_qualify(const struct recording *recording, struct trace_event *usage);
 void footprints_refresh(struct recording *recording, uint64_t now_ns);
 void footprints_forget(struct recording *recording, pid_t pid);
 // Takes a reading, and writes it as a TRACE_RSS or a TRACE_FOOTPRINT.

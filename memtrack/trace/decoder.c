@@ -154,6 +154,17 @@ static void take_scan_result(struct decoder *decoder, struct trace_event *event)
 	}
 }
 
+static void take_usage(struct cursor *in, struct trace_event *event)
+{
+	uint64_t peak = cursor_varint(in);
+
+	event->usage.peak_rss_bytes = peak % (1ULL << PEAK_KIND_SHIFT);
+	event->usage.peak_kind =
+		(enum trace_peak_kind)MIN(peak >> PEAK_KIND_SHIFT, TRACE_PEAK_OF_TREE);
+	event->usage.user_ns = cursor_varint(in);
+	event->usage.system_ns = cursor_varint(in);
+}
+
 static void take_exit(struct cursor *in, struct trace_event *event)
 {
 	uint64_t signal_and_status = cursor_varint(in);
@@ -206,9 +217,7 @@ static __attribute__((noinline)) void take_details(struct decoder *decoder,
 		take_exit(in, event);
 		break;
 	case TRACE_USAGE:
-		event->usage.peak_rss_bytes = cursor_varint(in);
-		event->usage.user_ns = cursor_varint(in);
-		event->usage.system_ns = cursor_varint(in);
+		take_usage(in, event);
 		break;
 	case TRACE_REGION:
 		event->region.start = cursor_varint(in);

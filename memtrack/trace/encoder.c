@@ -186,8 +186,10 @@ static __attribute__((noinline)) void put_details(byte_buffer *out, const struct
 		PUT_NUMBERS(out, (uint64_t)(uint32_t)event->signal << 32 | (uint32_t)event->status);
 		break;
 	case TRACE_USAGE:
-		PUT_NUMBERS(out, event->usage.peak_rss_bytes, event->usage.user_ns,
-			    event->usage.system_ns);
+		PUT_NUMBERS(out,
+			    event->usage.peak_rss_bytes | (uint64_t)event->usage.peak_kind
+								  << PEAK_KIND_SHIFT,
+			    event->usage.user_ns, event->usage.system_ns);
 		break;
 	case TRACE_REGION:
 		PUT_NUMBERS(out, event->region.start);

@@ -64,6 +64,13 @@ enum trace_rss_member {
 	TRACE_RSS_SHARED
 };
 
+// What a usage event's peak RSS is a figure of.
+enum trace_peak_kind {
+	TRACE_PEAK_EXACT,
+	TRACE_PEAK_AT_LEAST, // the highest of some readings, so a brief spike may be missing
+	TRACE_PEAK_OF_TREE,  // of the process or of one of its descendants; it is not known which
+};
+
 struct trace_event {
 	enum trace_event_type type;
 	uint32_t pid, tid;
@@ -112,6 +119,7 @@ struct trace_event {
 		} part;
 		struct {
 			uint64_t peak_rss_bytes, user_ns, system_ns;
+			enum trace_peak_kind peak_kind;
 		} usage;
 		struct {
 			const char *name;

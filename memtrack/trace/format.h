@@ -10,6 +10,7 @@ enum {
 	TRACE_MAGIC_SIZE = sizeof(TRACE_MAGIC) - 1,
 	TRACE_OPTIONAL_FLAGS = 0xffff,
 	TRACE_RMAP_HAS_ADDRESS = 4, // is added to an rmap event's member
+	PEAK_KIND_SHIFT = 62,       // a usage event's peak RSS has its kind in the top bits
 };
 
 // The writer shortens names, command lines and stacks to fit; the reader refuses anything larger.

@@ -150,6 +150,11 @@ void caveats_write(struct document *document, const struct profile *profile, con
 	remark_on_processes(document, profile, name, was_killed, say_killed);
 	if (profile_is_attached(profile))
 		put_attachment(document, profile, name);
+	if (profile->totals.peak_rss_is_at_least)
+		document_paragraph(document, TONE_PLAIN,
+				   "%s gives as peak RSS the highest that memtrack read, so a "
+				   "brief spike may have been higher.",
+				   name);
 	if (profile_is_sampled(profile))
 		document_paragraph(document, TONE_PLAIN,
 				   "%s was sampled about once in every %s, so its heap figures are "

@@ -2,7 +2,6 @@
 #include <msgpack/pack.h>
 #include <zstd.h>
 
-#include "trace/sampling.h"
 #include "util/log.h"
 #include "views/export.h"
 
@@ -14,13 +13,19 @@ enum {
 static const unsigned kernel_members[] = {
 	[TRACE_RSS_FILE] = 0, [TRACE_RSS_ANON] = 1, [TRACE_RSS_SHARED] = 3};
 
+// How many blocks of the program the one at `addr` stands for.
+struct weight {
+	uint64_t addr, count;
+};
+
 struct codspeed {
 	const struct view *view;
 	const struct trace_names *names;
 	msgpack_packer packer;
 	byte_buffer frame;
 	size_t event_count;
-	struct map rss; // pid and member to the size last written
+	struct map rss;                 // pid and member to the size last written
+	struct weight freed, allocated; // of the latest such blocks
 };
 
 static int append(void *frame, const char *bytes, size_t size)
@@ -89,7 +94,7 @@ static const char *call_type(const struct codspeed *codspeed, const struct trace
 	return strstr(function, "align") || strstr(function, "valloc") ? "AlignedAlloc" : "Malloc";
 }
 
-static void put_call(struct codspeed *codspeed, const struct trace_event *event)
+static void put_call(struct codspeed *codspeed, const struct trace_event *event, const char *type)
 {
 	bool has_old_block = event->type == TRACE_REALLOC;
 
@@ -97,16 +102,52 @@ static void put_call(struct codspeed *codspeed, const struct trace_event *event)
 		begin_event(codspeed, event, "Free", 0);
 		return;
 	}
-	begin_event(codspeed, event, call_type(codspeed, event), 1 + has_old_block);
+	begin_event(codspeed, event, type, 1 + has_old_block);
 	if (has_old_block)
 		put_number(codspeed, "old_addr", event->old_addr);
+	put_number(codspeed, "size", event->size);
+}
 
-	double weight =
-		event->type <= TRACE_REALLOC ? sample_weight(event->size, event->sample_bytes) : 1;
+static void note_weight(void *context, MAYBE_UNUSED uint32_t stack, uint64_t addr,
+			MAYBE_UNUSED uint64_t size, uint64_t count, bool allocated)
+{
+	struct codspeed *codspeed = context;
 
-	put_number(codspeed, "size",
-		   weight == 1 ? event->size
-			       : (uint64_t)fmin(round((double)event->size * weight), 0x1p63));
+	*(allocated ? &codspeed->allocated : &codspeed->freed) = (struct weight){addr, count};
+}
+
+static uint64_t take_count(struct weight *latest, uint64_t addr)
+{
+	struct weight weight = TAKE(*latest, (struct weight){0});
+
+	return weight.count && weight.addr == addr ? weight.count : 1;
+}
+
+// The first copy has the true address. The others are spread over all 64 bits, so that they meet
+// neither real blocks nor other copies.
+static uint64_t address_of_copy(uint64_t addr, uint64_t copy)
+{
+	return addr + copy * 0x9e3779b97f4a7c10ULL;
+}
+
+// The format has no weights, so a sampled block is written as all that it stands for. The two
+// blocks of a realloc may differ in that.
+static void put_copies(struct codspeed *codspeed, const struct trace_event *event)
+{
+	const char *type = event->type == TRACE_FREE ? NULL : call_type(codspeed, event);
+	uint64_t old_addr = event->type == TRACE_FREE ? event->addr : event->old_addr;
+	uint64_t freed = event->type == TRACE_ALLOC ? 0 : take_count(&codspeed->freed, old_addr);
+	uint64_t allocated =
+		event->type == TRACE_FREE ? 0 : take_count(&codspeed->allocated, event->addr);
+
+	for (uint64_t i = 0; i < MAX(freed, allocated) && !ferror(codspeed->view->out); i++) {
+		struct trace_event copy = *event;
+
+		copy.type = i >= allocated ? TRACE_FREE : i >= freed ? TRACE_ALLOC : TRACE_REALLOC;
+		copy.old_addr = address_of_copy(old_addr, i);
+		copy.addr = i >= allocated ? copy.old_addr : address_of_copy(event->addr, i);
+		put_call(codspeed, &copy, type);
+	}
 }
 
 static void put_rss(struct codspeed *codspeed, const struct trace_event *event,
@@ -147,14 +188,14 @@ void export_codspeed(const struct view *view, struct replay *replay)
 	struct codspeed codspeed = {.view = view, .names = replay->profile.names};
 
 	if (profile_has_estimates(&replay->profile))
-		log_warning("CodSpeed's format has no weights, so each sampled block is as large "
-			    "as all "
-			    "that it stands for: bytes are estimates, and counts are those of the "
-			    "samples");
+		log_note("the trace is sampled, so the totals of the export are estimates");
+	ledger_listen(replay->ledger, note_weight, &codspeed);
 	msgpack_packer_init(&codspeed.packer, &codspeed.frame, append);
 	for (struct trace_event event; replay_next(replay, &event);) {
-		if (event.type <= TRACE_MUNMAP && !view->without_heap)
-			put_call(&codspeed, &event);
+		if (event.type <= TRACE_REALLOC && !view->without_heap)
+			put_copies(&codspeed, &event);
+		else if (event.type <= TRACE_MUNMAP && !view->without_heap)
+			put_call(&codspeed, &event, call_type(&codspeed, &event));
 		else if (view->physical)
 			put_physical(&codspeed, &event);
 	}

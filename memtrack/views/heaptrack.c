@@ -68,7 +68,8 @@ static void put_new_definitions(struct heaptrack *heaptrack)
 	}
 }
 
-static void put_block(void *context, uint32_t stack, uint64_t size, uint64_t count, bool allocated)
+static void put_block(void *context, uint32_t stack, MAYBE_UNUSED uint64_t addr, uint64_t size,
+		      uint64_t count, bool allocated)
 {
 	struct heaptrack *heaptrack = context;
 	struct map_slot *size_id = map_slot(&heaptrack->size_ids, MAX(size + 1, size));

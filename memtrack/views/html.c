@@ -120,6 +120,7 @@ static void put_processes(FILE *out, const struct profile *profile)
 				: process->partly_seen ? "partly seen"
 						       : "");
 		put_number(out, process->totals.peak_rss_bytes);
+		put_number(out, process->totals.peak_rss_is_at_least);
 		put_costs(out, profile, &process->totals.costs);
 	}
 	fputs(END_LIST, out);

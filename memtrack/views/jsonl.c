@@ -202,6 +202,10 @@ static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 		break;
 	case TRACE_USAGE:
 		PUT_NUMBER(out, "peak_rss_bytes", event->usage.peak_rss_bytes);
+		if (event->usage.peak_kind)
+			fprintf(out, ",\"peak_rss_is\":\"%s\"",
+				event->usage.peak_kind == TRACE_PEAK_AT_LEAST ? "at-least"
+									      : "of-tree");
 		PUT_NUMBER(out, "user_ns", event->usage.user_ns);
 		PUT_NUMBER(out, "system_ns", event->usage.system_ns);
 		break;

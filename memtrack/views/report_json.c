@@ -20,6 +20,8 @@ static void put_totals(struct json *json, const struct profile *profile,
 	json_number(json, "mappings", totals->mappings);
 	json_number(json, "mapped_bytes", totals->mapped_bytes);
 	json_number(json, "peak_rss_bytes", totals->peak_rss_bytes);
+	if (totals->peak_rss_is_at_least)
+		json_bool(json, "peak_rss_is_at_least", true);
 	json_number(json, "user_ns", totals->user_ns);
 	json_number(json, "system_ns", totals->system_ns);
 }

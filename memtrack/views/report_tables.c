@@ -68,7 +68,11 @@ static void put_process(struct document *document, const struct process *process
 			    amount_in(cost_of(&totals->costs, middle), middle).text,
 			    process->unseen && !costs[METRIC_COUNT] ? "unseen"
 								    : COUNT(costs[METRIC_COUNT]));
-	TABLE_CELLS(document, totals->peak_rss_bytes ? BYTES(totals->peak_rss_bytes) : "-",
+	TABLE_CELLS(document,
+		    totals->peak_rss_bytes
+			    ? document_format(document, "%s%s", BYTES(totals->peak_rss_bytes),
+					      totals->peak_rss_is_at_least ? "+" : "")
+			    : "-",
 		    summary_status(process, status), document_command(document, process));
 }
 

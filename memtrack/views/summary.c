@@ -148,17 +148,20 @@ static void add_rss(summary *rows, const struct profile *profile)
 	vec_for_each (process, &profile->processes)
 		if (process->listed && process->totals.peak_rss_bytes == peak)
 			largest = process;
-	if (!largest || !peak)
+	if (!peak)
 		return;
 
-	const struct process_rss *rss = largest->rss ?: &(struct process_rss){0};
+	const struct process_rss *rss =
+		largest && largest->rss ? largest->rss : &(struct process_rss){0};
+	bool is_part = profile->filter->region || window_is_requested(&profile->filter->times);
+	const char *label = is_part ? "Run's peak RSS" : "Peak RSS";
 
 	if (rss_total(&rss->highest))
-		add_reading(rows, "Peak RSS", peak, &rss->highest);
+		add_reading(rows, label, peak, &rss->highest);
 	else
-		ADD_ROW(rows, "Peak RSS", BYTES(peak), "%s",
+		ADD_ROW(rows, label, BYTES(peak), "%s",
 			profile_listed_processes(profile) > 1 ? "of the largest process" : "");
-	if (largest->attached && rss_total(&rss->first))
+	if (largest && largest->attached && rss_total(&rss->first))
 		ADD_ROW(rows, "RSS at attach", BYTES(rss_total(&rss->first)), "%s anonymous",
 			BYTES(rss->first.anon));
 	// Without --rss, the last reading before a window's end may be from long before it.

@@ -9,15 +9,15 @@ enum {
 	MOST_STACKS = 20
 };
 
-static uint64_t rss_now(const struct profile *profile, bool has_ended)
+// Processes share pages, so a sum of their RSS would be too high.
+static uint64_t largest_rss(const struct profile *profile, bool has_ended)
 {
-	uint64_t sum = 0;
+	uint64_t largest = 0;
 
 	vec_for_each (process, &profile->processes)
 		if (process->listed && process->rss && (!process->exited || has_ended))
-			sum = has_ended ? MAX(sum, rss_total(&process->rss->last))
-					: sum + rss_total(&process->rss->last);
-	return sum;
+			largest = MAX(largest, rss_total(&process->rss->last));
+	return largest;
 }
 
 void top_write_header(FILE *out, const struct top_view *top)
@@ -26,12 +26,13 @@ void top_write_header(FILE *out, const struct top_view *top)
 	const struct profile *profile = top->profile;
 	const uint64_t *costs = profile->totals.costs.of;
 	AUTO_DOCUMENT struct document document = {.view = &(struct view){.out = out}};
-	uint64_t rss = rss_now(profile, false) ?: rss_now(profile, true);
+	uint64_t rss = largest_rss(profile, false) ?: largest_rss(profile, true);
 
 	fprintf(out, "At %s%s%s: %s\n", DURATION(top->activity->now_ns), *top->state ? ", " : "",
 		top->state, document_command(&document, profile_command(profile)));
-	fprintf(out, "Heap %s (peak %s)   RSS %s   %s%s%s\n", BYTES(costs[METRIC_LIVE]),
-		BYTES(costs[METRIC_PEAK]), rss ? BYTES(rss) : "not recorded",
+	fprintf(out, "Heap %s (peak %s)   %sRSS %s   %s%s%s\n", BYTES(costs[METRIC_LIVE]),
+		BYTES(costs[METRIC_PEAK]), profile_listed_processes(profile) > 1 ? "largest " : "",
+		rss ? BYTES(rss) : "not recorded",
 		amount_of(costs[METRIC_COUNT], "allocation").text,
 		profile_is_attached(profile) ? " since attaching" : "",
 		profile_is_sampled(profile) ? ", estimated from samples" : "");

@@ -19,6 +19,7 @@ from profiling import (
     puppet,
     recorder_words,
 )
+from recording import compiled
 from support import MEMTRACK, MIB, assert_has, events, folded, memtrack, refusal, report, run
 
 
@@ -108,6 +109,12 @@ def test_frame_pointers_give_the_callers(tmp_path):
     assert max(stacks, key=stacks.get).endswith(";main;work;heavy")
 
 
+def test_peak_rss_is_not_memtracks(tmp_path):
+    source = "#include <unistd.h>\nint main() { _exit(0); }"
+    profile(tmp_path / "trace", compiled(tmp_path, source, "-static"))
+    assert report(tmp_path / "trace")["peak_rss_bytes"] < MIB
+
+
 def test_the_whole_tree_is_followed_to_its_last_orphan(tmp_path):
     trace, spin = tmp_path / "trace", program("spin")
     script = '"$0" 100 1 0; dd if=/dev/zero of=/dev/null bs=64M count=1; "$0" 200 0 3 & exit 7'
@@ -118,6 +125,7 @@ def test_the_whole_tree_is_followed_to_its_last_orphan(tmp_path):
     assert 64 * MIB < summary["peak_rss_bytes"] < 96 * MIB
     root, *children = summary["processes"]
     assert_has(root, argv=["sh", "-c", script, str(spin)], status=7)
+    assert root["peak_rss_bytes"] < 8 * MIB
     assert [Path(child["argv"][0]).name for child in children] == ["spin", "dd", "spin"]
     assert {child["parent_pid"] for child in children} == {root["pid"]}
 

@@ -54,6 +54,14 @@ def test_estimates_are_unbiased_and_their_errors_are_honest(save):
             assert statistics.stdev(values) == pytest.approx(error, rel=0.25), key
 
 
+def test_temporaries_are_not_counted_among_sampled_python_objects(save):
+    trace = Trace(HEAP | STACKS | PYTHON | POOL_SAMPLES)
+    trace.free(trace.alloc(1000))
+    path = save(trace)
+    assert report(path)["temporary_allocations"] is None
+    assert "--python-objects" in refusal("report", path, "--metric", "temporary")
+
+
 def test_every_view_gives_estimates_and_says_so(save, tmp_path):
     path = save(sampled(0))
     result = report(path)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import re
 from xml.etree import ElementTree
 
@@ -168,6 +169,24 @@ def test_codspeed_has_its_keys_in_order(save, export):
     (physical,) = codspeed_frames(export(path, "codspeed", "--physical"))
     added = [tuple(event.values())[4:] for event in physical if event not in plain]
     assert added == [("Exec",), ("Rss", 0, MIB), ("Rss", 1, 3 * MIB), ("Exit",)]
+
+
+def test_codspeed_has_each_block_that_a_sample_stands_for(save, export):
+    trace = Trace(sample_bytes=4096)
+    trace.free(trace.alloc(10))
+    trace.alloc(1000, old=trace.alloc(100))
+    trace.alloc(200, old=trace.alloc(2000))
+    path, live, sizes = save(trace), {}, []
+    for event in codspeed_frames(export(path, "codspeed"))[0]:
+        if event["type"] == "Free" or "old_addr" in event:
+            del live[event.get("old_addr", event["addr"])]
+        if "size" in event:
+            assert event["addr"] not in live
+            live[event["addr"]] = event["size"]
+            sizes.append(event["size"])
+    for size in 10, 100, 1000, 2000, 200:
+        assert sizes.count(size) == pytest.approx(1 / (1 - math.exp(-size / 4096)), abs=1)
+    assert sorted(live.values()) == sorted(size for size in sizes if size in (200, 1000))
 
 
 def test_codspeed_gives_an_rmap_event_its_address(save, export):

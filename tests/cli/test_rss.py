@@ -7,8 +7,8 @@ import subprocess
 import pytest
 from profiling import program
 from recording import attached, both_engines, compiled, echoing, record_command
-from support import MIB, capped, report, run
-from tracefile import ATTACHED, HEAP, STACKS, Trace
+from support import MIB, capped, memtrack, report, run
+from tracefile import ATTACHED, HEAP, RSS, STACKS, Trace
 
 
 def footprint(mode):
@@ -84,6 +84,37 @@ def test_rss_keeps_up_where_there_is_no_last_reading(tmp_path, engine, flags):
     heap, at_end = result["peak_bytes"], result["processes"][0].get("at_end")
     assert result["peak_rss_bytes"] > heap / 2 > 8 * MIB
     assert not at_end or at_end["anon"] > heap * 0.7
+
+
+@both_engines
+@pytest.mark.parametrize("before, during", [(64, 1), (40, 64)])
+def test_an_attach_has_the_peak_of_the_recording(tmp_path, engine, before, during):
+    with echoing((*footprint("spikes"), str(before), str(during))) as process:
+        with attached(engine, tmp_path / "t", "--pid", process.pid):
+            print(file=process.stdin, flush=True)
+            process.stdout.readline()
+    result, text = report(tmp_path / "t"), memtrack("report", tmp_path / "t").stdout
+    assert during * MIB - MIB < result["peak_rss_bytes"] < during * MIB + 4 * MIB
+    assert result.get("peak_rss_is_at_least", False) == ("brief spike" in text) == (before > during)
+
+
+def test_rss_over_time_does_not_add_up_pages_that_processes_share(save):
+    trace = Trace(HEAP | STACKS | RSS)
+    trace.event("rss", 8 * MIB, 0, 0)
+    for pid in range(101, 110):
+        trace.switch(100)
+        trace.fork(pid)
+        trace.event("rss", 7 * MIB, 0, 0)
+    trace.switch(100)
+    trace.exit(0)
+    trace.switch(101)
+    trace.event("rss", MIB, 0, 0)
+    path = save(trace)
+    assert "largest RSS 7.00 MiB" in memtrack("top", path).stdout
+    # This format has the same series as the page's chart, and then the peak.
+    text = memtrack("export", path, "--format", "heaptrack").stdout
+    series = [int(line[2:], 16) * 4096 // MIB for line in text.splitlines() if line[0] == "R"]
+    assert series == [8] * 10 + [7, 8]
 
 
 @pytest.mark.parametrize("growth, is_shown", [(MIB, True), (10 * MIB, False)])

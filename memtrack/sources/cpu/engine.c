@@ -16,6 +16,10 @@
 // Short, so that a process is mostly still there to be asked for its arguments and its files.
 #define READ_INTERVAL_NS (20 * NS_PER_MS)
 
+enum {
+	EXEC_RSS = 1 << 20 // the most that a process touches on its way into an exec
+};
+
 struct profiler {
 	struct recording *recording;
 	struct perf_process perf;
@@ -23,6 +27,7 @@ struct profiler {
 	struct tasks tasks;
 	struct samples samples;
 	uint64_t lost_total, throttles;
+	uint64_t launcher_rss;    // of the command, while it was still a copy of memtrack
 	uint64_t command_seen_ns; // when it was last known to run
 	VEC(struct child_ending) endings;
 };
@@ -80,6 +85,17 @@ static uint64_t nanoseconds(struct timeval time)
 	return (uint64_t)time.tv_sec * NS_PER_SECOND + (uint64_t)time.tv_usec * 1000;
 }
 
+// The kernel's peak covers the children that a process waited for, and the copy of memtrack that
+// the command was before its exec. A figure that may be that copy's is left out.
+static void set_peak_rss(const struct profiler *profiler, struct trace_event *event, uint64_t bytes)
+{
+	if (bytes <= profiler->launcher_rss + EXEC_RSS)
+		return;
+	event->usage.peak_rss_bytes = bytes;
+	event->usage.peak_kind =
+		profiler->tasks.known_pids.count > 1 ? TRACE_PEAK_OF_TREE : TRACE_PEAK_EXACT;
+}
+
 // A process's usage includes that of the children that it waited for, and orphans come to memtrack,
 // so each process is counted once.
 static void write_endings(struct profiler *profiler)
@@ -88,12 +104,13 @@ static void write_endings(struct profiler *profiler)
 	uint64_t time_ns = MAX(profiler->tasks.last_exit_ns, profiler->command_seen_ns);
 
 	vec_for_each (ending, &profiler->endings) {
-		struct trace_event event = {TRACE_USAGE, (uint32_t)ending->pid,
-					    (uint32_t)ending->pid, .time_ns = time_ns,
-					    .usage = {(uint64_t)ending->usage.ru_maxrss << 10,
-						      nanoseconds(ending->usage.ru_utime),
-						      nanoseconds(ending->usage.ru_stime)}};
+		struct trace_event event = {
+			TRACE_USAGE, (uint32_t)ending->pid, (uint32_t)ending->pid,
+			.time_ns = time_ns,
+			.usage = {.user_ns = nanoseconds(ending->usage.ru_utime),
+				  .system_ns = nanoseconds(ending->usage.ru_stime)}};
 
+		set_peak_rss(profiler, &event, (uint64_t)ending->usage.ru_maxrss << 10);
 		if (map_find(&profiler->tasks.known_pids, event.pid))
 			recording_event(recording, NULL, &event);
 		if (ending->pid != lifecycle_command(recording))
@@ -213,6 +230,7 @@ static void profile(struct profiler *profiler, const struct cpu_options *options
 	recording_on_catch_up(recording, catch_up, profiler);
 	perf_process_sample(&profiler->perf, !recording_is_paused(recording));
 	lifecycle_adopt_orphans(recording);
+	profiler->launcher_rss = proc_status_field(lifecycle_command(recording), "VmHWM") << 10;
 	info.start_ns = profiler->command_seen_ns = monotonic_ns();
 	lifecycle_start_command(recording);
 	if (lifecycle_confirm_start(recording)) {

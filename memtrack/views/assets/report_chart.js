@@ -1,7 +1,7 @@
 // Heap, RSS and mapped memory over time. The chart is also where a moment or a range is chosen.
 const CHART = { height: 230, left: 70, top: 22, bottom: 206 };
 const CLICK_PIXELS = 4;
-const allSeries = [["heap", "Heap"], ["rss", processes.length > 1 ? "RSS, summed" : "RSS"], ["mapped", "Mapped"]]
+const allSeries = [["heap", "Heap"], ["rss", processes.length > 1 ? "RSS, largest process" : "RSS"], ["mapped", "Mapped"]]
   .map(([key, title]) => ({ key, title, stepNs: about.intervalNs, values: points.map((point) => point[key]) }))
   .filter((series) => series.values.some(Boolean));
 let chartScale; // of what is drawn now

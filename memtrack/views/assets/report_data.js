@@ -22,7 +22,7 @@ const metrics = records(lists.metrics, ["name", "title", "isBytes", "isByThread"
 const frames = records(lists.frames, ["name", "function", "file", "line", "module"]);
 const sites = records(lists.sites, ["node", "thread", "firstLive", "trail"], metrics.length);
 const processes = records(lists.processes,
-  ["pid", "parent", "listed", "command", "status", "gap", "peakRss"], metrics.length);
+  ["pid", "parent", "listed", "command", "status", "gap", "peakRss", "rssIsAtLeast"], metrics.length);
 const threads = records(lists.threads,
   ["process", "tid", "name", "isActive", "sharesStacks"], metrics.length);
 const points = records(lists.timeline, ["heap", "rss", "mapped"]);

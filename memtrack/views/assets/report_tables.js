@@ -183,7 +183,10 @@ function drawProcesses() {
     textColumn("tree", "Command", (process) => process.position, command),
     numberColumn("pid", "Pid", (process) => process.pid, String),
     ...costColumns(isOfWholeRecording),
-    optional(numberColumn("rss", "Peak RSS", (process) => process.peakRss, formatBytes)),
+    optional({
+      ...numberColumn("rss", "Peak RSS", (process) => process.peakRss),
+      show: ({ peakRss, rssIsAtLeast }) => (peakRss ? formatBytes(peakRss) + (rssIsAtLeast ? "+" : "") : "-"),
+    }),
     numberColumn("exit", "Exit", (process) => process.status, String),
   ], orderedProcesses);
 }

@@ -3,8 +3,9 @@
 //   footprint threads    keeps 20 MiB, runs a hundred busy threads, and prints its shared RSS
 //   footprint early      the same, but frees the 20 MiB first
 //   footprint spawn      keeps 64 MiB, and starts /bin/true in each way
-//   footprint grow       gains 64 KiB a millisecond up to 64 MiB after a line of input, and is
-//   killed footprint sparse     reserves 16 TiB, and writes its first and last MiB
+//   footprint grow       after a line of input, gains 64 MiB in a second or so, and is killed
+//   footprint spikes A B holds A MiB for a moment; then, after a line of input, B MiB
+//   footprint sparse     reserves 16 TiB, and writes its first and last MiB
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
@@ -71,11 +72,22 @@ static void spawn(void)
 		;
 }
 
-static void grow(void)
+static void await_line(void)
 {
 	printf("started %d\n", getpid());
 	fflush(stdout);
 	getchar();
+}
+
+static void spike(const char *mebibytes)
+{
+	keep(strtoul(mebibytes, NULL, 10) * MIB);
+	free(kept);
+}
+
+static void grow(void)
+{
+	await_line();
 	for (int i = 0; i < 1024; i++) {
 		keep(64 << 10);
 		usleep(1000);
@@ -104,6 +116,11 @@ int main(int argc, char **argv)
 		spawn();
 	} else if (!strcmp(mode, "grow")) {
 		grow();
+	} else if (!strcmp(mode, "spikes") && argc == 4) {
+		spike(argv[2]);
+		await_line();
+		spike(argv[3]);
+		await_line();
 	} else if (!strcmp(mode, "sparse")) {
 		reserve();
 	} else {
