@@ -11,12 +11,6 @@
 
 #define MAX_SIBLING_WAIT_NS (50 * NS_PER_MS)
 
-// The kernel's results for a call that it restarts unless a handler runs.
-enum {
-	ERESTARTSYS = 512,
-	ERESTARTNOHAND = 514
-};
-
 enum disposition {
 	IGNORED,
 	HANDLED,
@@ -87,10 +81,6 @@ void interruption_await_sibling(pid_t tid)
 }
 
 #ifdef __aarch64__
-enum {
-	CALL_NUMBER_REGISTER = 8
-};
-
 static void put_call(struct cpu_registers *registers, const struct system_call *call)
 {
 	memcpy(registers->regs, call->arguments, sizeof(call->arguments));
@@ -146,7 +136,7 @@ static void restart_at(struct cpu_registers *registers, uint64_t pc, const struc
 {
 	put_call(registers, call);
 	registers->orig_rax = call->number;
-	registers->rax = (uint64_t)-ERESTARTNOHAND;
+	registers->rax = (uint64_t)RESTART_UNLESS_HANDLED;
 	registers->rip = pc + SYSTEM_CALL_SIZE;
 }
 
@@ -223,7 +213,7 @@ static bool was_cut_short(uint64_t number, int64_t result)
 {
 	return result > 0 ? blocking_call_transfers(number)
 			  : (result == -EINTR && number != SYS_close) ||
-				    (result == -ERESTARTNOHAND && number == SYS_io_pgetevents);
+				    (result == RESTART_UNLESS_HANDLED && number == SYS_io_pgetevents);
 }
 
 void interruption_at_signal(struct interruption *interruption, const struct stop *stop, int signal)
@@ -315,7 +305,7 @@ static void handle_return(struct interruption *interruption, const struct stop *
 		if (interruption->timeout.restarts_on_progress)
 			start_clock(interruption, stop);
 		carry_on(interruption, stop);
-	} else if (result == -EINTR || result == -ERESTARTSYS || result == -ERESTARTNOHAND) {
+	} else if (result == -EINTR || result == RESTART_UNLESS_INTERRUPTING || result == RESTART_UNLESS_HANDLED) {
 		carry_on(interruption, stop);
 	} else {
 		settle(interruption, stop->tid, result);

@@ -14,6 +14,7 @@ typedef struct cpu_registers registers;
 #define REGISTER_SP(r) ((r)->sp)
 #define REGISTER_RESULT(r) ((r)->regs[0])
 #define SYSTEM_CALL_SIZE 4
+#define CALL_NUMBER_REGISTER 8
 #else
 #define REGISTER_PC(r) ((r)->rip)
 #define REGISTER_SP(r) ((r)->rsp)
@@ -36,7 +37,7 @@ enum {
 static inline uint64_t *register_of_call(registers *r, int word)
 {
 #ifdef __aarch64__
-	return &r->regs[word ? word - 1 : 8];
+	return &r->regs[word ? word - 1 : CALL_NUMBER_REGISTER];
 #else
 	uint64_t *words[] = {&r->rax, &r->rdi, &r->rsi, &r->rdx, &r->r10, &r->r8, &r->r9};
 

@@ -1,7 +1,7 @@
 // Borrows a stopped thread to make system calls, and to call functions, in its process.
 //
 // The thread runs a small stub, which ends by loading the thread's own registers and signal mask
-// from a copy on its stack. So whenever memtrack dies, the thread finds its own way back.
+// from a copy on its stack. So if its tracer dies, the thread finds its own way back.
 #pragma once
 
 #include "process/stop.h"

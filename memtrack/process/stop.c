@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "process/interruption.h"
+#include "process/first_argument.h"
 #include "util/map.h"
 
 // A thread in an uninterruptible wait may not stop for a long time.
@@ -106,12 +106,12 @@ static int seize(pid_t tid)
 static int stop_seized(struct stopper *stopper, pid_t tid)
 {
 	struct stopped_thread thread = {tid, .sleep = sleep_of(tid)};
-	struct stop stop = {tid, .first_argument = thread.sleep.call.arguments[0],
-			    .first_argument_pc = thread.sleep.is_in_call ? thread.sleep.pc : 0};
+	AUTO_FREE char *former_status = proc_read(tid, "status", NULL);
+	struct stop stop = {tid};
 	int status = 0;
 	bool is_timed =
 		thread.sleep.is_in_call && blocking_call_timeout(tid, &thread.sleep.call).is_set;
-	uint64_t switches = is_timed ? proc_status_field(tid, "voluntary_ctxt_switches") : 0;
+	uint64_t switches = proc_field(former_status, "voluntary_ctxt_switches", 10);
 
 	stop.asleep_since_ns = is_timed ? sleep_start_ns(tid) : 0;
 
@@ -125,8 +125,10 @@ static int stop_seized(struct stopper *stopper, pid_t tid)
 	if (is_timed && proc_status_field(tid, "voluntary_ctxt_switches") > switches + 1)
 		stop.asleep_since_ns = 0;
 	// Anything else is a stop for job control, which cuts calls short by itself.
-	if (WSTOPSIG(status) == SIGTRAP)
+	if (WSTOPSIG(status) == SIGTRAP) {
+		first_argument_recover(&stop, &thread.sleep, former_status);
 		interruption_finish_alone(&stop);
+	}
 	if (!tracee_registers(tid, &thread.registers))
 		return -ESRCH;
 	abort_restartable_sequence(&thread);
@@ -178,8 +180,7 @@ static enum stop_effect effect_of_stopping(pid_t tid)
 	return sleep.is_in_call ? blocking_call_stop_effect(tid, &sleep.call) : STOP_MAY_MEET_CALL;
 }
 
-// A call that needs finishing stays cut short if memtrack is killed first, so it is worth waiting a
-// little for a thread in another one.
+// It is worth waiting a little for a thread whose call needs no finishing.
 static pid_t choose_thread(pid_t pid)
 {
 	const uint64_t start_ns = monotonic_ns();

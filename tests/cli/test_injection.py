@@ -71,6 +71,15 @@ def cycle_command(trace, pid, cycle):
     return record_command("preload", trace, "--pid", pid, "--duration", "10ms", *sampling)
 
 
+def wait_busily(recorder, condition):
+    while recorder.poll() is None and not condition():
+        pass
+
+
+def await_borrowing(recorder, pid):
+    wait_busily(recorder, lambda: status_of(pid)["TracerPid"] != "0")
+
+
 @both_links
 def test_cycles_change_nothing_in_a_busy_server(tmp_path, link):
     trace, calls = tmp_path / "trace", 0
@@ -104,8 +113,7 @@ def test_a_recorder_may_be_killed_at_any_moment(tmp_path, link):
             if cycle % 3:
                 with subprocess.Popen(command, stderr=subprocess.DEVNULL) as recorder:
                     # Either while the process is stopped, or at some later time.
-                    while recorder.poll() is None and status_of(server.pid)["TracerPid"] == "0":
-                        pass
+                    await_borrowing(recorder, server.pid)
                     time.sleep(generator.random() * generator.choice([0.003, 0.05]))
                     recorder.kill()
             else:
@@ -113,7 +121,55 @@ def test_a_recorder_may_be_killed_at_any_moment(tmp_path, link):
         run(*cycle_command(trace, server.pid, 0))
         assert len(os.listdir(f"/proc/{server.pid}/fd")) <= len(descriptors) + 1  # its epoll
         assert len(Path(f"/proc/{server.pid}/maps").read_text().splitlines()) < 200
-    assert server.said.startswith("0 wrong results\n")
+    assert server.said == "0 wrong results\n0 interrupted waits, 0 short writes\n"
+
+
+def test_a_killed_recorder_cuts_no_write_short(tmp_path):
+    """The only thread is nearly always in a large write, and alternates between two pipes."""
+    source = """#include <cstdio>
+        #include <cstdlib>
+        #include <poll.h>
+        #include <unistd.h>
+        static char bytes[1 << 20];
+        int main() {
+            int ends[2][2];
+            for (int *pair : ends)
+                if (pipe(pair) || !fork()) {
+                    for (close(pair[1]); read(pair[0], bytes, sizeof(bytes)) > 0;) usleep(200);
+                    _exit(0);
+                }
+            dprintf(1, "started %d\\n", getpid());
+            for (pollfd input = {0, POLLIN}; !poll(&input, 1, 0); free(malloc(1)))
+                for (int *pair : ends)
+                    if (write(pair[1], bytes, sizeof(bytes)) != sizeof(bytes)) return 1;
+        }"""
+    with echoing([compiled(tmp_path, source)]) as target:
+        for cycle in range(CYCLES):
+            command = cycle_command(tmp_path / "trace", target.pid, cycle)
+            with subprocess.Popen(command, stderr=subprocess.DEVNULL) as recorder:
+                await_borrowing(recorder, target.pid)
+                wait_busily(recorder, lambda: status_of(target.pid)["State"].startswith("t"))
+                recorder.kill()
+        run(*command)
+        target.stdin.close()
+        assert target.wait(timeout=60) == 0
+
+
+def test_a_stopped_recorder_does_not_keep_the_borrowed_thread(tmp_path):
+    with echoing([worker()]) as target:
+        for cycle in range(CYCLES):
+            command = cycle_command(tmp_path / "trace", target.pid, cycle)
+            with subprocess.Popen(command, stderr=subprocess.PIPE, process_group=0) as recorder:
+                await_borrowing(recorder, target.pid)
+                if recorder.returncode is not None:
+                    continue
+                os.killpg(recorder.pid, signal.SIGSTOP)
+                try:
+                    wait_until(lambda: status_of(target.pid)["TracerPid"] == "0")
+                    take(target, 111)
+                finally:
+                    os.killpg(recorder.pid, signal.SIGCONT)
+                assert b"attach again" in recorder.stderr.read() or recorder.wait() == 0
 
 
 def test_the_code_is_patched_only_meanwhile_and_memtrack_is_no_tracer(tmp_path):

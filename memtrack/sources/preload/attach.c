@@ -7,15 +7,17 @@
 #include <sys/syscall.h>
 
 #include "sources/preload/collector.h"
-#include "sources/preload/inject/filters.h"
+#include "sources/preload/borrower.h"
 #include "sources/preload/installed.h"
 #include "util/log.h"
 
 enum {
-	// A thread may still be inside the library from an earlier recording, or may end or start
-	// another program just as it is chosen.
+	// A thread may still be inside the library from an earlier recording, or borrowed by the
+	// helper of a recorder that was just killed. It may also end or start another program just
+	// as it is chosen.
 	MOST_ATTEMPTS = 50,
 	RETRY_MICROSECONDS = 2000,
+	MOST_LOOKS = 1000,
 	MOST_PLANS = 8, // libraries may be loaded meanwhile
 };
 
@@ -26,6 +28,7 @@ struct attachment {
 	struct space *space;
 	struct installed installed;
 	bool is_forced;
+	int plans;
 	char *refusal; // the cause and the fix
 };
 
@@ -48,6 +51,8 @@ static int refuse_untraceable(struct attachment *attachment, int error)
 	if (error == -ETIMEDOUT)
 		return refuse(attachment, "each of its threads is in a wait that memtrack cannot "
 					  "interrupt without changing it; try again later");
+	if (error == -EBUSY && !attachment->is_forced)
+		return -EAGAIN;
 	if (error == -EBUSY)
 		return refuse(attachment, "another program traces it; end that one first");
 	return refuse(attachment,
@@ -56,9 +61,22 @@ static int refuse_untraceable(struct attachment *attachment, int error)
 		      strerror(-error));
 }
 
+// The helper of a recorder that has just been killed may still be giving a thread back.
+static char *read_settled_status(pid_t pid)
+{
+	for (int looks = 1;; looks++) {
+		AUTO_FREE char *status = proc_read(pid, "status", NULL);
+		pid_t tracer = (pid_t)proc_field(status, "TracerPid", 10);
+
+		if (!tracer || looks == MOST_LOOKS || !helper_may_be(tracer))
+			return TAKE_PTR(status);
+		usleep(RETRY_MICROSECONDS);
+	}
+}
+
 static int check_status(struct attachment *attachment)
 {
-	AUTO_FREE char *status = proc_read(attachment->pid, "status", NULL);
+	AUTO_FREE char *status = read_settled_status(attachment->pid);
 	const char *features = status ? strstr(status, "\nx86_Thread_features:\tshstk") : NULL;
 
 	if (!status || proc_process_has_ended(attachment->pid))
@@ -120,112 +138,103 @@ static int plan_hooks(struct attachment *attachment)
 		      "keep its symbols, or name its allocator with --allocator");
 }
 
-static int check_filters(struct attachment *attachment)
+static int answer_hello(struct attachment *attachment, const struct helper *helper, int fd)
 {
-	const char *forbidden = NULL;
-	int error = filters_check(attachment->pid, &forbidden);
-
-	if (forbidden)
-		return refuse(
-			attachment,
-			"its seccomp filter forbids %s, which the library needs; use sudo and "
-			"--engine bpf",
-			forbidden);
-	if (error == -EACCES)
-		return refuse(attachment,
-			      "it has a seccomp filter that memtrack may not read, and that "
-			      "might kill it; run memtrack with sudo, or use --engine bpf");
-	return error ? refuse_untraceable(attachment, error) : 0;
-}
-
-static void answer_handshake(void *context, const uint64_t *call)
-{
-	struct attachment *attachment = context;
-
-	if (call[1] != INJECTED_HANDSHAKE)
-		return;
-
 	AUTO_CLOSE int pidfd = (int)syscall(SYS_pidfd_open, attachment->pid, 0);
-	AUTO_CLOSE int channel = (int)syscall(SYS_pidfd_getfd, pidfd, (int)call[2], 0);
+	AUTO_CLOSE int channel = (int)syscall(SYS_pidfd_getfd, pidfd, fd, 0);
+	int error = channel < 0 ? errno : 0;
 
-	if (channel < 0) {
-		refuse(attachment,
-		       "memtrack may not take a socket from it (%m); in a container, allow "
-		       "SYS_PTRACE");
-		return;
-	}
+	// Once the thread has gone on, that number may be a file of the program's.
+	if (!helper_still_waits(helper))
+		return -ECANCELED;
+	if (error)
+		return refuse(attachment,
+			      "memtrack may not take a socket from it (%s); in a container, allow "
+			      "SYS_PTRACE",
+			      strerror(error));
 	if (!recording_has_begun(attachment->collector->recording))
 		collector_begin(attachment->collector);
 	client_add(attachment->collector, attachment->pid, 0, false, 0);
 	greeter_answer(attachment->collector, channel);
-}
-
-static int ask_library(struct attachment *attachment, struct remote *remote,
-		       enum injected_request request)
-{
-	return (int)remote_call(remote, attachment->installed.image.entry,
-				(const uint64_t[]){request, attachment->is_forced, 0},
-				answer_handshake, attachment);
+	return 0;
 }
 
 // Calls pass through the hooks until all are in place, or a block could be freed unseen.
-static int start_library(struct attachment *attachment, struct remote *remote)
+static int write_hooks(struct attachment *attachment)
 {
 	struct collector *collector = attachment->collector;
-	int error = ask_library(attachment, remote, INJECTED_PREPARE);
-	const struct client *client = error ? NULL : client_find(collector, attachment->pid);
+	const struct client *client = client_find(collector, attachment->pid);
 	struct memory *memory = client ? client->memory : NULL;
 
-	for (int plans = 1; memory && !error; plans++) {
-		planner_write_blocks(collector, memory, &attachment->installed);
-		memory_refresh(memory, attachment->pid);
-		if (plans == MOST_PLANS || !planner_write_plan(collector, memory, attachment->pid))
-			return ask_library(attachment, remote, INJECTED_BEGIN);
-		error = ask_library(attachment, remote, INJECTED_MAP_BLOCKS);
-	}
-	return error;
+	if (!memory)
+		return -ENOMEM;
+	planner_write_blocks(collector, memory, &attachment->installed);
+	memory_refresh(memory, attachment->pid);
+	return ++attachment->plans < MOST_PLANS &&
+			       planner_write_plan(collector, memory, attachment->pid)
+		       ? INJECTED_MAP_BLOCKS
+		       : INJECTED_BEGIN;
 }
 
-static int borrow_thread(void *context, stopped_thread_list *threads)
+static int answer_borrower(void *context, const struct helper *helper,
+			   struct helper_question question)
 {
 	struct attachment *attachment = context;
-	struct installed *installed = &attachment->installed;
-	struct remote remote;
-	uint64_t start_ns = monotonic_ns();
-	// It may have started another program since it was looked at.
-	int error = read_installed(attachment) ?: plan_hooks(attachment);
 
-	if (!error && !installed->image.magic)
-		error = image_load(attachment->library, threads->items, installed->memory,
-				   &installed->image);
-	if (error)
+	// It may have started another program since it was looked at.
+	if (question.kind == BORROWER_MAY_START)
+		return read_installed(attachment) ?: plan_hooks(attachment);
+	return question.kind == BORROWER_SAYS_HELLO
+		       ? answer_hello(attachment, helper, question.value)
+		       : write_hooks(attachment);
+}
+
+static int judge_outcome(struct attachment *attachment, struct borrowing_outcome outcome)
+{
+	int error = outcome.error;
+
+	if (outcome.forbidden)
+		return refuse(
+			attachment,
+			"its seccomp filter forbids %s, which the library needs; use sudo and "
+			"--engine bpf",
+			outcome.forbidden);
+	if (outcome.is_from_filters && error == -EACCES)
+		return refuse(attachment,
+			      "it has a seccomp filter that memtrack may not read, and that "
+			      "might kill it; run memtrack with sudo, or use --engine bpf");
+	if (attachment->refusal)
 		return error;
-	installed_restore_code(installed);
-	error = remote_begin(&remote, threads->items, installed->memory, installed->image.stub)
-			?: start_library(attachment, &remote);
-	remote_end(&remote);
-	log_debug("process %d was paused for %lu microseconds", attachment->pid,
-		  (monotonic_ns() - start_ns) / 1000);
-	return error;
+
+	bool has_begun = client_find(attachment->collector, attachment->pid);
+
+	if (error == -ECANCELED && (has_begun || attachment->is_forced))
+		return refuse(attachment, "memtrack was stopped or stuck meanwhile; attach again");
+	if (has_begun)
+		return error;
+	// Another thread's exec ends this one, wherever it is.
+	if (error && outcome.tid > 0 && proc_thread_has_ended(outcome.tid))
+		error = -ESRCH;
+	if (error == -ESRCH || error == -ENOENT || error == -ETIMEDOUT || error == -EBUSY ||
+	    error == -EPERM)
+		return refuse_untraceable(attachment, error);
+	return error == -ECANCELED ? -EAGAIN : error;
 }
 
 static int try_attaching(struct attachment *attachment)
 {
-	int error = check_status(attachment) ?: read_installed(attachment) ?: plan_hooks(attachment)
-			    ?: check_filters(attachment);
-	pid_t tid = 0;
+	int error = check_status(attachment) ?: read_installed(attachment) ?: plan_hooks(attachment);
 
 	if (error)
 		return error;
-	error = stop_any_thread(attachment->pid, borrow_thread, attachment, &tid);
-	if (attachment->refusal || client_find(attachment->collector, attachment->pid))
-		return error;
-	// Another thread's exec ends this one, wherever it is.
-	if (error && tid > 0 && proc_thread_has_ended(tid))
-		error = -ESRCH;
-	return error == -ESRCH || error == -ETIMEDOUT || error == -EBUSY || error == -EPERM
-		       ? refuse_untraceable(attachment, error)
-		       : error;
+
+	struct borrowing_outcome outcome = borrower_start_library(
+		&(struct borrowing){attachment->pid, attachment->library, attachment->is_forced,
+				    answer_borrower, attachment});
+
+	log_debug("process %d was paused for %lu microseconds", attachment->pid,
+		  outcome.pause_ns / 1000);
+	return judge_outcome(attachment, outcome);
 }
 
 static void report_refusal(const struct attachment *attachment, int error, bool is_optional)
