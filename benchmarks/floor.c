@@ -34,7 +34,8 @@ static const char *place_probes(uint64_t offsets[2])
 	struct elf_file *file = elf_file_open(open(libc.dli_fname, O_RDONLY | O_CLOEXEC));
 	if (!file)
 		fail(libc.dli_fname);
-	struct module *module = module_new(file, "/", libc.dli_fname, &(struct debug_search){0});
+	struct module *module = module_new(file, &(struct viewpoint){-1}, libc.dli_fname,
+					   &(struct debug_search){0});
 
 	probe_plan_make(&plan, module, STYLE_FEW_PROBES);
 	for (size_t i = 0; i < ARRAY_SIZE(symbols); i++) {

@@ -211,9 +211,10 @@ static void start_clock(struct interruption *interruption, const struct stop *st
 // The kernel restarts io_pgetevents itself, but with its whole timeout.
 static bool was_cut_short(uint64_t number, int64_t result)
 {
-	return result > 0 ? blocking_call_transfers(number)
-			  : (result == -EINTR && number != SYS_close) ||
-				    (result == RESTART_UNLESS_HANDLED && number == SYS_io_pgetevents);
+	return result > 0
+		       ? blocking_call_transfers(number)
+		       : (result == -EINTR && number != SYS_close) ||
+				 (result == RESTART_UNLESS_HANDLED && number == SYS_io_pgetevents);
 }
 
 void interruption_at_signal(struct interruption *interruption, const struct stop *stop, int signal)
@@ -305,7 +306,8 @@ static void handle_return(struct interruption *interruption, const struct stop *
 		if (interruption->timeout.restarts_on_progress)
 			start_clock(interruption, stop);
 		carry_on(interruption, stop);
-	} else if (result == -EINTR || result == RESTART_UNLESS_INTERRUPTING || result == RESTART_UNLESS_HANDLED) {
+	} else if (result == -EINTR || result == RESTART_UNLESS_INTERRUPTING ||
+		   result == RESTART_UNLESS_HANDLED) {
 		carry_on(interruption, stop);
 	} else {
 		settle(interruption, stop->tid, result);

@@ -1,5 +1,6 @@
 #include "process/proc.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <elf.h>
 #include <errno.h>
@@ -114,6 +115,30 @@ bool proc_runs_setuid(pid_t tid)
 		if (vector[i].a_type == AT_SECURE)
 			return vector[i].a_un.a_val;
 	return true;
+}
+
+struct viewpoint proc_viewpoint(pid_t tid)
+{
+	enum {
+		NOBODY = 65534
+	};
+	AUTO_FREE char *root = xasprintf("/proc/%d/root", tid);
+	struct viewpoint viewpoint = {open(root, O_PATH | O_CLOEXEC), NOBODY, NOBODY};
+
+	// The root of a process that forbids core dumps cannot be opened, and is taken to be ours.
+	if (viewpoint.root < 0 && errno == EACCES)
+		viewpoint.root = open("/", O_PATH | O_CLOEXEC);
+
+	AUTO_FREE char *status = proc_read(tid, "status", NULL);
+	char *at = status ? strstr(status, "\nGroups:\t") : NULL;
+
+	if (!at)
+		return viewpoint;
+	viewpoint.uid = (uid_t)proc_field(status, "Uid", 10);
+	viewpoint.gid = (gid_t)proc_field(status, "Gid", 10);
+	for (at = strchr(at, '\t'); *at != '\n' && isdigit((unsigned char)at[1]);)
+		vec_push(&viewpoint.groups, (gid_t)strtoul(at + 1, &at, 10));
+	return viewpoint;
 }
 
 bool proc_stat_field(pid_t pid, int number, uint64_t *value)

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "util/vec.h"
+#include "util/viewpoint.h"
 
 // The file's bytes with a NUL after them, or NULL. The caller frees them.
 char *proc_read(pid_t tid, const char *file, size_t *size);
@@ -28,6 +29,8 @@ size_t proc_read_memory(pid_t tid, uint64_t address, void *buffer, size_t size);
 bool proc_is_ours(void);
 // Whether the process runs a program that gained privileges on exec.
 bool proc_runs_setuid(pid_t tid);
+// The task's root and rights as they are now; those of nobody if it is gone. The caller closes it.
+struct viewpoint proc_viewpoint(pid_t tid);
 // A field of the stat file, numbered as in proc(5).
 bool proc_stat_field(pid_t pid, int number, uint64_t *value);
 

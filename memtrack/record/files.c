@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -74,23 +75,61 @@ static int open_through_descriptor(pid_t tid, const struct proc_mapping *mapping
 	return -1;
 }
 
+// Takes the descriptor.
+static int keep_if_mapped(int fd, const struct proc_mapping *mapping, struct stat *status)
+{
+	AUTO_CLOSE int taken = fd;
+
+	return fd >= 0 && !fstat(fd, status) && status->st_ino == mapping->inode ? TAKE_FD(taken)
+										 : -1;
+}
+
+// The process may have lost the right to open a file since it mapped it. So memtrack uses its own
+// rights for a path that certainly leads to that very file.
+static int open_if_same_file(const char *path, const struct proc_mapping *mapping,
+			     struct stat *status)
+{
+	AUTO_CLOSE int place = open(path, O_PATH | O_CLOEXEC);
+	AUTO_FREE char *same = xasprintf("/proc/self/fd/%d", place);
+
+	return place >= 0 && !fstat(place, status) && status->st_ino == mapping->inode &&
+			       ((uint64_t)major(status->st_dev) << 32 | minor(status->st_dev)) ==
+				       mapping->device
+		       ? regular_file_open(AT_FDCWD, same, 0)
+		       : -1;
+}
+
+// On overlayfs and btrfs, a file's device is not the one that its mapping shows.
+static int open_by_path(pid_t tid, const struct proc_mapping *mapping, struct stat *status)
+{
+	AUTO_FREE char *inside = xasprintf("/proc/%d/root%s", tid, mapping->path);
+	int fd = open_if_same_file(inside, mapping, status);
+
+	if (fd < 0)
+		fd = open_if_same_file(mapping->path, mapping, status);
+	if (fd >= 0)
+		return fd;
+
+	CLEANUP(viewpoint_close) struct viewpoint viewpoint = proc_viewpoint(tid);
+
+	fd = keep_if_mapped(viewpoint_open(&viewpoint, mapping->path, 0), mapping, status);
+	return fd >= 0 ? fd
+		       : keep_if_mapped(viewpoint_open_outside(&viewpoint, mapping->path), mapping,
+					status);
+}
+
 // map_files leads to the very file that is mapped, but needs CAP_SYS_ADMIN.
 static int open_mapped(pid_t tid, const struct proc_mapping *mapping, struct stat *status)
 {
-	char *paths[] = {
-		xasprintf("/proc/%d/map_files/%lx-%lx", tid, mapping->start, mapping->end),
-		xasprintf("/proc/%d/root%s", tid, mapping->path),
-		xstrdup(mapping->path),
-		xasprintf("/proc/%d/exe", tid),
-	};
-	int fd = -1;
+	AUTO_FREE char *link =
+		xasprintf("/proc/%d/map_files/%lx-%lx", tid, mapping->start, mapping->end);
+	AUTO_FREE char *program = xasprintf("/proc/%d/exe", tid);
+	int fd = stat(link, status) ? -1 : regular_file_open(AT_FDCWD, link, 0);
 
-	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
-		if (fd < 0 && !stat(paths[i], status) && S_ISREG(status->st_mode) &&
-		    (i == 0 || status->st_ino == mapping->inode))
-			fd = regular_file_open(AT_FDCWD, paths[i], 0);
-		free(paths[i]);
-	}
+	if (fd < 0)
+		fd = open_by_path(tid, mapping, status);
+	if (fd < 0)
+		fd = keep_if_mapped(regular_file_open(AT_FDCWD, program, 0), mapping, status);
 	return fd < 0 ? open_through_descriptor(tid, mapping, status) : fd;
 }
 
@@ -122,7 +161,7 @@ static struct elf_file *open_vdso(const struct proc_mapping *mapping)
 static struct code_file *add_file(struct code_files *files, struct elf_file *elf, pid_t tid,
 				  const char *mapped_path, uint64_t identity)
 {
-	AUTO_FREE char *root = xasprintf("/proc/%d/root", tid);
+	CLEANUP(viewpoint_close) struct viewpoint viewpoint = proc_viewpoint(tid);
 	AUTO_FREE char *path = xstrdup(mapped_path);
 	struct code_file *file = xcalloc(1, sizeof(*file));
 	size_t length = strlen(path), suffix = strlen(deleted_suffix), unused = 0;
@@ -135,7 +174,7 @@ static struct code_file *add_file(struct code_files *files, struct elf_file *elf
 	if (unused > MAX_KEPT_FILES)
 		drop_unused(files);
 	file->build_id = elf_file_build_id(elf);
-	file->module = module_new(elf, root, path, files->debug_search);
+	file->module = module_new(elf, &viewpoint, path, files->debug_search);
 	file->is_go = go_is_in(elf);
 	file->identity = identity;
 	map_slot(&files->by_identity, identity)->pointer = file;

@@ -1,26 +1,18 @@
 #include "record/jit_files.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "process/proc.h"
-#include "util/regular_file.h"
 
 struct jit_files *jit_files_new(pid_t tid, struct jit_names *names, struct jit_files *parent)
 {
-	AUTO_FREE char *path = xasprintf("/proc/%d/root", tid);
 	struct jit_files *files = xmalloc(sizeof(*files));
-	int root = open(path, O_PATH | O_CLOEXEC);
 
-	// The root of a process that forbids core dumps cannot be opened, and is taken to be ours.
-	if (root < 0 && errno == EACCES)
-		root = open("/", O_PATH | O_CLOEXEC);
 	*files = (struct jit_files){
 		.names = names,
-		.root = root,
-		.owner = (uid_t)proc_status_field(tid, "Uid"),
+		.viewpoint = proc_viewpoint(tid),
 		.own_pid = (pid_t)proc_status_field(tid, "NStgid"),
 		.parent = parent,
 		.users = 1,
@@ -36,7 +28,7 @@ void jit_files_release(struct jit_files *files)
 		struct jit_files *parent = files->parent;
 
 		jit_names_free(files->names);
-		cleanup_close(&files->root);
+		viewpoint_close(&files->viewpoint);
 		free(files);
 		files = parent;
 	}
@@ -48,10 +40,11 @@ static void open_file(struct jit_files *files, enum jit_format format, const cha
 	if (!path || jit_names_has_file(files->names, format))
 		return;
 
-	AUTO_CLOSE int fd = regular_file_open(files->root, path, O_NOFOLLOW);
+	AUTO_CLOSE int fd = viewpoint_open(&files->viewpoint, path, O_NOFOLLOW);
 	struct stat status;
 
-	if (fd >= 0 && !fstat(fd, &status) && (!status.st_uid || status.st_uid == files->owner))
+	if (fd >= 0 && !fstat(fd, &status) &&
+	    (!status.st_uid || status.st_uid == files->viewpoint.uid))
 		jit_names_add_file(files->names, format, TAKE_FD(fd));
 }
 

@@ -4,12 +4,12 @@
 #include <sys/types.h>
 
 #include "binary/symbols/jit_names.h"
+#include "util/viewpoint.h"
 
 struct jit_files {
 	struct jit_names *names;
 	// The process may write the files as it exits, so what finds them is noted beforehand.
-	int root; // its root folder
-	uid_t owner;
+	struct viewpoint viewpoint;
 	pid_t own_pid;
 	struct jit_files *parent; // a forked child runs code that its parent named
 	unsigned int users;

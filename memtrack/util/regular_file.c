@@ -21,10 +21,3 @@ int regular_file_open(int root, const char *path, int flags)
 		       ? open(same, O_RDONLY | O_CLOEXEC | O_NONBLOCK)
 		       : -1;
 }
-
-int regular_file_open_under(const char *root, const char *path)
-{
-	AUTO_CLOSE int folder = *root ? open(root, O_PATH | O_CLOEXEC) : AT_FDCWD;
-
-	return regular_file_open(folder, path, 0);
-}

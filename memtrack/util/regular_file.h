@@ -5,5 +5,3 @@
 // is a descriptor of the folder that the path, and any link in it, must stay inside, or AT_FDCWD.
 // `flags` may have O_NOFOLLOW. Returns -1 on failure.
 int regular_file_open(int root, const char *path, int flags);
-// The same with the root's path; "" is memtrack's own root.
-int regular_file_open_under(const char *root, const char *path);

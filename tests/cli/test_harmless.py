@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from profiling import program
+from profiling import NOBODY, needs_root, program, public_folder
 from recording import (
     attached,
     compiled,
@@ -21,7 +21,7 @@ from recording import (
     wait_until,
     worker,
 )
-from support import refusal, report, run
+from support import events, functions, refusal, report, run
 
 pytestmark = traces_siblings
 
@@ -179,16 +179,80 @@ def test_loading_and_spawning_again_and_again_takes_no_more_memory(tmp_path, fla
         assert int(after["VmData"].split()[0]) - data < 4 * 100
 
 
-def test_a_debug_file_that_is_a_fifo_is_not_opened(tmp_path):
-    linked, fifo = compiled(tmp_path, "int main() { new int; }", "-g0"), tmp_path / "program.debug"
-    fifo.touch()
-    run("objcopy", f"--add-gnu-debuglink={fifo}", linked)
+SECOND_FILES = {
+    "debug-link": """c++ -g -O2 program.cc -o program && objcopy --only-keep-debug program second &&
+        strip -g program && objcopy --add-gnu-debuglink=second program""",
+    "dwo": "c++ -g -O2 -gsplit-dwarf -c program.cc -o second.o && c++ second.o -o program",
+    "dwz": "c++ -g -O2 program.cc -o program && cp program twin && dwz -m $PWD/second program twin",
+}
+second_files = pytest.mark.parametrize("kind", SECOND_FILES)
+
+
+def build_with_second_file(folder, kind):
+    """Returns a program, and the file that it names, which alone has the name `inlined`."""
+    source = """static void *volatile kept;
+        extern "C" inline __attribute__((always_inline)) void inlined(size_t size) {
+            kept = malloc(size);
+        }
+        int main() { echo([](size_t size) { inlined(size); }); }"""
+    (folder / "program.cc").write_text(ECHO + source)
+    run("sh", "-c", SECOND_FILES[kind], cwd=folder)
+    return folder / "program", next(path for path in folder.glob("second*") if path.suffix != ".o")
+
+
+def functions_of_block(trace):
+    return functions(next(event for event in events(trace) if event.get("size") == 111))
+
+
+@needs_root
+@second_files
+def test_a_file_is_opened_with_the_rights_of_the_process_that_names_it(tmp_path, kind):
+    with public_folder() as folder:
+        linked, second = build_with_second_file(folder, kind)
+        os.chown(second, 0, 4242)
+        second.chmod(0o640)
+        for groups in ([], [7, 4242]):
+            with echoing([linked], user=NOBODY, group=NOBODY, extra_groups=groups) as target:
+                with attached("preload", tmp_path / "trace", "--pid", target.pid):
+                    take(target, 111)
+            assert ("inlined" in functions_of_block(tmp_path / "trace")) == bool(groups)
+
+
+@needs_root
+@pytest.mark.parametrize(
+    "wrapper",
+    [[], ["setpriv", "--bounding-set=-sys_admin,-checkpoint_restore"]],
+    ids=["root", "no-map-files"],
+)
+def test_a_service_that_dropped_root_has_names_from_a_library_that_only_root_may_read(
+    tmp_path, wrapper
+):
+    source = """#include <cstdlib>
+        static void *hidden(size_t size) { return malloc(size); }
+        void exported(size_t size) { hidden(size); }"""
+    library = compiled(tmp_path, source, "-shared", "-fPIC").rename(tmp_path / "private.so")
+    library.chmod(0o700)
+    source = "void exported(size_t); int main() { if (!setuid(65534)) echo(exported); }"
+    service = compiled(tmp_path, ECHO + source, "-w", "-Wl,--no-as-needed", library)
+    with echoing([service]) as target:
+        command = record_command("preload", tmp_path / "trace", "--pid", target.pid)
+        with subprocess.Popen([*wrapper, *command], stderr=subprocess.PIPE, text=True) as recorder:
+            assert "attached" in recorder.stderr.readline()
+            take(target, 111)
+            recorder.send_signal(signal.SIGINT)
+            assert recorder.wait(timeout=60) == 0
+    assert functions_of_block(tmp_path / "trace")[0] == "hidden"
+
+
+@second_files
+def test_a_debug_file_that_is_a_fifo_is_not_opened(tmp_path, kind):
+    linked, fifo = build_with_second_file(tmp_path, kind)
     fifo.unlink()
     os.mkfifo(fifo)
     # This ends as soon as anything opens the other end.
     with subprocess.Popen(["sh", "-c", 'echo; : >"$0"', fifo], stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
-        run(*record_command("preload", tmp_path / "trace", linked))
+        run(*record_command("preload", tmp_path / "trace", linked), input="111\n")
         was_opened = writer.poll() is not None
         writer.kill()
     assert not was_opened

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <elfutils/libdwelf.h>
+#include <fcntl.h>
 #include <libdeflate.h>
 #include <limits.h>
 #include <string.h>
@@ -31,17 +32,37 @@ static bool matches(const struct elf_file *candidate, const struct identity *wan
 	       !memcmp(build_id, wanted->build_id, (size_t)wanted->build_id_size);
 }
 
-// Takes the path.
-static struct elf_file *open_path(const char *root, char *path)
+// How the paths that a program's files name are opened.
+struct place {
+	const struct viewpoint *viewpoint;
+	bool is_outside;          // from memtrack's root, and not the process's
+	const char *users_folder; // memtrack's own rights hold for a path that stays inside it
+};
+
+static struct place inside(const struct viewpoint *viewpoint)
+{
+	return (struct place){viewpoint};
+}
+
+static struct place outside(const struct viewpoint *viewpoint, const char *users_folder)
+{
+	return (struct place){viewpoint, true, users_folder};
+}
+
+// Takes the path, which starts with the user's folder if the place has one.
+static struct elf_file *open_path(struct place place, char *path)
 {
 	AUTO_FREE char *taken = path;
 
-	return elf_file_open(regular_file_open_under(root, taken));
+	if (place.users_folder && !strstr(taken + strlen(place.users_folder), "/../"))
+		return elf_file_open(regular_file_open(AT_FDCWD, taken, 0));
+	return elf_file_open(place.is_outside ? viewpoint_open_outside(place.viewpoint, taken)
+					      : viewpoint_open(place.viewpoint, taken, 0));
 }
 
-static struct elf_file *try_path(const char *root, char *path, const struct identity *wanted)
+static struct elf_file *try_path(struct place place, char *path, const struct identity *wanted)
 {
-	struct elf_file *candidate = open_path(root, path);
+	struct elf_file *candidate = open_path(place, path);
 	GElf_Shdr header;
 
 	if (candidate && matches(candidate, wanted) &&
@@ -52,7 +73,7 @@ static struct elf_file *try_path(const char *root, char *path, const struct iden
 	return NULL;
 }
 
-static struct elf_file *search_debug_folder(const char *root, const char *debug_folder,
+static struct elf_file *search_debug_folder(struct place place, const char *debug_folder,
 					    const char *folder, const struct identity *wanted)
 {
 	AUTO_FREE char *hex = build_id_text(wanted->build_id, wanted->build_id_size);
@@ -60,25 +81,25 @@ static struct elf_file *search_debug_folder(const char *root, const char *debug_
 
 	if (hex)
 		found = try_path(
-			root, xasprintf("%s/.build-id/%.2s/%s.debug", debug_folder, hex, hex + 2),
+			place, xasprintf("%s/.build-id/%.2s/%s.debug", debug_folder, hex, hex + 2),
 			wanted);
 	if (!found && wanted->link)
-		found = try_path(root, xasprintf("%s%s/%s", debug_folder, folder, wanted->link),
+		found = try_path(place, xasprintf("%s%s/%s", debug_folder, folder, wanted->link),
 				 wanted);
 	if (!found && wanted->link)
-		found = try_path(root, xasprintf("%s/%s", debug_folder, wanted->link), wanted);
+		found = try_path(place, xasprintf("%s/%s", debug_folder, wanted->link), wanted);
 	return found;
 }
 
-static struct elf_file *search_root(const char *root, const char *folder,
+static struct elf_file *search_root(struct place place, const char *folder,
 				    const struct identity *wanted)
 {
-	struct elf_file *found = search_debug_folder(root, "/usr/lib/debug", folder, wanted);
+	struct elf_file *found = search_debug_folder(place, "/usr/lib/debug", folder, wanted);
 
 	if (!found && wanted->link)
-		found = try_path(root, xasprintf("%s/%s", folder, wanted->link), wanted);
+		found = try_path(place, xasprintf("%s/%s", folder, wanted->link), wanted);
 	if (!found && wanted->link)
-		found = try_path(root, xasprintf("%s/.debug/%s", folder, wanted->link), wanted);
+		found = try_path(place, xasprintf("%s/.debug/%s", folder, wanted->link), wanted);
 	return found;
 }
 
@@ -107,25 +128,26 @@ static struct elf_file *ask_debuginfod(const struct identity *wanted)
 	return elf_file_open(find(client, wanted->build_id, (int)wanted->build_id_size, NULL));
 }
 
-static struct elf_file *search_everywhere(const char *root, const char *folder,
+static struct elf_file *search_everywhere(const struct viewpoint *viewpoint, const char *folder,
 					  const struct debug_search *search,
 					  const struct identity *wanted)
 {
 	struct elf_file *found = NULL;
 
 	if (search->extra_folder)
-		found = search_debug_folder("", search->extra_folder, folder, wanted);
+		found = search_debug_folder(outside(viewpoint, search->extra_folder),
+					    search->extra_folder, folder, wanted);
 	if (!found)
-		found = search_root(root, folder, wanted);
-	if (!found && *root)
-		found = search_root("", folder, wanted);
+		found = search_root(inside(viewpoint), folder, wanted);
+	if (!found)
+		found = search_root(outside(viewpoint, NULL), folder, wanted);
 	if (!found && search->use_debuginfod)
 		found = ask_debuginfod(wanted);
 	return found;
 }
 
-struct elf_file *debug_file_find(const struct elf_file *file, const char *root, const char *path,
-				 const struct debug_search *search)
+struct elf_file *debug_file_find(const struct elf_file *file, const struct viewpoint *viewpoint,
+				 const char *path, const struct debug_search *search)
 {
 	struct identity wanted = {0};
 	AUTO_FREE char *folder = xstrdup(path);
@@ -133,7 +155,7 @@ struct elf_file *debug_file_find(const struct elf_file *file, const char *root, 
 	wanted.build_id_size = dwelf_elf_gnu_build_id(file->elf, (const void **)&wanted.build_id);
 	wanted.link = dwelf_elf_gnu_debuglink(file->elf, &wanted.link_crc);
 	*(strrchr(folder, '/') ?: folder) = '\0';
-	return search_everywhere(root, folder, search, &wanted);
+	return search_everywhere(viewpoint, folder, search, &wanted);
 }
 
 // Where an open file is, as its process would name it.
@@ -166,7 +188,8 @@ static struct identity read_shared_link(const struct elf_file *file)
 				 (const char *)link.bytes + name_at, .is_shared = true};
 }
 
-struct elf_file *debug_file_find_shared(const struct elf_file *file, const char *root,
+struct elf_file *debug_file_find_shared(const struct elf_file *file,
+					const struct viewpoint *viewpoint,
 					const struct debug_search *search)
 {
 	struct identity wanted = read_shared_link(file);
@@ -179,19 +202,46 @@ struct elf_file *debug_file_find_shared(const struct elf_file *file, const char 
 	struct elf_file *found = NULL;
 
 	if (search->extra_folder && below_debug)
-		found = try_path("", xasprintf("%s%s", search->extra_folder, below_debug), &wanted);
-	return found ?: search_everywhere(root, folder, search, &wanted);
+		found = try_path(outside(viewpoint, search->extra_folder),
+				 xasprintf("%s%s", search->extra_folder, below_debug), &wanted);
+	return found ?: search_everywhere(viewpoint, folder, search, &wanted);
 }
 
-struct elf_file *debug_file_find_package(const char *root, const char *path,
+struct elf_file *debug_file_find_package(const struct viewpoint *viewpoint, const char *path,
 					 const struct debug_search *search)
 {
 	struct elf_file *found =
-		search->extra_folder ? open_path("", xasprintf("%s/%s.dwp", search->extra_folder,
-							       basename(path)))
-				     : NULL;
+		search->extra_folder
+			? open_path(outside(viewpoint, search->extra_folder),
+				    xasprintf("%s/%s.dwp", search->extra_folder, basename(path)))
+			: NULL;
 
-	found = found ?: open_path(root, xasprintf("%s.dwp", path));
-	found = found ?: open_path("", xasprintf("%s.dwp", path));
-	return found ?: open_path(root, xasprintf("/usr/lib/debug%s.dwp", path));
+	found = found ?: open_path(inside(viewpoint), xasprintf("%s.dwp", path));
+	found = found ?: open_path(outside(viewpoint, NULL), xasprintf("%s.dwp", path));
+	return found ?: open_path(inside(viewpoint), xasprintf("/usr/lib/debug%s.dwp", path));
+}
+
+static struct elf_file *search_unit(struct place place, const char *beside, const char *compiled_in,
+				    const char *name)
+{
+	if (*name == '/')
+		return open_path(place, xstrdup(name));
+
+	struct elf_file *found =
+		compiled_in
+			? open_path(place, xasprintf("%s/%s/%s", *compiled_in == '/' ? "" : beside,
+						     compiled_in, name))
+			: NULL;
+
+	return found ?: open_path(place, xasprintf("%s/%s", beside, name));
+}
+
+struct elf_file *debug_file_find_unit(const struct elf_file *file,
+				      const struct viewpoint *viewpoint, const char *compiled_in,
+				      const char *name)
+{
+	AUTO_FREE char *beside = folder_of(file);
+
+	return search_unit(inside(viewpoint), beside, compiled_in, name)
+		       ?: search_unit(outside(viewpoint, NULL), beside, compiled_in, name);
 }

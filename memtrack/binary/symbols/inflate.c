@@ -58,9 +58,11 @@ static bool unpack(const struct part *part, uint8_t *out)
 	return worked;
 }
 
-bool dwarf_is_compressed(const struct elf_file *file)
+bool dwarf_is_compressed(const struct elf_file *file, const char *const *names)
 {
-	return find_part(file, ".debug_info").compression;
+	while (*names && !find_part(file, *names).compression)
+		names++;
+	return *names;
 }
 
 static void write_header(struct dwarf_image *image, const struct elf_file *file, size_t sections)

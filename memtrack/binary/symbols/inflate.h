@@ -18,7 +18,8 @@ struct dwarf_image {
 	char names[256];
 };
 
-bool dwarf_is_compressed(const struct elf_file *file);
+// Whether any of the named sections is.
+bool dwarf_is_compressed(const struct elf_file *file, const char *const *names);
 // An image of those of the named sections that the file has, which the caller frees. `names` ends
 // with NULL. .debug_str gets `spare` more bytes of zeros. NULL if the file is damaged.
 struct dwarf_image *dwarf_image_new(const struct elf_file *file, const char *const *names,

@@ -20,6 +20,7 @@ struct module {
 	char *path;
 	struct elf_file *file, *debug_file;
 	struct elf_file *shared_dwarf, *package; // until `sources` takes them
+	struct viewpoint viewpoint; // for .dwo files; it keeps its root only if there may be any
 	struct cfi_table eh_frame, debug_frame;
 	range_list symbols, go_functions;
 	struct source_map *sources;
@@ -29,24 +30,27 @@ struct module {
 	bool is_being_read;
 };
 
-struct module *module_new(struct elf_file *file, const char *root, const char *path,
-			  const struct debug_search *search)
+struct module *module_new(struct elf_file *file, const struct viewpoint *viewpoint,
+			  const char *path, const struct debug_search *search)
 {
 	struct module *module = xcalloc(1, sizeof(*module));
 	GElf_Shdr header;
 
 	module->path = xstrdup(path);
 	module->file = file;
+	module->viewpoint = viewpoint_copy(viewpoint);
 	if (!elf_file_section(file, ".debug_info", &header))
-		module->debug_file =
-			debug_file_find(file, root, path, search) ?: inflate_mini_debug_info(file);
+		module->debug_file = debug_file_find(file, viewpoint, path, search)
+					     ?: inflate_mini_debug_info(file);
 
 	const struct elf_file *dwarf = module->debug_file ?: file;
 
-	module->shared_dwarf = debug_file_find_shared(dwarf, root, search);
+	module->shared_dwarf = debug_file_find_shared(dwarf, viewpoint, search);
 	// Units that are split keep their addresses here.
 	if (elf_file_section(dwarf, ".debug_addr", &header))
-		module->package = debug_file_find_package(root, path, search);
+		module->package = debug_file_find_package(viewpoint, path, search);
+	else
+		cleanup_close(&(int){TAKE_FD(module->viewpoint.root)});
 	return module;
 }
 
@@ -56,7 +60,7 @@ static void *read_sources(void *context)
 
 	module->sources =
 		source_map_open(module->debug_file ?: module->file, TAKE_PTR(module->shared_dwarf),
-				TAKE_PTR(module->package));
+				TAKE_PTR(module->package), &module->viewpoint);
 	return NULL;
 }
 
@@ -99,6 +103,7 @@ void module_free(struct module *module)
 	vec_free(&module->go_functions);
 	elf_file_close(module->shared_dwarf);
 	elf_file_close(module->package);
+	viewpoint_close(&module->viewpoint);
 	free(module->eh_frame.index);
 	free(module->debug_frame.index);
 	elf_file_close(module->debug_file);

@@ -7,9 +7,9 @@
 
 struct module;
 
-// Takes the file. `root` and `path` are as for debug_file_find(), and `root` is used only here.
-struct module *module_new(struct elf_file *file, const char *root, const char *path,
-			  const struct debug_search *search);
+// Takes the file. `viewpoint` and `path` are as for debug_file_find(), and need not last.
+struct module *module_new(struct elf_file *file, const struct viewpoint *viewpoint,
+			  const char *path, const struct debug_search *search);
 void module_free(struct module *module);
 // Starts unpacking its separate debug file in another thread, for a module that is sure to be
 // needed.

@@ -1,11 +1,15 @@
 // libdw's own dwarf_getscopes walks a whole unit for each address, and dwarf_addrdie needs
 // .debug_aranges, which clang leaves out. So units and their functions are indexed here.
+//
+// libdw would also open any path that the DWARF names, with memtrack's rights. So where it names
+// one, libdw gets a copy in which it does not, or in which it names a file that is open already.
 #include "binary/symbols/source_map.h"
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 #include <string.h>
 
+#include "binary/symbols/debug_file.h"
 #include "binary/symbols/dwarf_package.h"
 #include "binary/symbols/inflate.h"
 #include "binary/symbols/ranges.h"
@@ -14,14 +18,14 @@
 enum {
 	MAX_NESTING = 128,
 	MAX_ORIGINS = 16,
-	PATH_ROOM = 32, // at the end of .debug_str, for the path of a package's unit
+	PATH_ROOM = 32, // at the end of .debug_str, for the path of a split unit
 };
 
 // What names and lines need.
 static const char *const sections[] = {
-	".debug_info",     ".debug_abbrev",      ".debug_aranges",    ".debug_line",
-	".debug_line_str", ".debug_str",         ".debug_addr",       ".debug_ranges",
-	".debug_rnglists", ".debug_str_offsets", ".gnu_debugaltlink", NULL,
+	".debug_info", ".debug_abbrev", ".debug_aranges", ".debug_line",     ".debug_line_str",
+	".debug_str",  ".debug_addr",   ".debug_ranges",  ".debug_rnglists", ".debug_str_offsets",
+	NULL,
 };
 
 struct dwarf_file {
@@ -30,6 +34,8 @@ struct dwarf_file {
 };
 
 struct source_map {
+	const struct elf_file *file;
+	const struct viewpoint *viewpoint;
 	struct dwarf_file own, shared;
 	struct elf_file *shared_file;
 	struct dwarf_package *package;
@@ -38,43 +44,73 @@ struct source_map {
 	struct map functions; // a unit's DIE offset -> its range_list of DIE addresses
 };
 
-static struct dwarf_file open_dwarf(const struct elf_file *file, bool needs_copy)
-{
-	struct dwarf_file opened = {0};
-	size_t size;
-
-	if (needs_copy || dwarf_is_compressed(file)) {
-		struct dwarf_image *image = dwarf_image_new(file, sections, PATH_ROOM, &size);
-
-		opened.copy = elf_file_adopt_memory(image, size);
-	}
-	opened.dwarf = dwarf_begin_elf((opened.copy ?: file)->elf, DWARF_C_READ, NULL);
-	return opened;
-}
-
 static void close_dwarf(struct dwarf_file *file)
 {
 	dwarf_end(file->dwarf);
 	elf_file_close(file->copy);
 }
 
-struct source_map *source_map_open(const struct elf_file *file, struct elf_file *shared,
-				   struct elf_file *package)
+static struct dwarf_file open_dwarf(const struct elf_file *file, bool needs_copy)
 {
-	struct source_map *map = xcalloc(1, sizeof(*map));
+	struct dwarf_file opened = {0};
+	size_t size;
 
-	map->package = dwarf_package_open(package);
-	map->own = open_dwarf(file, map->package != NULL);
-	map->shared_file = shared;
-	if (!map->own.dwarf) {
-		source_map_close(map);
-		return NULL;
+	if (needs_copy || dwarf_is_compressed(file, sections)) {
+		struct dwarf_image *image = dwarf_image_new(file, sections, PATH_ROOM, &size);
+
+		opened.copy = elf_file_adopt_memory(image, size);
 	}
-	if (shared) {
-		map->shared = open_dwarf(shared, false);
+	if (opened.copy || !needs_copy)
+		opened.dwarf = dwarf_begin_elf((opened.copy ?: file)->elf, DWARF_C_READ, NULL);
+	return opened;
+}
+
+// libdw accepts the section's name with several prefixes and suffixes.
+static bool names_shared_file(const struct elf_file *file)
+{
+	size_t names = 0;
+	GElf_Shdr header;
+
+	elf_getshdrstrndx(file->elf, &names);
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));)
+		if (gelf_getshdr(section, &header) &&
+		    strstr(elf_strptr(file->elf, names, header.sh_name) ?: "", "gnu_debugaltlink"))
+			return true;
+	return false;
+}
+
+static bool has_split_units(const struct elf_file *file, Dwarf *dwarf)
+{
+	uint8_t type = 0;
+
+	if (elf_file_section(file, ".debug_addr", &(GElf_Shdr){0}))
+		for (Dwarf_CU *cu = NULL;
+		     type != DW_UT_skeleton &&
+		     !dwarf_get_units(dwarf, cu, &cu, NULL, &type, NULL, NULL);)
+			;
+	return type == DW_UT_skeleton;
+}
+
+struct source_map *source_map_open(const struct elf_file *file, struct elf_file *shared,
+				   struct elf_file *package, const struct viewpoint *viewpoint)
+{
+	struct source_map *map = xmalloc(sizeof(*map));
+
+	*map = (struct source_map){file, viewpoint, .shared_file = shared,
+				   .package = dwarf_package_open(package)};
+	if (shared)
+		map->shared = open_dwarf(shared, names_shared_file(shared));
+	map->own = open_dwarf(file, !map->shared.dwarf && names_shared_file(file));
+	if (map->own.dwarf && !map->own.copy && has_split_units(file, map->own.dwarf)) {
+		close_dwarf(&map->own);
+		map->own = open_dwarf(file, true);
+	}
+	if (map->own.dwarf) {
 		dwarf_setalt(map->own.dwarf, map->shared.dwarf);
+		return map;
 	}
-	return map;
+	source_map_close(map);
+	return NULL;
 }
 
 void source_map_close(struct source_map *map)
@@ -146,28 +182,28 @@ static void index_functions(range_list *functions, Dwarf_Die *parent, int depth)
 	} while (!dwarf_siblingof(&die, &die));
 }
 
-// libdw opens the .dwo file that a unit names, so in our copy the unit is made to name the package.
-// The name is an offset into .debug_str, kept either in the unit or in .debug_str_offsets.
-static void redirect_to_package(struct source_map *map, Dwarf_Die *unit)
+static const char *split_name(Dwarf_Die *unit, Dwarf_Attribute *attribute)
+{
+	return dwarf_formstring(dwarf_attr(unit, DW_AT_dwo_name, attribute)
+					?: dwarf_attr(unit, DW_AT_GNU_dwo_name, attribute));
+}
+
+// Makes the unit in our copy name `path` as its .dwo file. The name is an offset into .debug_str,
+// kept either in the unit or in .debug_str_offsets.
+static void rename_split(struct source_map *map, Dwarf_Die *unit, const char *path)
 {
 	struct dwarf_image *image = map->own.copy->image;
 	const Elf64_Shdr *strings = dwarf_image_section(image, ".debug_str");
 	const Elf64_Shdr *table = dwarf_image_section(image, ".debug_str_offsets");
 	Dwarf_Attribute attribute;
-	const char *name =
-		dwarf_formstring(dwarf_attr(unit, DW_AT_dwo_name, &attribute)
-					 ?: dwarf_attr(unit, DW_AT_GNU_dwo_name, &attribute));
-	uint64_t id = 0;
+	const char *name = split_name(unit, &attribute);
 
-	if (!name || !strings || dwarf_cu_info(unit->cu, NULL, NULL, NULL, NULL, &id, NULL, NULL))
+	if (!name || !strings)
 		return;
 
-	const char *path = dwarf_package_present(map->package, id);
 	char *start = (char *)image + strings->sh_offset;
 	uint32_t former = (uint32_t)(name - start), room = (uint32_t)strings->sh_size - PATH_ROOM;
 
-	if (!path)
-		return;
 	snprintf(start + room, PATH_ROOM, "%s", path);
 	if (attribute.form == DW_FORM_strp) {
 		memcpy(attribute.valp, &room, sizeof(room));
@@ -188,6 +224,43 @@ static void redirect_to_package(struct source_map *map, Dwarf_Die *unit)
 	}
 }
 
+static bool read_split_at(struct source_map *map, Dwarf_Die *unit, const char *path,
+			  Dwarf_Die *split)
+{
+	rename_split(map, unit, path);
+	return !strcmp(split_name(unit, &(Dwarf_Attribute){0}) ?: "", path) &&
+	       !dwarf_cu_info(unit->cu, NULL, NULL, NULL, split, NULL, NULL, NULL) && split->addr;
+}
+
+// With -gsplit-dwarf, a unit's functions are in a package or in a .dwo file.
+static bool read_split(struct source_map *map, Dwarf_Die *unit, Dwarf_Die *split)
+{
+	Dwarf_Attribute attribute;
+	const char *name = split_name(unit, &attribute);
+	uint8_t type = 0;
+	uint64_t id = 0;
+
+	if (!name || !map->own.copy ||
+	    dwarf_cu_info(unit->cu, NULL, &type, NULL, NULL, &id, NULL, NULL) ||
+	    type != DW_UT_skeleton)
+		return false;
+
+	const char *packaged = map->package ? dwarf_package_present(map->package, id) : NULL;
+
+	if (packaged)
+		return read_split_at(map, unit, packaged, split);
+
+	struct elf_file *file = debug_file_find_unit(
+		map->file, map->viewpoint,
+		dwarf_formstring(dwarf_attr(unit, DW_AT_comp_dir, &attribute)), name);
+	AUTO_FREE char *path =
+		file && !names_shared_file(file) ? xasprintf("/proc/self/fd/%d", file->fd) : NULL;
+	bool is_read = path && read_split_at(map, unit, path, split);
+
+	elf_file_close(file);
+	return is_read;
+}
+
 static bool find_function(struct source_map *map, Dwarf_Die *unit, uint64_t address,
 			  Dwarf_Die *function)
 {
@@ -195,15 +268,9 @@ static bool find_function(struct source_map *map, Dwarf_Die *unit, uint64_t addr
 
 	if (!slot->pointer) {
 		Dwarf_Die split = {0};
-		uint8_t type = 0;
 
-		// With -gsplit-dwarf, the functions are in a .dwo file.
-		if (map->package && map->own.copy)
-			redirect_to_package(map, unit);
-		dwarf_cu_info(unit->cu, NULL, &type, NULL, &split, NULL, NULL, NULL);
 		slot->pointer = xcalloc(1, sizeof(range_list));
-		index_functions(slot->pointer, type == DW_UT_skeleton && split.addr ? &split : unit,
-				0);
+		index_functions(slot->pointer, read_split(map, unit, &split) ? &split : unit, 0);
 		ranges_sort(slot->pointer);
 	}
 

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/syscall.h>
 
-#include "sources/preload/collector.h"
 #include "sources/preload/borrower.h"
+#include "sources/preload/collector.h"
 #include "sources/preload/installed.h"
 #include "util/log.h"
 

@@ -8,7 +8,7 @@
 // What the helper asks memtrack while it has the thread. A negative errno ends the borrowing.
 enum borrower_question {
 	BORROWER_MAY_START,
-	BORROWER_SAYS_HELLO, // on the process's descriptor whose number is the question's value
+	BORROWER_SAYS_HELLO,   // on the process's descriptor whose number is the question's value
 	BORROWER_NEXT_REQUEST, // the answer is INJECTED_MAP_BLOCKS or INJECTED_BEGIN
 };
 
@@ -21,7 +21,7 @@ struct borrowing {
 };
 
 struct borrowing_outcome {
-	int error;             // of filters_check(), stop_any_thread(), the library or `answer`
+	int error; // of filters_check(), stop_any_thread(), the library or `answer`
 	bool is_from_filters;
 	const char *forbidden; // see filters_check()
 	pid_t tid;             // the thread that was chosen, if positive

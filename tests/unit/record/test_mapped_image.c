@@ -21,7 +21,8 @@ static void has_the_exports_and_rules_of_the_file(MAYBE_UNUSED void **state)
 	assert_string_equal(elf_file_soname(image), "libc.so.6");
 	assert_true(elf_file_bias(image, mapping.start, mapping.end, mapping.offset, &bias));
 
-	struct module *module = module_new(image, "/nowhere", "gone", &(struct debug_search){0});
+	struct module *module =
+		module_new(image, &(struct viewpoint){-1}, "gone", &(struct debug_search){0});
 	struct trace_location location = module_locate(module, function - bias);
 	struct unwind_rule rule = module_rule(module, function - bias, false);
 
