@@ -6,15 +6,21 @@
 #include <string.h>
 
 #include "process/maps.h"
+#include "sources/preload/patch/writing.h"
 
 enum {
 	// Anything larger is a runtime's generated code.
 	LARGEST_OWN_MAPPING = 64 << 20
 };
 
-static bool get(const struct installed *installed, uint64_t address, void *bytes, size_t size)
+static bool get(int memory, uint64_t address, void *bytes, size_t size)
 {
-	return pread(installed->memory, bytes, size, (off_t)address) == (ssize_t)size;
+	return pread(memory, bytes, size, (off_t)address) == (ssize_t)size;
+}
+
+static bool put(int memory, uint64_t address, const void *bytes, size_t size)
+{
+	return pwrite(memory, bytes, size, (off_t)address) == (ssize_t)size;
 }
 
 int installed_open(struct installed *installed, pid_t pid)
@@ -30,14 +36,15 @@ static struct hook_block *read_block(const struct installed *installed, uint64_t
 {
 	struct hook_block header;
 
-	if (!get(installed, address, &header, sizeof(header)) || header.magic != HOOK_BLOCK_MAGIC ||
-	    header.address != address || header.hook_count > PLAN_BYTES / sizeof(struct hook))
+	if (!get(installed->memory, address, &header, sizeof(header)) ||
+	    header.magic != HOOK_BLOCK_MAGIC || header.address != address ||
+	    header.hook_count > PLAN_BYTES / sizeof(struct hook))
 		return NULL;
 
 	size_t size = sizeof(header) + header.hook_count * sizeof(struct hook);
 	AUTO_FREE struct hook_block *block = xmalloc(size);
 
-	if (!get(installed, address, block, size))
+	if (!get(installed->memory, address, block, size))
 		return NULL;
 	block->hook_count = header.hook_count;
 	for (uint32_t i = 0; i < block->hook_count; i++)
@@ -57,7 +64,7 @@ static void read_page(struct installed *installed, uint64_t address, uint64_t li
 {
 	struct image_header header;
 
-	if (!get(installed, address, &header, sizeof(header)))
+	if (!get(installed->memory, address, &header, sizeof(header)))
 		return;
 	if (header.magic == IMAGE_MAGIC && header.file_hash == library_hash)
 		installed->image = header;
@@ -100,8 +107,8 @@ bool installed_is_in_use(const struct installed *installed)
 		uint64_t address;
 		uint32_t lock_word;
 
-		if (!get(installed, (*block)->control_slot, &address, sizeof(address)) ||
-		    !address || !get(installed, address, &control, sizeof(control)))
+		if (!get(installed->memory, (*block)->control_slot, &address, sizeof(address)) ||
+		    !address || !get(installed->memory, address, &control, sizeof(control)))
 			continue;
 		memcpy(&lock_word, &control.alive, sizeof(lock_word));
 		if (!(lock_word & FUTEX_OWNER_DIED) && !control.closed)
@@ -110,47 +117,24 @@ bool installed_is_in_use(const struct installed *installed)
 	return false;
 }
 
-static bool holds(const struct installed *installed, const struct hook *hook, const uint8_t *bytes)
-{
-	uint8_t present[MAX_PATCH_SIZE];
-
-	return get(installed, hook->patched_address, present, hook->patch_size) &&
-	       !memcmp(present, bytes, hook->patch_size);
-}
-
-static bool put(const struct installed *installed, uint64_t address, const void *bytes, size_t size)
-{
-	return pwrite(installed->memory, bytes, size, (off_t)address) == (ssize_t)size;
-}
-
-static bool put_at_once(const struct installed *installed, uint64_t address, const uint8_t *bytes,
-			size_t size)
-{
-	uint64_t start = patch_word_of(address, size);
-	uint8_t word[sizeof(uint64_t)];
-
-	if (!get(installed, start, word, sizeof(word)))
-		return false;
-	memcpy(word + (address - start), bytes, size);
-	return put(installed, start, word, sizeof(word));
-}
-
 void installed_restore_code(const struct installed *installed)
 {
+	const struct code_access code = {installed->memory, get, put};
+
 	vec_for_each (block, &installed->blocks)
 		for (const struct hook *hook = (*block)->hooks;
 		     hook < (*block)->hooks + (*block)->hook_count; hook++)
-			if (!hook->is_permanent && holds(installed, hook, hook->patch))
-				put_at_once(installed, hook->patched_address, hook->replaced,
-					    hook->patch_size);
+			if (!hook->is_permanent)
+				patch_remove(&code, hook);
 }
 
 // An earlier recording may have left its own jump there, or be using the relay for another
 // function.
-static bool can_patch(const struct installed *installed, const struct hook *hook)
+static bool can_patch(const struct installed *installed, const struct code_access *code,
+		      const struct hook *hook)
 {
 	bool is_known =
-		holds(installed, hook, hook->replaced) || holds(installed, hook, hook->patch);
+		patch_holds(code, hook, hook->replaced) || patch_holds(code, hook, hook->patch);
 
 	vec_for_each (block, &installed->blocks)
 		for (const struct hook *old = (*block)->hooks;
@@ -159,11 +143,11 @@ static bool can_patch(const struct installed *installed, const struct hook *hook
 
 			if (old->patched_address == hook->patched_address &&
 			    old->relay_address == hook->relay_address)
-				is_known = is_known || holds(installed, old, old->patch);
+				is_known = is_known || patch_holds(code, old, old->patch);
 			else if (hook->relay_address &&
 				 old->relay_address - hook->relay_address + RELAY_SIZE - 1 <
 					 2 * RELAY_SIZE - 1 &&
-				 get(installed, old->relay_address, relay, sizeof(relay)) &&
+				 get(installed->memory, old->relay_address, relay, sizeof(relay)) &&
 				 !memcmp(relay, old->relay, sizeof(relay)))
 				return false;
 		}
@@ -175,27 +159,20 @@ static bool write_block(const struct installed *installed, const struct hook_blo
 {
 	uint64_t magic;
 
-	if (!get(installed, block->address, &magic, sizeof(magic)))
+	if (!get(installed->memory, block->address, &magic, sizeof(magic)))
 		return false;
 	return magic ? magic == block->magic
-		     : put(installed, block->address + sizeof(*block), block + 1,
+		     : put(installed->memory, block->address + sizeof(*block), block + 1,
 			   block->size - sizeof(*block)) &&
-			       put(installed, block->address, block, sizeof(*block));
+			       put(installed->memory, block->address, block, sizeof(*block));
 }
 
 bool installed_add_block(const struct installed *installed, const struct hook_block *block)
 {
-	const struct hook *end = block->hooks + block->hook_count;
-	bool is_whole = true;
+	const struct code_access code = {installed->memory, get, put};
 
-	for (const struct hook *hook = block->hooks; is_whole && hook < end; hook++)
-		is_whole = can_patch(installed, hook);
-	is_whole = is_whole && write_block(installed, block);
-	// From the last: a short function's patch leads into that of the function after it.
-	for (const struct hook *hook = end; is_whole && hook-- > block->hooks;)
-		is_whole = (!hook->relay_address ||
-			    put_at_once(installed, hook->relay_address, hook->relay, RELAY_SIZE)) &&
-			   put_at_once(installed, hook->patched_address, hook->patch,
-				       hook->patch_size);
-	return is_whole;
+	for (uint32_t i = 0; i < block->hook_count; i++)
+		if (!can_patch(installed, &code, &block->hooks[i]))
+			return false;
+	return write_block(installed, block) && patch_write_all(&code, block);
 }

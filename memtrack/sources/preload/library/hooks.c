@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "sources/preload/library/delivery.h"
+#include "sources/preload/patch/writing.h"
 
 enum {
 	MAX_ATTEMPTS = 64
@@ -23,18 +24,15 @@ static const struct hook_block *block_at(uint32_t index)
 // Writing through /proc leaves the mappings as they are, and needs none that is both writable and
 // executable. Without /proc, the pages stay executable meanwhile, since other threads may run
 // there.
-static long write_code(long memory, uintptr_t address, const void *bytes, size_t size)
+static bool write_code(int memory, uint64_t address, const void *bytes, size_t size)
 {
 	uintptr_t page = address & -(uintptr_t)settings.page_size;
 	size_t length = address + size - page;
 
 	if (memory >= 0 && SYSTEM(SYS_pwrite64, memory, bytes, size, address) == (long)size)
-		return 0;
-
-	long error = SYSTEM(SYS_mprotect, page, length, PROT_READ | PROT_WRITE | PROT_EXEC);
-
-	if (error)
-		return error;
+		return true;
+	if (SYSTEM(SYS_mprotect, page, length, PROT_READ | PROT_WRITE | PROT_EXEC))
+		return false;
 	if (size == sizeof(uint64_t))
 		__builtin_memcpy((void *)address, bytes, sizeof(uint64_t));
 	else
@@ -44,43 +42,20 @@ static long write_code(long memory, uintptr_t address, const void *bytes, size_t
 		__asm__ volatile("dc cvau, %0; dsb ish; ic ivau, %0; dsb ish; isb" ::"r"(word)
 				 : "memory");
 #endif
-	return SYSTEM(SYS_mprotect, page, length, PROT_READ | PROT_EXEC);
+	return !SYSTEM(SYS_mprotect, page, length, PROT_READ | PROT_EXEC);
 }
 
-static bool holds(const struct hook *hook, const uint8_t *bytes)
+static bool read_code(MAYBE_UNUSED int memory, uint64_t address, void *bytes, size_t size)
 {
-	return is_readable(hook->patched_address & ~7UL) &&
-	       !memcmp((const void *)hook->patched_address, bytes, hook->patch_size);
+	return is_readable(address & ~7UL) && memcpy(bytes, (const void *)address, size);
 }
 
-// Another thread may be running there, if the recorder was too slow for the library's loading.
-static long write_at_once(long memory, uintptr_t address, const uint8_t *bytes, size_t size)
+static long install(int memory, const struct hook_block *block, bool writes_code)
 {
-	uintptr_t start = patch_word_of(address, size);
-	uint8_t word[sizeof(uint64_t)];
+	const struct code_access code = {memory, read_code, write_code};
 
-	memcpy(word, (const void *)start, sizeof(word));
-	memcpy(word + (address - start), bytes, size);
-	return write_code(memory, start, word, sizeof(word));
-}
-
-static bool write_block(long memory, const struct hook_block *block)
-{
-	if (write_code(memory, block->address, block, block->size))
-		return false;
-	// From the last: a short function's patch leads into that of the function after it.
-	for (const struct hook *hook = block->hooks + block->hook_count; hook-- > block->hooks;)
-		if ((hook->relay_address &&
-		     write_at_once(memory, hook->relay_address, hook->relay, RELAY_SIZE)) ||
-		    write_at_once(memory, hook->patched_address, hook->patch, hook->patch_size))
-			return false;
-	return true;
-}
-
-static long install(long memory, const struct hook_block *block, bool writes_code)
-{
 	for (uint32_t i = 0; writes_code && i < block->hook_count; i++)
-		if (!holds(&block->hooks[i], block->hooks[i].replaced))
+		if (!patch_holds(&code, &block->hooks[i], block->hooks[i].replaced))
 			return -ETXTBSY;
 
 	long address = SYSTEM(SYS_mmap, block->address, block->size, PROT_READ | PROT_EXEC,
@@ -93,7 +68,8 @@ static long install(long memory, const struct hook_block *block, bool writes_cod
 		return -EEXIST;
 	}
 	// A process can forbid itself to write its code, which does not bind the recorder.
-	needs_help |= writes_code && !write_block(memory, block);
+	needs_help |= writes_code && !(write_code(memory, block->address, block, block->size) &&
+				       patch_write_all(&code, block));
 	return 0;
 }
 
@@ -144,7 +120,7 @@ void hooks_install_plan(bool writes_code)
 		if (is_remembered(block->key))
 			continue;
 
-		long error = install(memory, block, writes_code);
+		long error = install((int)memory, block, writes_code);
 
 		// Another thread has mapped something where the block was to go.
 		if (error == -EEXIST)
@@ -160,8 +136,10 @@ void hooks_install_plan(bool writes_code)
 
 static bool is_in_use(const struct hook_block *block)
 {
+	const struct code_access code = {-1, read_code};
+
 	for (uint32_t i = 0; i < block->hook_count; i++)
-		if (holds(&block->hooks[i], block->hooks[i].patch))
+		if (patch_holds(&code, &block->hooks[i], block->hooks[i].patch))
 			return true;
 	return false;
 }

@@ -117,14 +117,3 @@ static inline bool patch_fits_block(uint64_t address, size_t size, size_t block_
 {
 	return address % block_size + size <= block_size;
 }
-
-// A patch is written as a whole word, which takes one store. This is that word's address.
-static inline uint64_t patch_word_of(uint64_t address, size_t size)
-{
-	uint64_t last_word = (address | (CACHE_LINE_SIZE - 1)) + 1 - sizeof(uint64_t);
-
-#ifdef __aarch64__
-	last_word = address & -sizeof(uint64_t);
-#endif
-	return patch_fits_block(address, size, CACHE_LINE_SIZE) ? MIN(address, last_word) : address;
-}

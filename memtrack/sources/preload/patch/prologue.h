@@ -10,10 +10,3 @@
 // False if there is no such instruction. The relay avoids the bytes that `plan`'s sites use.
 bool prologue_place(struct patch_site *site, const struct code_image *image,
 		    const struct patch_plan *plan);
-
-// The instruction that reverses one before the patched one. Many need none.
-struct undoing {
-	uint8_t size, bytes[8];
-};
-
-struct undoing prologue_undoing(const struct code *code, const struct instruction *instruction);

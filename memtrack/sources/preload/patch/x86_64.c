@@ -1,6 +1,6 @@
 // Trampolines for x86-64. They change no register, as a caller may count on any; see entry.h.
-#include "sources/preload/patch/prologue.h"
 #include "sources/preload/patch/trampolines.h"
+#include "sources/preload/patch/undoing.h"
 
 #define ADD(assembler, ...)                                                                        \
 	assembler_add(assembler, (const uint8_t[]){__VA_ARGS__},                                   \
@@ -201,7 +201,7 @@ static uint64_t add_undoing(struct assembler *assembler, const struct patch_site
 {
 	hook->undoing = assembler_here(assembler);
 	for (size_t i = site->moved_count - 1; i--;) {
-		struct undoing undoing = prologue_undoing(&assembler->code, &site->moved[i]);
+		struct undoing undoing = undoing_of(&assembler->code, &site->moved[i]);
 
 		if (!undoing.size)
 			continue;
