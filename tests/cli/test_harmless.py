@@ -145,6 +145,20 @@ def test_a_service_that_forbids_writable_code_is_recorded(tmp_path):
     assert sizes(tmp_path / "trace")[-1] == 111
 
 
+def test_a_leak_check_leaves_the_pattern_that_the_allocator_fills_blocks_with(tmp_path):
+    source = """#include <malloc.h>
+        int main() {
+            mallopt(M_PERTURB, 0x5a);
+            for (size_t size = 2000; size < 200000; size += size / 3) {
+                unsigned char *block = (unsigned char *)malloc(size);
+                for (size_t i = 0; i < size; i++)
+                    if (block[i] != 0xa5) return 1;
+                free(block);
+            }
+        }"""
+    run(*record_command("preload", tmp_path / "trace", "--leak-check", echoer(tmp_path, source)))
+
+
 def test_a_program_with_an_audit_library_starts(tmp_path):
     source = 'extern "C" unsigned la_version(unsigned version) { return version; }'
     audit = compiled(tmp_path, source, "-shared", "-fPIC").rename(tmp_path / "audit.so")

@@ -16,8 +16,15 @@ static bool try_overwriting(const uint64_t *word)
 	return !SYSTEM(SYS_rt_sigprocmask, SIG_BLOCK, 0, word, WORD);
 }
 
-// Only words that are not zero yet are written, since reading takes no memory. A page that starts
-// inside the block may be a guard page.
+// One byte over and over is no pointer. It is zeros, or the pattern with which the program has
+// asked its allocator to fill blocks, as with M_PERTURB.
+static bool is_filling(uint64_t word)
+{
+	return word == (word << 8 | word >> 56);
+}
+
+// Only words that need it are written, since reading takes no memory. A page that starts inside the
+// block may be a guard page.
 static void clear_on_page(uint64_t start, uint64_t end)
 {
 	bool may_be_protected = !(start & (settings.page_size - 1));
@@ -25,11 +32,11 @@ static void clear_on_page(uint64_t start, uint64_t end)
 
 	if (may_be_protected && !is_readable(start))
 		return;
-	while (word < (uint64_t *)end && !*word)
+	while (word < (uint64_t *)end && is_filling(*word))
 		word++;
 	if (word < (uint64_t *)end && (!may_be_protected || try_overwriting(word)))
-		while (word < (uint64_t *)end)
-			*(volatile uint64_t *)word++ = 0;
+		for (; word < (uint64_t *)end; word++)
+			*(volatile uint64_t *)word = is_filling(*word) ? *word : 0;
 }
 
 static COLD void clear_resident_pages(uint64_t start, uint64_t end)
@@ -51,9 +58,13 @@ static void clear_bytes(uint64_t start, uint64_t end)
 {
 	if (start < end && !(start & (settings.page_size - 1)) && !is_readable(start))
 		return;
-	for (; start < end; start++)
-		if (*(const uint8_t *)start)
-			*(volatile uint8_t *)start = 0;
+
+	const uint8_t *first = (const uint8_t *)start, *other = first;
+
+	while (other < (const uint8_t *)end && *other == *first)
+		other++;
+	for (; other < (const uint8_t *)end && start < end; start++)
+		*(volatile uint8_t *)start = 0;
 }
 
 void clear_memory(uint64_t start, uint64_t end)
@@ -87,8 +98,11 @@ uint64_t clear_new_block(const struct hook *hook, uint64_t block, const struct r
 			: hook->shape_kind == SHAPE_RESIZE ? old_size
 							   : MIN(old_size, request->size);
 
-	if (!(hook->traits & TRAIT_CUSTOM) && (old_size || !request->old_block))
-		clear_memory(block + kept, block + size);
+	if (!(hook->traits & TRAIT_CUSTOM) && (old_size || !request->old_block)) {
+		// An allocator's filling ends with the request.
+		clear_memory(block + kept, block + request->size);
+		clear_memory(block + MAX(kept, request->size), block + size);
+	}
 	return size;
 }
 

@@ -1,6 +1,6 @@
 // For a leak check: clears a block when it is handed out and when it is freed, so that a pointer
-// which an earlier owner left there cannot hide a leak. Those bytes have no defined value, so no
-// correct program can tell.
+// which an earlier owner left there cannot hide a leak. Those bytes have no defined value, unless
+// the allocator fills them with a pattern, and that is left. So no correct program can tell.
 //
 // A function that the user names may hand out objects that are ready for use, and is left alone.
 #pragma once
