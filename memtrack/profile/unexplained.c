@@ -38,8 +38,8 @@ static struct unexplained examine(const struct profile *profile, const struct pr
 
 	if (found.growth > allowed + LEAST_BYTES)
 		return found;
-	// Without --rss, all that is known of the highest moment is its total. The kernel keeps
-	// that for a process's whole life, so it says nothing about one that was attached to.
+	// Without --rss, all that is known of the highest moment is its total. After an attach,
+	// format 2 has that of the process's whole life.
 	found.growth = less(less(process->totals.peak_rss_bytes, rss->last.file + rss->last.shared),
 			    before);
 	found.is_anonymous = false;

@@ -3,8 +3,26 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "process/proc.h"
+
+enum {
+	STAT_START_FIELD = 22,
+	CLOCK_SLACK_SECONDS = 3, // for rounding, and a file's time may lag the clock
+};
+
+static time_t start_time(pid_t tid)
+{
+	struct timespec since_boot;
+	uint64_t ticks;
+
+	if (!proc_stat_field((pid_t)proc_status_field(tid, "Tgid"), STAT_START_FIELD, &ticks))
+		return 0;
+	clock_gettime(CLOCK_BOOTTIME, &since_boot);
+	return time(NULL) - since_boot.tv_sec + (time_t)(ticks / (uint64_t)sysconf(_SC_CLK_TCK)) -
+	       CLOCK_SLACK_SECONDS;
+}
 
 struct jit_files *jit_files_new(pid_t tid, struct jit_names *names, struct jit_files *parent)
 {
@@ -14,6 +32,7 @@ struct jit_files *jit_files_new(pid_t tid, struct jit_names *names, struct jit_f
 		.names = names,
 		.viewpoint = proc_viewpoint(tid),
 		.own_pid = (pid_t)proc_status_field(tid, "NStgid"),
+		.started = start_time(tid),
 		.parent = parent,
 		.users = 1,
 	};
@@ -35,6 +54,7 @@ void jit_files_release(struct jit_files *files)
 }
 
 // These files lie in shared folders, so only one of the process's own user, or root's, is read.
+// They outlive their processes, whose pids are used again, so an older one is not read either.
 static void open_file(struct jit_files *files, enum jit_format format, const char *path)
 {
 	if (!path || jit_names_has_file(files->names, format))
@@ -44,7 +64,8 @@ static void open_file(struct jit_files *files, enum jit_format format, const cha
 	struct stat status;
 
 	if (fd >= 0 && !fstat(fd, &status) &&
-	    (!status.st_uid || status.st_uid == files->viewpoint.uid))
+	    (!status.st_uid || status.st_uid == files->viewpoint.uid) &&
+	    status.st_mtime >= files->started)
 		jit_names_add_file(files->names, format, TAKE_FD(fd));
 }
 

@@ -11,6 +11,7 @@ struct jit_files {
 	// The process may write the files as it exits, so what finds them is noted beforehand.
 	struct viewpoint viewpoint;
 	pid_t own_pid;
+	time_t started;           // or 0 if that is not known
 	struct jit_files *parent; // a forked child runs code that its parent named
 	unsigned int users;
 };

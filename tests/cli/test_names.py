@@ -7,9 +7,9 @@ from glob import glob
 from pathlib import Path
 
 import pytest
-from profiling import NOBODY, needs_root, public_folder, shared_folder
+from profiling import NOBODY, needs_root, program, public_folder, recorder_words, shared_folder
 from recording import both_engines, installed, record_command
-from support import events, functions, run
+from support import events, functions, memtrack, run
 
 SOURCES = Path(__file__).parent / "programs/names"
 AS_NOBODY = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
@@ -146,3 +146,13 @@ def test_a_boost_fiber_is_whole(tmp_path, engine):
     run("cc", "-O2", "-g", SOURCES / "boost_fiber.c", library, "-o", tmp_path / "app")
     (block,) = blocks(record(tmp_path, "./app", engine=engine))
     assert functions(block) == ["body", "make_fcontext"] and not block.get("truncated")
+
+
+@pytest.mark.parametrize("recorder", ["preload", "cpu"])
+@pytest.mark.parametrize("mode, names", [("late", {"named_at_exit"}), ("stale", set())])
+def test_a_perf_map_counts_if_the_process_wrote_it(tmp_path, recorder, mode, names):
+    command = (*recorder_words(recorder), "-o", tmp_path / "trace", program("generator"), mode)
+    Path(f"/tmp/perf-{int(memtrack(*command).stdout)}.map").unlink()
+    stacks = (event.get("stack", []) for event in events(tmp_path / "trace"))
+    frames = [frame for stack in stacks for frame in stack if frame.get("kind") == "jit"]
+    assert frames and {frame["function"] for frame in frames} - {None} == names
