@@ -142,11 +142,14 @@ class Stacks(Case):
             )
 
     def test_a_second_interpreter_has_its_own_lines(self):
-        recording = record("--python", "interpreters.py")
+        recording = record("--python", "interpreters.py", native())
         self.assert_stacks("interpreters.py", recording)
         for size in (1_000_000, 2_000_000):
             frames = python_frames(block_of(recording.large_blocks(), size))
             self.assertEqual(frames[:2], [("inner", 2), ("<module>", 3)])
+            if ask("sys.version_info < (3, 12)") == "True":
+                without_the_gil = block_of(recording.large_blocks(), size + 500_000)
+                self.assertEqual(python_frames(without_the_gil)[0], ("<module>", 2))
 
     def test_a_constructor_has_one_frame(self):
         # Only a call that has become hot gets the frame that Python hides.
@@ -157,12 +160,20 @@ class Stacks(Case):
         block = block_of(record_command("--python", *PYTHON, "-c", code).large_blocks(), 1_000_000)
         self.assertEqual([line for _, line in python_frames(block)], [2, 3])
 
-    def test_the_jit_is_named_only_if_it_is_on(self):
+    def test_code_from_the_jit_has_no_wrong_line(self):
+        script = Script("compiled.py")
         has_jit = ask("hasattr(sys, '_jit') and sys._jit.is_available()") == "True"
-        for value in "01":
-            recording = record_command("--python", *PYTHON, "-c", "pass", PYTHON_JIT=value)
-            if has_jit or ask("sys.version_info[1]") != "13":  # 3.13 does not tell
-                self.assertEqual("JIT" in recording.said, has_jit and value == "1")
+        for value in "01" if has_jit else "0":
+            recording = record("--python-objects", "compiled.py", PYTHON_JIT=value)
+            report = recording.report("--min-size", "133", "--max-size", "133")
+            stacks = {tuple(script.own_frames(site["stack"])) for site in report["sites"]}
+            lines = [script.line("small"), 0] if value == "1" else [script.line("small")]
+            self.assertEqual(
+                {stack for stack in stacks if len(stack) > 1},
+                {(f"make_objects:{line}", script.frame(script.line("call"))) for line in lines},
+            )
+            self.assertEqual("JIT" in recording.said, value == "1")
+            self.assertEqual(report["processes"][0]["partly_seen"], value == "1")
 
     def test_a_damaged_frame_costs_only_names(self):
         self.assert_stacks("damaged.py", record("--python", "damaged.py", native()))
@@ -222,6 +233,19 @@ class Pool(Case):
         made = script.by_line(report, "allocations")[script.line("entry")]
         self.assertAlmostEqual(made / 40000, 1, delta=0.17)
 
+    def test_an_object_is_not_charged_to_the_line_that_dropped_the_last_one(self):
+        script = Script("recycled.py")
+        for allocator in "pymalloc", "malloc":
+            recording = record("--python-objects", "recycled.py", PYTHONMALLOC=allocator)
+            calls = script.by_line(recording.report("--function", "keep"), "allocations")
+            for name in "float", "tuple", "list", "dict", "int":
+                # What Python had put on its lists as it started up is used first.
+                self.assertGreater(calls.get(script.line(name), 0), 4500, (allocator, name))
+
+    def test_deeply_nested_objects_are_freed_without_recursion(self):
+        code = "x = ()\nfor _ in range(200_000): x = ([{0: x}],)\ndel x"
+        record_command("--python --sample 1M", *PYTHON, "-c", code)
+
     def test_lines_agree_with_tracemalloc(self):
         script = Script("holders.py")
         printed = run(*PYTHON, script.path, "--tracemalloc").stdout
@@ -268,7 +292,11 @@ class Commands(Case):
         before = script.by_line(recording.report("--to", split), "allocated_bytes")
         after = script.by_line(recording.report("--from", split), "allocated_bytes")
         table, entry = script.line("table"), script.line("entry")
-        self.assertEqual((before[table] // 1000, before.get(entry, 0)), (5000, 0))
+        # The table's line also makes a small object, which now and then is sampled.
+        large = script.by_line(
+            recording.report("--to", split, "--min-size", "1M"), "allocated_bytes"
+        )
+        self.assertEqual((large[table] // 1000, before.get(entry, 0)), (5000, 0))
         self.assertEqual(after.get(table, 0), 0)
         self.assertAlmostEqual(after[entry] / (40000 * 433), 1, delta=0.17)
 
@@ -300,10 +328,37 @@ class Commands(Case):
             serve(1000)
         self.assertEqual(service.returncode, 0)
 
+    def test_free_lists_are_opened_again_after_an_attach(self):
+        code = (
+            "import ctypes, sys\nfor _ in sys.stdin:\n kept = [str(n) for n in range(20_000)]\n"
+            " print(ctypes.c_size_t.from_address(id(float) + 48).value, flush=True)"  # tp_dealloc
+        )
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([*PYTHON, "-c", code], **pipes) as service:
+
+            def deallocator():
+                print(file=service.stdin, flush=True)
+                return int(service.stdout.readline())
+
+            before = deallocator()
+            command = [MEMTRACK, "record", "--python", "-o", new_path(), "--pid", str(service.pid)]
+            with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
+                self.assertIn("attached", recorder.stderr.readline())
+                during = deallocator()
+                recorder.send_signal(signal.SIGINT)
+                recorder.communicate(timeout=60)
+            self.assertNotEqual(during, before)
+            self.assertEqual(deallocator(), before)
+
     def test_the_pool_is_watched_from_the_attach_on(self):
-        script, pipes = Script("quiet.py"), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        for flags, margin in [("--python-objects", 0), ("--python --sample 8K", 0.17)]:
-            with self.subTest(flags), subprocess.Popen([*PYTHON, script.path], **pipes) as quiet:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        for name, flags, margin in [
+            ("quiet.py", "--python-objects", 0),
+            ("quiet.py", "--python --sample 8K", 0.17),
+            ("untraced.py", "--python-objects", 0),
+        ]:
+            script = Script(name)
+            with subprocess.Popen([*PYTHON, script.path], **pipes) as quiet:
                 quiet.stdout.read(1)
                 trace = new_path()
                 command = [MEMTRACK, "record", *flags.split(), "-o", trace, "--pid", str(quiet.pid)]
@@ -314,7 +369,7 @@ class Commands(Case):
                 self.assertTrue(is_attached)
                 report = Recording(trace).report("--min-size", "433", "--max-size", "433")
                 made = script.by_line(report, "allocations")[script.line("small")]
-                self.assertAlmostEqual(made / 20_000, 1, delta=margin)
+                self.assertAlmostEqual(made / 20_000, 1, delta=margin, msg=(name, flags))
 
 
 class Surroundings(Case):

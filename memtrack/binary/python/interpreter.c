@@ -9,6 +9,7 @@
 enum {
 	FEWEST_JUMPS_TO_A_PART = 8,
 	FIRST_TO_FOLLOW_INTERPRETERS = 12,
+	FIRST_WITH_DICT_WATCHERS = 12,
 	FIRST_TO_PUBLISH = 13,
 	FIRST_WITH_JIT = 13,
 	FIRST_WITH_STATE_IN_TLS = 15,
@@ -25,15 +26,17 @@ static const struct version {
 	int minor;
 	enum line_format line_format;
 	struct python_offsets offsets;
+	uint8_t linked_free_lists; // see struct python_free_lists
+	int8_t free_list_length;
 } versions[] = {
 	//                thread    frame               code                     string
 	{ 9, LINES_3_9,  { 24, -1,  24,  32, 104,   0, 112, 104, 120,  40,   0,  48, 72, PYTHON_ONE_FRAME_A_CALL, true}},
 	{10, LINES_3_10, { 24, -1,  24,  32,  96,   0, 112, 104, 120,  40,   0,  48, 72, PYTHON_ONE_FRAME_A_CALL}},
-	{11, LINES_3_11, { 56,  8,  48,  32,  56,  68, 128, 112, 136,  72, 184,  48, 72, PYTHON_FLAGGED_ENTRY}},
-	{12, LINES_3_11, { 56,  0,   8,   0,  56,  70, 128, 112, 136,  68, 192,  40, 56, PYTHON_SHIM_FRAME}},
-	{13, LINES_3_11, {184, -1, 232, 240, 248, 264, 296, 280, 304, 312, 344, 560,  0, PYTHON_SHIM_FRAME}},
-	{14, LINES_3_11, {208, -1, 256, 264, 272, 288, 336, 320, 344, 352, 384, 640,  0, PYTHON_SHIM_FRAME}},
-	{15, LINES_3_11, {208, -1, 320, 328, 336, 352, 400, 384, 408, 416, 448, 736,  0, PYTHON_SHIM_FRAME}},
+	{11, LINES_3_11, { 56,  8,  48,  32,  56,  68, 128, 112, 136,  72, 184,  48, 72, PYTHON_FLAGGED_ENTRY}, 1, -8},
+	{12, LINES_3_11, { 56,  0,   8,   0,  56,  70, 128, 112, 136,  68, 192,  40, 56, PYTHON_SHIM_FRAME},    1, -8},
+	{13, LINES_3_11, {184, -1, 232, 240, 248, 264, 296, 280, 304, 312, 344, 560,  0, PYTHON_SHIM_FRAME},    1, -8},
+	{14, LINES_3_11, {208, -1, 256, 264, 272, 288, 336, 320, 344, 352, 384, 640,  0, PYTHON_SHIM_FRAME},   39,  8},
+	{15, LINES_3_11, {208, -1, 320, 328, 336, 352, 400, 384, 408, 416, 448, 736,  0, PYTHON_SHIM_FRAME},   41,  8},
 };
 // clang-format on
 
@@ -167,6 +170,28 @@ static void prepare_for_subinterpreters(struct python_layout *layout, int minor)
 	}
 	layout->thread_owner = owners[minor];
 	layout->owner_is_on_stack = minor >= 10;
+	layout->interpreter_threads = minor >= 11 ? 16 : 8;
+}
+
+static struct python_free_lists find_free_lists(const struct elf_file *file,
+						const struct version *version)
+{
+	static const char *const types[] = {[PYTHON_FLOAT] = "PyFloat_Type",
+					    [PYTHON_TUPLE] = "PyTuple_Type",
+					    [PYTHON_LIST] = "PyList_Type",
+					    [PYTHON_DICT] = "PyDict_Type"};
+	struct python_free_lists lists = {
+		.runtime = elf_file_exported_object(file, "_PyRuntime"),
+		.runtime_size = elf_file_exported_size(file, "_PyRuntime"),
+		.count = version->linked_free_lists,
+		.length_offset = version->free_list_length,
+		.has_dict_watchers = version->minor >= FIRST_WITH_DICT_WATCHERS,
+	};
+
+	// Where all the lists are linked ones, floats only serve to find them.
+	for (size_t type = 0; type < (lists.count > 1 ? 1 : ARRAY_SIZE(types)); type++)
+		lists.types[type] = elf_file_exported_object(file, types[type]);
+	return lists;
 }
 
 static bool holds_only_python(const struct module *module)
@@ -195,6 +220,7 @@ void interpreter_find(struct interpreter *interpreter, struct module *module)
 	     version++)
 		if (version->minor == minor) {
 			layout->offsets = version->offsets;
+			layout->free_lists = find_free_lists(file, version);
 			interpreter->line_format = version->line_format;
 			problem = minor >= FIRST_TO_PUBLISH ? read_published(file, &layout->offsets)
 				  : exports.traces_references
@@ -211,7 +237,9 @@ void interpreter_find(struct interpreter *interpreter, struct module *module)
 		return;
 	}
 	prepare_for_subinterpreters(layout, minor);
-	interpreter->may_have_jit = minor >= FIRST_WITH_JIT;
+	// Only a build that has the JIT knows the variable that turns it on or off.
+	interpreter->has_jit = minor >= FIRST_WITH_JIT &&
+			       memmem(file->bytes, file->size, "PYTHON_JIT", sizeof("PYTHON_JIT"));
 	interpreter->has_state_in_tls = minor >= FIRST_WITH_STATE_IN_TLS;
 	interpreter->loop[0] = (struct loop_part){exports.loop, exports.loop + exports.loop_size};
 	find_loop_parts(interpreter, module);

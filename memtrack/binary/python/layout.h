@@ -38,6 +38,24 @@ struct python_offsets {
 	bool position_is_in_bytes; // and not in instructions of two bytes
 };
 
+enum python_recycled_type {
+	PYTHON_FLOAT,
+	PYTHON_TUPLE,
+	PYTHON_LIST,
+	PYTHON_DICT,
+	PYTHON_RECYCLED_TYPES
+};
+
+// Where Python keeps freed objects to use again.
+struct python_free_lists {
+	uint64_t types[PYTHON_RECYCLED_TYPES]; // 0 for one that is to be left alone
+	uint64_t runtime, runtime_size;        // holds the main interpreter's lists
+	// How many linked lists lie there side by side, starting with that of floats.
+	uint8_t count;
+	int8_t length_offset; // of a list's length, from its head
+	bool has_dict_watchers;
+};
+
 struct python_layout {
 	uint64_t code_type; // 0 if the process has no interpreter that is known
 	uint64_t is_initialized, this_thread_state, get_allocator, set_allocator;
@@ -47,7 +65,9 @@ struct python_layout {
 	uint64_t running_thread_state, newest_interpreter, main_interpreter;
 	uint16_t thread_owner;  // the offset of the field that tells whose a state is
 	bool owner_is_on_stack; // that field points into the thread's stack; or else it is its id
+	uint16_t interpreter_threads; // the offset of an interpreter's first state
 	struct python_offsets offsets;
+	struct python_free_lists free_lists;
 	// Calls from here get no Python frames. The loader allocates while it moves a thread's
 	// variables, and from 3.15 `this_thread_state` reads one of those.
 	uint64_t loader_start, loader_size;
@@ -61,6 +81,7 @@ struct python_layout {
 enum {
 	PYTHON_CODE_ID_BITS = 40, // the lowest; 0 for a frame whose code is unknown
 	PYTHON_POSITION_BITS = 21,
+	PYTHON_NO_POSITION = (1 << PYTHON_POSITION_BITS) - 1,
 };
 
 // A code object is described by these, in this order. Each may come in several pieces.

@@ -284,7 +284,7 @@ void elf_file_each_export(const struct elf_file *file,
 	}
 }
 
-uint64_t elf_file_exported_object(const struct elf_file *file, const char *name)
+static GElf_Sym exported_object(const struct elf_file *file, const char *name)
 {
 	struct span symbols = dynamic_table(file, DT_SYMTAB);
 	struct span strings = dynamic_table(file, DT_STRTAB);
@@ -294,8 +294,18 @@ uint64_t elf_file_exported_object(const struct elf_file *file, const char *name)
 	for (uint64_t i = 0; i < count && read_entry(&symbols, i, &raw, sizeof(raw)); i++)
 		if (GELF_ST_TYPE(raw.st_info) == STT_OBJECT && raw.st_shndx != SHN_UNDEF &&
 		    !strcmp(string_at(&strings, raw.st_name) ?: "", name))
-			return raw.st_value;
-	return 0;
+			return raw;
+	return (GElf_Sym){0};
+}
+
+uint64_t elf_file_exported_object(const struct elf_file *file, const char *name)
+{
+	return exported_object(file, name).st_value;
+}
+
+uint64_t elf_file_exported_size(const struct elf_file *file, const char *name)
+{
+	return exported_object(file, name).st_size;
 }
 
 static void each_symbol(const struct elf_file *file, int type,

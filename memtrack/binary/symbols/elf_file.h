@@ -48,6 +48,7 @@ const char *elf_file_soname(const struct elf_file *file);
 
 // The address of a variable that the dynamic symbol table defines, or 0.
 uint64_t elf_file_exported_object(const struct elf_file *file, const char *name);
+uint64_t elf_file_exported_size(const struct elf_file *file, const char *name);
 // Visits each function that the file's dynamic symbol table defines.
 void elf_file_each_export(const struct elf_file *file,
 			  void (*visit)(void *context, const struct elf_symbol *symbol),

@@ -15,24 +15,6 @@ static void find_loader(const struct space *space, struct python_layout *layout)
 		}
 }
 
-// Only a build that has the JIT knows the variable that turns it on.
-static bool jit_is_on(pid_t pid, const struct code_file *python)
-{
-	static const char name[] = "PYTHON_JIT", prefix[] = "PYTHON_JIT=";
-	const struct elf_file *file = module_file(python->module);
-	size_t size = 0;
-	AUTO_FREE char *variables = proc_read(pid, "environ", &size);
-
-	for (size_t at = 0; at < size; at += strlen(variables + at) + 1)
-		if (!strncmp(variables + at, prefix, strlen(prefix))) {
-			char value = variables[at + strlen(prefix)];
-
-			return value && value != '0' &&
-			       memmem(file->bytes, file->size, name, sizeof(name));
-		}
-	return false;
-}
-
 static void describe(struct collector *collector, struct memory *memory,
 		     const struct interpreter *interpreter, uint64_t bias)
 {
@@ -49,11 +31,9 @@ static void describe(struct collector *collector, struct memory *memory,
 	layout.allocator_name += layout.allocator_name ? bias : 0;
 	layout.pool_interval =
 		collector_estimates_pool(collector) ? PYTHON_POOL_INTERVAL : options->sample_bytes;
-	if (interpreter->may_have_jit && !memory->shortfall &&
-	    jit_is_on(memory->pid, memory->python_file))
-		memory->shortfall =
-			xstrdup("Python's JIT does not keep track of lines, so a block may be "
-				"charged to another line of its function; set PYTHON_JIT=0");
+	layout.free_lists.runtime += bias;
+	for (size_t type = 0; type < PYTHON_RECYCLED_TYPES; type++)
+		layout.free_lists.types[type] += layout.free_lists.types[type] ? bias : 0;
 	if (interpreter->has_state_in_tls)
 		find_loader(memory->space, &layout);
 	layout.code_type = 0;
@@ -104,12 +84,14 @@ void python_warn_if_absent(const struct collector *collector)
 			    "link that with -rdynamic");
 }
 
-// Appends the group of Python frames at `*next`.
+// Appends the group of Python frames at `*next`. The first of them gets no line if `lacks_line`.
 static void add_group(struct collector *collector, struct memory *memory, const uint64_t **next,
-		      const uint64_t *end, point_list *points)
+		      const uint64_t *end, bool lacks_line, point_list *points)
 {
 	for (bool is_entry = false; !is_entry && *next < end; ++*next) {
-		uint64_t frame = **next;
+		uint64_t frame = **next | (TAKE(lacks_line, false) ? (uint64_t)PYTHON_NO_POSITION
+									     << PYTHON_CODE_ID_BITS
+								   : 0);
 		struct code_point *point = python_codes_point(
 			&memory->python_codes, recording_stacks(collector->recording), frame);
 
@@ -119,7 +101,26 @@ static void add_group(struct collector *collector, struct memory *memory, const 
 	}
 }
 
-// Each call of the interpreter's loop runs one group. Groups that are left over, as when the native
+static bool is_loop(const struct memory *memory, const struct interpreter *interpreter,
+		    const struct code_point *point)
+{
+	return interpreter && point->file == memory->python_file &&
+	       interpreter_is_loop(interpreter, point->address);
+}
+
+// Code from Python's own JIT is called by the interpreter and calls back into it. So do the
+// trampolines of -X perf, but what they call is the loop.
+static bool is_compiled(const struct memory *memory, const struct interpreter *interpreter,
+			struct code_point *const *native, size_t count, size_t i)
+{
+	return interpreter && interpreter->has_jit && i && !native[i]->file &&
+	       native[i - 1]->file == memory->python_file &&
+	       !is_loop(memory, interpreter, native[i - 1]) &&
+	       (i + 1 == count || native[i + 1]->file == memory->python_file);
+}
+
+// Each call of the interpreter's loop runs one group. Compiled code runs the group of the loop that
+// called it, and the unwinder may miss that loop. Groups that are left over, as when the native
 // stack was cut, go outermost.
 void python_merge_frames(struct collector *collector, struct memory *memory,
 			 struct code_point *const *native, size_t native_count,
@@ -127,17 +128,27 @@ void python_merge_frames(struct collector *collector, struct memory *memory,
 {
 	const struct interpreter *interpreter =
 		memory->python_file ? planner_interpreter_of(collector, memory->python_file) : NULL;
-	const uint64_t *end = frames + frame_count;
+	const uint64_t *innermost = frames, *end = frames + frame_count;
+	bool is_in_jit = false;
 
 	points->count = 0;
 	for (size_t i = 0; i < native_count; i++) {
-		if (interpreter && native[i]->file == memory->python_file &&
-		    interpreter_is_loop(interpreter, native[i]->address))
-			add_group(collector, memory, &frames, end, points);
+		bool was_compiled =
+			TAKE(is_in_jit, is_compiled(memory, interpreter, native, native_count, i));
+		// Compiled code stores its position only before a call that may run more Python.
+		bool lacks_line = is_in_jit && frames == innermost;
+
+		if (lacks_line)
+			lifecycle_partly_seen(collector->recording, memory->pid, "Python",
+					      "its JIT does not keep track of lines, so blocks "
+					      "from compiled code have "
+					      "only their function; set PYTHON_JIT=0 to get lines");
+		if (is_in_jit || (!was_compiled && is_loop(memory, interpreter, native[i])))
+			add_group(collector, memory, &frames, end, lacks_line, points);
 		vec_push(points, native[i]);
 	}
 	while (frames < end)
-		add_group(collector, memory, &frames, end, points);
+		add_group(collector, memory, &frames, end, false, points);
 }
 
 void python_add_piece(struct memory *memory, const struct message *message, size_t length)

@@ -84,7 +84,7 @@ static struct code_point *point_at(struct python_codes *codes, struct stacks *st
 		lines_decode(&code->lines, codes->line_format, code->parts[PYTHON_CODE_LINES].items,
 			     code->parts[PYTHON_CODE_LINES].count, code->first_line);
 
-	uint32_t line = lines_find(&code->lines, position) ?: code->first_line;
+	uint32_t line = position == PYTHON_NO_POSITION ? 0 : lines_find(&code->lines, position) ?: code->first_line;
 	struct map_slot *slot =
 		map_slot(&codes->points, id | (uint64_t)line << PYTHON_CODE_ID_BITS);
 
@@ -113,7 +113,7 @@ struct code_point *python_codes_point(struct python_codes *codes, struct stacks 
 				      uint64_t frame)
 {
 	uint64_t id = frame & ((1ULL << PYTHON_CODE_ID_BITS) - 1);
-	uint32_t position = frame >> PYTHON_CODE_ID_BITS & ((1U << PYTHON_POSITION_BITS) - 1);
+	uint32_t position = frame >> PYTHON_CODE_ID_BITS & PYTHON_NO_POSITION;
 	struct code_point *point = map_pointer(&codes->by_frame, frame);
 
 	if (!point && id)

@@ -1,5 +1,6 @@
 """Allocates in a second interpreter, from the main thread and then from another."""
 
+import sys
 import threading
 
 try:
@@ -11,6 +12,9 @@ except ImportError:
 def run(size):
     other = interpreters.create()
     interpreters.run_string(other, f"def inner():\n    return bytearray({size})\nkept = inner()\n")
+    if sys.version_info < (3, 12):  # later, ctypes refuses an interpreter with a GIL of its own
+        call = f"ctypes.CDLL({sys.argv[1]!r}).take({size + 500_000})"
+        interpreters.run_string(other, f"import ctypes\n{call}\n")
     interpreters.destroy(other)
 
 

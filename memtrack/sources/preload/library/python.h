@@ -33,5 +33,12 @@ extern bool python_pool_is_wrapped;
 void python_wrap_pool(const struct python_layout *python);
 // Python puts its own functions back if it is started a second time.
 void python_rewrap_pool(const struct python_layout *python);
+// Wraps the pool again if another tool has dropped the wrappers. It is cheap.
+void python_check_wrappers(const struct python_layout *python);
 // Handles HOOK_POOL, and returns as handle_hook() does.
 uint64_t python_handle_pool(struct caller *caller);
+
+// Stops Python from keeping freed objects to use again, and lets it do so again. Both need the GIL.
+// Python reopens some lists by itself, so the first is called whenever an object is recorded.
+void python_close_free_lists(const struct python_layout *python);
+void python_reopen_free_lists(void);

@@ -9,6 +9,11 @@ enum {
 	KNOWN_PAGE_BITS = 10,
 	FIRST_SHIM_OWNER = 3,
 	FEWEST_NATIVE_FRAMES = 8,
+	// Offsets before 3.12.
+	INTERPRETER_NEXT = 0,
+	STATE_NEXT = 8,
+	STATE_INTERPRETER = 16,
+	MOST_STATES = 4096,
 };
 
 // Pages that have held frames. Python unlinks a frame before it gives up its page.
@@ -43,7 +48,7 @@ static inline uint64_t position_of(const struct python_offsets *at, uint64_t fra
 						 : *(const int32_t *)(frame + at->frame_position) >>
 							   at->position_is_in_bytes;
 
-	return (uint64_t)MIN(MAX(position, 0), (1 << PYTHON_POSITION_BITS) - 1);
+	return (uint64_t)MIN(MAX(position, 0), PYTHON_NO_POSITION);
 }
 
 // With a ring, it also sends the frame's code object there, unless the ring has had it.
@@ -67,20 +72,17 @@ describe_frame(const struct python_layout *python, uint64_t frame, struct ring *
 	       id;
 }
 
-// `running` holds the GIL. If it is another thread's, that thread may free it at any time, so it is
-// looked at only where there are several interpreters, and the kernel is asked first.
-static COLD bool is_own_state(const struct python_layout *python, uint64_t running, uint64_t first)
+// Another thread may free its state at any time, so the kernel is asked before each is read.
+static bool is_own_state(const struct python_layout *python, uint64_t state, uint64_t first)
 {
-	uint64_t (*newest)(void) = (void *)python->newest_interpreter;
-	uint64_t (*oldest)(void) = (void *)python->main_interpreter;
-
-	if (newest() == oldest() || !is_readable(running + python->thread_owner))
+	if (!is_readable(state + python->thread_owner))
 		return false;
 
-	uint64_t owner = word_of(running, python->thread_owner);
+	uint64_t owner = word_of(state, python->thread_owner);
 
 	if (!python->owner_is_on_stack)
-		return first && owner == word_of(first, python->thread_owner);
+		return first && owner == word_of(first, python->thread_owner) &&
+		       word_of(state, python->offsets.thread_frame);
 
 	// A thread that libc has started has its own block just above its stack.
 	uintptr_t low = (uintptr_t)__builtin_frame_address(0);
@@ -90,16 +92,54 @@ static COLD bool is_own_state(const struct python_layout *python, uint64_t runni
 	return low < owner && owner < high;
 }
 
+static uint64_t follow(uint64_t structure, size_t offset)
+{
+	return structure && is_readable(structure + offset) ? word_of(structure, offset) : 0;
+}
+
+// Of two of the thread's states, whether it entered the first one later.
+static bool is_deeper(const struct python_layout *python, uint64_t state, uint64_t other,
+		      uint64_t first)
+{
+	return !python->owner_is_on_stack || !is_own_state(python, other, first) ||
+	       word_of(state, python->thread_owner) < word_of(other, python->thread_owner);
+}
+
+// `running` holds the GIL. If this thread has released it, its state is on an interpreter's list.
+static COLD uint64_t find_own_state(const struct python_layout *python, uint64_t running,
+				    uint64_t first)
+{
+	uint64_t interpreter = ((uint64_t(*)(void))python->newest_interpreter)(), found = first;
+
+	if (running && is_own_state(python, running, first))
+		return running;
+	for (int steps = 0; interpreter && steps++ < MOST_STATES;
+	     interpreter = follow(interpreter, INTERPRETER_NEXT)) {
+		if (first && interpreter == word_of(first, STATE_INTERPRETER))
+			continue;
+		for (uint64_t state = follow(interpreter, python->interpreter_threads);
+		     state && steps++ < MOST_STATES; state = follow(state, STATE_NEXT))
+			if (is_own_state(python, state, first) &&
+			    is_deeper(python, state, found, first))
+				found = state;
+	}
+	return found;
+}
+
 static inline uint64_t state_in_any_interpreter(const struct python_layout *python)
 {
-	uint64_t first = ((uint64_t (*)(void))python->this_thread_state)();
-	uint64_t running = python->running_thread_state
-				   ? ((uint64_t (*)(void))python->running_thread_state)()
-				   : 0;
+	uint64_t first = ((uint64_t(*)(void))python->this_thread_state)();
 
-	return unlikely(running && running != first) && is_own_state(python, running, first)
-		       ? running
-		       : first;
+	if (!python->running_thread_state)
+		return first;
+
+	uint64_t running = ((uint64_t(*)(void))python->running_thread_state)();
+
+	if (likely(running == first && first) ||
+	    ((uint64_t(*)(void))python->newest_interpreter)() ==
+		    ((uint64_t(*)(void))python->main_interpreter)())
+		return first;
+	return find_own_state(python, running, first);
 }
 
 // While Python is shutting down, it frees the states of threads that may still be running.
@@ -111,6 +151,7 @@ static uint64_t thread_state(const struct python_layout *python)
 	if (unlikely(is_running != LOAD(was_running)) &&
 	    SWAP_IF(was_running, !is_running, is_running) && is_running)
 		python_rewrap_pool(python);
+	python_check_wrappers(python);
 	return is_running ? state_in_any_interpreter(python) : 0;
 }
 

@@ -38,6 +38,7 @@ bool python_pool_is_wrapped;
 static struct hook hooks[DOMAINS][POOL_FUNCTIONS];
 static uint64_t code_type, largest_pooled, countdown, random_state;
 static uint32_t countdown_epoch;
+static bool wraps_other_wrappers;
 // How many sampled blocks start near each address, or NULL. Objects tend to be freed in order of
 // address, so this stays in the cache where the sampler's own hashed filter does not.
 static uint8_t *sampled_nearby;
@@ -161,6 +162,12 @@ static uint64_t objects_free(uint64_t context, uint64_t block)
 
 static uint64_t objects_free_without_pool(uint64_t context, uint64_t block)
 {
+	const struct python_layout *python = python_if_ready();
+
+	if (python)
+		python_close_free_lists(python);
+	else
+		python_reopen_free_lists();
 	forget_if_code(block);
 	return go_on(&hooks[DOMAIN_OBJECTS][POOL_FREE], context, block, 0);
 }
@@ -193,10 +200,14 @@ static void wrap_domain(const struct python_layout *python, int domain,
 
 // PYTHONMALLOC chooses among "pymalloc", "malloc" and "mimalloc", each of which may have "_debug"
 // added. An allocator of the program's own has no name, and is treated as pymalloc is.
+static const char *allocator_name(const struct python_layout *python)
+{
+	return python->allocator_name ? ((const char *(*)(void))python->allocator_name)() : NULL;
+}
+
 static bool allocator_name_starts(const struct python_layout *python, const char *prefix)
 {
-	const char *(*get_name)(void) = (void *)python->allocator_name;
-	const char *name = get_name ? get_name() : NULL;
+	const char *name = allocator_name(python);
 
 	while (name && *prefix && *name == *prefix)
 		name++, prefix++;
@@ -226,7 +237,11 @@ COLD void python_wrap_pool(const struct python_layout *python)
 	if (!SWAP_IF(python_pool_is_wrapped, false, true))
 		return;
 	sampled_nearby = map_private(NEIGHBOURHOODS);
+
+	bool is_nameless = !allocator_name(python);
+
 	wrap_domains(python);
+	STORE(wraps_other_wrappers, is_nameless);
 }
 
 COLD void python_rewrap_pool(const struct python_layout *python)
@@ -236,8 +251,23 @@ COLD void python_rewrap_pool(const struct python_layout *python)
 	if (was_loaded_again)
 		memset(hooks, 0, sizeof(hooks));
 	if (was_loaded_again || allocator_of(python, DOMAIN_OBJECTS).functions[POOL_FREE] ==
-					hooks[DOMAIN_OBJECTS][POOL_FREE].original)
+					hooks[DOMAIN_OBJECTS][POOL_FREE].original) {
+		python_reopen_free_lists();
 		wrap_domains(python);
+	}
+}
+
+// tracemalloc.stop() puts back the allocator that it found, and so drops any wrapper that came
+// after it started. The allocator then has a name again.
+void python_check_wrappers(const struct python_layout *python)
+{
+	if (likely(!LOAD(wraps_other_wrappers)) || !allocator_name(python) ||
+	    !SWAP_IF(wraps_other_wrappers, true, false))
+		return;
+	for (int domain = DOMAIN_MEMORY; domain < DOMAINS; domain++)
+		hooks[domain][POOL_FREE].original =
+			allocator_of(python, domain).functions[POOL_FREE];
+	wrap_domains(python);
 }
 
 static bool is_picked(uint64_t size, uint64_t interval)
@@ -288,7 +318,7 @@ static uint64_t pooled_size_of(uint64_t block)
 	const struct pool_header {
 		uint64_t count_and_links[4];
 		uint32_t arena, size_index, next_offset, last_offset;
-	} *header;
+	} * header;
 
 	for (uint64_t pool_size = 4 << 10; pool_size <= 16 << 10; pool_size *= 4) {
 		header = (const struct pool_header *)(block & -pool_size);
@@ -308,17 +338,21 @@ static uint64_t pooled_size_of(uint64_t block)
 uint64_t python_handle_pool(struct caller *caller)
 {
 	const struct python_layout *python =
-		session_resume() && LOAD(session->area->python.code_type) ? &session->area->python
-									  : NULL;
+		session_resume() && session_has_recorder() && LOAD(session->area->python.code_type)
+			? &session->area->python
+			: NULL;
 	struct thread *thread = python ? current_thread() : NULL;
 	const int function = caller->hook->function - FIRST_POOL_FUNCTION;
 	const uint64_t first = caller->registers[1], second = caller->registers[2];
 
 	if (!thread) {
+		python_reopen_free_lists();
 		countdown = UINT64_MAX;
 		countdown_epoch = session->epoch;
 		return caller->hook->original;
 	}
+
+	python_close_free_lists(python);
 
 	const uint64_t interval = python->pool_interval;
 	struct request request = {.size = function == POOL_MALLOC    ? first
