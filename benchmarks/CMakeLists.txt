@@ -8,9 +8,10 @@ add_executable(floor floor.c)
 target_link_libraries(floor PRIVATE memtrack_uprobes)
 memtrack_bpf_skeleton(floor floor floor.bpf.c)
 
-add_test(NAME benchmarks.driver COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-driver)
-set_tests_properties(benchmarks.driver PROPERTIES LABELS benchmarks TIMEOUT 300
-  ENVIRONMENT MEMTRACK_BUILD=${PROJECT_BINARY_DIR})
-if(NOT MEMTRACK_REQUIRE_BPF)
-  set_tests_properties(benchmarks.driver PROPERTIES SKIP_RETURN_CODE 77)
-endif()
+foreach(name statistics driver)
+  add_test(NAME benchmarks.${name} COMMAND /usr/bin/python3 -B -m pytest -q -rs -p no:cacheprovider
+    ${CMAKE_CURRENT_SOURCE_DIR}/tests/test_${name}.py)
+  set_tests_properties(benchmarks.${name} PROPERTIES
+    LABELS benchmarks TIMEOUT 300 SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in "
+    ENVIRONMENT "MEMTRACK_BUILD=${PROJECT_BINARY_DIR};MEMTRACK_REQUIRE_BPF=$<BOOL:${MEMTRACK_REQUIRE_BPF}>")
+endforeach()

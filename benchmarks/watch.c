@@ -1,10 +1,8 @@
 // usage: watch RESULT.json PREFIX COMMAND...
-//        watch --stamp FILE
 //
 // Runs COMMAND and measures what hyperfine cannot: the peak memory of a tool's own processes
 // (those whose program's name starts with PREFIX) apart from the program that it records, and how
-// long processes go on after COMMAND has returned. The second form writes the time to FILE; run
-// under a tool, it splits that tool's fixed cost into start-up and teardown.
+// long processes go on after COMMAND has returned.
 #include "util/base.h"
 #include "util/log.h"
 
@@ -130,24 +128,14 @@ static void add_descendants(long pid, const char *prefix, struct usage *usage)
 	}
 }
 
-static int write_stamp(const char *path)
-{
-	uint64_t now = monotonic_ns();
-	FILE *file = fopen(path, "we");
-
-	return !file || fprintf(file, "%" PRIu64 "\n", now / 1000) < 0 || fclose(file);
-}
-
 int main(int argc, char **argv)
 {
-	if (argc == 3 && strcmp(argv[1], "--stamp") == 0)
-		return write_stamp(argv[2]);
 	if (argc < 4) {
 		log_error("usage: watch RESULT.json PREFIX COMMAND...");
 		return 2;
 	}
 	const char *prefix = argv[2];
-	uint64_t started = monotonic_ns(), ended = 0, peak = 0;
+	uint64_t ended = 0, peak = 0;
 	struct rusage used = {0};
 	int result = 1;
 
@@ -185,8 +173,8 @@ int main(int argc, char **argv)
 		return 2;
 	}
 	fprintf(out,
-		"{\"started_us\":%" PRIu64 ",\"ended_us\":%" PRIu64 ",\"settled_us\":%" PRIu64
-		",\"tool_bytes\":%" PRIu64 ",\"max_rss_bytes\":%ld}\n",
-		started / 1000, ended / 1000, settled / 1000, peak, used.ru_maxrss * 1024);
+		"{\"ended_us\":%" PRIu64 ",\"settled_us\":%" PRIu64 ",\"tool_bytes\":%" PRIu64
+		",\"max_rss_bytes\":%ld}\n",
+		ended / 1000, settled / 1000, peak, used.ru_maxrss * 1024);
 	return result;
 }

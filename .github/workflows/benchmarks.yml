@@ -32,6 +32,7 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
+      - run: ./dev install benchmarks # the image has no Python
       - run: benchmarks/run ${{ matrix.name }} >>"$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v6
         if: always()

@@ -1,5 +1,0 @@
-# shellcheck shell=bash disable=SC2034,SC2154,SC2016
-description='`g++ -O2 -c` of a file that uses the standard containers'
-output=$scratch/words.o
-command=(g++ -O2 -c "$repo/workloads/words.cc" -o "$output")
-processes=3
