@@ -159,7 +159,9 @@ def test_a_stopped_recorder_does_not_keep_the_borrowed_thread(tmp_path):
     with echoing([worker()]) as target:
         for cycle in range(CYCLES):
             command = cycle_command(tmp_path / "trace", target.pid, cycle)
-            with subprocess.Popen(command, stderr=subprocess.PIPE, process_group=0) as recorder:
+            with subprocess.Popen(
+                command, stderr=subprocess.PIPE, start_new_session=True
+            ) as recorder:
                 await_borrowing(recorder, target.pid)
                 if recorder.returncode is not None:
                     continue
