@@ -406,6 +406,8 @@ void ledger_empty_space(struct ledger *ledger, struct address_space *space, bool
 			ledger_count_leak(ledger, block, estimate);
 		if (blocks_leak && ledger->phase == IN_WINDOW)
 			ledger_note_remnant(ledger, block, estimate);
+		if (blocks_leak && block->in_window)
+			ledger_bequeath(ledger, *block);
 	}
 	free(space->blocks.buckets);
 	unmap(ledger, space, 0, UINT64_MAX);

@@ -32,6 +32,18 @@ static void charge(struct ledger *ledger, const struct block *block, enum metric
 		profile->stack_variances.items[block->site].of[metric] += estimate.variance;
 }
 
+static void count_loss(struct ledger *ledger, const struct block *block, struct estimate estimate)
+{
+	uint32_t process = ledger->threads.items[block->thread].process;
+
+	charge(ledger, block, METRIC_UNREACHABLE, estimate);
+	ledger->profile->processes.items[process].totals.unreachable_allocations += estimate.count;
+	if (block->loss == BLOCK_LOST_INDIRECTLY)
+		charge(ledger, block, METRIC_INDIRECT, estimate);
+	if (block->in_cycle)
+		charge(ledger, block, METRIC_CYCLIC, estimate);
+}
+
 void ledger_count_leak(struct ledger *ledger, const struct block *block, struct estimate estimate)
 {
 	struct profile *profile = ledger->profile;
@@ -48,14 +60,24 @@ void ledger_count_leak(struct ledger *ledger, const struct block *block, struct 
 	}
 	charge(ledger, block, METRIC_LEAKED, estimate);
 	totals->leaked_allocations += estimate.count;
-	if (block->loss == BLOCK_REACHABLE)
+	if (block->loss != BLOCK_REACHABLE)
+		count_loss(ledger, block, estimate);
+}
+
+void ledger_bequeath(struct ledger *ledger, struct block block)
+{
+	struct process_state *owner =
+		&ledger->processes.items[ledger->threads.items[block.thread].process];
+
+	if (!(ledger->profile->info->flags & TRACE_HAS_LEAK_CHECK) || !owner->has_forked ||
+	    ledger->has_estimates || block.loss != BLOCK_REACHABLE ||
+	    ledger->extras.items[block.site].suppression)
 		return;
-	charge(ledger, block, METRIC_UNREACHABLE, estimate);
-	totals->unreachable_allocations += estimate.count;
-	if (block->loss == BLOCK_LOST_INDIRECTLY)
-		charge(ledger, block, METRIC_INDIRECT, estimate);
-	if (block->in_cycle)
-		charge(ledger, block, METRIC_CYCLIC, estimate);
+
+	struct block *kept = block_add(&owner->bequest, &ledger->pool, block.addr);
+
+	block.next = kept->next;
+	*kept = block;
 }
 
 bool ledger_count_failure(struct ledger *ledger, uint32_t process, const struct trace_event *event)
@@ -88,19 +110,43 @@ bool ledger_count_failure(struct ledger *ledger, uint32_t process, const struct 
 	return true;
 }
 
-static void mark_lost(struct ledger *ledger, uint32_t process, const struct trace_event *event)
+static struct block *block_at(struct ledger *ledger, const struct block_table *table, uint64_t addr)
 {
-	struct address_space *space = ledger->processes.items[process].space;
-	const uint32_t *link =
-		space ? block_find(&space->blocks, &ledger->pool, event->unreachable.addr) : NULL;
+	const uint32_t *link = block_find(table, &ledger->pool, addr);
 
-	if (!link)
-		return;
+	return link ? &ledger->pool.blocks.items[*link] : NULL;
+}
 
-	struct block *block = &ledger->pool.blocks.items[*link];
-
+static void mark_lost(struct block *block, const struct trace_event *event)
+{
 	block->loss = event->unreachable.indirect ? BLOCK_LOST_INDIRECTLY : BLOCK_LOST_DIRECTLY;
 	block->in_cycle = event->unreachable.in_cycle;
+}
+
+// An inherited block still counts as the ancestor's that allocated it. So it is lost only once,
+// however many children lose it, and not at all if that ancestor frees it.
+static void lose_inherited(struct ledger *ledger, uint32_t process, const struct trace_event *event)
+{
+	const struct profile *profile = ledger->profile;
+
+	for (int generation = 0; generation < UINT8_MAX &&
+				 (process = profile->processes.items[process].parent) != NO_PROCESS;
+	     generation++) {
+		const struct process_state *ancestor = &ledger->processes.items[process];
+		struct block *block = block_at(
+			ledger, ancestor->space ? &ancestor->space->blocks : &ancestor->bequest,
+			event->unreachable.addr);
+
+		if (!block || block->site == NOT_SELECTED ||
+		    profile->stacks.items[block->site].stack != event->stack)
+			continue;
+		if (block->loss != BLOCK_REACHABLE)
+			return;
+		mark_lost(block, event);
+		if (!ancestor->space)
+			count_loss(ledger, block, (struct estimate){block->size, 1, 0});
+		return;
+	}
 }
 
 // How far a moment is from --at, or from the window.
@@ -163,8 +209,15 @@ void ledger_apply_finding(struct ledger *ledger, uint32_t index, const struct tr
 	struct process *process = &ledger->profile->processes.items[index];
 	struct process_state *state = &ledger->processes.items[index];
 
-	if (event->type == TRACE_UNREACHABLE) {
-		mark_lost(ledger, index, event);
+	if (event->type == TRACE_UNREACHABLE && event->unreachable.is_inherited) {
+		lose_inherited(ledger, index, event);
+	} else if (event->type == TRACE_UNREACHABLE) {
+		struct block *block = state->space ? block_at(ledger, &state->space->blocks,
+							      event->unreachable.addr)
+						   : NULL;
+
+		if (block)
+			mark_lost(block, event);
 	} else if (event->type == TRACE_SCAN) {
 		process->scanned |= !*event->text;
 		if (*event->text && !process->unscanned)
@@ -247,6 +300,7 @@ void ledger_finish_findings(struct ledger *ledger)
 		struct process *process = &profile->processes.items[i];
 		AUTO_FREE struct readings *readings = TAKE_PTR(ledger->processes.items[i].readings);
 
+		free(ledger->processes.items[i].bequest.buckets);
 		if (profile->info->flags & TRACE_HAS_LEAK_CHECK && !process->scanned &&
 		    !process->unscanned && process->totals.leaked_allocations)
 			process->unscanned = profile->outcome->reached_size_limit

@@ -94,6 +94,7 @@ static uint32_t start_process(struct ledger *ledger, const struct trace_event *e
 	if (earlier != NO_PROCESS) // its exit may have gone unrecorded
 		end_process(ledger, earlier, event->time_ns);
 	if (parent != NO_PROCESS) {
+		ledger->processes.items[parent].has_forked = true;
 		process.argv = profile->processes.items[parent].argv;
 		process.argv_size = profile->processes.items[parent].argv_size;
 		process.title = profile->processes.items[parent].title;

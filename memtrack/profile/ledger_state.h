@@ -76,8 +76,10 @@ struct process_state {
 	uint64_t live, mapped;
 	struct readings *readings; // of resident pages, or NULL
 	struct open_life *life;    // or NULL
+	// With a leak check: the blocks that it held at its exit, and that a child may yet lose.
+	struct block_table bequest;
 	uint64_t last_life_end_ns;
-	bool selected;
+	bool selected, has_forked;
 };
 
 struct thread_state {
@@ -201,6 +203,8 @@ void ledger_sum_variances(struct ledger *ledger);
 
 // ledger_findings.c
 void ledger_count_leak(struct ledger *ledger, const struct block *block, struct estimate estimate);
+// Keeps a block that was live at its process's exit, if a child may still lose it.
+void ledger_bequeath(struct ledger *ledger, struct block block);
 bool ledger_count_failure(struct ledger *ledger, uint32_t process, const struct trace_event *event);
 void ledger_apply_finding(struct ledger *ledger, uint32_t index, const struct trace_event *event);
 void ledger_finish_findings(struct ledger *ledger);

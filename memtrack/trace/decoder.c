@@ -133,6 +133,9 @@ static void take_scan_result(struct decoder *decoder, struct trace_event *event)
 
 		event->unreachable.indirect = bits & 1;
 		event->unreachable.in_cycle = bits & 2;
+		event->unreachable.is_inherited = bits & 4;
+		if (event->unreachable.is_inherited)
+			event->stack = (uint32_t)cursor_varint(in);
 		break;
 	}
 	case TRACE_RESIDENT:

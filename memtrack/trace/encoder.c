@@ -210,7 +210,10 @@ static __attribute__((noinline)) void put_details(byte_buffer *out, const struct
 	case TRACE_UNREACHABLE:
 		PUT_NUMBERS(out, event->unreachable.addr,
 			    (uint64_t)event->unreachable.indirect |
-				    (uint64_t)event->unreachable.in_cycle << 1);
+				    (uint64_t)event->unreachable.in_cycle << 1 |
+				    (uint64_t)event->unreachable.is_inherited << 2);
+		if (event->unreachable.is_inherited)
+			PUT_NUMBERS(out, event->stack);
 		break;
 	case TRACE_RESIDENT:
 		PUT_NUMBERS(out, event->stack, event->resident.live, event->resident.pinned,

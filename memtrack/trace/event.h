@@ -106,8 +106,9 @@ struct trace_event {
 		};
 		struct {
 			uint64_t addr;
-			bool indirect; // another lost block points to it
-			bool in_cycle; // of lost blocks that no other lost block points to
+			bool indirect;     // another lost block points to it
+			bool in_cycle;     // of lost blocks that no other lost block points to
+			bool is_inherited; // an ancestor allocated it, at the event's `stack`
 		} unreachable;
 		struct {
 			uint64_t live, pinned; // of the stack's blocks

@@ -237,6 +237,8 @@ static void put_event(struct jsonl *jsonl, const struct trace_event *event)
 
 	fputs_unlocked("{\"type\":\"", out);
 	fputs_unlocked(type_names[event->type], out);
+	if (event->type == TRACE_UNREACHABLE && event->unreachable.is_inherited)
+		fputs("_inherited", out);
 	putc_unlocked('"', out);
 	PUT_NUMBER(out, "pid", event->pid);
 	PUT_NUMBER(out, "tid", event->tid);

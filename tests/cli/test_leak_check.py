@@ -34,6 +34,31 @@ def test_a_pointer_to_a_freed_block_does_not_hold_the_next_one(tmp_path):
     check(tmp_path / "trace", leaky(), "dangle")
 
 
+@pytest.mark.parametrize("is_daemon", [0, 1])
+def test_children_lose_a_block_of_their_parents_once(tmp_path, is_daemon):
+    source = """#include <cstdlib>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        void *volatile lost, *volatile kept, *volatile freed;
+        int main() {
+            int ends[2];
+            lost = malloc(7001), kept = malloc(500), freed = malloc(60);
+            if (pipe(ends)) return 1;
+            for (int i = 0; i < 2; i++)
+                if (!fork()) {
+                    close(ends[1]);
+                    if (DAEMON && read(ends[0], ends, 1)) return 1; // until the parent has gone
+                    lost = freed = 0;
+                    return 0;
+                }
+            while (!DAEMON && wait(0) > 0) {}
+            free(freed);
+        }"""
+    app = compiled(tmp_path, source, f"-DDAEMON={is_daemon}")
+    run(*record_command("auto", tmp_path / "trace", "--leak-check", app))
+    assert report(tmp_path / "trace")["unreachable_bytes"] == 7001
+
+
 @both_engines
 @pytest.mark.parametrize("mode", ["own-stack", "share"])
 def test_memory_that_the_program_mapped_holds_its_blocks(tmp_path, engine, mode):

@@ -34,6 +34,7 @@ struct heap *heap_fork(const struct heap *parent)
 		return heap;
 	heap->has_earlier_blocks = parent->has_earlier_blocks;
 	heap->has_unlisted_blocks = true;
+	heap->has_threads = heap->had_threads_at_fork = parent->has_threads;
 	heap->generation = parent->generation + 1;
 	heap->blocks = block_table_copy(&parent->blocks_at_fork);
 	heap->inner_blocks = block_table_copy(&parent->inner_blocks);
@@ -59,6 +60,7 @@ void heap_release(struct heap *heap)
 static void add_block(struct heap *heap, struct heap_block block)
 {
 	block_table_add(&heap->blocks, block);
+	block.generation = GENERATION_UNLISTED;
 	if (heap->forks_under_way)
 		block_table_add(&heap->blocks_at_fork, block);
 }
@@ -140,6 +142,7 @@ void heap_apply(struct heap *heap, const struct trace_event *event, bool may_be_
 {
 	bool stays = event->type == TRACE_REALLOC && event->addr == event->old_addr;
 
+	heap->has_threads |= event->type <= TRACE_REALLOC && event->tid != event->pid;
 	switch (event->type) {
 	case TRACE_REALLOC:
 		free_block(heap, event->old_addr);

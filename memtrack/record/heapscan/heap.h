@@ -18,6 +18,10 @@ struct heap {
 	range_set mappings; // with --mmap; tagged with their stacks
 	range_set own;      // memtrack's memory
 	bool is_forked;
+	// Whether a second thread has made a call, here or in an ancestor before the fork. Such a
+	// thread may have had the only pointer to a block in a register, which a child does not
+	// get.
+	bool has_threads, had_threads_at_fork;
 	bool has_earlier_blocks;  // from before an attach or a fork, which `blocks` lacks
 	bool has_hidden_blocks;   // which may be anywhere, even where a recorded block was freed
 	bool has_unlisted_blocks; // `blocks` has some that the trace leaves out
@@ -44,6 +48,12 @@ struct heap *heap_fork(const struct heap *parent);
 // Drops one user, and frees the heap after its last.
 void heap_release(struct heap *heap);
 void heap_apply(struct heap *heap, const struct trace_event *event, bool may_be_aligned);
+
+// Whether the loss of a block from before a fork is known to be the program's doing.
+static inline bool heap_judges_inherited_blocks(const struct heap *heap)
+{
+	return heap->generation > GENERATION_UNLISTED + 1 && !heap->had_threads_at_fork;
+}
 
 // Whether memory outside the known blocks can hold no block of the program's.
 static inline bool heap_knows_all_blocks(const struct heap *heap)

@@ -326,15 +326,21 @@ void inspection_give_up(struct recording *recording, pid_t pid, pid_t tid, const
 }
 
 static void report_lost_blocks(struct recording *recording, pid_t pid, const struct graph *graph,
-			       uint8_t generation)
+			       const struct heap *heap)
 {
 	struct trace_event event = {TRACE_UNREACHABLE, (uint32_t)pid, (uint32_t)pid,
 				    .time_ns = monotonic_ns()};
 
 	for (uint32_t i = 0; i < graph->blocks->count; i++) {
-		if (!graph_is_lost(graph, i) || graph->blocks->items[i].generation != generation)
+		const struct heap_block *block = &graph->blocks->items[i];
+		bool is_inherited = block->generation != heap->generation;
+
+		if (!graph_is_lost(graph, i) || block->generation == GENERATION_UNLISTED ||
+		    (is_inherited && !heap_judges_inherited_blocks(heap)))
 			continue;
-		event.unreachable.addr = graph->blocks->items[i].address;
+		event.stack = is_inherited ? block->stack : 0;
+		event.unreachable.is_inherited = is_inherited;
+		event.unreachable.addr = block->address;
 		event.unreachable.indirect = graph->fates[i] == BLOCK_LOST_INDIRECTLY;
 		event.unreachable.in_cycle = graph->is_in_cycle && graph->is_in_cycle[i];
 		recording_event(recording, NULL, &event);
@@ -354,7 +360,7 @@ static const char *scan_survey(struct recording *recording, pid_t pid, const str
 
 	if (!problem) {
 		graph_decide(&graph);
-		report_lost_blocks(recording, pid, &graph, survey->heap->generation);
+		report_lost_blocks(recording, pid, &graph, survey->heap);
 	}
 	graph_close(&graph);
 	return problem;
@@ -365,7 +371,8 @@ static const char *scan_process(struct inspection *inspection, struct inspected_
 {
 	struct survey survey;
 
-	if (!has_own_blocks(process))
+	if (!has_own_blocks(process) &&
+	    !(process->heap->blocks.count && heap_judges_inherited_blocks(process->heap)))
 		return NULL;
 	if (lifecycle_lost_count(inspection->recording))
 		return "events were lost, so its blocks are not known";
