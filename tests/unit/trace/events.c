@@ -62,8 +62,14 @@ struct trace_event next_event(struct event_source *source)
 	event.time_ns = source->time_ns;
 	if (event.type <= TRACE_SAMPLE) {
 		fill_call(source, &event);
-	} else if (event.type == TRACE_RSS || event.type == TRACE_USAGE ||
-		   event.type == TRACE_FOOTPRINT || event.type == TRACE_RESIDENT) {
+	} else if (event.type == TRACE_USAGE) {
+		event.usage.peak_rss_bytes =
+			any_width(random) >> 2; // the format has 62 bits for it
+		event.usage.peak_kind = seeded_below(random, TRACE_PEAK_OF_TREE + 1);
+		event.usage.user_ns = any_width(random);
+		event.usage.system_ns = any_width(random);
+	} else if (event.type == TRACE_RSS || event.type == TRACE_FOOTPRINT ||
+		   event.type == TRACE_RESIDENT) {
 		event.stack = event.type == TRACE_RESIDENT ? seeded_below(random, EVENT_STACKS) : 0;
 		event.rss.anon = any_width(random);
 		event.rss.file = any_width(random);
@@ -87,6 +93,9 @@ struct trace_event next_event(struct event_source *source)
 		event.unreachable.addr = some_address(source);
 		event.unreachable.indirect = seeded_below(random, 2);
 		event.unreachable.in_cycle = seeded_below(random, 2);
+		event.unreachable.is_inherited = seeded_below(random, 2);
+		event.stack =
+			event.unreachable.is_inherited ? seeded_below(random, EVENT_STACKS) : 0;
 	} else if (event.type == TRACE_RSS_PART) {
 		event.part.kind = seeded_below(random, TRACE_RSS_PARTS);
 		event.part.bytes = any_width(random);
@@ -132,5 +141,7 @@ void assert_same_event(const struct trace_event *actual, const struct trace_even
 		assert_int_equal(actual->addr, expected->addr);
 		assert_int_equal(actual->size, expected->size);
 		assert_int_equal(actual->old_addr, expected->old_addr);
+		if (expected->type == TRACE_USAGE)
+			assert_int_equal(actual->usage.peak_kind, expected->usage.peak_kind);
 	}
 }
