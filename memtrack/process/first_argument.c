@@ -5,61 +5,52 @@
 #include "process/registers.h"
 
 #ifdef __aarch64__
-enum {
-	NO_CALL = -1,
-	// The registers' place in a signal frame is this far below the stack pointer, at most.
-	LARGEST_SIGNAL_FRAME = 16 << 10,
-};
-
-static bool lies_above_own_signal_frame(pid_t tid, const registers *now)
+// It tells two writes apart that differ only in their descriptor. 0 if the kernel does not count.
+static uint64_t finished_writes(pid_t tid)
 {
-	AUTO_FREE char *below = xmalloc(LARGEST_SIGNAL_FRAME);
-	size_t size = LARGEST_SIGNAL_FRAME;
+	AUTO_FREE char *file = xasprintf("task/%d/io", tid);
+	AUTO_FREE char *text = proc_read(tid, file, NULL);
+	const char *line = text ? strstr(text, "syscw:") : NULL;
 
-	// The stack may end sooner.
-	while (size && proc_read_memory(tid, now->sp - size, below, size) != size)
-		size -= 512;
-	return memmem(below, size, now, offsetof(registers, pstate));
+	return line ? strtoull(line + strlen("syscw:"), NULL, 10) : 0;
 }
 
-// A thread that has just left a signal handler stands where that signal cut a call short, but its
-// last call was rt_sigreturn. No handler can begin unseen in a seized thread, so this one was
-// running already, and its end has either unblocked its signal or left its frame on this stack.
-static bool is_back_from_handler(pid_t tid, const registers *now, const char *former_status)
+uint64_t first_argument_watch(pid_t tid, struct sleep *sleep, uint64_t patience_ns)
 {
-	AUTO_FREE char *status = proc_read(tid, "status", NULL);
+	for (const uint64_t start_ns = monotonic_ns();;) {
+		const struct sleep former = sleep_of(tid);
+		const uint64_t writes = finished_writes(tid);
 
-	return (proc_field(former_status, "SigBlk", 16) & proc_field(former_status, "SigCgt", 16) &
-		~proc_field(status, "SigBlk", 16)) ||
-	       lies_above_own_signal_frame(tid, now);
+		*sleep = sleep_of(tid);
+		if ((sleep->pc && !memcmp(&sleep->call, &former.call, sizeof(former.call))) ||
+		    monotonic_ns() - start_ns >= patience_ns)
+			return writes;
+		usleep(50);
+	}
 }
 
-static void set_call_number(pid_t tid, int number)
+void first_argument_confirm(struct stop *stop, const struct sleep *sleep, uint64_t watched)
 {
-	ptrace(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &(struct iovec){&number, sizeof(number)});
-}
-
-void first_argument_recover(struct stop *stop, const struct sleep *sleep, const char *status)
-{
+	const uint64_t *arguments = sleep->call.arguments;
 	registers now;
 
-	if (!tracee_registers(stop->tid, &now) ||
-	    !tracee_has_system_call_at(stop->tid, now.pc - SYSTEM_CALL_SIZE) ||
-	    ((sleep->pc != now.pc || sleep->sp != now.sp) &&
-	     is_back_from_handler(stop->tid, &now, status)))
+	if (!sleep->is_in_call || !tracee_registers(stop->tid, &now) ||
+	    memcmp(now.regs + 1, arguments + 1, (SYSTEM_CALL_ARGUMENTS - 1) * sizeof(*arguments)) !=
+		    0 ||
+	    finished_writes(stop->tid) > watched + 1)
 		return;
-	// The kernel has forgotten the call's number, and /proc shows no arguments without one.
-	set_call_number(stop->tid, (int)now.regs[CALL_NUMBER_REGISTER]);
-
-	struct sleep shown = sleep_of(stop->tid);
-
-	set_call_number(stop->tid, NO_CALL);
-	stop->first_argument = shown.call.arguments[0];
-	stop->first_argument_pc = shown.is_in_call ? now.pc : 0;
+	stop->first_argument = arguments[0];
+	stop->first_argument_pc = sleep->pc;
 }
 #else
-void first_argument_recover(MAYBE_UNUSED struct stop *stop, MAYBE_UNUSED const struct sleep *sleep,
-			    MAYBE_UNUSED const char *status)
+uint64_t first_argument_watch(MAYBE_UNUSED pid_t tid, MAYBE_UNUSED struct sleep *sleep,
+			      MAYBE_UNUSED uint64_t patience_ns)
+{
+	return 0;
+}
+
+void first_argument_confirm(MAYBE_UNUSED struct stop *stop, MAYBE_UNUSED const struct sleep *sleep,
+			    MAYBE_UNUSED uint64_t watched)
 {
 }
 #endif

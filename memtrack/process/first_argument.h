@@ -1,10 +1,13 @@
 // On arm64 a system call's result takes the place of its first argument, which is needed to finish
-// a call that a stop has cut short. The kernel keeps a copy, and this reads it.
+// a call that a stop has cut short. It can be read only while the thread is asleep in the call.
+// Elsewhere these do nothing.
 #pragma once
 
 #include "process/interruption.h"
 #include "process/sleep.h"
 
-// Sets `stop`'s first argument if the thread has just come out of a call. `sleep` and `status` are
-// what /proc showed after the thread was seized, and before it was stopped.
-void first_argument_recover(struct stop *stop, const struct sleep *sleep, const char *status);
+// Call it just before the thread is stopped. It brings `sleep` up to date, and waits up to
+// `patience_ns` for a running thread to fall asleep. Returns what the next function needs.
+uint64_t first_argument_watch(pid_t tid, struct sleep *sleep, uint64_t patience_ns);
+// Sets `stop`'s first argument, unless the thread is seen to have gone on to another call.
+void first_argument_confirm(struct stop *stop, const struct sleep *sleep, uint64_t watched);

@@ -13,6 +13,7 @@
 // A thread in an uninterruptible wait may not stop for a long time.
 #define STOP_PATIENCE_NS (5 * NS_PER_SECOND)
 #define CHOICE_PATIENCE_NS (2 * NS_PER_SECOND)
+#define SLEEP_PATIENCE_NS (250 * NS_PER_MS)
 #define FUSSY_NS (20 * NS_PER_MS)
 #define EAGER_WAIT_NS (NS_PER_MS / 5)
 
@@ -106,15 +107,17 @@ static int seize(pid_t tid)
 static int stop_seized(struct stopper *stopper, pid_t tid)
 {
 	struct stopped_thread thread = {tid, .sleep = sleep_of(tid)};
-	AUTO_FREE char *former_status = proc_read(tid, "status", NULL);
 	struct stop stop = {tid};
 	int status = 0;
 	bool is_timed =
 		thread.sleep.is_in_call && blocking_call_timeout(tid, &thread.sleep.call).is_set;
-	uint64_t switches = proc_field(former_status, "voluntary_ctxt_switches", 10);
+	uint64_t switches = is_timed ? proc_status_field(tid, "voluntary_ctxt_switches") : 0;
 
 	stop.asleep_since_ns = is_timed ? sleep_start_ns(tid) : 0;
 
+	// With all to stop, the others would be waiting meanwhile.
+	uint64_t watched = first_argument_watch(tid, &thread.sleep,
+						stopper->stops_all ? 0 : SLEEP_PATIENCE_NS);
 	int error = ptrace(PTRACE_INTERRUPT, tid, NULL, NULL)
 			    ? -errno
 			    : stop_await(tid, PTRACE_CONT, &status);
@@ -126,7 +129,7 @@ static int stop_seized(struct stopper *stopper, pid_t tid)
 		stop.asleep_since_ns = 0;
 	// Anything else is a stop for job control, which cuts calls short by itself.
 	if (WSTOPSIG(status) == SIGTRAP) {
-		first_argument_recover(&stop, &thread.sleep, former_status);
+		first_argument_confirm(&stop, &thread.sleep, watched);
 		interruption_finish_alone(&stop);
 	}
 	if (!tracee_registers(tid, &thread.registers))
