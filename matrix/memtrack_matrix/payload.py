@@ -119,7 +119,7 @@ def write_job(request: Request, harness_options: list[str], payload: Path) -> No
     """Writes the settings that matrix/guest/job reads."""
     job = ["memtrack-conform", *harness_options, *request.conform, *request.choice()]
     job += request.fixture_names()
-    settings = {"engines": request.engine or "bpf preload"}
+    settings = {"engines": request.engine or "bpf preload auto"}
     if request.tracker:
         settings = {"tracker": f"/payload/tracker/{request.tracker.name}"}
     if request.command:

@@ -78,7 +78,7 @@ def make_parser() -> Parser:
     repeatable("--allocator", "A", "only this allocator")
     repeatable("--fixture", "F", "only this fixture: a name, or a source file of your own")
     add("--shard", metavar="I/N", help="every Nth test, from the Ith")
-    add("--engine", choices=["bpf", "preload"], help="only this engine (default: both, in turn)")
+    add("--engine", choices=["bpf", "preload", "auto"], help="only this engine (default: each)")
     repeatable("--conform", "WORD", "pass this word to memtrack-conform")
     add("--tracker", metavar="ADAPTER", help="test this tracker in place of memtrack")
     repeatable("--guest-packages", "LIST", "more Debian packages: a,b or a file", word_list)

@@ -12,6 +12,7 @@ from .junit import Case
 from .verdicts import Red
 
 NOT_OFFERED = "not offered"
+ENGINES = ("bpf", "preload", "auto")
 GOOD_OUTCOMES = ("pass", "skip", "xfail", NOT_OFFERED)
 
 
@@ -41,13 +42,15 @@ def read_loads(folder: Path) -> list[Load]:
 
 
 def read_suite_report(path: Path) -> Iterator[Case]:
-    """The preload engine's tests count as one suite. Tests that need a feature which that engine or
-    another tracker lacks are "not offered", since they say nothing about the cell."""
-    is_preload, is_bpf = path.name.startswith("junit-preload"), path.name.startswith("junit-bpf")
+    """The tests of the preload engine count as one suite, and so do those of the default. Tests
+    that need a feature which that engine or another tracker lacks are "not offered", since they say
+    nothing about the cell."""
+    engine = next((name for name in ENGINES if path.name.startswith(f"junit-{name}")), None)
     for case in junit.read(path):
-        if case.outcome == "skip" and not is_bpf and case.message.startswith(f"{NOT_OFFERED}: "):
+        is_skipped = case.outcome == "skip" and case.message.startswith(f"{NOT_OFFERED}: ")
+        if is_skipped and engine not in ("bpf", "auto"):
             case = case._replace(outcome=NOT_OFFERED)
-        yield case._replace(suite="preload") if is_preload else case
+        yield case._replace(suite=engine) if engine in ("preload", "auto") else case
 
 
 def as_tsv(cases: Iterable[Case]) -> str:

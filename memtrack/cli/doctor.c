@@ -85,7 +85,8 @@ static int diagnose(const struct record_options *options, bool json)
 		AUTO_FREE char *label = xasprintf("%s engine", engine->name);
 
 		print_findings(&(struct finding){key, label, !obstacle, obstacle}, 1, json);
-		if (!obstacle && !chosen)
+		// The library comes last, and is preferred.
+		if (!obstacle)
 			chosen = engine->name;
 	}
 

@@ -2,52 +2,57 @@
 
 #include <string.h>
 
-#include "record/capabilities.h"
 #include "sources/preload/engine.h"
 #include "sources/uprobes/engine.h"
-#include "util/log.h"
+
+enum {
+	ENGINE_BPF,
+	ENGINE_PRELOAD
+};
 
 const struct engine engines[] = {
-	{"bpf", bpf_engine_obstacle, bpf_engine_run},
-	{"preload", preload_engine_obstacle, preload_engine_run},
+	[ENGINE_BPF] = {SOURCE_PROBES, bpf_engine_obstacle, .has_tracer = true},
+	[ENGINE_PRELOAD] = {SOURCE_LIBRARY, preload_engine_obstacle, .has_library = true},
 	{0},
 };
 
-bool engine_preload_would_do(const struct record_options *options)
+static const char *automatic_obstacle(const struct record_options *options)
 {
-	return !preload_engine_obstacle(options) && preload_engine_reaches(options);
+	const struct record_options for_kernel = {.fallbacks = options->fallbacks};
+
+	return options->mmap ? bpf_engine_obstacle(&for_kernel) : NULL;
 }
 
-// Sampling saves the BPF engine only its stacks, since every call still traps. And it cannot clear
-// memory for a leak check.
-static bool prefers_preload(const struct record_options *options)
+static const struct engine *engine_named(const char *name, const struct record_options *options)
 {
-	return options->python ||
-	       ((options->sample_bytes || options->leak_check) && engine_preload_would_do(options));
-}
+	static const struct engine automatic = {"auto", automatic_obstacle, true, true};
 
-const struct engine *engine_choose(const char *name, const struct record_options *options)
-{
-	const char *first_obstacle = NULL;
-
-	if (!strcmp(name, "auto") && prefers_preload(options))
-		name = "preload";
-	for (const struct engine *engine = engines; engine->name; engine++) {
-		if (strcmp(name, "auto") != 0 && strcmp(name, engine->name) != 0)
-			continue;
-
-		const char *obstacle = engine->obstacle(options);
-
-		if (!obstacle && first_obstacle)
-			log_note("using the %s engine, since %s", engine->name, first_obstacle);
-		// Only BPF needs the file's capabilities.
-		if (!obstacle)
-			return engine == engines || capabilities_restrict(false) ? engine : NULL;
-		first_obstacle = first_obstacle ?: obstacle;
-	}
-	if (first_obstacle)
-		log_error("%s", first_obstacle);
-	else
-		log_error("'%s' is not an engine; use auto, bpf or preload", name);
+	if (!strcmp(name, automatic.name) && !library_obstacle())
+		return &automatic;
+	if (!strcmp(name, automatic.name))
+		return &engines[bpf_engine_obstacle(options) ? ENGINE_PRELOAD : ENGINE_BPF];
+	for (const struct engine *engine = engines; engine->name; engine++)
+		if (!strcmp(name, engine->name))
+			return engine;
 	return NULL;
+}
+
+const struct engine *engine_find(const char *name, const struct record_options *options,
+				 const char **problem)
+{
+	const struct engine *engine = engine_named(name, options);
+
+	*problem = engine ? engine->obstacle(options) : NULL;
+	return *problem ? NULL : engine;
+}
+
+void engine_run(const struct engine *engine, struct recording *recording)
+{
+	struct heap_sources sources = {0};
+
+	if (engine->has_tracer)
+		tracer_open(recording, &sources);
+	if (engine->has_library)
+		library_open(recording, &sources);
+	sources_run(recording, &sources);
 }

@@ -1,19 +1,20 @@
-// The table of engines that record heap events, and the choice that `--engine auto` makes.
+// The engines that `--engine` names, each of which is one or both sources of heap events.
 #pragma once
 
-#include "record/recording.h"
+#include "record/source.h"
 
 struct engine {
 	const char *name;
 	// NULL if it can record this; else the cause and the fix.
 	const char *(*obstacle)(const struct record_options *options);
-	void (*run)(struct recording *recording);
+	bool has_library, has_tracer;
 };
 
-// In order of preference; the last row has no name.
+// Those with one source. The last row has no name.
 extern const struct engine engines[];
 
-// Whether the preload engine could record this command, or these processes.
-bool engine_preload_would_do(const struct record_options *options);
-// `name` may be "auto". Reports why there is none, and returns NULL.
-const struct engine *engine_choose(const char *name, const struct record_options *options);
+// `name` may be "auto". NULL if there is none; `*problem` is then its obstacle, or NULL for a wrong
+// name.
+const struct engine *engine_find(const char *name, const struct record_options *options,
+				 const char **problem);
+void engine_run(const struct engine *engine, struct recording *recording);

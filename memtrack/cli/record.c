@@ -117,6 +117,19 @@ static bool check_options(const struct record_options *options)
 	return false;
 }
 
+static const struct engine *choose_engine(const char *name, const struct record_options *options)
+{
+	const char *problem;
+	const struct engine *engine = engine_find(name, options, &problem);
+
+	if (problem)
+		log_error("%s", problem);
+	else if (!engine)
+		log_error("'%s' is not an engine; use auto, bpf or preload", name);
+	// Only BPF needs the file's capabilities.
+	return engine && (engine->has_tracer || capabilities_restrict(false)) ? engine : NULL;
+}
+
 int record_command(int argc, char **argv)
 {
 	struct record_options options = {.output = "memtrack.trace",
@@ -181,10 +194,7 @@ int record_command(int argc, char **argv)
 	    !fallbacks_parse(getenv("MEMTRACK_FALLBACK"), &options.fallbacks))
 		return EXIT_RECORDER_FAILED;
 
-	options.may_advise_preload =
-		!strcmp(engine_name, "auto") && engine_preload_would_do(&options);
-
-	const struct engine *engine = engine_choose(engine_name, &options);
+	const struct engine *engine = choose_engine(engine_name, &options);
 
 	if (!engine)
 		return EXIT_RECORDER_FAILED;
@@ -196,7 +206,7 @@ int record_command(int argc, char **argv)
 
 		inspection_open(recording);
 		if (!recording_has_failed(recording))
-			engine->run(recording);
+			engine_run(engine, recording);
 		inspection_close(recording);
 		region_server_close(server);
 	}

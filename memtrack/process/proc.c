@@ -98,6 +98,12 @@ size_t proc_read_memory(pid_t tid, uint64_t address, void *buffer, size_t size)
 	return got < 0 ? 0 : (size_t)got;
 }
 
+bool proc_write_memory(pid_t tid, uint64_t address, const void *bytes, size_t size)
+{
+	return process_vm_writev(tid, &(struct iovec){(void *)bytes, size}, 1,
+				 &(struct iovec){(void *)address, size}, 1, 0) == (ssize_t)size;
+}
+
 bool proc_is_ours(void)
 {
 	char self[32] = "";

@@ -25,6 +25,8 @@ char proc_state(const char *status);
 
 // How many bytes could be read.
 size_t proc_read_memory(pid_t tid, uint64_t address, void *buffer, size_t size);
+// To memory that the process may write itself.
+bool proc_write_memory(pid_t tid, uint64_t address, const void *bytes, size_t size);
 // False when /proc belongs to another pid namespace, or is not mounted.
 bool proc_is_ours(void);
 // Whether the process runs a program that gained privileges on exec.

@@ -12,12 +12,16 @@ typedef struct cpu_registers registers;
 #ifdef __aarch64__
 #define REGISTER_PC(r) ((r)->pc)
 #define REGISTER_SP(r) ((r)->sp)
+#define REGISTER_FRAME(r) ((r)->regs[29])
+#define REGISTER_SPARE(r) ((r)->regs[30])
 #define REGISTER_RESULT(r) ((r)->regs[0])
 #define SYSTEM_CALL_SIZE 4
 #define CALL_NUMBER_REGISTER 8
 #else
 #define REGISTER_PC(r) ((r)->rip)
 #define REGISTER_SP(r) ((r)->rsp)
+#define REGISTER_FRAME(r) ((r)->rbp)
+#define REGISTER_SPARE(r) ((r)->rbx)
 #define REGISTER_RESULT(r) ((r)->rax)
 #define SYSTEM_CALL_SIZE 2
 #endif

@@ -268,3 +268,28 @@ int stop_any_thread(pid_t pid, stop_work *work, void *context, pid_t *chosen)
 {
 	return run_stopper((struct stopper){pid, false, work, context, chosen});
 }
+
+int stop_after_exec(struct stopped_thread *thread)
+{
+	int status = 0;
+	int error = ptrace(PTRACE_INTERRUPT, thread->tid, NULL, NULL) ||
+				    ptrace(PTRACE_CONT, thread->tid, NULL, NULL)
+			    ? -errno
+			    : stop_await(thread->tid, PTRACE_CONT, &status);
+
+	return error
+		       ?: status >> 16 == PTRACE_EVENT_STOP &&
+				  tracee_registers(thread->tid, &thread->registers)
+			  ? 0
+			  : -ESRCH;
+}
+
+void stop_set_thread_pointer(struct stopped_thread *thread, uint64_t pointer)
+{
+#ifdef __aarch64__
+	ptrace(PTRACE_SETREGSET, thread->tid, NT_ARM_TLS,
+	       &(struct iovec){&pointer, sizeof(pointer)});
+#else
+	thread->registers.fs_base = pointer;
+#endif
+}

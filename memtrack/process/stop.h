@@ -27,6 +27,11 @@ int stop_one_thread(pid_t tid, stop_work *work, void *context);
 // not take effect, it waits a while, and then returns -ETIMEDOUT.
 int stop_any_thread(pid_t pid, stop_work *work, void *context, pid_t *chosen);
 
+// Moves a tracee on from its exec event to a stop before its first instruction, and fills `thread`
+// in. Returns 0 or a negative errno.
+int stop_after_exec(struct stopped_thread *thread);
+void stop_set_thread_pointer(struct stopped_thread *thread, uint64_t pointer);
+
 // Waits for a tracee's next stop, and gives its wait status. A signal on its way is passed on, and
 // the thread continued with `request`. Returns 0 or a negative errno.
 int stop_await(pid_t tid, int request, int *status);

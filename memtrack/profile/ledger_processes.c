@@ -97,6 +97,7 @@ static uint32_t start_process(struct ledger *ledger, const struct trace_event *e
 		ledger->processes.items[parent].has_forked = true;
 		process.argv = profile->processes.items[parent].argv;
 		process.argv_size = profile->processes.items[parent].argv_size;
+		process.source = profile->processes.items[parent].source;
 		process.title = profile->processes.items[parent].title;
 		process.title_size = profile->processes.items[parent].title_size;
 		if (event->fork.shares_memory && (space = ledger->processes.items[parent].space))
@@ -268,6 +269,8 @@ static void note_text(struct ledger *ledger, uint32_t index, const struct trace_
 
 		replace_text(ledger, name, *name ? strlen(*name) + 1 : 0, event->text,
 			     strlen(event->text) + 1);
+	} else if (event->type == TRACE_SOURCE) {
+		process->source = ledger_keep_text(ledger, event->text, strlen(event->text) + 1);
 	} else if (event->type == TRACE_UNSEEN) {
 		process->unseen =
 			process->unseen
@@ -311,6 +314,7 @@ bool ledger_apply_process_event(struct ledger *ledger, const struct trace_event 
 	case TRACE_UNSEEN:
 	case TRACE_PARTLY_SEEN:
 	case TRACE_THREAD_NAME:
+	case TRACE_SOURCE:
 	case TRACE_TITLE:
 		note_text(ledger, index, event);
 		break;

@@ -80,6 +80,7 @@ struct process {
 	const char *argv;  // of its last exec, or its parent's; each argument ends with a NUL
 	const char *title; // what it has since made of that, in the same form; or NULL
 	uint32_t argv_size, title_size;
+	const char *source;      // the engine that last recorded it, or NULL for the trace's own
 	const char *unseen;      // why its allocations could not be seen, or NULL
 	const char *partly_seen; // why some could not, or NULL
 	const char *unscanned;   // why a leak check has no result for it, or NULL

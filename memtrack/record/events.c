@@ -180,10 +180,15 @@ void recording_release_space(struct recording *recording, struct space *space)
 	space_release(space);
 }
 
+static void catch_up(struct recording *recording, bool paused)
+{
+	vec_for_each (source, &recording->sources)
+		(*source)->catch_up((*source)->context, paused);
+}
+
 void recording_catch_up(struct recording *recording)
 {
-	if (recording->catch_up)
-		recording->catch_up(recording->engine, recording->paused);
+	catch_up(recording, recording->paused);
 }
 
 void recording_write_waiting(struct recording *recording)
@@ -214,8 +219,7 @@ void recording_region(struct recording *recording, pid_t pid, const char *name, 
 	uint64_t time_ns = start ? 0 : monotonic_ns();
 
 	recording->open_regions += start ? 1 : -1;
-	if (recording->catch_up)
-		recording->catch_up(recording->engine, !recording->open_regions);
+	catch_up(recording, !recording->open_regions);
 	recording->paused = !recording->open_regions;
 	if (name)
 		recording_event(recording, NULL,

@@ -30,8 +30,10 @@ void code_points_free(struct map *points)
 
 static void code_file_free(struct code_file *file)
 {
-	if (file->engine_data)
-		file->free_engine_data(file->engine_data);
+	if (file->patches.data)
+		file->patches.free(file->patches.data);
+	if (file->probes.data)
+		file->probes.free(file->probes.data);
 	code_points_free(&file->points);
 	module_free(file->module);
 	free(file->build_id);
@@ -233,6 +235,17 @@ struct code_file *code_files_own_libc(struct code_files *files)
 		if (strstr(mapping.path, "/libc.so") || strstr(mapping.path, "/libc-"))
 			return code_files_get(files, getpid(), &mapping);
 	return NULL;
+}
+
+struct code_file *code_files_open(struct code_files *files, const char *path)
+{
+	struct stat status;
+
+	return stat(path, &status) ? NULL
+				   : code_files_get(files, getpid(),
+						    &(struct proc_mapping){.device = status.st_dev,
+									   .inode = status.st_ino,
+									   .path = path});
 }
 
 struct code_point *code_file_point(struct code_file *file, uint64_t pc, bool is_return_address)

@@ -15,6 +15,12 @@ struct code_point {
 	uint64_t address;       // in the file, or in the process for generated code
 };
 
+// What a source has worked out about a file.
+struct source_plan {
+	void *data;
+	void (*free)(void *data);
+};
+
 struct code_file {
 	struct module *module;
 	uint64_t identity;
@@ -22,8 +28,7 @@ struct code_file {
 	bool is_go;
 	unsigned int users;
 	struct map points; // a key from code_point_key() -> struct code_point
-	void *engine_data;
-	void (*free_engine_data)(void *data);
+	struct source_plan patches, probes;
 };
 
 struct code_files {
@@ -36,6 +41,9 @@ struct code_file *code_files_get(struct code_files *files, pid_t tid,
 				 const struct proc_mapping *mapping);
 // The same, for the C library that memtrack itself uses. NULL if it is linked statically.
 struct code_file *code_files_own_libc(struct code_files *files);
+
+// The same, for a file of memtrack's own.
+struct code_file *code_files_open(struct code_files *files, const char *path);
 
 static inline uint64_t code_point_key(uint64_t pc, bool is_return_address)
 {

@@ -260,6 +260,34 @@ void footprint_exclude(struct recording *recording, pid_t pid, uint64_t start, u
 	footprint->image.kernels = (struct rss){0}; // so that the next reading measures it
 }
 
+void footprint_take_own_off(struct recording *recording, struct trace_event *event)
+{
+	struct footprint *footprint = find(recording, (pid_t)event->pid);
+
+	if (!footprint || !footprint->image.own_memory.count)
+		return;
+
+	struct image *image = &footprint->image;
+
+	// The rings only grow, so they need a new look only if there is more than the last one saw.
+	if (event->rss.shared > image->kernels.shared)
+		footprint_read_peak(recording, (pid_t)event->pid, (pid_t)event->tid);
+	event->rss.anon = less(event->rss.anon, image->own.anon);
+	event->rss.file = less(event->rss.file, image->own.file);
+	event->rss.shared = less(event->rss.shared, image->own.shared);
+}
+
+bool footprint_is_own(const struct recording *recording, pid_t pid, uint64_t address)
+{
+	const struct footprint *footprint = find(recording, pid);
+
+	if (footprint)
+		vec_for_each (range, &footprint->image.own_memory)
+			if (address - range->start < range->size)
+				return true;
+	return false;
+}
+
 void footprints_exclude_shared(struct recording *recording,
 			       uint64_t (*measure)(void *engine, pid_t pid), void *engine)
 {

@@ -22,3 +22,6 @@ void footprint_note_earlier_usage(struct recording *recording, pid_t pid, uint64
 				  uint64_t shared_bytes);
 // 0 if it is not known.
 uint64_t footprint_peak(const struct recording *recording, pid_t pid);
+// For the kernel's events. The first takes memtrack's memory off a TRACE_RSS.
+void footprint_take_own_off(struct recording *recording, struct trace_event *event);
+bool footprint_is_own(const struct recording *recording, pid_t pid, uint64_t address);

@@ -26,19 +26,24 @@ __attribute__((constructor)) static void note_limit(void)
 	getrlimit(RLIMIT_MEMLOCK, &locked_memory);
 }
 
-// Each message is a variable; a lone NUL says to go. If memtrack dies first, nothing runs.
+// Each message is a sign and a variable; a lone NUL says to go. If memtrack dies first, nothing
+// runs.
 static void receive_variables(int channel)
 {
 	for (;;) {
-		char *variable = xmalloc(MAX_VARIABLE);
+		AUTO_FREE char *message = xmalloc(MAX_VARIABLE);
 
-		if (TEMP_FAILURE_RETRY(recv(channel, variable, MAX_VARIABLE, 0)) <= 0)
+		if (TEMP_FAILURE_RETRY(recv(channel, message, MAX_VARIABLE, 0)) <= 0)
 			_exit(125);
-		if (!*variable) {
-			free(variable);
+		if (!*message)
 			return;
-		}
-		putenv(variable);
+
+		char *value = message + 1;
+		const char *name = strsep(&value, "=");
+		const char *earlier = (*message == '+' ? getenv(name) : NULL) ?: "";
+		AUTO_FREE char *whole = xasprintf("%s%s%s", value, *earlier ? ":" : "", earlier);
+
+		setenv(name, whole, true);
 	}
 }
 
@@ -82,9 +87,9 @@ bool launch_prepare(struct launch *launch, char **command, const struct user *us
 	return true;
 }
 
-void launch_set_variable(struct launch *launch, const char *name, const char *value)
+void launch_set_variable(struct launch *launch, const char *name, const char *value, bool extends)
 {
-	AUTO_FREE char *variable = xasprintf("%s=%s", name, value);
+	AUTO_FREE char *variable = xasprintf("%c%s=%s", extends ? '+' : '=', name, value);
 
 	if (strlen(variable) < MAX_VARIABLE)
 		send(launch->channel, variable, strlen(variable) + 1, MSG_NOSIGNAL);

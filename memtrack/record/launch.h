@@ -12,8 +12,9 @@ struct launch {
 
 // Reports a failure and returns false.
 bool launch_prepare(struct launch *launch, char **command, const struct user *user);
-// Has the command get a variable, once it is started.
-void launch_set_variable(struct launch *launch, const char *name, const char *value);
+// Has the command get a variable, once it is started. With `extends`, an earlier value follows the
+// new one after a colon. Only the command knows that value if memtrack has file capabilities.
+void launch_set_variable(struct launch *launch, const char *name, const char *value, bool extends);
 void launch_start(struct launch *launch);
 // Waits for the exec. Returns 0 if it worked; else reports why and returns 125, 126 or 127.
 int launch_result(struct launch *launch);

@@ -22,7 +22,12 @@ pid_t lifecycle_command(const struct recording *recording)
 
 void lifecycle_set_variable(struct recording *recording, const char *name, const char *value)
 {
-	launch_set_variable(&recording->launch, name, value);
+	launch_set_variable(&recording->launch, name, value, false);
+}
+
+void lifecycle_extend_variable(struct recording *recording, const char *name, const char *value)
+{
+	launch_set_variable(&recording->launch, name, value, true);
 }
 
 // With a pid of 0: whether memtrack has any child. A zombie counts until it is reaped.
@@ -48,6 +53,11 @@ static void list_children(tid_list *children)
 		closedir(folder);
 }
 
+void lifecycle_disregard_child(struct recording *recording, pid_t pid)
+{
+	map_slot(&recording->lifecycle.strangers, (uint64_t)pid);
+}
+
 // memtrack may have children that are no part of the tree: a shell's `2> >(tee log)`, or perf.
 void lifecycle_adopt_orphans(struct recording *recording)
 {
@@ -56,7 +66,7 @@ void lifecycle_adopt_orphans(struct recording *recording)
 	list_children(&children);
 	vec_for_each (child, &children)
 		if (*child != recording->launch.pid)
-			map_slot(&recording->lifecycle.strangers, (uint64_t)*child);
+			lifecycle_disregard_child(recording, *child);
 	vec_free(&children);
 	recording->lifecycle.adopts_orphans = true;
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -75,18 +85,21 @@ bool lifecycle_confirm_start(struct recording *recording)
 		return true;
 	if (!lifecycle_command_has_ended(recording)) {
 		waitpid(recording->launch.pid, NULL, __WALL);
-		lifecycle_note_end(recording, recording->launch.pid, 0);
+		recording->signals.command = 0;
 	}
 	recording->lifecycle.command_status = status;
 	return false;
 }
 
-void lifecycle_note_end(struct recording *recording, pid_t pid, int wait_status)
+void lifecycle_note_end(struct recording *recording, const struct child_ending *ending)
 {
-	map_remove(&recording->lifecycle.strangers, (uint64_t)pid);
-	if (pid != recording->signals.command)
+	map_remove(&recording->lifecycle.strangers, (uint64_t)ending->pid);
+	vec_for_each (source, &recording->sources)
+		if ((*source)->note_ending)
+			(*source)->note_ending((*source)->context, ending);
+	if (ending->pid != recording->signals.command)
 		return;
-	recording->lifecycle.command_status = launch_exit_status(wait_status);
+	recording->lifecycle.command_status = launch_exit_status(ending->wait_status);
 	recording->lifecycle.command_ended_ns = monotonic_ns();
 	recording->signals.command = 0;
 }
@@ -108,18 +121,16 @@ void lifecycle_forbid_suspending(struct recording *recording)
 	recording->signals.must_not_stop = true;
 }
 
-bool lifecycle_reap(struct recording *recording, struct child_ending *ending)
+void lifecycle_reap(struct recording *recording)
 {
-	while ((ending->pid = wait4(-1, &ending->wait_status,
-				    WNOHANG | WUNTRACED | WCONTINUED | __WALL, &ending->usage)) >
-	       0) {
-		if (WIFEXITED(ending->wait_status) || WIFSIGNALED(ending->wait_status)) {
-			lifecycle_note_end(recording, ending->pid, ending->wait_status);
-			return true;
-		}
-		lifecycle_note_stop(recording, ending->pid, WIFSTOPPED(ending->wait_status));
-	}
-	return false;
+	struct child_ending ending;
+
+	while ((ending.pid = wait4(-1, &ending.wait_status,
+				   WNOHANG | WUNTRACED | WCONTINUED | __WALL, &ending.usage)) > 0)
+		if (WIFEXITED(ending.wait_status) || WIFSIGNALED(ending.wait_status))
+			lifecycle_note_end(recording, &ending);
+		else
+			lifecycle_note_stop(recording, ending.pid, WIFSTOPPED(ending.wait_status));
 }
 
 bool lifecycle_command_has_ended(const struct recording *recording)

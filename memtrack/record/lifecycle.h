@@ -2,8 +2,6 @@
 // the tree has ended, and accounting for what could not be recorded.
 #pragma once
 
-#include <sys/resource.h>
-
 #include "record/loop.h"
 #include "record/processes.h"
 
@@ -11,6 +9,8 @@
 pid_t lifecycle_command(const struct recording *recording);
 // Has the command get a variable, once it is started.
 void lifecycle_set_variable(struct recording *recording, const char *name, const char *value);
+// The same for a list with colons, to whose front `value` is added.
+void lifecycle_extend_variable(struct recording *recording, const char *name, const char *value);
 
 // For an engine that does not hear of every birth: orphans of the tree become memtrack's children,
 // so that it can tell when the last one has ended. Call this before the command starts.
@@ -20,16 +20,13 @@ void lifecycle_start_command(struct recording *recording);
 // false.
 bool lifecycle_confirm_start(struct recording *recording);
 
-struct child_ending {
-	pid_t pid;
-	int wait_status;
-	struct rusage usage;
-};
+// For a child that memtrack starts for its own purposes after that.
+void lifecycle_disregard_child(struct recording *recording, pid_t pid);
 
-// Reaps one of memtrack's children that has ended. False if none has.
-bool lifecycle_reap(struct recording *recording, struct child_ending *ending);
-// For an engine that does its own waiting, as a tracer must. Any pid may be passed.
-void lifecycle_note_end(struct recording *recording, pid_t pid, int wait_status);
+// Reaps those of memtrack's children that have ended, and tells the sources.
+void lifecycle_reap(struct recording *recording);
+// For a source that does its own waiting, as a tracer must. Any pid may be passed.
+void lifecycle_note_end(struct recording *recording, const struct child_ending *ending);
 void lifecycle_note_stop(struct recording *recording, pid_t pid, bool is_stopped);
 // For an engine that sees the command's signals: one sent to the whole group is not sent twice.
 void lifecycle_note_signal(struct recording *recording, pid_t pid, int signal, pid_t sender);

@@ -71,11 +71,42 @@ static bool wait_and_tend(struct recording *recording, uint64_t timeout_ns)
 	       !recording->write_error && !(duration && now - recording->start_ns >= duration);
 }
 
-bool loop_run(struct recording *recording, struct source source)
+void loop_add_source(struct recording *recording, const struct source *source)
+{
+	vec_push(&recording->sources, source);
+}
+
+void loop_remove_source(struct recording *recording, const struct source *source)
+{
+	vec_for_each (known, &recording->sources)
+		if (*known == source)
+			vec_swap_remove(&recording->sources, known);
+}
+
+static void reap_unless_waited_for(struct recording *recording)
+{
+	vec_for_each (source, &recording->sources)
+		if ((*source)->waits_for_children &&
+		    (*source)->waits_for_children((*source)->context))
+			return;
+	lifecycle_reap(recording);
+}
+
+bool loop_run(struct recording *recording)
 {
 	for (uint64_t timeout_ns = 0; wait_and_tend(recording, timeout_ns);) {
-		timeout_ns = source.work(source.context);
-		if (lifecycle_tree_has_ended(recording, source.has_processes(source.context)))
+		bool has_processes = false;
+
+		reap_unless_waited_for(recording);
+		timeout_ns = FLUSH_INTERVAL_NS;
+		vec_for_each (source, &recording->sources) {
+			uint64_t wanted_ns = (*source)->work((*source)->context);
+
+			timeout_ns = MIN(timeout_ns, wanted_ns);
+		}
+		vec_for_each (source, &recording->sources)
+			has_processes |= (*source)->has_processes((*source)->context);
+		if (lifecycle_tree_has_ended(recording, has_processes))
 			return true;
 	}
 	return false;
@@ -83,9 +114,7 @@ bool loop_run(struct recording *recording, struct source source)
 
 void loop_await_command(struct recording *recording)
 {
-	struct child_ending ending;
-
-	while (!lifecycle_command_has_ended(recording))
-		if (!lifecycle_reap(recording, &ending))
-			wait_and_tend(recording, COMMAND_POLL_NS);
+	for (lifecycle_reap(recording); !lifecycle_command_has_ended(recording);
+	     lifecycle_reap(recording))
+		wait_and_tend(recording, COMMAND_POLL_NS);
 }

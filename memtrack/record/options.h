@@ -35,7 +35,6 @@ struct record_options {
 	uint64_t max_size;           // of the trace; 0 or UINT64_MAX for no limit
 	bool never_block;            // drop and count events, rather than hold the program
 	bool python, python_objects; // the second records each object in Python's pool
-	bool may_advise_preload;     // the user named no engine, and that one could do the job too
 	uint32_t max_frames;
 	unsigned int fallbacks;
 	struct debug_search debug_search;

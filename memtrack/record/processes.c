@@ -125,7 +125,10 @@ struct space *process_forked(struct recording *recording, pid_t pid, pid_t paren
 			      : shares_memory         ? space_share(known->space)
 						      : space_fork(known->space);
 
-	change_program(recording, pid, space)->is_forked = true;
+	struct live_process *process = change_program(recording, pid, space);
+
+	process->is_forked = true;
+	process->source = known ? known->source : NULL;
 	report(recording, pid,
 	       (struct trace_event){TRACE_FORK, .time_ns = time_ns,
 				    .fork = {(uint32_t)parent, shares_memory}});
@@ -192,13 +195,26 @@ void process_let_go(struct recording *recording, pid_t pid)
 	footprints_forget(recording, pid);
 }
 
-struct space *process_own_space(struct recording *recording, pid_t pid)
+const char *process_source(const struct recording *recording, const struct live_process *process)
+{
+	return process->source ?: recording->engine;
+}
+
+void process_set_source(struct recording *recording, pid_t pid, const char *source)
+{
+	struct live_process *process = process_find_or_add(recording, pid);
+
+	if (!strcmp(process_source(recording, process), source))
+		return;
+	process->source = source;
+	report(recording, pid, (struct trace_event){TRACE_SOURCE, .text = source});
+}
+
+struct space *process_space(struct recording *recording, pid_t pid)
 {
 	struct live_process *process = process_find_or_add(recording, pid);
 
 	if (!process->space)
 		process->space = space_new(&recording->files);
-	else if (process->space->users > 1)
-		space_release(TAKE(process->space, space_fork(process->space)));
 	return process->space;
 }

@@ -23,7 +23,9 @@ struct live_process {
 	// NULL unless the trace has the process as running. Processes share one after vfork.
 	struct space *space;
 	void *parts[PROCESS_PARTS];
-	size_t place; // in the table's list
+	const char *source; // of its heap events; NULL for the engine that the trace's header names
+	bool is_traced;     // the tracer reports its births, execs and death, and not the library
+	size_t place;       // in the table's list
 
 	// Of its present program.
 	bool is_forked;        // it has started none since its birth
@@ -62,5 +64,9 @@ void process_exited(struct recording *recording, pid_t pid, int wait_status, uin
 // For a process that is no longer followed, and so gets no exit event.
 void process_let_go(struct recording *recording, pid_t pid);
 
-// For a process whose birth was missed, or that was wrongly taken to share its parent's memory.
-struct space *process_own_space(struct recording *recording, pid_t pid);
+const char *process_source(const struct recording *recording, const struct live_process *process);
+// Writes an event if the source is another than before, or than the parent's.
+void process_set_source(struct recording *recording, pid_t pid, const char *source);
+
+// A process whose birth was missed is given one.
+struct space *process_space(struct recording *recording, pid_t pid);

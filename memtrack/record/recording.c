@@ -81,7 +81,8 @@ void recording_begin(struct recording *recording, struct trace_info info)
 	const struct record_options *options = recording->options;
 	struct stat status;
 
-	info.flags |= (options->stacks ? TRACE_HAS_STACKS : 0) |
+	recording->engine = info.engine;
+	info.flags |= recording->added_flags | (options->stacks ? TRACE_HAS_STACKS : 0) |
 		      (options->rss ? TRACE_HAS_RSS : 0) | (options->mmap ? TRACE_HAS_MMAP : 0) |
 		      (options->regions ? TRACE_HAS_REGIONS : 0) |
 		      (options->leak_check ? TRACE_HAS_LEAK_CHECK : 0) |
@@ -157,6 +158,7 @@ int recording_close(struct recording *recording)
 	stacks_free(&recording->stacks);
 	vec_free(&recording->walk.points);
 	vec_free(&recording->services);
+	vec_free(&recording->sources);
 	map_free(&recording->own_frees.blocks);
 	vec_free(&recording->function_ids);
 	vec_free(&recording->aligning_ids);
@@ -235,9 +237,7 @@ struct walk *recording_walk(struct recording *recording)
 	return &recording->walk;
 }
 
-void recording_on_catch_up(struct recording *recording, void (*catch_up)(void *engine, bool paused),
-			   void *engine)
+void recording_add_flags(struct recording *recording, uint32_t flags)
 {
-	recording->catch_up = catch_up;
-	recording->engine = engine;
+	recording->added_flags |= flags;
 }

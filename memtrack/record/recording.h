@@ -18,6 +18,8 @@ struct recording *recording_open(const struct record_options *options);
 // Replaces the output file with a new trace. `info` needs only its engine, and flags beyond those
 // that the options imply; its start is now, unless it says otherwise.
 void recording_begin(struct recording *recording, struct trace_info info);
+// Flags for the trace that is yet to begin.
+void recording_add_flags(struct recording *recording, uint32_t flags);
 // Frees the recording and returns memtrack's exit status.
 int recording_close(struct recording *recording);
 
@@ -73,10 +75,7 @@ void recording_name_thread(struct recording *recording, pid_t pid, pid_t tid);
 
 void recording_release_space(struct recording *recording, struct space *space);
 
-// `catch_up` records everything that has happened so far; it is called as a region starts or stops.
-// While `paused`, events' stacks are not needed. NULL takes it back.
-void recording_on_catch_up(struct recording *recording, void (*catch_up)(void *engine, bool paused),
-			   void *engine);
+// Has the sources report everything that has happened so far.
 void recording_catch_up(struct recording *recording);
 // Writes the events that wait for a name or for another thread's realloc, as they are.
 void recording_write_waiting(struct recording *recording);

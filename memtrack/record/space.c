@@ -33,6 +33,7 @@ struct space *space_fork(const struct space *parent)
 	struct space *space = space_new(parent->files);
 
 	space->runs_go = parent->runs_go;
+	space->own_code = parent->own_code;
 	space->parents_jit = parent->jit ?: parent->parents_jit;
 	if (space->parents_jit)
 		space->parents_jit->users++;
@@ -60,6 +61,7 @@ void space_release(struct space *space)
 		unmap(space, mapping);
 	vec_free(&space->mappings);
 	map_free(&space->points);
+	map_free(&space->sampled_blocks);
 	code_points_free(&space->generated_points);
 	if (!space->jit)
 		jit_names_free(space->jit_names);
@@ -322,6 +324,10 @@ static struct code_point *generated_point(struct space *space, pid_t tid, uint64
 struct code_point *space_find_point(struct space *space, pid_t tid, uint64_t batch, uint64_t pc,
 				    bool is_return_address)
 {
+	if (space->own_code.file && space_is_own_code(space, pc))
+		return code_file_point(space->own_code.file, pc - space->own_code.start,
+				       is_return_address);
+
 	// arm64's signal return may be the first thing in its mapping.
 	const struct mapping *mapping =
 		space_mapping_at(space, pc - is_return_address) ?: space_mapping_at(space, pc);

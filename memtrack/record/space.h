@@ -15,6 +15,12 @@ struct mapping {
 	uint64_t cfi_header, cfi_header_size, cfi_frames, cfi_frames_size;
 };
 
+// memtrack's library in a process. The maps do not name it if it was put there without the loader.
+struct own_code {
+	uint64_t start, size;
+	struct code_file *file; // the library's source keeps it open
+};
+
 struct space {
 	uint32_t id;
 	unsigned int users;
@@ -30,8 +36,10 @@ struct space {
 	struct jit_files *jit, *parents_jit;
 	uint64_t unnamed_checked_ns; // when names were last sought for code that had none
 	char *jitdump_path;
-	struct heaps *heaps; // see heaps.c; NULL until a call names one
-	bool has_mimalloc_3; // see own_frees.c
+	struct own_code own_code;
+	struct map sampled_blocks; // with --sample, the live ones that the trace has
+	struct heaps *heaps;       // see heaps.c; NULL until a call names one
+	bool has_mimalloc_3;       // see own_frees.c
 	VEC(struct { uint64_t start, end; }) mapped_before_mimalloc;
 	uint64_t rescanned_in, named_in; // the batches in which /proc and the names were last read
 };
@@ -60,6 +68,11 @@ void space_follow_loader(struct space *space, pid_t tid);
 // Adds a mapping, in place of those that it overlaps.
 void space_add(struct space *space, pid_t tid, const struct proc_mapping *found);
 const struct mapping *space_mapping_at(const struct space *space, uint64_t address);
+
+static inline bool space_is_own_code(const struct space *space, uint64_t address)
+{
+	return address - space->own_code.start < space->own_code.size;
+}
 
 // Events are read in numbered batches; slow look-ups are made at most once in each.
 struct code_point *space_find_point(struct space *space, pid_t tid, uint64_t batch, uint64_t pc,

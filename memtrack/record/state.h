@@ -75,8 +75,9 @@ struct recording {
 	VEC(struct recording_service) services;
 	VEC(uint32_t) function_ids, aligning_ids;
 
-	void (*catch_up)(void *engine, bool paused);
-	void *engine;
+	VEC(const struct source *) sources;
+	const char *engine; // as the trace's header has it
+	uint32_t added_flags;
 	struct recording_observer observer;
 	bool paused;
 	int open_regions;

@@ -9,6 +9,7 @@ enum target_result {
 	TARGET_ATTACHED,
 	TARGET_SKIPPED, // it has ended, or the engine follows it already
 	TARGET_FAILED,
+	TARGET_DECLINED, // in silence, and untouched, so that another source may try
 };
 
 typedef enum target_result target_attach_fn(void *engine, pid_t pid, bool is_optional);

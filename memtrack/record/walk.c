@@ -65,13 +65,21 @@ static void prefetch_frames(const struct frame_ends *ends, const struct stack_me
 	}
 }
 
-uint32_t walk_stack(struct walk *walk, struct stacks *stacks, const struct stack_sample *sample)
+// Which of the walk's points make up the stack.
+struct walked {
+	size_t first, count;
+	bool is_whole, has_own_code;
+};
+
+static struct walked walk_points(struct walk *walk, const struct stacks *stacks,
+				 const struct stack_sample *sample)
 {
 	struct unwind_registers registers = sample->registers;
 	struct stack_memory memory = {sample, sample->copy, registers.sp, sample->copy_size};
 	uint64_t first_return = sample->first_return;
 	size_t count = 0, first = sample->skipped_frames, trampolines = 0, signals = 0;
 	size_t capacity = walk->max_frames + MAX_ALLOCATOR_FRAMES;
+	size_t own_frames = 0;
 	enum unwind_result result = UNWIND_MORE;
 	struct frame_ends *ends = &walk->recent[(size_t)sample->tid % ARRAY_SIZE(walk->recent)];
 
@@ -79,7 +87,8 @@ uint32_t walk_stack(struct walk *walk, struct stacks *stacks, const struct stack
 	ends->count = 0;
 	vec_reserve(&walk->points, capacity);
 	walk->entry_sp = 0;
-	while (result == UNWIND_MORE && count < capacity && signals < MAX_SIGNAL_FRAMES) {
+	while (result == UNWIND_MORE && count + own_frames < capacity &&
+	       signals < MAX_SIGNAL_FRAMES) {
 		struct code_point *point =
 			space_point(sample->space, sample->tid, stacks->batch, registers.pc,
 				    registers.at_return_address)
@@ -94,6 +103,8 @@ uint32_t walk_stack(struct walk *walk, struct stacks *stacks, const struct stack
 		}
 		if (point->rule.kind == RULE_SIGNAL)
 			signals++;
+		else if (space_is_own_code(sample->space, registers.pc))
+			own_frames++;
 		else
 			walk->points.items[count++] = point;
 		result = unwind_step(&point->rule, &registers, sample->stack_top, read_word,
@@ -104,8 +115,20 @@ uint32_t walk_stack(struct walk *walk, struct stacks *stacks, const struct stack
 			walk->entry_sp = registers.sp;
 	}
 	first = MIN(first, count);
-	count -= first;
-	return stacks_intern(stacks, sample->space, sample->tid, walk->points.items + first,
-			     MIN(count, walk->max_frames),
-			     result != UNWIND_WHOLE || count > walk->max_frames);
+	return (struct walked){first, count - first, result == UNWIND_WHOLE, own_frames};
+}
+
+uint32_t walk_stack(struct walk *walk, struct stacks *stacks, const struct stack_sample *sample)
+{
+	struct walked walked = walk_points(walk, stacks, sample);
+
+	return stacks_intern(stacks, sample->space, sample->tid, walk->points.items + walked.first,
+			     MIN(walked.count, walk->max_frames),
+			     !walked.is_whole || walked.count > walk->max_frames);
+}
+
+bool walk_meets_own_code(struct walk *walk, const struct stacks *stacks,
+			 const struct stack_sample *sample)
+{
+	return walk_points(walk, stacks, sample).has_own_code;
 }

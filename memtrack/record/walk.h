@@ -34,5 +34,7 @@ struct walk {
 	uint64_t entry_sp; // if the last walk reached a thread's entry, its stack pointer there
 };
 
-// Returns the stack's id, as stacks_intern() does.
+// Returns the stack's id, as stacks_intern() does. The frames of memtrack's library are left out.
 uint32_t walk_stack(struct walk *walk, struct stacks *stacks, const struct stack_sample *sample);
+bool walk_meets_own_code(struct walk *walk, const struct stacks *stacks,
+			 const struct stack_sample *sample);

@@ -229,6 +229,7 @@ static __attribute__((noinline)) void take_details(struct decoder *decoder,
 	case TRACE_UNSEEN:
 	case TRACE_PARTLY_SEEN:
 	case TRACE_THREAD_NAME:
+	case TRACE_SOURCE:
 	case TRACE_SCAN:
 		event->text = take_text(decoder, TRACE_MAX_NAME_BYTES);
 		break;

@@ -198,6 +198,7 @@ static __attribute__((noinline)) void put_details(byte_buffer *out, const struct
 	case TRACE_UNSEEN:
 	case TRACE_PARTLY_SEEN:
 	case TRACE_THREAD_NAME:
+	case TRACE_SOURCE:
 	case TRACE_SCAN:
 		put_text(out, event->text);
 		break;

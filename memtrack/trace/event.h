@@ -43,6 +43,10 @@ enum trace_event_type {
 	TRACE_RESIDENT, // stack, resident
 	TRACE_RSS_PART, // part
 	TRACE_READING,  // size: the kernel's figure for the process's RSS
+
+	// text: the engine that records the process's heap from here on. Without this event, that
+	// is its parent's, or the one that the header names.
+	TRACE_SOURCE,
 	TRACE_EVENT_TYPES,
 };
 
@@ -148,6 +152,7 @@ static inline const char **trace_event_text(struct trace_event *event, size_t *s
 	case TRACE_UNSEEN:
 	case TRACE_PARTLY_SEEN:
 	case TRACE_THREAD_NAME:
+	case TRACE_SOURCE:
 	case TRACE_SCAN:
 		text = &event->text;
 		break;

@@ -43,6 +43,7 @@ static const char *const type_names[] = {
 	[TRACE_RESIDENT] = "resident",
 	[TRACE_RSS_PART] = "rss_part",
 	[TRACE_READING] = "reading",
+	[TRACE_SOURCE] = "source",
 };
 
 static const char *const member_names[] = {
@@ -215,6 +216,7 @@ static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 		fprintf(out, ",\"edge\":\"%s\"", event->region.start ? "start" : "stop");
 		break;
 	case TRACE_THREAD_NAME:
+	case TRACE_SOURCE:
 		fputs(",\"name\":", out);
 		text_put_json(out, event->text);
 		break;

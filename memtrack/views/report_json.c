@@ -90,6 +90,7 @@ static void put_process(struct json *json, const struct profile *profile,
 	else
 		json_string(json, "signal", NULL);
 	json_string(json, "title", title);
+	json_string(json, "source", process->source ?: profile->info->engine);
 	json_bool(json, "unseen", process->unseen);
 	json_string(json, "unseen_reason", process->unseen);
 	json_bool(json, "partly_seen", process->partly_seen);

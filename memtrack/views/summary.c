@@ -42,16 +42,24 @@ static char *unjudged_part(const struct profile *profile)
 }
 
 // "No leak was found" is a promise.
+static bool has_probed_process(const struct profile *profile)
+{
+	vec_for_each (process, &profile->processes)
+		if (process->listed && !strcmp(process->source ?: profile->info->engine, "bpf"))
+			return true;
+	return false;
+}
+
 static char *describe_no_leak(const struct profile *profile, const char *unjudged)
 {
 	if (unjudged)
 		return xstrdup(unjudged);
 	if (profile_is_attached(profile))
 		return xstrdup("none was seen, but memory from before the attach can hide a leak");
-	if (profile->info->flags & TRACE_HAS_CLEARED_BLOCKS)
+	if ((profile->info->flags & TRACE_HAS_CLEARED_BLOCKS) && !has_probed_process(profile))
 		return xstrdup("no leak was found");
 	return xasprintf("none was seen, but an old pointer can hide a leak from %s",
-			 !strcmp(profile->info->engine, "bpf") ? "the BPF engine" : "this trace");
+			 has_probed_process(profile) ? "the BPF engine" : "this trace");
 }
 
 static void add_unreachable(summary *rows, const struct profile *profile)

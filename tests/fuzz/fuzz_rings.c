@@ -56,7 +56,14 @@ DOES_NOTHING(void, python_describe_pool_event, struct collector *c, uint16_t f,
 DOES_NOTHING(void, python_merge_frames, struct collector *c, struct memory *m,
 	     struct code_point *const *n, size_t count, const uint64_t *frames, size_t frame_count,
 	     point_list *points)
-DOES_NOTHING(void, planner_review, struct collector *c, struct client *client)
+DOES_NOTHING(void, planner_review, struct collector *c, struct client *client,
+	     const struct stream *s)
+DOES_NOTHING(void, handover_at_exec, struct collector *c, const struct stream *s,
+	     enum exec_obstacle o)
+DOES_NOTHING(void, handover_at_failed_exec, struct collector *c, const struct stream *s)
+DOES_NOTHING(void, handover_at_filter, struct collector *c, const struct stream *s, uint64_t filter)
+DOES_NOTHING(void, handover_at_ptrace, struct collector *c, const struct stream *s, pid_t target)
+DOES_NOTHING(struct live_process *, process_find, const struct recording *r, pid_t pid)
 DOES_NOTHING(void, client_remove, struct collector *c, struct client *client)
 DOES_NOTHING(void, client_report_unseen, struct collector *c, struct client *p, const char *why)
 DOES_NOTHING(size_t, space_jit_version, struct space *s, pid_t tid, uint64_t batch)
@@ -150,7 +157,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct space space = {0};
 	// In another pid namespace, so that no id from the input is ever asked about.
 	struct memory memory = {&area, &space, .users = 1, .own_pid = 7, .pid = getpid()};
-	struct collector collector = {.round_ns = 1000, .doorbell.control = &(struct control){0}};
+	struct collector collector = {.sources = &(struct heap_sources){0},
+				      .round_ns = 1000,
+				      .doorbell.control = &(struct control){0}};
 	struct ring rings[RINGS] = {0};
 	struct stream streams[RINGS];
 	uint16_t heads[RINGS] = {0};

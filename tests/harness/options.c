@@ -195,6 +195,8 @@ void options_parse(int argc, char **argv)
 		} else if (found == OPTION_VERSION) {
 			puts("memtrack-conform " MEMTRACK_VERSION);
 			exit(0);
+		} else if (found == '?' && optopt > 0 && optopt < FIRST_ROW) {
+			refuse(text("unknown option -%c", optopt));
 		} else {
 			refuse(text(found == ':' ? "%s needs a value" : "unknown option %s",
 				    argv[optind - 1]));

@@ -368,3 +368,11 @@ uint64_t elf_file_slot_target(const struct elf_file *file, uint64_t slot)
 	}
 	return 0;
 }
+
+bool elf_file_is_static_program(const struct elf_file *file)
+{
+	GElf_Ehdr header;
+
+	return gelf_getehdr(file->elf, &header) && header.e_entry && !*elf_file_soname(file) &&
+	       !elf_file_segment(file, PT_INTERP, &(GElf_Phdr){0});
+}

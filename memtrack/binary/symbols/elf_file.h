@@ -63,3 +63,5 @@ void elf_file_each_variable(const struct elf_file *file,
 			    void *context);
 // The function of this file whose name a GOT slot is bound to, or 0.
 uint64_t elf_file_slot_target(const struct elf_file *file, uint64_t slot);
+// Whether it runs without a loader. A loader itself, which has a library's name, does not count.
+bool elf_file_is_static_program(const struct elf_file *file);

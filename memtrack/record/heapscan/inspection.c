@@ -57,6 +57,11 @@ static struct inspected_process *give_heap(struct inspection *inspection, uint32
 
 // Without notes, blocks outside a region are unknown, as are those that a function of --allocator
 // gets inside.
+static bool may_hide_blocks(const struct record_options *options)
+{
+	return options->regions || options->has_own_allocators;
+}
+
 static void note_exec(struct inspection *inspection, uint32_t pid)
 {
 	const struct record_options *options = recording_options(inspection->recording);
@@ -65,7 +70,7 @@ static void note_exec(struct inspection *inspection, uint32_t pid)
 	heap->has_earlier_blocks = !find_process(inspection, (pid_t)pid) && !options->command;
 	heap->has_python_pool = options->python;
 	heap->has_custom_blocks = options->has_own_allocators;
-	heap->has_hidden_blocks = options->regions || options->has_own_allocators;
+	heap->has_hidden_blocks = may_hide_blocks(options);
 	give_heap(inspection, pid, heap);
 }
 
@@ -300,15 +305,16 @@ void inspection_exclude(struct recording *recording, pid_t pid, uint64_t start, 
 		range_set_add(&process->heap->own, start, end, 0);
 }
 
-void inspection_expect_notes(struct recording *recording, pid_t pid)
+void inspection_expect_notes(struct recording *recording, pid_t pid, bool are_sent)
 {
 	struct inspected_process *process = current_process(recording, pid);
 
 	if (!process || !recording_options(recording)->leak_check)
 		return;
-	process->heap->gets_notes = true;
+	process->heap->gets_notes = are_sent;
 	process->heap->keeps_requests = recording_options(recording)->resident;
-	process->heap->has_hidden_blocks = false;
+	process->heap->has_hidden_blocks =
+		!are_sent && may_hide_blocks(recording_options(recording));
 }
 
 void inspection_give_up(struct recording *recording, pid_t pid, pid_t tid, const char *reason)

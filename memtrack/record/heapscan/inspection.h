@@ -14,8 +14,8 @@ void inspection_close(struct recording *recording);
 
 // Declares memory of memtrack's own in the process's present program. Children inherit that.
 void inspection_exclude(struct recording *recording, pid_t pid, uint64_t start, uint64_t end);
-// Says that the process's present program sends notes; see record/note.h.
-void inspection_expect_notes(struct recording *recording, pid_t pid);
+// Says whether the process's present program sends notes from here on; see record/note.h.
+void inspection_expect_notes(struct recording *recording, pid_t pid, bool are_sent);
 
 // The last look at a process, before its exit event or the end of the recording. The
 // `ending` thread, if any, is held meanwhile. For a leak check this stops every thread with ptrace,

@@ -121,28 +121,26 @@ static void write_endings(struct profiler *profiler)
 	profiler->endings.count = 0;
 }
 
-static void reap(struct profiler *profiler)
+static void note_ending(void *context, const struct child_ending *ending)
 {
-	struct recording *recording = profiler->recording;
-	uint64_t now = monotonic_ns();
-	struct child_ending ending;
+	struct profiler *profiler = context;
 
-	while (lifecycle_reap(recording, &ending))
-		if (ending.pid == profiler->perf.pid) {
-			profiler->perf.pid = 0;
-			profiler->perf.wait_status = ending.wait_status;
-		} else {
-			vec_push(&profiler->endings, ending);
-		}
-	if (!lifecycle_command_has_ended(recording))
-		profiler->command_seen_ns = now;
+	if (ending->pid == profiler->perf.pid) {
+		profiler->perf.pid = 0;
+		profiler->perf.wait_status = ending->wait_status;
+	} else {
+		vec_push(&profiler->endings, *ending);
+	}
 }
 
 static uint64_t work(void *context)
 {
 	struct profiler *profiler = context;
+	uint64_t now = monotonic_ns();
 
-	reap(profiler);
+	lifecycle_reap(profiler->recording);
+	if (!lifecycle_command_has_ended(profiler->recording))
+		profiler->command_seen_ns = now;
 	read_all_so_far(profiler);
 	write_endings(profiler);
 	return READ_INTERVAL_NS;
@@ -225,9 +223,11 @@ static void profile(struct profiler *profiler, const struct cpu_options *options
 {
 	struct recording *recording = profiler->recording;
 	struct trace_info info = {"perf", TRACE_HAS_SAMPLES, .sample_hz = options->frequency};
+	const struct source source = {profiler, work, catch_up, is_perf_running,
+				      .note_ending = note_ending};
 	bool tree_ended = false;
 
-	recording_on_catch_up(recording, catch_up, profiler);
+	loop_add_source(recording, &source);
 	perf_process_sample(&profiler->perf, !recording_is_paused(recording));
 	lifecycle_adopt_orphans(recording);
 	profiler->launcher_rss = proc_status_field(lifecycle_command(recording), "VmHWM") << 10;
@@ -235,7 +235,7 @@ static void profile(struct profiler *profiler, const struct cpu_options *options
 	lifecycle_start_command(recording);
 	if (lifecycle_confirm_start(recording)) {
 		recording_begin(recording, info);
-		tree_ended = loop_run(recording, (struct source){work, is_perf_running, profiler});
+		tree_ended = loop_run(recording);
 		if (!tree_ended)
 			work(profiler);
 	}
@@ -243,6 +243,7 @@ static void profile(struct profiler *profiler, const struct cpu_options *options
 		recording_fail(recording);
 	if (recording_has_begun(recording))
 		finish(profiler, tree_ended);
+	loop_remove_source(recording, &source);
 }
 
 void cpu_engine_run(struct recording *recording, const struct cpu_options *options)

@@ -30,7 +30,7 @@ static struct task *add_task(struct tasks *tasks, pid_t pid, struct space *space
 struct task *tasks_get(struct tasks *tasks, pid_t pid)
 {
 	return process_part(tasks->recording, pid, PART_CPU)
-		       ?: add_task(tasks, pid, process_own_space(tasks->recording, pid));
+		       ?: add_task(tasks, pid, process_space(tasks->recording, pid));
 }
 
 // These files lie in shared folders and outlive their processes, whose pids are used again.

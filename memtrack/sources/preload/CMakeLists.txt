@@ -4,7 +4,7 @@ target_link_libraries(memtrack_preload PUBLIC Threads::Threads)
 # One library serves glibc of any age, and musl: it names no C library, and calls nothing in one.
 set(unwind ../../binary/unwind)
 file(GLOB sources CONFIGURE_DEPENDS library/*.c library/*.S)
-add_library(memtrack-preload MODULE ${sources} patch/writing.c
+add_library(memtrack-preload MODULE ${sources} obstacle.c patch/writing.c
   ${unwind}/cfi_program.c ${unwind}/cfi_table.c ${unwind}/lookup.c)
 target_include_directories(memtrack-preload PRIVATE ../..)
 # See library/entry.h for why it keeps to some registers.

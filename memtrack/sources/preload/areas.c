@@ -35,13 +35,14 @@ struct memory *memory_new(struct collector *collector, pid_t pid, const struct h
 
 	*memory = (struct memory){
 		.area = area,
-		.space = space_share(process_own_space(collector->recording, pid)),
+		.space = space_share(process_space(collector->recording, pid)),
 		.users = 1,
 		.own_pid = hello->own_pid,
 		.pid = pid,
 		.file_size = file_size,
 		.file_used = AREA_SIZE,
 		.layout = hello->layout,
+		.session = hello->own[1].start,
 		.is_injected = hello->is_injected,
 		.shortfall = parent && parent->shortfall ? xstrdup(parent->shortfall) : NULL,
 	};

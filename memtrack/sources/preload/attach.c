@@ -28,6 +28,7 @@ struct attachment {
 	struct space *space;
 	struct installed installed;
 	bool is_forced;
+	bool suits_probes; // the refusal, if any, would not stop the tracer
 	int plans;
 	char *refusal; // the cause and the fix
 };
@@ -114,7 +115,8 @@ static int read_installed(struct attachment *attachment)
 	if (error)
 		return refuse_untraceable(attachment, error);
 	installed_read(&attachment->installed, attachment->pid, image_hash(attachment->library));
-	if (installed_is_in_use(&attachment->installed))
+	attachment->suits_probes = !installed_is_in_use(&attachment->installed);
+	if (!attachment->suits_probes)
 		return refuse(attachment, "another memtrack is recording it; end that one first");
 	return 0;
 }
@@ -145,7 +147,7 @@ static int answer_hello(struct attachment *attachment, const struct helper *help
 	int error = channel < 0 ? errno : 0;
 
 	// Once the thread has gone on, that number may be a file of the program's.
-	if (!helper_still_waits(helper))
+	if (helper && !helper_still_waits(helper))
 		return -ECANCELED;
 	if (error)
 		return refuse(attachment,
@@ -154,7 +156,8 @@ static int answer_hello(struct attachment *attachment, const struct helper *help
 			      strerror(error));
 	if (!recording_has_begun(attachment->collector->recording))
 		collector_begin(attachment->collector);
-	client_add(attachment->collector, attachment->pid, 0, false, 0);
+	if (!client_find(attachment->collector, attachment->pid))
+		client_add(attachment->collector, attachment->pid, 0, false, 0);
 	greeter_answer(attachment->collector, channel);
 	return 0;
 }
@@ -259,7 +262,32 @@ static struct elf_file *open_library(const struct collector *collector)
 	return elf_file_open(open(collector->library_path, O_RDONLY | O_CLOEXEC));
 }
 
-enum target_result attach_process(void *engine, pid_t pid, bool is_optional)
+static void close_attachment(struct attachment *attachment)
+{
+	installed_close(&attachment->installed);
+	space_release(attachment->space);
+	elf_file_close(attachment->library);
+	free(attachment->refusal);
+}
+
+bool attach_at_exec(struct collector *collector, pid_t pid)
+{
+	struct attachment attachment = {collector, pid, open_library(collector),
+					space_new(recording_files(collector->recording)),
+					.installed.memory = -1};
+	int error = attachment.library
+			    ? borrower_start_library_at_exec(&(struct borrowing){
+				      pid, attachment.library, false, answer_borrower, &attachment})
+			    : -ENOENT;
+
+	if (error)
+		log_debug("cannot put the library into process %d: %s", pid,
+			  attachment.refusal ?: strerror(-error));
+	close_attachment(&attachment);
+	return !error;
+}
+
+enum target_result attach_process(void *engine, pid_t pid, bool is_optional, bool has_fallback)
 {
 	struct collector *collector = engine;
 
@@ -269,9 +297,12 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional)
 	if (client_find(collector, pid))
 		return TARGET_SKIPPED;
 
-	struct attachment attachment = {collector, pid, open_library(collector),
+	struct attachment attachment = {collector,
+					pid,
+					open_library(collector),
 					space_new(recording_files(collector->recording)),
-					.installed.memory = -1};
+					.installed.memory = -1,
+					.suits_probes = true};
 	int error = attachment.library
 			    ? try_attaching(&attachment)
 			    : refuse(&attachment,
@@ -287,19 +318,20 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional)
 
 	struct client *client = client_find(collector, pid);
 
-	if (error)
+	bool declines =
+		error && error != -ESRCH && has_fallback && attachment.suits_probes && !client;
+
+	if (error && !declines)
 		report_refusal(&attachment, error, is_optional);
 	if (error && client)
 		client_report_unseen(collector, client, "memtrack's library could not start in it");
 	if (!error && client && client->memory) {
-		planner_review(collector, client);
+		planner_review(collector, client, NULL);
 		recording_describe(collector->recording, pid, pid);
 	}
-	installed_close(&attachment.installed);
-	space_release(attachment.space);
-	elf_file_close(attachment.library);
-	free(attachment.refusal);
+	close_attachment(&attachment);
 	return !error                           ? TARGET_ATTACHED
+	       : declines                       ? TARGET_DECLINED
 	       : error == -ESRCH && is_optional ? TARGET_SKIPPED
 						: TARGET_FAILED;
 }

@@ -5,7 +5,7 @@
 
 struct borrower {
 	const struct borrowing *borrowing;
-	struct helper *helper;
+	struct helper *helper; // NULL if this runs in memtrack itself
 	struct installed installed;
 	int hello_error;
 	struct borrowing_outcome outcome;
@@ -13,7 +13,11 @@ struct borrower {
 
 static int ask_memtrack(struct borrower *borrower, enum borrower_question kind, int value)
 {
-	return helper_ask(borrower->helper, (struct helper_question){(int)kind, value});
+	const struct borrowing *borrowing = borrower->borrowing;
+	const struct helper_question question = {(int)kind, value};
+
+	return borrower->helper ? helper_ask(borrower->helper, question)
+				: borrowing->answer(borrowing->context, NULL, question);
 }
 
 static void watch_for_hello(void *context, const uint64_t *call)
@@ -61,6 +65,9 @@ static int use_thread(struct borrower *borrower, struct stopped_thread *thread)
 	if (error)
 		return error;
 	installed_restore_code(installed);
+	// The library finds a thread by its thread pointer, which a new program has yet to set.
+	if (!borrower->helper)
+		stop_set_thread_pointer(thread, installed->image.self);
 	error = remote_begin(&remote, thread, installed->memory, installed->image.stub)
 			?: start_library(borrower, &remote);
 	remote_end(&remote);
@@ -104,4 +111,14 @@ struct borrowing_outcome borrower_start_library(const struct borrowing *borrowin
 						    sizeof(borrower.outcome)});
 
 	return error ? (struct borrowing_outcome){error} : borrower.outcome;
+}
+
+int borrower_start_library_at_exec(const struct borrowing *borrowing)
+{
+	struct borrower borrower = {borrowing, .installed.memory = -1};
+	struct stopped_thread thread = {borrowing->pid};
+	int error = stop_after_exec(&thread) ?: use_thread(&borrower, &thread);
+
+	installed_close(&borrower.installed);
+	return error;
 }

@@ -29,3 +29,7 @@ struct borrowing_outcome {
 };
 
 struct borrowing_outcome borrower_start_library(const struct borrowing *borrowing);
+// For a process that the calling thread traces, and holds at its exec event. It has no call that
+// could be cut short, so this needs no helper, and `answer` gets NULL for one. The process stays
+// stopped. Returns 0 or a negative errno.
+int borrower_start_library_at_exec(const struct borrowing *borrowing);

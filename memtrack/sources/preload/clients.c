@@ -7,7 +7,6 @@
 #include <sys/wait.h>
 
 #include "sources/preload/collector.h"
-#include "sources/preload/program.h"
 
 // A program that has not loaded the library this long after its exec is not going to.
 #define HELLO_PATIENCE_NS NS_PER_SECOND
@@ -31,7 +30,10 @@ pid_t client_find_ancestor(const struct collector *collector, pid_t pid)
 {
 	for (int depth = 0; pid > 0 && depth < MAX_ANCESTORS; depth++) {
 		pid = (pid_t)proc_status_field(pid, "PPid");
-		if (client_find(collector, pid))
+
+		const struct live_process *known = process_find(collector->recording, pid);
+
+		if (known && known->space)
 			return pid;
 		if (pid == getpid())
 			return lifecycle_command(collector->recording);
@@ -57,11 +59,16 @@ bool client_may_be_child(const struct collector *collector, pid_t pid, const str
 					    real_user(pid) == parent->uid)));
 }
 
-static const char *obstacle_reason(enum exec_obstacle obstacle)
+static const char *obstacle_reason(const struct collector *collector, enum exec_obstacle obstacle)
 {
+	if (obstacle == EXEC_STATIC && collector->sources->tracer)
+		return "it is a static program with no allocator that memtrack knows, or memtrack "
+		       "may "
+		       "not trace it; keep its symbols, name its allocator with --allocator, or "
+		       "use sudo";
 	if (obstacle == EXEC_FOREIGN)
 		return "it is a 32-bit program, which neither engine records; build it for 64 bits";
-	if (obstacle == EXEC_NO_LIBRARY)
+	if (obstacle == EXEC_NO_LIBRARY || obstacle == EXEC_PRIVILEGED_ELSEWHERE)
 		return "it cannot read memtrack's library, as in another root or as another user; "
 		       "record it with sudo and --engine bpf";
 	return "the preload engine cannot reach a static or setuid program, one in another network "
@@ -82,15 +89,16 @@ static void give_up_on_hello(struct collector *collector, struct client *client)
 	if (!arguments)
 		return;
 	memory_leave(collector, client);
-	process_executed(collector->recording, client->pid, arguments, client->pending_size, 0);
+	if (!TAKE(client->exec_is_reported, false) && !client_is_traced(collector, client))
+		process_executed(collector->recording, client->pid, arguments, client->pending_size,
+				 0);
 	// One that a signal killed before it had loaded the library has run none of its own code.
 	if (client->has_ended && status_of(client) != WAIT_STATUS_UNKNOWN &&
 	    WIFSIGNALED(status_of(client)) && !client->obstacle &&
-	    monotonic_ns() - client->pending_since_ns < HELLO_PATIENCE_NS &&
-	    program_kind_of(arguments) == PROGRAM_DYNAMIC)
+	    monotonic_ns() - client->pending_since_ns < HELLO_PATIENCE_NS)
 		return;
 	lifecycle_unseen(collector->recording, client->pid, arguments,
-			 obstacle_reason(client->obstacle));
+			 obstacle_reason(collector, client->obstacle));
 }
 
 // A pidfd tells of its end at once. Descriptors are also needed for answering hellos and reading
@@ -121,7 +129,7 @@ struct client *client_add(struct collector *collector, pid_t pid, pid_t parent, 
 	};
 	process_set_part(collector->recording, pid, PART_PRELOAD, client);
 	watch_for_end(collector, client);
-	if (parent)
+	if (parent && !process_find(collector->recording, pid)->space)
 		process_forked(collector->recording, pid, parent, shares_memory, time_ns);
 	return client;
 }
@@ -158,7 +166,9 @@ void client_executed(struct collector *collector, struct client *client)
 {
 	free(TAKE_PTR(client->pending_arguments));
 	memory_leave(collector, client);
-	process_found_running(collector->recording, client->pid, client->pid);
+	if (!TAKE(client->exec_is_reported, false) && !client_is_traced(collector, client))
+		process_found_running(collector->recording, client->pid, client->pid);
+	process_set_source(collector->recording, client->pid, SOURCE_LIBRARY);
 }
 
 void client_started_another(struct collector *collector, struct client *client)
@@ -226,6 +236,15 @@ static void report_missing_hello(struct collector *collector, struct client *cli
 				   "sudo and --engine bpf");
 }
 
+void client_forget(struct collector *collector, struct client *client)
+{
+	memory_leave(collector, client);
+	process_set_part(collector->recording, client->pid, PART_PRELOAD, NULL);
+	cleanup_close(&client->pidfd);
+	free(client->pending_arguments);
+	free(client);
+}
+
 void client_remove(struct collector *collector, struct client *client)
 {
 	if (client->has_ended || is_past_hello(collector, client))
@@ -233,16 +252,13 @@ void client_remove(struct collector *collector, struct client *client)
 	if (client->owes_hello)
 		report_missing_hello(collector, client);
 	memory_leave(collector, client);
-	if (client->has_ended)
+	if (client->has_ended && !client_is_traced(collector, client))
 		process_exited(collector->recording, client->pid, status_of(client),
 			       client->exit_ns);
-	else
+	else if (!client_is_traced(collector, client))
 		process_let_go(collector->recording, client->pid);
 	map_slot(&collector->deaths, (uint64_t)client->pid)->value = monotonic_ns();
-	process_set_part(collector->recording, client->pid, PART_PRELOAD, NULL);
-	cleanup_close(&client->pidfd);
-	free(client->pending_arguments);
-	free(client);
+	client_forget(collector, client);
 }
 
 void client_inspect(struct collector *collector, struct client *client)
@@ -253,7 +269,8 @@ void client_inspect(struct collector *collector, struct client *client)
 		return;
 	if (is_past_hello(collector, client))
 		give_up_on_hello(collector, client);
-	if (!client->memory || client->memory->pid == client->pid)
+	if ((!client->memory || client->memory->pid == client->pid) &&
+	    !client_is_traced(collector, client))
 		recording_rss(collector->recording, client->pid, client->pid);
 }
 

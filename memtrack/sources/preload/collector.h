@@ -1,7 +1,8 @@
-// The preload engine's state, shared by its parts:
+// The library's source: its state, shared by its parts:
 //
 //   engine     starts the command, and works in rounds until the tree has ended
 //   attach     brings the library into a running process, and takes its hooks out again
+//   handover   passes processes to the tracer, and takes them from it
 //   greeter    answers each process's hello
 //   clients    learns of births, execs and deaths from what the library says
 //   areas      keeps the shared memory of each address space
@@ -40,6 +41,7 @@ struct client {
 	size_t pending_size;
 	uint64_t pending_since_ns;
 	enum exec_obstacle obstacle;
+	bool exec_is_reported; // by the tracer
 
 	struct ending ending; // that thread is held until the round is over
 	bool has_ended;
@@ -89,31 +91,58 @@ struct memory {
 	uint64_t lost[LOSS_KINDS];   // as far as they have been reported
 
 	struct library_layout layout;
+	uint64_t session; // its address in the process
 	bool is_injected;
-	struct code_file *python_file; // the interpreter's, with --python
+	bool has_been_offered, is_yielding; // to the tracer
+	struct code_file *python_file;      // the interpreter's, with --python
 	struct python_codes python_codes;
 	char *shortfall; // NULL, or which of its calls are not seen
 };
 
 typedef VEC(struct code_point *) point_list;
 
+// See handover.c.
+struct request {
+	enum request_kind {
+		REQUEST_EXEC,
+		REQUEST_PRIVILEGED_EXEC,
+		REQUEST_PTRACE,
+		REQUEST_KERNEL_EVENTS,
+		REQUEST_SANDBOX, // from here on, for a takeover
+		REQUEST_SHORTFALL,
+		REQUEST_NO_HELLO,
+	} kind;
+	pid_t pid, tid; // the latter waits, unless it is 0
+	pid_t target;   // of ptrace
+	// Of a child that could not say hello.
+	struct notice *notice;
+	const char *reason;
+};
+
 struct collector {
+	struct library_source source;
 	struct recording *recording;
+	const struct heap_sources *sources;
+	VEC(struct request) requests;
+	struct code_file *library_file; // once the tracer may have to unwind through it
 	struct trace_writer *writer;
 	struct doorbell doorbell;
 	int listener, events;
 	int highest_spare_fd;
 	char socket_name[sizeof(((struct welcome *)0)->socket_name)];
 	const char *library_path;
-	uint64_t seed;
+	uint64_t seed, network;
+	enum exec_obstacle
+		latest_obstacle; // of the command, or of the program that the tracer holds
 	uint32_t notices_read;
+	VEC(uint8_t) due_notices;
 	struct map channels; // a pid -> 1 + the descriptor on which its hello is awaited
 	struct map deaths;   // a pid -> when it was last seen to end
 	VEC(struct memory *) memories;
 	VEC(struct stream *) heap;
 	point_list merged_points;
 	uint32_t pool_function_ids[POOL_FUNCTIONS];
-	bool saw_python;
+	bool saw_python, remembers_samples;
 	tid_list exiting; // the pids of the processes that have such a thread
 	uint64_t round_ns, previous_round_ns, sampled_ns, timeout_ns;
 	bool has_ended_processes, has_later_messages;
@@ -142,6 +171,12 @@ size_t collector_run_round(struct collector *collector);
 	process_for_each (row_, (collector)->recording, PART_PRELOAD)                              \
 		for (struct client *name = row_->parts[PART_PRELOAD]; (name); (name) = NULL)
 
+static inline bool client_is_traced(const struct collector *collector, const struct client *client)
+{
+	return collector->sources->tracer &&
+	       process_find(collector->recording, client->pid)->is_traced;
+}
+
 struct client *client_find(const struct collector *collector, pid_t pid);
 // The nearest recorded ancestor of a process; 0 if it is a stranger, or has gone.
 pid_t client_find_ancestor(const struct collector *collector, pid_t pid);
@@ -159,7 +194,9 @@ void client_executed(struct collector *collector, struct client *client);
 // Reads its status, as soon as it is known to have ended.
 void client_note_end(struct collector *collector, struct client *client);
 void client_started_another(struct collector *collector, struct client *client);
+// Reports its end, unless the tracer is going to.
 void client_remove(struct collector *collector, struct client *client);
+void client_forget(struct collector *collector, struct client *client);
 // Reads its resident memory, and notices if it has ended or is never going to say hello.
 void client_inspect(struct collector *collector, struct client *client);
 // A thread's or a child's id in our namespace, given the one that it has in its own; or 0.
@@ -189,8 +226,10 @@ const struct interpreter *planner_interpreter_of(struct collector *collector,
 						 struct code_file *file);
 // Writes the blocks that the address space lacks to its area. Returns whether there are any.
 bool planner_write_plan(struct collector *collector, struct memory *memory, pid_t tid);
-// Tells the user of the functions that have no hook.
-void planner_review(struct collector *collector, struct client *client);
+// Tells the tracer or the user of the functions that have no hook. `stream` is of a thread that
+// waits for this, or NULL.
+void planner_review(struct collector *collector, struct client *client,
+		    const struct stream *stream);
 // Writes the blocks that the library has only mapped, and patches their functions.
 void planner_write_blocks(struct collector *collector, struct memory *memory,
 			  const struct installed *installed);
@@ -217,17 +256,44 @@ void greeter_accept(struct collector *collector);
 void greeter_serve(struct collector *collector, pid_t pid);
 void greeter_stop(struct collector *collector);
 void greeter_answer(struct collector *collector, int channel);
-// Answers or marks the forked children that could not reach the socket.
+// For the forked children that could not reach the socket. The first finds their notices, before the
+// rings are read. The second then answers or marks them.
+void greeter_note_notices(struct collector *collector);
 void greeter_read_notices(struct collector *collector);
 // Why a child has not said hello, if it has posted a notice that is still unread; else NULL.
 const char *greeter_take_excuse(struct collector *collector, pid_t pid);
 
-// A target_attach_fn, whose engine is the collector. A process that is refused is left as it was.
-enum target_result attach_process(void *engine, pid_t pid, bool is_optional);
+// As `attach` in struct library_source. A process that is refused is left as it was.
+enum target_result attach_process(void *engine, pid_t pid, bool is_optional, bool has_fallback);
+// Puts the library into a program without a loader, which the tracer holds at its exec.
+bool attach_at_exec(struct collector *collector, pid_t pid);
 // False if something about the process is in the way that would not stop the BPF engine.
 bool attach_is_likely(pid_t pid);
 // Restores the process's code.
 void attach_undo(const struct client *client);
+
+// These five act on a thread's message.
+void handover_at_exec(struct collector *collector, const struct stream *stream,
+		      enum exec_obstacle obstacle);
+void handover_at_failed_exec(struct collector *collector, const struct stream *stream);
+void handover_at_filter(struct collector *collector, const struct stream *stream, uint64_t filter);
+void handover_at_ptrace(struct collector *collector, const struct stream *stream, pid_t target);
+void handover_offer(struct collector *collector, const struct client *client,
+		    const struct stream *stream);
+// Whether probes would record the address space better.
+bool handover_is_wanted(const struct collector *collector, const struct memory *memory,
+			bool has_shortfall);
+void handover_serve_requests(struct collector *collector);
+// These take the collector, and are as in struct library_source.
+bool handover_suits_program(void *context, pid_t pid, bool has_probes);
+bool handover_start_in_program(void *context, pid_t pid);
+void handover_follow(void *context, pid_t pid);
+void handover_forget(void *context, pid_t pid);
+void handover_yield(void *context, pid_t pid);
+bool handover_is_in_call(void *context, pid_t pid, pid_t tid);
+void handover_remove_hooks(void *context, pid_t pid);
+// Lets a held thread go on.
+void stream_release(struct stream *stream);
 
 // Reads the messages from before `collector->round_ns`. Returns how many there were.
 size_t merge_rings(struct collector *collector);

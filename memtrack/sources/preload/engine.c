@@ -12,6 +12,7 @@
 
 #include "record/heapscan/inspection.h"
 #include "sources/preload/collector.h"
+#include "sources/preload/obstacle.h"
 #include "sources/preload/program.h"
 #include "util/log.h"
 
@@ -38,10 +39,8 @@ static const char *library_path(void)
 	return realpath(relative, path);
 }
 
-const char *preload_engine_obstacle(const struct record_options *options)
+const char *library_obstacle(void)
 {
-	if (options->mmap)
-		return "the preload engine does not offer --mmap; use sudo and --engine bpf";
 	if (!proc_is_ours())
 		return "/proc does not show this pid namespace; mount one that does (unshare "
 		       "--mount-proc)";
@@ -56,17 +55,11 @@ const char *preload_engine_obstacle(const struct record_options *options)
 	return NULL;
 }
 
-bool preload_engine_reaches(const struct record_options *options)
+const char *preload_engine_obstacle(const struct record_options *options)
 {
-	if (options->command) {
-		enum program_kind kind = program_kind_of(options->command[0]);
-
-		return kind == PROGRAM_DYNAMIC || (kind == PROGRAM_GO && !options->leak_check);
-	}
-	vec_for_each (pid, &options->pids)
-		if (!attach_is_likely(*pid))
-			return false;
-	return true;
+	return options->mmap ? "the preload engine does not offer --mmap; use sudo, and leave "
+			       "--engine out"
+			     : library_obstacle();
 }
 
 static bool watch(const struct collector *collector, int fd, uint64_t source)
@@ -75,20 +68,19 @@ static bool watch(const struct collector *collector, int fd, uint64_t source)
 			  &(struct epoll_event){EPOLLIN, {.u64 = source}});
 }
 
-static void reap_children(struct collector *collector)
+static void note_ending(void *context, const struct child_ending *ending)
 {
-	for (struct child_ending ending; lifecycle_reap(collector->recording, &ending);) {
-		struct client *client = client_find(collector, ending.pid);
+	struct collector *collector = context;
+	struct client *client = client_find(collector, ending->pid);
 
-		if (!client)
-			continue;
-		collector->has_ended_processes = client->has_ended = true;
-		client->status = ending.wait_status;
-		// One that was killed could not wait for its peak to be read.
-		if (WIFSIGNALED(ending.wait_status))
-			footprint_note_usage(collector->recording, ending.pid,
-					     (uint64_t)ending.usage.ru_maxrss << 10, true);
-	}
+	if (!client)
+		return;
+	collector->has_ended_processes = client->has_ended = true;
+	client->status = ending->wait_status;
+	// One that was killed could not wait for its peak to be read.
+	if (WIFSIGNALED(ending->wait_status))
+		footprint_note_usage(collector->recording, ending->pid,
+				     (uint64_t)ending->usage.ru_maxrss << 10, true);
 }
 
 // Deaths and hellos are noted before the rings are read, so that all that came before them is.
@@ -98,6 +90,7 @@ size_t collector_run_round(struct collector *collector)
 
 	doorbell_reset(&collector->doorbell);
 	greeter_accept(collector);
+	greeter_note_notices(collector);
 
 	int count = epoll_wait(collector->events, events, ARRAY_SIZE(events), 0);
 
@@ -109,6 +102,8 @@ size_t collector_run_round(struct collector *collector)
 		if (client && !client->has_ended)
 			client_note_end(collector, client);
 	}
+	if (collector->sources->tracer)
+		ASK(collector->sources->tracer, begin_round);
 	collector->previous_round_ns = TAKE(collector->round_ns, monotonic_ns() + 1);
 
 	size_t messages = merge_rings(collector);
@@ -122,6 +117,11 @@ size_t collector_run_round(struct collector *collector)
 	greeter_read_notices(collector);
 	__atomic_fetch_add(&collector->doorbell.control->rounds, 1, __ATOMIC_RELAXED);
 	return messages;
+}
+
+static void read_events(void *context)
+{
+	collector_run_round(context);
 }
 
 static void catch_up(void *engine, bool paused)
@@ -165,21 +165,21 @@ static bool open_collector(struct collector *collector)
 	watch(collector, collector->doorbell.event_fd, SOURCE_WAKE_UP);
 	loop_watch(recording, collector->events, NULL, NULL);
 	collector->doorbell.control->paused = recording_is_paused(recording);
-	recording_on_catch_up(recording, catch_up, collector);
 	footprints_exclude_shared(recording, memory_resident_bytes, collector);
 	return true;
 }
 
+static uint32_t trace_flags(const struct collector *collector)
+{
+	return (recording_options(collector->recording)->python ? TRACE_HAS_PYTHON : 0) |
+	       (recording_options(collector->recording)->leak_check ? TRACE_HAS_CLEARED_BLOCKS
+								    : 0) |
+	       (collector_estimates_pool(collector) ? TRACE_HAS_POOL_SAMPLES : 0);
+}
+
 void collector_begin(struct collector *collector)
 {
-	uint32_t flags =
-		TRACE_HAS_HEAP |
-		(recording_options(collector->recording)->python ? TRACE_HAS_PYTHON : 0) |
-		(recording_options(collector->recording)->leak_check ? TRACE_HAS_CLEARED_BLOCKS
-								     : 0) |
-		(collector_estimates_pool(collector) ? TRACE_HAS_POOL_SAMPLES : 0);
-
-	recording_begin(collector->recording, (struct trace_info){"preload", flags});
+	recording_begin(collector->recording, (struct trace_info){SOURCE_LIBRARY, TRACE_HAS_HEAP});
 }
 
 // The command most likely uses memtrack's own C library, so that is planned while it starts.
@@ -194,54 +194,52 @@ static void plan_ahead(struct collector *collector)
 	planner_plan_of(collector, libc);
 }
 
-static bool start_command(struct collector *collector)
+static bool prepare_command(void *context, bool *gains_privileges)
 {
+	struct collector *collector = context;
 	struct recording *recording = collector->recording;
-	const char *others = getenv("LD_PRELOAD") ?: "";
-	AUTO_FREE char *preloads =
-		xasprintf("%s%s%s", collector->library_path, *others ? ":" : "", others);
-	char **command = recording_options(recording)->command;
-	bool is_foreign = program_kind_of(command[0]) == PROGRAM_FOREIGN;
-	VEC(char) arguments = {0};
+	enum exec_obstacle obstacle = collector->latest_obstacle =
+		program_obstacle_of_command(recording_options(recording)->command[0]);
 
-	if (!is_foreign) {
-		lifecycle_set_variable(recording, "LD_PRELOAD", preloads);
+	if (obstacle != EXEC_FOREIGN) {
+		lifecycle_extend_variable(recording, "LD_PRELOAD", collector->library_path);
 		lifecycle_set_variable(recording, SOCKET_VARIABLE, collector->socket_name);
 	}
 	lifecycle_adopt_orphans(recording);
-	lifecycle_start_command(recording);
+	*gains_privileges = obstacle == EXEC_PRIVILEGED;
+	// Under sudo the command is another user's, who may be unable to read the library.
+	return obstacle || recording_user(recording)->through_sudo;
+}
+
+static void follow_command(void *context, bool is_traced)
+{
+	struct collector *collector = context;
+	struct recording *recording = collector->recording;
+	VEC(char) arguments = {0};
+
 	plan_ahead(collector);
-	if (!lifecycle_confirm_start(recording))
-		return false;
+	if (is_traced || !lifecycle_confirm_start(recording))
+		return;
 	collector_begin(collector);
-	for (char **word = command; *word; word++)
+	for (char **word = recording_options(recording)->command; *word; word++)
 		for (size_t i = 0, length = strlen(*word); i <= length; i++)
 			vec_push(&arguments, (*word)[i]);
 	client_expect_hello(client_add(collector, lifecycle_command(recording), 0, false, 0),
-			    arguments.items, arguments.count,
-			    is_foreign ? EXEC_FOREIGN : EXEC_CLEAR);
+			    arguments.items, arguments.count, collector->latest_obstacle);
 	vec_free(&arguments);
-	return true;
 }
 
-static bool attach(struct collector *collector)
+static enum target_result attach(void *context, pid_t pid, bool is_optional, bool has_fallback)
 {
-	const struct record_options *options = recording_options(collector->recording);
-
-	tid_list attached = {0};
-	bool succeeded = true;
+	const struct record_options *options =
+		recording_options(((struct collector *)context)->recording);
 
 	// A process that is sure to be refused goes first, so that the others are left alone.
-	vec_for_each (pid, &options->pids)
-		succeeded = succeeded && (attach_is_likely(*pid) ||
-					  attach_process(collector, *pid, false) != TARGET_FAILED);
-	succeeded = succeeded && targets_attach(options, attach_process, collector, &attached);
-	if (succeeded)
-		targets_announce(options, &attached);
-	else
-		recording_fail(collector->recording);
-	vec_free(&attached);
-	return succeeded;
+	vec_for_each (other, &options->pids)
+		if (!has_fallback && !is_optional && *other != pid && !attach_is_likely(*other) &&
+		    attach_process(context, *other, false, false) == TARGET_FAILED)
+			return TARGET_FAILED;
+	return attach_process(context, pid, is_optional, has_fallback);
 }
 
 struct held_process {
@@ -255,12 +253,9 @@ static void release_ending_thread(void *context)
 	const struct held_process *held = context;
 	const struct client *client = client_find(held->collector, held->pid);
 
-	for (size_t i = 0; client && client->memory && i < client->memory->streams.count; i++) {
-		uint32_t *is_held = &client->memory->streams.items[i]->ring->is_held;
-
-		if (__atomic_exchange_n(is_held, false, __ATOMIC_SEQ_CST))
-			syscall(SYS_futex, is_held, FUTEX_WAKE, 1, NULL, NULL, 0);
-	}
+	if (client && client->memory)
+		vec_for_each (stream, &client->memory->streams)
+			stream_release(*stream);
 }
 
 static void finish_exiting_processes(struct collector *collector)
@@ -294,10 +289,9 @@ static uint64_t work(void *context)
 	uint64_t busy_poll_ns =
 		recording_options(collector->recording)->sample_bytes ? IDLE_POLL_NS : BUSY_POLL_NS;
 
-	reap_children(collector);
-
 	size_t messages = collector_run_round(collector);
 
+	handover_serve_requests(collector);
 	finish_exiting_processes(collector);
 	inspect_processes(collector);
 	collector->timeout_ns = messages > BUSY_MESSAGES ? 0
@@ -315,20 +309,23 @@ static bool has_attached_processes(const void *context)
 	       process_count_with(collector->recording, PART_PRELOAD);
 }
 
-static void collect(struct collector *collector)
+static void finish(void *context)
 {
-	collector->sampled_ns = monotonic_ns();
-	loop_run(collector->recording, (struct source){work, has_attached_processes, collector});
-	reap_children(collector);
+	struct collector *collector = context;
+
+	lifecycle_reap(collector->recording);
 	client_for_each (client, collector)
 		if (kill(client->pid, 0) && errno == ESRCH && !client->has_ended)
 			client_note_end(collector, client);
 	work(collector);
 	finish_running_processes(collector);
+	python_warn_if_absent(collector);
 }
 
-static void close_collector(struct collector *collector)
+static void close_collector(void *context)
 {
+	AUTO_FREE struct collector *collector = context;
+
 	doorbell_close(&collector->doorbell);
 	client_for_each (client, collector) {
 		client_inspect(collector, client);
@@ -342,7 +339,7 @@ static void close_collector(struct collector *collector)
 	cleanup_close(&collector->events);
 	loop_unwatch(collector->recording, collector->events);
 	footprints_exclude_shared(collector->recording, NULL, NULL);
-	recording_on_catch_up(collector->recording, NULL, NULL);
+	vec_free(&collector->requests);
 	map_free(&collector->deaths);
 	vec_free(&collector->memories);
 	vec_free(&collector->heap);
@@ -350,22 +347,35 @@ static void close_collector(struct collector *collector)
 	vec_free(&collector->exiting);
 }
 
-void preload_engine_run(struct recording *recording)
+void library_open(struct recording *recording, struct heap_sources *sources)
 {
-	struct collector collector = {.recording = recording, .listener = -1};
+	struct collector *collector = xmalloc(sizeof(*collector));
 
-	if (!open_collector(&collector))
+	*collector = (struct collector){
+		.source = {.source = {collector, work, catch_up, has_attached_processes,
+				      .note_ending = note_ending},
+			   .prepare_command = prepare_command,
+			   .follow_command = follow_command,
+			   .attach = attach,
+			   .finish = finish,
+			   .close = close_collector,
+			   .read_events = read_events,
+			   .suits_program = handover_suits_program,
+			   .start_in_program = handover_start_in_program,
+			   .forget = handover_forget,
+			   .follow = handover_follow,
+			   .yield = handover_yield,
+			   .is_in_call = handover_is_in_call,
+			   .remove_hooks = handover_remove_hooks},
+		.recording = recording,
+		.sources = sources,
+		.listener = -1,
+		.network = obstacle_network(),
+		.remembers_samples = sources->tracer && recording_options(recording)->sample_bytes,
+		.sampled_ns = monotonic_ns(),
+	};
+	sources->library = &collector->source;
+	recording_add_flags(recording, trace_flags(collector));
+	if (!open_collector(collector))
 		recording_fail(recording);
-
-	bool started =
-		!recording_has_failed(recording) &&
-		(lifecycle_command(recording) ? start_command(&collector) : attach(&collector));
-
-	if (started)
-		collect(&collector);
-	if (started)
-		python_warn_if_absent(&collector);
-	close_collector(&collector);
-	if (started)
-		loop_await_command(recording);
 }

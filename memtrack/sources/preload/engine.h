@@ -1,10 +1,11 @@
-// The preload engine: a library inside each process, which needs no privileges.
+// The library inside each process, which needs no privileges. Alone, it is the preload engine.
 #pragma once
 
-#include "record/recording.h"
+#include "record/source.h"
 
-// NULL if it can record this; else the cause and the fix.
+// NULL if it can record the heap here; else the cause and the fix.
+const char *library_obstacle(void);
+// The same for a recording without a tracer.
 const char *preload_engine_obstacle(const struct record_options *options);
-// Whether the library can get into the command, or into each process to attach to.
-bool preload_engine_reaches(const struct record_options *options);
-void preload_engine_run(struct recording *recording);
+// Sets `sources->library`. A failure is reported, and fails the recording.
+void library_open(struct recording *recording, struct heap_sources *sources);

@@ -50,6 +50,12 @@ bool greeter_start(struct collector *collector)
 // recorded. A forked child knows its parent, even one that has ended.
 static struct client *identify(struct collector *collector, pid_t pid, pid_t named_parent)
 {
+	const struct live_process *known = process_find(collector->recording, pid);
+
+	if (known && known->is_traced &&
+	    !strcmp(process_source(collector->recording, known), SOURCE_PROBES))
+		return NULL;
+
 	struct client *client = client_find(collector, pid);
 	pid_t parent = client ? 0 : client_find_ancestor(collector, pid);
 
@@ -120,6 +126,9 @@ static void send_welcome(struct collector *collector, int channel, const struct 
 		.checks_leaks = options->leak_check,
 		// A reading of resident pages weighs all blocks alike.
 		.may_thin = !options->resident,
+		.has_tracer = collector->sources->tracer,
+		.needs_exact_time = options->mmap || options->rss,
+		.network = collector->network,
 		.sample_bytes = options->sample_bytes,
 		.seed = collector->seed = collector->seed * 0xd1342543de82ef95ULL + 1,
 		.file_size = client->memory->file_size,
@@ -151,6 +160,26 @@ static pid_t peer_of(int channel)
 
 	getsockopt(channel, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
 	return peer.pid;
+}
+
+// A process that is being attached to cannot have another tracer yet.
+static void tell_tracer(struct collector *collector, const struct client *client,
+			const struct hello *hello)
+{
+	const struct tracer_source *tracer = collector->sources->tracer;
+
+	if (!tracer)
+		return;
+	if (!collector->library_file)
+		collector->library_file = code_files_open(recording_files(collector->recording),
+							  collector->library_path);
+	client->memory->space->own_code = (struct own_code){
+		hello->own[0].start, roundup(hello->own[0].size, (uint64_t)getpagesize()),
+		collector->library_file};
+	if (tracer->follows_all && hello->is_injected && !hello->parent_pid)
+		vec_push(&collector->requests, {REQUEST_KERNEL_EVENTS, client->pid});
+	else if (tracer->follows_all)
+		ASK(tracer, follow, client->pid);
 }
 
 void greeter_answer(struct collector *collector, int channel)
@@ -194,13 +223,14 @@ void greeter_answer(struct collector *collector, int channel)
 		footprint_exclude(collector->recording, pid, own->start, own->size);
 	}
 	if (!hello.parent_pid)
-		inspection_expect_notes(collector->recording, pid);
+		inspection_expect_notes(collector->recording, pid, true);
 	// A forked child has its parent's hooks.
 	if (!hello.parent_pid)
 		planner_write_plan(collector, client->memory, pid);
 	else if (client->memory->shortfall)
 		client_report_partly_seen(collector, client, client->memory->shortfall);
 	recording_rss(collector->recording, pid, pid);
+	tell_tracer(collector, client, &hello);
 	send_welcome(collector, channel, client, area_fd, clock_offset_ns);
 }
 
@@ -256,6 +286,7 @@ void greeter_stop(struct collector *collector)
 	map_for_each (slot, &collector->channels)
 		close((int)slot->value - 1);
 	map_free(&collector->channels);
+	vec_free(&collector->due_notices);
 	cleanup_close(&collector->listener);
 }
 
@@ -287,8 +318,10 @@ static void take_hello(struct collector *collector, const struct client *client,
 		greeter_answer(collector, channel);
 }
 
-static void read_notice(struct collector *collector, struct notice notice)
+// Returns whether the notice is kept for the tracer.
+static bool read_notice(struct collector *collector, struct notice *shared)
 {
+	const struct notice notice = *shared;
 	struct client *parent = client_find(collector, notice.parent_pid);
 	pid_t pid = notice.own_pid;
 
@@ -302,6 +335,11 @@ static void read_notice(struct collector *collector, struct notice notice)
 		take_hello(collector, client, notice.fd);
 		if (!client->memory)
 			client_report_unseen(collector, client, absence_reason(0));
+	} else if (client && collector->sources->tracer) {
+		client->owes_hello = false;
+		vec_push(&collector->requests, {REQUEST_NO_HELLO, pid, pid, .notice = shared,
+						.reason = absence_reason(notice.error)});
+		return true;
 	} else if (client) {
 		client_report_unseen(collector, client, absence_reason(notice.error));
 	} else if (parent && notice.fd < 0 &&
@@ -311,6 +349,7 @@ static void read_notice(struct collector *collector, struct notice notice)
 
 		client_report_partly_seen(collector, parent, reason);
 	}
+	return false;
 }
 
 const char *greeter_take_excuse(struct collector *collector, pid_t pid)
@@ -329,17 +368,27 @@ const char *greeter_take_excuse(struct collector *collector, pid_t pid)
 	return NULL;
 }
 
-void greeter_read_notices(struct collector *collector)
+void greeter_note_notices(struct collector *collector)
 {
-	struct mailbox *mailbox = collector->doorbell.mailbox;
+	const struct mailbox *mailbox = collector->doorbell.mailbox;
 	uint32_t count = __atomic_load_n(&mailbox->notice_count, __ATOMIC_ACQUIRE);
 
 	if (TAKE(collector->notices_read, count) == count)
 		return;
-	for (struct notice *notice = mailbox->notices; notice < mailbox->notices + MAX_NOTICES;
-	     notice++)
-		if (__atomic_load_n(&notice->state, __ATOMIC_ACQUIRE) == NOTICE_POSTED) {
-			read_notice(collector, *notice);
-			__atomic_store_n(&notice->state, NOTICE_FREE, __ATOMIC_RELEASE);
-		}
+	for (uint8_t i = 0; i < MAX_NOTICES; i++)
+		if (__atomic_load_n(&mailbox->notices[i].state, __ATOMIC_ACQUIRE) == NOTICE_POSTED)
+			vec_push(&collector->due_notices, i);
+}
+
+void greeter_read_notices(struct collector *collector)
+{
+	vec_for_each (index, &collector->due_notices) {
+		struct notice *notice = &collector->doorbell.mailbox->notices[*index];
+
+		if (__atomic_load_n(&notice->state, __ATOMIC_ACQUIRE) == NOTICE_POSTED)
+			__atomic_store_n(&notice->state,
+					 read_notice(collector, notice) ? NOTICE_READ : NOTICE_FREE,
+					 __ATOMIC_RELEASE);
+	}
+	collector->due_notices.count = 0;
 }

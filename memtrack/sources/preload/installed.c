@@ -117,15 +117,26 @@ bool installed_is_in_use(const struct installed *installed)
 	return false;
 }
 
-void installed_restore_code(const struct installed *installed)
+static void restore_code(const struct installed *installed, bool is_stopped)
 {
 	const struct code_access code = {installed->memory, get, put};
 
 	vec_for_each (block, &installed->blocks)
 		for (const struct hook *hook = (*block)->hooks;
 		     hook < (*block)->hooks + (*block)->hook_count; hook++)
-			if (!hook->is_permanent)
+			if (!hook->is_permanent || (is_stopped && hook->kind != HOOK_FIND_OBJECT &&
+						    hook->kind != HOOK_EACH_OBJECT))
 				patch_remove(&code, hook);
+}
+
+void installed_restore_code(const struct installed *installed)
+{
+	restore_code(installed, false);
+}
+
+void installed_restore_stopped_code(const struct installed *installed)
+{
+	restore_code(installed, true);
 }
 
 // An earlier recording may have left its own jump there, or be using the relay for another

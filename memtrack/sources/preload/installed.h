@@ -23,6 +23,8 @@ void installed_close(struct installed *installed);
 // Whether a recorder that is still running uses one of the blocks.
 bool installed_is_in_use(const struct installed *installed);
 void installed_restore_code(const struct installed *installed);
+// The same while every thread is stopped, when no allocator function need keep its patch.
+void installed_restore_stopped_code(const struct installed *installed);
 // Writes the block to the memory that the library has mapped for it, unless it is there already,
 // and patches its functions. False, with the module left alone, if another tool has changed one of
 // them.

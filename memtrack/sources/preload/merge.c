@@ -154,6 +154,8 @@ static void end_processes(struct collector *collector, uint64_t time_ns)
 
 size_t merge_rings(struct collector *collector)
 {
+	const struct tracer_source *tracer = collector->sources->tracer;
+	uint64_t tracers_next_ns = tracer ? 0 : UINT64_MAX;
 	size_t count = 0;
 
 	recording_stacks(collector->recording)->batch++;
@@ -164,6 +166,11 @@ size_t merge_rings(struct collector *collector)
 		end_processes(collector, 0);
 	for (struct stream **heap = collector->heap.items; collector->heap.count; count++) {
 		struct stream *stream = heap[0];
+
+		if (stream->sort_key / 2 > tracers_next_ns)
+			tracers_next_ns =
+				ASK(tracer, read_until,
+				    MIN(stream->sort_key / 2, collector->round_ns), false);
 
 		bool awaited =
 			message_handle(collector, stream, message_at_tail(stream), stream->length);
@@ -178,6 +185,8 @@ size_t merge_rings(struct collector *collector)
 		}
 		sift_down(heap, collector->heap.count, 0);
 	}
+	if (tracer)
+		ASK(tracer, read_until, collector->round_ns, true);
 	if (TAKE(collector->has_ended_processes, false))
 		end_processes(collector, collector->round_ns);
 	return count;

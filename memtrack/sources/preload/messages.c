@@ -112,6 +112,17 @@ static uint32_t stack_of(struct collector *collector, struct stream *stream,
 		     : work_out_stack(collector, stream, hash, message, length);
 }
 
+// Probes report every free, so after a takeover the recorder must know which blocks were sampled.
+static void remember_sample(struct space *space, const struct trace_event *event)
+{
+	uint64_t old = event->type == TRACE_FREE ? event->addr : event->old_addr;
+
+	if (old)
+		map_remove(&space->sampled_blocks, old);
+	if (event->addr && event->type != TRACE_FREE)
+		map_slot(&space->sampled_blocks, event->addr);
+}
+
 static void handle_heap_message(struct collector *collector, struct stream *stream,
 				const struct message *message, enum message_kind kind,
 				size_t length)
@@ -148,6 +159,8 @@ static void handle_heap_message(struct collector *collector, struct stream *stre
 			event.sample_bytes = (uint32_t)thinned_interval(
 				recording_options(recording)->sample_bytes, thinning);
 	}
+	if (collector->remembers_samples)
+		remember_sample(stream->memory->space, &event);
 	if (message->function >= FIRST_POOL_FUNCTION)
 		python_describe_pool_event(collector, message->function, &event);
 	stream_end_move(collector, stream, &event);
@@ -236,7 +249,8 @@ static void note_child(struct collector *collector, const struct stream *stream,
 	const struct map_slot *death = pid > 0 ? map_find(&collector->deaths, (uint64_t)pid) : NULL;
 
 	if (pid > 0 && stream->memory->own_pid == stream->memory->pid &&
-	    !client_find(collector, pid) && !(death && death->value > message->other) &&
+	    !client_is_traced(collector, stream->client) && !client_find(collector, pid) &&
+	    !(death && death->value > message->other) &&
 	    client_may_be_child(collector, pid, stream->client))
 		client_add(collector, pid, stream->client->pid, false, message->time_ns)
 			->owes_hello = true;
@@ -249,7 +263,8 @@ static void note_ending(struct collector *collector, const struct stream *stream
 	const struct record_options *options = recording_options(collector->recording);
 	struct client *client = stream->client;
 
-	if (client->pid != stream->memory->pid || client->has_ended)
+	if (client->pid != stream->memory->pid || client->has_ended ||
+	    client_is_traced(collector, client))
 		return;
 	recording_describe(collector->recording, client->pid, stream->tid);
 	if (!options->leak_check && !options->resident)
@@ -264,18 +279,20 @@ static void handle_lifecycle(struct collector *collector, struct stream *stream,
 {
 	struct client *client = stream->client;
 
-	// Only an exec does not wait for /proc to be read.
-	if (kind == MESSAGE_EXEC)
-		footprint_note_usage(collector->recording, client->pid, message->size, false);
-	if (kind == MESSAGE_CHILD)
+	if (kind == MESSAGE_CHILD) {
 		note_child(collector, stream, message);
-	else if (kind == MESSAGE_EXEC)
+	} else if (kind == MESSAGE_EXEC) {
+		// Only an exec does not wait for /proc to be read.
+		footprint_note_usage(collector->recording, client->pid, message->size, false);
 		client_expect_hello(client, (const char *)message->payload,
 				    arguments_size(message, length), message->address);
-	else if (kind == MESSAGE_EXEC_FAILED)
+		handover_at_exec(collector, stream, message->address);
+	} else if (kind == MESSAGE_EXEC_FAILED) {
 		free(TAKE_PTR(client->pending_arguments));
-	else
+		handover_at_failed_exec(collector, stream);
+	} else {
 		note_ending(collector, stream, kind == MESSAGE_DYING ? message->address : 0);
+	}
 	if (kind == MESSAGE_EXIT && client->status == WAIT_STATUS_UNKNOWN)
 		client->status = W_EXITCODE((int)(message->address & 0xff), 0);
 }
@@ -285,7 +302,7 @@ static void follow_loader(struct collector *collector, struct stream *stream)
 	memory_refresh(stream->memory, stream->tid);
 	python_publish(collector, stream->memory);
 	if (!planner_write_plan(collector, stream->memory, stream->tid))
-		planner_review(collector, stream->client);
+		planner_review(collector, stream->client, stream);
 }
 
 bool message_handle(struct collector *collector, struct stream *stream,
@@ -331,12 +348,13 @@ bool message_handle(struct collector *collector, struct stream *stream,
 	} else if (kind == MESSAGE_INSTALLED) {
 		if (message->address)
 			planner_help_library(collector, stream->memory);
-		planner_review(collector, stream->client);
+		planner_review(collector, stream->client, stream);
 	} else if (kind == MESSAGE_SANDBOXED) {
-		client_report_unseen(
-			collector, stream->client,
-			"its seccomp filter might forbid the preload engine's system calls, "
-			"so it runs unrecorded from here on; record it with sudo and --engine bpf");
+		handover_at_filter(collector, stream, message->address);
+	} else if (kind == MESSAGE_YIELDING) {
+		stream->ring->is_held = stream->memory->is_yielding;
+	} else if (kind == MESSAGE_PTRACE) {
+		handover_at_ptrace(collector, stream, (pid_t)message->address);
 	} else if (kind >= MESSAGE_CHILD) {
 		handle_lifecycle(collector, stream, message, kind, length);
 	}

@@ -53,8 +53,8 @@ static struct patch_options patch_options_of(const struct collector *collector, 
 
 static struct file_plan *file_plan_of(struct collector *collector, struct code_file *file)
 {
-	if (file->engine_data)
-		return file->engine_data;
+	if (file->patches.data)
+		return file->patches.data;
 
 	const struct record_options *options = recording_options(collector->recording);
 	struct file_plan *plan = xcalloc(1, sizeof(*plan));
@@ -62,8 +62,8 @@ static struct file_plan *file_plan_of(struct collector *collector, struct code_f
 	patch_plan_make(&plan->patches, file->module, patch_options_of(collector, false));
 	if (options->python)
 		interpreter_find(&plan->interpreter, file->module);
-	file->free_engine_data = free_plan;
-	return file->engine_data = plan;
+	file->patches.free = free_plan;
+	return file->patches.data = plan;
 }
 
 const struct patch_plan *planner_plan_of(struct collector *collector, struct code_file *file)
@@ -194,11 +194,13 @@ bool planner_write_plan(struct collector *collector, struct memory *memory, pid_
 	struct installed_block installed;
 	gap_list gaps = {0};
 	size_t used = 0;
+	bool has_shortfall = false;
 
 	area->plan_has_more = false;
 	vec_for_each (mapping, &memory->space->mappings) {
 		const struct patch_plan *plan = plan_for(collector, memory, mapping);
 
+		has_shortfall |= plan && plan->shortfall;
 		if (!plan || !plan->sites.count ||
 		    find_installed(area, key_of(mapping, plan), &installed))
 			continue;
@@ -213,6 +215,7 @@ bool planner_write_plan(struct collector *collector, struct memory *memory, pid_
 				? hook_block_make(plan, &place, code_at, mapping->file->module)
 				: NULL;
 
+		has_shortfall |= !block;
 		if (block && used + block->size <= PLAN_BYTES) {
 			memcpy(area->plan + used, block, block->size);
 			used += block->size;
@@ -221,6 +224,7 @@ bool planner_write_plan(struct collector *collector, struct memory *memory, pid_
 		}
 	}
 	vec_free(&gaps);
+	area->wants_review = handover_is_wanted(collector, memory, has_shortfall);
 	area->plan_size = (uint32_t)used;
 	return used;
 }
@@ -244,7 +248,7 @@ static char *shortfall_of(struct collector *collector, const struct memory *memo
 	return xasprintf("the code cannot be patched (%s)", strerror(installed.error));
 }
 
-void planner_review(struct collector *collector, struct client *client)
+void planner_review(struct collector *collector, struct client *client, const struct stream *stream)
 {
 	struct memory *memory = client->memory;
 
@@ -259,7 +263,9 @@ void planner_review(struct collector *collector, struct client *client)
 				"with sudo and --engine bpf",
 				module_path(mapping->file->module), cause);
 	}
-	if (memory->shortfall)
+	if (handover_is_wanted(collector, memory, memory->shortfall))
+		handover_offer(collector, client, stream);
+	else if (memory->shortfall)
 		client_report_partly_seen(collector, client, memory->shortfall);
 }
 

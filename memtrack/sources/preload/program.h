@@ -1,13 +1,12 @@
-// Whether a command's loader will load the library.
+// Whether the library can get into a program: before its start, and at its start.
 #pragma once
 
-enum program_kind {
-	PROGRAM_DYNAMIC, // or a script, or not found
-	PROGRAM_STATIC,
-	PROGRAM_SETUID,
-	PROGRAM_GO,      // it ends, and starts other programs, without calling libc
-	PROGRAM_FOREIGN, // not a 64-bit program
-};
+#include "sources/preload/protocol.h"
 
 // Looks along PATH, as the command's start does.
-enum program_kind program_kind_of(const char *command);
+enum exec_obstacle program_obstacle_of_command(const char *command);
+// For a process that this thread holds at the end of its exec. EXEC_CLEAR if its loader is going to
+// load the library, and EXEC_STATIC if nothing but the lack of a loader is in the way.
+enum exec_obstacle program_obstacle_at_start(pid_t pid, const char *library_path);
+// Takes the library out of the process's LD_PRELOAD, at that same moment.
+void program_drop_library(pid_t pid, const char *library_path);

@@ -39,6 +39,17 @@ struct own_range {
 	uint64_t start, size;
 };
 
+// The first word of the library's session.
+enum session_state {
+	SESSION_NONE,
+	SESSION_STARTING,
+	SESSION_ON,
+	// As on, but a thread that begins an allocator call waits first. The recorder sets this.
+	SESSION_YIELDING,
+	SESSION_OFF,
+	SESSION_PREPARED, // as off, until the recorder has patched the functions
+};
+
 struct hello {
 	uint32_t protocol;
 	int32_t own_pid;    // in the process's own namespace
@@ -54,6 +65,9 @@ struct welcome {
 	uint32_t max_frames; // 0 for no stacks
 	uint32_t page_size;
 	bool never_block, is_attached, python, checks_leaks, may_thin;
+	bool has_tracer;       // that can take a process which the library cannot record
+	bool needs_exact_time; // the kernel's events of the same threads are merged with these
+	uint64_t network;      // the recorder's, as obstacle_network() gives it
 	uint64_t sample_bytes, seed;
 	uint64_t file_size, main_stack_top;
 	uint64_t clock_offset_ns; // how far the process's time namespace is ahead of the recorder's
@@ -73,7 +87,8 @@ struct notice {
 enum notice_state {
 	NOTICE_FREE,
 	NOTICE_WRITING,
-	NOTICE_POSTED
+	NOTICE_POSTED,
+	NOTICE_READ, // and its process waits for the tracer
 };
 
 // Only the recorder can write this, so no process can end the recording of another.
@@ -136,6 +151,7 @@ struct shared_area {
 	uint32_t unloads; // advances whenever code has gone
 	uint32_t plan_size;
 	bool plan_has_more;
+	bool wants_review; // the library is to wait for the answer to MESSAGE_INSTALLED
 	struct python_layout python;
 	struct shared_module modules[MAX_MODULES];
 	_Alignas(8) uint8_t plan[PLAN_BYTES]; // blocks for the library to install
@@ -147,12 +163,19 @@ enum {
 	RING_HAS_NO_OWNER = -1
 };
 
+enum verdict {
+	VERDICT_NONE,
+	VERDICT_STAY,  // the seccomp filter allows all that the library does
+	VERDICT_LEAVE, // the tracer has taken the process over
+};
+
 // A ring starts with this, and goes on as its struct ring_layout says.
 struct ring {
 	_Alignas(64) uint64_t head; // the thread's
 	_Alignas(64) uint64_t tail; // the recorder's; its low half is a futex
 	uint32_t is_awaited;
-	uint32_t is_held; // a futex: set while the recorder takes its last look at the process
+	uint32_t is_held; // a futex: set while the recorder does more than read the last message
+	uint32_t verdict; // on that message
 	int32_t owner_pid;
 	struct unwind_rule answer;
 
@@ -223,7 +246,9 @@ enum message_kind {
 	MESSAGE_LOADED,    // libraries may have come or gone; asks for a plan
 	MESSAGE_INSTALLED, // the library has installed all the blocks that it could; `address` is
 	// true if it has only mapped some, and waits for the recorder to write them
-	MESSAGE_SANDBOXED, // a seccomp filter is coming, so this is the last message
+	MESSAGE_SANDBOXED, // the seccomp filter at `address` is coming; with 0, the strict mode
+	MESSAGE_PTRACE,    // the thread `address` is about to be traced; with 0, this one
+	MESSAGE_YIELDING,  // the thread waits outside the allocator
 	MESSAGE_CHILD,     // `address` is its pid, and `other` a time before its birth
 	MESSAGE_EXEC,      // arguments follow; `address` is an exec_obstacle, `size` the peak RSS
 	MESSAGE_EXEC_FAILED,
@@ -232,11 +257,17 @@ enum message_kind {
 	MESSAGE_KINDS,
 };
 
-// Why the program that is about to run will not get the library.
+// Why the program that is about to run may not get the library.
 enum exec_obstacle {
 	EXEC_CLEAR,
-	EXEC_FOREIGN,    // it is not a 64-bit program
-	EXEC_NO_LIBRARY, // the library cannot be read from where the process is
+	EXEC_FOREIGN,              // it is not a 64-bit program
+	EXEC_NO_LIBRARY,           // the library cannot be read from where the process is
+	EXEC_PRIVILEGED_ELSEWHERE, // both that and EXEC_PRIVILEGED
+	// With these, LD_PRELOAD does no harm.
+	EXEC_STATIC,
+	EXEC_PRIVILEGED, // the loader ignores LD_PRELOAD for a setuid program
+	EXEC_CRAMPED,    // by limits on descriptors or address space, or by a seccomp filter
+	EXEC_ELSEWHERE,  // in another network namespace
 };
 
 enum message_flag {

@@ -128,8 +128,6 @@ void region_server_close(struct region_server *server)
 
 	struct recording *recording = server->marks.recording;
 
-	// The engine has gone, but the last messages may still be unanswered.
-	recording_on_catch_up(recording, NULL, NULL);
 	user_rights_begin(recording_user(recording));
 	line_socket_close(server->socket);
 	codspeed_fifos_close(server->fifos);

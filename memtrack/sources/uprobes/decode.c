@@ -8,14 +8,7 @@
 
 #define SKIP_COUNT_INTERVAL_NS (100 * NS_PER_MS)
 
-static uint32_t syscall_id(struct tracker *tracker, enum record_kind kind)
-{
-	static const char *const names[] = {"mmap", "munmap", "mremap", "brk"};
-
-	return recording_string(tracker->recording, names[kind - RECORD_MMAP]);
-}
-
-static struct trace_event event_of(const struct thread *thread, const struct record *record,
+struct trace_event decode_event_of(const struct thread *thread, const struct record *record,
 				   enum trace_event_type type, uint32_t function)
 {
 	return (struct trace_event){
@@ -52,7 +45,7 @@ static bool is_sampling(const struct tracker *tracker)
 // Whether the trace has the block, which is about to go. The kernel reports every free.
 static bool take_block(struct tracker *tracker, struct thread *thread, uint64_t address)
 {
-	struct map *sampled = &thread->process->memory->sampled_blocks;
+	struct map *sampled = &space_of(thread)->sampled_blocks;
 	struct map_slot *slot = map_find(sampled, address);
 
 	if (slot)
@@ -63,7 +56,7 @@ static bool take_block(struct tracker *tracker, struct thread *thread, uint64_t 
 static void keep_block(struct tracker *tracker, struct thread *thread, uint64_t address)
 {
 	if (is_sampling(tracker))
-		map_slot(&thread->process->memory->sampled_blocks, address);
+		map_slot(&space_of(thread)->sampled_blocks, address);
 }
 
 // The same for a block that the thread has just finished with, and may have announced before.
@@ -128,8 +121,8 @@ static bool repeats_last_allocation(struct tracker *tracker, struct thread *thre
 static void decode_free(struct tracker *tracker, struct thread *thread, const struct record *record)
 {
 	struct trace_event event =
-		event_of(thread, record, TRACE_FREE,
-			 recording_function_id(tracker->recording, record->function));
+		decode_event_of(thread, record, TRACE_FREE,
+				recording_function_id(tracker->recording, record->function));
 
 	bool is_move = thread->move && thread->moving_address == record->address;
 
@@ -141,8 +134,8 @@ static void decode_free(struct tracker *tracker, struct thread *thread, const st
 		recording_event(tracker->recording, space_of(thread), &event);
 }
 
-static uint32_t decode_stack(struct tracker *tracker, struct thread *thread,
-			     const struct call_record *record, struct stack_sample sample)
+uint32_t decode_stack(struct tracker *tracker, struct thread *thread,
+		      const struct call_record *record, struct stack_sample sample)
 {
 	struct recording *recording = tracker->recording;
 
@@ -210,8 +203,8 @@ static void decode_failure(struct tracker *tracker, struct thread *thread,
 			   const struct call_record *record)
 {
 	struct trace_event event =
-		event_of(thread, &record->head, TRACE_FAILED,
-			 recording_function_id(tracker->recording, record->head.function));
+		decode_event_of(thread, &record->head, TRACE_FAILED,
+				recording_function_id(tracker->recording, record->head.function));
 
 	event.size = record->size;
 	event.stack = caller_stack(tracker, thread, record);
@@ -222,9 +215,9 @@ static void decode_allocation(struct tracker *tracker, struct thread *thread,
 			      const struct call_record *record)
 {
 	const struct record *head = &record->head;
-	struct trace_event event =
-		event_of(thread, head, head->kind == RECORD_REALLOC ? TRACE_REALLOC : TRACE_ALLOC,
-			 recording_function_id(tracker->recording, head->function));
+	struct trace_event event = decode_event_of(
+		thread, head, head->kind == RECORD_REALLOC ? TRACE_REALLOC : TRACE_ALLOC,
+		recording_function_id(tracker->recording, head->function));
 
 	if (repeats_last_allocation(tracker, thread, record))
 		return;
@@ -243,99 +236,6 @@ static void decode_allocation(struct tracker *tracker, struct thread *thread,
 		recording_place_block(space_of(thread), &event, record->heap);
 }
 
-static uint32_t mapping_stack(struct tracker *tracker, struct thread *thread,
-			      const struct call_record *record)
-{
-	uint64_t hijacked[MAX_HIJACKED];
-	// The first frame is the system call's wrapper.
-	struct stack_sample sample = {.skipped_frames = 1, .hijacked = hijacked};
-
-	for (size_t i = 0; i < MAX_HIJACKED; i++)
-		if (record->returns[i])
-			hijacked[sample.hijacked_count++] =
-				unwind_strip_signature(record->returns[i]);
-	return decode_stack(tracker, thread, record, sample);
-}
-
-static void decode_mapping(struct tracker *tracker, struct thread *thread,
-			   const struct call_record *record)
-{
-	enum record_kind kind = record->head.kind;
-	struct trace_event added =
-		event_of(thread, &record->head, TRACE_MMAP, syscall_id(tracker, kind));
-	struct trace_event removed = added;
-
-	added.size = kind == RECORD_MUNMAP ? 0 : record->size;
-	removed.type = TRACE_MUNMAP;
-	removed.addr = record->old_address;
-	removed.size = kind == RECORD_MMAP ? 0 : record->old_size;
-	if (kind == RECORD_BRK) {
-		// Every allocator asks where the break is before it moves it.
-		uint64_t now = record->head.address;
-		uint64_t before = TAKE(thread->process->memory->program_break, now) ?: now;
-
-		added.addr = before;
-		added.size = now > before ? now - before : 0;
-		removed.addr = now;
-		removed.size = now < before ? before - now : 0;
-	}
-	if (kind == RECORD_MUNMAP || kind == RECORD_MREMAP) {
-		if (thread->unmapping)
-			recording_end_move(tracker->recording, space_of(thread),
-					   TAKE_PTR(thread->unmapping),
-					   removed.size ? &removed : NULL);
-		else if (removed.size)
-			recording_event(tracker->recording, space_of(thread), &removed);
-	} else if (removed.size) {
-		recording_event(tracker->recording, space_of(thread), &removed);
-	}
-	if (added.size) {
-		added.stack = mapping_stack(tracker, thread, record);
-		recording_event(tracker->recording, space_of(thread), &added);
-	}
-}
-
-static void abandon_unmapping(struct tracker *tracker, struct thread *thread)
-{
-	if (thread->unmapping)
-		recording_end_move(tracker->recording, space_of(thread),
-				   TAKE_PTR(thread->unmapping), NULL);
-}
-
-static void begin_unmapping(struct tracker *tracker, struct thread *thread,
-			    const struct record *record)
-{
-	struct trace_event release =
-		event_of(thread, record, TRACE_MUNMAP, syscall_id(tracker, RECORD_MUNMAP));
-
-	abandon_unmapping(tracker, thread);
-	thread->unmapping = recording_begin_move(tracker->recording, space_of(thread), &release);
-}
-
-static void decode_pages(struct tracker *tracker, const struct thread *thread,
-			 const struct pages_record *record)
-{
-	struct trace_event event = event_of(thread, &record->head, TRACE_RSS, 0);
-	uint64_t page = (uint64_t)getpagesize();
-
-	if (record->head.kind == RECORD_RSS) {
-		// The kernel's counters are batched by CPU, so one may be a little below zero.
-		event.rss.anon = (uint64_t)MAX(record->pages[TRACE_RSS_ANON], 0) * page;
-		event.rss.file = (uint64_t)MAX(record->pages[TRACE_RSS_FILE], 0) * page;
-		event.rss.shared = (uint64_t)MAX(record->pages[TRACE_RSS_SHARED], 0) * page;
-		recording_event(tracker->recording, NULL, &event);
-		return;
-	}
-	event.type = TRACE_RMAP;
-	event.rmap.addr = record->head.address;
-	for (event.rmap.member = 0; event.rmap.member <= TRACE_RSS_SHARED; event.rmap.member++) {
-		event.rmap.pages = record->pages[event.rmap.member];
-		if (event.rmap.pages)
-			recording_event(tracker->recording, NULL, &event);
-	}
-}
-
-// A process can have only one tracer, so memtrack makes way.
 static void make_way_for_tracer(struct tracker *tracker, struct thread *thread,
 				const struct record *record)
 {
@@ -350,9 +250,7 @@ static void make_way_for_tracer(struct tracker *tracker, struct thread *thread,
 		return;
 	if (target->process != thread->process)
 		thread->awaited_process = target->process->pid;
-	tree_release(tracker, target->process,
-		     "another program traces it, so it runs unrecorded from here on; record it "
-		     "without that debugger or tracer");
+	tree_make_way(tracker, target->process);
 }
 
 // Under an unprivileged tracer, the kernel would run the program without its privileges.
@@ -368,8 +266,7 @@ static void make_way_for_setuid(struct tracker *tracker, struct thread *thread, 
 
 	if (!stat(path, &status) && ((status.st_mode & (S_ISUID | S_ISGID)) ||
 				     getxattr(path, "security.capability", NULL, 0) > 0))
-		tree_release(tracker, thread->process,
-			     "it runs a setuid program, which only root may record; use sudo");
+		tree_release(tracker, thread->process, SETUID_REASON);
 }
 
 static void decode_record(void *context, const struct record *record)
@@ -388,15 +285,16 @@ static void decode_record(void *context, const struct record *record)
 		decode_free(tracker, thread, record);
 		break;
 	case RECORD_HEAP:
-		recording_heap_call(
-			tracker->recording, space_of(thread), record->function,
-			event_of(thread, record, TRACE_FREE,
-				 recording_function_id(tracker->recording, record->function)));
+		recording_heap_call(tracker->recording, space_of(thread), record->function,
+				    decode_event_of(thread, record, TRACE_FREE,
+						    recording_function_id(tracker->recording,
+									  record->function)));
 		break;
 	case RECORD_MOVE_BEGIN:
 		begin_move(tracker, thread,
-			   event_of(thread, record, TRACE_FREE,
-				    recording_function_id(tracker->recording, record->function)));
+			   decode_event_of(
+				   thread, record, TRACE_FREE,
+				   recording_function_id(tracker->recording, record->function)));
 		break;
 	case RECORD_FAILED:
 		decode_failure(tracker, thread, (const struct call_record *)record);
@@ -409,20 +307,20 @@ static void decode_record(void *context, const struct record *record)
 		end_move(tracker, thread, NULL);
 		break;
 	case RECORD_UNMAP_BEGIN:
-		begin_unmapping(tracker, thread, record);
+		mappings_begin_unmapping(tracker, thread, record);
 		break;
 	case RECORD_UNMAP_FAILED:
-		abandon_unmapping(tracker, thread);
+		mappings_abandon_unmapping(tracker, thread);
 		break;
 	case RECORD_MMAP:
 	case RECORD_MUNMAP:
 	case RECORD_MREMAP:
 	case RECORD_BRK:
-		decode_mapping(tracker, thread, (const struct call_record *)record);
+		mappings_decode(tracker, thread, (const struct call_record *)record);
 		break;
 	case RECORD_RSS:
 	case RECORD_RMAP:
-		decode_pages(tracker, thread, (const struct pages_record *)record);
+		mappings_decode_pages(tracker, thread, (const struct pages_record *)record);
 		break;
 	case RECORD_LOADER:
 		probing_refresh(tracker, thread);
@@ -445,7 +343,7 @@ static void collect_owed_pages(struct tracker *tracker)
 		for (size_t i = 0; thread->state && i < ARRAY_SIZE(record.pages); i++)
 			record.pages[i] = __atomic_exchange_n(&thread->state->owed_pages[i], 0,
 							      __ATOMIC_SEQ_CST);
-		decode_pages(tracker, thread, &record);
+		mappings_decode_pages(tracker, thread, &record);
 	}
 }
 
@@ -458,7 +356,7 @@ void decode_skipped_runs(struct tracker *tracker, bool now)
 		programs->attached & GROUP_RSS_EVENTS ? GROUP_RSS | GROUP_RSS_EVENTS : 0;
 	uint64_t now_ns = monotonic_ns();
 
-	if (!recording_has_begun(tracker->recording) ||
+	if (!tracker->is_loaded || !recording_has_begun(tracker->recording) ||
 	    (!now && now_ns - tracker->counted_skips_ns < SKIP_COUNT_INTERVAL_NS))
 		return;
 	tracker->counted_skips_ns = now_ns;
@@ -478,7 +376,7 @@ void decode_skipped_runs(struct tracker *tracker, bool now)
 			recording_rss(tracker->recording, process->pid, process->anchor);
 }
 
-void decode_ring(struct tracker *tracker)
+static void report_losses(struct tracker *tracker)
 {
 	static const char *const causes[LOSS_KINDS] = {
 		[LOSS_RING_FULL] =
@@ -493,8 +391,6 @@ void decode_ring(struct tracker *tracker)
 	};
 	struct shared_state *shared = tracker->programs.tables.shared;
 
-	recording_stacks(tracker->recording)->batch++;
-	ring_drain(&tracker->ring, decode_record, tracker);
 	for (size_t kind = 0; kind < LOSS_KINDS; kind++) {
 		uint64_t lost = __atomic_load_n(&shared->lost[kind], __ATOMIC_RELAXED);
 
@@ -505,10 +401,45 @@ void decode_ring(struct tracker *tracker)
 		collect_owed_pages(tracker);
 }
 
+void decode_begin_round(void *context)
+{
+	struct tracker *tracker = context;
+
+	if (tracker->is_loaded)
+		tracker->round_end = ring_end(&tracker->ring);
+}
+
+uint64_t decode_until(void *context, uint64_t time_ns, bool is_last)
+{
+	struct tracker *tracker = context;
+
+	if (!tracker->is_loaded)
+		return UINT64_MAX;
+
+	uint64_t next_ns = ring_drain(&tracker->ring, is_last ? tracker->round_end : 0, time_ns,
+				      decode_record, tracker);
+
+	if (is_last)
+		report_losses(tracker);
+	return next_ns;
+}
+
+void decode_ring(struct tracker *tracker)
+{
+	const struct library_source *library = tracker->sources->library;
+
+	if (library) {
+		ASK(library, read_events);
+		return;
+	}
+	recording_stacks(tracker->recording)->batch++;
+	decode_until(tracker, UINT64_MAX, true);
+}
+
 void decode_forget_thread(struct tracker *tracker, struct thread *thread)
 {
 	end_move(tracker, thread, NULL);
-	abandon_unmapping(tracker, thread);
+	mappings_abandon_unmapping(tracker, thread);
 	forget_last(&tracker->last_freed, thread, &thread->last_freed_key);
 	forget_last(&tracker->last_allocated, thread, &thread->last_allocated_key);
 }

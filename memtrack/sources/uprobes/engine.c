@@ -3,7 +3,6 @@
 #include <string.h>
 #include <sys/capability.h>
 
-#include "sources/uprobes/advice.h"
 #include "sources/uprobes/features.h"
 #include "sources/uprobes/tracker.h"
 #include "util/log.h"
@@ -11,7 +10,7 @@
 const char *bpf_engine_obstacle(const struct record_options *options)
 {
 	if (options->python)
-		return "the BPF engine cannot read Python's frames; use --engine preload";
+		return "the BPF engine cannot read Python's frames; leave --engine out";
 	return features_obstacle(options->fallbacks);
 }
 
@@ -26,10 +25,12 @@ static bool may_trace_setuid(void)
 	return value == CAP_SET;
 }
 
-static void catch_up(void *engine, bool paused)
+static void catch_up(void *context, bool paused)
 {
-	struct tracker *tracker = engine;
+	struct tracker *tracker = context;
 
+	if (!tracker->is_loaded)
+		return;
 	// Stacks come on before a region starts, and go off only after it has been read.
 	if (!paused)
 		tracker->programs.tables.shared->want_stacks =
@@ -39,13 +40,36 @@ static void catch_up(void *engine, bool paused)
 		tracker->programs.tables.shared->want_stacks = false;
 }
 
-static bool start(struct tracker *tracker)
+static enum probe_style choose_probe_style(unsigned int fallbacks)
 {
-	struct recording *recording = tracker->recording;
+	if (fallbacks & FALLBACK_ENTRY_PLACEMENT)
+		return STYLE_FIRST_INSTRUCTIONS;
+	if ((fallbacks & FALLBACK_EXIT_PROBES) || feature_present(FEATURE_FILTERED_RETURN))
+		return STYLE_EXITS;
+	// As a perf event, each probe is slow to add and slower to remove.
+	return features_choose_multi(fallbacks) ? STYLE_FEW_HITS : STYLE_FEW_PROBES;
+}
 
-	probing_begin_planning(tracker);
+bool tracker_may_probe(void *context)
+{
+	const struct tracker *tracker = context;
 
-	bool loaded = programs_load(&tracker->programs, recording_options(recording));
+	return !tracker->has_failed_to_load &&
+	       !features_obstacle(recording_options(tracker->recording)->fallbacks);
+}
+
+static bool load(struct tracker *tracker)
+{
+	const struct record_options *options = recording_options(tracker->recording);
+
+	tracker->probe_style = choose_probe_style(options->fallbacks);
+	closer_start(&tracker->closer, features_choose_multi(options->fallbacks));
+	if (tracker->closer.pid > 0)
+		lifecycle_disregard_child(tracker->recording, tracker->closer.pid);
+	if (!tracker->sources->library)
+		probing_begin_planning(tracker);
+
+	bool loaded = programs_load(&tracker->programs, options);
 
 	probing_end_planning(tracker);
 	if (!loaded)
@@ -59,20 +83,34 @@ static bool start(struct tracker *tracker)
 			  strerror(-error));
 		return false;
 	}
-	recording_on_catch_up(recording, catch_up, tracker);
-	catch_up(tracker, recording_is_paused(recording));
-	return attaching_start(tracker);
+	tracker->programs.tables.shared->want_stacks =
+		options->stacks && !recording_is_paused(tracker->recording);
+	if (!options->command)
+		lifecycle_forbid_suspending(tracker->recording);
+	return true;
 }
 
-static void free_tracker(struct tracker *tracker)
+bool tracker_load(struct tracker *tracker)
 {
-	VEC(struct thread *) remaining = {0};
+	if (!tracker->is_loaded && tracker_may_probe(tracker))
+		tracker->has_failed_to_load = !(tracker->is_loaded = load(tracker));
+	return tracker->is_loaded;
+}
 
-	map_for_each (slot, &tracker->threads)
-		vec_push(&remaining, slot->pointer);
-	vec_for_each (thread, &remaining)
-		tree_remove_thread(tracker, *thread, 0, NULL);
-	vec_free(&remaining);
+static bool prepare(void *context)
+{
+	struct tracker *tracker = context;
+
+	return (tracker->sources->library && !tracker->source.follows_all) || tracker_load(tracker);
+}
+
+static void close_tracker(void *context)
+{
+	AUTO_FREE struct tracker *tracker = context;
+
+	traced_for_each (process, tracker)
+		for (size_t left = process->threads.count; left; left--)
+			tree_remove_thread(tracker, process->threads.items[0], 0, NULL);
 	closer_take(&tracker->closer, &tracker->programs.links);
 	// A process that lives on is to be free of probes by the time that memtrack ends.
 	closer_stop(&tracker->closer, !recording_options(tracker->recording)->command);
@@ -83,57 +121,40 @@ static void free_tracker(struct tracker *tracker)
 	map_free(&tracker->last_freed);
 	map_free(&tracker->last_allocated);
 	vec_free(&tracker->orphans);
+	vec_free(&tracker->seized);
+	vec_for_each (refusal, &tracker->refused)
+		free(refusal->reason);
+	vec_free(&tracker->refused);
 }
 
-static enum probe_style choose_probe_style(unsigned int fallbacks)
+void tracer_open(struct recording *recording, struct heap_sources *sources)
 {
-	if (fallbacks & FALLBACK_ENTRY_PLACEMENT)
-		return STYLE_FIRST_INSTRUCTIONS;
-	if ((fallbacks & FALLBACK_EXIT_PROBES) || feature_present(FEATURE_FILTERED_RETURN))
-		return STYLE_EXITS;
-	// As a perf event, each probe is slow to add and slower to remove.
-	return features_choose_multi(fallbacks) ? STYLE_FEW_HITS : STYLE_FEW_PROBES;
-}
+	const struct record_options *options = recording_options(recording);
+	struct tracker *tracker = xmalloc(sizeof(*tracker));
 
-static void *supervise(void *context)
-{
-	struct tracker *tracker = context;
-
-	if (start(tracker))
-		supervisor_run(tracker);
-	else
-		recording_fail(tracker->recording);
-	return NULL;
-}
-
-void bpf_engine_run(struct recording *recording)
-{
-	struct tracker tracker = {
+	*tracker = (struct tracker){
+		.source = {.source = {tracker, supervisor_work, catch_up, supervisor_has_tracees,
+				      .waits_for_children = supervisor_has_tracees},
+			   .follows_all = (options->mmap || options->rss) &&
+					  !features_obstacle(options->fallbacks),
+			   .may_probe = tracker_may_probe,
+			   .prepare = prepare,
+			   .trace_command = attaching_trace_command,
+			   .attach = attaching_attach,
+			   .begin_attached = attaching_begin,
+			   .finish = supervisor_finish,
+			   .close = close_tracker,
+			   .await_exec = attaching_await_exec,
+			   .cancel_exec = attaching_cancel_exec,
+			   .make_way = attaching_make_way,
+			   .take_over = takeover_run,
+			   .follow = attaching_follow,
+			   .begin_round = decode_begin_round,
+			   .read_until = decode_until},
 		.recording = recording,
-		.probe_style = choose_probe_style(recording_options(recording)->fallbacks),
-		.watches_exec = !may_trace_setuid()};
-	uint64_t start_ns = monotonic_ns();
-
-	closer_start(&tracker.closer,
-		     features_choose_multi(recording_options(recording)->fallbacks));
-
-	pthread_t supervisor;
-	int error = pthread_create(&supervisor, NULL, supervise, &tracker);
-
-	if (error) {
-		log_error("cannot start a thread: %s; check ulimit -u and ulimit -v",
-			  strerror(error));
-		recording_fail(recording);
-	} else {
-		pthread_join(supervisor, NULL);
-	}
-	recording_on_catch_up(recording, NULL, NULL);
-
-	uint64_t records = tracker.ring.records, wall_ns = monotonic_ns() - start_ns;
-
-	free_tracker(&tracker);
-	if (recording_has_begun(recording)) {
-		loop_await_command(recording);
-		advice_on_traps(recording_options(recording), records, wall_ns);
-	}
+		.sources = sources,
+		.closer = {-1, -1},
+		.watches_exec = !may_trace_setuid(),
+	};
+	sources->tracer = &tracker->source;
 }

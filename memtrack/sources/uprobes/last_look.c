@@ -78,21 +78,6 @@ static void look(struct tracker *tracker, struct traced_process *process, const 
 	vec_free(&threads.signal_stacks);
 }
 
-// Resuming the last thread of a released process frees the process.
-static void disperse(struct tracker *tracker, struct traced_process *process)
-{
-	VEC(struct thread *) gathered = {0};
-
-	process->gathering_since_ns = 0;
-	process->lacks_threads = false;
-	vec_for_each (thread, &process->threads)
-		if (TAKE((*thread)->is_gathered, false))
-			vec_push(&gathered, *thread);
-	vec_for_each (thread, &gathered)
-		supervisor_resume(tracker, *thread, 0);
-	vec_free(&gathered);
-}
-
 enum gathering {
 	GATHERING_GOES_ON,
 	GATHERING_IS_OVER,
@@ -127,7 +112,7 @@ void last_look_continue(struct tracker *tracker, struct traced_process *process)
 	if (state == GATHERING_IS_OVER)
 		look(tracker, process, problem);
 	if (state != GATHERING_GOES_ON)
-		disperse(tracker, process);
+		supervisor_disperse(tracker, process);
 }
 
 // Returns the process, unless it has ended meanwhile.
@@ -169,5 +154,5 @@ void last_look_and_release(struct tracker *tracker, pid_t pid)
 		return;
 	process->is_interrupted = false;
 	tree_release(tracker, process, NULL);
-	disperse(tracker, process);
+	supervisor_disperse(tracker, process);
 }

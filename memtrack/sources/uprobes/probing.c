@@ -29,8 +29,8 @@ static void free_plan(void *plan)
 
 static const struct probe_plan *plan_of(const struct tracker *tracker, struct code_file *file)
 {
-	if (file->engine_data)
-		return file->engine_data;
+	if (file->probes.data)
+		return file->probes.data;
 
 	struct probe_plan *plan = xmalloc(sizeof(*plan));
 
@@ -38,8 +38,8 @@ static const struct probe_plan *plan_of(const struct tracker *tracker, struct co
 	for (size_t i = plan->probes.count; i-- && !tracker->watches_exec;)
 		if (plan->probes.items[i].purpose == PROBE_EXEC)
 			vec_swap_remove(&plan->probes, &plan->probes.items[i]);
-	file->engine_data = plan;
-	file->free_engine_data = free_plan;
+	file->probes.data = plan;
+	file->probes.free = free_plan;
 	return plan;
 }
 
@@ -202,7 +202,7 @@ static void report_failure(struct tracker *tracker, struct traced_process *proce
 		tree_mark_unseen(tracker, process, reason);
 }
 
-static bool has_leak_sanitizer(const struct tracker *tracker, const struct space *space)
+bool probing_has_leak_sanitizer(const struct tracker *tracker, const struct space *space)
 {
 	vec_for_each (mapping, &space->mappings)
 		if (mapping->file && plan_of(tracker, mapping->file)->has_leak_sanitizer)
@@ -215,7 +215,7 @@ void probing_update(struct tracker *tracker, struct traced_process *process)
 	struct probed_memory *memory = process->memory;
 
 	// This comes first, so that the process's allocators do not count as seen.
-	if (has_leak_sanitizer(tracker, memory->space)) {
+	if (probing_has_leak_sanitizer(tracker, memory->space)) {
 		tree_release(
 			tracker, process,
 			"its leak sanitizer cannot run under a tracer, so it runs unrecorded; use "
@@ -332,6 +332,7 @@ void probing_reanchor(struct tracker *tracker, struct traced_process *process, p
 
 	forget_probed_files(process);
 	process->anchor = anchor;
-	probing_update(tracker, process);
+	if (process->is_probed)
+		probing_update(tracker, process);
 	closer_take(&tracker->closer, &old_links);
 }

@@ -109,12 +109,22 @@ bool ring_has_records(const struct ring *ring)
 	return __atomic_load_n(ring->producer, __ATOMIC_RELAXED) != *ring->consumer + ring->skipped;
 }
 
-void ring_drain(struct ring *ring, void (*visit)(void *context, const struct record *record),
-		void *context)
+uint64_t ring_end(const struct ring *ring)
+{
+	return __atomic_load_n(ring->producer, __ATOMIC_ACQUIRE);
+}
+
+static void publish(struct ring *ring, uint64_t position)
+{
+	__atomic_store_n(ring->consumer, position - ring->skipped, __ATOMIC_RELEASE);
+}
+
+uint64_t ring_drain(struct ring *ring, uint64_t at_least, uint64_t time_ns,
+		    void (*visit)(void *context, const struct record *record), void *context)
 {
 	uint64_t position = *ring->consumer + ring->skipped, published = position,
 		 fetched = position;
-	uint64_t end = __atomic_load_n(ring->producer, __ATOMIC_ACQUIRE);
+	uint64_t end = ring_end(ring);
 
 	while (position < end) {
 		struct entry entry = entry_at(ring, position);
@@ -123,6 +133,10 @@ void ring_drain(struct ring *ring, void (*visit)(void *context, const struct rec
 			sched_yield(); // its writer is in the kernel, and about to finish
 			continue;
 		}
+		if (position >= at_least && entry.record && entry.record->time_ns >= time_ns) {
+			publish(ring, position);
+			return entry.record->time_ns;
+		}
 		position += entry.room;
 		// The bytes are in another CPU's cache, and a walk would wait for each in turn.
 		for (fetched = MAX(fetched, position);
@@ -130,12 +144,10 @@ void ring_drain(struct ring *ring, void (*visit)(void *context, const struct rec
 			__builtin_prefetch(ring->data + (fetched & (RING_SIZE - 1)));
 		if (entry.record)
 			visit(context, entry.record);
-		if (position - published >= PUBLISH_STEP || position == end) {
-			published = position;
-			__atomic_store_n(ring->consumer, position - ring->skipped,
-					 __ATOMIC_RELEASE);
-		}
+		if (position - published >= PUBLISH_STEP || position == end)
+			publish(ring, published = position);
 		ring->records++;
 	}
 	rewind_if_empty(ring, position);
+	return UINT64_MAX;
 }

@@ -17,8 +17,11 @@ struct ring {
 // 0 or a negative errno.
 int ring_open(struct ring *ring, int map, bool direct);
 void ring_close(struct ring *ring);
-// Visits every record that had been reserved when it was called.
-void ring_drain(struct ring *ring, void (*visit)(void *context, const struct record *record),
-		void *context);
+// The position after the records that have been reserved so far.
+uint64_t ring_end(const struct ring *ring);
+// Visits the records up to the position `at_least`, and then those that had been reserved when it
+// was called, until one is from `time_ns` or later. Returns that one's time, or UINT64_MAX.
+uint64_t ring_drain(struct ring *ring, uint64_t at_least, uint64_t time_ns,
+		    void (*visit)(void *context, const struct record *record), void *context);
 // Whether any record waits.
 bool ring_has_records(const struct ring *ring);

@@ -53,6 +53,20 @@ void supervisor_resume(struct tracker *tracker, struct thread *thread, int signa
 		tree_remove_thread(tracker, thread, 0, NULL);
 }
 
+void supervisor_disperse(struct tracker *tracker, struct traced_process *process)
+{
+	VEC(struct thread *) gathered = {0};
+
+	process->gathering_since_ns = 0;
+	process->lacks_threads = false;
+	vec_for_each (thread, &process->threads)
+		if (TAKE((*thread)->is_gathered, false))
+			vec_push(&gathered, *thread);
+	vec_for_each (thread, &gathered)
+		supervisor_resume(tracker, *thread, 0);
+	vec_free(&gathered);
+}
+
 struct stop supervisor_stop_of(struct tracker *tracker, struct thread *thread)
 {
 	struct stop stop = {.tid = thread->tid};
@@ -60,7 +74,7 @@ struct stop supervisor_stop_of(struct tracker *tracker, struct thread *thread)
 
 	if (thread->state)
 		stop.asleep_since_ns = TAKE(thread->state->woken_from_ns, 0);
-	if (ARCH_NATIVE == ARCH_ARM64 &&
+	if (ARCH_NATIVE == ARCH_ARM64 && tracker->is_loaded &&
 	    tables_find_stopped_call(&tracker->programs.tables, thread->tid, &call)) {
 		stop.first_argument = call.first_argument;
 		stop.first_argument_pc = call.pc;
@@ -143,7 +157,6 @@ static void handle_first_stop(struct tracker *tracker, struct thread *thread)
 
 static void handle_exec(struct tracker *tracker, struct thread *thread, const struct rusage *usage)
 {
-	struct recording *recording = tracker->recording;
 	struct traced_process *process = thread->process;
 	pid_t former_tid = tracee_event_pid(thread->tid);
 	struct thread *former =
@@ -154,10 +167,8 @@ static void handle_exec(struct tracker *tracker, struct thread *thread, const st
 		tree_remove_thread(tracker, former, 0, NULL);
 		process->anchor = 0;
 	}
-	if (!recording_has_begun(recording)) {
-		lifecycle_confirm_start(recording);
-		recording_begin(recording, (struct trace_info){"bpf", .flags = TRACE_HAS_HEAP});
-	}
+	if (!recording_has_begun(tracker->recording))
+		lifecycle_confirm_start(tracker->recording);
 	thread->interruption = (struct interruption){0};
 	thread->stack_top = tracee_state(thread->tid).sp + MAIN_STACK_SLACK;
 	if (!process->is_being_released)
@@ -260,7 +271,7 @@ static void handle_death(struct tracker *tracker, struct thread *thread, pid_t t
 		thread->process->lacks_threads |= !thread->is_exiting;
 		tree_remove_thread(tracker, thread, status, usage);
 	}
-	lifecycle_note_end(recording, tid, status);
+	lifecycle_note_end(recording, &(struct child_ending){tid, status, *usage});
 	if (tid == lifecycle_command(recording) && !recording_has_begun(recording))
 		lifecycle_confirm_start(recording);
 }
@@ -280,11 +291,16 @@ static bool handle_next_change(struct tracker *tracker)
 	pid_t tid = info.si_pid;
 	struct thread *thread = map_pointer(&tracker->threads, (uint64_t)tid);
 	int status = W_STOPCODE(info.si_status);
+
+	// The one thread that was traced for its exec has taken the first thread's id.
+	if (!thread && info.si_status >> 8 == PTRACE_EVENT_EXEC && tree_find(tracker, tid))
+		thread = tree_add_thread(tracker, tree_find(tracker, tid), tid);
+
 	bool is_signal = thread && info.si_code == CLD_TRAPPED && info.si_status < _NSIG &&
 			 info.si_status != SIGSTOP;
 	// The kernel adds up the usage of all of a process's threads, each time that it is asked.
-	bool needs_usage = thread && (thread->process->threads.count == 1 ||
-				      info.si_status >> 8 == PTRACE_EVENT_EXEC);
+	bool needs_usage = !thread || thread->process->threads.count == 1 ||
+			   info.si_status >> 8 == PTRACE_EVENT_EXEC;
 
 	if (!is_signal &&
 	    wait4(tid, &status, WNOHANG | WUNTRACED | __WALL, needs_usage ? &usage : NULL) != tid)
@@ -396,14 +412,14 @@ static uint64_t look_after_watched_threads(struct tracker *tracker)
 
 // Producers never wake the recorder, which would cost them more than their records do. It sleeps
 // for as long as lets the ring fill a little, well short of holding anyone.
-static uint64_t next_timeout(uint64_t timeout_ns, size_t bytes_read)
+static uint64_t next_timeout(uint64_t timeout_ns, size_t bytes)
 {
-	if (bytes_read > RING_WATERMARK / 4)
+	if (bytes > RING_WATERMARK / 4)
 		return timeout_ns > SHORTEST_POLL_NS ? MIN(timeout_ns / 2, BUSY_POLL_NS) : 0;
-	if (bytes_read > RING_WATERMARK / 16)
+	if (bytes > RING_WATERMARK / 16)
 		return MIN(timeout_ns, BUSY_POLL_NS);
 	return MIN(timeout_ns + timeout_ns / 2 + SHORTEST_POLL_NS,
-		   bytes_read ? BUSY_POLL_NS : IDLE_POLL_NS);
+		   bytes ? BUSY_POLL_NS : IDLE_POLL_NS);
 }
 
 // While records are large, it pays to read each as it comes: see rewind_if_empty() in ring.c.
@@ -476,22 +492,36 @@ static void end_early(struct tracker *tracker)
 	vec_free(&pids);
 	traced_for_each (process, tracker)
 		tree_release(tracker, process, NULL);
-	recording_set_end(tracker->recording, monotonic_ns());
-	end_holds(tracker);
+	if (!tracker->sources->library)
+		recording_set_end(tracker->recording, monotonic_ns());
+	if (tracker->is_loaded)
+		end_holds(tracker);
 }
 
-static uint64_t work(void *context)
+static uint64_t bytes_read(const struct tracker *tracker)
+{
+	return tracker->is_loaded ? *tracker->ring.consumer : 0;
+}
+
+uint64_t supervisor_work(void *context)
 {
 	struct tracker *tracker = context;
-	uint64_t position = *tracker->ring.consumer, records = tracker->ring.records;
+
+	if (!supervisor_has_tracees(tracker))
+		return UINT64_MAX;
+
+	// The library's rounds read the ring too.
+	uint64_t position = tracker->position, records = tracker->records;
 
 	if (tracker->is_eager)
 		keep_ring_empty(tracker);
 	tracker->changes.may_put_off = true;
 
 	bool has_more = supervisor_handle_changes(tracker);
-	uint64_t bytes = *tracker->ring.consumer - position;
+	uint64_t bytes = bytes_read(tracker) - position;
 
+	tracker->position += bytes;
+	tracker->records = tracker->ring.records;
 	tracker->is_eager = bytes > EAGER_BYTES &&
 			    bytes > (tracker->ring.records - records) * LARGE_RECORD_BYTES;
 	tracker->timeout_ns =
@@ -505,17 +535,18 @@ static uint64_t work(void *context)
 	return MIN(tracker->timeout_ns, until_deadline_ns);
 }
 
-static bool has_tracees(const void *context)
+bool supervisor_has_tracees(const void *context)
 {
 	const struct tracker *tracker = context;
 
 	return tracker->threads.count || tracker->orphans.count;
 }
 
-void supervisor_run(struct tracker *tracker)
+void supervisor_finish(void *context, bool has_tree_ended)
 {
-	tracker->timeout_ns = BUSY_POLL_NS;
-	if (!loop_run(tracker->recording, (struct source){work, has_tracees, tracker}))
+	struct tracker *tracker = context;
+
+	if (!has_tree_ended)
 		end_early(tracker);
 	decode_skipped_runs(tracker, true);
 }

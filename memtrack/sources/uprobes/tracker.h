@@ -1,12 +1,14 @@
-// The BPF engine's state, shared by its parts:
+// The tracer's state, shared by its parts:
 //
 //   supervisor  follows the process tree with ptrace, and lets held threads go
 //   attaching   takes the command or the running processes under supervision
 //   deliveries  deals with each signal on its way to a thread
 //   last_look   stops a process that is ending, for --leak-check and --resident
+//   takeover    replaces the library's hooks with probes
 //   tree        keeps the processes and threads, and reports their births and deaths
 //   probing     keeps each process's probes in step with what it has mapped
 //   decode      turns the ring's records into events
+//   mappings    does that for --mmap and --rss
 #pragma once
 
 #include <pthread.h>
@@ -21,6 +23,11 @@
 #include "sources/uprobes/ring.h"
 #include "sources/uprobes/tripwire.h"
 
+#define SETUID_REASON "it runs a setuid program, which only root may record; use sudo"
+#define OTHER_TRACER_REASON                                                                        \
+	"another program traces it, so the events of --mmap and --rss are missing; record it "     \
+	"without that debugger or tracer"
+
 struct layout;
 
 // An address space, which processes share after vfork or CLONE_VM.
@@ -28,14 +35,21 @@ struct probed_memory {
 	struct space *space;
 	struct layout *layout;
 	uint64_t program_break;
-	struct map sampled_blocks; // with --sample, the live ones that the trace has
 	unsigned int users;
 };
 
 // What this source keeps for a process: its PART_UPROBES.
 struct traced_process {
 	pid_t pid;
-	struct probed_memory *memory; // NULL until it is recorded
+	struct probed_memory *memory; // NULL unless the tracer reports its events
+	bool is_probed;               // else the library records its heap
+	// From an exec until the library has said where it is, which tells its mappings from these.
+	bool awaits_library;
+	VEC(struct {
+		struct trace_event event;
+		uint64_t pc;
+	})
+	early_mappings;
 	VEC(struct thread *) threads;
 	struct tripwire tripwire;
 
@@ -79,21 +93,28 @@ struct thread {
 	uint64_t last_freed_key, last_allocated_key;
 	pid_t awaited_process; // it is kept stopped until that one has been released
 	bool is_parked;
-	bool is_gathered; // it is kept stopped for the last look
-	bool is_loose;    // recorded, but no longer traced
+	bool is_gathered;      // it is kept stopped for the last look
+	bool is_outside_calls; // it is gathered for a takeover, and may stay so
+	bool is_loose;         // recorded, but no longer traced
 	struct interruption interruption;
 	struct deliveries deliveries;
 };
 
 struct tracker {
+	struct tracer_source source;
 	struct recording *recording;
+	const struct heap_sources *sources;
+	bool is_loaded, has_failed_to_load;
+	uint64_t round_end; // in the ring
+	tid_list seized;    // the processes to attach to
 	struct programs programs;
 	struct ring ring;
 	struct closer closer;
 	struct changes changes;
 	struct map threads;
 	uint64_t last_layout_id;
-	uint64_t timeout_ns; // between rounds
+	uint64_t timeout_ns;        // between rounds
+	uint64_t position, records; // of the ring, after the last round
 	bool is_eager;
 	enum probe_style probe_style;
 	bool watches_exec; // a setuid program would lose its privileges under this tracer
@@ -123,16 +144,34 @@ struct tracker {
 	orphans;
 };
 
-// Starts supervising the command, or the processes to attach to. Reports a failure and returns
-// false.
-bool attaching_start(struct tracker *tracker);
-// Runs until every process has ended, or the recording has. The calling thread must then end: that
-// lets go of the remaining tracees without waking them, as detaching would.
-void supervisor_run(struct tracker *tracker);
+bool tracker_may_probe(void *context);
+// Loads the BPF programs, unless that is done. Reports a failure and returns false.
+bool tracker_load(struct tracker *tracker);
+
+// Starts to trace the thread `tid`, or with 0 all threads of the process. NULL if none is traced
+// then; `*error` is set if that is not NULL.
+struct traced_process *attaching_seize(struct tracker *tracker, pid_t pid, pid_t tid, int *error);
+// These take the tracker, and are as in struct tracer_source.
+bool attaching_trace_command(void *context, bool is_optional, bool gains_privileges);
+enum target_result attaching_attach(void *context, pid_t pid, bool is_optional);
+void attaching_begin(void *context);
+void attaching_await_exec(void *context, pid_t pid, pid_t tid, bool gains_privileges);
+void attaching_cancel_exec(void *context, pid_t pid);
+void attaching_make_way(void *context, pid_t tid);
+void attaching_follow(void *context, pid_t pid);
+bool takeover_run(void *context, pid_t pid, pid_t tid);
+uint64_t supervisor_work(void *context);
+bool supervisor_has_tracees(const void *context);
+void supervisor_finish(void *context, bool has_tree_ended);
+void decode_begin_round(void *context);
+uint64_t decode_until(void *context, uint64_t time_ns, bool is_last);
+
 // What is known of a stopped thread. Ask once for each stop.
 struct stop supervisor_stop_of(struct tracker *tracker, struct thread *thread);
 
 void supervisor_resume(struct tracker *tracker, struct thread *thread, int signal);
+// Resumes the gathered threads. That frees a process that has been released.
+void supervisor_disperse(struct tracker *tracker, struct traced_process *process);
 // Handles the stops that have come. Returns whether there may be more.
 bool supervisor_handle_changes(struct tracker *tracker);
 
@@ -165,6 +204,13 @@ void tree_forked(struct tracker *tracker, struct traced_process *child,
 		 const struct traced_process *parent, bool shares_memory);
 void tree_executed(struct tracker *tracker, struct thread *thread, const struct rusage *usage);
 void tree_attached(struct tracker *tracker, struct traced_process *process);
+// These two are for a process that the library has recorded so far. The first only adds the
+// kernel's events. The second returns the memory, for the other processes that share it.
+void tree_followed(struct tracker *tracker, struct traced_process *process);
+struct probed_memory *tree_taken_over(struct tracker *tracker, struct traced_process *process,
+				      struct probed_memory *shared);
+// For a process whose events the tracer does not report: lets its threads go.
+void tree_stop_tracing(struct traced_process *process);
 void tree_thread_exiting(struct tracker *tracker, struct thread *thread, bool alone);
 // With its last thread goes the process. `usage` is NULL if the thread was only let go.
 void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait_status,
@@ -173,6 +219,8 @@ void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait
 // `reason`, which tells the user why, the threads are stopped for that. It is NULL at the end of
 // the recording.
 void tree_release(struct tracker *tracker, struct traced_process *process, const char *reason);
+// A process can have only one tracer, so memtrack lets go for another.
+void tree_make_way(struct tracker *tracker, struct traced_process *process);
 void tree_mark_unseen(struct tracker *tracker, struct traced_process *process, const char *reason);
 void tree_mark_partly_seen(struct tracker *tracker, struct traced_process *process,
 			   const char *reason);
@@ -188,6 +236,7 @@ void probing_refresh(struct tracker *tracker, struct thread *thread);
 // Moves the process's links to another of its threads.
 void probing_reanchor(struct tracker *tracker, struct traced_process *process, pid_t anchor);
 void probing_stop(struct tracker *tracker, struct traced_process *process);
+bool probing_has_leak_sanitizer(const struct tracker *tracker, const struct space *space);
 // Whether a probe was placed at `address`.
 bool probing_has_site(struct tracker *tracker, const struct traced_process *process,
 		      uint64_t address);
@@ -198,8 +247,22 @@ struct layout *layout_share(struct layout *layout);
 void layout_release(struct tracker *tracker, struct layout *layout);
 uint64_t layout_id(const struct layout *layout);
 
-// Reads everything that is in the ring.
+// Reads everything that is in the ring, and in the library's rings.
 void decode_ring(struct tracker *tracker);
 // Accounts for the runs of tracepoint programs that the kernel has skipped, if that is due.
 void decode_skipped_runs(struct tracker *tracker, bool now);
 void decode_forget_thread(struct tracker *tracker, struct thread *thread);
+struct trace_event decode_event_of(const struct thread *thread, const struct record *record,
+				   enum trace_event_type type, uint32_t function);
+uint32_t decode_stack(struct tracker *tracker, struct thread *thread,
+		      const struct call_record *record, struct stack_sample sample);
+
+void mappings_decode(struct tracker *tracker, struct thread *thread,
+		     const struct call_record *record);
+void mappings_begin_unmapping(struct tracker *tracker, struct thread *thread,
+			      const struct record *record);
+void mappings_abandon_unmapping(struct tracker *tracker, struct thread *thread);
+// Ends the wait for the library.
+void mappings_report_early(struct tracker *tracker, struct traced_process *process);
+void mappings_decode_pages(struct tracker *tracker, const struct thread *thread,
+			   const struct pages_record *record);

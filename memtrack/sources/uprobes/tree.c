@@ -91,24 +91,27 @@ static struct probed_memory *new_memory(struct space *space, struct layout *layo
 
 static void leave_memory(struct tracker *tracker, struct traced_process *process)
 {
+	if (process->memory)
+		mappings_report_early(tracker, process);
+
 	struct probed_memory *memory = TAKE_PTR(process->memory);
 
 	if (!memory || --memory->users)
 		return;
 	layout_release(tracker, memory->layout);
 	recording_release_space(tracker->recording, memory->space);
-	map_free(&memory->sampled_blocks);
 	free(memory);
 }
 
 // Nothing may hold a thread before its process has a tripwire.
 static void start_probing(struct tracker *tracker, struct traced_process *process)
 {
+	process_find(tracker->recording, process->pid)->is_traced = true;
 	if (process->tripwire.ends[0] < 0 && tripwire_set(&process->tripwire, process->pid) &&
 	    !kill(process->pid, 0))
 		tree_release(tracker, process,
 			     "memtrack has run out of descriptors; raise the limit (ulimit -Hn)");
-	else
+	else if (process->is_probed)
 		probing_update(tracker, process);
 }
 
@@ -126,6 +129,7 @@ void tree_forked(struct tracker *tracker, struct traced_process *child,
 		child->memory->program_break = parent->memory->program_break;
 	}
 	child->program = xstrdup(parent->program);
+	child->is_probed = parent->is_probed;
 	if (!shares_memory)
 		recording_rss(tracker->recording, child->pid, child->pid);
 	start_probing(tracker, child);
@@ -134,7 +138,7 @@ void tree_forked(struct tracker *tracker, struct traced_process *child,
 // Only now is it sure that no allocator was going to be loaded.
 static void check_for_allocator(struct tracker *tracker, struct traced_process *process)
 {
-	if (process->memory && !process->has_allocator)
+	if (process->memory && process->is_probed && !process->has_allocator)
 		tree_mark_unseen(
 			tracker, process,
 			"no allocator was found; if it is a stripped static program, keep its "
@@ -143,7 +147,7 @@ static void check_for_allocator(struct tracker *tracker, struct traced_process *
 			"cannot be recorded");
 }
 
-static void start_program(struct tracker *tracker, struct traced_process *process)
+static void note_program(struct traced_process *process)
 {
 	AUTO_FREE char *link = xasprintf("/proc/%d/exe", process->anchor);
 	char path[PATH_MAX];
@@ -152,11 +156,67 @@ static void start_program(struct tracker *tracker, struct traced_process *proces
 	free(process->program);
 	process->program = length > 0 ? xasprintf("%.*s", (int)length, path) : xstrdup("?");
 	process->has_allocator = process->is_ending = process->was_looked_at = false;
-	process->memory = new_memory(
-		process_found_running(tracker->recording, process->pid, process->anchor), NULL);
-	recording_rss(tracker->recording, process->pid, process->anchor);
+}
+
+// From here on the tracer reports the process's events, and with `is_probed` those of its heap.
+static void start_recording(struct tracker *tracker, struct traced_process *process, bool is_probed)
+{
+	struct recording *recording = tracker->recording;
+
+	process->is_probed = is_probed;
+	if (!process->memory)
+		process->memory = new_memory(process_find(recording, process->pid)->space, NULL);
+	if (is_probed)
+		process_set_source(recording, process->pid, SOURCE_PROBES);
+	recording_rss(recording, process->pid, process->anchor);
 	space_refresh(process->memory->space, process->anchor);
 	start_probing(tracker, process);
+	// Only now, or a block's allocation could be seen while its free had no probe yet.
+	for (size_t i = 0; i < process->threads.count; i++)
+		if (!process->threads.items[i]->state && !process->threads.items[i]->is_exiting)
+			tree_record_thread(tracker, process->threads.items[i]);
+}
+
+// The library reports on the process from here on, if it records it.
+static void stop_reporting(struct tracker *tracker, struct traced_process *process)
+{
+	struct live_process *row = process_find(tracker->recording, process->pid);
+
+	if (!TAKE(row->is_traced, false))
+		return;
+	if (process->is_probed)
+		process_let_go(tracker->recording, process->pid);
+	else
+		ASK(tracker->sources->library, follow, process->pid);
+}
+
+static void start_program(struct tracker *tracker, struct traced_process *process, bool has_probes)
+{
+	struct recording *recording = tracker->recording;
+	const struct library_source *library = tracker->sources->library;
+	bool suits_library = library && ASK(library, suits_program, process->pid, has_probes);
+
+	if (!recording_has_begun(recording))
+		recording_begin(recording,
+				(struct trace_info){suits_library || !tracker_load(tracker)
+							    ? SOURCE_LIBRARY
+							    : SOURCE_PROBES,
+						    TRACE_HAS_HEAP});
+	note_program(process);
+	process_found_running(recording, process->pid, process->pid);
+	// Without probes, it is for the library to say why the program is not recorded.
+	process->is_probed = !(suits_library && ASK(library, start_in_program, process->pid)) &&
+			     tracker_load(tracker);
+	if (process->is_probed || tracker->source.follows_all) {
+		process->awaits_library =
+			!process->is_probed &&
+			!process_find(recording, process->pid)->space->own_code.size;
+		start_recording(tracker, process, process->is_probed);
+		return;
+	}
+	process_find(recording, process->pid)->is_traced = false;
+	process->is_being_released = true;
+	ASK(library, follow, process->pid);
 }
 
 void tree_executed(struct tracker *tracker, struct thread *thread, const struct rusage *usage)
@@ -170,6 +230,11 @@ void tree_executed(struct tracker *tracker, struct thread *thread, const struct 
 				     (uint64_t)usage->ru_maxrss << 10, true);
 	stop_recording_thread(tracker, thread);
 	leave_memory(tracker, process);
+	if (tracker->sources->library)
+		ASK(tracker->sources->library, forget, process->pid);
+
+	bool has_probes = process->links.count;
+
 	// Links outlast an exec, unless their thread did not, or the kernel has closed perf events
 	// because the new program is setuid.
 	if (process->anchor != process->pid ||
@@ -177,17 +242,54 @@ void tree_executed(struct tracker *tracker, struct thread *thread, const struct 
 		probing_stop(tracker, process);
 	process->anchor = process->pid;
 	thread->is_exiting = false;
-	start_program(tracker, process);
-	tree_record_thread(tracker, thread);
+	start_program(tracker, process, has_probes);
+}
+
+// For a process that was running when it was seized.
+static void find_first_thread(struct tracker *tracker, struct traced_process *process)
+{
+	struct thread *first = map_pointer(&tracker->threads, (uint64_t)process->pid);
+
+	if (first)
+		first->stack_top = proc_main_stack_top(process->pid);
+	else
+		process->anchor = process->threads.items[0]->tid;
+	note_program(process);
 }
 
 void tree_attached(struct tracker *tracker, struct traced_process *process)
 {
-	start_program(tracker, process);
+	find_first_thread(tracker, process);
+	process_found_running(tracker->recording, process->pid, process->anchor);
+	start_recording(tracker, process, true);
 	recording_describe(tracker->recording, process->pid, process->anchor);
-	// Only now, or a block's allocation could be seen while its free had no probe yet.
-	for (size_t i = 0; i < process->threads.count; i++)
-		tree_record_thread(tracker, process->threads.items[i]);
+}
+
+void tree_followed(struct tracker *tracker, struct traced_process *process)
+{
+	find_first_thread(tracker, process);
+	start_recording(tracker, process, false);
+}
+
+struct probed_memory *tree_taken_over(struct tracker *tracker, struct traced_process *process,
+				      struct probed_memory *shared)
+{
+	ASK(tracker->sources->library, forget, process->pid);
+	if (!process->memory)
+		find_first_thread(tracker, process);
+	if (!process->memory && shared) {
+		process->memory = shared;
+		shared->users++;
+	}
+	start_recording(tracker, process, true);
+	return process->memory;
+}
+
+void tree_stop_tracing(struct traced_process *process)
+{
+	process->is_being_released = true;
+	vec_for_each (thread, &process->threads)
+		ptrace(PTRACE_INTERRUPT, (*thread)->tid, NULL, NULL);
 }
 
 static struct thread *living_thread(const struct traced_process *process)
@@ -255,10 +357,13 @@ void tree_remove_thread(struct tracker *tracker, struct thread *thread, int wait
 		footprint_note_usage(tracker->recording, process->pid,
 				     (uint64_t)usage->ru_maxrss << 10, true);
 	stop_recording_process(tracker, process);
-	if (exited)
+	if (exited && tracker->sources->library)
+		ASK(tracker->sources->library, forget, process->pid);
+	if (exited) {
+		process_find(tracker->recording, process->pid)->is_traced = false;
 		process_exited(tracker->recording, process->pid, wait_status, 0);
-	else
-		process_let_go(tracker->recording, process->pid);
+	}
+	stop_reporting(tracker, process);
 	tripwire_clear(&process->tripwire);
 	process_set_part(tracker->recording, process->pid, PART_UPROBES, NULL);
 	vec_free(&process->threads);
@@ -272,9 +377,11 @@ void tree_release(struct tracker *tracker, struct traced_process *process, const
 
 	if (TAKE(process->is_being_released, true))
 		return;
-	if (reason)
+	if (reason && process->is_probed)
 		tree_mark_unseen(tracker, process, reason);
-	if (living && process->memory) {
+	else if (reason)
+		tree_mark_partly_seen(tracker, process, reason);
+	if (living && process->memory && process->is_probed) {
 		recording_describe(tracker->recording, process->pid, living->tid);
 		inspection_give_up(tracker->recording, process->pid, 0,
 				   reason ? "memtrack had to let it go"
@@ -282,8 +389,16 @@ void tree_release(struct tracker *tracker, struct traced_process *process, const
 		probing_clean_copies(tracker, living, 0);
 	}
 	stop_recording_process(tracker, process);
-	process_let_go(tracker->recording, process->pid);
+	stop_reporting(tracker, process);
 	if (reason)
-		vec_for_each (thread, &process->threads)
-			ptrace(PTRACE_INTERRUPT, (*thread)->tid, NULL, NULL);
+		tree_stop_tracing(process);
+}
+
+void tree_make_way(struct tracker *tracker, struct traced_process *process)
+{
+	tree_release(tracker, process,
+		     process->is_probed
+			     ? "another program traces it, so it runs unrecorded from here on; "
+			       "record it without that debugger or tracer"
+			     : OTHER_TRACER_REASON);
 }

@@ -20,7 +20,7 @@
 	}
 
 // What the library asks of the kernel, with the arguments that filters tend to look at.
-static const struct named_call library_calls[] = {
+const struct named_call library_calls[] = {
 	CALL(mmap, 0, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS),
 	CALL(mmap, 0, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS),
 	CALL(mmap, 0, 4096, PROT_NONE, MAP_SHARED),
@@ -57,7 +57,16 @@ static const struct named_call library_calls[] = {
 	CALL(getrusage, 0),
 	CALL(mincore, 0),
 	CALL(sigaltstack, 0),
+	CALL(fgetxattr, 0),
+	CALL(getresuid, 0),
+	CALL(getresgid, 0),
+	CALL(getppid, 0),
+	CALL(getsockopt, 0, SOL_SOCKET, SO_PEERCRED),
+	CALL(rt_sigaction, 0),
+	CALL(rt_tgsigqueueinfo, 0),
+	CALL(kill, 0),
 };
+const size_t library_call_count = ARRAY_SIZE(library_calls);
 
 static int check_stopped(void *context, stopped_thread_list *threads)
 {

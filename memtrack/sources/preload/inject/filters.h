@@ -1,9 +1,14 @@
 // Finds out whether a process's seccomp filters allow all of the library's system calls.
 #pragma once
 
+#include "sources/preload/inject/seccomp.h"
+
 #include <sys/types.h>
 
 // Returns 0, -EACCES if the filters cannot be read, or an error of stop_one_thread(). If a call
 // would be killed or trapped, it returns -EPERM and names it. A filter can be read only from a
 // stopped thread, so each thread with one of its own is stopped for a moment, by itself.
 int filters_check(pid_t pid, const char **forbidden);
+
+extern const struct named_call library_calls[];
+extern const size_t library_call_count;

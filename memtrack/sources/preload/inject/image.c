@@ -112,7 +112,8 @@ static int copy_library(const struct elf_file *library, struct remote *remote, i
 			 segment.p_filesz))
 			return -EACCES;
 	*header = (struct image_header){IMAGE_MAGIC, image_hash(library),
-					(uint64_t)start + STUB_OFFSET, base + file_header.e_entry};
+					(uint64_t)start + STUB_OFFSET, base + file_header.e_entry,
+					(uint64_t)start + offsetof(struct image_header, self)};
 	// The header comes last, so that a later recorder takes only a whole library for one.
 	return relocate(library, memory, base) &&
 			       put(memory, header->stub, remote_stub, stub_size()) &&

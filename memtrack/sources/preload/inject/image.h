@@ -11,6 +11,7 @@ struct image_header {
 	uint64_t magic;
 	uint64_t file_hash; // tells the builds of the library apart
 	uint64_t stub, entry;
+	uint64_t self; // its own address, as the word at a thread pointer holds
 };
 
 #define IMAGE_MAGIC 0x6567616d696d656dULL

@@ -93,10 +93,22 @@ uint32_t seccomp_evaluate(const struct sock_filter *program, size_t length,
 	return SECCOMP_RET_KILL_PROCESS;
 }
 
-static bool is_harmless(uint32_t result)
+uint32_t seccomp_action_for(const struct sock_filter *program, size_t length,
+			    const struct named_call *call)
 {
-	uint32_t action = result & SECCOMP_RET_ACTION_FULL;
+	struct seccomp_data data = {(int)call->words[0], NATIVE_ARCHITECTURE};
 
+	memcpy(data.args, call->words + 1, sizeof(data.args));
+	return seccomp_evaluate(program, length, &data) & SECCOMP_RET_ACTION_FULL;
+}
+
+long seccomp_read_filter(pid_t tid, long index, struct sock_filter program[BPF_MAXINSNS])
+{
+	return ptrace((int)GET_FILTER, tid, index, program);
+}
+
+static bool is_harmless(uint32_t action)
+{
 	return action == SECCOMP_RET_ALLOW || action == SECCOMP_RET_LOG ||
 	       action == SECCOMP_RET_ERRNO;
 }
@@ -106,17 +118,13 @@ int seccomp_check(pid_t tid, const struct named_call *calls, size_t count, size_
 	static struct sock_filter program[BPF_MAXINSNS];
 
 	for (long filter = 0;; filter++) {
-		long length = ptrace((int)GET_FILTER, tid, filter, program);
+		long length = seccomp_read_filter(tid, filter, program);
 
 		if (length < 0)
 			return errno == ENOENT && filter ? 0 : -EACCES;
-		for (*forbidden = 0; *forbidden < count; ++*forbidden) {
-			struct seccomp_data data = {(int)calls[*forbidden].words[0],
-						    NATIVE_ARCHITECTURE};
-
-			memcpy(data.args, calls[*forbidden].words + 1, sizeof(data.args));
-			if (!is_harmless(seccomp_evaluate(program, (size_t)length, &data)))
+		for (*forbidden = 0; *forbidden < count; ++*forbidden)
+			if (!is_harmless(seccomp_action_for(program, (size_t)length,
+							    &calls[*forbidden])))
 				return -EPERM;
-		}
 	}
 }

@@ -15,6 +15,11 @@ struct named_call {
 	uint64_t words[CALL_WORDS];
 };
 
+uint32_t seccomp_action_for(const struct sock_filter *program, size_t length,
+			    const struct named_call *call);
+// Of a stopped tracee, oldest first. Returns the filter's length, or -1 with errno set.
+long seccomp_read_filter(pid_t tid, long index, struct sock_filter program[BPF_MAXINSNS]);
+
 // The thread must be a stopped tracee. Returns 0 if each call would run or merely fail. Otherwise
 // it returns -EPERM and sets `*forbidden` to one that would not, or -EACCES if the filters cannot
 // be read.

@@ -1,6 +1,5 @@
 #include "sources/preload/library/announce.h"
 
-#include <linux/futex.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -32,28 +31,30 @@ static void send_announcement(struct ring *ring, const struct announcement *anno
 	for (size_t i = 0, at = 0; i < count; at += strlen(arguments[i++]) + 1)
 		memcpy((char *)message->payload + at, arguments[i], strlen(arguments[i]) + 1);
 	message_send(ring, message);
-	if (announcement->waits && ring_await_reading(ring))
-		for (struct wait wait = wait_begin(); LOAD(ring->is_held) && wait_goes_on(&wait);)
-			SYSTEM(SYS_futex, &ring->is_held, FUTEX_WAIT, true,
-			       &(struct timespec){.tv_nsec = LIVENESS_CHECK_NS});
+	if (announcement->waits)
+		ring_await_reading(ring);
 }
 
-void announce(struct announcement announcement)
+enum verdict announce(struct announcement announcement)
 {
 	if (!session_resume())
-		return;
+		return VERDICT_NONE;
 
 	struct thread *thread =
 		SYSTEM(SYS_getpid) == session->own_pid ? current_thread() : thread_as_guest();
 
 	if (!thread) {
 		session_count_loss(LOSS_TOO_MANY_THREADS);
-		return;
+		return VERDICT_NONE;
 	}
 
 	struct lane lane = lane_take(thread);
 
 	if (lane.ring)
 		send_announcement(lane.ring, &announcement);
+
+	enum verdict verdict = lane.ring ? TAKE(lane.ring->verdict, VERDICT_NONE) : VERDICT_NONE;
+
 	lane_give_back(thread, lane);
+	return verdict;
 }

@@ -11,4 +11,4 @@ struct announcement {
 };
 
 // This may be called in a child that shares its parent's memory, such as posix_spawn's.
-void announce(struct announcement announcement);
+enum verdict announce(struct announcement announcement);

@@ -66,7 +66,14 @@ static bool await_tail(struct ring *ring, uint64_t wanted)
 
 bool ring_await_reading(struct ring *ring)
 {
-	return await_tail(ring, ring->head);
+	if (!await_tail(ring, ring->head))
+		return false;
+	for (struct wait wait = wait_begin(); LOAD(ring->is_held) && wait_goes_on(&wait);)
+		SYSTEM(SYS_futex, &ring->is_held, FUTEX_WAIT, true,
+		       &(struct timespec){.tv_nsec = LIVENESS_CHECK_NS});
+	if (LOAD(ring->verdict) == VERDICT_LEAVE)
+		session_leave();
+	return true;
 }
 
 static bool find_room(struct ring *ring, uint64_t wanted_tail)

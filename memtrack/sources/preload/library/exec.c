@@ -3,7 +3,6 @@
 #include "sources/preload/library/exec.h"
 
 #include <alloca.h>
-#include <elf.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -13,6 +12,7 @@
 #include "sources/preload/library/fatal_signals.h"
 #include "sources/preload/library/hello.h"
 #include "sources/preload/library/session.h"
+#include "sources/preload/obstacle.h"
 
 #define PRELOAD "LD_PRELOAD="
 #define SOCKET SOCKET_VARIABLE "="
@@ -81,22 +81,19 @@ static struct survey survey_environment(char *const *environment)
 	return survey;
 }
 
-// The loader of a 32-bit program would complain of this library, as would one that cannot read it.
 static enum exec_obstacle find_obstacle(const struct call *call)
 {
-	unsigned char identity[EI_CLASS + 1] = {0};
-	long fd = *call->path ? SYSTEM(SYS_openat, call->folder, call->path,
-				       O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
-			      : call->folder;
+	enum exec_obstacle obstacle = obstacle_in_file(call->folder, call->path);
 
-	if (fd >= 0)
-		SYSTEM(SYS_pread64, fd, identity, sizeof(identity), 0);
-	if (fd >= 0 && *call->path)
-		SYSTEM(SYS_close, fd);
-	if (!memcmp(identity, ELFMAG, SELFMAG) && identity[EI_CLASS] != ELFCLASS64)
-		return EXEC_FOREIGN;
-	return SYSTEM(SYS_faccessat, AT_FDCWD, settings.library_path, R_OK) ? EXEC_NO_LIBRARY
-									    : EXEC_CLEAR;
+	if (obstacle == EXEC_FOREIGN)
+		return obstacle;
+	if (SYSTEM(SYS_faccessat, AT_FDCWD, settings.library_path, R_OK))
+		return obstacle == EXEC_PRIVILEGED ? EXEC_PRIVILEGED_ELSEWHERE : EXEC_NO_LIBRARY;
+	if (obstacle || !settings.has_tracer)
+		return obstacle;
+	return obstacle_in_process()
+		       ?: obstacle_network() != settings.network ? EXEC_ELSEWHERE
+								 : EXEC_CLEAR;
 }
 
 static char *write_preloads(char *end, const struct survey *survey, bool with_library)
@@ -190,22 +187,27 @@ uint64_t exec_run(struct caller *caller)
 
 	struct survey survey = survey_environment(environment);
 	enum exec_obstacle obstacle = is_sandboxed ? EXEC_NO_LIBRARY : find_obstacle(&call);
-	bool needs_change = obstacle ? survey.has_library
-				     : is_recorded && !(survey.has_library && survey.has_socket);
+	// The loader of a 32-bit program would complain of the library, as would one that cannot
+	// read it.
+	bool keeps_library = !obstacle || obstacle >= EXEC_STATIC;
+	bool needs_change = !keeps_library
+				    ? survey.has_library
+				    : is_recorded && !(survey.has_library && survey.has_socket);
 	size_t size = needs_change ? room_needed(&survey) : 0;
 	char **mapped = size > MOST_STACK && !is_sandboxed ? map_environment(size) : NULL;
 
 	if (size && (mapped || size <= MOST_STACK || is_sandboxed)) {
 		char **entries = mapped ?: alloca(size);
 
-		write_environment(entries, environment, &survey, !obstacle);
+		write_environment(entries, environment, &survey, keeps_library);
 		*call.environment = (uintptr_t)entries;
 	}
 	if (is_recorded)
-		announce(
-			(struct announcement){MESSAGE_EXEC, obstacle, .arguments = call.arguments});
+		announce((struct announcement){MESSAGE_EXEC, obstacle, .arguments = call.arguments,
+					       .waits = obstacle && settings.has_tracer});
 	call_original(caller, caller->hook->original, 0);
 	if (is_recorded)
-		announce((struct announcement){MESSAGE_EXEC_FAILED});
+		announce((struct announcement){MESSAGE_EXEC_FAILED, obstacle,
+					       .waits = obstacle && settings.has_tracer});
 	return CALL_IS_DONE;
 }

@@ -188,6 +188,15 @@ static long greet_by_name(enum hello_way way)
 	return error;
 }
 
+// The tracer may take a child that the library cannot record.
+static void await_tracer(const struct notice *notice)
+{
+	for (struct wait wait = wait_begin(); LOAD(notice->state) != NOTICE_FREE &&
+					      notice->own_pid == session->own_pid &&
+					      wait_goes_on(&wait);)
+		SYSTEM(SYS_ppoll, 0, 0, &(struct timespec){.tv_nsec = 200000});
+}
+
 // If there is no room, the recorder still misses the hello of a child whose birth it has heard of.
 static void post_notice(int32_t fd, long error)
 {
@@ -199,6 +208,8 @@ static void post_notice(int32_t fd, long error)
 			STORE(notice->state, NOTICE_POSTED);
 			__atomic_fetch_add(&mailbox->notice_count, 1, __ATOMIC_SEQ_CST);
 			ring_doorbell();
+			if (error && settings.has_tracer)
+				await_tracer(notice);
 			return;
 		}
 }

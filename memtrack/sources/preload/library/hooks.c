@@ -13,7 +13,7 @@ enum {
 // These outlast a fork, as the patches do. The loader's lock keeps writers apart.
 static struct installed_block blocks[MAX_BLOCKS];
 static uint32_t block_count;
-static bool needs_retry, needs_help, has_missed_load;
+static bool needs_retry, needs_help, has_failure, has_missed_load;
 static uint32_t readers; // of the blocks, outside the loader's lock
 
 static const struct hook_block *block_at(uint32_t index)
@@ -122,6 +122,7 @@ void hooks_install_plan(bool writes_code)
 
 		long error = install((int)memory, block, writes_code);
 
+		has_failure |= error && error != -EEXIST;
 		// Another thread has mapped something where the block was to go.
 		if (error == -EEXIST)
 			needs_retry = true;
@@ -167,7 +168,9 @@ static void forget_unloaded(void)
 
 static void say_installed(struct ring *ring)
 {
-	needs_help &= !message_say(ring, MESSAGE_INSTALLED, needs_help, needs_help);
+	bool waits = needs_help || TAKE(has_failure, false) || session->area->wants_review;
+
+	needs_help &= !message_say(ring, MESSAGE_INSTALLED, needs_help, waits);
 }
 
 static void install_from_own_stack(void *unused)

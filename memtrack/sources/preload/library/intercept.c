@@ -304,8 +304,12 @@ uint64_t handle_hook(struct caller *caller)
 
 	if (unlikely(hook->kind != HOOK_ALLOCATOR))
 		return handle_process_hook(caller);
-	if (unlikely(session->state >= SESSION_OFF))
-		return pass_unrecorded(caller);
+	if (unlikely(session->state > SESSION_ON)) {
+		if (session->state >= SESSION_OFF)
+			return pass_unrecorded(caller);
+		if (yield_to_tracer())
+			return hook->entry;
+	}
 
 	struct thread *thread = current_thread();
 

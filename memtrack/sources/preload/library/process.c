@@ -5,6 +5,7 @@
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/stat.h>
 
 #include "sources/preload/library/announce.h"
@@ -155,16 +156,25 @@ static void prepare_clone(uint64_t *arguments)
 	arguments[1] = arguments[3] = (uintptr_t)start;
 }
 
-static void leave_before_filter(void)
+// `filter` is 0 for the strict mode.
+static void prepare_for_filter(uint64_t filter)
 {
-	struct thread *thread = current_thread();
-
-	announce((struct announcement){MESSAGE_SANDBOXED, .waits = true});
-	fatal_signals_stop_watching();
+	if (announce((struct announcement){MESSAGE_SANDBOXED, filter, .waits = true}) ==
+	    VERDICT_STAY)
+		return;
+	session_leave();
 	is_sandboxed = true;
-	if (thread)
-		thread->guests = GUESTS_NONE;
-	STORE(session->state, SESSION_OFF);
+}
+
+static void watch_ptrace(const uint64_t *arguments)
+{
+	int request = (int)arguments[0];
+
+	if (settings.has_tracer &&
+	    (request == PTRACE_TRACEME || request == PTRACE_ATTACH || request == PTRACE_SEIZE))
+		announce((struct announcement){MESSAGE_PTRACE,
+					       request == PTRACE_TRACEME ? 0 : arguments[1],
+					       .waits = true});
 }
 
 // A null filter only asks whether the kernel has the feature.
@@ -172,7 +182,7 @@ static void watch_prctl(const uint64_t *arguments)
 {
 	if ((int)arguments[0] == PR_SET_SECCOMP &&
 	    (arguments[1] == SECCOMP_MODE_STRICT || arguments[2]))
-		leave_before_filter();
+		prepare_for_filter(arguments[1] == SECCOMP_MODE_STRICT ? 0 : arguments[2]);
 }
 
 // The kernel counts a process's threads in the links of this folder.
@@ -192,7 +202,9 @@ static void watch_syscall(struct caller *caller)
 	if (number == SYS_seccomp &&
 	    (((int)arguments[0] == SECCOMP_SET_MODE_FILTER && arguments[2]) ||
 	     ((int)arguments[0] == SECCOMP_SET_MODE_STRICT && !(int)arguments[1])))
-		leave_before_filter();
+		prepare_for_filter((int)arguments[0] == SECCOMP_SET_MODE_FILTER ? arguments[2] : 0);
+	else if (number == SYS_ptrace)
+		watch_ptrace(arguments);
 	else if (number == SYS_prctl)
 		watch_prctl(arguments);
 	else if (number == SYS_exit_group ||
@@ -207,6 +219,16 @@ static bool starts_program(const struct caller *caller)
 
 	return kind == HOOK_EXECVE || kind == HOOK_EXECVEAT || kind == HOOK_FEXECVE ||
 	       (kind == HOOK_SYSCALL && (number == SYS_execve || number == SYS_execveat));
+}
+
+bool yield_to_tracer(void)
+{
+	const struct thread *thread = current_thread();
+
+	if (!thread || thread->mark.caller || thread->busy_lanes)
+		return false;
+	announce((struct announcement){MESSAGE_YIELDING, .waits = true});
+	return LOAD(session->state) != SESSION_YIELDING;
 }
 
 uint64_t handle_process_hook(struct caller *caller)
@@ -257,6 +279,9 @@ uint64_t handle_process_hook(struct caller *caller)
 		break;
 	case HOOK_PRCTL:
 		watch_prctl(caller->registers);
+		break;
+	case HOOK_PTRACE:
+		watch_ptrace(caller->registers);
 		break;
 	case HOOK_SYSCALL:
 		watch_syscall(caller);

@@ -3,6 +3,7 @@
 #include <linux/futex.h>
 
 #include "sources/preload/library/clock.h"
+#include "sources/preload/library/fatal_signals.h"
 #include "sources/preload/library/hello.h"
 #include "sources/preload/library/hooks.h"
 #include "sources/preload/library/sampler.h"
@@ -15,6 +16,7 @@ bool is_sandboxed, clears_stack;
 
 static uintptr_t first_thread_pointer; // 0 in a library that was put into a running process
 static uint32_t last_epoch;
+static bool has_left;
 // One thread at a time starts a session, so they can share this.
 static _Alignas(16) char starting_stack[8 << 10];
 
@@ -48,6 +50,8 @@ static void run_start(void *context)
 	session->own_pid = (int32_t)SYSTEM(SYS_getpid);
 	start->error = hello_say(start->way);
 	if (!start->error) {
+		has_left = false;
+		session->has_many_writers |= settings.needs_exact_time;
 		clears_stack = settings.checks_leaks;
 		clock_prepare();
 		hooks_install_plan(start->way != HELLO_INJECTED);
@@ -115,19 +119,37 @@ int session_prepare_injected(bool is_forced)
 	return start(HELLO_INJECTED);
 }
 
+static bool is_on(void)
+{
+	uint32_t state = LOAD(session->state);
+
+	return state == SESSION_ON || state == SESSION_YIELDING;
+}
+
 bool session_resume(void)
 {
-	if (LOAD(session->state) < SESSION_ON && (is_sandboxed || !control))
+	if (LOAD(session->state) < SESSION_ON && (has_left || !control))
 		STORE(session->state, SESSION_OFF);
 	else if (LOAD(session->state) < SESSION_ON && session_has_recorder())
 		start(HELLO_AFTER_FORK);
-	return LOAD(session->state) == SESSION_ON;
+	return is_on();
 }
 
 bool session_is_first_thread(const struct thread *thread)
 {
 	return first_thread_pointer ? thread_pointer() == first_thread_pointer
 				    : thread->tid == session->own_pid;
+}
+
+void session_leave(void)
+{
+	struct thread *thread = current_thread();
+
+	fatal_signals_stop_watching();
+	has_left = true;
+	if (thread)
+		thread->guests = GUESTS_NONE;
+	STORE(session->state, SESSION_OFF);
 }
 
 bool session_has_recorder(void)
@@ -142,6 +164,6 @@ bool session_has_recorder(void)
 
 void session_count_loss(enum loss loss)
 {
-	if (LOAD(session->state) == SESSION_ON)
+	if (is_on())
 		__atomic_fetch_add(&session->area->lost[loss], 1, __ATOMIC_RELAXED);
 }

@@ -4,14 +4,6 @@
 
 #include "sources/preload/library/threads.h"
 
-enum session_state {
-	SESSION_NONE,
-	SESSION_STARTING,
-	SESSION_ON,
-	SESSION_OFF,
-	SESSION_PREPARED, // as off, until the recorder has patched the functions
-};
-
 enum {
 	SAMPLED_LEVELS = 8
 };
@@ -53,6 +45,8 @@ int session_prepare_injected(bool is_forced);
 // Says hello if this is a forked child that has not yet. False if nothing is being recorded.
 bool session_resume(void);
 
+// For good, in this program and in the children that it forks.
+void session_leave(void);
 // Ends the session once the recorder has gone.
 bool session_has_recorder(void);
 void session_count_loss(enum loss loss);

@@ -28,7 +28,7 @@ static void start_preloaded(char **environment)
 	if (lane.ring)
 		hooks_finish_start(lane.ring);
 	lane_give_back(thread, lane);
-	if (hooks_include(HOOK_SIGACTION))
+	if (session->state == SESSION_ON && hooks_include(HOOK_SIGACTION))
 		fatal_signals_watch();
 }
 
@@ -64,5 +64,7 @@ long injected_entry(enum injected_request request, uint64_t argument)
 	if (python_if_ready())
 		python_wrap_pool(python_if_ready());
 	STORE(session->state, SESSION_ON);
+	if (hooks_include(HOOK_SIGACTION))
+		fatal_signals_watch();
 	return 0;
 }

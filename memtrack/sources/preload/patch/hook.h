@@ -43,6 +43,7 @@ enum hook_kind {
 	HOOK_EXIT,
 	HOOK_PRCTL,
 	HOOK_SYSCALL,
+	HOOK_PTRACE,
 	HOOK_SIGALTSTACK, // this and the next six are for a leak check
 	HOOK_SIGACTION,
 	HOOK_STATISTICS, // the allocator is asked about its memory, or to give some back

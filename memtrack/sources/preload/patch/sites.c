@@ -28,6 +28,7 @@ static const struct libc_hook {
 	{"_Exit", HOOK_EXIT},
 	{"prctl", HOOK_PRCTL},
 	{"syscall", HOOK_SYSCALL},
+	{"ptrace", HOOK_PTRACE},
 	{"sigaltstack", HOOK_SIGALTSTACK},
 	{"__libc_sigaction", HOOK_SIGACTION},
 	{"sigaction", HOOK_SIGACTION},
@@ -132,7 +133,7 @@ static bool is_wanted(const struct patch_options *options, enum hook_kind kind)
 		return !options->samples;
 	if (serves_leak_check(kind))
 		return options->checks_leaks && (kind == HOOK_SIGALTSTACK || !options->attaches);
-	return kind < HOOK_FIND_OBJECT || options->attaches;
+	return kind < HOOK_FIND_OBJECT || options->attaches || options->is_static;
 }
 
 // Relays stay after a detach, so every attach must give a function the same one. It therefore
@@ -357,6 +358,7 @@ void patch_plan_make(struct patch_plan *plan, struct module *module, struct patc
 	struct finder finder = {plan, module, options};
 
 	*plan = (struct patch_plan){0};
+	finder.options.is_static = elf_file_is_static_program(module_file(module));
 	add_allocator_sites(&finder);
 	add_libc_sites(&finder);
 	place_sites(&finder);

@@ -43,6 +43,7 @@ struct patch_options {
 	bool code_may_run; // threads may be in it already, so a patch may change only one
 			   // instruction
 	bool attaches;     // the library may be one that the loader does not know
+	bool is_static;    // so it is in this module, which has no loader; need not be given
 };
 
 void patch_plan_make(struct patch_plan *plan, struct module *module, struct patch_options options);

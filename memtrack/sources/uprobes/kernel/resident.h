@@ -117,6 +117,17 @@ static __always_inline __u64 page_address(struct folio *folio, __u64 page, __u64
 	return offset < BPF_CORE_READ(vma, vm_end) - start ? start + offset : 0;
 }
 
+// Whether the mapping is of the memory that memtrack's library shares with the recorder.
+__noinline int is_library_memory(__u64 vma)
+{
+	__u64 name[2] = {0};
+
+	bpf_probe_read_kernel_str(
+		name, sizeof(name),
+		BPF_CORE_READ((struct vm_area_struct *)vma, vm_file, f_path.dentry, d_name.name));
+	return name[0] == 0x656d3a64666d656d && name[1] == 0x6b636172746d; // "memfd:memtrack"
+}
+
 static __always_inline int count_mapped(__u64 folio_address, __u64 vma, __u64 address, __s64 pages,
 					bool is_anon)
 {
@@ -125,7 +136,7 @@ static __always_inline int count_mapped(__u64 folio_address, __u64 vma, __u64 ad
 	struct thread_state *thread = find_thread(tid);
 	struct shared_state *state = shared_state();
 
-	if (!thread || !state)
+	if (!thread || !state || (!is_anon && is_library_memory(vma)))
 		return 0;
 
 	struct pages_record record = {.head = {RECORD_RMAP, .tid = tid,

@@ -100,7 +100,20 @@ struct task_struct___old {
 	long state;
 };
 
+struct dentry {
+	struct {
+		const char *name;
+	} d_name;
+};
+
+struct file {
+	struct {
+		struct dentry *dentry;
+	} f_path;
+};
+
 struct vm_area_struct {
+	struct file *vm_file;
 	struct mm_struct *vm_mm;
 	unsigned long vm_start, vm_end, vm_pgoff;
 };

@@ -24,6 +24,11 @@ bool session_has_recorder(void)
 	return !control->closed;
 }
 
+void session_leave(void)
+{
+	session->state = SESSION_OFF;
+}
+
 void session_count_loss(enum loss loss)
 {
 	test_losses[loss]++;
