@@ -255,10 +255,18 @@ struct code_point *code_file_point(struct code_file *file, uint64_t pc, bool is_
 	if (!slot->pointer) {
 		struct code_point *point = xcalloc(1, sizeof(*point));
 
-		point->rule = module_rule(file->module, pc, is_return_address);
 		point->file = file;
-		point->address = pc - (is_return_address && point->rule.kind != RULE_COROUTINE);
+		point->address = pc - is_return_address;
 		slot->pointer = point;
 	}
 	return slot->pointer;
+}
+
+void code_point_find_rule(struct code_point *point, bool is_return_address)
+{
+	point->rule = module_rule(point->file->module, point->address + is_return_address,
+				  is_return_address);
+	point->has_rule = true;
+	// No call precedes the address at a coroutine's entry.
+	point->address += is_return_address && point->rule.kind == RULE_COROUTINE;
 }

@@ -9,6 +9,7 @@
 // What is known of one address in a stack.
 struct code_point {
 	struct unwind_rule rule;
+	bool has_rule;          // it is worked out only when needed, since that reads the code
 	uint32_t location;      // the trace's id for it; 0 until a stack needs it
 	uint32_t unnamed;       // for generated code: its location while it has no name, or 0
 	struct code_file *file; // NULL for generated code
@@ -26,6 +27,7 @@ struct code_file {
 	uint64_t identity;
 	char *build_id; // in hexadecimal, or NULL
 	bool is_go;
+	bool has_only_eh_frame; // and so no other rules; false until a source has asked
 	unsigned int users;
 	struct map points; // a key from code_point_key() -> struct code_point
 	struct source_plan patches, probes;
@@ -51,4 +53,5 @@ static inline uint64_t code_point_key(uint64_t pc, bool is_return_address)
 }
 
 struct code_point *code_file_point(struct code_file *file, uint64_t pc, bool is_return_address);
+void code_point_find_rule(struct code_point *point, bool is_return_address);
 void code_points_free(struct map *points);

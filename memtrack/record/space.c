@@ -315,6 +315,7 @@ static struct code_point *generated_point(struct space *space, pid_t tid, uint64
 		struct code_point *point = xcalloc(1, sizeof(*point));
 
 		point->rule = unwind_guess(&code, pc, is_return_address);
+		point->has_rule = true;
 		point->address = pc - is_return_address;
 		slot->pointer = point;
 	}

@@ -78,12 +78,23 @@ static inline bool space_is_own_code(const struct space *space, uint64_t address
 struct code_point *space_find_point(struct space *space, pid_t tid, uint64_t batch, uint64_t pc,
 				    bool is_return_address);
 
-// NULL if `pc` is not in code.
-static inline struct code_point *space_point(struct space *space, pid_t tid, uint64_t batch,
+// NULL if `pc` is not in code. The point may have no rule yet.
+static inline struct code_point *space_place(struct space *space, pid_t tid, uint64_t batch,
 					     uint64_t pc, bool is_return_address)
 {
 	return map_pointer(&space->points, code_point_key(pc, is_return_address))
 		       ?: space_find_point(space, tid, batch, pc, is_return_address);
+}
+
+// The same, with its rule.
+static inline struct code_point *space_point(struct space *space, pid_t tid, uint64_t batch,
+					     uint64_t pc, bool is_return_address)
+{
+	struct code_point *point = space_place(space, tid, batch, pc, is_return_address);
+
+	if (point && !point->has_rule)
+		code_point_find_rule(point, is_return_address);
+	return point;
 }
 
 // Changes whenever the runtime has named more of its generated code.

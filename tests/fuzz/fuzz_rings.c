@@ -45,6 +45,8 @@ DOES_NOTHING(void, footprint_note_earlier_usage, struct recording *r, pid_t pid,
 	     uint64_t shared)
 DOES_NOTHING(void, memory_map_new_rings, struct collector *c, struct memory *memory)
 DOES_NOTHING(void, memory_report_losses, struct collector *c, struct memory *memory)
+DOES_NOTHING(void, code_point_find_rule, struct code_point *p, bool is_return_address)
+DOES_NOTHING(bool, module_has_only_eh_frame, struct module *module)
 DOES_NOTHING(void, memory_refresh, struct memory *memory, pid_t tid)
 DOES_NOTHING(void, memory_publish_modules, struct memory *memory, pid_t tid)
 DOES_NOTHING(bool, planner_write_plan, struct collector *c, struct memory *memory, pid_t tid)

@@ -213,6 +213,12 @@ struct unwind_rule module_rule(struct module *module, uint64_t pc, bool is_retur
 	return rule.kind == RULE_NONE ? unwind_guess(&code, pc, is_return_address) : rule;
 }
 
+bool module_has_only_eh_frame(struct module *module)
+{
+	find_go_function(module, 0);
+	return !module->go_functions.count && !debug_frame(module)->frames.size;
+}
+
 static const struct range *find_symbol(struct module *module, uint64_t address)
 {
 	if (!TAKE(module->has_symbols, true)) {

@@ -23,6 +23,8 @@ const struct elf_file *module_file(const struct module *module);
 const struct elf_file *module_debug_file(struct module *module);
 
 struct unwind_rule module_rule(struct module *module, uint64_t pc, bool is_return_address);
+// Whether it guesses the rule of every address that .eh_frame does not cover.
+bool module_has_only_eh_frame(struct module *module);
 bool module_function_bounds(struct module *module, uint64_t address, uint64_t *start,
 			    uint64_t *end);
 // The result lasts until the next call on this module.

@@ -261,7 +261,9 @@ static struct shared_module describe(pid_t tid, struct mapping *mapping)
 				      .header = mapping->cfi_header,
 				      .header_size = mapping->cfi_header_size,
 				      .frames = mapping->cfi_frames,
-				      .frames_size = mapping->cfi_frames_size};
+				      .frames_size = mapping->cfi_frames_size,
+				      .has_no_other_rules = mapping->cfi_frames &&
+							    mapping->file->has_only_eh_frame};
 }
 
 void memory_publish_modules(struct memory *memory, pid_t tid)

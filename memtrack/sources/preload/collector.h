@@ -256,8 +256,8 @@ void greeter_accept(struct collector *collector);
 void greeter_serve(struct collector *collector, pid_t pid);
 void greeter_stop(struct collector *collector);
 void greeter_answer(struct collector *collector, int channel);
-// For the forked children that could not reach the socket. The first finds their notices, before the
-// rings are read. The second then answers or marks them.
+// For the forked children that could not reach the socket. The first finds their notices, before
+// the rings are read. The second then answers or marks them.
 void greeter_note_notices(struct collector *collector);
 void greeter_read_notices(struct collector *collector);
 // Why a child has not said hello, if it has posted a notice that is still unread; else NULL.

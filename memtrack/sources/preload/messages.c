@@ -19,7 +19,7 @@ void stream_end_move(struct collector *collector, struct stream *stream, struct 
 static struct code_point *point_of(struct collector *collector, const struct stream *stream,
 				   uint64_t frame)
 {
-	return space_point(stream->memory->space, stream->tid,
+	return space_place(stream->memory->space, stream->tid,
 			   recording_stacks(collector->recording)->batch,
 			   frame & ~FRAME_INTERRUPTED, !(frame & FRAME_INTERRUPTED));
 }
@@ -226,13 +226,20 @@ static void answer_rule(struct collector *collector, struct stream *stream, uint
 
 	stacks->batch++;
 
-	const struct code_point *point = point_of(collector, stream, frame);
+	struct code_point *point = point_of(collector, stream, frame);
+	bool has_news = memory->published_mappings != memory->space->mappings.count;
 
+	if (point && !point->has_rule)
+		code_point_find_rule(point, !(frame & FRAME_INTERRUPTED));
+	// The library can then make the commonest guess by itself.
+	if (point && point->file && point->rule.kind == RULE_FRAME_POINTER &&
+	    module_has_only_eh_frame(point->file->module))
+		has_news = point->file->has_only_eh_frame = true;
 	stream->ring->answer = point ? point->rule : (struct unwind_rule){.kind = RULE_NONE};
 	// The names are opened now, while the process is sure to be there.
 	if (point && !point->file)
 		space_jit_symbol(memory->space, stream->tid, stacks->batch, point->address);
-	if (memory->published_mappings != memory->space->mappings.count)
+	if (has_news)
 		memory_publish_modules(memory, stream->tid);
 }
 

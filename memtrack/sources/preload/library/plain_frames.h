@@ -35,8 +35,22 @@ static inline int plain_slot(const struct unwind_rule *rule, uint8_t saved, int3
 	return -offset / 8;
 }
 
+// For a frame that a walk has got past. A guessed rule does not hold at a thread's entry.
 static inline void plain_frames_learn(uint64_t pc, const struct unwind_rule *rule)
 {
+#ifndef __aarch64__
+	static const struct unwind_rule by_frame_pointer = {.kind = RULE_FRAME,
+							    .base = BASE_FP,
+							    .return_saved = SAVED_AT_CFA,
+							    .fp_saved = SAVED_AT_CFA,
+							    .cfa_offset = 16,
+							    .return_offset = -8,
+							    .fp_offset = -16};
+
+	if (rule->kind == RULE_FRAME_POINTER)
+		rule = &by_frame_pointer;
+#endif
+
 	int fp = plain_slot(rule, rule->fp_saved, rule->fp_offset);
 	int link = plain_slot(rule, rule->return_saved, rule->return_offset);
 #ifdef __aarch64__
@@ -45,9 +59,9 @@ static inline void plain_frames_learn(uint64_t pc, const struct unwind_rule *rul
 	int spare = link == 1 ? plain_slot(rule, rule->spare_saved, rule->spare_offset) : -1;
 #endif
 
-	if (rule->kind == RULE_FRAME && !rule->guessed && !rule->indirect &&
-	    rule->base != BASE_SPARE && fp >= 0 && spare >= 0 && rule->cfa_offset > 0 &&
-	    rule->cfa_offset % 8 == 0 && rule->cfa_offset / 8 <= PLAIN_MAX_WORDS)
+	if (rule->kind == RULE_FRAME && !rule->indirect && rule->base != BASE_SPARE && fp >= 0 &&
+	    spare >= 0 && rule->cfa_offset > 0 && rule->cfa_offset % 8 == 0 &&
+	    rule->cfa_offset / 8 <= PLAIN_MAX_WORDS)
 		STORE(plain_frames[pc % (1 << PLAIN_INDEX_BITS)],
 		      pc >> PLAIN_INDEX_BITS << PLAIN_RULE_BITS |
 			      (uint64_t)(rule->base == BASE_FP) << 28 | (uint64_t)fp << 20 |

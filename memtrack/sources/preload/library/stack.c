@@ -2,6 +2,7 @@
 
 #include "binary/allocators/entry_points.h"
 #include "binary/unwind/lookup.h"
+#include "binary/unwind/prologue.h"
 #include "binary/unwind/step.h"
 #include "sources/preload/library/delivery.h"
 #include "sources/preload/library/hooks.h"
@@ -78,6 +79,12 @@ static void search_cfi(void *context)
 	struct span code = {(const uint8_t *)module.start, module.end - module.start, module.start};
 
 	search->rule = unwind_lookup(&table, &code, pc, is_return_address);
+	// As unwind_guess() begins. A patch may hide a prologue, and the recorder is asked then.
+	if (search->rule.kind == RULE_NONE && module.has_no_other_rules && is_return_address &&
+	    (ARCH_NATIVE == ARCH_ARM64 ||
+	     prologue_keeps_frame_pointer(
+		     &(struct code){ARCH_NATIVE, code.bytes, code.address, code.size}, pc)))
+		search->rule.kind = RULE_FRAME_POINTER;
 }
 
 static void cache_rule(struct cached_rule *set, uint64_t key, const struct unwind_rule *rule)
@@ -320,13 +327,15 @@ static __attribute__((noinline)) struct walked_stack walk_any_stack(struct threa
 		} else if (unlikely(rule.kind == RULE_NONE || count == max_frames)) {
 			break;
 		} else {
+			// No call precedes the address at a coroutine's entry.
+			frame |= rule.kind == RULE_COROUTINE ? FRAME_INTERRUPTED : 0;
 			ring->frames[count++] = frame;
 			hash = frame_hash(hash, frame);
-			if (registers.at_return_address)
-				plain_frames_learn(frame, &rule);
 		}
 		is_coroutine = rule.kind == RULE_COROUTINE;
 		result = unwind_step(&rule, &registers, thread->stack_top, read_word, &readable);
+		if (result == UNWIND_MORE && !(frame & FRAME_INTERRUPTED) && !is_our_code(frame))
+			plain_frames_learn(frame, &rule);
 	}
 	// One unbroken stack, up to its entry: next time it needs no checking.
 	if (unlikely(!on_known_stack) && result == UNWIND_WHOLE && !signals &&
