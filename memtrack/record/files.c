@@ -52,6 +52,7 @@ static void drop_unused(struct code_files *files)
 		else
 			code_file_free(file);
 	}
+	map_free(&files->identities);
 	map_free(&files->by_identity);
 	files->by_identity = kept;
 }
@@ -86,6 +87,16 @@ static int keep_if_mapped(int fd, const struct proc_mapping *mapping, struct sta
 										 : -1;
 }
 
+static uint64_t device_of(const struct stat *status)
+{
+	return (uint64_t)major(status->st_dev) << 32 | minor(status->st_dev);
+}
+
+static bool is_mapped_file(const struct stat *status, const struct proc_mapping *mapping)
+{
+	return status->st_ino == mapping->inode && device_of(status) == mapping->device;
+}
+
 // The process may have lost the right to open a file since it mapped it. So memtrack uses its own
 // rights for a path that certainly leads to that very file.
 static int open_if_same_file(const char *path, const struct proc_mapping *mapping,
@@ -94,9 +105,7 @@ static int open_if_same_file(const char *path, const struct proc_mapping *mappin
 	AUTO_CLOSE int place = open(path, O_PATH | O_CLOEXEC);
 	AUTO_FREE char *same = xasprintf("/proc/self/fd/%d", place);
 
-	return place >= 0 && !fstat(place, status) && status->st_ino == mapping->inode &&
-			       ((uint64_t)major(status->st_dev) << 32 | minor(status->st_dev)) ==
-				       mapping->device
+	return place >= 0 && !fstat(place, status) && is_mapped_file(status, mapping)
 		       ? regular_file_open(AT_FDCWD, same, 0)
 		       : -1;
 }
@@ -198,12 +207,31 @@ static struct code_file *get_from_memory(struct code_files *files, pid_t tid,
 		elf_file_close(elf);
 	else
 		file = add_file(files, elf, tid, mapping->path, identity);
-	file->users++;
 	return file;
 }
 
-struct code_file *code_files_get(struct code_files *files, pid_t tid,
-				 const struct proc_mapping *mapping)
+static uint64_t place_of(const struct proc_mapping *mapping)
+{
+	return (mapping->inode ^ mapping->device * 0x9e3779b97f4a7c15ULL) ?: 1;
+}
+
+// An inode's number cannot be used again while its file is open.
+static struct code_file *find_open_file(const struct code_files *files,
+					const struct proc_mapping *mapping)
+{
+	const struct map_slot *slot = map_find(&files->identities, place_of(mapping));
+	struct code_file *file = slot ? map_pointer(&files->by_identity, slot->value) : NULL;
+	struct stat status;
+
+	return file && !fstat(module_file(file->module)->fd, &status) &&
+			       is_mapped_file(&status, mapping) &&
+			       identity_of(&status) == file->identity
+		       ? file
+		       : NULL;
+}
+
+static struct code_file *open_file(struct code_files *files, pid_t tid,
+				   const struct proc_mapping *mapping)
 {
 	bool is_vdso = !strcmp(mapping->path, "[vdso]");
 	struct stat status;
@@ -222,7 +250,17 @@ struct code_file *code_files_get(struct code_files *files, pid_t tid,
 			return NULL;
 		file = add_file(files, elf, tid, mapping->path, identity);
 	}
-	file->users++;
+	map_slot(&files->identities, place_of(mapping))->value = identity;
+	return file;
+}
+
+struct code_file *code_files_get(struct code_files *files, pid_t tid,
+				 const struct proc_mapping *mapping)
+{
+	struct code_file *file = find_open_file(files, mapping) ?: open_file(files, tid, mapping);
+
+	if (file)
+		file->users++;
 	return file;
 }
 
@@ -241,11 +279,12 @@ struct code_file *code_files_open(struct code_files *files, const char *path)
 {
 	struct stat status;
 
-	return stat(path, &status) ? NULL
-				   : code_files_get(files, getpid(),
-						    &(struct proc_mapping){.device = status.st_dev,
-									   .inode = status.st_ino,
-									   .path = path});
+	return stat(path, &status)
+		       ? NULL
+		       : code_files_get(files, getpid(),
+					&(struct proc_mapping){.device = device_of(&status),
+							       .inode = status.st_ino,
+							       .path = path});
 }
 
 struct code_point *code_file_point(struct code_file *file, uint64_t pc, bool is_return_address)

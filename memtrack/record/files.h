@@ -36,6 +36,7 @@ struct code_file {
 struct code_files {
 	const struct debug_search *debug_search;
 	struct map by_identity;
+	struct map identities; // a device and inode -> the identity that the file last had
 };
 
 // The file behind a mapping, with one more user; NULL if it is not an ELF file that can be read.

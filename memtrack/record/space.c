@@ -236,12 +236,19 @@ static void take_maps(struct space *space, pid_t tid, char *maps)
 	}
 }
 
-void space_refresh(struct space *space, pid_t tid)
+char *space_refresh_and_tell(struct space *space, pid_t tid)
 {
 	AUTO_FREE char *maps = read_maps(space, tid);
+	char *copy = xstrdup(maps ?: "");
 
 	space->kernel_code_bytes = 0;
 	take_maps(space, tid, maps);
+	return copy;
+}
+
+void space_refresh(struct space *space, pid_t tid)
+{
+	free(space_refresh_and_tell(space, tid));
 }
 
 static uint64_t known_code_bytes(const struct space *space)

@@ -63,6 +63,8 @@ void heaps_free(struct heaps *heaps);
 void space_use_maps(struct space *space, int fd);
 // Reads the mappings anew. Events from before any change must have been read already.
 void space_refresh(struct space *space, pid_t tid);
+// The same, and returns the text of the maps for the caller to free.
+char *space_refresh_and_tell(struct space *space, pid_t tid);
 // The same after the loader has run, at a cost that does not grow with the number of libraries.
 void space_follow_loader(struct space *space, pid_t tid);
 // Adds a mapping, in place of those that it overlaps.

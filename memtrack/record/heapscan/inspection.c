@@ -146,10 +146,16 @@ static void note_event(void *context, const struct trace_event *event)
 }
 
 static bool take_survey(struct inspection *inspection, struct survey *survey,
-			const struct inspected_process *process, pid_t tid)
+			const struct inspected_process *process, pid_t pid, pid_t tid)
 {
-	return survey_take(survey, process->heap, tid, recording_files(inspection->recording),
-			   &inspection->cache);
+	const struct space *known = process_find(inspection->recording, pid)->space;
+
+	if (!survey_take(survey, process->heap, tid, recording_files(inspection->recording),
+			 &inspection->cache))
+		return false;
+	if (known)
+		survey->space->own_code = known->own_code;
+	return true;
 }
 
 static void take_reading(struct inspection *inspection, pid_t pid, pid_t tid)
@@ -162,7 +168,7 @@ static void take_reading(struct inspection *inspection, pid_t pid, pid_t tid)
 	// From before the reading, so that a change during it calls for another.
 	process->read_rss = proc_status_field(tid, "VmRSS") << 10;
 	process->highest_read_rss = MAX(process->highest_read_rss, process->read_rss);
-	if (take_survey(inspection, &survey, process, tid))
+	if (take_survey(inspection, &survey, process, pid, tid))
 		residency_read(inspection->recording, pid, &survey);
 	survey_free(&survey);
 	if ((process = find_process(inspection, pid))) {
@@ -387,7 +393,7 @@ static const char *scan_process(struct inspection *inspection, struct inspected_
 	// The new block of a realloc that is under way holds pointers, and is not known yet.
 	process->heap->has_hidden_blocks |= recording_has_moves(inspection->recording, pid);
 
-	const char *problem = take_survey(inspection, &survey, process, threads->tids.items[0])
+	const char *problem = take_survey(inspection, &survey, process, pid, threads->tids.items[0])
 				      ? scan_survey(inspection->recording, pid, &survey, threads)
 			      : errno == EACCES || errno == EPERM
 				      ? "memtrack may not read its memory; use sudo"

@@ -19,17 +19,43 @@ static uint64_t file_size_allowed(void)
 	return MAX(MIN(limit.rlim_cur, LARGEST_FILE), AREA_SIZE);
 }
 
+void memory_prepare_spare_file(struct collector *collector)
+{
+	struct shared_file *file = &collector->spare_file;
+
+	if (file->area)
+		return;
+	file->size = file_size_allowed();
+
+	AUTO_CLOSE int fd = shared_memory_new((off_t)file->size);
+
+	file->area = fd < 0 ? NULL : shared_memory_map(fd, AREA_SIZE, 0);
+	if (!file->area)
+		return;
+	file->fd = TAKE_FD(fd);
+	// These pages are always used.
+	file->area->block_count = file->area->module_count = 0;
+	file->area->ring_sizes[0] = file->area->plan[0] = file->area->plan[getpagesize()] = 0;
+}
+
+void memory_drop_spare_file(struct collector *collector)
+{
+	if (!collector->spare_file.area)
+		return;
+	munmap(TAKE_PTR(collector->spare_file.area), AREA_SIZE);
+	close(collector->spare_file.fd);
+}
+
 struct memory *memory_new(struct collector *collector, pid_t pid, const struct hello *hello,
 			  const struct memory *parent, int *fd)
 {
-	uint64_t file_size = file_size_allowed();
+	memory_prepare_spare_file(collector);
 
-	*fd = shared_memory_new((off_t)file_size);
-
-	struct shared_area *area = *fd < 0 ? NULL : shared_memory_map(*fd, AREA_SIZE, 0);
+	struct shared_area *area = TAKE_PTR(collector->spare_file.area);
 
 	if (!area)
 		return NULL;
+	*fd = collector->spare_file.fd;
 
 	struct memory *memory = xmalloc(sizeof(*memory));
 
@@ -39,14 +65,17 @@ struct memory *memory_new(struct collector *collector, pid_t pid, const struct h
 		.users = 1,
 		.own_pid = hello->own_pid,
 		.pid = pid,
-		.file_size = file_size,
+		.file_size = collector->spare_file.size,
 		.file_used = AREA_SIZE,
 		.layout = hello->layout,
 		.session = hello->own[1].start,
 		.is_injected = hello->is_injected,
 		.shortfall = parent && parent->shortfall ? xstrdup(parent->shortfall) : NULL,
 	};
-	space_refresh(memory->space, pid);
+	if (hello->parent_pid || hello->is_injected)
+		space_refresh(memory->space, pid);
+	else
+		memory->first_maps = space_refresh_and_tell(memory->space, pid);
 	memory_publish_modules(memory, pid);
 	python_publish(collector, memory);
 	vec_push(&collector->memories, memory);
@@ -79,19 +108,16 @@ void memory_report_losses(struct collector *collector, struct memory *memory)
 	}
 }
 
-// Threads may have begun to fill rings that the recorder has not mapped yet.
-static uint64_t claimed_file_bytes(const struct collector *collector, const struct memory *memory)
+static uint64_t resident_bytes(void *start, size_t size)
 {
-	uint64_t bytes = memory->file_used;
+	size_t page = (size_t)getpagesize();
+	AUTO_FREE uint8_t *states = xcalloc(size / page + 1, 1);
+	uint64_t bytes = 0;
 
-	for (size_t i = memory->streams.count; i < MAX_RINGS; i++) {
-		uint8_t size = __atomic_load_n(&memory->area->ring_sizes[i], __ATOMIC_ACQUIRE);
-
-		if (!size)
-			break;
-		bytes += ring_layout_of(collector_max_frames(collector), size).size;
-	}
-	return MIN(bytes, memory->file_size);
+	mincore(start, size, states);
+	for (size_t i = 0; i < size / page; i++)
+		bytes += states[i] & 1 ? page : 0;
+	return bytes;
 }
 
 uint64_t memory_resident_bytes(void *engine, pid_t pid)
@@ -101,17 +127,12 @@ uint64_t memory_resident_bytes(void *engine, pid_t pid)
 	if (!client || !client->memory)
 		return 0;
 
-	size_t page = (size_t)getpagesize(), size = claimed_file_bytes(engine, client->memory);
-	void *file = mremap(client->memory->area, 0, size, MREMAP_MAYMOVE);
-	AUTO_FREE uint8_t *states = xcalloc(size / page + 1, 1);
-	uint64_t bytes = 0;
+	uint64_t bytes = resident_bytes(client->memory->area, AREA_SIZE);
 
-	if (file == MAP_FAILED)
-		return size;
-	mincore(file, size, states);
-	munmap(file, size);
-	for (size_t i = 0; i < size / page; i++)
-		bytes += states[i] & 1 ? page : 0;
+	// Threads may have begun to fill new ones.
+	memory_map_new_rings(engine, client->memory);
+	vec_for_each (stream, &client->memory->streams)
+		bytes += resident_bytes((*stream)->ring, (*stream)->size);
 	return bytes;
 }
 
@@ -157,11 +178,18 @@ void memory_leave(struct collector *collector, struct client *client)
 				__sync_bool_compare_and_swap(&(*stream)->ring->owner_pid,
 							     (*stream)->own_pid, RING_HAS_NO_OWNER);
 		}
-	if (--memory->users)
-		return;
+	// Such a child may not have said anything yet.
+	if (!--memory->users && (!memory->area->has_lasting_guests || memory->is_yielding))
+		memory_free(collector, memory,
+			    collector->doorbell.is_closing && !client->has_ended);
+}
+
+void memory_free(struct collector *collector, struct memory *memory, bool is_still_mapped)
+{
+	__atomic_store_n(&memory->area->is_abandoned, true, __ATOMIC_RELEASE);
 	memory_report_losses(collector, memory);
 	vec_for_each (stream, &memory->streams)
-		free_stream(*stream, collector->doorbell.is_closing && !client->has_ended);
+		free_stream(*stream, is_still_mapped);
 	vec_for_each (entry, &collector->memories)
 		if (*entry == memory)
 			vec_swap_remove(&collector->memories, entry);
@@ -232,7 +260,7 @@ static bool is_mapped_at(pid_t tid, const struct span *span, size_t offset, uint
 
 // A program may map just the code of a file, as V8 does to copy its built-ins. The library would
 // crash on CFI that is not there, so it gets none and asks instead.
-static void seek_cfi(pid_t tid, struct mapping *mapping)
+static void seek_cfi(pid_t tid, struct mapping *mapping, bool is_whole)
 {
 	const struct elf_file *file = module_file(mapping->file->module);
 	GElf_Phdr segment;
@@ -243,8 +271,9 @@ static void seek_cfi(pid_t tid, struct mapping *mapping)
 	struct span header = {file->bytes + segment.p_offset, segment.p_filesz, segment.p_vaddr};
 	struct span frames = elf_file_span_at(file, cfi_header_frames_address(&header));
 
-	if (!frames.size || !is_mapped_at(tid, &header, 0, mapping->bias) ||
-	    !is_mapped_at(tid, &frames, frames.size - 1, mapping->bias))
+	if (!frames.size ||
+	    !(is_whole || (is_mapped_at(tid, &header, 0, mapping->bias) &&
+			   is_mapped_at(tid, &frames, frames.size - 1, mapping->bias))))
 		return;
 	mapping->cfi_header = header.address + mapping->bias;
 	mapping->cfi_header_size = header.size;
@@ -252,10 +281,10 @@ static void seek_cfi(pid_t tid, struct mapping *mapping)
 	mapping->cfi_frames_size = frames.size;
 }
 
-static struct shared_module describe(pid_t tid, struct mapping *mapping)
+static struct shared_module describe(pid_t tid, struct mapping *mapping, bool is_whole)
 {
 	if (!TAKE(mapping->cfi_was_sought, true))
-		seek_cfi(tid, mapping);
+		seek_cfi(tid, mapping, is_whole);
 	return (struct shared_module){.start = mapping->start,
 				      .end = mapping->end,
 				      .header = mapping->cfi_header,
@@ -274,7 +303,7 @@ void memory_publish_modules(struct memory *memory, pid_t tid)
 	__atomic_fetch_add(&area->modules_version, 1, __ATOMIC_SEQ_CST);
 	vec_for_each (mapping, &memory->space->mappings)
 		if (mapping->file && count < MAX_MODULES)
-			area->modules[count++] = describe(tid, mapping);
+			area->modules[count++] = describe(tid, mapping, memory->first_maps);
 	area->module_count = count;
 	__atomic_fetch_add(&area->modules_version, 1, __ATOMIC_SEQ_CST);
 	memory->published_mappings = memory->space->mappings.count;

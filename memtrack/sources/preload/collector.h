@@ -77,6 +77,12 @@ struct generated_stack {
 	uint64_t frames[];
 };
 
+struct shared_file {
+	int fd;
+	uint64_t size;
+	struct shared_area *area; // NULL if there is no file
+};
+
 struct memory {
 	struct shared_area *area;
 	struct space *space;
@@ -91,6 +97,8 @@ struct memory {
 	uint64_t lost[LOSS_KINDS];   // as far as they have been reported
 
 	struct library_layout layout;
+	// Only while a new program says hello. Its loader has mapped all that these show.
+	char *first_maps;
 	uint64_t session; // its address in the process
 	bool is_injected;
 	bool has_been_offered, is_yielding; // to the tracer
@@ -124,7 +132,7 @@ struct collector {
 	struct recording *recording;
 	const struct heap_sources *sources;
 	VEC(struct request) requests;
-	struct code_file *library_file; // once the tracer may have to unwind through it
+	struct code_file *library_file;
 	struct trace_writer *writer;
 	struct doorbell doorbell;
 	int listener, events;
@@ -132,6 +140,8 @@ struct collector {
 	char socket_name[sizeof(((struct welcome *)0)->socket_name)];
 	const char *library_path;
 	uint64_t seed, network;
+	struct shared_file spare_file; // made ahead, so that a new process need not wait for it
+	uint64_t polls_until_ns;
 	enum exec_obstacle
 		latest_obstacle; // of the command, or of the program that the tracer holds
 	uint32_t notices_read;
@@ -164,6 +174,12 @@ static inline bool collector_estimates_pool(const struct collector *collector)
 }
 
 void collector_begin(struct collector *collector);
+// Processes come and go in bursts, and each waits for the recorder twice. It stays awake meanwhile.
+static inline void collector_expect_more(struct collector *collector)
+{
+	collector->polls_until_ns = collector->round_ns + NS_PER_MS;
+}
+
 // Reads the rings, and answers whoever is waiting. Returns the number of messages.
 size_t collector_run_round(struct collector *collector);
 
@@ -205,7 +221,10 @@ pid_t client_translate_id(pid_t pid, pid_t own_id, bool is_child);
 // NULL, with errno set, on failure. `parent` may be NULL. The caller closes `*fd`.
 struct memory *memory_new(struct collector *collector, pid_t pid, const struct hello *hello,
 			  const struct memory *parent, int *fd);
+void memory_prepare_spare_file(struct collector *collector);
+void memory_drop_spare_file(struct collector *collector);
 void memory_leave(struct collector *collector, struct client *client);
+void memory_free(struct collector *collector, struct memory *memory, bool is_still_mapped);
 void memory_map_new_rings(struct collector *collector, struct memory *memory);
 // How much of a process's shared file is in memory. `engine` is the collector.
 uint64_t memory_resident_bytes(void *engine, pid_t pid);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
@@ -282,6 +283,23 @@ static void finish_running_processes(struct collector *collector)
 	finish_exiting_processes(collector);
 }
 
+// A service that is sampled or attached to is not worth a second CPU.
+static bool keep_polling(struct collector *collector)
+{
+	const struct record_options *options = recording_options(collector->recording);
+	uint32_t *is_polling = &collector->doorbell.control->is_polling;
+
+	if (options->command && !options->never_block &&
+	    collector->round_ns < collector->polls_until_ns) {
+		__atomic_store_n(is_polling, true, __ATOMIC_RELAXED);
+		memory_prepare_spare_file(collector);
+		sched_yield();
+		return true;
+	}
+	// One more round is for a thread that has just seen the flag; see ring_doorbell().
+	return *is_polling && __atomic_exchange_n(is_polling, false, __ATOMIC_SEQ_CST);
+}
+
 static uint64_t work(void *context)
 {
 	struct collector *collector = context;
@@ -294,6 +312,8 @@ static uint64_t work(void *context)
 	handover_serve_requests(collector);
 	finish_exiting_processes(collector);
 	inspect_processes(collector);
+	if (keep_polling(collector))
+		return collector->timeout_ns = 0;
 	collector->timeout_ns = messages > BUSY_MESSAGES ? 0
 				: messages || collector->has_later_messages
 					? busy_poll_ns
@@ -335,7 +355,10 @@ static void close_collector(void *context)
 			attach_undo(client);
 		client_remove(collector, client);
 	}
+	while (collector->memories.count)
+		memory_free(collector, collector->memories.items[0], false);
 	greeter_stop(collector);
+	memory_drop_spare_file(collector);
 	cleanup_close(&collector->events);
 	loop_unwatch(collector->recording, collector->events);
 	footprints_exclude_shared(collector->recording, NULL, NULL);

@@ -162,6 +162,17 @@ static pid_t peer_of(int channel)
 	return peer.pid;
 }
 
+static void note_own_code(struct collector *collector, const struct client *client,
+			  struct own_range library)
+{
+	if (!collector->library_file)
+		collector->library_file = code_files_open(recording_files(collector->recording),
+							  collector->library_path);
+	client->memory->space->own_code =
+		(struct own_code){library.start, roundup(library.size, (uint64_t)getpagesize()),
+				  collector->library_file};
+}
+
 // A process that is being attached to cannot have another tracer yet.
 static void tell_tracer(struct collector *collector, const struct client *client,
 			const struct hello *hello)
@@ -170,12 +181,6 @@ static void tell_tracer(struct collector *collector, const struct client *client
 
 	if (!tracer)
 		return;
-	if (!collector->library_file)
-		collector->library_file = code_files_open(recording_files(collector->recording),
-							  collector->library_path);
-	client->memory->space->own_code = (struct own_code){
-		hello->own[0].start, roundup(hello->own[0].size, (uint64_t)getpagesize()),
-		collector->library_file};
 	if (tracer->follows_all && hello->is_injected && !hello->parent_pid)
 		vec_push(&collector->requests, {REQUEST_KERNEL_EVENTS, client->pid});
 	else if (tracer->follows_all)
@@ -230,8 +235,11 @@ void greeter_answer(struct collector *collector, int channel)
 	else if (client->memory->shortfall)
 		client_report_partly_seen(collector, client, client->memory->shortfall);
 	recording_rss(collector->recording, pid, pid);
+	note_own_code(collector, client, hello.own[0]);
 	tell_tracer(collector, client, &hello);
 	send_welcome(collector, channel, client, area_fd, clock_offset_ns);
+	free(TAKE_PTR(client->memory->first_maps));
+	collector_expect_more(collector);
 }
 
 void greeter_serve(struct collector *collector, pid_t pid)

@@ -286,6 +286,7 @@ static void handle_lifecycle(struct collector *collector, struct stream *stream,
 {
 	struct client *client = stream->client;
 
+	collector_expect_more(collector);
 	if (kind == MESSAGE_CHILD) {
 		note_child(collector, stream, message);
 	} else if (kind == MESSAGE_EXEC) {

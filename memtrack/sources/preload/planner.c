@@ -11,6 +11,8 @@
 #include "sources/preload/patch/block.h"
 
 #define LOWEST_BLOCK (1ULL << 20)
+// What the library maps between its hello and its blocks.
+#define ROOM_FOR_SHARED_MEMORY (AREA_SIZE + 2 * (size_t)LARGEST_PAGE)
 
 struct gap {
 	uint64_t start, end;
@@ -135,20 +137,23 @@ static const struct patch_plan *plan_for(struct collector *collector, const stru
 }
 
 // The main stack grows down into the gap below it.
-static void find_gaps(pid_t tid, gap_list *gaps)
+static void find_gaps(const struct memory *memory, pid_t tid, gap_list *gaps)
 {
-	AUTO_FREE char *maps = proc_read(tid, "maps", NULL);
-	uint64_t covered = LOWEST_BLOCK;
+	AUTO_FREE char *maps =
+		memory->first_maps ? xstrdup(memory->first_maps) : proc_read(tid, "maps", NULL);
+	uint64_t covered = LOWEST_BLOCK, margin = memory->first_maps ? ROOM_FOR_SHARED_MEMORY : 0;
 	struct proc_mapping mapping;
 
 	for (char *rest = maps; maps_next(&rest, &mapping); covered = MAX(covered, mapping.end))
-		if (mapping.start > covered && strcmp(mapping.path, "[stack]") != 0)
-			vec_push(gaps, {covered, mapping.start});
+		if (mapping.start > covered + margin && strcmp(mapping.path, "[stack]") != 0)
+			vec_push(gaps, {covered, mapping.start - margin});
 }
 
 // The middle of the widest gap in the range, or 0. The kernel fills a gap from its ends, so that is
-// the least likely place to be taken before the library has mapped the block.
-static uint64_t take_room_between(gap_list *gaps, uint64_t lowest, uint64_t highest, size_t size)
+// the least likely place to be taken before the library has mapped the block. A new program
+// has no other thread, and its block goes `at_top`, where it needs no page table of its own.
+static uint64_t take_room_between(gap_list *gaps, uint64_t lowest, uint64_t highest, size_t size,
+				  bool at_top)
 {
 	const uint64_t page = (uint64_t)getpagesize();
 	struct gap *best = NULL, widest = {0};
@@ -166,7 +171,8 @@ static uint64_t take_room_between(gap_list *gaps, uint64_t lowest, uint64_t high
 	if (!best)
 		return 0;
 
-	uint64_t address = widest.start + (widest.end - widest.start - size) / 2 / page * page;
+	uint64_t address =
+		widest.start + (widest.end - widest.start - size) / (at_top ? 1 : 2) / page * page;
 	struct gap above = {address + size, TAKE(best->end, address)};
 
 	vec_push(gaps, above);
@@ -174,13 +180,14 @@ static uint64_t take_room_between(gap_list *gaps, uint64_t lowest, uint64_t high
 }
 
 // Below the module if possible, since the heap grows up from the program's end.
-static uint64_t take_room(gap_list *gaps, const struct mapping *mapping, size_t size)
+static uint64_t take_room(gap_list *gaps, const struct mapping *mapping, size_t size, bool at_top)
 {
 	const uint64_t reach = hook_block_reach(ARCH_NATIVE);
 
 	return take_room_between(gaps, mapping->end - MIN(mapping->end, reach), mapping->start,
-				 size)
-		       ?: take_room_between(gaps, mapping->end, mapping->start + reach, size);
+				 size, at_top)
+		       ?: take_room_between(gaps, mapping->end, mapping->start + reach, size,
+					    false);
 }
 
 static struct code code_at(const void *module, uint64_t address)
@@ -205,11 +212,12 @@ bool planner_write_plan(struct collector *collector, struct memory *memory, pid_
 		    find_installed(area, key_of(mapping, plan), &installed))
 			continue;
 		if (!gaps.count)
-			find_gaps(tid, &gaps);
+			find_gaps(memory, tid, &gaps);
 
-		struct block_place place = {mapping->bias,
-					    take_room(&gaps, mapping, hook_block_size_limit(plan)),
-					    key_of(mapping, plan), memory->layout};
+		struct block_place place = {
+			mapping->bias,
+			take_room(&gaps, mapping, hook_block_size_limit(plan), memory->first_maps),
+			key_of(mapping, plan), memory->layout};
 		AUTO_FREE struct hook_block *block =
 			place.address
 				? hook_block_make(plan, &place, code_at, mapping->file->module)

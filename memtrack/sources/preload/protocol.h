@@ -97,6 +97,7 @@ struct control {
 	pthread_mutex_t alive;
 	uint32_t closed, paused;
 	_Alignas(64) uint32_t rounds; // advances for as long as the recorder is working
+	uint32_t is_polling;          // so it needs no doorbell, and answers within microseconds
 };
 
 // Every process writes this. The recorder does not depend on it.
@@ -141,8 +142,9 @@ enum ring_size {
 struct shared_area {
 	// The library writes these.
 	uint64_t lost[LOSS_KINDS];
-	uint64_t address;     // of this area in the process
-	bool has_missed_load; // a library has begun to run without its hooks
+	uint64_t address;        // of this area in the process
+	bool has_missed_load;    // a library has begun to run without its hooks
+	bool has_lasting_guests; // children of CLONE_VM, which may outlive the process
 	uint32_t block_count;
 	struct installed_block blocks[MAX_BLOCKS];
 	uint8_t ring_sizes[MAX_RINGS + 1]; // in the order of the file
@@ -152,6 +154,7 @@ struct shared_area {
 	uint32_t module_count;
 	uint32_t unloads; // advances whenever code has gone
 	uint32_t plan_size;
+	bool is_abandoned; // nobody reads the rings any more
 	bool plan_has_more;
 	bool wants_review; // the library is to wait for the answer to MESSAGE_INSTALLED
 	struct python_layout python;

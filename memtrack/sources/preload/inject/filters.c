@@ -65,6 +65,7 @@ const struct named_call library_calls[] = {
 	CALL(rt_sigaction, 0),
 	CALL(rt_tgsigqueueinfo, 0),
 	CALL(kill, 0),
+	CALL(sched_yield, 0),
 };
 const size_t library_call_count = ARRAY_SIZE(library_calls);
 

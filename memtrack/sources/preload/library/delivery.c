@@ -7,7 +7,9 @@ static bool has_stalled;
 
 void ring_doorbell(void)
 {
-	if (!__atomic_exchange_n(&mailbox->doorbell, 1, __ATOMIC_SEQ_CST))
+	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+	if (!LOAD(control->is_polling) &&
+	    !__atomic_exchange_n(&mailbox->doorbell, 1, __ATOMIC_SEQ_CST))
 		SYSTEM(SYS_futex, &mailbox->doorbell, FUTEX_WAKE, 1);
 }
 
@@ -29,7 +31,8 @@ struct wait wait_begin(void)
 
 bool wait_goes_on(struct wait *wait)
 {
-	if (!session_has_recorder() || (patience_ns() && recorder_is_stalled()))
+	if (!session_has_recorder() || (session->area && LOAD(session->area->is_abandoned)) ||
+	    (patience_ns() && recorder_is_stalled()))
 		return false;
 	if (!patience_ns())
 		return true;
@@ -53,6 +56,9 @@ static bool await_tail(struct ring *ring, uint64_t wanted)
 {
 	struct wait wait = wait_begin();
 
+	for (int i = 0;
+	     i < MOST_YIELDS && LOAD(control->is_polling) && !has_read_up_to(ring, wanted); i++)
+		SYSTEM(SYS_sched_yield);
 	while (!has_read_up_to(ring, wanted)) {
 		if (ring->epoch != session->epoch || !wait_goes_on(&wait))
 			return false;

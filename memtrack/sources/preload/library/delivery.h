@@ -6,7 +6,9 @@
 #include "sources/preload/library/session.h"
 
 enum {
-	LIVENESS_CHECK_NS = 100000000
+	LIVENESS_CHECK_NS = 100000000,
+	// Sleeping and being woken takes longer than most answers of a recorder that is awake.
+	MOST_YIELDS = 256,
 };
 
 struct message *ring_make_room(struct ring *ring, size_t length);

@@ -112,7 +112,12 @@ static long await_welcome(long channel, int waits)
 	uint32_t round = control ? LOAD(control->rounds) : 0;
 	struct pollfd readable = {(int)channel, POLLIN, 0};
 
-	while (SYSTEM(SYS_ppoll, &readable, 1, &(struct timespec){.tv_nsec = LIVENESS_CHECK_NS}) <=
+	for (int i = 0; i < MOST_YIELDS && waits < 0 &&
+			!SYSTEM(SYS_ppoll, &readable, 1, &(struct timespec){0});
+	     i++)
+		SYSTEM(SYS_sched_yield);
+	while (!readable.revents &&
+	       SYSTEM(SYS_ppoll, &readable, 1, &(struct timespec){.tv_nsec = LIVENESS_CHECK_NS}) <=
 		       0 &&
 	       !(readable.revents & POLLIN)) {
 		bool has_worked = control && TAKE(round, LOAD(control->rounds)) != round;

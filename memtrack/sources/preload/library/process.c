@@ -149,6 +149,9 @@ static void prepare_clone(uint64_t *arguments)
 	     !expect_guests(flags & CLONE_VFORK ? GUESTS_UNTIL_RETURN : GUESTS_ALWAYS)))
 		return;
 
+	if ((flags & (CLONE_VM | CLONE_VFORK | CLONE_THREAD)) == CLONE_VM)
+		STORE(session->area->has_lasting_guests, true);
+
 	struct clone_start *start = (struct clone_start *)(arguments[1] & ~15ULL) - 1;
 
 	*start = (struct clone_start){(int (*)(void *))arguments[0], (void *)arguments[3]};
