@@ -1,5 +1,6 @@
 #include "process/first_argument.h"
 
+#include <sched.h>
 #include <string.h>
 
 #include "process/registers.h"
@@ -15,17 +16,27 @@ static uint64_t finished_writes(pid_t tid)
 	return line ? strtoull(line + strlen("syscw:"), NULL, 10) : 0;
 }
 
+// A thread that wakes would otherwise take the tracer's processor, and get to its next call between
+// the last look and the stop. Only a privileged tracer can do this.
+static void keep_processor(bool keeps)
+{
+	sched_setscheduler(0, keeps ? SCHED_FIFO : SCHED_OTHER, &(struct sched_param){keeps});
+}
+
 uint64_t first_argument_watch(pid_t tid, struct sleep *sleep, uint64_t patience_ns)
 {
-	for (const uint64_t start_ns = monotonic_ns();;) {
+	keep_processor(true);
+	for (const uint64_t start_ns = monotonic_ns();; usleep(50)) {
 		const struct sleep former = sleep_of(tid);
 		const uint64_t writes = finished_writes(tid);
+		const struct sleep now = sleep_of(tid);
 
-		*sleep = sleep_of(tid);
-		if ((sleep->pc && !memcmp(&sleep->call, &former.call, sizeof(former.call))) ||
+		// A signal that it ignores stops a seized thread, which then shows no call.
+		if (now.is_in_call || former.is_in_call)
+			*sleep = now.is_in_call ? now : former;
+		if ((now.pc && !memcmp(&now.call, &former.call, sizeof(now.call))) ||
 		    monotonic_ns() - start_ns >= patience_ns)
 			return writes;
-		usleep(50);
 	}
 }
 
@@ -34,6 +45,7 @@ void first_argument_confirm(struct stop *stop, const struct sleep *sleep, uint64
 	const uint64_t *arguments = sleep->call.arguments;
 	registers now;
 
+	keep_processor(false);
 	if (!sleep->is_in_call || !tracee_registers(stop->tid, &now) ||
 	    memcmp(now.regs + 1, arguments + 1, (SYSTEM_CALL_ARGUMENTS - 1) * sizeof(*arguments)) !=
 		    0 ||

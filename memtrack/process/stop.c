@@ -127,11 +127,10 @@ static int stop_seized(struct stopper *stopper, pid_t tid)
 	// The stop itself is one switch. After another, it may be in a later call.
 	if (is_timed && proc_status_field(tid, "voluntary_ctxt_switches") > switches + 1)
 		stop.asleep_since_ns = 0;
+	first_argument_confirm(&stop, &thread.sleep, watched);
 	// Anything else is a stop for job control, which cuts calls short by itself.
-	if (WSTOPSIG(status) == SIGTRAP) {
-		first_argument_confirm(&stop, &thread.sleep, watched);
+	if (WSTOPSIG(status) == SIGTRAP)
 		interruption_finish_alone(&stop);
-	}
 	if (!tracee_registers(tid, &thread.registers))
 		return -ESRCH;
 	abort_restartable_sequence(&thread);
