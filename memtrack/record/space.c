@@ -76,17 +76,7 @@ void space_release(struct space *space)
 
 static size_t first_ending_after(const struct space *space, uint64_t address)
 {
-	size_t low = 0, high = space->mappings.count;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (space->mappings.items[middle].end <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return vec_count_up_to(&space->mappings, end, address);
 }
 
 const struct mapping *space_mapping_at(const struct space *space, uint64_t address)

@@ -36,6 +36,22 @@
 	for (__typeof__(*(vec)->items) *item = (vec)->items;                                       \
 	     (item) && (item) < (vec)->items + (vec)->count; (item)++)
 
+// In a vec that is sorted by `field`: how many items have it at or below `value`.
+#define vec_count_up_to(vec, field, value)                                                         \
+	({                                                                                         \
+		size_t low_ = 0, high_ = (vec)->count;                                             \
+                                                                                                   \
+		while (low_ < high_) {                                                             \
+			size_t middle_ = low_ + (high_ - low_) / 2;                                \
+                                                                                                   \
+			if ((vec)->items[middle_].field <= (value))                                \
+				low_ = middle_ + 1;                                                \
+			else                                                                       \
+				high_ = middle_;                                                   \
+		}                                                                                  \
+		low_;                                                                              \
+	})
+
 #define vec_free(vec)                                                                              \
 	do {                                                                                       \
 		free((vec)->items);                                                                \

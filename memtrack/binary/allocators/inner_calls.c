@@ -71,17 +71,9 @@ static bool really_calls(const struct code *code, uint64_t function, const struc
 static void note_caller(void *context, const struct elf_symbol *symbol)
 {
 	struct search *search = context;
-	size_t low = 0, high = search->calls.count;
+	size_t before = vec_count_up_to(&search->calls, address, symbol->address - 1);
 
-	while (low < high) {
-		size_t middle = (low + high) / 2;
-
-		if (search->calls.items[middle].address < symbol->address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	for (size_t i = low; i < search->calls.count; i++) {
+	for (size_t i = before; i < search->calls.count; i++) {
 		struct call *call = &search->calls.items[i];
 
 		if (call->address - symbol->address >= symbol->size)

@@ -79,15 +79,7 @@ void lines_decode(line_table *table, enum line_format format, const uint8_t *byt
 // The last run that starts at or before the position.
 uint32_t lines_find(const line_table *table, uint32_t position)
 {
-	size_t low = 0, high = table->count;
+	size_t started = vec_count_up_to(table, start, position);
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (table->items[middle].start <= position)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low ? table->items[low - 1].line : 0;
+	return started ? table->items[started - 1].line : 0;
 }

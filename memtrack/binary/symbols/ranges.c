@@ -22,18 +22,10 @@ void ranges_sort(range_list *ranges)
 
 const struct range *ranges_find(const range_list *ranges, uint64_t address)
 {
-	size_t low = 0, high = ranges->count;
+	size_t started = vec_count_up_to(ranges, start, address);
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (ranges->items[middle].start <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	for (size_t back = 1; back <= MIN(low, MAX_ENCLOSED); back++)
-		if (address < ranges->items[low - back].end)
-			return &ranges->items[low - back];
+	for (size_t back = 1; back <= MIN(started, MAX_ENCLOSED); back++)
+		if (address < ranges->items[started - back].end)
+			return &ranges->items[started - back];
 	return NULL;
 }

@@ -4,17 +4,7 @@
 
 static size_t first_ending_after(const range_set *set, uint64_t address)
 {
-	size_t low = 0, high = set->count;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (set->items[middle].end <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return vec_count_up_to(set, end, address);
 }
 
 // Replaces what lies in `range` with that range, or with nothing.
