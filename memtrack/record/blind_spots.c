@@ -152,6 +152,13 @@ static void start_watching(struct recording *recording, pid_t pid)
 	recording->blind_spots.sample_bytes = recording->options->sample_bytes;
 }
 
+void blind_spots_mark(struct recording *recording, pid_t pid, const char *reason)
+{
+	const struct watched_process *process = process_part(recording, pid, PART_BLIND_SPOTS);
+
+	lifecycle_partly_seen(recording, pid, process ? process->name : "a process", reason);
+}
+
 static char *name_bypassing_callers(const struct space *space)
 {
 	char *names = xstrdup("");

@@ -35,6 +35,8 @@ struct blind_spots {
 // Takes each event before it is written.
 void blind_spots_note(struct recording *recording, const struct space *space,
 		      const struct trace_event *event);
+// Marks a process as partly seen.
+void blind_spots_mark(struct recording *recording, pid_t pid, const char *reason);
 // Reads how much memory the process has now.
 void blind_spots_refresh(struct recording *recording, pid_t pid);
 // Judges the program that the process has run so far.

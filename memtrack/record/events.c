@@ -17,12 +17,12 @@ static __attribute__((noinline)) uint32_t name_function(struct recording *record
 	while (recording->function_ids.count <= entry_point)
 		vec_push(&recording->function_ids, 0);
 
-	const char *name = entry_point_at(entry_point)->name;
-	uint32_t id = recording_string(recording, name);
+	const struct entry_point *function = entry_point_at(entry_point);
+	uint32_t id = recording_string(recording, function->name);
 
-	if (strstr(name, "align") || strstr(name, "valloc") || strstr(name, "allocx"))
-		vec_push(&recording->aligning_ids, id);
-	if (id && (entry_point_at(entry_point)->traits & TRAIT_INNER))
+	if (id && (function->traits & TRAIT_ALIGNS))
+		map_slot(&recording->aligning_ids, id);
+	if (id && (function->traits & TRAIT_INNER))
 		map_slot(&recording->blind_spots.inner_functions, id);
 	return recording->function_ids.items[entry_point] = id;
 }
@@ -37,10 +37,7 @@ uint32_t recording_function_id(struct recording *recording, size_t entry_point)
 
 bool recording_function_aligns(const struct recording *recording, uint32_t id)
 {
-	vec_for_each (aligning, &recording->aligning_ids)
-		if (*aligning == id)
-			return true;
-	return false;
+	return id && map_find(&recording->aligning_ids, id);
 }
 
 // A mapping and a heap block may start at one address.
@@ -118,9 +115,7 @@ take_any_event(struct recording *recording, const struct space *space, struct tr
 	if (!event->time_ns)
 		event->time_ns = monotonic_ns();
 	blind_spots_note(recording, space, event);
-	if (heaps_is_unreported(space, event))
-		return;
-	heaps_note(recording, space, event);
+	heaps_note(space, event);
 	if (event->type == TRACE_EXEC || event->type == TRACE_FORK || event->type == TRACE_EXIT) {
 		descriptions_note(recording, event);
 		footprints_note(recording, event);
@@ -154,8 +149,10 @@ void recording_event(struct recording *recording, const struct space *space,
 struct move *recording_begin_move(struct recording *recording, const struct space *space,
 				  const struct trace_event *release)
 {
-	heaps_note_move(space, release);
-	return order_begin_move(&recording->order, key_of(space, release), release);
+	struct move *move = order_begin_move(&recording->order, key_of(space, release), release);
+
+	heaps_begin_move(space, move, release);
+	return move;
 }
 
 void recording_end_move(struct recording *recording, const struct space *space, struct move *move,
@@ -163,10 +160,9 @@ void recording_end_move(struct recording *recording, const struct space *space, 
 {
 	const struct trace_event whole = event ? *event : (struct trace_event){TRACE_FREE};
 
-	if (event) {
+	if (event)
 		blind_spots_note(recording, space, event);
-		heaps_note(recording, space, event);
-	}
+	heaps_end_move(space, move, event);
 	if (event && !is_wanted(recording, space, event))
 		event = NULL;
 	order_end_move(&recording->order, move, event, event ? key_taken_by(space, event) : 0);

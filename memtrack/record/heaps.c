@@ -1,23 +1,47 @@
 // Some calls free all the blocks of a heap at once. The recorder remembers which blocks came from
-// each heap that a call has named, and reports an ordinary free for each of them.
-#include <string.h>
-
+// each heap, and reports an ordinary free for each of them.
+//
+// A thread may have chosen its heap before the attach. Its blocks are then kept in a stand-in heap,
+// until a later call shows which heap that is. If a heap that is older than the attach is freed
+// before that, nothing says whether they went with it, and the process is marked.
 #include "binary/allocators/arenas.h"
 #include "binary/allocators/functions.h"
 #include "record/state.h"
 
+// A stand-in's key has this bit, then a tid or a part's address, and its family in the low bits.
+#define STAND_IN (1ULL << 62)
+enum {
+	FAMILIES = FAMILY_OF_MALLOC
+};
+
+// How a call named a heap.
+struct heap_name {
+	uint64_t value; // 0 for the heap that the thread began with
+	bool is_part;   // see TRAIT_NAMES_PART
+};
+
 struct heap_user {
-	uint64_t selected; // the heap of its calls that name none, or 0
-	bool selected_is_arena;
-	uint64_t ended_heap;                // mimalloc is about to free its record of this one
-	uint64_t moving_block, moving_heap; // of its last realloc
+	uint32_t tid;
+	struct heap_name selected[FAMILIES]; // the heap of its calls that name none
+	bool has_selected[FAMILIES];
+	struct map owners; // its part of a heap -> that heap
+	uint64_t argument; // of the call under way that concerns a whole heap
+};
+
+struct moving_block {
+	uint64_t block, heap;
 };
 
 struct heaps {
-	struct map heap_of;   // a block -> its heap
-	struct map blocks_of; // a heap -> struct map, whose keys are the blocks
-	struct map users;     // a tid -> struct heap_user
-	bool knows_malloc, replaces_malloc;
+	struct map heap_of;       // a block -> its heap
+	struct map blocks_of;     // a heap -> struct map, whose keys are the blocks
+	struct map users;         // a tid -> struct heap_user
+	struct map moves;         // a struct move -> struct moving_block
+	struct map created;       // the keys are the heaps that were made while memtrack watched
+	struct heap_user *forker; // the thread that this process was forked from, until it runs
+	struct heap_support support;
+	unsigned int missed; // a bit for each family in which a choice of heap may have gone unseen
+	size_t blocks_in_stand_ins[FAMILIES];
 };
 
 static void *record_in(struct map *map, uint64_t key, size_t size)
@@ -29,16 +53,63 @@ static void *record_in(struct map *map, uint64_t key, size_t size)
 	return slot->pointer;
 }
 
-static struct heaps *heaps_of(struct space *space)
+static struct heap_support support_in(const struct space *space)
 {
-	if (!space->heaps)
-		space->heaps = xcalloc(1, sizeof(*space->heaps));
+	struct heap_support all = {0};
+
+	vec_for_each (mapping, &space->mappings) {
+		if (!mapping->file)
+			continue;
+
+		struct heap_support one = allocator_heap_support(mapping->file->module);
+
+		all.families |= one.families;
+		all.malloc_family = all.malloc_family ?: one.malloc_family;
+		all.shares_heaps |= one.shares_heaps;
+	}
+	return all;
+}
+
+// NULL while there is no need to know any block's heap.
+static struct heaps *heaps_of(const struct recording *recording, struct space *space, bool is_named)
+{
+	bool may_have_missed = !recording->options->command && !space->needs_no_heaps;
+
+	if (!space->heaps && (is_named || may_have_missed)) {
+		struct heap_support support = support_in(space);
+		unsigned int missed = may_have_missed ? support.families : 0;
+
+		if (is_named || missed) {
+			space->heaps = xmalloc(sizeof(*space->heaps));
+			*space->heaps = (struct heaps){.support = support, .missed = missed};
+		}
+	}
+	space->needs_no_heaps = !space->heaps;
 	return space->heaps;
 }
 
 static struct heap_user *user_of(struct heaps *heaps, const struct trace_event *event)
 {
-	return record_in(&heaps->users, event->tid ?: 1, sizeof(struct heap_user));
+	uint32_t tid = event->tid ?: 1;
+
+	if (heaps->forker && tid == event->pid)
+		map_slot(&heaps->users, tid)->pointer = TAKE_PTR(heaps->forker);
+
+	struct heap_user *user = record_in(&heaps->users, tid, sizeof(*user));
+
+	user->tid = tid;
+	return user;
+}
+
+static uint64_t stand_in(uint64_t owner, enum allocator_family family)
+{
+	return STAND_IN | owner * FAMILIES | family;
+}
+
+static void count_blocks(struct heaps *heaps, uint64_t heap, int change)
+{
+	if (heap & STAND_IN)
+		heaps->blocks_in_stand_ins[heap % FAMILIES] += (size_t)change;
 }
 
 // Returns the heap that the block was in, or 0.
@@ -50,6 +121,7 @@ static uint64_t take_out(struct heaps *heaps, uint64_t block)
 	if (slot) {
 		map_remove_slot(&heaps->heap_of, slot);
 		map_remove(map_pointer(&heaps->blocks_of, heap), block);
+		count_blocks(heaps, heap, -1);
 	}
 	return heap;
 }
@@ -61,6 +133,69 @@ static void put_in(struct heaps *heaps, uint64_t block, uint64_t heap)
 		return;
 	map_slot(&heaps->heap_of, block)->value = heap;
 	map_slot(record_in(&heaps->blocks_of, heap, sizeof(struct map)), block);
+	count_blocks(heaps, heap, 1);
+}
+
+// Takes every block out of a heap. The caller frees the map, whose keys are those blocks.
+static struct map empty_heap(struct heaps *heaps, uint64_t heap)
+{
+	AUTO_FREE struct map *blocks = heap ? map_pointer(&heaps->blocks_of, heap) : NULL;
+
+	if (!blocks)
+		return (struct map){0};
+	map_remove(&heaps->blocks_of, heap);
+	map_for_each (slot, blocks) {
+		map_remove(&heaps->heap_of, slot->key);
+		count_blocks(heaps, heap, -1);
+	}
+	return *blocks;
+}
+
+static void move_blocks(struct heaps *heaps, uint64_t from, uint64_t to)
+{
+	struct map blocks = empty_heap(heaps, from);
+
+	map_for_each (slot, &blocks)
+		put_in(heaps, slot->key, to);
+	map_free(&blocks);
+}
+
+// A part that no call has tied to a heap is of the first one, unless such a call was missed.
+static uint64_t heap_named(const struct heaps *heaps, const struct heap_user *user,
+			   struct heap_name name)
+{
+	if (!name.is_part || !name.value)
+		return name.value;
+
+	const struct map_slot *owner = map_find(&user->owners, name.value);
+
+	if (owner)
+		return owner->value;
+	return heaps->missed & 1U << FAMILY_MIMALLOC ? stand_in(name.value, FAMILY_MIMALLOC) : 0;
+}
+
+static uint64_t selected_heap(const struct heaps *heaps, const struct heap_user *user,
+			      enum allocator_family family)
+{
+	if (!user->has_selected[family] && (heaps->missed & 1U << family))
+		return stand_in(user->tid, family);
+	return heap_named(heaps, user, user->selected[family]);
+}
+
+// Unless the user has named a function that selects heaps, the user's functions are taken for
+// wrappers into which one of the process's allocators was inlined.
+static enum allocator_family family_of(const struct heaps *heaps,
+				       const struct entry_point *function)
+{
+	if (function->family == FAMILY_CUSTOM && !(heaps->support.families & 1U << FAMILY_CUSTOM))
+		return heaps->support.malloc_family ?: FAMILY_MIMALLOC;
+	return function->family == FAMILY_OF_MALLOC ? heaps->support.malloc_family
+						    : function->family;
+}
+
+static struct heap_name name_in(const struct entry_point *function, uint64_t value)
+{
+	return (struct heap_name){value, function->traits & TRAIT_NAMES_PART};
 }
 
 static bool stays_in_place(const struct trace_event *event)
@@ -68,107 +203,143 @@ static bool stays_in_place(const struct trace_event *event)
 	return event->type == TRACE_REALLOC && event->addr == event->old_addr;
 }
 
-// Whether an allocator other than the C library's serves malloc.
-static bool replaces_malloc(const struct space *space)
+void heaps_note(const struct space *space, const struct trace_event *event)
 {
-	struct heaps *heaps = space->heaps;
-
-	if (!TAKE(heaps->knows_malloc, true))
-		vec_for_each (mapping, &space->mappings) {
-			struct allocator_functions found = {0};
-
-			if (mapping->file)
-				allocator_functions_find(&found, mapping->file->module);
-			heaps->replaces_malloc |= found.has_signature && found.malloc;
-			vec_free(&found.list);
-		}
-	return heaps->replaces_malloc;
-}
-
-// An allocator that leaves malloc to the C library has only the calls of its own functions.
-static bool uses_selected_heap(const struct recording *recording, const struct space *space,
-			       const struct heap_user *user, uint32_t function)
-{
-	if (!user->selected || replaces_malloc(space))
-		return user->selected;
-	for (size_t i = 0; i < recording->function_ids.count; i++) {
-		const struct entry_point *entry_point = entry_point_at(i);
-
-		if (recording->function_ids.items[i] == function)
-			return user->selected_is_arena
-				       ? entry_point->traits & TRAIT_ARENA_FLAGS
-				       : !strncmp(entry_point->symbol, "mi_", 3) ||
-						 (entry_point->traits & TRAIT_CUSTOM);
-	}
-	return false;
+	if (space && space->heaps && event->type == TRACE_FREE)
+		take_out(space->heaps, event->addr);
 }
 
 // Another thread may be given the old block's address before the realloc is reported.
-void heaps_note_move(const struct space *space, const struct trace_event *release)
-{
-	if (!space->heaps || release->type != TRACE_FREE)
-		return;
-
-	struct heap_user *user = user_of(space->heaps, release);
-
-	user->moving_block = release->addr;
-	user->moving_heap = take_out(space->heaps, release->addr);
-}
-
-// Where mimalloc's own call for that record was inlined, it was never reported as a block.
-bool heaps_is_unreported(const struct space *space, const struct trace_event *event)
-{
-	struct heaps *heaps = space ? space->heaps : NULL;
-
-	return heaps && event->type == TRACE_FREE &&
-	       TAKE(user_of(heaps, event)->ended_heap, 0) == event->addr &&
-	       !map_find(&heaps->heap_of, event->addr);
-}
-
-void heaps_note(struct recording *recording, const struct space *space,
-		const struct trace_event *event)
-{
-	struct heaps *heaps = space ? space->heaps : NULL;
-
-	if (heaps && event->type == TRACE_FREE)
-		take_out(heaps, event->addr);
-	if (!heaps || (event->type != TRACE_ALLOC && event->type != TRACE_REALLOC))
-		return;
-
-	struct heap_user *user = user_of(heaps, event);
-	bool was_announced = TAKE(user->moving_block, 0) == event->addr;
-
-	if (!stays_in_place(event))
-		put_in(heaps, event->addr,
-		       uses_selected_heap(recording, space, user, event->fn) ? user->selected : 0);
-	else if (was_announced)
-		put_in(heaps, event->addr, user->moving_heap);
-}
-
-void recording_place_block(struct space *space, const struct trace_event *event, uint64_t heap)
-{
-	if ((event->type == TRACE_ALLOC || event->type == TRACE_REALLOC) && !stays_in_place(event))
-		put_in(heaps_of(space), event->addr, heap);
-}
-
-static void end_heap(struct recording *recording, struct space *space,
-		     const struct trace_event *call, bool frees)
+void heaps_begin_move(const struct space *space, const struct move *move,
+		      const struct trace_event *release)
 {
 	struct heaps *heaps = space->heaps;
-	AUTO_FREE struct map *blocks = heaps ? map_pointer(&heaps->blocks_of, call->addr) : NULL;
+	uint64_t heap = heaps && release->type == TRACE_FREE ? take_out(heaps, release->addr) : 0;
 
-	if (!blocks)
+	if (heap)
+		*(struct moving_block *)record_in(&heaps->moves, (uintptr_t)move,
+						  sizeof(struct moving_block)) =
+			(struct moving_block){release->addr, heap};
+}
+
+void heaps_end_move(const struct space *space, const struct move *move,
+		    const struct trace_event *event)
+{
+	struct heaps *heaps = space ? space->heaps : NULL;
+	AUTO_FREE struct moving_block *moving =
+		heaps ? map_pointer(&heaps->moves, (uintptr_t)move) : NULL;
+
+	if (!moving)
 		return;
-	map_remove(&heaps->blocks_of, call->addr);
-	map_for_each (slot, blocks) {
-		struct trace_event release = *call;
+	map_remove(&heaps->moves, (uintptr_t)move);
+	if (!event || stays_in_place(event))
+		put_in(heaps, moving->block, moving->heap);
+}
 
-		map_remove(&heaps->heap_of, slot->key);
+void recording_place_block(struct recording *recording, struct space *space,
+			   const struct trace_event *event, size_t entry_point, uint64_t heap)
+{
+	struct heaps *heaps = heaps_of(recording, space, heap);
+
+	if (!heaps || (event->type != TRACE_ALLOC && event->type != TRACE_REALLOC) ||
+	    stays_in_place(event) || entry_point >= entry_point_count())
+		return;
+
+	const struct entry_point *function = entry_point_at(entry_point);
+	const struct heap_user *user = user_of(heaps, event);
+
+	put_in(heaps, event->addr,
+	       heap ? heap_named(heaps, user, name_in(function, heap))
+		    : selected_heap(heaps, user, family_of(heaps, function)));
+}
+
+// Before version 3.2, only the thread that destroys one of mimalloc's heaps can have used it.
+static bool may_hold_unplaced_blocks(struct heaps *heaps, const struct heap_user *user,
+				     enum allocator_family family, uint64_t heap)
+{
+	if (map_find(&heaps->created, heap))
+		return false;
+	if (family != FAMILY_MIMALLOC || heaps->support.shares_heaps)
+		return heaps->blocks_in_stand_ins[family];
+
+	const struct map *blocks = map_pointer(&heaps->blocks_of, stand_in(user->tid, family));
+
+	return blocks && blocks->count;
+}
+
+static void clear_heap(struct recording *recording, struct space *space,
+		       enum allocator_family family, struct trace_event call, uint64_t heap)
+{
+	struct heaps *heaps = space->heaps;
+	struct map blocks = empty_heap(heaps, heap);
+
+	map_for_each (slot, &blocks) {
+		struct trace_event release = call;
+
 		release.addr = slot->key;
-		if (frees)
-			recording_event(recording, space, &release);
+		recording_event(recording, space, &release);
 	}
-	map_free(blocks);
+	map_free(&blocks);
+	if (may_hold_unplaced_blocks(heaps, user_of(heaps, &call), family, heap))
+		blind_spots_mark(
+			recording, (pid_t)call.pid,
+			recording->options->command
+				? "it freed a whole heap that it may have chosen before it was "
+				  "forked, "
+				  "so blocks that went with the heap may be shown as live"
+				: "it freed a whole heap that a thread may have chosen before the "
+				  "attach, so blocks that went with the heap may be shown as live; "
+				  "start the program under memtrack to know");
+}
+
+static void select_heap(struct heap_user *user, enum allocator_family family, struct heap_name name)
+{
+	user->selected[family] = name;
+	user->has_selected[family] = true;
+}
+
+// `former` is 0 if the call did not say which heap it has replaced.
+static void exchange_heap(struct heaps *heaps, struct heap_user *user,
+			  const struct entry_point *function, uint64_t selected, uint64_t former)
+{
+	if (former && !user->has_selected[function->family])
+		move_blocks(heaps, stand_in(user->tid, function->family),
+			    heap_named(heaps, user, name_in(function, former)));
+	select_heap(user, function->family, name_in(function, selected));
+}
+
+static void finish_heap_call(struct recording *recording, struct space *space,
+			     const struct entry_point *function, struct trace_event call)
+{
+	struct heaps *heaps = space->heaps;
+	struct heap_user *user = user_of(heaps, &call);
+	uint64_t argument = TAKE(user->argument, 0), result = call.addr & ~HEAP_RESULT;
+	enum shape_kind kind = function->shape.kind;
+	bool is_control = kind == SHAPE_CONTROL;
+
+	if (kind == SHAPE_CREATE || (is_control && argument == ARENA_CREATED)) {
+		if (result && heaps->missed)
+			map_slot(&heaps->created, result);
+	} else if (!argument) {
+		return; // its start was not seen
+	} else if (kind == SHAPE_PART && result) {
+		map_slot(&user->owners, result)->value = argument;
+		move_blocks(heaps, stand_in(result, function->family), argument);
+	} else if (kind == SHAPE_SELECT) {
+		exchange_heap(heaps, user, function, argument, result);
+	} else if (is_control && (argument & ARENA_SELECTED)) {
+		exchange_heap(heaps, user, function, argument - ARENA_SELECTED, result);
+	} else if (is_control) {
+		clear_heap(recording, space, function->family, call, argument);
+	}
+}
+
+// mimalloc goes back to the thread's first heap when the selected one ends.
+static void end_mimalloc_heap(struct heaps *heaps, struct heap_user *user, uint64_t heap)
+{
+	if (selected_heap(heaps, user, FAMILY_MIMALLOC) == heap)
+		select_heap(user, FAMILY_MIMALLOC, (struct heap_name){0});
+	map_remove(&heaps->created, heap);
 }
 
 void recording_heap_call(struct recording *recording, struct space *space, size_t entry_point,
@@ -177,26 +348,78 @@ void recording_heap_call(struct recording *recording, struct space *space, size_
 	if (entry_point >= entry_point_count() || !call.addr)
 		return;
 
-	enum shape_kind kind = entry_point_at(entry_point)->shape.kind;
-	bool is_arena = kind == SHAPE_CONTROL;
+	const struct entry_point *function = entry_point_at(entry_point);
+	struct heaps *heaps = heaps_of(recording, space, true);
+	struct heap_user *user = user_of(heaps, &call);
+	enum shape_kind kind = function->shape.kind;
 
-	if (kind == SHAPE_SELECT || (is_arena && (call.addr & ARENA_SELECTED))) {
-		struct heap_user *user = user_of(heaps_of(space), &call);
-
-		user->selected = is_arena ? call.addr - ARENA_SELECTED : call.addr;
-		user->selected_is_arena = is_arena;
+	if (call.addr & HEAP_RESULT) {
+		finish_heap_call(recording, space, function, call);
 		return;
 	}
-	end_heap(recording, space, &call, kind != SHAPE_MERGE);
-	if (is_arena || (entry_point_at(entry_point)->traits & TRAIT_CUSTOM))
-		return;
+	user->argument = call.addr;
+	if (function->traits & TRAIT_NAMES_GROUP) {
+		blind_spots_mark(recording, (pid_t)call.pid,
+				 "it destroyed one of mimalloc's sub-processes, whose blocks "
+				 "memtrack cannot "
+				 "tell "
+				 "from others, so they are shown as live");
+	} else if (kind == SHAPE_SELECT && function->family == FAMILY_CUSTOM) {
+		heaps->support.families |= 1U << FAMILY_CUSTOM;
+		select_heap(user, FAMILY_CUSTOM, name_in(function, call.addr));
+	} else if (kind == SHAPE_CLEAR || kind == SHAPE_MERGE) {
+		if (kind == SHAPE_CLEAR)
+			clear_heap(recording, space, function->family, call, call.addr);
+		else
+			move_blocks(heaps, call.addr, 0);
+		if (function->family == FAMILY_MIMALLOC)
+			end_mimalloc_heap(heaps, user, call.addr);
+	}
+}
 
-	struct heap_user *user = user_of(heaps_of(space), &call);
+static void copy_values(struct map *to, const struct map *from)
+{
+	*to = (struct map){0};
+	map_for_each (slot, from)
+		map_slot(to, slot->key)->value = slot->value;
+}
 
-	user->ended_heap = call.addr;
-	// mimalloc goes back to the thread's first heap when the selected one ends.
-	if (user->selected == call.addr)
-		user->selected = 0;
+// A child goes on with the choices of the thread that forked it. Events do not say which thread
+// that was, so where there are several, any choice that one has made counts as missed.
+struct heaps *heaps_fork(const struct heaps *parent)
+{
+	if (!parent)
+		return NULL;
+
+	struct heaps *heaps = xmalloc(sizeof(*heaps));
+	const struct heap_user *only = parent->users.count ? NULL : parent->forker;
+
+	*heaps = (struct heaps){.support = parent->support, .missed = parent->missed};
+	map_for_each (slot, &parent->users) {
+		const struct heap_user *user = slot->pointer;
+
+		if (parent->users.count == 1) {
+			only = user;
+			break;
+		}
+		for (int family = 0; family < FAMILIES; family++)
+			heaps->missed |= (unsigned int)user->has_selected[family] << family;
+		heaps->missed |= (unsigned int)(user->owners.count > 0) << FAMILY_MIMALLOC;
+	}
+	if (only) {
+		heaps->forker = xmalloc(sizeof(*only));
+		*heaps->forker = *only;
+		copy_values(&heaps->forker->owners, &only->owners);
+		copy_values(&heaps->created, &parent->created);
+	}
+	return heaps;
+}
+
+static void free_user(struct heap_user *user)
+{
+	if (user)
+		map_free(&user->owners);
+	free(user);
 }
 
 void heaps_free(struct heaps *heaps)
@@ -208,9 +431,14 @@ void heaps_free(struct heaps *heaps)
 		free(slot->pointer);
 	}
 	map_for_each (slot, &heaps->users)
+		free_user(slot->pointer);
+	map_for_each (slot, &heaps->moves)
 		free(slot->pointer);
+	free_user(heaps->forker);
 	map_free(&heaps->heap_of);
 	map_free(&heaps->blocks_of);
 	map_free(&heaps->users);
+	map_free(&heaps->moves);
+	map_free(&heaps->created);
 	free(heaps);
 }

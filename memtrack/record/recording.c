@@ -161,7 +161,7 @@ int recording_close(struct recording *recording)
 	vec_free(&recording->sources);
 	map_free(&recording->own_frees.blocks);
 	vec_free(&recording->function_ids);
-	vec_free(&recording->aligning_ids);
+	map_free(&recording->aligning_ids);
 	// The code files, and so the recording that holds them, are left to the exit: freeing them
 	// is slow, and one may still be being read.
 	user_free(&recording->user);

@@ -58,10 +58,11 @@ struct move *recording_begin_move(struct recording *recording, const struct spac
 void recording_end_move(struct recording *recording, const struct space *space, struct move *move,
 			struct trace_event *event);
 
-// Call this after the event, if the call named the heap that its block is from.
-void recording_place_block(struct space *space, const struct trace_event *event, uint64_t heap);
+// Call this after the event. `heap` is the one that the call named, or 0.
+void recording_place_block(struct recording *recording, struct space *space,
+			   const struct trace_event *event, size_t entry_point, uint64_t heap);
 // For a call that concerns a whole heap. `call` is like the event of a free, with the heap as its
-// address; for a control, that is as arenas.h gives it.
+// address; for a control or a result, that is as arenas.h gives it.
 void recording_heap_call(struct recording *recording, struct space *space, size_t entry_point,
 			 struct trace_event call);
 

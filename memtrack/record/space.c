@@ -34,6 +34,7 @@ struct space *space_fork(const struct space *parent)
 
 	space->runs_go = parent->runs_go;
 	space->own_code = parent->own_code;
+	space->heaps = heaps_fork(parent->heaps);
 	space->parents_jit = parent->jit ?: parent->parents_jit;
 	if (space->parents_jit)
 		space->parents_jit->users++;

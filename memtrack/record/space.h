@@ -38,7 +38,8 @@ struct space {
 	char *jitdump_path;
 	struct own_code own_code;
 	struct map sampled_blocks; // with --sample, the live ones that the trace has
-	struct heaps *heaps;       // see heaps.c; NULL until a call names one
+	struct heaps *heaps;       // see heaps.c; NULL until they matter
+	bool needs_no_heaps;       // unless a call names one
 	bool has_mimalloc_3;       // see own_frees.c
 	VEC(struct { uint64_t start, end; }) mapped_before_mimalloc;
 	uint64_t rescanned_in, named_in; // the batches in which /proc and the names were last read
@@ -56,6 +57,8 @@ static inline struct space *space_share(struct space *space)
 // Drops one user, and frees the space after its last.
 void space_release(struct space *space);
 
+// NULL if there are none.
+struct heaps *heaps_fork(const struct heaps *parent);
 void heaps_free(struct heaps *heaps);
 
 // Takes a descriptor of the process's /proc/PID/maps. Once a process forbids core dumps, nobody but

@@ -73,7 +73,8 @@ struct recording {
 	struct walk walk;
 	struct order order;
 	VEC(struct recording_service) services;
-	VEC(uint32_t) function_ids, aligning_ids;
+	VEC(uint32_t) function_ids;
+	struct map aligning_ids; // the keys are those of them with TRAIT_ALIGNS
 
 	VEC(const struct source *) sources;
 	const char *engine; // as the trace's header has it
@@ -115,9 +116,10 @@ void footprint_record(struct recording *recording, enum trace_event_type type, p
 bool own_frees_note(struct recording *recording, const struct space *space,
 		    const struct trace_event *event);
 
-// Whether the event frees what was never reported, and is to be left out.
-bool heaps_is_unreported(const struct space *space, const struct trace_event *event);
 // See heaps.c. The first takes each event before it is written.
-void heaps_note(struct recording *recording, const struct space *space,
-		const struct trace_event *event);
-void heaps_note_move(const struct space *space, const struct trace_event *release);
+void heaps_note(const struct space *space, const struct trace_event *event);
+void heaps_begin_move(const struct space *space, const struct move *move,
+		      const struct trace_event *release);
+// `event` is NULL if the call failed.
+void heaps_end_move(const struct space *space, const struct move *move,
+		    const struct trace_event *event);

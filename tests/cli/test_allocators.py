@@ -150,16 +150,42 @@ def test_a_second_attach_uses_its_own_shape(tmp_path, engine):
             assert sizes(tmp_path / "trace") == [size]
 
 
-MIMALLOC = "#include <mimalloc.h>\n#include <cstdlib>\n", "-lmimalloc"
+INCLUDES = "".join(f"#include <{n}.h>\n" for n in ("stdio", "stdlib", "sys/wait", "unistd"))
+MIMALLOC = "#include <mimalloc.h>\n", "-lmimalloc"
+# Before version 3.2 there are no theaps. Stand-ins make each a word that points to its heap.
+MIMALLOC_3 = (
+    MIMALLOC[0]
+    + """#if MI_MALLOC_VERSION < 3020
+    typedef mi_heap_t *mi_theap_t;
+    mi_theap_t parts[9] = {mi_heap_get_default()}, *current = parts, *last = parts;
+    #define STAND_IN extern "C" __attribute__((noipa, optimize("O2")))
+    STAND_IN mi_theap_t *mi_heap_theap(mi_heap_t *heap) { return &(*++last = heap); }
+    STAND_IN mi_theap_t *mi_theap_get_default() { return current; }
+    STAND_IN void *mi_theap_malloc(mi_theap_t *part, size_t size) {
+        return mi_heap_malloc(*part, size);
+    }
+    STAND_IN mi_theap_t *mi_theap_set_default(mi_theap_t *part) {
+        mi_theap_t *former = current;
+        return current = part, former;
+    }
+    #endif""",
+    "-lmimalloc",
+)
 JEMALLOC = (
     """#include <jemalloc/jemalloc.h>
-    #include <cstdio>
-    #include <cstdlib>
     unsigned arena() {
         unsigned index;
         size_t size = sizeof(index);
         mallctl("arenas.create", &index, &size, 0, 0);
         return index;
+    }
+    unsigned choose(unsigned index) {
+        unsigned former;
+        size_t size = sizeof(former);
+        bool cached = false;
+        mallctl("thread.tcache.enabled", 0, 0, &cached, sizeof(cached));
+        if (mallctl("thread.arena", &former, &size, &index, size)) abort();
+        return former;
     }
     int in(unsigned index) { return MALLOCX_ARENA(index) | MALLOCX_TCACHE_NONE; }
     void ask(unsigned index, const char *verb) {
@@ -168,6 +194,19 @@ JEMALLOC = (
         if (mallctl(name, 0, 0, 0, 0)) abort();
     }""",
     "-ljemalloc",
+)
+PREFIXED_JEMALLOC = (
+    JEMALLOC[0]
+    .replace("mallctl", "own_mallctl")
+    .replace(
+        ">\n",
+        """>
+    extern "C" void *own_malloc(size_t), *own_calloc(size_t, size_t);
+    extern "C" decltype(mallctl) own_mallctl;
+    """,
+        1,
+    ),
+    "libprefixed.a",
 )
 # Each leaves its blocks of 7001 bytes freed, and those of 7002 live.
 HEAPS = {
@@ -197,6 +236,55 @@ HEAPS = {
         mi_realloc(mi_heap_malloc(heap, 7100), 7001);
         mi_heap_destroy(heap);""",
     ),
+    "failed realloc": (
+        MIMALLOC,
+        """mi_heap_t *heap = mi_heap_new();
+        if (mi_realloc(mi_heap_malloc(heap, 7001), -1UL / 2)) abort();
+        if (mi_expand(mi_heap_malloc(heap, 7001), 1 << 20)) abort();
+        mi_heap_destroy(heap);""",
+    ),
+    "forked": (
+        MIMALLOC,
+        """mi_heap_t *heap = mi_heap_new();
+        mi_heap_set_default(heap);
+        if (!fork()) mi_malloc(7001), mi_heap_destroy(heap), _exit(0);
+        wait(0);""",
+    ),
+    "theaps": (
+        MIMALLOC_3,
+        """mi_heap_t *heap = mi_heap_new(), *other = mi_heap_new();
+        mi_theap_t *first = mi_theap_get_default(), *part = mi_heap_theap(heap);
+        mi_theap_malloc(part, 7001), mi_theap_malloc(first, 7002);
+        mi_theap_malloc(mi_heap_theap(other), 7002);
+        mi_theap_set_default(part), mi_malloc(7001);
+        mi_theap_set_default(first), mi_malloc(7002);
+        mi_heap_destroy(heap);""",
+    ),
+    "refused": (
+        JEMALLOC,
+        """unsigned index = arena();
+        choose(index), malloc(7002);
+        char name[40];
+        sprintf(name, "arena.%u.destroy", index);
+        if (!mallctl(name, 0, 0, 0, 0)) abort();
+        free(malloc(7001));""",
+    ),
+    "thread's arena by numbers": (
+        JEMALLOC,
+        """unsigned index = arena(), first = choose(0);
+        size_t mib[2], length = 2;
+        mallctlnametomib("thread.arena", mib, &length);
+        mallctlbymib(mib, length, 0, 0, &index, sizeof(index)), malloc(7001);
+        mallctlbymib(mib, length, 0, 0, &first, sizeof(first)), malloc(7002);
+        ask(index, "reset");""",
+    ),
+    "prefixed": (
+        PREFIXED_JEMALLOC,
+        """unsigned index = arena(), first = choose(index);
+        own_malloc(7001), own_calloc(1, 7001), malloc(7002);
+        choose(first), own_malloc(7002);
+        ask(index, "reset");""",
+    ),
     "destroyed": (
         JEMALLOC,
         """for (int i = 0; i < 12; i++) arena();
@@ -218,13 +306,9 @@ HEAPS = {
     ),
     "thread's arena": (
         JEMALLOC,
-        """unsigned index = arena(), first;
-        size_t size = sizeof(first);
-        bool cached = false;
-        mallctl("thread.tcache.enabled", 0, 0, &cached, sizeof(cached));
-        mallctl("thread.arena", &first, &size, &index, size);
+        """unsigned index = arena(), first = choose(index);
         malloc(7001);
-        mallctl("thread.arena", 0, 0, &first, size);
+        choose(first);
         malloc(7002);
         ask(index, "reset");""",
     ),
@@ -241,17 +325,112 @@ def live_sizes(trace):
     return list(live.values())
 
 
+def prefixed_jemalloc(folder):
+    """Debian's jemalloc with its public names under own_, so that malloc is left to glibc."""
+    archive = run("cc", "-print-file-name=libjemalloc_pic.a").stdout.strip()
+    listing = run("nm", "--defined-only", "--extern-only", archive).stdout
+    names = {words[2] for words in map(str.split, listing.splitlines()) if len(words) == 3}
+    renames = [f"--redefine-sym={n}=own_{n}" for n in names if not n.startswith(("je_", "DW."))]
+    run("objcopy", "--strip-debug", *renames, archive, folder / "libprefixed.a")
+    return folder / "libprefixed.a"
+
+
+def with_heaps(folder, allocator, body):
+    header, library = allocator
+    if allocator is PREFIXED_JEMALLOC:
+        library = prefixed_jemalloc(folder)
+    # Archives are searched only for what comes before them, and the source comes last.
+    flags = ["-w", "-fno-builtin", "-Wl,--no-as-needed,-u,own_malloc", library]
+    return compiled(folder, f"{INCLUDES}{header}\nint main() {{ {body} }}", *flags)
+
+
 @pytest.mark.parametrize("case", HEAPS)
 @both_engines
 def test_a_heap_takes_only_its_own_blocks_with_it(tmp_path, engine, case):
-    (header, library), body = HEAPS[case]
-    flags = ["-w", "-fno-builtin", "-Wl,--no-as-needed", library]
-    built = compiled(tmp_path, f"{header}\nint main() {{ {body} }}", *flags)
+    allocator, body = HEAPS[case]
+    built = with_heaps(tmp_path, allocator, body)
     for sampling in [], ["--sample", "64"]:
-        recorded(tmp_path, engine, *sampling, "--", built)
+        result, _ = recorded(tmp_path, engine, *sampling, "--", built)
         live = live_sizes(tmp_path / "trace")
         assert (live.count(7001), live.count(7002)) == (0, body.count("7002"))
         assert any(event.get("size") == 7001 for event in events(tmp_path / "trace"))
+        assert not partly_seen(result)
+
+
+# What runs before the attach and after it, and whether the blocks' fate can be known.
+OLD_HEAP = "mi_heap_t *heap = mi_heap_new(), *first = mi_heap_set_default(heap);"
+OLD_PART = "mi_heap_t *heap = mi_heap_new(); mi_theap_t *part = mi_heap_theap(heap);"
+OLD_ARENA = "unsigned index = arena(), first = choose(index);"
+EARLIER_CHOICES = {
+    "heap given back": (
+        MIMALLOC,
+        OLD_HEAP,
+        "malloc(7001), mi_heap_set_default(first), malloc(7002), mi_heap_destroy(heap);",
+        True,
+    ),
+    "heap still chosen": (MIMALLOC, OLD_HEAP, "malloc(7001), mi_heap_destroy(heap);", False),
+    "new heap": (
+        MIMALLOC,
+        "",
+        """mi_heap_t *heap = mi_heap_new();
+        malloc(7002), mi_heap_malloc(heap, 7001), mi_heap_destroy(heap);""",
+        True,
+    ),
+    "old heap by name": (
+        MIMALLOC,
+        "mi_heap_t *heap = mi_heap_new();",
+        "mi_free(malloc(9)), mi_heap_malloc(heap, 7001), mi_heap_destroy(heap);",
+        True,
+    ),
+    "old theap": (
+        MIMALLOC_3,
+        OLD_PART,
+        "mi_theap_malloc(part, 7001), mi_heap_destroy(heap);",
+        False,
+    ),
+    "arena given back": (
+        JEMALLOC,
+        OLD_ARENA,
+        'malloc(7001), choose(first), malloc(7002), ask(index, "destroy");',
+        True,
+    ),
+    "arena still chosen": (JEMALLOC, OLD_ARENA, 'malloc(7001), ask(index, "reset");', False),
+    "new arena": (
+        JEMALLOC,
+        "",
+        'unsigned index = arena(); malloc(7002), mallocx(7001, in(index)), ask(index, "reset");',
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", EARLIER_CHOICES)
+@both_engines
+def test_a_heap_chosen_before_the_attach_is_worked_out_or_marked(tmp_path, engine, case):
+    allocator, before, after, is_knowable = EARLIER_CHOICES[case]
+    body = f"""char line[9];
+    setbuf(stdout, 0);
+    {before}
+    printf("started %d\\n", getpid()), read(0, line, 9);
+    {after}
+    printf("took 1\\n"), pause();"""
+    with echoing([with_heaps(tmp_path, allocator, body)]) as target:
+        with attached(engine, tmp_path / "trace", "--pid", target.pid) as recorder:
+            take(target, 1)
+    marks, live = partly_seen(report(tmp_path / "trace")), live_sizes(tmp_path / "trace")
+    assert 7001 in sizes(tmp_path / "trace")
+    if is_knowable:
+        assert (marks, live.count(7001), live.count(7002)) == ([], 0, after.count("7002"))
+    else:
+        assert "before the attach" in marks[0] and marks[0] in recorder.said
+
+
+@both_engines
+def test_a_destroyed_subprocess_of_mimalloc_is_marked(tmp_path, engine):
+    source = """extern "C" void mi_subproc_destroy(void *) {}
+    int main() { mi_subproc_destroy(new int); }"""
+    result, said = recorded(tmp_path, engine, "--", compiled(tmp_path, source))
+    assert "sub-processes" in partly_seen(result)[0] and "sub-processes" in said
 
 
 @both_engines

@@ -35,8 +35,8 @@ DOES_NOTHING(uint32_t, recording_function_id, struct recording *r, size_t entry_
 DOES_NOTHING(void, inspection_exclude, struct recording *r, pid_t pid, uint64_t start, uint64_t end)
 DOES_NOTHING(void, recording_note, struct recording *r, pid_t pid, enum note_kind kind,
 	     uint64_t address, uint64_t size)
-DOES_NOTHING(void, recording_place_block, struct space *space, const struct trace_event *event,
-	     uint64_t heap)
+DOES_NOTHING(void, recording_place_block, struct recording *r, struct space *space,
+	     const struct trace_event *event, size_t entry_point, uint64_t heap)
 DOES_NOTHING(void, recording_heap_call, struct recording *r, struct space *space,
 	     size_t entry_point, struct trace_event call)
 DOES_NOTHING(void, footprint_note_usage, struct recording *r, pid_t pid, uint64_t bytes,

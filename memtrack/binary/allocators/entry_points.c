@@ -11,6 +11,7 @@
 
 static VEC(struct entry_point) table;
 static struct map by_hash;
+static struct map prefixed_copies; // an index and a family -> the index of that family's copy
 static bool has_qualified_names;
 
 static uint64_t hash_symbol(const char *symbol)
@@ -33,10 +34,30 @@ static const char *event_name(const char *symbol)
 	return symbol;
 }
 
-static void add(const char *symbol, const struct shape *shape, unsigned int traits)
+static void add(const char *symbol, const struct shape *shape, unsigned int traits,
+		enum allocator_family family)
 {
 	map_slot(&by_hash, hash_symbol(symbol))->value = table.count;
-	vec_push(&table, {symbol, event_name(symbol), *shape, traits});
+	vec_push(&table, {symbol, event_name(symbol), *shape, traits, family});
+}
+
+static uint64_t copy_key(size_t index, enum allocator_family family)
+{
+	return (index + 1) << 8 | family;
+}
+
+// Under a prefix, a function of the C API belongs to that prefix's allocator, and not to malloc's.
+static void add_prefixed_copies(enum allocator_family family)
+{
+	for (size_t i = 0, count = table.count; i < count; i++) {
+		struct entry_point copy = table.items[i];
+
+		if (copy.family != FAMILY_OF_MALLOC || !(copy.traits & TRAIT_PREFIXED))
+			continue;
+		copy.family = family;
+		map_slot(&prefixed_copies, copy_key(i, family))->value = table.count;
+		vec_push(&table, copy);
+	}
 }
 
 static void load_table(void)
@@ -51,25 +72,37 @@ static void load_table(void)
 		ARENA_FLAGS = TRAIT_ARENA_FLAGS,
 		WRAPPER = TRAIT_WRAPPER,
 		INNER = TRAIT_INNER,
+		ALIGNS = TRAIT_ALIGNS,
+		NAMES_PART = TRAIT_NAMES_PART,
+		NAMES_GROUP = TRAIT_NAMES_GROUP,
 	};
 	static const struct {
 		const char *symbol, *shape;
 		unsigned int traits;
+		enum allocator_family family;
 	} rows[] = {
+#define FAMILY(name) {.family = FAMILY_##name},
 #define ENTRY_POINT(symbol, shape, traits) {symbol, shape, traits},
 #include "binary/allocators/entry_points.def"
 #undef ENTRY_POINT
+#undef FAMILY
 	};
+	enum allocator_family family = FAMILY_OTHER;
 
 	if (table.count)
 		return;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		struct shape shape;
 
-		if (shape_parse(rows[i].shape, &shape))
+		if (!rows[i].symbol)
+			family = rows[i].family;
+		else if (shape_parse(rows[i].shape, &shape))
 			abort();
-		add(rows[i].symbol, &shape, rows[i].traits);
+		else
+			add(rows[i].symbol, &shape, rows[i].traits, family);
 	}
+	add_prefixed_copies(FAMILY_JEMALLOC);
+	add_prefixed_copies(FAMILY_OTHER);
 }
 
 size_t entry_point_count(void)
@@ -110,13 +143,18 @@ static bool has_trait(int index, unsigned int traits)
 	return index >= 0 && (table.items[index].traits & traits);
 }
 
-int entry_point_find_after_prefix(const char *rest)
+int entry_point_find_after_prefix(const char *rest, enum allocator_family family)
 {
 	load_table();
 
 	int index = find_exact(rest);
 
-	return has_trait(index, TRAIT_PREFIXED) ? index : -1;
+	if (!has_trait(index, TRAIT_PREFIXED))
+		return -1;
+
+	const struct map_slot *copy = map_find(&prefixed_copies, copy_key((size_t)index, family));
+
+	return copy ? (int)copy->value : index;
 }
 
 // The compiler's suffixes that only rename a function, or split it and keep its leading arguments.
@@ -164,7 +202,8 @@ int entry_point_find(const char *symbol)
 
 	for (size_t i = 0; index < 0 && i < ARRAY_SIZE(prefixes); i++)
 		if (!strncmp(symbol, prefixes[i], strlen(prefixes[i])))
-			return entry_point_find_after_prefix(symbol + strlen(prefixes[i]));
+			return entry_point_find_after_prefix(symbol + strlen(prefixes[i]),
+							     FAMILY_JEMALLOC);
 	// Clones such as .cold and .part are not the function's entry.
 	if (index < 0 && has_qualified_names && symbol[0] == '_' && !strchr(symbol, '.')) {
 		AUTO_FREE char *name = name_for_people(symbol);
@@ -186,11 +225,13 @@ const char *entry_point_add(const char *definition)
 
 	if (problem)
 		return problem;
+	if (shape.kind > SHAPE_SELECT)
+		return "that shape is only for the allocators that memtrack knows";
 
 	char *symbol = xasprintf("%.*s", (int)(colon - definition), definition);
 
 	load_table();
 	has_qualified_names |= strstr(symbol, "::") != NULL;
-	add(symbol, &shape, TRAIT_CUSTOM);
+	add(symbol, &shape, TRAIT_CUSTOM, FAMILY_CUSTOM);
 	return NULL;
 }

@@ -14,7 +14,7 @@ struct search {
 	struct map wrappers, inner_functions; // like `entry_points`
 	struct prefix_search prefixes;
 	uint64_t malloc_info;
-	bool is_go, is_redis, is_libc;
+	bool is_go, is_redis, is_libc, has_plain_jemalloc, has_libcs_malloc;
 	bool has_allocators_new; // operator new comes with an allocator that is linked in
 };
 
@@ -71,6 +71,9 @@ static void note_symbol(void *context, const struct elf_symbol *symbol)
 		search->malloc_info = symbol->address;
 	else if (!strcmp(symbol->name, "abort"))
 		found->abort = symbol->address;
+	search->has_plain_jemalloc |= !strcmp(symbol->name, "mallocx");
+	search->has_libcs_malloc |= !strcmp(symbol->name, "_int_malloc") ||
+				    !strcmp(symbol->name, "__malloc_alloc_meta");
 	// Go's functions, whose names all have a dot, take arguments in other registers, and their
 	// stacks move.
 	if (index >= 0 && search->is_go && strchr(symbol->name, '.')) {
@@ -188,6 +191,32 @@ static void add_inlined_functions(struct search *search, outside_calls *bypasses
 	vec_free(&calls);
 }
 
+static void note_heap_support(const struct search *search)
+{
+	const struct allocator_functions *found = search->found;
+	struct module *module = search->module;
+	struct heap_support support = {.is_known = true};
+
+	vec_for_each (function, &found->list) {
+		const struct entry_point *entry_point = entry_point_at(function->entry_point);
+		enum shape_kind kind = entry_point->shape.kind;
+
+		if (function->role != ROLE_OF_ENTRY_POINT)
+			continue;
+		if (kind == SHAPE_SELECT || kind == SHAPE_CONTROL)
+			support.families |= 1U << entry_point->family;
+		support.shares_heaps |= kind == SHAPE_PART;
+	}
+	// A static program has the C library's malloc beside a prefixed allocator.
+	if (found->malloc && search->has_plain_jemalloc)
+		support.malloc_family = FAMILY_JEMALLOC;
+	else if (found->malloc && !search->has_libcs_malloc &&
+		 (support.families & 1U << FAMILY_MIMALLOC))
+		support.malloc_family = FAMILY_MIMALLOC;
+	_Static_assert(sizeof(support) == sizeof(*module_allocator_notes(module)), "it must fit");
+	memcpy(module_allocator_notes(module), &support, sizeof(support));
+}
+
 static void find(struct allocator_functions *found, struct module *module, outside_calls *bypasses)
 {
 	const struct elf_file *file = module_file(module);
@@ -216,6 +245,7 @@ static void find(struct allocator_functions *found, struct module *module, outsi
 	map_for_each (slot, &search.others)
 		if (elf_file_offset_of(file, slot->key))
 			vec_push(&found->list, {slot->key, (enum function_role)slot->value});
+	note_heap_support(&search);
 	map_free(&search.entry_points);
 	map_free(&search.others);
 	map_free(&search.wrappers);
@@ -225,6 +255,16 @@ static void find(struct allocator_functions *found, struct module *module, outsi
 void allocator_functions_find(struct allocator_functions *found, struct module *module)
 {
 	find(found, module, NULL);
+}
+
+struct heap_support allocator_heap_support(struct module *module)
+{
+	struct heap_support support;
+
+	if (!*module_allocator_notes(module))
+		allocator_functions_find_bypasses(module, NULL);
+	memcpy(&support, module_allocator_notes(module), sizeof(support));
+	return support;
 }
 
 void allocator_functions_find_bypasses(struct module *module, outside_calls *calls)

@@ -31,6 +31,17 @@ struct allocator_functions {
 	bool has_go_allocator;   // the user named a function of Go's, which cannot be watched
 };
 
+// What a module has of the allocators whose heaps can be freed whole.
+struct heap_support {
+	uint8_t families; // a bit for each enum allocator_family in which a thread can select a
+			  // heap
+	uint8_t malloc_family; // if the module has malloc, and otherwise FAMILY_OTHER
+	bool shares_heaps;     // its mimalloc lets any thread allocate from any heap
+	bool is_known;
+};
+
+// It costs nothing once the module's functions have been found.
+struct heap_support allocator_heap_support(struct module *module);
 // The caller frees the list.
 void allocator_functions_find(struct allocator_functions *found, struct module *module);
 // Adds the functions that hold a copy of an allocator's fast path, and that memtrack does not know.

@@ -2,17 +2,16 @@
 
 #include <string.h>
 
-#include "binary/allocators/entry_points.h"
 #include "binary/allocators/symbols.h"
 
 static void add_prefix(struct prefix_search *search, const char *name, size_t length,
-		       bool is_mimalloc)
+		       enum allocator_family family)
 {
 	vec_for_each (known, &search->prefixes)
-		if (known->is_mimalloc == is_mimalloc && strlen(known->text) == length &&
+		if (known->family == family && strlen(known->text) == length &&
 		    !strncmp(known->text, name, length))
 			return;
-	vec_push(&search->prefixes, {xasprintf("%.*s", (int)length, name), is_mimalloc});
+	vec_push(&search->prefixes, {xasprintf("%.*s", (int)length, name), family});
 }
 
 void prefix_search_note(void *search, const struct elf_symbol *symbol)
@@ -20,14 +19,14 @@ void prefix_search_note(void *search, const struct elf_symbol *symbol)
 	static const struct {
 		const char *ending;
 		size_t kept; // how much of the ending belongs to the prefix
-		bool is_mimalloc;
+		enum allocator_family family;
 	} signs[] = {
-		{"dallocx", 0, false},
-		{"sdallocx", 0, false},
-		{"malloc_conf", 0, false},
-		{"_mi_free", 1, true},
-		{"sn_malloc_usable_size", 3, false},
-		{"scudo_malloc_usable_size", 6, false},
+		{"dallocx", 0, FAMILY_JEMALLOC},
+		{"sdallocx", 0, FAMILY_JEMALLOC},
+		{"malloc_conf", 0, FAMILY_JEMALLOC},
+		{"_mi_free", 1, FAMILY_MIMALLOC},
+		{"sn_malloc_usable_size", 3, FAMILY_OTHER},
+		{"scudo_malloc_usable_size", 6, FAMILY_OTHER},
 	};
 	size_t length = strlen(symbol->name);
 
@@ -37,7 +36,7 @@ void prefix_search_note(void *search, const struct elf_symbol *symbol)
 		if (length >= ending && length - ending + signs[i].kept &&
 		    !memcmp(symbol->name + length - ending, signs[i].ending, ending))
 			add_prefix(search, symbol->name, length - ending + signs[i].kept,
-				   signs[i].is_mimalloc);
+				   signs[i].family);
 	}
 }
 
@@ -56,7 +55,8 @@ static void collect(void *context, const struct elf_symbol *symbol)
 		return;
 
 	const char *rest = symbol->name + strlen(prefix->text);
-	int index = !prefix->is_mimalloc       ? entry_point_find_after_prefix(rest)
+	int index = prefix->family != FAMILY_MIMALLOC
+			    ? entry_point_find_after_prefix(rest, prefix->family)
 		    : !strncmp(rest, "mi_", 3) ? entry_point_find(rest)
 					       : -1;
 

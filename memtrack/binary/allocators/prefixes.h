@@ -3,13 +3,14 @@
 // allocator has it too.
 #pragma once
 
+#include "binary/allocators/entry_points.h"
 #include "binary/symbols/module.h"
 #include "util/vec.h"
 
 struct prefix_search {
 	VEC(struct prefix {
 		char *text;
-		bool is_mimalloc;
+		enum allocator_family family;
 	})
 	prefixes;
 };

@@ -5,8 +5,8 @@
 
 #define ROLE(name) (1U << ROLE_##name)
 
-static const char *const kind_names[] = {"alloc", "realloc", "resize", "string", "free",
-					 "clear", "merge",   "select", "control"};
+static const char *const kind_names[] = {"alloc", "realloc", "resize", "string", "free",   "clear",
+					 "merge", "select",  "create", "part",   "control"};
 static const char *const role_names[] = {"size", "count", "ptr", "out", "buffer", "heap", "_"};
 
 static const struct {
@@ -23,8 +23,10 @@ static const struct {
 	[SHAPE_CLEAR] = {ROLE(HEAP), 0, "clear takes heap"},
 	[SHAPE_MERGE] = {ROLE(HEAP), 0, "merge takes heap"},
 	[SHAPE_SELECT] = {ROLE(HEAP), 0, "select takes heap"},
-	[SHAPE_CONTROL] = {ROLE(HEAP), ROLE(COUNT) | ROLE(OUT),
-			   "control takes heap, and may take count and out"},
+	[SHAPE_CREATE] = {0, 0, "create takes nothing"},
+	[SHAPE_PART] = {ROLE(HEAP), 0, "part takes heap"},
+	[SHAPE_CONTROL] = {ROLE(HEAP) | ROLE(PTR) | ROLE(OUT), ROLE(COUNT),
+			   "control takes heap, ptr and out, and may take count"},
 };
 
 static bool take_character(const char **text, char wanted)

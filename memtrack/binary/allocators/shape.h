@@ -9,7 +9,9 @@
 //   clear    frees all of a heap's blocks  _      any other argument
 //   merge    ends a heap, and leaves its blocks live
 //   select   makes a heap the one that the thread's other calls allocate from
-//   control  is jemalloc's mallctl: see arenas.h
+//   create   returns a new heap
+//   part     returns the calling thread's part of a heap
+//   control  is jemalloc's mallctl, whose ptr gets the old value and whose out has the new one
 #pragma once
 
 #include "util/base.h"
@@ -23,6 +25,8 @@ enum shape_kind {
 	SHAPE_CLEAR, // from here on, a call concerns a whole heap
 	SHAPE_MERGE,
 	SHAPE_SELECT,
+	SHAPE_CREATE,
+	SHAPE_PART,
 	SHAPE_CONTROL,
 };
 enum shape_role {

@@ -28,6 +28,7 @@ struct module {
 	VEC(struct trace_frame) located;
 	pthread_t reader; // while `is_being_read`, it owns `debug_file` and `sources`
 	bool is_being_read;
+	uint32_t allocator_notes;
 };
 
 struct module *module_new(struct elf_file *file, const struct viewpoint *viewpoint,
@@ -110,6 +111,11 @@ void module_free(struct module *module)
 	elf_file_close(module->file);
 	free(module->path);
 	free(module);
+}
+
+uint32_t *module_allocator_notes(struct module *module)
+{
+	return &module->allocator_notes;
 }
 
 const char *module_path(const struct module *module)

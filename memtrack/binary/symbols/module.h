@@ -22,6 +22,9 @@ const struct elf_file *module_file(const struct module *module);
 // NULL unless its symbols are kept in a separate file.
 const struct elf_file *module_debug_file(struct module *module);
 
+// Where binary/allocators/ keeps what it has found out about the module. It starts as 0.
+uint32_t *module_allocator_notes(struct module *module);
+
 struct unwind_rule module_rule(struct module *module, uint64_t pc, bool is_return_address);
 // Whether it guesses the rule of every address that .eh_frame does not cover.
 bool module_has_only_eh_frame(struct module *module);

@@ -164,8 +164,9 @@ static void handle_heap_message(struct collector *collector, struct stream *stre
 	if (message->function >= FIRST_POOL_FUNCTION)
 		python_describe_pool_event(collector, message->function, &event);
 	stream_end_move(collector, stream, &event);
-	if (stream->next_heap)
-		recording_place_block(stream->memory->space, &event, TAKE(stream->next_heap, 0));
+	if (stream->next_heap || !stream->memory->space->needs_no_heaps)
+		recording_place_block(recording, stream->memory->space, &event, message->function,
+				      TAKE(stream->next_heap, 0));
 }
 
 static struct client *adopt_guest(struct collector *collector, struct memory *memory, pid_t pid,

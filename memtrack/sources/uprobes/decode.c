@@ -232,8 +232,8 @@ static void decode_allocation(struct tracker *tracker, struct thread *thread,
 	if (head->kind != RECORD_REALLOC)
 		end_move(tracker, thread, NULL);
 	end_move(tracker, thread, &event);
-	if (record->heap)
-		recording_place_block(space_of(thread), &event, record->heap);
+	recording_place_block(tracker->recording, space_of(thread), &event, head->function,
+			      record->heap);
 }
 
 static void make_way_for_tracer(struct tracker *tracker, struct thread *thread,

@@ -54,6 +54,7 @@ static void describe_entry_point(const struct probe *probe, struct site *site)
 		[SHAPE_RESIZE] = SITE_RESIZE,   [SHAPE_STRING] = SITE_STRING,
 		[SHAPE_FREE] = SITE_FREE,       [SHAPE_CLEAR] = SITE_HEAP,
 		[SHAPE_MERGE] = SITE_HEAP,      [SHAPE_SELECT] = SITE_HEAP,
+		[SHAPE_CREATE] = SITE_HEAP,     [SHAPE_PART] = SITE_HEAP,
 		[SHAPE_CONTROL] = SITE_CONTROL,
 	};
 	const struct entry_point *entry_point = entry_point_at(probe->entry_point);

@@ -240,37 +240,54 @@ static __attribute__((noinline)) uint64_t handle_sampled(struct thread *thread,
 	return is_free ? hook->original : CALL_IS_DONE;
 }
 
-// The heap that a call of mallctl or mallctlbymib clears or selects, or 0.
-static uint64_t read_control(const struct caller *caller)
+// The heap that a call of mallctl or mallctlbymib clears, selects or creates, or 0.
+static uint64_t read_control(const struct caller *caller, const char *text)
 {
-	const char *text = (const char *)argument(caller, ROLE_HEAP);
 	const unsigned int *arena = (const unsigned int *)argument(caller, ROLE_OUT);
+	uint64_t mib_length = argument(caller, ROLE_COUNT);
 	char name[ARENA_NAME_SIZE] = "";
 
-	if (caller->hook->arguments[ROLE_COUNT] != NO_ARGUMENT)
-		return argument(caller, ROLE_COUNT) == ARENA_MIB_LENGTH
-			       ? arena_cleared_by_mib((const void *)text)
-			       : 0;
-	for (size_t i = 0; i < sizeof(name) - 1 && text[i]; i++)
-		name[i] = text[i];
-	if (arena_is_selected_by(name))
+	if (mib_length == ARENA_MIB_LENGTH)
+		return arena_cleared_by_mib((const void *)text);
+	if (caller->hook->arguments[ROLE_COUNT] == NO_ARGUMENT)
+		for (size_t i = 0; i < sizeof(name) - 1 && text[i]; i++)
+			name[i] = text[i];
+	if (mib_length == ARENA_SELECTION_MIB_LENGTH ? arena_is_selected_by_mib((const void *)text)
+						     : arena_is_selected_by(name))
 		return arena ? ARENA_SELECTED + *arena + 1 : 0;
-	return arena_cleared_by(name);
+	return arena_is_created_by(name) ? ARENA_CREATED : arena_cleared_by(name);
 }
 
-static COLD uint64_t handle_heap_call(struct thread *thread, const struct caller *caller)
+static void send_heap_call(struct thread *thread, const struct caller *caller, uint64_t heap)
 {
+	struct lane lane = lane_take(thread);
+
+	send_release(lane.ring, MESSAGE_HEAP_CALL, caller, heap);
+	lane_give_back(thread, lane);
+}
+
+static COLD uint64_t handle_heap_call(struct thread *thread, struct caller *caller)
+{
+	const struct hook *hook = caller->hook;
+	const unsigned int *old_arena = (const unsigned int *)argument(caller, ROLE_PTR);
+	bool is_control = hook->shape_kind == SHAPE_CONTROL;
 	uint64_t heap = argument(caller, ROLE_HEAP);
+	struct mark outer = thread->mark;
 
-	if (heap && caller->hook->shape_kind == SHAPE_CONTROL)
-		heap = read_control(caller);
-	if (heap) {
-		struct lane lane = lane_take(thread);
-
-		send_release(lane.ring, MESSAGE_HEAP_CALL, caller, heap);
-		lane_give_back(thread, lane);
-	}
-	return caller->hook->original;
+	if (heap && is_control)
+		heap = read_control(caller, (const char *)heap);
+	if (heap)
+		send_heap_call(thread, caller, heap);
+	if (!is_followed_heap_call(hook->shape_kind, hook->traits) ||
+	    (!heap && hook->shape_kind != SHAPE_CREATE))
+		return hook->original;
+	forward(thread, caller, 0);
+	if (!is_control)
+		send_heap_call(thread, caller, HEAP_RESULT | CALLER_RESULT(caller));
+	else if (!(int)CALLER_RESULT(caller))
+		send_heap_call(thread, caller, HEAP_RESULT | (old_arena ? *old_arena + 1 : 0));
+	thread->mark = outer;
+	return CALL_IS_DONE;
 }
 
 static COLD uint64_t pass_unrecorded(const struct caller *caller)

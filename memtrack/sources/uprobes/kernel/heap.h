@@ -240,11 +240,30 @@ static __always_inline void enter_call(const struct pt_regs *regs, const struct 
 	thread->stack.depth++;
 }
 
+static __always_inline bool concerns_heap(__u8 kind)
+{
+	return kind == SITE_HEAP || kind == SITE_CONTROL;
+}
+
+static __always_inline __u64 heap_result(const struct call *call, __u64 result)
+{
+	__u32 arena = 0;
+
+	if (call->kind == SITE_HEAP)
+		return HEAP_RESULT | result;
+	if ((__u32)result)
+		return 0;
+	return HEAP_RESULT |
+	       (bpf_probe_read_user(&arena, sizeof(arena), (void *)call->pointer) ? 0 : arena + 1);
+}
+
 // The block that a call gave, or 0 if it failed.
 static __always_inline __u64 block_of(const struct call *call, __u64 result)
 {
 	__u64 block = 0;
 
+	if (concerns_heap(call->kind))
+		return heap_result(call, result);
 	if (call->kind == SITE_RESIZE)
 		return result >= call->size ? call->pointer : 0;
 	if (!call->out)
@@ -325,6 +344,10 @@ __noinline int report_call(struct pt_regs *regs, __u32 tid, __u32 index, __u64 b
 
 	if (!call)
 		return 0;
+	if (concerns_heap(call->kind)) {
+		emit_small(RECORD_HEAP, tid, call->function, block);
+		return 0;
+	}
 
 	struct call_record record = {
 		.head = {!block          ? RECORD_FAILED
@@ -387,7 +410,7 @@ static __always_inline __u32 abandon_throwing_calls(struct thread_state *thread)
 	return failed;
 }
 
-// The heap that a call of mallctl or mallctlbymib clears or selects, or 0.
+// The heap that a call of mallctl or mallctlbymib clears, selects or creates, or 0.
 __noinline int read_control(__u64 name, __u64 mib_length, __u64 new_value)
 {
 	union {
@@ -399,29 +422,41 @@ __noinline int read_control(__u64 name, __u64 mib_length, __u64 new_value)
 	if (mib_length == ARENA_MIB_LENGTH &&
 	    !bpf_probe_read_user(copy.mib, sizeof(copy.mib), (void *)name))
 		return (int)arena_cleared_by_mib(copy.mib);
-	if (mib_length || bpf_probe_read_user_str(copy.text, sizeof(copy.text), (void *)name) < 0)
+	if (mib_length == ARENA_SELECTION_MIB_LENGTH) {
+		if (bpf_probe_read_user(copy.mib, ARENA_SELECTION_MIB_LENGTH * sizeof(*copy.mib),
+					(void *)name) ||
+		    !arena_is_selected_by_mib(copy.mib))
+			return 0;
+	} else if (mib_length ||
+		   bpf_probe_read_user_str(copy.text, sizeof(copy.text), (void *)name) < 0) {
 		return 0;
-	if (!arena_is_selected_by(copy.text))
-		return (int)arena_cleared_by(copy.text);
+	} else if (!arena_is_selected_by(copy.text)) {
+		return arena_is_created_by(copy.text) ? ARENA_CREATED
+						      : (int)arena_cleared_by(copy.text);
+	}
 	if (bpf_probe_read_user(&arena, sizeof(arena), (void *)new_value))
 		return 0;
 	return (int)(ARENA_SELECTED + arena + 1);
 }
 
-static __always_inline void report_heap_call(const struct pt_regs *regs, const struct site *site,
+// Returns whether the call is to be followed until it returns.
+static __always_inline bool report_heap_call(const struct pt_regs *regs, const struct site *site,
 					     __u32 tid)
 {
+	if (site->heap_register == NO_INDEX)
+		return true;
+
 	__u64 heap = read_register(regs, site->heap_register);
 
-	if (site->kind == SITE_CONTROL) {
-		bool has_mib = site->count_register != NO_INDEX;
-		__u64 other =
-			read_register(regs, has_mib ? site->count_register : site->out_register);
-
-		heap = (__u32)read_control(heap, has_mib ? other : 0, other);
-	}
+	if (site->kind == SITE_CONTROL)
+		heap = (__u32)read_control(heap,
+					   site->count_register == NO_INDEX
+						   ? 0
+						   : read_register(regs, site->count_register),
+					   read_register(regs, site->out_register));
 	if (heap)
 		emit_small(RECORD_HEAP, tid, site->function, heap);
+	return heap && (site->flags & (SITE_RETURN_PROBE | SITE_BY_EXITS));
 }
 
 // From Linux 6.13, a program's variables may live in a stack that belongs to the CPU. A uprobe can
@@ -465,11 +500,10 @@ int on_probe(struct pt_regs *regs)
 		emit_small(site->kind == SITE_PTRACE ? RECORD_PTRACE : RECORD_EXEC, tid,
 			   read_register(regs, site->size_register),
 			   read_register(regs, site->pointer_register));
-	else if (site->kind == SITE_HEAP || site->kind == SITE_CONTROL)
-		report_heap_call(regs, site, tid);
 	else if (site->kind == SITE_EXCEPTION)
 		report_call(regs, tid, abandon_throwing_calls(thread), 0, 0);
-	else if (site->kind != SITE_EXIT_ONLY)
+	else if (concerns_heap(site->kind) ? report_heap_call(regs, site, tid)
+					   : site->kind != SITE_EXIT_ONLY)
 		enter_call(regs, site, thread, tid);
 	if ((site->exit_condition >> x86_flags(regs) & 1) &&
 	    (thread->stack.depth || has_parked_calls()))

@@ -134,7 +134,8 @@ static void add_entry_point(struct planner *planner, uint64_t function, size_t i
 		    (deletes_are_frees && !(traits & TRAIT_CUSTOM)))
 			result = RESULT_IGNORED;
 	} else if (!shape_allocates(&entry_point->shape)) {
-		result = RESULT_IGNORED;
+		if (!is_followed_heap_call(entry_point->shape.kind, traits))
+			result = RESULT_IGNORED;
 	} else if (traits & TRAIT_THROWS) {
 		result = RESULT_EXITS;
 		forwards =
