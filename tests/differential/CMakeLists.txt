@@ -21,6 +21,7 @@ add_test(NAME differential.single-seeds COMMAND ${quick} --seeds 41-44 --batch 1
 add_test(NAME differential.graphs COMMAND ${quick} --graphs 1-90 --graphs 410 --graphs 616 --graphs 1519)
 add_test(NAME differential.storm COMMAND ${quick} --storm 1-10)
 add_test(NAME differential.programs COMMAND ${quick} --programs bash make gcc python3 sort xz git)
+add_test(NAME differential.census COMMAND ${quick} --census perl python3)
 add_test(NAME differential.notices-faults
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-faults $<TARGET_FILE:memtrack>)
 

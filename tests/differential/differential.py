@@ -1,7 +1,7 @@
 """Runs programs bare and under each engine, and reports every difference.
 
-With nothing chosen it makes the long run: every program, 2,000 seeds, 2,000 graphs and a storm
-of 500 seeds.
+With nothing chosen it makes the long run: every program, the census, 2,000 seeds, 2,000
+graphs and a storm of 500 seeds.
 Exits 0 when nothing differs, 1 when something does, and 2 on bad usage.
 """
 
@@ -14,11 +14,13 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import census
 import graphs
 import programs
 import seeds
 import storm
 from running import BUILD, REPO, Finding, Recorder
+from subjects import SUBJECTS
 
 
 def seed_range(text: str) -> range:
@@ -35,17 +37,22 @@ def parse_options() -> argparse.Namespace:
     add("--graphs", type=seed_range, action="append", default=[], help="the same, for leak checks")
     add("--storm", type=seed_range, action="append", default=[], help="the same, for attaching")
     add("--programs", nargs="*", action="extend", help="these of programs.txt, or all of them")
+    add("--census", nargs="*", action="extend", help="these of subjects.py, or all of them")
     add("--engine", choices=["bpf", "preload"], action="append", help="only this engine")
     add("--batch", type=int, default=10, help="seeds in one recording (default: 10)")
     add("--memtrack", type=Path, help="test this binary, and install and build nothing")
     options = parser.parse_args()
-    if not options.seeds and not options.graphs and not options.storm and options.programs is None:
+    has_seeds = options.seeds or options.graphs or options.storm
+    if not has_seeds and options.programs is None and options.census is None:
         options.seeds, options.graphs, options.programs = [range(1, 2001)], [range(1, 2001)], []
-        options.storm = [range(1, 501)]
+        options.storm, options.census = [range(1, 501)], []
     known = programs.load()
-    for name in options.programs or []:
-        if name not in known:
-            parser.error(f"no program is named '{name}'; choose from: {' '.join(known)}")
+    for chosen, names in (options.programs, list(known)), (options.census, list(SUBJECTS)):
+        for name in chosen or []:
+            if name not in names:
+                parser.error(f"no program is named '{name}'; choose from: {' '.join(names)}")
+    if options.census == []:
+        options.census = list(SUBJECTS)
     if options.batch < 1:
         parser.error("--batch takes a number from 1 up")
     if options.programs is not None:
@@ -58,6 +65,8 @@ def findings(options: argparse.Namespace, tally: Counter[str]) -> Iterator[Findi
     recorders = [Recorder(memtrack, engine) for engine in options.engine or ("bpf", "preload")]
     for program in options.programs or []:
         yield from programs.compare(program, recorders, tally)
+    for name in options.census or []:
+        yield from census.compare(name, SUBJECTS[name], recorders, tally)
     for chosen in options.seeds:
         for start in range(0, len(chosen), options.batch):
             yield from seeds.compare(chosen[start : start + options.batch], recorders, tally)

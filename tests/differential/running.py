@@ -87,6 +87,10 @@ class Recorder:
         options = ["--engine", self.engine, *flags, "-o", str(trace)]
         return [str(self.memtrack), "record", *options, "--", *command]
 
+    def attach_command(self, trace: Path, pid: int) -> list[str]:
+        options = ["--engine", self.engine, "--pid", str(pid), "-o", str(trace)]
+        return [str(self.memtrack), "record", *options]
+
     def _read(self, *words: str) -> bytes:
         return subprocess.run([self.memtrack, *words], capture_output=True).stdout
 

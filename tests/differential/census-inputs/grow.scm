@@ -1,0 +1,6 @@
+(let next ((kept '()))
+  (let* ((count (if (eqv? (read) 2) 30000 0))
+         (kept (map (lambda (i) (make-string 1000 #\x)) (iota count))))
+    (format #t "size ~a~%" (assq-ref (gc-stats) 'heap-size))
+    (force-output)
+    (next kept)))
