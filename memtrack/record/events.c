@@ -135,7 +135,7 @@ void recording_event(struct recording *recording, const struct space *space,
 		     struct trace_event *event)
 {
 	if (((event->type == TRACE_ALLOC) | (event->type == TRACE_FREE)) && event->time_ns &&
-	    !recording->paused && !recording->processes.markers && !space->has_mimalloc_3 &&
+	    !recording->paused && !recording->processes.markers && !space->has_own_frees &&
 	    !space->heaps && !recording->blind_spots.inner_functions.count &&
 	    order_is_idle(&recording->order)) {
 		if (event->type == TRACE_ALLOC)

@@ -292,6 +292,20 @@ static void clear_heap(struct recording *recording, struct space *space,
 				  "start the program under memtrack to know");
 }
 
+// Arenas are known by their numbers, which each jemalloc counts for itself.
+static bool has_several_jemallocs(const struct space *space)
+{
+	const struct code_file *first = NULL;
+
+	vec_for_each (mapping, &space->mappings)
+		if (mapping->file && mapping->file != first &&
+		    (allocator_heap_support(mapping->file->module).families &
+		     1U << FAMILY_JEMALLOC) &&
+		    TAKE(first, mapping->file))
+			return true;
+	return false;
+}
+
 static void select_heap(struct heap_user *user, enum allocator_family family, struct heap_name name)
 {
 	user->selected[family] = name;
@@ -331,6 +345,11 @@ static void finish_heap_call(struct recording *recording, struct space *space,
 		exchange_heap(heaps, user, function, argument - ARENA_SELECTED, result);
 	} else if (is_control) {
 		clear_heap(recording, space, function->family, call, argument);
+		if (has_several_jemallocs(space))
+			blind_spots_mark(recording, (pid_t)call.pid,
+					 "it freed an arena of one of several jemallocs, so blocks "
+					 "in another's "
+					 "arena of that number may be shown as freed");
 	}
 }
 

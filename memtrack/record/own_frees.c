@@ -1,6 +1,6 @@
-// mimalloc 3 takes a thread's records from its own heap, inside that thread's first call, where
-// they are no event. It gives them back through its public free as the thread ends, where they
-// would be. Only the blocks that the program holds tell such a free from the program's.
+// mimalloc 3 and snmalloc allocate records for a thread inside that thread's first call, where they
+// are no event. The records go back through a public free as the thread ends, where they would be.
+// Only the blocks that the program holds tell such a free from the program's.
 #include "record/state.h"
 
 // Whether a block at this address may be older than the library, and so not be among those counted.
@@ -9,10 +9,10 @@ static bool may_be_older(const struct space *space, uint64_t address)
 {
 	if (address >= 2ULL << 40 && address < 32ULL << 40)
 		return false;
-	vec_for_each (range, &space->mapped_before_mimalloc)
+	vec_for_each (range, &space->mapped_before_allocator)
 		if (address >= range->start && address < range->end)
 			return true;
-	return !space->mapped_before_mimalloc.count;
+	return !space->mapped_before_allocator.count;
 }
 
 bool own_frees_note(struct recording *recording, const struct space *space,
@@ -22,7 +22,7 @@ bool own_frees_note(struct recording *recording, const struct space *space,
 	bool is_heap_event = event->type == TRACE_ALLOC || event->type == TRACE_REALLOC ||
 			     event->type == TRACE_FREE;
 
-	if (!is_heap_event || !space->has_mimalloc_3)
+	if (!is_heap_event || !space->has_own_frees)
 		return false;
 
 	// Counted, since a block may be reported as reused before the realloc that gave it up.

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "binary/allocators/functions.h"
 #include "binary/unwind/guess.h"
 
 // Enough to follow a trampoline to its return. Compiled code keeps a frame pointer.
@@ -71,7 +72,7 @@ void space_release(struct space *space)
 	cleanup_close(&space->maps_fd);
 	free(space->jitdump_path);
 	heaps_free(space->heaps);
-	vec_free(&space->mapped_before_mimalloc);
+	vec_free(&space->mapped_before_allocator);
 	free(space);
 }
 
@@ -141,19 +142,16 @@ static void recognise_copy(const struct space *space, pid_t tid, struct mapping 
 	mapping->is_copy = true;
 }
 
-static void watch_for_mimalloc_3(struct space *space, pid_t tid, const struct code_file *file)
+static void watch_for_own_frees(struct space *space, pid_t tid, const struct code_file *file)
 {
-	const char *name = elf_file_soname(module_file(file->module));
-
-	if (!strstr(name, "libmimalloc") || !strstr(name, ".so.3") ||
-	    TAKE(space->has_mimalloc_3, true))
+	if (!allocator_frees_own_records(file->module) || TAKE(space->has_own_frees, true))
 		return;
 
 	AUTO_FREE char *maps = proc_read(tid, "maps", NULL);
 	struct proc_mapping mapping;
 
 	for (char *rest = maps; maps_next(&rest, &mapping);)
-		vec_push(&space->mapped_before_mimalloc, {mapping.start, mapping.end});
+		vec_push(&space->mapped_before_allocator, {mapping.start, mapping.end});
 }
 
 void space_add(struct space *space, pid_t tid, const struct proc_mapping *found)
@@ -176,7 +174,7 @@ void space_add(struct space *space, pid_t tid, const struct proc_mapping *found)
 		recognise_copy(space, tid, &mapping);
 	space->runs_go |= mapping.file && mapping.file->is_go;
 	if (mapping.file)
-		watch_for_mimalloc_3(space, tid, mapping.file);
+		watch_for_own_frees(space, tid, mapping.file);
 
 	size_t index = remove_range(space, mapping.start, mapping.end);
 

@@ -40,8 +40,8 @@ struct space {
 	struct map sampled_blocks; // with --sample, the live ones that the trace has
 	struct heaps *heaps;       // see heaps.c; NULL until they matter
 	bool needs_no_heaps;       // unless a call names one
-	bool has_mimalloc_3;       // see own_frees.c
-	VEC(struct { uint64_t start, end; }) mapped_before_mimalloc;
+	bool has_own_frees;        // see own_frees.c
+	VEC(struct { uint64_t start, end; }) mapped_before_allocator;
 	uint64_t rescanned_in, named_in; // the batches in which /proc and the names were last read
 };
 

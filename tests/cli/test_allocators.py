@@ -1,9 +1,13 @@
 """The allocators that real programs have: renamed, inlined, freed in bulk, or unknown."""
 
+import platform
+import shutil
+from pathlib import Path
+
 import pytest
-from profiling import program
+from profiling import program, recorder_words
 from recording import attached, both_engines, compiled, echoing, record_command, sizes, take
-from support import events, functions, report, run
+from support import MEMTRACK, events, functions, report, run
 
 
 def own_heap(take, give, *flags):
@@ -426,6 +430,14 @@ def test_a_heap_chosen_before_the_attach_is_worked_out_or_marked(tmp_path, engin
 
 
 @both_engines
+def test_an_arena_of_one_of_two_jemallocs_is_marked(tmp_path, engine):
+    second = JEMALLOC[0] + '\nextern "C" { void je_mallctl() {} }', JEMALLOC[1]
+    built = with_heaps(tmp_path, second, 'ask(arena(), "reset");')
+    result, said = recorded(tmp_path, engine, "--", built)
+    assert "several jemallocs" in partly_seen(result)[0] and "several jemallocs" in said
+
+
+@both_engines
 def test_a_destroyed_subprocess_of_mimalloc_is_marked(tmp_path, engine):
     source = """extern "C" void mi_subproc_destroy(void *) {}
     int main() { mi_subproc_destroy(new int); }"""
@@ -442,6 +454,43 @@ def test_a_pool_of_the_users_is_cleared(tmp_path, engine):
     shapes = ["--allocator", "get:alloc(heap,size)", "--allocator", "reset:clear(heap)"]
     result, _ = recorded(tmp_path, engine, *shapes, "--", compiled(tmp_path, source))
     assert (result["frees"], result["leaked_bytes"]) == (2, 7002)
+
+
+@both_engines
+def test_the_records_that_snmalloc_keeps_for_a_thread_are_no_frees(tmp_path, engine):
+    source = """#include <thread>
+    char bytes[1 << 16], *next = bytes;
+    extern "C" {
+    int __cxa_thread_atexit_impl(void (*)(void *), void *, void *);
+    void *sn_rust_alloc(long, long size) {
+        __cxa_thread_atexit_impl([](void *) {}, 0, &next);
+        return next += size;
+    }
+    }
+    int main() { for (int i = 0; i < 3; i++) std::thread(sn_rust_alloc, 8, 7001).join(); }"""
+    recorded(tmp_path, engine, "--", compiled(tmp_path, source))
+    calls = events(tmp_path / "trace")
+    given = {event["addr"] for event in calls if event["type"] == "alloc"}
+    assert sizes(tmp_path / "trace").count(7001) == 3
+    assert {event["addr"] for event in calls if event["type"] == "free"} <= given
+
+
+SCUDO_FIXTURES = ["c/entry_points", "c/realloc", "c/cross_thread_frees", "cpp/operators"]
+
+
+@both_engines
+def test_the_suite_passes_with_scudo(tmp_path, engine):
+    """The matrix's guests have no Scudo, so it is not one of the suite's own allocators."""
+    recorder_words(engine)  # skips the test where the engine cannot run
+    name = f"libclang_rt.scudo_standalone-{platform.machine()}.so"
+    clang = shutil.which("clang-19") or "clang"
+    library = Path(run(clang, f"-print-file-name={name}").stdout.strip())
+    flags = [f"--cflag=-Wl,--no-as-needed,{library},-rpath,{library.parent}", "--strict"]
+    tests = [f"{fixture}:glibc-dynamic:gcc-O2" for fixture in SCUDO_FIXTURES]
+    conform = Path(MEMTRACK).with_name("memtrack-conform")
+    done = run(conform, f"--engine={engine}", f"--cache={tmp_path}", *flags, *tests)
+    assert f"{len(tests)} pass" in done.stdout
+    assert name in run("ldd", next(tmp_path.glob("programs/c/realloc/*/realloc"))).stdout
 
 
 HELPERS = {

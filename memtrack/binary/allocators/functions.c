@@ -267,6 +267,23 @@ struct heap_support allocator_heap_support(struct module *module)
 	return support;
 }
 
+static void note_snmalloc(void *is_found, const struct elf_symbol *symbol)
+{
+	*(bool *)is_found |= !strcmp(symbol->name, "__malloc_end_pointer") ||
+			     !strcmp(symbol->name, "sn___malloc_end_pointer") ||
+			     !strcmp(symbol->name, "sn_rust_alloc");
+}
+
+bool allocator_frees_own_records(const struct module *module)
+{
+	const char *soname = elf_file_soname(module_file(module));
+	bool has_snmalloc = strstr(soname, "snmalloc");
+
+	if (!*soname)
+		elf_file_each_function(module_file(module), note_snmalloc, &has_snmalloc);
+	return has_snmalloc || (strstr(soname, "libmimalloc") && strstr(soname, ".so.3"));
+}
+
 void allocator_functions_find_bypasses(struct module *module, outside_calls *calls)
 {
 	struct allocator_functions found;

@@ -42,6 +42,8 @@ struct heap_support {
 
 // It costs nothing once the module's functions have been found.
 struct heap_support allocator_heap_support(struct module *module);
+// Whether it has mimalloc 3 or snmalloc; see record/own_frees.c.
+bool allocator_frees_own_records(const struct module *module);
 // The caller frees the list.
 void allocator_functions_find(struct allocator_functions *found, struct module *module);
 // Adds the functions that hold a copy of an allocator's fast path, and that memtrack does not know.

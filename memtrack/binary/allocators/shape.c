@@ -16,7 +16,7 @@ static const struct {
 	[SHAPE_ALLOC] = {ROLE(SIZE), ROLE(COUNT) | ROLE(OUT) | ROLE(HEAP),
 			 "alloc takes size, and may take count, out and heap"},
 	[SHAPE_REALLOC] = {ROLE(PTR) | ROLE(SIZE), ROLE(COUNT) | ROLE(HEAP),
-			   "realloc takes ptr and size, and may take count and heap"},
+			   "realloc takes size and either ptr or out, and may take count and heap"},
 	[SHAPE_RESIZE] = {ROLE(PTR) | ROLE(SIZE), 0, "resize takes ptr and size"},
 	[SHAPE_STRING] = {0, ROLE(BUFFER) | ROLE(HEAP), "string may take only buffer and heap"},
 	[SHAPE_FREE] = {ROLE(PTR), 0, "free takes ptr"},
@@ -82,5 +82,8 @@ const char *shape_parse(const char *text, struct shape *shape)
 	}
 	if (!take_character(&text, '\0'))
 		return "text follows the closing bracket";
+	// A realloc may find the old block where it stores the new one.
+	if (kind == SHAPE_REALLOC && (roles & (ROLE(PTR) | ROLE(OUT))) == ROLE(OUT))
+		roles ^= ROLE(PTR) | ROLE(OUT);
 	return (roles & ~kinds[kind].optional) == kinds[kind].required ? NULL : kinds[kind].rule;
 }

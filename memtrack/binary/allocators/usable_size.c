@@ -17,6 +17,7 @@ static const struct family {
 	{"_rjem_", "_rjem_malloc_usable_size", "_rjem_mallocx"},
 	{"", "malloc_usable_size", "mallocx"},
 	{"", "malloc_usable_size", "__scudo_print_stats"},
+	{"", "malloc_usable_size", "__malloc_end_pointer"}, // snmalloc
 	{"", "malloc_usable_size", "__TBB_malloc_proxy"},
 	{"", "malloc_usable_size", "mi_malloc"},
 	{"", "malloc_usable_size", "tc_malloc"},

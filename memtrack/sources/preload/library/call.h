@@ -27,6 +27,8 @@ INLINE struct request read_request(const struct caller *caller)
 	struct request request = {argument(caller, ROLE_SIZE), argument(caller, ROLE_PTR),
 				  (const uint64_t *)argument(caller, ROLE_OUT)};
 
+	if (unlikely(request.out) && caller->hook->shape_kind == SHAPE_REALLOC)
+		request.old_block = *request.out;
 	if (caller->hook->arguments[ROLE_COUNT] != NO_ARGUMENT &&
 	    __builtin_mul_overflow(request.size, argument(caller, ROLE_COUNT), &request.size))
 		request.size = UINT64_MAX;

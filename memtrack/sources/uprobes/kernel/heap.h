@@ -214,6 +214,12 @@ static __always_inline void enter_call(const struct pt_regs *regs, const struct 
 	    !(outer->flags & SITE_BY_EXITS))
 		return;
 	read_arguments(regs, site, &entered);
+	if (entered.out && site->kind == SITE_REALLOC) {
+		__u64 old_block = 0;
+
+		bpf_probe_read_user(&old_block, sizeof(old_block), (void *)entered.out);
+		entered.pointer = old_block;
+	}
 	entered.origin = thread->stack.depth;
 	if (site->kind == SITE_FREE) {
 		if (entered.pointer)
