@@ -159,8 +159,8 @@ def test_a_stopped_recorder_holds_up_no_fork_dlopen_or_exit_when_sampling(tmp_pa
         assert "did not answer it in time" in recorder.communicate(timeout=60)[1]
 
 
-@pytest.mark.parametrize(("flags", "engine"), [([], "preload"), (["-static"], "bpf")])
-def test_auto_samples_in_the_process_where_it_can(tmp_path, recorder, flags, engine):
+@pytest.mark.parametrize("flags", [[], ["-static"]])
+def test_auto_samples_in_the_process(tmp_path, recorder, flags):
     trace = tmp_path / "trace"
     run(MEMTRACK, "record", "-o", trace, "--sample", "1K", worker(*flags), input="")
-    assert report(trace)["engine"] == engine
+    assert report(trace)["engine"] == "preload"

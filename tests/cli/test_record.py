@@ -43,7 +43,7 @@ AS_NOBODY = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "cwd": "/"}
         (["--allocator", "take:alloc(ptr)", "true"], "alloc takes size"),
         (["--rsss", "true"], "--rsss"),
         (["-o", "/nowhere/trace", "true"], "/nowhere/trace"),
-        (["--engine", "preload", "--mmap", "true"], "--engine bpf"),
+        (["--engine", "preload", "--mmap", "true"], "leave --engine out"),
     ],
 )
 def test_bad_arguments_get_one_line(tmp_path, arguments, cause):
@@ -74,7 +74,7 @@ def test_without_privileges_bpf_is_refused_and_auto_preloads():
         done = run(*command, "--engine", "bpf", "true", status=125, **AS_NOBODY)
         assert "sudo" in done.stderr and done.stderr.count("\n") == 1
         done = run(*command, worker(), input="1234\n", **AS_NOBODY)
-        assert "using the preload engine" in done.stderr and done.stderr.count("\n") == 1
+        assert done.stderr == ""
         assert 1234 in sizes(folder / "trace")
 
 
@@ -224,7 +224,7 @@ def test_attaching_for_a_while_leaves_the_process_as_it_was(tmp_path):
 
 def test_doctor_names_the_path_and_the_fix():
     record_command("bpf", "")
-    assert "engine: bpf\n" in memtrack("doctor").stdout
+    assert "bpf engine: yes\npreload engine: yes\nengine: preload\n" in memtrack("doctor").stdout
     forced = {**os.environ, "MEMTRACK_FALLBACK": "thread-filter"}
     assert "links: perf_event\n" in run(MEMTRACK, "doctor", env=forced).stdout
     if not os.geteuid():
@@ -273,23 +273,3 @@ def test_a_killed_program_keeps_its_peak_rss(tmp_path, engine):
     program = compiled(tmp_path, KILLED_AT_ITS_PEAK)
     run(*record_command(engine, tmp_path / "trace", program), status=137)
     assert report(tmp_path / "trace")["peak_rss_bytes"] >= 64 << 20
-
-
-CHURN = """
-#include <cstdlib>
-int main(int, char **argv)
-{
-    for (long left = atol(argv[1]); left; left--)
-        free(malloc(1));
-}
-"""
-
-
-@needs_root
-@pytest.mark.parametrize(
-    "pairs, flags, advised", [(10, [], False), (1000000, [], True), (1000000, ["--mmap"], False)]
-)
-def test_preload_is_advised_where_it_would_help(tmp_path, pairs, flags, advised):
-    command = [*flags, "--", compiled(tmp_path, CHURN), pairs]
-    done = memtrack("record", "-o", tmp_path / "trace", *command)
-    assert ("--engine preload would save" in done.stderr) == advised

@@ -273,7 +273,7 @@ class Commands(Case):
 
     def test_bpf_is_refused_with_the_fix(self):
         command = (MEMTRACK, "record", "--engine", "bpf", "--python", "-o", new_path(), *PYTHON)
-        self.assertIn("use --engine preload", run(*command, status=125).stderr)
+        self.assertIn("leave --engine out", run(*command, status=125).stderr)
 
     def test_the_gate_blames_the_python_function(self):
         base, head = (record("--python", "service.py", count).trace for count in ("0", "40000"))

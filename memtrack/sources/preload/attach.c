@@ -97,15 +97,6 @@ static int check_status(struct attachment *attachment)
 	return 0;
 }
 
-bool attach_is_likely(pid_t pid)
-{
-	struct attachment attachment = {.pid = pid};
-	int error = check_status(&attachment);
-
-	free(attachment.refusal);
-	return !error;
-}
-
 static int read_installed(struct attachment *attachment)
 {
 	installed_close(&attachment->installed);
@@ -255,6 +246,17 @@ static void report_refusal(const struct attachment *attachment, int error, bool 
 		log_error("%s", text);
 	else if (error != -ESRCH)
 		log_warning("%s", text);
+}
+
+bool attach_refuses_at_once(pid_t pid)
+{
+	struct attachment attachment = {.pid = pid};
+	int error = check_status(&attachment);
+
+	if (error)
+		report_refusal(&attachment, error, false);
+	free(attachment.refusal);
+	return error;
 }
 
 static struct elf_file *open_library(const struct collector *collector)

@@ -102,6 +102,7 @@ struct memory {
 	uint64_t session; // its address in the process
 	bool is_injected;
 	bool has_been_offered, is_yielding; // to the tracer
+	bool has_python;                    // with --python, and even if it cannot be read
 	struct code_file *python_file;      // the interpreter's, with --python
 	struct python_codes python_codes;
 	char *shortfall; // NULL, or which of its calls are not seen
@@ -286,8 +287,8 @@ const char *greeter_take_excuse(struct collector *collector, pid_t pid);
 enum target_result attach_process(void *engine, pid_t pid, bool is_optional, bool has_fallback);
 // Puts the library into a program without a loader, which the tracer holds at its exec.
 bool attach_at_exec(struct collector *collector, pid_t pid);
-// False if something about the process is in the way that would not stop the BPF engine.
-bool attach_is_likely(pid_t pid);
+// Reports a refusal that a look at the process's status is enough for.
+bool attach_refuses_at_once(pid_t pid);
 // Restores the process's code.
 void attach_undo(const struct client *client);
 

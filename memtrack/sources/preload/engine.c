@@ -232,14 +232,14 @@ static void follow_command(void *context, bool is_traced)
 
 static enum target_result attach(void *context, pid_t pid, bool is_optional, bool has_fallback)
 {
-	const struct record_options *options =
-		recording_options(((struct collector *)context)->recording);
+	const struct collector *collector = context;
 
-	// A process that is sure to be refused goes first, so that the others are left alone.
-	vec_for_each (other, &options->pids)
-		if (!has_fallback && !is_optional && *other != pid && !attach_is_likely(*other) &&
-		    attach_process(context, *other, false, false) == TARGET_FAILED)
-			return TARGET_FAILED;
+	// While no process has been touched, all are looked at, so that a refusal leaves them
+	// alone.
+	if (!has_fallback && !recording_has_begun(collector->recording))
+		vec_for_each (other, &recording_options(collector->recording)->pids)
+			if (attach_refuses_at_once(*other))
+				return TARGET_FAILED;
 	return attach_process(context, pid, is_optional, has_fallback);
 }
 

@@ -67,7 +67,7 @@ void handover_at_ptrace(struct collector *collector, const struct stream *stream
 bool handover_is_wanted(const struct collector *collector, const struct memory *memory,
 			bool has_shortfall)
 {
-	return collector->sources->tracer && !memory->python_file && !memory->has_been_offered &&
+	return collector->sources->tracer && !memory->has_python && !memory->has_been_offered &&
 	       (has_shortfall ||
 		(memory->space->runs_go && !recording_options(collector->recording)->sample_bytes));
 }

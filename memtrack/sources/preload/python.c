@@ -65,6 +65,7 @@ void python_publish(struct collector *collector, struct memory *memory)
 		if (!interpreter->problem && (!found || mapping->file == memory->python_file))
 			found = mapping;
 	}
+	memory->has_python |= found || problem;
 	if (problem && !memory->shortfall)
 		memory->shortfall = xasprintf(
 			"Python's frames and small objects are not recorded: %s", problem);

@@ -124,7 +124,8 @@ void assert_same_event(const struct trace_event *actual, const struct trace_even
 		assert_string_equal(actual->region.name, expected->region.name);
 		assert_int_equal(actual->region.start, expected->region.start);
 	} else if (expected->type == TRACE_UNSEEN || expected->type == TRACE_PARTLY_SEEN ||
-		   expected->type == TRACE_THREAD_NAME || expected->type == TRACE_SCAN) {
+		   expected->type == TRACE_THREAD_NAME || expected->type == TRACE_SCAN ||
+		   expected->type == TRACE_SOURCE) {
 		assert_string_equal(actual->text, expected->text);
 	} else if (expected->type == TRACE_FORK) {
 		assert_int_equal(actual->fork.parent_pid, expected->fork.parent_pid);

@@ -118,7 +118,7 @@ static __always_inline __u64 page_address(struct folio *folio, __u64 page, __u64
 }
 
 // Whether the mapping is of the memory that memtrack's library shares with the recorder.
-__noinline int is_library_memory(__u64 vma)
+static __always_inline bool is_library_memory(__u64 vma)
 {
 	__u64 name[2] = {0};
 
