@@ -27,7 +27,7 @@ struct code_file {
 	uint64_t identity;
 	char *build_id; // in hexadecimal, or NULL
 	bool is_go;
-	bool has_only_eh_frame; // and so no other rules; false until a source has asked
+	enum guessing guessing; // for the library; GUESS_NOTHING until it has asked for a guess
 	unsigned int users;
 	struct map points; // a key from code_point_key() -> struct code_point
 	struct source_plan patches, probes;

@@ -51,12 +51,10 @@ static uint32_t generated_location(struct stacks *stacks, struct space *space, p
 	return *location;
 }
 
-static uint32_t point_location(struct stacks *stacks, struct space *space, pid_t tid,
-			       struct code_point *point)
+uint32_t stacks_locate(struct stacks *stacks, struct code_point *point)
 {
-	// Generated code comes and goes, so its name is looked up each time.
-	if (!point->file)
-		return generated_location(stacks, space, tid, point);
+	if (point->location)
+		return point->location;
 
 	struct trace_location location = module_locate(point->file->module, point->address);
 
@@ -100,7 +98,11 @@ uint32_t stacks_intern(struct stacks *stacks, struct space *space, pid_t tid,
 	uint32_t *locations = stacks->locations.items;
 
 	for (size_t i = 0; i < count; i++)
-		locations[i] = points[i]->location ?: point_location(stacks, space, tid, points[i]);
+		// Generated code comes and goes, so its name is looked up each time.
+		locations[i] = points[i]->location
+				       ?: points[i]->file
+					  ? stacks_locate(stacks, points[i])
+					  : generated_location(stacks, space, tid, points[i]);
 
 	uint64_t hash = XXH3_64bits_withSeed(locations, count * sizeof(*locations), stack) ?: 1;
 	const struct map_slot *known = map_find(&stacks->by_hash, hash);

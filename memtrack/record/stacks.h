@@ -23,6 +23,8 @@ struct stacks {
 // `points` are innermost first.
 uint32_t stacks_intern(struct stacks *stacks, struct space *space, pid_t tid,
 		       struct code_point *const *points, size_t count, bool cut);
+// The location of a point in a file's code.
+uint32_t stacks_locate(struct stacks *stacks, struct code_point *point);
 // The stack of `location` called from the stack `caller`.
 uint32_t stacks_extend(struct stacks *stacks, uint32_t caller, uint32_t location);
 // Takes the last look for the names of a space that is about to go.

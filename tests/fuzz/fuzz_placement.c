@@ -1,5 +1,5 @@
 // SOURCES: binary/code/*.c sources/uprobes/placement/place_*.c binary/allocators/function_body.c
-// SOURCES: binary/unwind/guess.c binary/unwind/prologue.c
+// SOURCES: binary/unwind/guess.c binary/unwind/return_search.c binary/unwind/prologue.c
 // LIBRARIES: capstone
 #include "../unit/sources/uprobes/placement/image.h"
 #include "binary/unwind/guess.h"

@@ -47,6 +47,9 @@ DOES_NOTHING(void, memory_map_new_rings, struct collector *c, struct memory *mem
 DOES_NOTHING(void, memory_report_losses, struct collector *c, struct memory *memory)
 DOES_NOTHING(void, code_point_find_rule, struct code_point *p, bool is_return_address)
 DOES_NOTHING(bool, module_has_only_eh_frame, struct module *module)
+DOES_NOTHING(uint32_t, stacks_locate, struct stacks *s, struct code_point *p)
+DOES_NOTHING(uint32_t, stacks_extend, struct stacks *s, uint32_t caller, uint32_t location)
+DOES_NOTHING(bool, module_keeps_frame_pointers, struct module *module, uint64_t address)
 DOES_NOTHING(void, memory_refresh, struct memory *memory, pid_t tid)
 DOES_NOTHING(void, memory_publish_modules, struct memory *memory, pid_t tid)
 DOES_NOTHING(bool, planner_write_plan, struct collector *c, struct memory *memory, pid_t tid)
@@ -189,6 +192,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (int i = 0; i < RINGS; i++) {
 		stream_end_move(&collector, &streams[i], NULL);
 		free((void *)streams[i].bytes);
+		vec_free(&streams[i].last_stack);
 	}
 	REQUIRE(!open_moves);
 	vec_free(&memory.streams);

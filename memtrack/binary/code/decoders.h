@@ -9,8 +9,6 @@
 const cs_insn *capstone_decode(const struct code *code, uint64_t address, csh *handle);
 
 bool x86_64_decode(const struct code *code, struct instruction *instruction);
-// False for an instruction that only x86_64_decode() knows.
-bool x86_64_skim(const struct code *code, struct instruction *instruction);
 uint64_t x86_64_plt_slot(const struct code *code, uint64_t address);
 bool arm64_decode(const struct code *code, struct instruction *instruction);
 uint64_t arm64_plt_slot(const struct code *code, uint64_t address);

@@ -28,24 +28,9 @@ const cs_insn *capstone_decode(const struct code *code, uint64_t address, csh *h
 	return decoder->result;
 }
 
-static void start_instruction(struct instruction *instruction, uint64_t address)
-{
-	static const struct instruction blank = {
-		.copy_from = NO_REGISTER,
-		.copy_to = NO_REGISTER,
-		.popped = NO_REGISTER,
-		.tested = NO_REGISTER,
-		.cleared = NO_REGISTER,
-		.condition = -1,
-	};
-
-	memcpy(instruction, &blank, sizeof(blank));
-	instruction->address = address;
-}
-
 bool code_decode(const struct code *code, uint64_t address, struct instruction *instruction)
 {
-	start_instruction(instruction, address);
+	instruction_start(instruction, address);
 	if (!code_contains(code, address, 1))
 		return false;
 	return code->architecture == ARCH_X86_64 ? x86_64_decode(code, instruction)
@@ -54,8 +39,7 @@ bool code_decode(const struct code *code, uint64_t address, struct instruction *
 
 bool code_skim(const struct code *code, uint64_t address, struct instruction *instruction)
 {
-	start_instruction(instruction, address);
-	return (code->architecture == ARCH_X86_64 && x86_64_skim(code, instruction)) ||
+	return (code->architecture == ARCH_X86_64 && x86_64_skim(code, address, instruction)) ||
 	       code_decode(code, address, instruction);
 }
 

@@ -75,11 +75,26 @@ struct instruction {
 	int64_t stack_change;
 };
 
+static inline void instruction_start(struct instruction *instruction, uint64_t address)
+{
+	*instruction = (struct instruction){
+		.address = address,
+		.copy_from = NO_REGISTER,
+		.copy_to = NO_REGISTER,
+		.popped = NO_REGISTER,
+		.tested = NO_REGISTER,
+		.cleared = NO_REGISTER,
+		.condition = -1,
+	};
+}
+
 // False outside the code, and for bytes that are no known instruction.
 bool code_decode(const struct code *code, uint64_t address, struct instruction *instruction);
 // The same, but much faster, and sure to give only the addresses, the flow and the effect on the
 // stack.
 bool code_skim(const struct code *code, uint64_t address, struct instruction *instruction);
+// Its quick part, which needs no library. False for an instruction that is not a common one.
+bool x86_64_skim(const struct code *code, uint64_t address, struct instruction *instruction);
 // The GOT slot through which the PLT stub at `address` jumps, or 0 if it is no such stub.
 uint64_t code_plt_slot(const struct code *code, uint64_t address);
 

@@ -2,7 +2,7 @@
 // Following a large program's code to its returns would otherwise take most of a recording.
 #include <string.h>
 
-#include "binary/code/decoders.h"
+#include "binary/code/instruction.h"
 
 enum {
 	LONGEST_INSTRUCTION = 15,
@@ -166,8 +166,9 @@ static size_t skim_epilogue(const uint8_t *bytes, struct instruction *out)
 	return 1 + is_high;
 }
 
-bool x86_64_skim(const struct code *code, struct instruction *out)
+bool x86_64_skim(const struct code *code, uint64_t address, struct instruction *out)
 {
+	instruction_start(out, address);
 	if (!code_contains(code, out->address, LONGEST_INSTRUCTION))
 		return false;
 

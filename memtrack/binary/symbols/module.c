@@ -10,6 +10,7 @@
 #include "binary/symbols/source_map.h"
 #include "binary/unwind/guess.h"
 #include "binary/unwind/lookup.h"
+#include "binary/unwind/prologue.h"
 
 enum {
 	MAX_INLINED = 64
@@ -17,6 +18,7 @@ enum {
 
 // Everything but the files is read at first use: most modules are never in a stack.
 struct module {
+	bool has_judged_prologues, keeps_frame_pointers;
 	char *path;
 	struct elf_file *file, *debug_file;
 	struct elf_file *shared_dwarf, *package; // until `sources` takes them
@@ -203,6 +205,23 @@ static struct unwind_rule go_rule(const char *function)
 	return (struct unwind_rule){.kind = RULE_FRAME_POINTER};
 }
 
+static bool has_cfi(void *module, uint64_t address)
+{
+	return cfi_find(eh_frame(module), address, &(struct cfi_entry){0});
+}
+
+// A static program also holds a C library, which may have been compiled in another way.
+bool module_keeps_frame_pointers(struct module *module, uint64_t address)
+{
+	if (!TAKE(module->has_judged_prologues, true)) {
+		struct code code = elf_file_code_at(module->file, address);
+
+		module->keeps_frame_pointers = !elf_file_is_static_program(module->file) &&
+					       prologue_is_usual(&code, has_cfi, module);
+	}
+	return module->keeps_frame_pointers;
+}
+
 struct unwind_rule module_rule(struct module *module, uint64_t pc, bool is_return_address)
 {
 	const struct range *go = is_return_address ? find_go_function(module, pc - 1) : NULL;
@@ -216,6 +235,9 @@ struct unwind_rule module_rule(struct module *module, uint64_t pc, bool is_retur
 
 	if (rule.kind == RULE_NONE)
 		rule = unwind_lookup(debug_frame(module), &span, pc, is_return_address);
+	if (rule.kind == RULE_NONE && is_return_address &&
+	    module_keeps_frame_pointers(module, pc - 1))
+		rule.kind = RULE_FRAME_POINTER;
 	return rule.kind == RULE_NONE ? unwind_guess(&code, pc, is_return_address) : rule;
 }
 

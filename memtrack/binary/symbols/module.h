@@ -26,6 +26,8 @@ const struct elf_file *module_debug_file(struct module *module);
 uint32_t *module_allocator_notes(struct module *module);
 
 struct unwind_rule module_rule(struct module *module, uint64_t pc, bool is_return_address);
+// Whether its code without CFI, in which `address` lies, was compiled to keep frame pointers.
+bool module_keeps_frame_pointers(struct module *module, uint64_t address);
 // Whether it guesses the rule of every address that .eh_frame does not cover.
 bool module_has_only_eh_frame(struct module *module);
 bool module_function_bounds(struct module *module, uint64_t address, uint64_t *start,

@@ -53,3 +53,31 @@ bool prologue_keeps_frame_pointer(const struct code *code, uint64_t return_addre
 	}
 	return false;
 }
+
+bool prologue_is_usual(const struct code *code, bool (*has_cfi)(void *context, uint64_t address),
+		       void *context)
+{
+	enum {
+		WINDOWS = 64,
+		WINDOW_SIZE = 8 << 10,
+		ENOUGH_FUNCTIONS = 200
+	};
+	const uint64_t step = MAX(code->size / WINDOWS, (size_t)WINDOW_SIZE);
+	size_t functions = 0, with_frame_pointer = 0;
+
+	for (uint64_t window = 0; code->architecture == ARCH_X86_64 && window < code->size;
+	     window += step)
+		for (uint64_t at = roundup(code->address + window + 1, ALIGNMENT);
+		     at < code->address + window + WINDOW_SIZE &&
+		     code_contains(code, at, ALIGNMENT);
+		     at += ALIGNMENT) {
+			const uint8_t *bytes = code->bytes + (at - code->address);
+
+			if (!follows_padding(bytes) || *bytes == INT3 || has_cfi(context, at))
+				continue;
+			functions++;
+			with_frame_pointer += sets_frame_pointer(bytes);
+		}
+	// Functions that call nothing, and those that may return early, start otherwise.
+	return functions >= ENOUGH_FUNCTIONS && with_frame_pointer * 3 >= functions * 2;
+}

@@ -18,6 +18,13 @@ enum rule_kind {
 	RULE_GO_CALLS_C,    // the caller's frames are on a goroutine's stack
 };
 
+// How to find the rule for a return address that a module's .eh_frame does not cover.
+enum guessing {
+	GUESS_NOTHING, // there may be other tables
+	GUESS_FROM_CODE,
+	GUESS_FRAME_POINTER,
+};
+
 enum rule_base {
 	BASE_SP,
 	BASE_FP,

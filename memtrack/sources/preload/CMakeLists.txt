@@ -5,7 +5,8 @@ target_link_libraries(memtrack_preload PUBLIC Threads::Threads)
 set(unwind ../../binary/unwind)
 file(GLOB sources CONFIGURE_DEPENDS library/*.c library/*.S)
 add_library(memtrack-preload MODULE ${sources} obstacle.c patch/writing.c
-  ${unwind}/cfi_program.c ${unwind}/cfi_table.c ${unwind}/lookup.c ${unwind}/prologue.c)
+  ${unwind}/cfi_program.c ${unwind}/cfi_table.c ${unwind}/lookup.c ${unwind}/prologue.c
+  ${unwind}/return_search.c ../../binary/code/x86_64_skim.c)
 target_include_directories(memtrack-preload PRIVATE ../..)
 # See library/entry.h for why it keeps to some registers.
 target_compile_options(memtrack-preload PRIVATE

@@ -160,6 +160,7 @@ static void free_stream(struct stream *stream, bool is_still_mapped)
 	if (is_still_mapped && stream->capacity > page)
 		madvise((void *)first, stream->capacity - page, MADV_REMOVE);
 	munmap(stream->ring, stream->size);
+	vec_free(&stream->last_stack);
 	free(stream);
 }
 
@@ -291,8 +292,8 @@ static struct shared_module describe(pid_t tid, struct mapping *mapping, bool is
 				      .header_size = mapping->cfi_header_size,
 				      .frames = mapping->cfi_frames,
 				      .frames_size = mapping->cfi_frames_size,
-				      .has_no_other_rules = mapping->cfi_frames &&
-							    mapping->file->has_only_eh_frame};
+				      .guessing = mapping->cfi_frames ? mapping->file->guessing
+								      : GUESS_NOTHING};
 }
 
 void memory_publish_modules(struct memory *memory, pid_t tid)

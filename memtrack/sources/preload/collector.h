@@ -23,8 +23,9 @@
 #include "sources/preload/python_codes.h"
 
 // What an epoll event is about, unless it is a pid.
-#define SOURCE_WAKE_UP (1ULL << 32)
-#define SOURCE_CHANNEL (2ULL << 32) // with the pid
+#define SOURCE_DOORBELL (1ULL << 32)
+#define SOURCE_LISTENER (2ULL << 32)
+#define SOURCE_CHANNEL (4ULL << 32) // with the pid
 
 struct installed;
 
@@ -65,6 +66,13 @@ struct stream {
 	struct move *move;
 	uint64_t next_heap; // see MESSAGE_IN_HEAP
 	bool has_had_owner;
+	// The last stack that it has defined, from the outermost frame.
+	VEC(struct {
+		uint64_t frame;
+		uint32_t stack;
+	})
+	last_stack;
+	bool last_was_cut;
 };
 
 // A stack that passes through generated code. The runtime may put other code at the same addresses,

@@ -88,13 +88,19 @@ static void note_ending(void *context, const struct child_ending *ending)
 size_t collector_run_round(struct collector *collector)
 {
 	struct epoll_event events[64];
-
-	doorbell_reset(&collector->doorbell);
-	greeter_accept(collector);
-	greeter_note_notices(collector);
-
 	int count = epoll_wait(collector->events, events, ARRAY_SIZE(events), 0);
+	bool has_new_channels = false;
 
+	for (int i = 0; i < count; i++) {
+		if (events[i].data.u64 == SOURCE_DOORBELL)
+			doorbell_reset(&collector->doorbell);
+		has_new_channels |= events[i].data.u64 == SOURCE_LISTENER;
+	}
+	if (has_new_channels) {
+		greeter_accept(collector);
+		count = epoll_wait(collector->events, events, ARRAY_SIZE(events), 0);
+	}
+	greeter_note_notices(collector);
 	for (int i = 0; i < count; i++) {
 		struct client *client = events[i].data.u64 >> 32
 						? NULL
@@ -162,8 +168,8 @@ static bool open_collector(struct collector *collector)
 	}
 	if (!greeter_start(collector))
 		return false;
-	watch(collector, collector->listener, SOURCE_WAKE_UP);
-	watch(collector, collector->doorbell.event_fd, SOURCE_WAKE_UP);
+	watch(collector, collector->listener, SOURCE_LISTENER);
+	watch(collector, collector->doorbell.event_fd, SOURCE_DOORBELL);
 	loop_watch(recording, collector->events, NULL, NULL);
 	collector->doorbell.control->paused = recording_is_paused(recording);
 	footprints_exclude_shared(recording, memory_resident_bytes, collector);

@@ -57,14 +57,47 @@ static size_t jit_version(struct collector *collector, const struct stream *stre
 				 recording_stacks(collector->recording)->batch);
 }
 
+// A thread's new stack mostly has the outer frames of its last new one, whose ids are known. False
+// if a frame is not in a file's code.
+static bool extend_last_stack(struct collector *collector, struct stream *stream,
+			      const uint64_t *frames, size_t count, bool is_cut, uint32_t *id)
+{
+	struct stacks *stacks = recording_stacks(collector->recording);
+	__typeof__(stream->last_stack) *last = &stream->last_stack;
+	size_t depth = 0;
+
+	if (count > recording_walk(collector->recording)->max_frames)
+		return false;
+	if (TAKE(stream->last_was_cut, is_cut) != is_cut)
+		last->count = 0;
+	while (depth < MIN(count, last->count) &&
+	       last->items[depth].frame == frames[count - 1 - depth])
+		depth++;
+	*id = depth ? last->items[depth - 1].stack : is_cut ? TRACE_STACK_CUT : TRACE_STACK_ROOT;
+	for (last->count = depth; depth < count; depth++) {
+		uint64_t frame = frames[count - 1 - depth];
+		struct code_point *point =
+			frame & FRAME_PYTHON ? NULL : point_of(collector, stream, frame);
+
+		if (!point || !point->file)
+			return false;
+		*id = stacks_extend(stacks, *id, stacks_locate(stacks, point));
+		vec_push(last, {frame, *id});
+	}
+	return true;
+}
+
 static uint32_t define_stack(struct collector *collector, struct stream *stream, uint64_t hash,
 			     const struct message *message, size_t length)
 {
 	size_t size = length - sizeof(*message), count = size / sizeof(uint64_t);
 	bool is_cut = message->flags & MESSAGE_CUT, is_generated = false;
-	uint32_t id =
-		intern_frames(collector, stream, message->payload, count, is_cut, &is_generated);
+	uint32_t id;
 
+	if (stream->memory->python_file ||
+	    !extend_last_stack(collector, stream, message->payload, count, is_cut, &id))
+		id = intern_frames(collector, stream, message->payload, count, is_cut,
+				   &is_generated);
 	if (!is_generated) {
 		map_slot(&stream->memory->stacks, hash)->value = id;
 		return id;
@@ -220,6 +253,16 @@ static void change_owner(struct collector *collector, struct stream *stream,
 	stream->client = pid > 0 ? adopt_guest(collector, memory, pid, message->time_ns) : NULL;
 }
 
+// Returns whether it may.
+static bool let_library_guess(struct code_file *file, uint64_t address)
+{
+	if (module_has_only_eh_frame(file->module))
+		file->guessing = module_keeps_frame_pointers(file->module, address)
+					 ? GUESS_FRAME_POINTER
+					 : GUESS_FROM_CODE;
+	return file->guessing;
+}
+
 static void answer_rule(struct collector *collector, struct stream *stream, uint64_t frame)
 {
 	struct memory *memory = stream->memory;
@@ -232,10 +275,8 @@ static void answer_rule(struct collector *collector, struct stream *stream, uint
 
 	if (point && !point->has_rule)
 		code_point_find_rule(point, !(frame & FRAME_INTERRUPTED));
-	// The library can then make the commonest guess by itself.
-	if (point && point->file && point->rule.kind == RULE_FRAME_POINTER &&
-	    module_has_only_eh_frame(point->file->module))
-		has_news = point->file->has_only_eh_frame = true;
+	if (point && point->file && (point->rule.guessed || point->rule.kind == RULE_FRAME_POINTER))
+		has_news |= let_library_guess(point->file, point->address);
 	stream->ring->answer = point ? point->rule : (struct unwind_rule){.kind = RULE_NONE};
 	// The names are opened now, while the process is sure to be there.
 	if (point && !point->file)
@@ -309,6 +350,8 @@ static void handle_lifecycle(struct collector *collector, struct stream *stream,
 static void follow_loader(struct collector *collector, struct stream *stream)
 {
 	memory_refresh(stream->memory, stream->tid);
+	vec_for_each (other, &stream->memory->streams)
+		(*other)->last_stack.count = 0; // other code may lie at its addresses now
 	python_publish(collector, stream->memory);
 	if (!planner_write_plan(collector, stream->memory, stream->tid))
 		planner_review(collector, stream->client, stream);

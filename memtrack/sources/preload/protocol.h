@@ -111,8 +111,7 @@ struct mailbox {
 struct shared_module {
 	uint64_t start, end;
 	uint64_t header, header_size, frames, frames_size;
-	bool has_no_other_rules; // for an address that this CFI lacks, the recorder could only
-				 // guess
+	enum guessing guessing;
 };
 
 // A block of hooks that the library has installed, or has failed to.

@@ -7,7 +7,7 @@
 #include "sources/preload/library/system.h"
 
 enum {
-	PLAIN_INDEX_BITS = 14,
+	PLAIN_INDEX_BITS = 16,
 	PLAIN_RULE_BITS = 29,
 	PLAIN_MAX_WORDS = 0xfff,
 	PLAIN_MAX_SLOT = 0xff

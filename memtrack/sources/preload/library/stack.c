@@ -2,7 +2,7 @@
 
 #include "binary/allocators/entry_points.h"
 #include "binary/unwind/lookup.h"
-#include "binary/unwind/prologue.h"
+#include "binary/unwind/return_search.h"
 #include "binary/unwind/step.h"
 #include "sources/preload/library/delivery.h"
 #include "sources/preload/library/hooks.h"
@@ -62,6 +62,20 @@ struct rule_search {
 	struct unwind_rule rule;
 };
 
+// As unwind_guess(), but it gives up at a rare instruction, and at a jump to a trampoline.
+static __attribute__((noinline)) struct unwind_rule guess_rule(const struct span *code, uint64_t pc,
+							       bool is_return_address)
+{
+	struct search_path paths[64];
+	uint64_t far[256];
+	const struct return_search search = {x86_64_skim,       true,           paths, far,
+					     ARRAY_SIZE(paths), ARRAY_SIZE(far)};
+
+	return return_search_run(
+		&search, &(struct code){ARCH_NATIVE, code->bytes, code->address, code->size}, pc,
+		is_return_address);
+}
+
 static void search_cfi(void *context)
 {
 	struct rule_search *search = context;
@@ -79,12 +93,12 @@ static void search_cfi(void *context)
 	struct span code = {(const uint8_t *)module.start, module.end - module.start, module.start};
 
 	search->rule = unwind_lookup(&table, &code, pc, is_return_address);
-	// As unwind_guess() begins. A patch may hide a prologue, and the recorder is asked then.
-	if (search->rule.kind == RULE_NONE && module.has_no_other_rules && is_return_address &&
-	    (ARCH_NATIVE == ARCH_ARM64 ||
-	     prologue_keeps_frame_pointer(
-		     &(struct code){ARCH_NATIVE, code.bytes, code.address, code.size}, pc)))
+	if (search->rule.kind != RULE_NONE || !module.guessing)
+		return;
+	if (module.guessing == GUESS_FRAME_POINTER && is_return_address)
 		search->rule.kind = RULE_FRAME_POINTER;
+	else
+		search->rule = guess_rule(&code, pc, is_return_address);
 }
 
 static void cache_rule(struct cached_rule *set, uint64_t key, const struct unwind_rule *rule)

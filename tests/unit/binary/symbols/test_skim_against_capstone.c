@@ -24,7 +24,7 @@ static bool check_instruction(const struct code *code, uint64_t address, uint64_
 	assert_int_equal(skimmed.stack_effect, full.stack_effect);
 	assert_int_equal(skimmed.stack_change, full.stack_change);
 	assert_int_equal(skimmed.popped, full.popped);
-	return x86_64_skim(code, &quick);
+	return x86_64_skim(code, address, &quick);
 }
 
 static void agrees_on_libc(MAYBE_UNUSED void **state)
