@@ -1,4 +1,7 @@
-"""The benchmarks; docs/benchmarks.md has the method. They use the matrix's helpers for the host."""
+"""The benchmarks; docs/reference/benchmarks.md has the method.
+
+They use the matrix's helpers for the host.
+"""
 
 import os
 import sys

@@ -160,7 +160,7 @@ def doc_sections(results: Results) -> dict[tuple[str, str], str]:
     page += side_by_side("Reading a trace", found, ("a small trace", "a large trace"))
     page += figure_table("", results["features"]) if "features" in results else ""
     summary = overview(found, HEADLINES, ("memtrack", "heaptrack"))
-    return {("docs/benchmarks.md", "results"): page, ("README.md", "summary"): summary}
+    return {("docs/reference/benchmarks.md", "results"): page, ("README.md", "summary"): summary}
 
 
 def publish(results: Results) -> None:
@@ -170,7 +170,7 @@ def publish(results: Results) -> None:
         script = '. "$0"; replace_section "$1" "$2" <<<"$3"'
         output_of("bash", "-c", script, REPO / "scripts/common.sh", REPO / page, name, text.strip())
     (REPO / "benchmarks/results.md").write_text(f"# All results\n\n{markdown(results)}")
-    (REPO / "docs/benchmarks.svg").write_text(chart(results))
+    (REPO / "docs/reference/benchmarks.svg").write_text(chart(results))
 
 
 def chart(results: Results) -> str:

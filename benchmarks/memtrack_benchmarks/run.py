@@ -1,5 +1,5 @@
 """Times workloads under each tool, in turns, and writes results.json, results.md and results.svg.
-With no names it runs everything; docs/benchmarks.md has the method.
+With no names it runs everything; docs/reference/benchmarks.md has the method.
 
 Exits 1 if a run failed or lost events. A missed target is reported and is not an error.
 """

@@ -97,7 +97,7 @@ LEAKS, TENFOLD = "three million linked blocks", "checked, with ten times the blo
 READERS, WINDOWS = "reading a short and a long churn", "windows of a long churn"
 
 # fmt: off
-# What the default costs. These are the ones that docs/benchmarks.md lists in full.
+# What the default costs. These are the ones that docs/reference/benchmarks.md lists in full.
 MAIN_TARGETS = [
     Target("{}: time added, against what heaptrack adds", 1 / 4, Judge.share, MISSION + PROGRAMS),
     Target("their geometric mean, without ls, dd and tar", 1 / 8,

@@ -116,7 +116,7 @@ TOOLS = {
 
 
 def adapter(word: str) -> tuple[str, Tool]:
-    """Makes a tool of an adapter (docs/adapters.md), found as memtrack-conform finds it."""
+    """Makes a tool of an adapter, found as memtrack-conform finds it."""
     path = Path(word).absolute() if "/" in word else REPO / f"tests/adapters/{word}.py"
     if not path.is_file() or not os.access(path, os.X_OK):
         raise Failure(f"no tracker is named '{word}'; give a path, or a name in tests/adapters")
@@ -124,7 +124,9 @@ def adapter(word: str) -> tuple[str, Tool]:
     name += "-adapter" if name in TOOLS else ""
     says = dict(re.findall(r"^([\w-]+): *(.*?)\s*$", output_of(path, "describe"), re.MULTILINE))
     if not says.get("offers"):
-        raise Failure(f"'{path} describe' must print an 'offers:' line; see docs/adapters.md")
+        raise Failure(
+            f"'{path} describe' must print an 'offers:' line; see docs/reference/adapters.md"
+        )
 
     def check(folder: Path, row: Row, allocations: int) -> None:
         # A tracker that records nothing would look fast, but a sampler may rightly see nothing.

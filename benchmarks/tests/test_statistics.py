@@ -93,8 +93,9 @@ def test_results_are_read_back_as_they_were_written(tmp_path):
 
 
 def test_publishing(tmp_path, monkeypatch):
-    for name in "README.md", "docs/benchmarks.md", "scripts/common.sh", "benchmarks/results.md":
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+    page_name = "docs/reference/benchmarks.md"
+    for name in "README.md", page_name, "scripts/common.sh", "benchmarks/results.md":
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(REPO / name, tmp_path / name)
     monkeypatch.setattr(pages, "REPO", tmp_path)
     results = {
@@ -102,7 +103,7 @@ def test_publishing(tmp_path, monkeypatch):
         "startup": part("start-up and teardown", untraced=0.001, memtrack=0.03),
     }
     pages.publish(results)
-    page = (tmp_path / "docs/benchmarks.md").read_text()
+    page = (tmp_path / page_name).read_text()
     assert "| ls | 1 s | 3 s (3×) | 5 s (5×) |\n| start-up alone | 1 ms | 30 ms |  |\n" in page
     assert "| ls: time added, against what heaptrack adds | 0.25× | 0.5× | **missed** |" in page
     assert "Not measured: dd, tar," in page

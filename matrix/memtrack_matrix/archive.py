@@ -44,7 +44,7 @@ def default_mirror(suite: str, arch: str) -> str:
     done = attempt(["mmdebstrap", *options, suite, os.devnull])
     found = re.search(r"^deb .*?(https?://\S+)", done.stdout + done.stderr, re.MULTILINE)
     if not found:
-        raise Failure(f"no mirror is known for {suite}; name one, as docs/matrix.md says")
+        raise Failure(f"no mirror is known for {suite}; name one, as docs/reference/matrix.md says")
     return found[1]
 
 

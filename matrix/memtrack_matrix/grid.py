@@ -124,7 +124,7 @@ def main() -> int:
     parser = Parser("grid", __doc__)
     parser.add_argument("folder", metavar="FOLDER", nargs="?", type=Path, default=RESULTS)
     parser.add_argument("--partial", action="store_true", help="only the cells that were run")
-    parser.add_argument("--update-docs", action="store_true", help="rewrite docs/matrix.md's grid")
+    parser.add_argument("--update-docs", action="store_true", help="rewrite the grid in the docs")
     options = parser.parse_args()
     if options.update_docs and INSTALLED:
         raise Failure("--update-docs rewrites a page of memtrack's sources; use it in a clone")
@@ -136,7 +136,7 @@ def main() -> int:
     (options.folder / "grid.html").write_text(as_html("memtrack's matrix", tables))
     print(markdown, end="")
     if options.update_docs:
-        page = REPO / "docs/matrix.md"
+        page = REPO / "docs/reference/matrix.md"
         section = re.compile("(?<=<!-- grid -->\n).*(?=<!-- /grid -->)", re.DOTALL)
         page.write_text(section.sub(lambda _: markdown, page.read_text()))
     return int(any(each.counts and each.facts["verdict"] != "passed" for each in results.values()))

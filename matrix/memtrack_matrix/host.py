@@ -50,7 +50,7 @@ def require(package_list: str, *programs: str) -> None:
         if shutil.which(program):
             continue
         if not shutil.which("apt-get"):
-            raise Failure(f"{program} is missing; without apt, use the image of docs/matrix.md")
+            raise Failure(f"{program} is missing; without apt, see docs/reference/matrix.md")
         raise Failure(f"{program} is missing; run {install_command(package_list)}")
 
 

@@ -18,7 +18,7 @@ SHELL = "cd /payload/files 2>/dev/null; PS1='\\h:\\w# ' exec bash --norc -i"
 DESCRIPTION = """Runs the conformance suite, your own tests or a shell in VMs and containers.
 
 `all` names every cell but the untried ones.
-Exits 0 when every cell passed, and 1 otherwise. docs/matrix.md has the rest."""
+Exits 0 when every cell passed, and 1 otherwise. docs/reference/matrix.md has the rest."""
 
 
 def is_source_file(word: str) -> bool:

@@ -1,4 +1,4 @@
-"""How a cell ends. docs/matrix.md lists the verdicts."""
+"""How a cell ends. docs/reference/matrix.md lists the verdicts."""
 
 import contextlib
 from collections.abc import Iterator

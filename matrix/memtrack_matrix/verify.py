@@ -2,7 +2,7 @@
 
 A FILE is a BPF object, or a C source that is built with several versions of clang. With none, the
 files of the --config are checked. Exits 0 when every wanted program is accepted or is no worse
-than in the baseline, 1 when one is not, and 2 on bad input. docs/verify.md has the rest.
+than in the baseline, 1 when one is not, and 2 on bad input. docs/reference/verify.md has the rest.
 """
 
 import argparse

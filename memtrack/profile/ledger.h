@@ -1,6 +1,6 @@
-// The ledger turns events into a profile, by the counting rules of docs/recording.md. It can be
-// read at any moment, and then take more events. Its memory grows with the number of live blocks,
-// stacks and threads, and not with the number of events.
+// The ledger turns events into a profile, by the counting rules of docs/reference/recording.md. It
+// can be read at any moment, and then take more events. Its memory grows with the number of live
+// blocks, stacks and threads, and not with the number of events.
 #pragma once
 
 #include "profile/profile.h"

@@ -1,4 +1,4 @@
-// Splits events into the columns of one chunk, as docs/trace-format.md describes.
+// Splits events into the columns of one chunk, as docs/internals/trace-format.md describes.
 #pragma once
 
 #include "trace/bytes.h"

@@ -1,4 +1,4 @@
-// The layout of a trace file and its limits. docs/trace-format.md describes both.
+// The layout of a trace file and its limits. docs/internals/trace-format.md describes both.
 #pragma once
 
 #include "util/base.h"

@@ -1,4 +1,4 @@
-"""What the adapters share: the command line of docs/adapters.md, and totals by stack."""
+"""What the adapters share: the command line of docs/reference/adapters.md, and totals by stack."""
 
 import json
 import os

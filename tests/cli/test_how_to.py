@@ -61,5 +61,6 @@ def test_every_link_leads_somewhere():
     assert broken == []
 
 
-def test_the_readme_links_to_every_page():
-    assert set(PAGES[1:]) - {target for target, _ in links_of(PAGES[0])} == set()
+def test_the_index_links_to_every_page():
+    index = REPO / "docs/README.md"
+    assert set(PAGES[1:]) - {target for target, _ in links_of(index)} == {index}

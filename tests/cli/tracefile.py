@@ -1,4 +1,4 @@
-"""Writes traces from docs/trace-format.md alone, so that tests can state any events they like.
+"""Writes traces from docs/internals/trace-format.md alone, so that tests can state any events.
 
 It never relies on a prediction: every field of every event is stored.
 """

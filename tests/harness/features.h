@@ -1,4 +1,5 @@
-// The names that `offers:` and `REQUIRES:` may use. docs/adapters.md says what each means.
+// The names that `offers:` and `REQUIRES:` may use. docs/reference/adapters.md says what each
+// means.
 #pragma once
 
 #include "harness/text.h"

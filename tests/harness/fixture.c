@@ -137,8 +137,8 @@ static bool parse_directive(struct fixture *fixture, int line, const char *key,
 		return true;
 	}
 	if (!text_lists("EXPECT TRACK", key))
-		return source_error(source, line, "unknown directive %s; see docs/fixtures.md",
-				    key);
+		return source_error(source, line,
+				    "unknown directive %s; see docs/internals/fixtures.md", key);
 	if (!track)
 		return source_error(source, line, "no thread calls BEGIN(%s); add it", track_name);
 	return (same(key, "EXPECT") ? step_parse : track_parse)(fixture, track, line, value);

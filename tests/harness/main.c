@@ -1,5 +1,5 @@
 // memtrack-conform: runs the fixtures under a heap tracker, and checks what the tracker reports.
-// docs/suite.md is its manual.
+// docs/reference/suite.md is its manual.
 #include <errno.h>
 
 #include "harness/bundle.h"

@@ -1,4 +1,4 @@
-// The command line; docs/suite.md describes it.
+// The command line; docs/reference/suite.md describes it.
 #pragma once
 
 #include "harness/text.h"

@@ -1,4 +1,4 @@
-// Expected stacks: "leaf < ... < caller@label < main". docs/fixtures.md gives the syntax.
+// Expected stacks: "leaf < ... < caller@label < main". docs/internals/fixtures.md gives the syntax.
 #pragma once
 
 #include "harness/event.h"

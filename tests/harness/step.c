@@ -164,7 +164,7 @@ static bool parse_statement(struct parser *parser)
 		 accept(parser, "{"))
 		step->kind = STEP_LOOP;
 	return (step->kind != STEP_EVENT && !*parser->word) ||
-	       refuse(parser, "unknown expectation; see docs/fixtures.md");
+	       refuse(parser, "unknown expectation; see docs/internals/fixtures.md");
 }
 
 bool step_parse(struct fixture *fixture, struct track *track, int line, const char *statement)
@@ -235,7 +235,8 @@ bool track_parse(struct fixture *fixture, struct track *track, int line, const c
 	vec_for_each (word, words)
 		if (!parse_attribute(track, *word))
 			return source_error(&fixture->source, line,
-					    "cannot use '%s'; see docs/fixtures.md", *word);
+					    "cannot use '%s'; see docs/internals/fixtures.md",
+					    *word);
 	return true;
 }
 

@@ -54,8 +54,7 @@ static void print_fixtures(const struct tests *tests)
 void table_coverage(const struct tests *tests)
 {
 	printf("# What the suite covers\n\n"
-	       "Made by `memtrack-conform --table coverage > docs/coverage.md`; a test keeps it "
-	       "current.\n\nThe suite has %zu tests. Each is one fixture, with one allocator and "
+	       "The suite has %zu tests. Each is one fixture, with one allocator and "
 	       "linking, from one compiler.\n\n",
 	       tests->count);
 	const struct words *suites = print_header(tests, "allocator", "linking");

@@ -1,4 +1,4 @@
-// Prints the Markdown tables of docs/coverage.md and docs/scoreboard.md.
+// Prints the Markdown tables of --table: what the suite covers, and the scoreboard.
 #pragma once
 
 #include "harness/result.h"

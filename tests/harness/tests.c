@@ -38,7 +38,8 @@ static const struct words *globs_of(const struct fixture *fixture, const struct 
 
 	vec_for_each (glob, globs) {
 		if (!names_a_variant(*glob)) {
-			log_error("%s: '%s' names no allocator or build; see docs/fixtures.md",
+			log_error("%s: '%s' names no allocator or build; see "
+				  "docs/internals/fixtures.md",
 				  fixture->source.path, *glob);
 			return NULL;
 		}

@@ -93,7 +93,7 @@ static bool open_adapter(void)
 	const char *fault =
 		read_description(command_output(WORDS(tracker.adapter, "describe")) ?: "");
 	if (fault)
-		log_error("'%s describe' %s; see docs/adapters.md", path, fault);
+		log_error("'%s describe' %s; see docs/reference/adapters.md", path, fault);
 	return !fault;
 }
 

@@ -1,4 +1,4 @@
-// The tracker under test: memtrack, or another through its adapter (docs/adapters.md).
+// The tracker under test: memtrack, or another through its adapter (docs/reference/adapters.md).
 #pragma once
 
 #include "harness/tests.h"

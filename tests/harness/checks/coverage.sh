@@ -1,10 +1,7 @@
 #!/usr/bin/env bash
-# Every entry point in the tracker's table is called by a fixture, and docs/coverage.md is current.
+# Every entry point in the tracker's table is called by a fixture.
 # shellcheck source=tests/harness/checks/common.bash
 . "$(dirname "$0")/common.bash"
-
-"$conform" --table coverage | diff "$checkout/docs/coverage.md" - ||
-	fail "run: memtrack-conform --table coverage > docs/coverage.md"
 
 # A feature that memtrack is not said to offer would quietly take a fixture out of ctest.
 expect 0 "The suite has $("$conform" --list --engine bpf | wc -l) tests" "$conform" --table coverage

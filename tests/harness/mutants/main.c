@@ -1,8 +1,8 @@
 // A test of the harness. It records one fixture with memtrack, makes sure that the events pass, and
 // then spoils them in every way that it knows, one at a time. No mutant may pass.
 //
-// It takes the options of memtrack-conform. docs/suite.md says what no harness could know, and so
-// is left alone here.
+// It takes the options of memtrack-conform. docs/reference/suite.md says what no harness could
+// know, and so is left alone here.
 #include "harness/command.h"
 #include "harness/compile.h"
 #include "harness/options.h"
