@@ -11,6 +11,7 @@
 #include <termios.h>
 
 #include "process/proc.h"
+#include "process/registers.h"
 
 // Newer than some hosts' headers.
 enum {
@@ -216,7 +217,8 @@ static bool waits_for_all(pid_t tid, const struct transfer *transfer,
 	bool is_byte_stream = is_socket && socket_option(stream, SO_TYPE) == SOCK_STREAM;
 
 	if (transfer->form == FORM_MESSAGES)
-		return is_socket && !is_byte_stream;
+		return is_socket &&
+		       (!is_byte_stream || (!transfer->writes && !(flags & MSG_WAITALL)));
 	if (is_socket)
 		return is_byte_stream &&
 		       (transfer->writes || ((flags & MSG_WAITALL) && !(state.revents & POLLERR)));
@@ -326,6 +328,18 @@ bool blocking_call_remainder(pid_t tid, const struct system_call *call, uint64_t
 	}
 }
 
+bool blocking_call_take_interruption(pid_t tid, const struct system_call *call)
+{
+	if (call->number != SYS_recvmmsg)
+		return true;
+
+	struct stat status;
+	AUTO_CLOSE int socket = copy_stream(tid, call->arguments[0], &status);
+	int error = socket_option(socket, SO_ERROR);
+
+	return !error || error == EINTR || error == -RESTART_UNLESS_INTERRUPTING;
+}
+
 // The kernel restarts these by itself, with the time that they have left.
 static bool is_restarted(uint64_t number)
 {
@@ -372,9 +386,8 @@ enum stop_effect blocking_call_stop_effect(pid_t tid, const struct system_call *
 	const struct transfer *transfer = transfer_of(call->number);
 	bool waits = transfer && waits_for_all(tid, transfer, call);
 
-	// An interrupted recvmmsg leaves an error in its socket.
 	if (call->number == SYS_splice || call->number == SYS_vmsplice ||
-	    (waits && (call->number == SYS_recvmmsg || has_long_vector(tid, transfer, call))) ||
+	    (waits && has_long_vector(tid, transfer, call)) ||
 	    (transfer && !transfer->writes && has_low_mark(tid, call)))
 		return STOP_CHANGES_CALL;
 	if (is_restarted(call->number))

@@ -248,7 +248,8 @@ static uint64_t prepare_to_be_alone(struct interruption *interruption, const str
 	struct remainder trial = *rest;
 
 	if (interruption->done) {
-		if (!prepare_remainder(interruption, stop, rest))
+		if (!prepare_remainder(interruption, stop, rest) ||
+		    !blocking_call_take_interruption(stop->tid, &interruption->call))
 			return 0;
 	} else if (!stop->asleep_since_ns || !interruption->deadline_ns ||
 		   !blocking_call_shorten(&trial, 0, 0) ||

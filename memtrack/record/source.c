@@ -39,7 +39,8 @@ static enum target_result attach_one(void *context, pid_t pid, bool is_optional)
 		run->library ? ASK(run->library, attach, pid, is_optional, has_fallback)
 			     : TARGET_DECLINED;
 
-	return result == TARGET_DECLINED ? ASK(run->tracer, attach, pid, is_optional) : result;
+	return result == TARGET_DECLINED && run->tracer ? ASK(run->tracer, attach, pid, is_optional)
+							: result;
 }
 
 static bool attach(struct run *run)

@@ -99,6 +99,32 @@ def test_blocked_threads_are_not_woken(tmp_path):
     assert len(others) == 3 and sizes(tmp_path / "trace")[-1] == 111
 
 
+@pytest.mark.parametrize("kind", ["SOCK_DGRAM", "SOCK_STREAM"])
+def test_the_only_thread_still_gets_all_the_messages_that_it_waits_for(tmp_path, kind):
+    source = """#include <sys/socket.h>
+        int main() {
+            int ends[2];
+            char byte;
+            iovec piece = {&byte, 1};
+            mmsghdr messages[3] = {};
+            for (mmsghdr &message : messages) message.msg_hdr = {nullptr, 0, &piece, 1};
+            socketpair(AF_UNIX, KIND, 0, ends);
+            send(ends[1], "a", 1, 0);
+            if (!fork()) _exit(read(0, &byte, 1) + write(ends[1], "b", 1) + write(ends[1], "c", 1));
+            dprintf(1, "started 0\\n");
+            int count = recvmmsg(ends[0], messages, 3, 0, nullptr), error = -1;
+            socklen_t size = sizeof(error);
+            getsockopt(ends[0], SOL_SOCKET, SO_ERROR, &error, &size);
+            printf("%d messages, error %d\\n", count, error);
+        }""".replace("KIND", kind)
+    with echoing([echoer(tmp_path, source)]) as target:
+        wait_until(lambda: status_of(target.pid)["State"].startswith("S"))
+        with attached("preload", tmp_path / "trace", "--pid", target.pid):
+            pass
+        print(file=target.stdin, flush=True)
+        assert target.stdout.readline() == "3 messages, error 0\n"
+
+
 def test_a_process_that_cannot_stop_is_refused_and_goes_on_later(tmp_path):
     source = """int main() {
             char byte;

@@ -383,9 +383,9 @@ void greeter_note_notices(struct collector *collector)
 
 	if (TAKE(collector->notices_read, count) == count)
 		return;
-	for (uint8_t i = 0; i < MAX_NOTICES; i++)
+	for (int i = 0; i < MAX_NOTICES; i++)
 		if (__atomic_load_n(&mailbox->notices[i].state, __ATOMIC_ACQUIRE) == NOTICE_POSTED)
-			vec_push(&collector->due_notices, i);
+			vec_push(&collector->due_notices, (uint8_t)i);
 }
 
 void greeter_read_notices(struct collector *collector)

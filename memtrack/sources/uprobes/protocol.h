@@ -124,7 +124,7 @@ struct cached_site {
 // An allocator call that is under way.
 struct call {
 	__u64 frame; // the stack pointer as the caller left it
-	__u64 site; // the function's address
+	__u64 site;  // the function's address
 	__u64 return_address, size, pointer, out, heap;
 	__u16 function;
 	__u8 kind, flags;

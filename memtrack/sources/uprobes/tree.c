@@ -186,7 +186,7 @@ static void stop_reporting(struct tracker *tracker, struct traced_process *proce
 		return;
 	if (process->is_probed)
 		process_let_go(tracker->recording, process->pid);
-	else
+	else if (tracker->sources->library)
 		ASK(tracker->sources->library, follow, process->pid);
 }
 

@@ -109,7 +109,7 @@ static bool is_deeper(const struct python_layout *python, uint64_t state, uint64
 static COLD uint64_t find_own_state(const struct python_layout *python, uint64_t running,
 				    uint64_t first)
 {
-	uint64_t interpreter = ((uint64_t(*)(void))python->newest_interpreter)(), found = first;
+	uint64_t interpreter = ((uint64_t (*)(void))python->newest_interpreter)(), found = first;
 
 	if (running && is_own_state(python, running, first))
 		return running;
@@ -128,16 +128,16 @@ static COLD uint64_t find_own_state(const struct python_layout *python, uint64_t
 
 static inline uint64_t state_in_any_interpreter(const struct python_layout *python)
 {
-	uint64_t first = ((uint64_t(*)(void))python->this_thread_state)();
+	uint64_t first = ((uint64_t (*)(void))python->this_thread_state)();
 
 	if (!python->running_thread_state)
 		return first;
 
-	uint64_t running = ((uint64_t(*)(void))python->running_thread_state)();
+	uint64_t running = ((uint64_t (*)(void))python->running_thread_state)();
 
 	if (likely(running == first && first) ||
-	    ((uint64_t(*)(void))python->newest_interpreter)() ==
-		    ((uint64_t(*)(void))python->main_interpreter)())
+	    ((uint64_t (*)(void))python->newest_interpreter)() ==
+		    ((uint64_t (*)(void))python->main_interpreter)())
 		return first;
 	return find_own_state(python, running, first);
 }

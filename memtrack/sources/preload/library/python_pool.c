@@ -318,7 +318,7 @@ static uint64_t pooled_size_of(uint64_t block)
 	const struct pool_header {
 		uint64_t count_and_links[4];
 		uint32_t arena, size_index, next_offset, last_offset;
-	} * header;
+	} *header;
 
 	for (uint64_t pool_size = 4 << 10; pool_size <= 16 << 10; pool_size *= 4) {
 		header = (const struct pool_header *)(block & -pool_size);
