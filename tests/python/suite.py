@@ -241,6 +241,8 @@ class Pool(Case):
             for name in "float", "tuple", "list", "dict", "int":
                 # What Python had put on its lists as it started up is used first.
                 self.assertGreater(calls.get(script.line(name), 0), 4500, (allocator, name))
+            if ask("sys.version_info >= (3, 11)") == "True":
+                self.assertGreater(calls[script.line("keyed")], 9000, allocator)
 
     def test_deeply_nested_objects_are_freed_without_recursion(self):
         code = "x = ()\nfor _ in range(200_000): x = ([{0: x}],)\ndel x"

@@ -8,6 +8,7 @@
 
 enum {
 	FEWEST_JUMPS_TO_A_PART = 8,
+	FIRST_WITH_KEYS_SIZE_IN_BITS = 11,
 	FIRST_TO_FOLLOW_INTERPRETERS = 12,
 	FIRST_WITH_DICT_WATCHERS = 12,
 	FIRST_TO_PUBLISH = 13,
@@ -186,6 +187,7 @@ static struct python_free_lists find_free_lists(const struct elf_file *file,
 		.count = version->linked_free_lists,
 		.length_offset = version->free_list_length,
 		.has_dict_watchers = version->minor >= FIRST_WITH_DICT_WATCHERS,
+		.has_keys_size_in_bits = version->minor >= FIRST_WITH_KEYS_SIZE_IN_BITS,
 	};
 
 	// Where all the lists are linked ones, floats only serve to find them.

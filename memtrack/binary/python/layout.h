@@ -53,7 +53,7 @@ struct python_free_lists {
 	// How many linked lists lie there side by side, starting with that of floats.
 	uint8_t count;
 	int8_t length_offset; // of a list's length, from its head
-	bool has_dict_watchers;
+	bool has_dict_watchers, has_keys_size_in_bits;
 };
 
 struct python_layout {

@@ -5,7 +5,7 @@ import os
 
 
 def keep(count, half=0.5, large=1000):
-    floats, tuples, lists, dicts, numbers = ([None] * count for _ in range(5))
+    floats, tuples, lists, dicts, keyed, numbers = ([None] * count for _ in range(6))
     for index in range(count):
         if index == count // 2:
             gc.collect()  # which empties the free lists
@@ -17,6 +17,8 @@ def keep(count, half=0.5, large=1000):
         lists[index] = []  # LINE: list
         len({})
         dicts[index] = {}  # LINE: dict
+        len({"key": index})
+        keyed[index] = {"key": half}  # LINE: keyed
         bool(large + large > large)
         numbers[index] = large + large  # LINE: int
     os._exit(0)

@@ -14,6 +14,9 @@ enum {
 	TYPE_DEALLOCATOR = 48,
 	TYPE_WORDS = 51,    // up to tp_vectorcall; a deallocator reads nothing beyond
 	DICT_WATCHERS = 24, // the offset of a byte that has a bit for each
+	DICT_KEYS = 32,
+	DICT_SPLIT_VALUES = 40,
+	SMALLEST_KEYS_BITS = 3,
 	MOST_FLOATS = 100,
 	LINKED_LIST_SIZE = 16,
 };
@@ -98,13 +101,30 @@ static void deallocate_list(uint64_t object)
 	deallocate(PYTHON_LIST, object);
 }
 
+// Only key tables of the smallest size are kept. From 3.11, freeing one uses its size for nothing
+// else, so a dying table can claim another.
+static void disguise_keys(uint64_t dict)
+{
+	struct keys {
+		int64_t references;
+		uint8_t size_bits;
+	} *keys = (struct keys *)word_of(dict, DICT_KEYS);
+
+	if (keys && !word_of(dict, DICT_SPLIT_VALUES) && keys->references == 1 &&
+	    keys->size_bits == SMALLEST_KEYS_BITS)
+		keys->size_bits++;
+}
+
 // A watcher is shown the dying dict, and may keep it.
 static void deallocate_dict(uint64_t object)
 {
-	if (lists.has_dict_watchers && *(const uint8_t *)(object + DICT_WATCHERS))
+	if (lists.has_dict_watchers && *(const uint8_t *)(object + DICT_WATCHERS)) {
 		original(PYTHON_DICT)(object);
-	else
-		deallocate(PYTHON_DICT, object);
+		return;
+	}
+	if (lists.has_keys_size_in_bits)
+		disguise_keys(object);
+	deallocate(PYTHON_DICT, object);
 }
 
 static deallocator *const wrappers[] = {[PYTHON_FLOAT] = deallocate_float,

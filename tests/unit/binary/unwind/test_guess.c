@@ -1,4 +1,7 @@
+#include <string.h>
+
 #include "binary/unwind/guess.h"
+#include "binary/unwind/prologue.h"
 #include "sources/uprobes/placement/image.h"
 #include "unit.h"
 
@@ -58,6 +61,32 @@ static void trusts_only_the_calling_functions_own_prologue(MAYBE_UNUSED void **s
 		RULE_FRAME);
 }
 
+static bool has_cfi_below(void *limit, uint64_t address)
+{
+	return address < *(uint64_t *)limit;
+}
+
+// Of each four functions, `keeping` set up a frame pointer. The first `with_cfi` have tables.
+static bool is_usual(size_t functions, size_t keeping, size_t with_cfi)
+{
+	static uint8_t bytes[1000][16];
+	uint64_t limit = BASE + with_cfi * sizeof(*bytes);
+
+	memset(bytes, 0xcc, sizeof(bytes));
+	for (size_t i = 0; i < functions; i++)
+		memcpy(bytes[i], i % 4 < keeping ? SETS_RBP : PUSHES_RBX, sizeof(SETS_RBP) - 1);
+	return prologue_is_usual(&(struct code){ARCH_X86_64, *bytes, BASE, sizeof(bytes)},
+				 has_cfi_below, &limit);
+}
+
+static void judges_a_file_by_many_functions_that_have_no_tables(MAYBE_UNUSED void **state)
+{
+	assert_true(is_usual(1000, 3, 0));
+	assert_false(is_usual(1000, 2, 0));
+	assert_false(is_usual(100, 4, 0));
+	assert_false(is_usual(1000, 4, 900));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -65,6 +94,7 @@ int main(void)
 		cmocka_unit_test(is_not_misled_by_a_call_that_never_returns),
 		cmocka_unit_test(falls_back_to_the_frame_pointer),
 		cmocka_unit_test(trusts_only_the_calling_functions_own_prologue),
+		cmocka_unit_test(judges_a_file_by_many_functions_that_have_no_tables),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
