@@ -192,6 +192,8 @@ static inline struct estimate drop_block(struct ledger *ledger, uint32_t index,
 
 	if (ledger->births.count)
 		ledger_note_death(ledger, index);
+	if (ledger->region_sets.count)
+		ledger_leave_regions(ledger, block, estimate);
 	move_live(ledger, block->site, block->thread, -estimate.bytes, -estimate.count);
 	timeline_lower(&ledger->profile->timeline, SERIES_HEAP, estimate.bytes);
 	return estimate;
@@ -233,8 +235,11 @@ static inline bool free_block(struct ledger *ledger, uint32_t process, uint64_t 
 	ledger->profile->threads.items[block->thread].frees += count;
 	// Across a pause, or between samples, the thread may have allocated without a record of it.
 	if (owner->last_block == index && owner->last_pause == ledger->pauses &&
-	    !ledger->has_estimates)
+	    !ledger->has_estimates) {
 		charge(ledger, block->site, block->thread, METRIC_TEMPORARY, 1);
+		if (ledger->region_sets.count)
+			ledger_charge_regions(ledger, block, METRIC_TEMPORARY, 1, 0);
+	}
 	return true;
 }
 
@@ -311,6 +316,8 @@ static inline bool allocate(struct ledger *ledger, uint32_t thread_index,
 
 	if (ledger->ages)
 		ledger_note_birth(ledger, block_index(&ledger->pool, block));
+	if (ledger->profile->regions.visit_count)
+		ledger_enter_regions(ledger, block, estimate);
 	move_live(ledger, site, thread_index, estimate.bytes, estimate.count);
 	timeline_raise(&ledger->profile->timeline, SERIES_HEAP, estimate.bytes);
 	if (!in_window)
@@ -381,6 +388,7 @@ static bool count_sample(struct ledger *ledger, uint32_t thread, const struct tr
 	if (site == NOT_SELECTED)
 		return false;
 	charge(ledger, site, thread, METRIC_SAMPLES, 1);
+	ledger_charge_regions(ledger, NULL, METRIC_SAMPLES, 1, 0);
 	ledger->profile->truncated_calls += ledger->sites.items[site].truncated;
 	return true;
 }
@@ -448,7 +456,7 @@ static __attribute__((noinline)) bool apply_other(struct ledger *ledger,
 	if (event->type == TRACE_REGION) {
 		size_t were_open = profile->regions.open.count;
 
-		regions_mark(&profile->regions, event, &profile->totals.costs);
+		regions_mark(&profile->regions, event);
 		ledger->pauses += were_open && !profile->regions.open.count &&
 				  (profile->info->flags & TRACE_HAS_REGIONS);
 	} else if (event->type != TRACE_LOST && !ledger_apply_process_event(ledger, event)) {
@@ -513,7 +521,7 @@ void ledger_finish(struct ledger *ledger)
 	ledger_tick(ledger, ledger->now_ns = profile->outcome->end_ns);
 	ledger_close_window(ledger);
 	ledger_end_processes(ledger);
-	regions_finish(&profile->regions, profile->outcome->end_ns, &profile->totals.costs);
+	regions_finish(&profile->regions, profile->outcome->end_ns);
 	ledger_finish_findings(ledger);
 	ledger_read(ledger);
 	selection_free(&ledger->selection);
@@ -526,6 +534,7 @@ void ledger_finish(struct ledger *ledger)
 	vec_free(&ledger->pool.blocks);
 	vec_free(&ledger->remnants);
 	vec_free(&ledger->births);
+	vec_free(&ledger->region_sets);
 	vec_free(&ledger->samples);
 	highest_free(&ledger->rss);
 	trail_book_free(&ledger->trails);

@@ -28,6 +28,7 @@ static void charge(struct ledger *ledger, const struct block *block, enum metric
 	profile->stacks.items[block->site].costs.of[metric] += estimate.bytes;
 	profile->threads.items[block->thread].costs.of[metric] += estimate.bytes;
 	profile->totals.costs.of[metric] += estimate.bytes;
+	ledger_charge_regions(ledger, block, metric, estimate.bytes, estimate.variance);
 	if (ledger->has_estimates)
 		profile->stack_variances.items[block->site].of[metric] += estimate.variance;
 }
@@ -74,6 +75,7 @@ void ledger_bequeath(struct ledger *ledger, struct block block)
 	    ledger->extras.items[block.site].suppression)
 		return;
 
+	// It takes the place in the pool that it has just left, and so keeps its regions.
 	struct block *kept = block_add(&owner->bequest, &ledger->pool, block.addr);
 
 	block.next = kept->next;

@@ -5,6 +5,7 @@
 //   ledger_time.c       the window, the trails, and reading the ledger
 //   ledger_lives.c      each process's stacks over time, by which growth is judged
 //   ledger_estimates.c  weights and variances in a sampled trace
+//   ledger_regions.c    each region's own figures
 //   ledger_findings.c   leak scans, resident pages and failed calls
 #pragma once
 
@@ -137,6 +138,8 @@ struct ledger {
 	uint64_t tosses;
 	double peak_covariance; // what the bias adds to the total's variance beyond the sites'
 
+	VEC(region_set) region_sets; // beside the pool's blocks, once a region has started
+
 	struct age_verdicts *ages;
 	VEC(struct birth) births; // beside the pool's blocks, while ages are being found
 	uint64_t allocations;     // of any kind, with a filter by age
@@ -200,6 +203,17 @@ struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block, 
 struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *block);
 void ledger_read_variances(struct ledger *ledger);
 void ledger_sum_variances(struct ledger *ledger);
+
+// ledger_regions.c
+// A selected block becomes live, or stops being so.
+void ledger_enter_regions(struct ledger *ledger, const struct block *block,
+			  struct estimate estimate);
+void ledger_leave_regions(struct ledger *ledger, const struct block *block,
+			  struct estimate estimate);
+// Without a block, it charges the regions that are open.
+void ledger_charge_regions(struct ledger *ledger, const struct block *block, enum metric metric,
+			   uint64_t amount, double variance);
+void ledger_restart_region_peaks(struct ledger *ledger);
 
 // ledger_findings.c
 void ledger_count_leak(struct ledger *ledger, const struct block *block, struct estimate estimate);

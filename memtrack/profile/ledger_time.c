@@ -42,6 +42,7 @@ static void open_window(struct ledger *ledger)
 	ledger->mapped_peaks++;
 	timeline_init(&profile->timeline, profile->peak_ns = window_start(profile));
 	ledger_restart_lives(ledger);
+	ledger_restart_region_peaks(ledger);
 	peak_bias_restart(&ledger->peak_bias, profile->timeline.now[SERIES_HEAP]);
 	profile->totals.costs.of[METRIC_PEAK] = profile->timeline.now[SERIES_HEAP];
 	profile->totals.costs.of[METRIC_MAPPED] = profile->timeline.now[SERIES_MAPPED];

@@ -214,6 +214,18 @@ static inline uint64_t rss_total(const struct rss_reading *rss)
 	return rss->anon + rss->file + rss->shared;
 }
 
+// A profile of the same trace and filter, in which nothing has happened.
+static inline struct profile profile_emptied(const struct profile *profile)
+{
+	return (struct profile){profile->path,
+				profile->filter,
+				profile->info,
+				profile->names,
+				profile->recorded_names,
+				.outcome = profile->outcome,
+				.window = profile->window};
+}
+
 bool profile_has(const struct profile *profile, enum metric metric);
 // Whether the metric was recorded, but sampling leaves it no more than a guess.
 bool profile_withholds(const struct profile *profile, enum metric metric);

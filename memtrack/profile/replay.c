@@ -35,15 +35,14 @@ static bool find_visits(const char *path, const char *name, visit_flags *visits)
 {
 	CLEANUP(regions_free) struct regions regions = {.wanted_name = name};
 	struct trace_reader *reader = trace_reader_open(path);
-	const struct costs nothing = {0};
 	struct trace_event event;
 
 	if (!reader)
 		return false;
 	while (trace_reader_next(reader, &event))
 		if (event.type == TRACE_REGION)
-			regions_mark(&regions, &event, &nothing);
-	regions_finish(&regions, 0, &nothing);
+			regions_mark(&regions, &event);
+	regions_finish(&regions, 0);
 	trace_reader_free(reader);
 	*visits = TAKE(regions.wanted_visits, (visit_flags){0});
 	return true;
@@ -210,6 +209,21 @@ bool replay_catch_up(struct replay *replay, uint64_t budget_ns)
 	if (replay->ledger)
 		ledger_read(replay->ledger);
 	return count;
+}
+
+const struct profile *replay_next_stretch(struct replay *replay)
+{
+	struct profile *profile = &replay->profile;
+
+	if (!replay->ledger) {
+		profile_free(profile);
+		*profile = profile_emptied(profile);
+		replay->ledger = ledger_new(profile, &replay->ages);
+	}
+	replay_catch_up(replay, UINT64_MAX);
+	if (replay->ledger)
+		finish(replay);
+	return profile;
 }
 
 const struct profile *replay_finish(struct replay *replay)

@@ -27,6 +27,9 @@ bool replay_next(struct replay *replay, struct trace_event *event);
 // For a recording in progress: reads what has been added to the file, for at most `budget_ns`, and
 // brings the profile up to date. Returns whether more is waiting to be read.
 bool replay_catch_up(struct replay *replay, uint64_t budget_ns);
+// For a recording in progress: the finished profile of only what has been added to the file since
+// the last call. It lasts until the next.
+const struct profile *replay_next_stretch(struct replay *replay);
 // Reads what is left. The profile lasts as long as the replay.
 const struct profile *replay_finish(struct replay *replay);
 void replay_free(struct replay *replay);

@@ -88,6 +88,13 @@ void json_costs(struct json *json, const struct profile *profile, const struct c
 		json_cost(json, profile, metric, cost_of(costs, metric));
 }
 
+void json_region_costs(struct json *json, const struct profile *profile, const struct costs *costs)
+{
+	for_each_metric (metric)
+		if (region_has_metric(metric))
+			json_cost(json, profile, metric, cost_of(costs, metric));
+}
+
 void json_errors(struct json *json, const struct profile *profile,
 		 const struct variances *variances, const struct costs *of_stack)
 {

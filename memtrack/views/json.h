@@ -27,6 +27,8 @@ void json_stack(struct json *json, const struct call_tree *tree, uint32_t node);
 void json_cost(struct json *json, const struct profile *profile, enum metric metric, wide value);
 // The same for each metric.
 void json_costs(struct json *json, const struct profile *profile, const struct costs *costs);
+// The same for each metric that regions have.
+void json_region_costs(struct json *json, const struct profile *profile, const struct costs *costs);
 // In a sampled trace, the key "standard_errors", with a key for each metric that is estimated.
 // `of_stack` is NULL for the errors of the totals.
 void json_errors(struct json *json, const struct profile *profile,

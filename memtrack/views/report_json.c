@@ -281,9 +281,7 @@ static void put_regions(struct json *json, const struct profile *profile)
 		json_string(json, "name", region->name);
 		json_number(json, "visits", region->visits);
 		json_number(json, "wall_ns", region->wall_ns);
-		json_number(json, "allocations", region->allocations);
-		json_number(json, "allocated_bytes", region->allocated_bytes);
-		json_number(json, "samples", region->samples);
+		json_region_costs(json, profile, &region->costs);
 		json_close(json, '}');
 	}
 	json_close(json, ']');

@@ -169,27 +169,6 @@ void report_threads(struct document *document, const struct profile *profile)
 	vec_free(&active);
 }
 
-void report_regions(struct document *document, const struct profile *profile)
-{
-	bool is_cpu = profile_has(profile, METRIC_SAMPLES);
-
-	if (!profile->regions.list.count || profile->filter->region)
-		return;
-	document_heading(document, "Regions");
-	table_begin(document, "rrrrl");
-	TABLE_CELLS(document, "visits", "wall time", is_cpu ? "samples" : "allocations",
-		    is_cpu ? "%" : "bytes", "region");
-	vec_for_each (region, &profile->regions.list)
-		TABLE_CELLS(document, COUNT(region->visits), DURATION(region->wall_ns),
-			    COUNT(is_cpu ? region->samples : region->allocations),
-			    is_cpu ? amount_percent(region->samples,
-						    profile->totals.costs.of[METRIC_SAMPLES])
-					     .text
-				   : BYTES(region->allocated_bytes),
-			    document_code(document, region->name));
-	table_end(document);
-}
-
 void report_suppressions(struct document *document, const struct profile *profile)
 {
 	if (!profile->totals.suppressed_allocations)

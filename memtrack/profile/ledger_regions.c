@@ -1,0 +1,83 @@
+// Each region's own figures. A block belongs to the regions that were open when it was allocated,
+// whenever it is freed or lost.
+#include <math.h>
+
+#include "profile/ledger_state.h"
+
+static region_set set_of(const struct ledger *ledger, const struct block *block)
+{
+	uint32_t index = block_index(&ledger->pool, block);
+
+	return index < ledger->region_sets.count ? ledger->region_sets.items[index] : 0;
+}
+
+static void note_peak(struct region *region)
+{
+	region->costs.of[METRIC_PEAK] = region->live;
+	region->variances.of[METRIC_PEAK] = fmax(region->live_variance, 0);
+}
+
+static void note_thread(const struct ledger *ledger, struct region *region, uint32_t thread)
+{
+	const struct thread_state *threads = ledger->threads.items;
+
+	if (region->costs.of[METRIC_COUNT] && thread != region->last_thread)
+		region->is_threaded |=
+			threads[thread].process == threads[region->last_thread].process;
+	region->last_thread = thread;
+}
+
+void ledger_enter_regions(struct ledger *ledger, const struct block *block,
+			  struct estimate estimate)
+{
+	struct regions *regions = &ledger->profile->regions;
+	region_set set = regions_open_set(regions);
+	double size = (double)MAX(block->size, 1);
+
+	while (ledger->region_sets.count < ledger->pool.blocks.count)
+		vec_push(&ledger->region_sets, 0);
+	ledger->region_sets.items[block_index(&ledger->pool, block)] = set;
+	for (struct region *region; (region = regions_next_in(regions, &set));) {
+		region->live += estimate.bytes;
+		region->live_variance += estimate.variance;
+		if (!block->in_window)
+			continue;
+		note_thread(ledger, region, block->thread);
+		region->costs.of[METRIC_COUNT] += estimate.count;
+		region->variances.of[METRIC_COUNT] += estimate.variance / (size * size);
+		region->costs.of[METRIC_ALLOCATED] += estimate.bytes;
+		region->variances.of[METRIC_ALLOCATED] += estimate.variance;
+		if (region->live > region->costs.of[METRIC_PEAK])
+			note_peak(region);
+	}
+}
+
+void ledger_leave_regions(struct ledger *ledger, const struct block *block,
+			  struct estimate estimate)
+{
+	region_set set = set_of(ledger, block);
+
+	for (struct region *region; (region = regions_next_in(&ledger->profile->regions, &set));) {
+		region->live -= estimate.bytes;
+		region->live_variance -= estimate.variance;
+	}
+}
+
+void ledger_charge_regions(struct ledger *ledger, const struct block *block, enum metric metric,
+			   uint64_t amount, double variance)
+{
+	struct regions *regions = &ledger->profile->regions;
+	region_set set = block ? set_of(ledger, block) : regions_open_set(regions);
+
+	for (struct region *region; (region = regions_next_in(regions, &set));) {
+		region->costs.of[metric] += amount;
+		region->variances.of[metric] += variance;
+	}
+}
+
+void ledger_restart_region_peaks(struct ledger *ledger)
+{
+	note_peak(&ledger->profile->regions.unnamed);
+	vec_for_each (region, &ledger->profile->regions.list)
+		note_peak(region);
+}
