@@ -176,6 +176,13 @@ static void take_exit(struct cursor *in, struct trace_event *event)
 	event->signal = (uint8_t)(signal_and_status >> 32);
 }
 
+static void *take_figures(struct cursor *in, void *figures, size_t size)
+{
+	for (size_t i = 0; i < size / sizeof(uint64_t); i++)
+		((uint64_t *)figures)[i] = cursor_varint(in);
+	return figures;
+}
+
 static __attribute__((noinline)) void take_details(struct decoder *decoder,
 						   struct trace_event *event)
 {
@@ -240,6 +247,18 @@ static __attribute__((noinline)) void take_details(struct decoder *decoder,
 		event->fn = (uint32_t)cursor_varint(in);
 		event->size = cursor_varint(in);
 		event->stack = (uint32_t)cursor_varint(in);
+		break;
+	case TRACE_HISTORY:
+		event->stack = (uint32_t)cursor_varint(in);
+		event->history = take_figures(in, &decoder->history, sizeof(decoder->history));
+		break;
+	case TRACE_SUMMARY:
+		event->size = cursor_varint(in);
+		decoder->malformed |= event->size > TRACE_SUMMARY_ENDS;
+		break;
+	case TRACE_PRESSURE:
+		event->pressure = take_figures(in, &decoder->pressure, sizeof(decoder->pressure));
+		decoder->malformed |= event->pressure->state >= TRACE_PRESSURE_STATES;
 		break;
 	default:
 		take_scan_result(decoder, event);

@@ -12,9 +12,11 @@ enum {
 struct decoder {
 	struct cursor columns[COLUMN_COUNT];
 	bool malformed;
-	bool has_intervals;    // from format 3
-	uint32_t sample_bytes; // the trace's own interval
-	byte_buffer text;      // what the last event points to
+	bool has_intervals;           // from format 3
+	uint32_t sample_bytes;        // the trace's own interval
+	byte_buffer text;             // what the last event points to
+	struct trace_history history; // likewise
+	struct trace_pressure pressure;
 	struct predictor predictor;
 };
 

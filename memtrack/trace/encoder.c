@@ -150,6 +150,13 @@ static void put_text(byte_buffer *out, const char *text)
 			buffer_put_varint(out, numbers[i]);                                        \
 	} while (0)
 
+// A struct whose members are all 64-bit numbers.
+static void put_figures(byte_buffer *out, const void *figures, size_t size)
+{
+	for (size_t i = 0; i < size / sizeof(uint64_t); i++)
+		buffer_put_varint(out, ((const uint64_t *)figures)[i]);
+}
+
 static __attribute__((noinline)) void put_details(byte_buffer *out, const struct trace_event *event)
 {
 	buffer_put_varint(out, event->type);
@@ -224,7 +231,15 @@ static __attribute__((noinline)) void put_details(byte_buffer *out, const struct
 		PUT_NUMBERS(out, event->part.kind, event->part.bytes);
 		break;
 	case TRACE_READING:
+	case TRACE_SUMMARY:
 		PUT_NUMBERS(out, event->size);
+		break;
+	case TRACE_HISTORY:
+		PUT_NUMBERS(out, event->stack);
+		put_figures(out, event->history, sizeof(*event->history));
+		break;
+	case TRACE_PRESSURE:
+		put_figures(out, event->pressure, sizeof(*event->pressure));
 		break;
 	case TRACE_EVENT_TYPES:
 	case TRACE_ALLOC:

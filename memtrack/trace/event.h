@@ -47,7 +47,45 @@ enum trace_event_type {
 	// text: the engine that records the process's heap from here on. Without this event, that
 	// is its parent's, or the one that the header names.
 	TRACE_SOURCE,
+
+	// A file of a rotated recording begins with a summary of all that came before it. That has
+	// the live blocks as ordinary allocations, and these two in place of the others.
+	TRACE_HISTORY, // stack, history
+	TRACE_SUMMARY, // size: an enum trace_summary_mark
+
+	TRACE_PRESSURE, // pressure; a kill comes just before the exit
 	TRACE_EVENT_TYPES,
+};
+
+enum trace_summary_mark {
+	TRACE_SUMMARY_BEGINS,
+	TRACE_SUMMARY_PEAK, // the heap was at its highest here
+	TRACE_SUMMARY_ENDS,
+};
+
+// The blocks of one process and stack that are no longer listed one by one. In a sampled trace the
+// figures are already estimates of the whole, and each error is a standard error.
+struct trace_history {
+	uint64_t live_bytes, live_blocks, live_error; // at this moment
+	// The rest are since the last such event.
+	uint64_t allocated_bytes, allocated_blocks, allocated_error, blocks_error, samples;
+	uint64_t leaked_bytes, leaked_blocks, leaked_error;
+};
+
+enum trace_pressure_state {
+	TRACE_PRESSURE_EASED,
+	TRACE_PRESSURE_HIGH,
+	TRACE_PRESSURE_KILLED,
+	TRACE_PRESSURE_PROBABLY_KILLED, // the recording broke off while the pressure was high
+	TRACE_PRESSURE_STATES,
+};
+
+// What filled the memory that a process could use, in bytes.
+struct trace_pressure {
+	uint64_t state;
+	uint64_t limit, is_of_machine; // or else of a cgroup
+	uint64_t own, others;          // the anonymous memory of this process, and of the rest
+	uint64_t page_cache, shared, kernel;
 };
 
 // What a process's resident pages hold. Each byte is in exactly one part.
@@ -130,7 +168,9 @@ struct trace_event {
 			const char *name;
 			bool start;
 		} region;
-		const char *text;
+		const struct trace_history *history;
+		const struct trace_pressure *pressure;
+		const char *text; // also the bytes of the two above
 		uint64_t lost;
 	};
 };
@@ -146,6 +186,12 @@ static inline const char **trace_event_text(struct trace_event *event, size_t *s
 	case TRACE_TITLE:
 		*size = event->argv.size;
 		return &event->argv.bytes;
+	case TRACE_HISTORY:
+		*size = sizeof(*event->history);
+		return &event->text;
+	case TRACE_PRESSURE:
+		*size = sizeof(*event->pressure);
+		return &event->text;
 	case TRACE_REGION:
 		text = &event->region.name;
 		break;
@@ -189,7 +235,13 @@ struct trace_info {
 	uint32_t page_size;
 	uint32_t sample_hz;
 	uint64_t start_ns;
-	uint64_t sample_bytes; // the mean distance between sampled bytes; 0 for an exact trace
+	uint64_t sample_bytes;  // the mean distance between sampled bytes; 0 for an exact trace
+	uint64_t start_unix_ns; // the date of `start_ns`; 0 if it is not known
+
+	// For a file of a rotated recording.
+	uint64_t file_number;    // from 1; otherwise 0
+	uint64_t detail_from_ns; // where its summary ends
+	bool joins_previous;     // the file before it has every event up to there
 };
 
 // Whether any block may stand for several.
@@ -204,4 +256,5 @@ enum trace_ending {
 	TRACE_ENDED_NO_ALLOCATOR, // no recorded process had an allocator that could be seen
 	TRACE_ENDED_FAILED,       // the recorder gave up early
 	TRACE_ENDED_FULL,         // the file reached its limit; the writer sets this itself
+	TRACE_ENDED_ROTATED,      // the recording goes on in the next file
 };

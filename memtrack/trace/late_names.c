@@ -4,17 +4,12 @@
 
 #include "trace/format.h"
 
-static bool is_unnamed(const struct trace_location *location)
-{
-	return location->kind == TRACE_FRAME_JIT && !location->frames[0].function;
-}
-
 static void give_name(struct late_names *late, struct trace_names *names, uint32_t id)
 {
 	struct trace_location *location = names->locations.items[id];
 	const char *name = map_pointer(&late->by_location, id);
 
-	if (name && is_unnamed(location)) {
+	if (name && trace_location_awaits_name(location)) {
 		((struct trace_frame *)location->frames)->function = name;
 		names->late_names++;
 	}
@@ -74,7 +69,7 @@ void late_names_apply(struct late_names *late, struct trace_names *names, int fd
 		      uint64_t checksum)
 {
 	while (late->checked + 1 < names->locations.count) {
-		if (!is_unnamed(trace_location(names, ++late->checked)))
+		if (!trace_location_awaits_name(trace_location(names, ++late->checked)))
 			continue;
 		if (!TAKE(late->has_read_ahead, true))
 			read_ahead(late, names, fd, position, checksum);

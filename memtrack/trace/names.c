@@ -1,5 +1,7 @@
 #include "trace/names.h"
 
+#include <xxhash.h>
+
 static const char malformed[] = "a definition is malformed";
 static const char too_many[] = "it defines more names or stacks than the limit";
 
@@ -123,6 +125,26 @@ const char *trace_names_define(struct trace_names *names, struct cursor *definit
 			problem = malformed;
 	}
 	return problem;
+}
+
+static uint64_t hash_text(const char *text, uint64_t seed)
+{
+	return text ? XXH64(text, strlen(text), seed) : seed + 1;
+}
+
+uint64_t trace_location_hash(const struct trace_location *location)
+{
+	uint64_t hash =
+		hash_text(location->module, location->offset * TRACE_FRAME_KINDS + location->kind);
+
+	hash = hash_text(location->build_id, hash);
+	for (uint32_t i = 0; i < location->frame_count; i++) {
+		const struct trace_frame *frame = &location->frames[i];
+
+		hash = hash_text(frame->function, hash + frame->line);
+		hash = hash_text(frame->file, hash);
+	}
+	return hash ?: 1;
 }
 
 const char *trace_module_name(const struct trace_location *location)

@@ -45,5 +45,13 @@ static inline struct trace_stack trace_stack(const struct trace_names *names, ui
 	for (struct trace_stack node = trace_stack(names, stack); (node).depth;                    \
 	     (node) = trace_stack(names, (node).caller))
 
+// Equal for locations that say the same, and never 0.
+uint64_t trace_location_hash(const struct trace_location *location);
+// Generated code whose name may yet come; see late_names.h.
+static inline bool trace_location_awaits_name(const struct trace_location *location)
+{
+	return location->kind == TRACE_FRAME_JIT && !location->frames[0].function;
+}
+
 // The last part of a module's path.
 const char *trace_module_name(const struct trace_location *location);

@@ -7,12 +7,15 @@
 #include <sys/stat.h>
 #include <zstd.h>
 
+#include "trace/chain.h"
 #include "trace/decoder.h"
 #include "trace/index.h"
 #include "trace/late_names.h"
+#include "trace/sink.h"
 #include "util/log.h"
 
 struct trace_reader {
+	struct trace_chain *chain; // for a folder. It fills in the info, the names and the outcome
 	FILE *file;
 	uint64_t file_size, position, chunk_position;
 	uint64_t checksum;
@@ -50,6 +53,26 @@ static bool damaged(struct trace_reader *reader, const char *problem)
 		    problem);
 }
 
+// Ends the reading of a file that lacks nothing, unless events were lost. Returns false.
+static bool end_whole(struct trace_reader *reader)
+{
+	uint64_t lost = reader->outcome.lost_events;
+
+	reader->ended = true;
+	if (lost)
+		stop(reader, "%" PRIu64 " %s%s lost", lost,
+		     reader->info.flags & TRACE_HAS_SAMPLES ? "sample" : "event",
+		     lost == 1 ? " was" : "s were");
+	return false;
+}
+
+static bool has_grown(const struct trace_reader *reader)
+{
+	struct stat status;
+
+	return !fstat(fileno(reader->file), &status) && (uint64_t)status.st_size > reader->position;
+}
+
 static bool read_exactly(struct trace_reader *reader, void *bytes, size_t size)
 {
 	size_t got = fread(bytes, 1, size, reader->file);
@@ -63,6 +86,12 @@ static bool read_exactly(struct trace_reader *reader, void *bytes, size_t size)
 		reader->position = reader->chunk_position;
 		return false;
 	}
+	reader->outcome.is_cut_short = true;
+	// It may have got its ending since the read.
+	reader->outcome.is_being_written =
+		sink_is_being_written(fileno(reader->file)) || has_grown(reader);
+	if (reader->outcome.is_being_written && reader->info.file_number)
+		return end_whole(reader);
 	return stop(reader, "the file is cut short, or is still being written");
 }
 
@@ -151,13 +180,15 @@ static bool unpack_events(struct trace_reader *reader, struct cursor *payload)
 static bool read_ending(struct trace_reader *reader, struct cursor *payload)
 {
 	uint64_t ending = cursor_varint(payload), end_ns = cursor_varint(payload);
-	uint64_t lost = reader->outcome.lost_events;
 
 	if (payload->overrun)
 		return damaged(reader, "its ending is malformed");
 	reader->ended = true;
 	reader->outcome.end_ns = MAX(reader->outcome.end_ns, end_ns);
 	reader->chunk_position = reader->position;
+	reader->outcome.goes_on = ending == TRACE_ENDED_ROTATED;
+	if (reader->outcome.goes_on)
+		return end_whole(reader);
 	if (fgetc(reader->file) != EOF)
 		return damaged(reader, "more follows its ending");
 	if (ending == TRACE_ENDED_NO_ALLOCATOR)
@@ -165,11 +196,7 @@ static bool read_ending(struct trace_reader *reader, struct cursor *payload)
 	reader->outcome.reached_size_limit = ending == TRACE_ENDED_FULL;
 	if (ending != TRACE_ENDED_WHOLE && ending != TRACE_ENDED_FULL)
 		return stop(reader, "the recorder failed before the program ended");
-	if (lost)
-		return stop(reader, "%" PRIu64 " %s%s lost", lost,
-			    reader->info.flags & TRACE_HAS_SAMPLES ? "sample" : "event",
-			    lost == 1 ? " was" : "s were");
-	return false;
+	return end_whole(reader);
 }
 
 static bool next_chunk(struct trace_reader *reader)
@@ -197,6 +224,12 @@ size_t trace_reader_read(struct trace_reader *reader, struct trace_event *events
 {
 	struct trace_outcome *outcome = &reader->outcome;
 
+	if (reader->chain) {
+		size_t count = reader->ended ? 0 : trace_chain_read(reader->chain, events, limit);
+
+		reader->ended = !count;
+		return count;
+	}
 	while (cursor_at_end(&reader->decoder.columns[COLUMN_HEADS]))
 		if (!next_chunk(reader))
 			return 0;
@@ -225,7 +258,8 @@ bool trace_reader_has_ended(const struct trace_reader *reader)
 bool trace_reader_indexed_end(struct trace_reader *reader, uint64_t *end_ns)
 {
 	CLEANUP(trace_index_free) struct trace_index index = {0};
-	bool found = trace_index_load(&index, fileno(reader->file), reader->file_size);
+	bool found =
+		reader->file && trace_index_load(&index, fileno(reader->file), reader->file_size);
 
 	*end_ns = index.end_ns;
 	return found;
@@ -235,7 +269,7 @@ void trace_reader_skip_to(struct trace_reader *reader, uint64_t time_ns)
 {
 	CLEANUP(trace_index_free) struct trace_index index = {0};
 
-	if (!trace_index_load(&index, fileno(reader->file), reader->file_size))
+	if (!reader->file || !trace_index_load(&index, fileno(reader->file), reader->file_size))
 		return;
 	vec_for_each (point, &index.points) {
 		if (point->latest_ns < time_ns) {
@@ -270,6 +304,12 @@ static bool read_info(struct trace_reader *reader)
 	info->start_ns = reader->outcome.end_ns = cursor_varint(&payload);
 	if (reader->version >= 2)
 		info->sample_bytes = cursor_varint(&payload);
+	if (reader->version >= 3 && !cursor_at_end(&payload)) {
+		info->start_unix_ns = cursor_varint(&payload);
+		info->file_number = cursor_varint(&payload);
+		info->detail_from_ns = cursor_varint(&payload);
+		info->joins_previous = cursor_varint(&payload);
+	}
 	reader->decoder.has_intervals = reader->version >= 3;
 	reader->decoder.sample_bytes = (uint32_t)info->sample_bytes;
 	if (kind != CHUNK_INFO || payload.overrun || info->sample_bytes > TRACE_MAX_SAMPLE_BYTES ||
@@ -278,14 +318,22 @@ static bool read_info(struct trace_reader *reader)
 	return true;
 }
 
+// Without a name, the caller does not want to be told why.
+#define REFUSE(name, ...)                                                                          \
+	do {                                                                                       \
+		if (name)                                                                          \
+			log_error(__VA_ARGS__);                                                    \
+	} while (0)
+
 static bool understands_flags(const struct trace_reader *reader, const char *name)
 {
 	uint32_t unknown = reader->info.flags & ~(TRACE_OPTIONAL_FLAGS | TRACE_SAMPLED);
 
 	if (unknown)
-		log_error("%s uses a feature that memtrack " MEMTRACK_VERSION
-			  " does not know (flag %d); use a newer memtrack",
-			  name, __builtin_ctz(unknown));
+		REFUSE(name,
+		       "%s uses a feature that memtrack " MEMTRACK_VERSION
+		       " does not know (flag %d); use a newer memtrack",
+		       name, __builtin_ctz(unknown));
 	return !unknown;
 }
 
@@ -314,25 +362,26 @@ static void log_foreign_file(const char *name, const char *start)
 
 	while (strncmp(start, kinds[i][0], strlen(kinds[i][0])) != 0)
 		i++;
-	log_error("%s is not a memtrack trace: it is %s", name, kinds[i][1]);
+	REFUSE(name, "%s is not a memtrack trace: it is %s", name, kinds[i][1]);
 }
 
 static bool read_header(struct trace_reader *reader, const char *name)
 {
 	char magic[TRACE_MAGIC_SIZE] = "";
 	uint32_t version = 0;
+	uint64_t start = reader->position;
 
 	if (!read_exactly(reader, magic, sizeof(magic)) && ferror(reader->file)) {
-		log_error("cannot read %s: %s; name a trace file", name, strerror(errno));
+		REFUSE(name, "cannot read %s: %s; name a trace file", name, strerror(errno));
 		return false;
 	}
-	if (!reader->position) {
-		log_error(
-			"%s is empty, not a trace; make one with `memtrack record -o FILE -- CMD`",
-			name);
+	if (reader->position == start) {
+		REFUSE(name,
+		       "%s is empty, not a trace; make one with `memtrack record -o FILE -- CMD`",
+		       name);
 		return false;
 	}
-	if (memcmp(magic, TRACE_MAGIC, reader->position) != 0) {
+	if (memcmp(magic, TRACE_MAGIC, reader->position - start) != 0) {
 		log_foreign_file(name, magic);
 		return false;
 	}
@@ -340,15 +389,16 @@ static bool read_header(struct trace_reader *reader, const char *name)
 		reader->version = version = le32toh(version);
 		reader->checksum = first_checksum(version);
 		if (version > TRACE_FORMAT_VERSION) {
-			log_error("%s has trace format %u, and memtrack " MEMTRACK_VERSION
-				  " reads up to format %d; use a newer memtrack",
-				  name, version, TRACE_FORMAT_VERSION);
+			REFUSE(name,
+			       "%s has trace format %u, and memtrack " MEMTRACK_VERSION
+			       " reads up to format %d; use a newer memtrack",
+			       name, version, TRACE_FORMAT_VERSION);
 			return false;
 		}
 		if (version ? read_info(reader) : damaged(reader, "its version is 0"))
 			return understands_flags(reader, name);
 	}
-	log_error("%s holds no events: %s; record it again", name, reader->outcome.incomplete);
+	REFUSE(name, "%s holds no events: %s; record it again", name, reader->outcome.incomplete);
 	return false;
 }
 
@@ -358,6 +408,7 @@ struct trace_reader *trace_reader_new(FILE *file, const char *name)
 	struct stat status;
 
 	reader->file = file;
+	reader->position = (uint64_t)MAX(ftello(file), 0);
 	if (fileno(file) >= 0 && !fstat(fileno(file), &status))
 		reader->file_size = (uint64_t)status.st_size;
 	reader->zstd = ZSTD_createDCtx();
@@ -370,8 +421,29 @@ struct trace_reader *trace_reader_new(FILE *file, const char *name)
 	return NULL;
 }
 
+static struct trace_reader *open_folder(const char *path, struct trace_interest *interest)
+{
+	struct trace_reader *reader = xcalloc(1, sizeof(*reader));
+
+	trace_names_init(&reader->names);
+	reader->chain =
+		trace_chain_open(path, interest, &reader->info, &reader->names, &reader->outcome);
+	if (reader->chain)
+		return reader;
+	trace_reader_free(reader);
+	return NULL;
+}
+
 struct trace_reader *trace_reader_open(const char *path)
 {
+	return trace_reader_open_for(path, &(struct trace_interest){0});
+}
+
+struct trace_reader *trace_reader_open_for(const char *path, struct trace_interest *interest)
+{
+	if (trace_is_folder(path))
+		return open_folder(path, interest);
+
 	FILE *file = fopen(path, "rbe");
 
 	if (file)
@@ -384,7 +456,8 @@ void trace_reader_free(struct trace_reader *reader)
 {
 	if (!reader)
 		return;
-	fclose(reader->file);
+	cleanup_fclose(&reader->file);
+	trace_chain_free(reader->chain);
 	ZSTD_freeDCtx(reader->zstd);
 	trace_names_free(&reader->names);
 	late_names_free(&reader->late_names);
@@ -416,6 +489,8 @@ uint64_t trace_reader_position(const struct trace_reader *reader)
 
 unsigned trace_reader_percent(const struct trace_reader *reader)
 {
+	if (reader->chain)
+		return trace_chain_percent(reader->chain);
 	return reader->file_size ? (unsigned)MIN(reader->position * 100 / reader->file_size, 100)
 				 : 0;
 }

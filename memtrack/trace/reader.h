@@ -12,11 +12,24 @@ struct trace_outcome {
 	uint64_t lost_events;
 	uint64_t end_ns;
 	bool reached_size_limit; // so the recording ended before the program did
+	bool is_cut_short;       // it has no ending
+	bool is_being_written;   // which is why
+	bool goes_on;            // in the next file of a rotated recording
 };
 
-// On failure returns NULL, having logged the cause.
+// Which part of a folder's recording is wanted event by event. The rest may be read from a summary.
+struct trace_interest {
+	uint64_t from_ns, to_ns; // from the start; 0 and 0 for the latest part
+	bool wants_all;          // that the folder still has, up to `to_ns`
+	// Set by the first reading, so that later ones begin with the same file.
+	uint64_t first_file;
+};
+
+// Takes a file, or a folder of `memtrack watch`. On failure returns NULL, having logged the cause.
 struct trace_reader *trace_reader_open(const char *path);
-// The same for an open file, which the reader then owns. `name` is for messages.
+struct trace_reader *trace_reader_open_for(const char *path, struct trace_interest *interest);
+// The same for an open file, from its position on. The reader then owns it. `name` is for messages;
+// without one, nothing is logged.
 struct trace_reader *trace_reader_new(FILE *file, const char *name);
 void trace_reader_free(struct trace_reader *reader);
 

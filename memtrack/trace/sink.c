@@ -1,6 +1,7 @@
 #include "trace/sink.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
@@ -11,11 +12,32 @@ enum {
 	PATIENCE_MS = 500
 };
 
+// The lock is on a byte that no file reaches, so it hinders nobody where locks are mandatory.
+static struct flock lock_of_kind(short kind)
+{
+	return (struct flock){.l_type = kind, .l_start = INT64_MAX - 1, .l_len = 1};
+}
+
+void sink_mark_as_written(int fd)
+{
+	struct flock lock = lock_of_kind(F_WRLCK);
+
+	fcntl(fd, F_OFD_SETLK, &lock);
+}
+
+bool sink_is_being_written(int fd)
+{
+	struct flock lock = lock_of_kind(F_RDLCK);
+
+	return !fcntl(fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
+}
+
 void sink_open(struct sink *sink, int fd)
 {
 	struct stat status;
 
 	*sink = (struct sink){.fd = fd};
+	sink_mark_as_written(fd);
 	sink->can_stall =
 		!fstat(fd, &status) && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode));
 }
@@ -45,7 +67,9 @@ static bool wait_for_room(const struct sink *sink)
 
 void sink_write(struct sink *sink, const void *bytes, size_t size)
 {
-	for (size_t done = 0; done < size && !sink->error;) {
+	if (sink->memory)
+		buffer_put_raw(sink->memory, bytes, size);
+	for (size_t done = 0; done < size && !sink->error && !sink->memory;) {
 		if (sink->can_stall && !wait_for_room(sink)) {
 			sink->error = -ETIMEDOUT;
 			return;
@@ -65,7 +89,7 @@ void sink_write(struct sink *sink, const void *bytes, size_t size)
 
 int sink_close(struct sink *sink)
 {
-	if (close(TAKE_FD(sink->fd)) && !sink->error)
+	if (!sink->memory && close(TAKE_FD(sink->fd)) && !sink->error)
 		sink->error = -errno;
 	return sink->error;
 }

@@ -2,10 +2,11 @@
 // no event may be dropped. It stops waiting once the user asks memtrack to end.
 #pragma once
 
-#include "util/base.h"
+#include "trace/bytes.h"
 
 struct sink {
 	int fd;
+	byte_buffer *memory; // takes the bytes in place of `fd`, unless it is NULL
 	int error; // the first failure, as a negative errno; -ETIMEDOUT for a stalled reader
 	bool can_stall;
 	// Set once the recorder has taken a signal that asks it to end. The sink notices for itself
@@ -13,6 +14,11 @@ struct sink {
 	bool hurried;
 	uint64_t size;
 };
+
+// A file is locked for as long as it is open for writing, so that a reader can tell a recording in
+// progress from one whose recorder has died.
+void sink_mark_as_written(int fd);
+bool sink_is_being_written(int fd);
 
 // Takes ownership of fd.
 void sink_open(struct sink *sink, int fd);

@@ -26,7 +26,11 @@ struct stack_node {
 	uint32_t depth, location, first_callee;
 };
 
+#define RELAY(writer, function, ...)                                                               \
+	(writer)->relay->function((writer)->relay->context, ##__VA_ARGS__)
+
 struct trace_writer {
+	const struct trace_relay *relay; // if there is one, the rest is unused
 	struct sink sink;
 	uint64_t checksum;
 	uint64_t size_limit;
@@ -156,6 +160,9 @@ static void write_late_names(struct trace_writer *writer)
 
 int trace_writer_flush(struct trace_writer *writer)
 {
+	if (writer->relay)
+		return RELAY(writer, flush);
+
 	struct encoder *encoder = &writer->encoder;
 	bool has_news = encoder_column_size(encoder, COLUMN_HEADS) || writer->definitions.count;
 
@@ -183,13 +190,13 @@ static ZSTD_CCtx *new_compressor(void)
 	return zstd;
 }
 
-struct trace_writer *trace_writer_new(int fd, const struct trace_info *info)
+static struct trace_writer *new_writer(struct sink sink, const struct trace_info *info)
 {
 	struct trace_writer *writer = xcalloc(1, sizeof(*writer));
 	uint32_t version = htole32(TRACE_FORMAT_VERSION);
 	const char *engine = info->engine ? info->engine : "";
 
-	sink_open(&writer->sink, fd);
+	writer->sink = sink;
 	writer->latest_ns = writer->written_ns = info->start_ns;
 	writer->zstd = new_compressor();
 	writer->sink.error = writer->zstd ? 0 : -ENOMEM;
@@ -209,8 +216,33 @@ struct trace_writer *trace_writer_new(int fd, const struct trace_info *info)
 	buffer_put_varint(chunk, info->sample_hz);
 	buffer_put_varint(chunk, info->start_ns);
 	buffer_put_varint(chunk, info->sample_bytes);
+	buffer_put_varint(chunk, info->start_unix_ns);
+	buffer_put_varint(chunk, info->file_number);
+	buffer_put_varint(chunk, info->detail_from_ns);
+	buffer_put_varint(chunk, info->joins_previous);
 	end_chunk(writer, CHUNK_INFO);
 	trace_writer_limit_size(writer, UINT64_MAX);
+	return writer;
+}
+
+struct trace_writer *trace_writer_new(int fd, const struct trace_info *info)
+{
+	struct sink sink;
+
+	sink_open(&sink, fd);
+	return new_writer(sink, info);
+}
+
+struct trace_writer *trace_writer_new_in_memory(byte_buffer *out, const struct trace_info *info)
+{
+	return new_writer((struct sink){.fd = -1, .memory = out}, info);
+}
+
+struct trace_writer *trace_writer_new_relayed(const struct trace_relay *relay)
+{
+	struct trace_writer *writer = xcalloc(1, sizeof(*writer));
+
+	writer->relay = relay;
 	return writer;
 }
 
@@ -230,6 +262,8 @@ uint32_t trace_writer_string(struct trace_writer *writer, const char *text)
 {
 	if (!text)
 		return 0;
+	if (writer->relay)
+		return RELAY(writer, string, text);
 
 	size_t size = strnlen(text, TRACE_MAX_NAME_BYTES);
 	size_t known = writer->strings.strings.count;
@@ -246,6 +280,9 @@ uint32_t trace_writer_string(struct trace_writer *writer, const char *text)
 
 uint32_t trace_writer_location(struct trace_writer *writer, const struct trace_location *location)
 {
+	if (writer->relay)
+		return RELAY(writer, location, location);
+
 	uint32_t count = MIN(location->frame_count, (uint32_t)TRACE_MAX_INLINED_FRAMES);
 	byte_buffer record = {0}; // apart, because its strings are defined before it
 
@@ -274,6 +311,10 @@ uint32_t trace_writer_location(struct trace_writer *writer, const struct trace_l
 
 void trace_writer_late_name(struct trace_writer *writer, uint32_t location, const char *name)
 {
+	if (writer->relay) {
+		RELAY(writer, late_name, location, name);
+		return;
+	}
 	buffer_put_varint(&writer->late_names, location);
 	buffer_put_counted(&writer->late_names, name, strnlen(name, TRACE_MAX_NAME_BYTES));
 	if (writer->late_names.count >= writer->chunk_bytes)
@@ -282,6 +323,8 @@ void trace_writer_late_name(struct trace_writer *writer, uint32_t location, cons
 
 uint32_t trace_writer_stack(struct trace_writer *writer, uint32_t caller, uint32_t location)
 {
+	if (writer->relay)
+		return RELAY(writer, stack, caller, location);
 	if (writer->stacks.items[caller].depth == TRACE_MAX_STACK_DEPTH)
 		caller = TRACE_STACK_CUT;
 
@@ -317,6 +360,10 @@ void trace_writer_event(struct trace_writer *writer, const struct trace_event *e
 {
 	struct encoder *encoder = &writer->encoder;
 
+	if (__builtin_expect(writer->relay != NULL, false)) {
+		RELAY(writer, event, event);
+		return;
+	}
 	encoder_add(encoder, event);
 	writer->latest_ns = MAX(writer->latest_ns, event->time_ns);
 	if (event->type == TRACE_LOST)
@@ -345,10 +392,13 @@ static void write_ending(struct trace_writer *writer, enum trace_ending ending, 
 
 int trace_writer_finish(struct trace_writer *writer, enum trace_ending ending, uint64_t end_ns)
 {
-	trace_writer_flush(writer);
-	write_ending(writer, ending, end_ns);
+	if (!writer->relay) {
+		trace_writer_flush(writer);
+		write_ending(writer, ending, end_ns);
+	}
 
-	int error = sink_close(&writer->sink);
+	int error =
+		writer->relay ? RELAY(writer, finish, ending, end_ns) : sink_close(&writer->sink);
 
 	trace_index_free(&writer->index);
 	ZSTD_freeCCtx(writer->zstd);

@@ -2,6 +2,7 @@
 // that error. A writer must be used by only one thread.
 #pragma once
 
+#include "trace/bytes.h"
 #include "trace/event.h"
 
 enum {
@@ -12,6 +13,23 @@ struct trace_writer;
 
 // Takes ownership of fd, and writes the header at once.
 struct trace_writer *trace_writer_new(int fd, const struct trace_info *info);
+// The same, but it appends to a buffer, which the caller may empty at any time.
+struct trace_writer *trace_writer_new_in_memory(byte_buffer *out, const struct trace_info *info);
+
+// What takes a writer's calls, where the events go to a series of files and not to one.
+struct trace_relay {
+	void *context;
+	uint32_t (*string)(void *context, const char *text);
+	uint32_t (*location)(void *context, const struct trace_location *location);
+	void (*late_name)(void *context, uint32_t location, const char *name);
+	uint32_t (*stack)(void *context, uint32_t caller, uint32_t location);
+	void (*event)(void *context, const struct trace_event *event);
+	int (*flush)(void *context);
+	int (*finish)(void *context, enum trace_ending ending, uint64_t end_ns);
+};
+
+// The relay must outlive it.
+struct trace_writer *trace_writer_new_relayed(const struct trace_relay *relay);
 
 // Equal strings get one id.
 uint32_t trace_writer_string(struct trace_writer *writer, const char *text);

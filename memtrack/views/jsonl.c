@@ -44,6 +44,9 @@ static const char *const type_names[] = {
 	[TRACE_RSS_PART] = "rss_part",
 	[TRACE_READING] = "reading",
 	[TRACE_SOURCE] = "source",
+	[TRACE_HISTORY] = "history",
+	[TRACE_SUMMARY] = "summary",
+	[TRACE_PRESSURE] = "pressure",
 };
 
 static const char *const member_names[] = {
@@ -158,6 +161,32 @@ static void put_scan_result(struct jsonl *jsonl, const struct trace_event *event
 	}
 }
 
+static void put_history(struct jsonl *jsonl, const struct trace_event *event)
+{
+	FILE *out = jsonl->out;
+
+	PUT_NUMBER(out, "live_bytes", event->history->live_bytes);
+	PUT_NUMBER(out, "live_blocks", event->history->live_blocks);
+	PUT_NUMBER(out, "allocated_bytes", event->history->allocated_bytes);
+	PUT_NUMBER(out, "allocations", event->history->allocated_blocks);
+	PUT_NUMBER(out, "leaked_bytes", event->history->leaked_bytes);
+	put_stack(jsonl, event->stack);
+}
+
+static void put_pressure(FILE *out, const struct trace_pressure *pressure)
+{
+	static const char *const states[] = {"eased", "high", "killed", "probably-killed"};
+
+	fprintf(out, ",\"state\":\"%s\",\"limit_of\":\"%s\"", states[pressure->state],
+		pressure->is_of_machine ? "machine" : "cgroup");
+	PUT_NUMBER(out, "limit", pressure->limit);
+	PUT_NUMBER(out, "anon", pressure->own);
+	PUT_NUMBER(out, "other_processes", pressure->others);
+	PUT_NUMBER(out, "page_cache", pressure->page_cache);
+	PUT_NUMBER(out, "shared", pressure->shared);
+	PUT_NUMBER(out, "kernel", pressure->kernel);
+}
+
 static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 {
 	FILE *out = jsonl->out;
@@ -227,6 +256,16 @@ static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 		break;
 	case TRACE_LOST:
 		PUT_NUMBER(out, "count", event->lost);
+		break;
+	case TRACE_HISTORY:
+		put_history(jsonl, event);
+		break;
+	case TRACE_SUMMARY:
+		fprintf(out, ",\"mark\":\"%s\"",
+			(const char *[]){"begins", "peak", "ends"}[event->size]);
+		break;
+	case TRACE_PRESSURE:
+		put_pressure(out, event->pressure);
 		break;
 	default:
 		put_scan_result(jsonl, event);

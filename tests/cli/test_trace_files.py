@@ -90,8 +90,8 @@ def test_what_is_no_trace_is_refused(tmp_path, content, cause):
     assert cause in refusal("report", tmp_path / "file")
 
 
-def test_a_folder_is_refused(tmp_path):
-    assert "Is a directory" in refusal("report", tmp_path)
+def test_a_folder_without_a_recording_is_refused(tmp_path):
+    assert "has no files of `memtrack watch`" in refusal("report", tmp_path)
 
 
 def test_a_trace_can_be_read_while_it_grows(tmp_path):

@@ -96,6 +96,19 @@ struct trace_event next_event(struct event_source *source)
 		event.unreachable.is_inherited = seeded_below(random, 2);
 		event.stack =
 			event.unreachable.is_inherited ? seeded_below(random, EVENT_STACKS) : 0;
+	} else if (event.type == TRACE_HISTORY) {
+		static const struct trace_history history = {1, 2, 3, UINT64_MAX, 5, 6,
+							     7, 8, 9, 10,         11};
+
+		event.stack = seeded_below(random, EVENT_STACKS);
+		event.history = &history;
+	} else if (event.type == TRACE_PRESSURE) {
+		static const struct trace_pressure pressure = {
+			TRACE_PRESSURE_KILLED, UINT64_MAX, 1, 4, 5, 6, 7, 8};
+
+		event.pressure = &pressure;
+	} else if (event.type == TRACE_SUMMARY) {
+		event.size = seeded_below(random, TRACE_SUMMARY_ENDS + 1);
 	} else if (event.type == TRACE_RSS_PART) {
 		event.part.kind = seeded_below(random, TRACE_RSS_PARTS);
 		event.part.bytes = any_width(random);
@@ -127,6 +140,11 @@ void assert_same_event(const struct trace_event *actual, const struct trace_even
 		   expected->type == TRACE_THREAD_NAME || expected->type == TRACE_SCAN ||
 		   expected->type == TRACE_SOURCE) {
 		assert_string_equal(actual->text, expected->text);
+	} else if (expected->type == TRACE_HISTORY) {
+		assert_memory_equal(actual->history, expected->history, sizeof(*actual->history));
+	} else if (expected->type == TRACE_PRESSURE) {
+		assert_memory_equal(actual->pressure, expected->pressure,
+				    sizeof(*actual->pressure));
 	} else if (expected->type == TRACE_FORK) {
 		assert_int_equal(actual->fork.parent_pid, expected->fork.parent_pid);
 		assert_int_equal(actual->fork.shares_memory, expected->fork.shares_memory);
