@@ -1,7 +1,7 @@
 #include "profile/folding.h"
 
-#include "profile/runtime_frames.h"
 #include "profile/short_name.h"
+#include "trace/runtime_frames.h"
 #include "util/log.h"
 
 struct folding {

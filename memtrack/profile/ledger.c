@@ -523,6 +523,7 @@ void ledger_finish(struct ledger *ledger)
 	ledger_end_processes(ledger);
 	regions_finish(&profile->regions, profile->outcome->end_ns);
 	ledger_finish_findings(ledger);
+	ledger_finish_holders(ledger);
 	ledger_read(ledger);
 	selection_free(&ledger->selection);
 	vec_free(&ledger->site_of_stack);

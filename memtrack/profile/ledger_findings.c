@@ -151,8 +151,7 @@ static void lose_inherited(struct ledger *ledger, uint32_t process, const struct
 	}
 }
 
-// How far a moment is from --at, or from the window.
-static uint64_t distance(const struct profile *profile, uint64_t time_ns)
+uint64_t ledger_window_distance(const struct profile *profile, uint64_t time_ns)
 {
 	const struct window *window = &profile->window;
 	uint64_t elapsed = profile_elapsed(profile, time_ns);
@@ -168,9 +167,10 @@ static uint64_t distance(const struct profile *profile, uint64_t time_ns)
 static void end_reading(const struct profile *profile, struct readings *readings)
 {
 	struct reading *next = &readings->next, *chosen = &readings->chosen;
-	uint64_t new_distance = distance(profile, next->time_ns);
-	uint64_t old_distance =
-		readings->has_chosen ? distance(profile, chosen->time_ns) : UINT64_MAX;
+	uint64_t new_distance = ledger_window_distance(profile, next->time_ns);
+	uint64_t old_distance = readings->has_chosen
+					? ledger_window_distance(profile, chosen->time_ns)
+					: UINT64_MAX;
 
 	if (new_distance <= old_distance) {
 		readings->highest_rss =
@@ -277,8 +277,8 @@ static uint32_t leading_process(const struct ledger *ledger)
 		if (!readings || !readings->has_chosen)
 			continue;
 
-		uint64_t own = distance(ledger->profile, readings->chosen.time_ns);
-		uint64_t other = best ? distance(ledger->profile, best->time_ns) : 0;
+		uint64_t own = ledger_window_distance(ledger->profile, readings->chosen.time_ns);
+		uint64_t other = best ? ledger_window_distance(ledger->profile, best->time_ns) : 0;
 
 		if (!best || own < other || (own == other && readings->chosen.rss > best->rss)) {
 			best = &readings->chosen;

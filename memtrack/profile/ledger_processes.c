@@ -318,6 +318,9 @@ bool ledger_apply_process_event(struct ledger *ledger, const struct trace_event 
 	case TRACE_TITLE:
 		note_text(ledger, index, event);
 		break;
+	case TRACE_HOLDER ... TRACE_HOLDER_SCAN:
+		ledger_apply_holders(ledger, index, event);
+		break;
 	case TRACE_FAILED:
 		return ledger_count_failure(ledger, index, event);
 	default:

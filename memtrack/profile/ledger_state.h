@@ -6,6 +6,7 @@
 //   ledger_lives.c      each process's stacks over time, by which growth is judged
 //   ledger_estimates.c  weights and variances in a sampled trace
 //   ledger_regions.c    each region's own figures
+//   ledger_holders.c    the scans for holders, and the choice among them
 //   ledger_findings.c   leak scans, resident pages and failed calls
 #pragma once
 
@@ -75,8 +76,9 @@ struct address_space {
 struct process_state {
 	struct address_space *space; // NULL once it has ended
 	uint64_t live, mapped;
-	struct readings *readings; // of resident pages, or NULL
-	struct open_life *life;    // or NULL
+	struct readings *readings;         // of resident pages, or NULL
+	struct holder_scans *holder_scans; // or NULL
+	struct open_life *life;            // or NULL
 	// With a leak check: the blocks that it held at its exit, and that a child may yet lose.
 	struct block_table bequest;
 	uint64_t last_life_end_ns;
@@ -215,10 +217,16 @@ void ledger_charge_regions(struct ledger *ledger, const struct block *block, enu
 			   uint64_t amount, double variance);
 void ledger_restart_region_peaks(struct ledger *ledger);
 
+// ledger_holders.c
+void ledger_apply_holders(struct ledger *ledger, uint32_t index, const struct trace_event *event);
+void ledger_finish_holders(struct ledger *ledger);
+
 // ledger_findings.c
 void ledger_count_leak(struct ledger *ledger, const struct block *block, struct estimate estimate);
 // Keeps a block that was live at its process's exit, if a child may still lose it.
 void ledger_bequeath(struct ledger *ledger, struct block block);
 bool ledger_count_failure(struct ledger *ledger, uint32_t process, const struct trace_event *event);
 void ledger_apply_finding(struct ledger *ledger, uint32_t index, const struct trace_event *event);
+// How far a moment is from --at, or from the window.
+uint64_t ledger_window_distance(const struct profile *profile, uint64_t time_ns);
 void ledger_finish_findings(struct ledger *ledger);

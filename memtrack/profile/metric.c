@@ -31,6 +31,8 @@ const struct metric_info metrics[METRIC_KINDS] = {
 				    "resident bytes of mappings", UNIT_BYTES,
 				    TRACE_HAS_RESIDENCY | TRACE_HAS_MMAP,
 				    "memtrack record --resident --mmap"},
+	[METRIC_HELD] = {"held", "held_bytes", "held bytes", UNIT_BYTES, TRACE_HAS_HOLDERS,
+			 "memtrack record --holders"},
 };
 
 bool metric_parse(const char *name, enum metric *metric)

@@ -20,6 +20,7 @@ enum metric {
 	METRIC_RESIDENT,
 	METRIC_PINNED,
 	METRIC_RESIDENT_MAPPED,
+	METRIC_HELD,
 	METRIC_KINDS,
 	// JSON has a key for each metric up to this one, even if the trace lacks it.
 	LAST_BASIC_METRIC = METRIC_SAMPLES,

@@ -21,6 +21,9 @@ static const char *obstacle(const struct profile *profile, enum metric metric)
 		return "resident pages are recorded by stack, not by block; leave out the filters "
 		       "by "
 		       "thread, region, size and age";
+	if (metric == METRIC_HELD && filter_picks_blocks(profile->filter))
+		return "holders are recorded by stack, not by block; leave out the filters by "
+		       "thread, region, size and age";
 	return NULL;
 }
 
@@ -156,5 +159,6 @@ void profile_free(struct profile *profile)
 	vec_free(&profile->suppressed);
 	vec_free(&profile->failures);
 	vec_free(&profile->lives);
+	holders_free(&profile->holders);
 	regions_free(&profile->regions);
 }

@@ -2,6 +2,7 @@
 // except the exports that list single events.
 #pragma once
 
+#include "profile/holders.h"
 #include "profile/life.h"
 #include "profile/metric.h"
 #include "profile/regions.h"
@@ -178,6 +179,7 @@ struct profile {
 	VEC(struct life) lives;            // with `keeps_lives`, in no order
 	size_t short_lives, dropped_lives; // not among them: too short, or for lack of room
 	struct residency residency;
+	struct holders holders;
 	struct regions regions;
 	VEC(char *) owned_text;
 };

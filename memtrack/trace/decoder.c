@@ -149,6 +149,19 @@ static void take_scan_result(struct decoder *decoder, struct trace_event *event)
 		event->part.bytes = cursor_varint(in);
 		decoder->malformed |= event->part.kind >= TRACE_RSS_PARTS;
 		break;
+	case TRACE_HOLDER:
+	case TRACE_HELD:
+	case TRACE_SHARED:
+	case TRACE_HOLDER_SCAN:
+		event->fn = (uint32_t)cursor_varint(in);
+		event->stack = (uint32_t)cursor_varint(in);
+		event->holder.step = (uint32_t)cursor_varint(in);
+		event->holder.other = (uint32_t)cursor_varint(in);
+		event->holder.bytes = cursor_varint(in);
+		event->holder.blocks = cursor_varint(in);
+		decoder->malformed |= event->type == TRACE_HOLDER_SCAN &&
+				      event->holder_scan.occasion >= TRACE_SCAN_OCCASIONS;
+		break;
 	case TRACE_READING:
 		event->size = cursor_varint(in);
 		break;

@@ -241,6 +241,13 @@ static __attribute__((noinline)) void put_details(byte_buffer *out, const struct
 	case TRACE_PRESSURE:
 		put_figures(out, event->pressure, sizeof(*event->pressure));
 		break;
+	case TRACE_HOLDER:
+	case TRACE_HELD:
+	case TRACE_SHARED:
+	case TRACE_HOLDER_SCAN:
+		PUT_NUMBERS(out, event->fn, event->stack, event->holder.step, event->holder.other,
+			    event->holder.bytes, event->holder.blocks);
+		break;
 	case TRACE_EVENT_TYPES:
 	case TRACE_ALLOC:
 	case TRACE_FREE:

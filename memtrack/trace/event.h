@@ -54,7 +54,28 @@ enum trace_event_type {
 	TRACE_SUMMARY, // size: an enum trace_summary_mark
 
 	TRACE_PRESSURE, // pressure; a kill comes just before the exit
+
+	// A scan for holders is a tree of steps, in any number of the first three, and then
+	// TRACE_HOLDER_SCAN. All have the time of the scan, but may be written much later.
+	TRACE_HOLDER,      // the next step, from 1: holder.step is its parent, or 0 for a root; fn
+			   // is the root's name or the blocks' type; stack ends at their line
+	TRACE_HELD,        // stack, held
+	TRACE_SHARED,      // holder: the step `other` also points to `blocks` blocks of `step`
+	TRACE_HOLDER_SCAN, // holder_scan; fn: why the process was not scanned, or 0
 	TRACE_EVENT_TYPES,
+};
+
+enum {
+	TRACE_MAX_HOLDER_DEPTH = 32 // steps from a root down, with the root
+};
+
+// Why a scan for holders was made.
+enum trace_scan_occasion {
+	TRACE_SCAN_AT_HIGH,
+	TRACE_SCAN_BEFORE_FALL, // the program was about to free from a new high
+	TRACE_SCAN_BEFORE_EXIT, // and before its exit handlers
+	TRACE_SCAN_AT_END,
+	TRACE_SCAN_OCCASIONS,
 };
 
 enum trace_summary_mark {
@@ -168,6 +189,21 @@ struct trace_event {
 			const char *name;
 			bool start;
 		} region;
+		struct {
+			uint32_t step, other;
+			uint64_t bytes, blocks;
+		} holder;
+		struct {
+			uint32_t step;
+			// Bit N is set if the blocks would be freed with the step at depth N of
+			// their path.
+			uint32_t retainers;
+			uint64_t bytes, blocks;
+		} held;
+		struct {
+			uint32_t occasion, unused;
+			uint64_t bytes, pause_ns;
+		} holder_scan;
 		const struct trace_history *history;
 		const struct trace_pressure *pressure;
 		const char *text; // also the bytes of the two above
@@ -226,7 +262,8 @@ enum trace_flag {
 	TRACE_HAS_POOL_ESTIMATES = 1 << 10, // format 2 scaled the sizes of Python's small objects
 	TRACE_HAS_CLEARED_BLOCKS = 1 << 11, // no old pointer in reused memory has hidden a leak
 	TRACE_HAS_POOL_SAMPLES = 1 << 12,   // Python's small objects have an interval of their own
-	TRACE_SAMPLED = 1 << 16,            // the writer sets it from `sample_bytes`
+	TRACE_HAS_HOLDERS = 1 << 15,
+	TRACE_SAMPLED = 1 << 16, // the writer sets it from `sample_bytes`
 };
 
 struct trace_info {

@@ -2,8 +2,8 @@
 
 #include <signal.h>
 
-#include "profile/runtime_frames.h"
 #include "profile/unexplained.h"
+#include "trace/runtime_frames.h"
 #include "views/amount.h"
 #include "views/summary.h"
 #include "views/text.h"

@@ -47,6 +47,10 @@ static const char *const type_names[] = {
 	[TRACE_HISTORY] = "history",
 	[TRACE_SUMMARY] = "summary",
 	[TRACE_PRESSURE] = "pressure",
+	[TRACE_HOLDER] = "holder",
+	[TRACE_HELD] = "held",
+	[TRACE_SHARED] = "shared",
+	[TRACE_HOLDER_SCAN] = "holder_scan",
 };
 
 static const char *const member_names[] = {
@@ -187,6 +191,31 @@ static void put_pressure(FILE *out, const struct trace_pressure *pressure)
 	PUT_NUMBER(out, "kernel", pressure->kernel);
 }
 
+static void put_holders(struct jsonl *jsonl, const struct trace_event *event)
+{
+	FILE *out = jsonl->out;
+	const char *text = trace_string(jsonl->names, event->fn);
+
+	if (event->type == TRACE_HOLDER) {
+		PUT_NUMBER(out, "parent", event->holder.step);
+		fputs(",\"name\":", out);
+		text_put_json(out, text);
+	} else if (event->type == TRACE_HOLDER_SCAN) {
+		fprintf(out, ",\"scanned\":%s,\"reason\":", text ? "false" : "true");
+		text_put_json(out, text);
+		PUT_NUMBER(out, "size", event->holder_scan.bytes);
+		PUT_NUMBER(out, "pause_ns", event->holder_scan.pause_ns);
+	} else {
+		PUT_NUMBER(out, "step", event->holder.step);
+		fprintf(out, ",\"%s\":%u", event->type == TRACE_HELD ? "retainers" : "with",
+			event->holder.other);
+		PUT_NUMBER(out, "size", event->holder.bytes);
+		PUT_NUMBER(out, "blocks", event->holder.blocks);
+	}
+	if (event->type <= TRACE_HELD)
+		put_stack(jsonl, event->stack);
+}
+
 static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 {
 	FILE *out = jsonl->out;
@@ -266,6 +295,9 @@ static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 		break;
 	case TRACE_PRESSURE:
 		put_pressure(out, event->pressure);
+		break;
+	case TRACE_HOLDER ... TRACE_HOLDER_SCAN:
+		put_holders(jsonl, event);
 		break;
 	default:
 		put_scan_result(jsonl, event);

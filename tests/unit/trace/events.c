@@ -107,6 +107,12 @@ struct trace_event next_event(struct event_source *source)
 			TRACE_PRESSURE_KILLED, UINT64_MAX, 1, 4, 5, 6, 7, 8};
 
 		event.pressure = &pressure;
+	} else if (event.type >= TRACE_HOLDER && event.type <= TRACE_HOLDER_SCAN) {
+		event.stack = seeded_below(random, EVENT_STACKS);
+		event.holder.step = seeded_below(random, TRACE_SCAN_OCCASIONS);
+		event.holder.other = (uint32_t)any_width(random);
+		event.holder.bytes = any_width(random);
+		event.holder.blocks = any_width(random);
 	} else if (event.type == TRACE_SUMMARY) {
 		event.size = seeded_below(random, TRACE_SUMMARY_ENDS + 1);
 	} else if (event.type == TRACE_RSS_PART) {

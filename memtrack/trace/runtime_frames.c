@@ -1,4 +1,4 @@
-#include "profile/runtime_frames.h"
+#include "trace/runtime_frames.h"
 
 #include <ctype.h>
 
