@@ -9,11 +9,11 @@ inputs:
     description: heap, cpu or both.
     default: heap
   fail-on:
-    description: Rules that fail the step, one a line, such as peak>=1MiB or self>=3pp.
+    description: Rules that fail the step, one a line, such as peak>=1MiB, region:peak>=1MiB or self>=3pp.
     default: ""
   runs:
-    description: How many times to record the command. With several, a rule fails only on a change that stands out from their spread.
-    default: "1"
+    description: How many times to record the command. With several, a rule fails only on a change that stands out from their spread. If empty, it is recorded once, and a threaded program's peak only gets a warning.
+    default: ""
   name:
     description: Tells this use of the action from others in the repository.
     default: default
@@ -33,7 +33,7 @@ inputs:
     description: Further options for memtrack cpu, split at white space.
     default: ""
   baseline-branch:
-    description: The branch whose latest traces are the baseline.
+    description: The branch whose runs are baselines. The run of the merge base is taken, or else the latest.
     default: ${{ github.base_ref || github.event.repository.default_branch }}
   comment:
     description: Whether to post the result on the pull request.
@@ -45,7 +45,7 @@ inputs:
     description: The path of a memtrack to use, instead of building one.
     default: ""
   token:
-    description: Needs to read actions, and to write pull requests for the comment.
+    description: Needs to read actions and contents, and to write pull requests for the comment.
     default: ${{ github.token }}
 
 outputs:
@@ -68,6 +68,7 @@ runs:
         INPUT_MODE: ${{ inputs.mode }}
         INPUT_NAME: ${{ inputs.name }}
         INPUT_REGION: ${{ inputs.region }}
+        INPUT_FAIL_ON: ${{ inputs.fail-on }}
         INPUT_RECORD_OPTIONS: ${{ inputs.record-options }}
         INPUT_CPU_OPTIONS: ${{ inputs.cpu-options }}
         INPUT_SUDO: ${{ inputs.sudo }}
@@ -83,6 +84,7 @@ runs:
         INPUT_MODE: ${{ inputs.mode }}
         INPUT_NAME: ${{ inputs.name }}
         INPUT_FAIL_ON: ${{ inputs.fail-on }}
+        INPUT_RUNS: ${{ inputs.runs }}
         INPUT_MODULE: ${{ inputs.module }}
         INPUT_REGION: ${{ inputs.region }}
         INPUT_SUPPRESSIONS: ${{ inputs.suppressions }}

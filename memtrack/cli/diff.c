@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "cli/query.h"
+#include "cli/gating.h"
 #include "util/log.h"
 #include "views/changes.h"
 
@@ -10,12 +10,14 @@ static const char help[] =
 	"  --base FILE          a further run of BASE; may be repeated\n"
 	"  --head FILE          a further run of HEAD; may be repeated\n"
 	"  --fail-on RULE       exit 1 if HEAD minus BASE meets the rule; may be "
-	"repeated\n" QUERY_LIST_HELP QUERY_HELP "\n"
+	"repeated\n"
+	"  --spare-threads      do not fail a threaded program's peak on one run a "
+	"side\n" QUERY_LIST_HELP QUERY_HELP "\n"
 	"A rule is a metric or rss, then > or >=, then an amount: 100, 1.5MiB or 5% (of BASE).\n"
 	"K, M, G and KiB, MiB, GiB are powers of 1024; kB, MB, GB are powers of 1000.\n"
-	"'stack:leaked>0' tests each stack by itself. With further runs, or sampled traces, a "
-	"rule\n"
-	"fails only on a change that stands out from the noise.\n"
+	"'stack:leaked>0' tests each stack by itself, and 'region:peak>=1MiB' each region.\n"
+	"With further runs, or sampled traces, a rule fails only on a change that stands out\n"
+	"from the noise.\n"
 	"'self>=3pp' fails when any function's share of the CPU samples grows by 3 percentage\n"
 	"points, and by more than sampling noise. A rule that cannot be judged exits 2.\n\n"
 	"Examples:\n"
@@ -57,18 +59,6 @@ static changes_writer *find_writer(const char *format, struct query *query)
 	return NULL;
 }
 
-// A rule's verdict must not depend on the format, so rules choose whether stacks are folded: those
-// on each stack see them as people do, and those on functions' shares see every function.
-static bool folds_by_default(struct rules rules, bool is_for_people)
-{
-	for (size_t i = 0; i < rules.count; i++) {
-		if (rules.items[i].subject == SUBJECT_SELF)
-			return false;
-		is_for_people |= rules.items[i].is_scoped;
-	}
-	return is_for_people;
-}
-
 static bool read_runs(struct query *query, const char *first_path, struct side_input *input,
 		      struct runs *runs)
 {
@@ -98,43 +88,21 @@ static bool check_filter(const struct diff *diff, bool gated)
 	return (!gated && filter_finds_frames(diff->base)) || filter_check_frames(diff->head);
 }
 
-// For output that does not show the verdicts on the terminal.
-static void log_ruling(const struct diff *diff, const struct threshold *rule, struct ruling ruling)
-{
-	if (ruling.fails)
-		log_note("the rule '%s' failed", rule->text);
-	else if (ruling.is_within_noise)
-		log_note("the rule '%s' is met, but by no more than noise, so it passes",
-			 rule->text);
-	if (gate_lacks_runs(diff, rule))
-		log_warning("%s", changes_threads_warning);
-}
-
-static int judge(struct query *query, struct diff *diff, struct rules rules, changes_writer *write)
+static int judge(struct query *query, struct gating *gating, changes_writer *write)
 {
 	bool shows_verdicts = write == changes_write && query->view.out == stdout;
-	int status = EXIT_SUCCESS;
+	struct diff *diff = &gating->diff;
 
-	for (size_t i = 0; i < rules.count; i++)
-		if (!gate_can_judge(diff, &rules.items[i]))
-			return EXIT_BAD_INPUT;
 	for (enum side side = 0; side < SIDES && !(shows_verdicts && isatty(STDOUT_FILENO)); side++)
 		diff_for_each_run (run, diff, side)
 			warn_of_gaps(*run);
-	if (!check_filter(diff, rules.count))
+	if (!check_filter(diff, gating->rules.count))
 		return EXIT_BAD_INPUT;
-	write(&query->view, diff, rules);
-	if (!output_commit(&query->output))
-		return EXIT_BAD_INPUT;
-	for (size_t i = 0; i < rules.count; i++) {
-		struct ruling ruling = gate_judge(diff, &rules.items[i]);
-
-		if (ruling.fails)
-			status = EXIT_GATE_FAILED;
-		if (!shows_verdicts)
-			log_ruling(diff, &rules.items[i], ruling);
-	}
-	return status;
+	if (write == changes_write)
+		gating_explain_regions(gating, query);
+	write(&query->view, diff, gating->rules);
+	return output_commit(&query->output) ? gating_status(gating, !shows_verdicts)
+					     : EXIT_BAD_INPUT;
 }
 
 int diff_command(int argc, char **argv)
@@ -142,11 +110,12 @@ int diff_command(int argc, char **argv)
 	AUTO_QUERY struct query query = QUERY_DEFAULTS;
 	CLEANUP(side_input_free) struct side_input base = {0};
 	CLEANUP(side_input_free) struct side_input head = {0};
-	AUTO_WORDS word_list rule_texts = {0};
+	AUTO_GATING struct gating gating = {0};
 	const char *format = NULL;
 	const struct flag flags[] = {
 		{"format", .text = &format},
-		{"fail-on", .list = &rule_texts},
+		{"fail-on", .list = &gating.texts},
+		{"spare-threads", .is_set = &gating.spares_threads},
 		{"base", .list = &base.further_paths},
 		{"head", .list = &head.further_paths},
 		QUERY_FLAGS(query),
@@ -159,22 +128,15 @@ int diff_command(int argc, char **argv)
 	if (!paths)
 		return status;
 
-	AUTO_FREE struct threshold *thresholds = xcalloc(rule_texts.count, sizeof(*thresholds));
-	struct rules rules = {thresholds, rule_texts.count};
 	changes_writer *write = find_writer(format, &query);
 	bool is_json = write == changes_write_json;
 	struct runs runs[SIDES];
-	struct diff diff;
 
-	for (size_t i = 0; i < rules.count; i++)
-		if (!gate_parse_rule(&thresholds[i], rule_texts.items[i]))
-			return EXIT_BAD_INPUT;
-	if (!write || !query_prepare(&query, is_json ? 20 : 5, folds_by_default(rules, !is_json)) ||
+	if (!write || !gating_parse(&gating) ||
+	    !query_prepare(&query, is_json ? 20 : 5, gating_folds(&gating, !is_json)) ||
 	    !read_runs(&query, paths[SIDE_BASE], &base, &runs[SIDE_BASE]) ||
-	    !read_runs(&query, paths[SIDE_HEAD], &head, &runs[SIDE_HEAD]))
+	    !read_runs(&query, paths[SIDE_HEAD], &head, &runs[SIDE_HEAD]) ||
+	    !gating_compare(&gating, runs))
 		return EXIT_BAD_INPUT;
-	diff_init(&diff, runs);
-	status = judge(&query, &diff, rules, write);
-	diff_free(&diff);
-	return status;
+	return judge(&query, &gating, write);
 }

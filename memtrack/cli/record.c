@@ -5,6 +5,7 @@
 #include "cli/engines.h"
 #include "cli/region_flags.h"
 #include "cli/run_flags.h"
+#include "cli/test_limits.h"
 #include "record/capabilities.h"
 #include "record/heapscan/inspection.h"
 #include "trace/format.h"
@@ -25,6 +26,7 @@ static const char help[] =
 	"  --python-objects     the same, but record each small object and not a sample\n"
 	"  --rss                also record resident memory over time\n"
 	"  --mmap               also record mmap, mremap and brk, with stacks\n" REGION_FLAGS_HELP
+	"  --pytest             make each of pytest's tests a region, and check their limits\n"
 	"  --pid PID            attach to a running process, until Ctrl-C; may be repeated\n"
 	"  --children           with --pid: attach to its running descendants too\n"
 	"  --duration TIME      stop recording after this long, as in 30s or 5m\n"
@@ -137,7 +139,8 @@ int record_command(int argc, char **argv)
 					 .max_frames = DEFAULT_MAX_FRAMES};
 	const char *engine_name = "auto", *fallbacks = NULL;
 	AUTO_WORDS word_list allocators = {0};
-	struct region_options regions = {0};
+	CLEANUP(test_limits_free) struct test_limits *limits = test_limits_new();
+	struct region_options regions = {.judge = test_limits_judge, .judge_context = limits};
 	bool no_stacks = false;
 	uint64_t sample_bytes = NOT_GIVEN;
 	AUTO_WORDS word_list pids = {0};
@@ -153,6 +156,7 @@ int record_command(int argc, char **argv)
 		{"resident", .is_set = &options.resident},
 		{"mmap", .is_set = &options.mmap},
 		REGION_FLAGS(regions),
+		{"pytest", .is_set = &regions.pytest},
 		{"pid", .list = &pids},
 		{"children", .is_set = &options.children},
 		{"duration", .duration_ns = &options.duration_ns},
@@ -184,6 +188,7 @@ int record_command(int argc, char **argv)
 	options.sample_seed = seed ?: monotonic_ns();
 	options.never_block |= options.sample_bytes != 0;
 	options.stacks = !no_stacks;
+	options.python |= regions.pytest;
 	// A scan of memory needs each block's true size.
 	options.python_objects |= options.python && (options.leak_check || options.resident);
 	options.python |= options.python_objects;

@@ -1,7 +1,7 @@
 #include "views/report.h"
 
 #include "cli/commands.h"
-#include "cli/query.h"
+#include "cli/gating.h"
 #include "util/log.h"
 #include "views/export.h"
 
@@ -10,7 +10,8 @@ static const char help[] =
 	"Prints a trace's totals, what is still growing, and its top stacks, functions, lines,\n"
 	"processes and threads.\n\n"
 	"  --json               print JSON\n"
-	"  --markdown           print Markdown\n" QUERY_LIST_HELP QUERY_HELP QUERY_ID_HELP "\n"
+	"  --markdown           print Markdown\n" GATING_BUDGET_HELP QUERY_LIST_HELP
+		QUERY_HELP QUERY_ID_HELP "\n"
 	"Examples:\n"
 	"  memtrack report app.trace\n"
 	"  memtrack report app.trace --metric leaked --suppressions known.supp\n"
@@ -35,11 +36,16 @@ static bool names_an_export(const struct query *query)
 int report_command(int argc, char **argv)
 {
 	AUTO_QUERY struct query query = QUERY_DEFAULTS;
+	AUTO_GATING struct gating gating = {.is_budget = true};
 	bool json = false;
 	const struct flag flags[] = {
-		{"json", .is_set = &json}, {"markdown", .is_set = &query.view.markdown},
-		QUERY_FLAGS(query),        QUERY_ID_FLAGS(query),
-		QUERY_LIST_FLAGS(query),   {0},
+		{"json", .is_set = &json},
+		{"markdown", .is_set = &query.view.markdown},
+		QUERY_FLAGS(query),
+		QUERY_ID_FLAGS(query),
+		QUERY_LIST_FLAGS(query),
+		{"fail-on", .list = &gating.texts},
+		{0},
 	};
 	int status;
 	char **paths = flags_parse(argc, argv, flags, (struct usage){help, 1}, &status);
@@ -56,11 +62,12 @@ int report_command(int argc, char **argv)
 		if (!json && names_an_export(&query))
 			return EXIT_BAD_INPUT;
 	}
-	if (!query_prepare(&query,
+	if (!gating_parse(&gating) ||
+	    !query_prepare(&query,
 			   json                                         ? 20
 			   : query.metric_name || query.filter.times.at ? 10
 									: 3,
-			   !json))
+			   gating_folds(&gating, !json)))
 		return EXIT_BAD_INPUT;
 
 	query.filter.keeps_lives = true;
@@ -72,11 +79,21 @@ int report_command(int argc, char **argv)
 		return EXIT_BAD_INPUT;
 	if (json || !isatty(fileno(query.view.out)))
 		warn_of_gaps(profile);
-	if (!filter_check_scope(profile) || !filter_check_frames(profile))
+	if (!filter_check_scope(profile) || !filter_check_frames(profile) ||
+	    !gating_measure(&gating, profile))
 		return EXIT_BAD_INPUT;
 	if (json && !query.view.metric_was_chosen && query.view.metric == METRIC_PEAK &&
 	    profile_has(profile, METRIC_UNREACHABLE))
 		query.view.metric = METRIC_UNREACHABLE;
-	(json ? report_write_json : report_write)(&query.view, profile);
-	return output_commit(&query.output) ? EXIT_SUCCESS : EXIT_BAD_INPUT;
+	if (json) {
+		report_write_json(&query.view, profile, &gating.diff, gating.rules);
+	} else {
+		report_write(&query.view, profile);
+		gating_write_budget(&gating, &query);
+	}
+
+	bool shows_verdicts = !json && query.view.out == stdout;
+
+	return output_commit(&query.output) ? gating_status(&gating, !shows_verdicts)
+					    : EXIT_BAD_INPUT;
 }

@@ -85,31 +85,16 @@ static int compare_nodes(const void *left, const void *right)
 	return (a->node > b->node) - (a->node < b->node);
 }
 
-static void match_stack(struct diff *diff, struct run_sites *all, uint32_t node)
+struct cost_change diff_compare(const struct diff *diff, const struct run_costs *costs)
 {
-	static const struct call_site nothing;
-	const struct call_site *found[SIDES][MAX_RUNS];
-	struct stack_change result = {.node = node};
-	bool is_in[SIDES] = {false};
+	struct cost_change result = {0};
 	struct readings readings;
 
-	for (enum side side = 0; side < SIDES; side++) {
-		for (size_t i = 0; i < diff->runs[side].count; i++) {
-			const call_sites *sites = &all->sites[side][i];
-			size_t *next = &all->next[side][i];
-			bool has = *next < sites->count && sites->items[*next].node == node;
-
-			found[side][i] = has ? &sites->items[(*next)++] : &nothing;
-			is_in[side] |= has;
-		}
-	}
-	if (!is_in[SIDE_BASE] && !is_in[SIDE_HEAD])
-		return;
 	for_each_metric (metric) {
 		for (enum side side = 0; side < SIDES; side++) {
 			for (size_t i = 0; i < diff->runs[side].count; i++) {
-				readings.values[side][i] = cost_of(&found[side][i]->costs, metric);
-				readings.variances[side][i] = found[side][i]->variance[metric];
+				readings.values[side][i] = cost_of(costs->of[side][i], metric);
+				readings.variances[side][i] = costs->variances[side][i][metric];
 			}
 		}
 
@@ -120,14 +105,45 @@ static void match_stack(struct diff *diff, struct run_sites *all, uint32_t node)
 		result.scatter[metric] = (float)change.scatter;
 		result.noise[metric] = (float)change.noise;
 	}
-	vec_push(&diff->sites[SIDE_BASE], (struct call_site){.node = node, .costs = result.base});
-	vec_push(&diff->sites[SIDE_HEAD], (struct call_site){.node = node, .costs = result.head});
-	for_each_metric (metric) {
-		if (result.base.of[metric] != result.head.of[metric] && diff_has(diff, metric)) {
-			vec_push(&diff->changes, result);
-			return;
+	return result;
+}
+
+bool diff_differs(const struct diff *diff, const struct cost_change *change)
+{
+	for_each_metric (metric)
+		if (change->base.of[metric] != change->head.of[metric] && diff_has(diff, metric))
+			return true;
+	return false;
+}
+
+static void match_stack(struct diff *diff, struct run_sites *all, uint32_t node)
+{
+	static const struct call_site nothing;
+	struct run_costs costs;
+	bool is_in_any = false;
+
+	for (enum side side = 0; side < SIDES; side++) {
+		for (size_t i = 0; i < diff->runs[side].count; i++) {
+			const call_sites *sites = &all->sites[side][i];
+			size_t *next = &all->next[side][i];
+			bool has = *next < sites->count && sites->items[*next].node == node;
+			const struct call_site *site = has ? &sites->items[(*next)++] : &nothing;
+
+			costs.of[side][i] = &site->costs;
+			memcpy(costs.variances[side][i], site->variance, sizeof(site->variance));
+			is_in_any |= has;
 		}
 	}
+	if (!is_in_any)
+		return;
+
+	struct cost_change change = diff_compare(diff, &costs);
+
+	change.node = node;
+	vec_push(&diff->sites[SIDE_BASE], (struct call_site){.node = node, .costs = change.base});
+	vec_push(&diff->sites[SIDE_HEAD], (struct call_site){.node = node, .costs = change.head});
+	if (diff_differs(diff, &change))
+		vec_push(&diff->changes, change);
 }
 
 static int compare_shares(const void *left, const void *right)
@@ -214,17 +230,17 @@ uint32_t diff_isolate_stack(const struct diff *diff, uint32_t node, struct call_
 	return isolated;
 }
 
-void diff_init(struct diff *diff, const struct runs runs[SIDES])
+static void match_runs(struct diff *diff)
 {
+	const struct runs *runs = diff->runs;
 	struct run_sites all = {0};
 
-	*diff = (struct diff){.runs = {runs[SIDE_BASE], runs[SIDE_HEAD]},
-			      .base = runs[SIDE_BASE].items[0],
-			      .head = runs[SIDE_HEAD].items[0]};
+	diff->base = runs[SIDE_BASE].items[0];
+	diff->head = runs[SIDE_HEAD].items[0];
 
 	AUTO_FREE uint32_t *head_nodes = xcalloc(diff->head->stacks.count, sizeof(*head_nodes));
 
-	call_tree_init(&diff->tree, MERGE_ACROSS_BUILDS);
+	call_tree_init(&diff->tree, diff->is_budget ? MERGE_BY_LINE : MERGE_ACROSS_BUILDS);
 	// HEAD goes first, so that the files and lines shown are today's.
 	for (enum side side = SIDES; side--;) {
 		for (size_t i = 0; i < runs[side].count; i++) {
@@ -240,13 +256,35 @@ void diff_init(struct diff *diff, const struct runs runs[SIDES])
 		match_stack(diff, &all, node);
 	if (diff_has(diff, METRIC_SAMPLES))
 		match_shares(diff, &all);
+	diff_match_regions(diff);
 	for (enum side side = 0; side < SIDES; side++)
 		for (size_t i = 0; i < runs[side].count; i++)
 			vec_free(&all.sites[side][i]);
 }
 
+void diff_init(struct diff *diff, const struct runs runs[SIDES])
+{
+	*diff = (struct diff){.runs = {runs[SIDE_BASE], runs[SIDE_HEAD]}};
+	match_runs(diff);
+}
+
+void diff_init_budget(struct diff *diff, const struct profile *profile)
+{
+	*diff = (struct diff){.runs = {{{&diff->nothing}, 1}, {{profile}, 1}},
+			      .is_budget = true,
+			      .nothing = profile_emptied(profile)};
+	match_runs(diff);
+}
+
 void diff_free(struct diff *diff)
 {
+	vec_for_each (region, &diff->regions) {
+		if (region->alone)
+			diff_free(region->alone);
+		free(region->alone);
+	}
+	vec_free(&diff->regions);
+	vec_free(&diff->region_changes);
 	call_tree_free(&diff->tree);
 	vec_free(&diff->sites[SIDE_BASE]);
 	vec_free(&diff->sites[SIDE_HEAD]);
@@ -265,7 +303,7 @@ bool diff_has(const struct diff *diff, enum metric metric)
 	return true;
 }
 
-struct change stack_change_in(const struct stack_change *change, enum metric metric)
+struct change cost_change_in(const struct cost_change *change, enum metric metric)
 {
 	return (struct change){cost_of(&change->base, metric), cost_of(&change->head, metric),
 			       change->scatter[metric], change->noise[metric]};
@@ -273,14 +311,17 @@ struct change stack_change_in(const struct stack_change *change, enum metric met
 
 struct margins diff_margins(const struct diff *diff, double tests)
 {
+	// A budget tests the figure as it is, even if that is an estimate.
+	if (diff->is_budget)
+		return (struct margins){0};
 	return margins_for(diff->runs[SIDE_BASE].count, diff->runs[SIDE_HEAD].count, tests);
 }
 
-size_t diff_uncertain_stacks(const struct diff *diff, enum metric metric)
+size_t cost_changes_uncertain(const cost_changes *changes, enum metric metric)
 {
 	size_t count = 0;
 
-	vec_for_each (change, &diff->changes)
+	vec_for_each (change, changes)
 		count += change->scatter[metric] || change->noise[metric];
 	return count;
 }
@@ -288,16 +329,17 @@ size_t diff_uncertain_stacks(const struct diff *diff, enum metric metric)
 struct ranking {
 	enum metric metric;
 	const struct threshold *rule;
+	bool tests_each; // the rule does, rather than their total
 	struct margins margins;
 };
 
-static wide weight(const struct stack_change *stack, const struct ranking *ranking)
+static wide weight(const struct cost_change *item, const struct ranking *ranking)
 {
-	struct change change = stack_change_in(stack, ranking->metric);
+	struct change change = cost_change_in(item, ranking->metric);
 	const struct threshold *rule = ranking->rule;
 
 	if (!change_stands_out(&change, ranking->margins) ||
-	    (rule && rule->is_scoped && !threshold_trips(rule, change.base, change.head)))
+	    (ranking->tests_each && !threshold_trips(rule, change.base, change.head)))
 		return 0;
 	if (change.head >= change.base)
 		return change.head - change.base;
@@ -306,7 +348,7 @@ static wide weight(const struct stack_change *stack, const struct ranking *ranki
 
 static int compare_changes(const void *left, const void *right, void *ranking)
 {
-	const struct stack_change *a = left, *b = right;
+	const struct cost_change *a = left, *b = right;
 	wide first = weight(a, ranking), second = weight(b, ranking);
 
 	if (first != second)
@@ -314,18 +356,29 @@ static int compare_changes(const void *left, const void *right, void *ranking)
 	return (a->node > b->node) - (a->node < b->node);
 }
 
-size_t diff_rank(struct diff *diff, enum metric metric, const struct threshold *rule)
+static size_t rank(const struct diff *diff, cost_changes *changes, enum scope scope,
+		   enum metric metric, const struct threshold *rule)
 {
-	double tests = (double)diff_uncertain_stacks(diff, metric);
-	struct ranking ranking = {
-		metric, rule,
-		diff_margins(diff, rule && rule->is_scoped ? tests : tests / BLAME_LENIENCY)};
+	double tests = (double)cost_changes_uncertain(changes, metric);
+	bool tests_each = rule && rule->scope == scope;
+	struct ranking ranking = {metric, rule, tests_each,
+				  diff_margins(diff, tests_each ? tests : tests / BLAME_LENIENCY)};
 	size_t count = 0;
 
-	if (diff->changes.count)
-		qsort_r(diff->changes.items, diff->changes.count, sizeof(*diff->changes.items),
-			compare_changes, &ranking);
-	vec_for_each (change, &diff->changes)
+	if (changes->count)
+		qsort_r(changes->items, changes->count, sizeof(*changes->items), compare_changes,
+			&ranking);
+	vec_for_each (change, changes)
 		count += weight(change, &ranking) > 0;
 	return count;
+}
+
+size_t diff_rank(struct diff *diff, enum metric metric, const struct threshold *rule)
+{
+	return rank(diff, &diff->changes, SCOPE_STACK, metric, rule);
+}
+
+size_t diff_rank_regions(struct diff *diff, enum metric metric, const struct threshold *rule)
+{
+	return rank(diff, &diff->region_changes, SCOPE_REGION, metric, rule);
 }

@@ -4,8 +4,6 @@
 
 #include "util/log.h"
 
-#define EACH_STACK "stack"
-
 struct subject gate_subject(size_t subject)
 {
 	if (subject < METRIC_KINDS)
@@ -14,19 +12,34 @@ struct subject gate_subject(size_t subject)
 				      : (struct subject){"self", UNIT_SHARE};
 }
 
-bool gate_parse_rule(struct threshold *rule, const char *text)
+bool gate_parse_rule(struct threshold *rule, const char *text, bool is_budget)
 {
 	struct subject subjects[DIFF_SUBJECTS];
 
 	for (size_t i = 0; i < DIFF_SUBJECTS; i++)
 		subjects[i] = gate_subject(i);
-	if (!threshold_parse_scoped(rule, text, EACH_STACK, subjects, DIFF_SUBJECTS))
+	if (!threshold_parse_scoped(rule, text, subjects, DIFF_SUBJECTS))
 		return false;
-	if (!rule->is_scoped || rule->subject < METRIC_KINDS)
+
+	const char *name = subjects[rule->subject].name;
+	bool is_metric = rule->subject < METRIC_KINDS;
+
+	if (rule->scope == SCOPE_STACK && !is_metric)
+		log_error("the rule '%s' cannot test each stack, since %s is not a stack's metric; "
+			  "leave 'stack:' out",
+			  text, name);
+	else if (rule->scope == SCOPE_REGION &&
+		 !(is_metric && region_has_metric((enum metric)rule->subject)))
+		log_error("the rule '%s' cannot test each region, since regions have no figure for "
+			  "%s; test peak, leaked, unreachable, allocated, count, temporary or "
+			  "samples",
+			  text, name);
+	else if (is_budget && (rule->relative || rule->subject == SUBJECT_SELF))
+		log_error("the rule '%s' needs a baseline; give a fixed amount, as in "
+			  "'peak>10MiB', or compare two traces with `memtrack diff`",
+			  text);
+	else
 		return true;
-	log_error("the rule '%s' cannot test each stack, since %s is not a stack's metric; leave "
-		  "'" EACH_STACK ":' out",
-		  text, subjects[rule->subject].name);
 	return false;
 }
 
@@ -50,7 +63,11 @@ static bool has_findings(const struct profile *profile, const struct threshold *
 	else if (needs & TRACE_HAS_RESIDENCY && !profile->residency.process_count)
 		log_error("%s has no reading of resident pages; record it for longer",
 			  profile->path);
-	else if (rule->is_scoped && !(profile->info->flags & TRACE_HAS_STACKS))
+	else if (rule->scope == SCOPE_REGION && !profile->regions.list.count)
+		log_error("the rule '%s' cannot be judged, because %s has no regions; record with "
+			  "--regions or --pytest",
+			  rule->text, profile->path);
+	else if (rule->scope == SCOPE_STACK && !(profile->info->flags & TRACE_HAS_STACKS))
 		log_error(
 			"the rule '%s' cannot be judged, because %s has no stacks; record without "
 			"--no-stacks",
@@ -94,7 +111,7 @@ static bool can_judge_run(const struct profile *profile, const struct threshold 
 
 bool gate_can_judge(const struct diff *diff, const struct threshold *rule)
 {
-	for (enum side side = 0; side < SIDES; side++) {
+	for (enum side side = diff_first_side(diff); side < SIDES; side++) {
 		diff_for_each_run (run, diff, side) {
 			if (!can_judge_run(*run, rule))
 				return false;
@@ -108,7 +125,13 @@ bool gate_can_judge(const struct diff *diff, const struct threshold *rule)
 			return false;
 		}
 	}
-	return true;
+	// A name that --region gives, and that a trace lacks, has its own message.
+	if (rule->scope != SCOPE_REGION || diff->compared_regions || diff->head->filter->region)
+		return true;
+	log_error("the rule '%s' cannot be judged, because %s and %s have no region in common; "
+		  "record the same tests on both sides",
+		  rule->text, diff->base->path, diff->head->path);
+	return false;
 }
 
 bool share_exceeds(const struct share_change *share, const struct threshold *rule)
@@ -116,45 +139,59 @@ bool share_exceeds(const struct share_change *share, const struct threshold *rul
 	return threshold_trips_points(rule, share->head_percent - share->base_percent);
 }
 
-static void judge_change(struct ruling *ruling, const struct threshold *rule, struct change change,
+// Returns whether this change fails the rule.
+static bool judge_change(struct ruling *ruling, const struct threshold *rule, struct change change,
 			 struct margins margins)
 {
 	double margin = change_margin(&change, margins);
 
 	ruling->margin = fmax(ruling->margin, margin);
 	if (!threshold_trips(rule, change.base, change.head))
-		return;
-	if (!margin || change_stands_out(&change, margins))
-		ruling->fails = true;
-	else
-		ruling->is_within_noise = true;
+		return false;
+
+	bool fails = !margin || change_stands_out(&change, margins);
+
+	*(fails ? &ruling->fails : &ruling->is_within_noise) = true;
+	return fails;
+}
+
+// Returns whether the rule fails on threads' blocks alone. One test with threads must not cast
+// doubt on the others.
+static bool judge_each(struct ruling *ruling, const struct diff *diff, const struct threshold *rule)
+{
+	bool by_region = rule->scope == SCOPE_REGION, fails_without_threads = false;
+	const cost_changes *changes = by_region ? &diff->region_changes : &diff->changes;
+	enum metric metric = (enum metric)rule->subject;
+	struct margins margins =
+		diff_margins(diff, (double)cost_changes_uncertain(changes, metric));
+
+	vec_for_each (change, changes)
+		if (judge_change(ruling, rule, cost_change_in(change, metric), margins) &&
+		    by_region)
+			fails_without_threads |= !diff->regions.items[change->region].is_threaded;
+	return ruling->fails && !fails_without_threads;
 }
 
 struct ruling gate_judge(const struct diff *diff, const struct threshold *rule)
 {
 	struct ruling ruling = {0};
+	bool may_lack_runs = true;
 
 	if (rule->subject == SUBJECT_SELF) {
 		vec_for_each (share, &diff->shares)
 			if (share_exceeds(share, rule))
 				*(share->beyond_noise ? &ruling.fails : &ruling.is_within_noise) =
 					true;
-	} else if (rule->is_scoped) {
-		enum metric metric = (enum metric)rule->subject;
-		struct margins margins =
-			diff_margins(diff, (double)diff_uncertain_stacks(diff, metric));
-
-		vec_for_each (change, &diff->changes)
-			judge_change(&ruling, rule, stack_change_in(change, metric), margins);
+	} else if (rule->scope != SCOPE_TOTAL) {
+		may_lack_runs = judge_each(&ruling, diff, rule) || rule->scope == SCOPE_STACK;
 	} else {
 		judge_change(&ruling, rule, diff_total(diff, rule->subject), diff_margins(diff, 1));
 	}
 	ruling.is_within_noise &= !ruling.fails;
+	ruling.lacks_runs = may_lack_runs && rule->subject == METRIC_PEAK && !diff->is_budget &&
+			    !diff_has_several_runs(diff) &&
+			    (profile_is_threaded(diff->base) || profile_is_threaded(diff->head));
+	if (ruling.lacks_runs && diff->spares_threads)
+		ruling.is_spared = TAKE(ruling.fails, false);
 	return ruling;
-}
-
-bool gate_lacks_runs(const struct diff *diff, const struct threshold *rule)
-{
-	return rule->subject == METRIC_PEAK && !diff_has_several_runs(diff) &&
-	       (profile_is_threaded(diff->base) || profile_is_threaded(diff->head));
 }

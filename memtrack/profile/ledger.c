@@ -46,8 +46,10 @@ static uint32_t add_site(struct ledger *ledger, uint32_t stack, uint32_t thread,
 	vec_push(&ledger->sites,
 		 (struct site){.truncated = trace_stack(profile->recorded_names, stack).truncated});
 	vec_push(&ledger->extras, (struct site_extra){.suppression = suppression});
-	if (profile->filter->splits_threads)
+	if (profile->filter->splits_threads) {
 		trail_book_add(&ledger->trails);
+		vec_push(&profile->own_peaks, (struct own_peaks){0});
+	}
 	if (ledger->has_estimates) {
 		vec_push(&profile->stack_variances, (struct variances){0});
 		vec_push(&ledger->estimates, (struct site_estimate){0});
@@ -74,7 +76,7 @@ uint32_t ledger_site(struct ledger *ledger, uint32_t stack, uint32_t fn)
 	return judge_stack(ledger, stack, fn);
 }
 
-static uint32_t split_site(struct ledger *ledger, uint32_t shared, uint32_t thread)
+uint32_t ledger_split_site(struct ledger *ledger, uint32_t shared, uint32_t thread)
 {
 	uint64_t key = (shared + 1ULL) << 32 | thread;
 	const struct map_slot *known = map_find(&ledger->site_of_thread, key);
@@ -109,8 +111,9 @@ static __attribute__((noinline)) uint32_t pick_site(struct ledger *ledger, uint3
 
 	uint32_t site = ledger_site(ledger, event->stack, event->fn);
 
-	return site != NOT_SELECTED && filter->splits_threads ? split_site(ledger, site, thread)
-							      : site;
+	return site != NOT_SELECTED && filter->splits_threads
+		       ? ledger_split_site(ledger, site, thread)
+		       : site;
 }
 
 // The site that pays for an event, or NOT_SELECTED.
@@ -174,8 +177,10 @@ static inline void move_live(struct ledger *ledger, uint32_t site_index, uint32_
 	site->blocks += blocks;
 	thread->live += change;
 	process->live += change;
-	if (filter->splits_threads)
+	if (filter->splits_threads) {
+		ledger_save_own_peaks(ledger, site_index);
 		trail_book_set(&ledger->trails, site_index, site->heap.live);
+	}
 	if (!process->life && allocated && filter->keeps_lives)
 		ledger_begin_life(ledger, thread->process);
 	if (process->life)
@@ -257,8 +262,7 @@ static inline void count_allocation(struct ledger *ledger, uint32_t site, uint32
 {
 	struct profile *profile = ledger->profile;
 	const struct thread_state *thread = &ledger->threads.items[thread_index];
-	struct size_class *class =
-		&profile->sizes[64 - __builtin_clzll(MAX(size, 1 << FIRST_SIZE_CLASS) - 1)];
+	struct size_class *class = &profile->sizes[size_class_of(size)];
 
 	ledger->sites.items[site].count += estimate.count;
 	ledger->sites.items[site].allocated += estimate.bytes;
@@ -336,6 +340,7 @@ static COLD bool unmap(struct ledger *ledger, struct address_space *space, uint6
 	for (struct mapping cut; mappings_cut(&space->mappings, start, end, &cut); any = true) {
 		uint64_t size = cut.end - cut.start;
 
+		ledger_save_own_peaks(ledger, cut.site);
 		gauge_move(&ledger->extras.items[cut.site].mapped, ledger->mapped_peaks, -size);
 		ledger->processes.items[cut.process].mapped -= size;
 		timeline_lower(&ledger->profile->timeline, SERIES_MAPPED, size);
@@ -366,6 +371,7 @@ static COLD bool map(struct ledger *ledger, uint32_t thread, const struct trace_
 		return false;
 	mappings_add(&process->space->mappings,
 		     (struct mapping){event->addr, end, site, process_index});
+	ledger_save_own_peaks(ledger, site);
 	gauge_move(&ledger->extras.items[site].mapped, ledger->mapped_peaks, size);
 	process->mapped += size;
 

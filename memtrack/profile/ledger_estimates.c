@@ -51,6 +51,7 @@ struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block, 
 
 	struct site_estimate *site = &ledger->estimates.items[block->site];
 	struct variances *variances = &ledger->profile->stack_variances.items[block->site];
+	struct size_class *class = &ledger->profile->sizes[size_class_of(block->size)];
 	double weight = weight_of(ledger, block);
 
 	// Counts are whole. Carrying each fraction over to the site's next block leaves no bias.
@@ -67,6 +68,8 @@ struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block, 
 		site->growth += estimate.variance;
 		variances->of[METRIC_ALLOCATED] += estimate.variance;
 		variances->of[METRIC_COUNT] += weight * (weight - 1);
+		class->bytes_variance += estimate.variance;
+		class->allocations_variance += weight * (weight - 1);
 	}
 	return estimate;
 }

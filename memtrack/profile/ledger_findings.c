@@ -185,7 +185,7 @@ static void end_reading(const struct profile *profile, struct readings *readings
 	memset(next->parts, 0, sizeof(next->parts));
 }
 
-static void add_to_reading(struct ledger *ledger, struct readings *readings,
+static void add_to_reading(struct ledger *ledger, uint32_t process, struct readings *readings,
 			   const struct trace_event *event)
 {
 	struct reading *next = &readings->next;
@@ -193,6 +193,10 @@ static void add_to_reading(struct ledger *ledger, struct readings *readings,
 	if (event->type == TRACE_RESIDENT) {
 		uint32_t site = ledger_site(ledger, event->stack, 0);
 
+		// Pages are not kept by thread, so a process's go to its first.
+		if (site != NOT_SELECTED && ledger->profile->filter->splits_threads)
+			site = ledger_split_site(ledger, site,
+						 ledger_thread_in(ledger, process, event->pid));
 		if (site != NOT_SELECTED)
 			vec_push(&next->stacks, (struct resident_stack){site, event->resident.live,
 									event->resident.pinned,
@@ -227,7 +231,7 @@ void ledger_apply_finding(struct ledger *ledger, uint32_t index, const struct tr
 				ledger_keep_text(ledger, event->text, strlen(event->text) + 1);
 	} else if (state->selected && profile_has(ledger->profile, METRIC_RESIDENT)) {
 		state->readings = state->readings ?: xcalloc(1, sizeof(*state->readings));
-		add_to_reading(ledger, state->readings, event);
+		add_to_reading(ledger, index, state->readings, event);
 	}
 }
 

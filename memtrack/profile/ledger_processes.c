@@ -127,7 +127,7 @@ static uint32_t running_process(struct ledger *ledger, const struct trace_event 
 	return index;
 }
 
-static uint32_t thread_in(struct ledger *ledger, uint32_t process, uint32_t tid)
+uint32_t ledger_thread_in(struct ledger *ledger, uint32_t process, uint32_t tid)
 {
 	struct map_slot *slot = map_slot(&ledger->thread_of_id, (process + 1ULL) << 32 | tid);
 
@@ -143,7 +143,7 @@ static uint32_t thread_in(struct ledger *ledger, uint32_t process, uint32_t tid)
 uint32_t ledger_find_thread(struct ledger *ledger, const struct trace_event *event)
 {
 	ledger->profile->thread_seen |= event->tid == ledger->profile->filter->tid;
-	return thread_in(ledger, running_process(ledger, event), event->tid);
+	return ledger_thread_in(ledger, running_process(ledger, event), event->tid);
 }
 
 const char *ledger_keep_text(struct ledger *ledger, const char *text, size_t size)
@@ -264,7 +264,7 @@ static void note_text(struct ledger *ledger, uint32_t index, const struct trace_
 			     event->argv.size);
 		process->title_size = (uint32_t)event->argv.size;
 	} else if (event->type == TRACE_THREAD_NAME) {
-		uint32_t thread = thread_in(ledger, index, event->tid);
+		uint32_t thread = ledger_thread_in(ledger, index, event->tid);
 		const char **name = &profile->threads.items[thread].name;
 
 		replace_text(ledger, name, *name ? strlen(*name) + 1 : 0, event->text,

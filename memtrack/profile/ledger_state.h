@@ -7,6 +7,7 @@
 //   ledger_estimates.c  weights and variances in a sampled trace
 //   ledger_regions.c    each region's own figures
 //   ledger_holders.c    the scans for holders, and the choice among them
+//   ledger_own_peaks.c  each stack's share of its own process's and thread's peaks
 //   ledger_findings.c   leak scans, resident pages and failed calls
 #pragma once
 
@@ -172,9 +173,12 @@ struct estimate {
 // ledger.c
 // The site of a stack whatever the thread, or NOT_SELECTED. `fn` is the allocator's name.
 uint32_t ledger_site(struct ledger *ledger, uint32_t stack, uint32_t fn);
+// With `splits_threads`: one thread's own site for the same stack.
+uint32_t ledger_split_site(struct ledger *ledger, uint32_t shared, uint32_t thread);
 void ledger_empty_space(struct ledger *ledger, struct address_space *space, bool blocks_leak);
 
 // ledger_processes.c
+uint32_t ledger_thread_in(struct ledger *ledger, uint32_t process, uint32_t tid);
 uint32_t ledger_find_thread(struct ledger *ledger, const struct trace_event *event);
 bool ledger_apply_process_event(struct ledger *ledger, const struct trace_event *event);
 void ledger_end_processes(struct ledger *ledger);
@@ -220,6 +224,10 @@ void ledger_restart_region_peaks(struct ledger *ledger);
 // ledger_holders.c
 void ledger_apply_holders(struct ledger *ledger, uint32_t index, const struct trace_event *event);
 void ledger_finish_holders(struct ledger *ledger);
+
+// ledger_own_peaks.c
+// Call it for each change in a site, and when the window closes.
+void ledger_save_own_peaks(struct ledger *ledger, uint32_t site);
 
 // ledger_findings.c
 void ledger_count_leak(struct ledger *ledger, const struct block *block, struct estimate estimate);

@@ -185,6 +185,7 @@ static void read_gauges(struct ledger *ledger)
 		struct gauge *mapped = &ledger->extras.items[i].mapped;
 		struct stack_costs *stack = &profile->stacks.items[i];
 
+		ledger_save_own_peaks(ledger, i);
 		gauge_move(&site->heap, ledger->heap_peaks, 0);
 		gauge_move(mapped, ledger->mapped_peaks, 0);
 		stack->costs.of[METRIC_PEAK] = site->heap.at_peak;

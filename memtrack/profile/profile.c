@@ -154,6 +154,7 @@ void profile_free(struct profile *profile)
 	vec_free(&profile->owned_text);
 	vec_free(&profile->stacks);
 	vec_free(&profile->stack_variances);
+	vec_free(&profile->own_peaks);
 	vec_free(&profile->processes);
 	vec_free(&profile->threads);
 	vec_free(&profile->suppressed);

@@ -119,6 +119,19 @@ struct stack_costs {
 	struct trail trail;   // has points only with `splits_threads`
 };
 
+// What a stack held when a peak was first reached.
+struct peak_share {
+	uint64_t peak, bytes;
+	double variance;
+};
+
+// One thread's stack at the peaks of its own process's heap, its thread's, and its process's
+// mappings.
+struct own_peaks {
+	struct peak_share process, thread, mapped;
+	double live_variance;
+};
+
 // The calls at one stack that got no memory.
 struct failure {
 	uint32_t stack, fn, pid;
@@ -141,7 +154,13 @@ enum {
 
 struct size_class {
 	uint64_t allocations, bytes;
+	double allocations_variance, bytes_variance;
 };
+
+static inline int size_class_of(uint64_t size)
+{
+	return 64 - __builtin_clzll(MAX(size, 1 << FIRST_SIZE_CLASS) - 1);
+}
 
 static inline uint64_t size_class_limit(int class)
 {
@@ -170,6 +189,7 @@ struct profile {
 	bool thread_seen;         // filter->tid had an event
 	VEC(struct stack_costs) stacks;
 	VEC(struct variances) stack_variances; // beside `stacks`, if it has estimates
+	VEC(struct own_peaks) own_peaks;       // beside `stacks`, with `splits_threads`
 	VEC(struct process) processes;         // parents before their children
 	VEC(struct thread_costs) threads;
 	VEC(struct suppression_hits) suppressed;

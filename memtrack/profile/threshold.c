@@ -96,24 +96,13 @@ static void log_subjects(const char *text, const struct subject *subjects, size_
 	log_error("the rule '%s' names no metric; start it with %s", text, list);
 }
 
-bool threshold_parse(struct threshold *threshold, const char *text, const struct subject *subjects,
-		     size_t subject_count)
+// `next` is the part of the text after any scope.
+static bool parse_test(struct threshold *threshold, const char *next,
+		       const struct subject *subjects, size_t subject_count)
 {
-	return threshold_parse_scoped(threshold, text, NULL, subjects, subject_count);
-}
+	const char *text = threshold->text;
+	size_t size = strcspn(next, BLANKS "<>=!");
 
-bool threshold_parse_scoped(struct threshold *threshold, const char *text, const char *scope,
-			    const struct subject *subjects, size_t subject_count)
-{
-	const char *next = skip_blanks(text);
-	size_t size = strcspn(next, BLANKS ":");
-
-	*threshold = (struct threshold){.text = text};
-	if (scope && is_word(next, size, scope) && *skip_blanks(next + size) == ':') {
-		threshold->is_scoped = true;
-		next = skip_blanks(skip_blanks(next + size) + 1);
-	}
-	size = strcspn(next, BLANKS "<>=!");
 	while (threshold->subject < subject_count &&
 	       !is_word(next, size, subjects[threshold->subject].name))
 		threshold->subject++;
@@ -136,6 +125,35 @@ bool threshold_parse_scoped(struct threshold *threshold, const char *text, const
 		return true;
 	log_error("the rule '%s' has no amount that suits %s; write one like %s", text,
 		  subject->name, examples[subject->unit]);
+	return false;
+}
+
+bool threshold_parse(struct threshold *threshold, const char *text, const struct subject *subjects,
+		     size_t subject_count)
+{
+	*threshold = (struct threshold){.text = text};
+	return parse_test(threshold, skip_blanks(text), subjects, subject_count);
+}
+
+bool threshold_parse_scoped(struct threshold *threshold, const char *text,
+			    const struct subject *subjects, size_t subject_count)
+{
+	const char *word = skip_blanks(text);
+	size_t size = strcspn(word, BLANKS ":");
+	const char *colon = skip_blanks(word + size);
+
+	if (*colon != ':')
+		return threshold_parse(threshold, text, subjects, subject_count);
+	*threshold = (struct threshold){.text = text,
+					.scope = is_word(word, size, "stack")    ? SCOPE_STACK
+						 : is_word(word, size, "region") ? SCOPE_REGION
+										 : SCOPE_TOTAL};
+	if (threshold->scope != SCOPE_TOTAL)
+		return parse_test(threshold, skip_blanks(colon + 1), subjects, subject_count);
+	log_error(
+		"the rule '%s' has an unknown word before its colon; write 'stack:' or 'region:', "
+		"and choose one region with --region",
+		text);
 	return false;
 }
 

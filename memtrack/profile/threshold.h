@@ -10,11 +10,18 @@ struct subject {
 	enum unit unit;
 };
 
+// What a rule tests: a total, or each of these by itself, as in `stack:leaked>0`.
+enum scope {
+	SCOPE_TOTAL,
+	SCOPE_STACK,
+	SCOPE_REGION
+};
+
 struct threshold {
 	const char *text;
+	enum scope scope;
 	size_t subject;         // an index
 	bool or_equal;          // >= rather than >
-	bool is_scoped;         // it starts with the scope, as in `stack:leaked>0`
 	bool relative;          // in percent of the base
 	uint64_t digits, scale; // the number is digits / scale
 	uint64_t multiplier;    // of its unit
@@ -28,8 +35,8 @@ struct rules {
 // Logs the cause and an example on failure. The threshold borrows `text`.
 bool threshold_parse(struct threshold *threshold, const char *text, const struct subject *subjects,
 		     size_t subject_count);
-// The same for a rule that may start with `scope` and a colon.
-bool threshold_parse_scoped(struct threshold *threshold, const char *text, const char *scope,
+// The same for a rule that may start with a scope and a colon.
+bool threshold_parse_scoped(struct threshold *threshold, const char *text,
 			    const struct subject *subjects, size_t subject_count);
 // Whether going from base to head trips the rule. Not for UNIT_SHARE.
 bool threshold_trips(const struct threshold *threshold, wide base, wide head);

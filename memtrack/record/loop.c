@@ -39,6 +39,13 @@ static void poll_services(struct recording *recording, uint64_t timeout_ns)
 			recording->services.items[i].serve(recording->services.items[i].context);
 }
 
+void loop_flush(struct recording *recording)
+{
+	order_flush(&recording->order, false);
+	recording->write_error = recording->write_error ?: trace_writer_flush(recording->writer);
+	recording->flushed_ns = monotonic_ns();
+}
+
 // False when the recording should end early.
 static bool wait_and_tend(struct recording *recording, uint64_t timeout_ns)
 {
@@ -53,12 +60,8 @@ static bool wait_and_tend(struct recording *recording, uint64_t timeout_ns)
 
 	uint64_t now = monotonic_ns(), duration = recording->options->duration_ns;
 
-	if (now - recording->flushed_ns >= FLUSH_INTERVAL_NS) {
-		order_flush(&recording->order, false);
-		recording->write_error =
-			recording->write_error ?: trace_writer_flush(recording->writer);
-		recording->flushed_ns = now;
-	}
+	if (now - recording->flushed_ns >= FLUSH_INTERVAL_NS)
+		loop_flush(recording);
 	lifecycle_mention_stragglers(recording, now);
 	if (trace_writer_is_full(recording->writer) && !TAKE(recording->is_full, true))
 		log_note("%s has reached --max-size, so the recording ends; the program runs on",

@@ -13,6 +13,9 @@ bool loop_run(struct recording *recording);
 // After a recording that ended early, the command's status is still memtrack's to pass on.
 void loop_await_command(struct recording *recording);
 
+// Lets a reader of the file see the events that have been reported.
+void loop_flush(struct recording *recording);
+
 // Wakes the loop when `fd` is readable, and calls `serve` unless that is NULL.
 void loop_watch(struct recording *recording, int fd, void (*serve)(void *context), void *context);
 void loop_unwatch(struct recording *recording, int fd);

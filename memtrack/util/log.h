@@ -11,6 +11,8 @@ extern int log_failure_status;
 void log_error(const char *format, ...) PRINTF_LIKE(1);
 void log_warning(const char *format, ...) PRINTF_LIKE(1);
 void log_note(const char *format, ...) PRINTF_LIKE(1);
+// Sends this thread's errors to a stream, without a prefix; NULL sends them to stderr again.
+void log_errors_to(FILE *stream);
 // Printed only when MEMTRACK_DEBUG is set.
 void log_debug(const char *format, ...) PRINTF_LIKE(1);
 bool log_debug_enabled(void);

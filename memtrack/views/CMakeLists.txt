@@ -1,15 +1,4 @@
 memtrack_component(views USES profile PACKAGES zlib)
 
-# Each file of assets/ becomes a string, such as asset_report_js for report.js.
 file(GLOB assets CONFIGURE_DEPENDS assets/*)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${assets})
-set(definitions "")
-foreach(asset IN LISTS assets)
-  get_filename_component(name ${asset} NAME)
-  string(MAKE_C_IDENTIFIER asset_${name} name)
-  file(READ ${asset} bytes HEX)
-  string(REGEX REPLACE ".." "\\\\x\\0" bytes "${bytes}")
-  string(APPEND definitions "const char ${name}[] = \"${bytes}\";\n")
-endforeach()
-file(CONFIGURE OUTPUT assets.c CONTENT "@definitions@" @ONLY)
-target_sources(memtrack_views PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/assets.c)
+memtrack_embed(memtrack_views ${assets})

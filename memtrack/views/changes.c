@@ -117,31 +117,60 @@ static void put_caveats(struct document *document, const struct diff *diff, enum
 	}
 }
 
-// With a rule, lists the stacks to blame for it; without, those that changed most.
-static void put_stacks(struct document *document, struct diff *diff, enum metric metric,
-		       const struct threshold *rule)
+const char *changes_figure(struct document *document, struct change change, enum unit unit)
+{
+	return document_format(document, "%s%s%s", amount(change.head, unit).text,
+			       change.noise ? " " : "",
+			       change.noise ? amount_error(change.noise, unit).text : "");
+}
+
+// The region that the diff is of, if a `region:` rule has picked it out.
+static const char *in_region(struct document *document, const struct diff *diff,
+			     const struct threshold *rule)
+{
+	if (!rule || rule->scope != SCOPE_REGION || !diff->regions.count)
+		return "";
+	return document_format(document, " in %s",
+			       document_code(document, diff->regions.items[0].name));
+}
+
+void changes_put_stacks(struct document *document, struct diff *diff, enum metric metric,
+			const struct threshold *rule)
 {
 	size_t count = diff_rank(diff, metric, rule), shown = MIN(count, document->view->top);
 	enum unit unit = metrics[metric].unit;
 
+	// A stack with under a hundredth of the first one's cost does not explain a broken budget.
+	while (diff->is_budget && rule->scope != SCOPE_STACK && !document->view->top_was_chosen &&
+	       shown > 1 &&
+	       cost_of(&diff->changes.items[shown - 1].head, metric) * 100 <
+		       cost_of(&diff->changes.items[0].head, metric))
+		shown--;
 	if (!count) {
-		if (diff_uncertain_stacks(diff, metric))
+		if (!diff->is_budget && cost_changes_uncertain(&diff->changes, metric))
 			document_paragraph(
 				document, TONE_PLAIN,
 				"No single stack's change in %s stands out from the noise.",
 				metrics[metric].title);
 		return;
 	}
-	document_heading(document, "Stacks %s %s (%zu of %s)",
+	document_heading(document, "Stacks %s %s%s (%zu of %s)",
 			 rule ? "to blame for" : "that changed most in",
-			 rule && rule->is_scoped ? document_code(document, rule->text)
-						 : metrics[metric].title,
-			 shown, COUNT(count));
+			 rule && rule->scope == SCOPE_STACK ? document_code(document, rule->text)
+							    : metrics[metric].title,
+			 in_region(document, diff, rule), shown, COUNT(count));
 	for (size_t i = 0; i < shown; i++) {
-		struct change change = stack_change_in(&diff->changes.items[i], metric);
+		struct change change = cost_change_in(&diff->changes.items[i], metric);
 		uint32_t node = diff->changes.items[i].node;
 		struct call_tree alone;
 
+		if (diff->is_budget) {
+			document_stack(
+				document, changes_figure(document, change, unit),
+				amount_percent(change.head, diff_total(diff, metric).head).text,
+				&diff->tree, node);
+			continue;
+		}
 		call_tree_init(&alone, MERGE_ACROSS_BUILDS);
 
 		uint32_t isolated = diff_isolate_stack(diff, node, &alone);
@@ -193,22 +222,43 @@ static const char *share_finding(struct document *document, const struct diff *d
 		     : document_format(document, "%s, which is within sampling noise", finding);
 }
 
+static const char *each_finding(struct document *document, struct diff *diff,
+				const struct threshold *rule, struct ruling ruling)
+{
+	enum metric metric = (enum metric)rule->subject;
+	bool by_region = rule->scope == SCOPE_REGION;
+	const char *noun = by_region ? "region" : "stack";
+	const char *deed = diff->is_budget ? "reached that" : "grew that much";
+	size_t count = (by_region ? diff_rank_regions : diff_rank)(diff, metric, rule);
+
+	if (!ruling.fails && !ruling.is_spared)
+		return document_format(
+			document, ruling.is_within_noise ? "some %ss %s" : "no %s %s", noun, deed);
+	return document_format(document, "%s %s%s%s", amount_of(count, noun).text, deed,
+			       by_region ? ": " : "",
+			       by_region ? changes_region_names(document, diff, count) : "");
+}
+
 static const char *amount_finding(struct document *document, struct diff *diff,
 				  const struct threshold *rule, struct ruling ruling)
 {
 	enum unit unit = gate_subject(rule->subject).unit;
 	struct change total = diff_total(diff, rule->subject);
-	const char *finding = document_format(document, "the change is %s (%s)",
-					      amount_change(total.base, total.head, unit).text,
-					      amount_relative_change(total.base, total.head).text);
+	const char *finding;
 
-	if (rule->is_scoped && ruling.fails)
-		finding = document_format(
-			document, "%s grew that much",
-			amount_of(diff_rank(diff, (enum metric)rule->subject, rule), "stack").text);
-	else if (rule->is_scoped)
-		finding = ruling.is_within_noise ? "some stacks grew that much"
-						 : "no stack grew that much";
+	if (rule->scope != SCOPE_TOTAL)
+		finding = each_finding(document, diff, rule, ruling);
+	else if (diff->is_budget)
+		finding = document_format(document, "it is %s",
+					  changes_figure(document, total, unit));
+	else
+		finding = document_format(document, "the change is %s (%s)",
+					  amount_change(total.base, total.head, unit).text,
+					  amount_relative_change(total.base, total.head).text);
+	if (ruling.is_spared)
+		return document_format(
+			document, "%s, which meets the rule, but may come from how threads overlap",
+			finding);
 	if (ruling.fails || !ruling.margin)
 		return finding;
 
@@ -224,7 +274,7 @@ static const char *amount_finding(struct document *document, struct diff *diff,
 							   : "the sampling noise");
 }
 
-static bool put_verdict(struct document *document, struct diff *diff, const struct threshold *rule)
+static void put_verdict(struct document *document, struct diff *diff, const struct threshold *rule)
 {
 	struct ruling ruling = gate_judge(diff, rule);
 
@@ -232,9 +282,39 @@ static bool put_verdict(struct document *document, struct diff *diff, const stru
 			 rule->subject == SUBJECT_SELF
 				 ? share_finding(document, diff, rule, ruling.fails)
 				 : amount_finding(document, diff, rule, ruling));
-	if (gate_lacks_runs(diff, rule))
+	if (ruling.lacks_runs)
 		document_paragraph(document, TONE_PLAIN, "Warning: %s.", changes_threads_warning);
-	return ruling.fails;
+}
+
+// Lists what is to blame for each rule that failed, and returns whether any did. `blamed` gets the
+// metrics whose stacks are listed.
+static bool put_blame(struct document *document, struct diff *diff, struct rules rules,
+		      bool blamed[METRIC_KINDS])
+{
+	bool any_failed = false;
+
+	for (size_t i = 0; i < rules.count; i++) {
+		const struct threshold *rule = &rules.items[i];
+		enum metric metric = changes_blamed_metric(diff, rule);
+
+		if (!gate_judge(diff, rule).fails)
+			continue;
+		any_failed = true;
+		if (rule->scope == SCOPE_REGION)
+			changes_put_failed_regions(document, diff, rule);
+		else if (!TAKE(blamed[metric], true) || rule->scope == SCOPE_STACK)
+			changes_put_stacks(document, diff, metric, rule);
+	}
+	return any_failed;
+}
+
+void changes_write_budget(const struct view *view, struct diff *diff, struct rules rules)
+{
+	AUTO_DOCUMENT struct document document = {.view = view};
+
+	for (size_t i = 0; i < rules.count; i++)
+		put_verdict(&document, diff, &rules.items[i]);
+	put_blame(&document, diff, rules, (bool[METRIC_KINDS]){0});
 }
 
 // Without a choice of metric, a change is shown in the first one that has any.
@@ -254,28 +334,27 @@ void changes_write(const struct view *view, struct diff *diff, struct rules rule
 {
 	AUTO_DOCUMENT struct document document = {.view = view};
 	AUTO_FREE char *filter = summary_filter(diff->head->filter);
-	AUTO_FREE bool *failed = xcalloc(rules.count, sizeof(*failed));
-	bool blamed[METRIC_KINDS] = {0}, any_failed = false;
+	bool blamed[METRIC_KINDS] = {0};
 
 	document_heading(&document, "%s of %s%s%s", diff_has(diff, METRIC_SAMPLES) ? "CPU" : "Heap",
 			 document_command(&document, profile_command(diff->head)),
 			 *filter ? ", only " : "", document_code(&document, filter));
 	put_totals(&document, diff, rules);
 	for (size_t i = 0; i < rules.count; i++)
-		any_failed |= failed[i] = put_verdict(&document, diff, &rules.items[i]);
+		put_verdict(&document, diff, &rules.items[i]);
+	changes_put_lone_regions(&document, diff);
 	put_caveats(&document, diff, SIDE_BASE);
 	put_caveats(&document, diff, SIDE_HEAD);
 	if (!diff->changes.count)
 		document_paragraph(&document, TONE_PLAIN, "No differences in any stack.");
 	put_shares(&document, diff);
-	for (size_t i = 0; i < rules.count; i++) {
-		enum metric metric = changes_blamed_metric(diff, &rules.items[i]);
 
-		if (failed[i] && (!TAKE(blamed[metric], true) || rules.items[i].is_scoped))
-			put_stacks(&document, diff, metric, &rules.items[i]);
-	}
+	bool any_failed = put_blame(&document, diff, rules, blamed);
+
+	if (!any_failed)
+		changes_put_changed_regions(&document, diff);
 	if (!any_failed || (view->metric_was_chosen && !blamed[view->metric]))
-		put_stacks(&document, diff, changed_metric(view, diff), NULL);
+		changes_put_stacks(&document, diff, changed_metric(view, diff), NULL);
 }
 
 // A stack is as wide as the greater of its two costs, so that one which has gone is still drawn.

@@ -27,26 +27,62 @@ static void put_side(struct json *json, const struct diff *diff, enum side side)
 	json_close(json, '}');
 }
 
+// The costs of both sides and their change. In a budget, only the trace's own costs.
+static void put_costs(struct json *json, const struct diff *diff, const struct cost_change *change,
+		      enum scope scope)
+{
+	__auto_type put = scope == SCOPE_REGION ? json_region_costs : json_costs;
+
+	if (diff->is_budget) {
+		put(json, diff->head, &change->head);
+		return;
+	}
+	json_open(json, "base", '{');
+	put(json, diff->base, &change->base);
+	json_close(json, '}');
+	json_open(json, "head", '{');
+	put(json, diff->head, &change->head);
+	json_close(json, '}');
+	json_open(json, "change", '{');
+	for_each_metric (metric)
+		if (scope != SCOPE_REGION || region_has_metric(metric))
+			put_change(json, diff, metric, cost_change_in(change, metric));
+	json_close(json, '}');
+}
+
 static void put_stacks(struct json *json, const char *key, const struct diff *diff, size_t count)
 {
 	json_open(json, key, '[');
 	for (size_t i = 0; i < count; i++) {
-		const struct stack_change *change = &diff->changes.items[i];
-
 		json_open(json, NULL, '{');
-		json_open(json, "base", '{');
-		json_costs(json, diff->base, &change->base);
-		json_close(json, '}');
-		json_open(json, "head", '{');
-		json_costs(json, diff->head, &change->head);
-		json_close(json, '}');
-		json_open(json, "change", '{');
-		for_each_metric (metric)
-			put_change(json, diff, metric, stack_change_in(change, metric));
-		json_close(json, '}');
-		json_stack(json, &diff->tree, change->node);
+		put_costs(json, diff, &diff->changes.items[i], SCOPE_STACK);
+		json_stack(json, &diff->tree, diff->changes.items[i].node);
 		json_close(json, '}');
 	}
+	json_close(json, ']');
+}
+
+static void put_regions(struct json *json, const char *key, const struct diff *diff, size_t count)
+{
+	json_open(json, key, '[');
+	for (size_t i = 0; i < count; i++) {
+		const struct cost_change *change = &diff->region_changes.items[i];
+
+		json_open(json, NULL, '{');
+		json_string(json, "name", diff->regions.items[change->region].name);
+		put_costs(json, diff, change, SCOPE_REGION);
+		json_close(json, '}');
+	}
+	json_close(json, ']');
+}
+
+static void put_lone_regions(struct json *json, const char *key, const struct diff *diff,
+			     enum side lacking)
+{
+	json_open(json, key, '[');
+	vec_for_each (region, &diff->regions)
+		if (!region->is_in[lacking])
+			json_string(json, NULL, region->name);
 	json_close(json, ']');
 }
 
@@ -65,14 +101,18 @@ static bool put_rule(struct json *json, const struct view *view, struct diff *di
 {
 	struct ruling ruling = gate_judge(diff, rule);
 	bool trips = ruling.fails;
-	size_t grown = diff_rank(diff, changes_blamed_metric(diff, rule), rule);
+	enum metric metric = changes_blamed_metric(diff, rule);
+	bool by_region = rule->scope == SCOPE_REGION;
+	size_t grown = (by_region ? diff_rank_regions : diff_rank)(diff, metric, rule);
 
 	json_open(json, NULL, '{');
 	json_string(json, "rule", rule->text);
 	json_bool(json, "failed", trips);
 	json_bool(json, "within_noise", ruling.is_within_noise);
 	json_real(json, "margin", ruling.margin);
-	put_stacks(json, "blamed_stacks", diff, trips ? MIN(grown, view->top) : 0);
+	json_bool(json, "spared", ruling.is_spared);
+	put_stacks(json, "blamed_stacks", diff, trips && !by_region ? MIN(grown, view->top) : 0);
+	put_regions(json, "blamed_regions", diff, trips && by_region ? grown : 0);
 	json_open(json, "blamed_functions", '[');
 	vec_for_each (share, &diff->shares)
 		if (rule->subject == SUBJECT_SELF && share->beyond_noise &&
@@ -83,11 +123,23 @@ static bool put_rule(struct json *json, const struct view *view, struct diff *di
 	return trips;
 }
 
+void changes_json_rules(struct json *json, const struct view *view, struct diff *diff,
+			struct rules rules)
+{
+	bool failed = false;
+
+	json_open(json, "rules", '[');
+	for (size_t i = 0; i < rules.count; i++)
+		failed |= put_rule(json, view, diff, &rules.items[i]);
+	json_close(json, ']');
+	json_bool(json, "failed", failed);
+}
+
 void changes_write_json(const struct view *view, struct diff *diff, struct rules rules)
 {
 	struct change rss = diff_total(diff, SUBJECT_RSS);
 	struct json json = {.out = view->out};
-	bool failed = false, complete = true;
+	bool complete = true;
 
 	for (enum side side = 0; side < SIDES; side++)
 		diff_for_each_run (run, diff, side)
@@ -111,10 +163,10 @@ void changes_write_json(const struct view *view, struct diff *diff, struct rules
 		put_share(&json, diff, &diff->shares.items[i]);
 	json_close(&json, ']');
 
-	json_open(&json, "rules", '[');
-	for (size_t i = 0; i < rules.count; i++)
-		failed |= put_rule(&json, view, diff, &rules.items[i]);
-	json_close(&json, ']');
-	json_bool(&json, "failed", failed);
+	diff_rank_regions(diff, view->metric, NULL);
+	put_regions(&json, "regions", diff, diff->region_changes.count);
+	put_lone_regions(&json, "new_regions", diff, SIDE_BASE);
+	put_lone_regions(&json, "removed_regions", diff, SIDE_HEAD);
+	changes_json_rules(&json, view, diff, rules);
 	json_close(&json, '}');
 }

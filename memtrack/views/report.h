@@ -1,12 +1,15 @@
 // The output of `memtrack report`.
 #pragma once
 
+#include "profile/diff.h"
 #include "views/document.h"
 #include "views/json.h"
 
 // As text or Markdown.
 void report_write(const struct view *view, const struct profile *profile);
-void report_write_json(const struct view *view, const struct profile *profile);
+// `budget` is read only if there are rules.
+void report_write_json(const struct view *view, const struct profile *profile, struct diff *budget,
+		       struct rules rules);
 
 // The totals of a whole profile, and whether it is complete, as keys of the open object.
 void report_json_totals(struct json *json, const struct profile *profile);

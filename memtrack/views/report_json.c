@@ -1,5 +1,6 @@
 #include "profile/failures.h"
 #include "profile/unexplained.h"
+#include "views/changes.h"
 #include "views/growth_text.h"
 #include "views/report.h"
 #include "views/rss_parts.h"
@@ -287,7 +288,8 @@ static void put_regions(struct json *json, const struct profile *profile)
 	json_close(json, ']');
 }
 
-void report_write_json(const struct view *view, const struct profile *profile)
+void report_write_json(const struct view *view, const struct profile *profile, struct diff *budget,
+		       struct rules rules)
 {
 	struct json json = {.out = view->out};
 
@@ -313,5 +315,7 @@ void report_write_json(const struct view *view, const struct profile *profile)
 		json_close(&json, '}');
 	}
 	json_close(&json, ']');
+	if (rules.count)
+		changes_json_rules(&json, view, budget, rules);
 	json_close(&json, '}');
 }

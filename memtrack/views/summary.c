@@ -6,7 +6,12 @@
 #include "views/text.h"
 
 #define ADD_ROW(rows, label, value, ...)                                                           \
-	vec_push(rows, (struct summary_row){label, xstrdup(value), xasprintf(__VA_ARGS__)})
+	vec_push(rows, (struct summary_row){label, xstrdup(value), xasprintf(__VA_ARGS__), NULL})
+
+static void link_last_row(summary *rows, enum metric metric)
+{
+	rows->items[rows->count - 1].metric = metrics[metric].name;
+}
 
 // A row for a metric's total. The note is taken over.
 static void add_metric(summary *rows, const struct profile *profile, const char *label,
@@ -24,6 +29,7 @@ static void add_metric(summary *rows, const struct profile *profile, const char 
 			rest);
 	else
 		ADD_ROW(rows, label, value.text, "%s", rest);
+	link_last_row(rows, metric);
 }
 
 // What the leak check could not judge, for the caller to free; NULL if it judged everything.
@@ -122,9 +128,11 @@ static void add_heap(summary *rows, const struct profile *profile)
 	add_metric(rows, profile, "Allocations", METRIC_COUNT,
 		   xasprintf("%s in all, %s freed", BYTES(costs[METRIC_ALLOCATED]),
 			     COUNT(totals->frees)));
-	if (profile_has(profile, METRIC_TEMPORARY))
+	if (profile_has(profile, METRIC_TEMPORARY)) {
 		ADD_ROW(rows, "Temporary", COUNT(costs[METRIC_TEMPORARY]), "%s of allocations",
 			amount_percent(costs[METRIC_TEMPORARY], costs[METRIC_COUNT]).text);
+		link_last_row(rows, METRIC_TEMPORARY);
+	}
 	if (totals->failed_allocations)
 		ADD_ROW(rows, "Failed", COUNT(totals->failed_allocations), "got no memory");
 	if (profile_is_attached(profile) && !profile_is_sampled(profile))
@@ -187,10 +195,12 @@ summary summary_of(const struct profile *profile)
 
 	if (profile_has(profile, METRIC_PEAK))
 		add_heap(&rows, profile);
-	if (profile_has(profile, METRIC_MAPPED))
+	if (profile_has(profile, METRIC_MAPPED)) {
 		ADD_ROW(&rows, "Peak mapped", BYTES(totals->costs.of[METRIC_MAPPED]),
 			"%s in %s, counted apart from the heap", BYTES(totals->mapped_bytes),
 			amount_of(totals->mappings, "mapping").text);
+		link_last_row(&rows, METRIC_MAPPED);
+	}
 	if (!is_cpu)
 		add_rss(&rows, profile);
 	ADD_ROW(&rows, "Wall time", DURATION(profile_wall_ns(profile)), "%s",
@@ -200,6 +210,7 @@ summary summary_of(const struct profile *profile)
 		add_rss(&rows, profile);
 		ADD_ROW(&rows, "Samples", COUNT(totals->costs.of[METRIC_SAMPLES]), "at %u Hz",
 			profile->info->sample_hz);
+		link_last_row(&rows, METRIC_SAMPLES);
 	}
 	if (profile->truncated_calls)
 		ADD_ROW(&rows, "Cut stacks", COUNT(profile->truncated_calls),

@@ -6,6 +6,7 @@
 struct summary_row {
 	const char *label;
 	char *value, *note; // neither holds users' text
+	const char *metric; // the name of the one that it totals, or NULL
 };
 
 typedef VEC(struct summary_row) summary;

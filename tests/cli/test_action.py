@@ -18,6 +18,7 @@ GH = r"""#!/bin/bash
 cd "$HUB" && echo "$*" >>calls
 case $* in
 *actions/artifacts*) cat artifacts.json ;;
+*/compare/*) cat comparison.json ;;
 run\ download*) cp -r "run-$3" "${@: -1}" ;;
 *--method*) [[ ! -e read-only ]] && cat >posted.json ;;
 *) cat comments.json ;;
@@ -57,6 +58,7 @@ class Workflow:
         number = len(self.artifacts) + 1
         shutil.copytree(path, self.folder / f"run-{number}")
         source = dict(id=number, head_branch=branch, head_repository_id=repository, repository_id=1)
+        source["head_sha"] = f"commit{number}"
         self.artifacts.append(
             dict(name=name, expired=False, created_at=number, workflow_run=source)
         )
@@ -89,6 +91,7 @@ class Workflow:
                 "RUNNER_TEMP": self.folder,
                 "GITHUB_ACTION_PATH": REPO,
                 "GITHUB_REPOSITORY": "owner/app",
+                "GITHUB_SHA": f"commit{len(self.artifacts) + 1}",
                 "GITHUB_OUTPUT": outputs,
                 "GITHUB_STEP_SUMMARY": summary,
                 **{name: expand(value) for name, value in step["env"].items()},
@@ -138,6 +141,47 @@ def test_the_baseline_is_the_latest_good_run_of_this_repositorys_main(workflow):
     workflow.run("topic")
     assert workflow.run() == 0
     assert "| Peak heap | 200 B | 300 B |" in workflow.summary
+
+
+def test_the_merge_bases_run_is_preferred_and_its_absence_is_told(workflow):
+    for size in 100, 200, 300:
+        workflow.record(heap(size))
+        workflow.run("main")
+    for base, size, words in [
+        ("commit2", 200, "run of the merge base, commit2."),
+        ("older", 300, "merge base older has no run**, so the baseline is the base branch's"),
+        (None, 300, "merge base could not be found"),
+    ]:
+        answer = {"merge_base_commit": {"sha": base}} if base else {"message": "Not Found"}
+        (workflow.folder / "comparison.json").write_text(json.dumps(answer))
+        assert workflow.run() == 0
+        assert f"| Peak heap | {size} B | 300 B |" in workflow.summary
+        assert words in workflow.summary
+    assert "repos/owner/app/compare/main...commit4" in (workflow.folder / "calls").read_text()
+
+
+def test_one_run_fails_a_threaded_peak_only_if_one_was_asked_for(workflow):
+    def threaded(size):
+        trace = heap(size)
+        trace.switch(100, tid=101)
+        trace.alloc(1, "worker")
+        return trace
+
+    workflow.record(threaded(100))
+    workflow.run("main")
+    workflow.record(threaded(2 * MIB))
+    assert workflow.run(fail_on="peak>=1MiB") == 0
+    assert "meets the rule, but may come from how threads overlap" in workflow.summary
+    assert workflow.run(fail_on="peak>=1MiB", runs="1") == 1
+    assert workflow.run(fail_on="peak>=1MiB\nallocated>=1MiB") == 1
+
+
+def test_a_rule_on_regions_records_them(workflow, recorder):
+    script = "printf 'start load\\nalloc %d\\nstop load\\n' {} | " + str(program("puppet"))
+    inputs = dict(memtrack=MEMTRACK, fail_on="region:peak>=1MiB")
+    assert workflow.run("main", command=script.format(100), **inputs) == 0
+    assert workflow.run(command=script.format(2 * MIB), **inputs) == 1
+    assert "1 region grew that much: `load`" in workflow.summary
 
 
 def test_several_runs_are_recorded_and_compared(workflow):

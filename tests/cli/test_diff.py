@@ -157,7 +157,7 @@ def test_users_text_stays_text_in_markdown(save, command):
         "h4 p strong details summary b code pre table thead tbody tr th td".split()
     )
     assert f"    {HOSTILE_AS_SHOWN}  {HOSTILE_AS_SHOWN}:1\n" in html.unescape(page)
-    assert (f"<code>{HOSTILE_AS_SHOWN}</code></td>" in html.unescape(page)) == (command == "report")
+    assert f"<code>{HOSTILE_AS_SHOWN}</code></td>" in html.unescape(page)
 
 
 def test_a_stack_rule_catches_a_new_leak_although_the_total_shrank(save):

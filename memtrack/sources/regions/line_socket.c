@@ -70,20 +70,26 @@ static bool accept_client(struct line_socket *server)
 	return true;
 }
 
-// False if the connection cannot go on.
-static bool answer(struct marks *marks, const struct client *client, const struct request *request)
+static char *obey(struct marks *marks, const struct client *client, const struct request *request)
 {
 	bool start = request->kind == REQUEST_START;
 	const char *problem = request->problem;
 
+	if (!problem && request->kind == REQUEST_LIMIT)
+		return marks_judge(marks, request->name);
 	if (problem)
 		marks_warn(marks, "a region message from pid %d is refused: %s", client->pid,
 			   problem);
 	else if ((problem = (start ? marks_start : marks_stop)(marks, client->pid, request->name)))
 		marks_warn(marks, "cannot %s '%.200s' for pid %d: %s", start ? "start" : "stop",
 			   request->name, client->pid, problem);
+	return problem ? xasprintf("error: %s\n", problem) : xstrdup("ok\n");
+}
 
-	AUTO_FREE char *reply = problem ? xasprintf("error: %s\n", problem) : xstrdup("ok\n");
+// False if the connection cannot go on.
+static bool answer(struct marks *marks, const struct client *client, const struct request *request)
+{
+	AUTO_FREE char *reply = obey(marks, client, request);
 
 	if (send(client->fd, reply, strlen(reply), MSG_NOSIGNAL) < 0 && errno == EAGAIN) {
 		marks_warn(marks, "pid %d does not read its region replies, so it is dropped",

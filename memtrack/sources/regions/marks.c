@@ -7,7 +7,8 @@
 
 enum {
 	MAX_OPEN = 1000,
-	MAX_WARNINGS = 20
+	MAX_WARNINGS = 20,
+	LONGEST_REPLY = 30000 // fits in a socket's buffer
 };
 
 void marks_warn(struct marks *marks, const char *format, ...)
@@ -55,6 +56,37 @@ const char *marks_stop(struct marks *marks, pid_t pid, const char *name)
 	vec_swap_remove(&marks->open, open);
 	recording_region(marks->recording, pid, name, false);
 	return NULL;
+}
+
+char *marks_judge(struct marks *marks, const char *message)
+{
+	const struct region_options *options = marks->options;
+	AUTO_FREE char *rules = xstrdup(message);
+	AUTO_FREE char *text = NULL;
+	char *tab = strchr(rules, '\t');
+	size_t size;
+
+	if (!options->judge)
+		return xstrdup("error: only `memtrack record` checks limits\n");
+	if (!tab || find_open(marks, tab + 1))
+		return xstrdup("error: send the rules, a tab, and a region that has stopped\n");
+	*tab = '\0';
+
+	FILE *out = open_memstream(&text, &size);
+
+	if (!out)
+		return xstrdup("error: memtrack is out of memory\n");
+
+	enum limit_verdict verdict =
+		options->judge(options->judge_context, marks->recording, tab + 1, rules, out);
+
+	fclose(out);
+	if (verdict == LIMIT_KEPT)
+		return xstrdup("ok\n");
+	for (char *newline = text; (newline = strchr(newline, '\n'));)
+		*newline = newline[1] ? '\t' : '\0';
+	return xasprintf("%s: %.*s\n", verdict == LIMIT_BROKEN ? "over" : "error", LONGEST_REPLY,
+			 text);
 }
 
 // A FIFO does not say who wrote to it, so a benchmark is put down to the command.
@@ -126,7 +158,12 @@ void marks_finish(struct marks *marks)
 		free(*open);
 	}
 	vec_free(&marks->open);
-	if (!marks->any_started && recording_has_begun(marks->recording))
+	if (marks->any_started || !recording_has_begun(marks->recording))
+		return;
+	if (marks->options->pytest)
+		log_warning("no test ran under memtrack's plugin, so nothing was recorded; run "
+			    "pytest itself, not through a tool that clears its environment");
+	else
 		log_warning("no region was started, so nothing was recorded; mark one with "
 			    "memtrack.h or `memtrack region`, or record without regions");
 }

@@ -1,10 +1,11 @@
 // Keeps starts and stops balanced, whoever sends them, and passes them on to the recording.
 #pragma once
 
-#include "record/lifecycle.h"
+#include "sources/regions/server.h"
 
 struct marks {
 	struct recording *recording;
+	const struct region_options *options;
 	VEC(char *) open;
 	bool any_started;
 	unsigned int warnings;
@@ -23,6 +24,8 @@ const char *marks_stop(struct marks *marks, pid_t pid, const char *name);
 const char *marks_start_benchmark(struct marks *marks);
 const char *marks_stop_benchmark(struct marks *marks);
 void marks_name_benchmark(struct marks *marks, const char *name);
+// Returns the reply to a `limit` message, as one line. The caller frees it.
+char *marks_judge(struct marks *marks, const char *message);
 
 // A warning about a client. One that repeats its mistake does not flood the terminal.
 void marks_warn(struct marks *marks, const char *format, ...) PRINTF_LIKE(2);

@@ -14,6 +14,7 @@ enum request_kind {
 	REQUEST_OVERSIZED,  // likewise; it has emptied the inbox
 	REQUEST_START,
 	REQUEST_STOP,
+	REQUEST_LIMIT, // `name` has rules, a tab and a region
 	// Only CodSpeed's clients send these.
 	REQUEST_NAME,
 	REQUEST_MODE,

@@ -7,6 +7,7 @@
 
 #include "sources/regions/codspeed.h"
 #include "sources/regions/line_socket.h"
+#include "sources/regions/pytest.h"
 #include "util/log.h"
 
 enum {
@@ -26,7 +27,7 @@ struct region_server {
 bool region_options_settle(struct region_options *options)
 {
 	options->codspeed |= options->codspeed_folder != NULL;
-	options->enabled |= options->codspeed;
+	options->enabled |= options->codspeed || options->pytest;
 	return options->enabled;
 }
 
@@ -101,7 +102,8 @@ static bool listen_for_clients(struct region_server *server, const struct region
 
 	server->socket = line_socket_open(&server->marks, path);
 	lifecycle_set_variable(server->marks.recording, "MEMTRACK_REGIONS", path);
-	return server->socket && (!options->codspeed || open_codspeed(server, options));
+	return server->socket && (!options->codspeed || open_codspeed(server, options)) &&
+	       (!options->pytest || pytest_plugin_offer(server->marks.recording, server->folder));
 }
 
 struct region_server *region_server_open(struct recording *recording,
@@ -113,6 +115,7 @@ struct region_server *region_server_open(struct recording *recording,
 	struct region_server *server = xcalloc(1, sizeof(*server));
 
 	server->marks.recording = recording;
+	server->marks.options = options;
 	server->janitor = -1;
 	user_rights_begin(recording_user(recording));
 	if (!listen_for_clients(server, options))

@@ -3,8 +3,21 @@
 
 #include "record/lifecycle.h"
 
+enum limit_verdict {
+	LIMIT_KEPT,
+	LIMIT_BROKEN,
+	LIMIT_UNJUDGED
+};
+
+// Tests a region that has just stopped, by rules with semicolons between them. Unless the limit is
+// kept, it writes why to `out`.
+typedef enum limit_verdict limit_judge(void *context, struct recording *recording,
+				       const char *region, char *rules, FILE *out);
+
 struct region_options {
-	bool enabled, codspeed, for_cpu;
+	bool enabled, codspeed, pytest, for_cpu;
+	limit_judge *judge; // or NULL
+	void *judge_context;
 	const char *codspeed_folder; // NULL for the one that CodSpeed's integrations use
 };
 
