@@ -1,5 +1,7 @@
 #include "cli/query.h"
 
+#include <errno.h>
+
 #include "util/log.h"
 #include "views/caveats.h"
 
@@ -12,6 +14,24 @@ static bool check_ranges(const struct filter *filter)
 	else
 		return true;
 	return false;
+}
+
+static bool prepare_names(struct query *query)
+{
+	const struct debug_search *search = &query->debug_search;
+	const char *servers = getenv("DEBUGINFOD_URLS");
+
+	if (search->extra_folder && access(search->extra_folder, R_OK)) {
+		log_error(
+			"cannot read --debug-dir %s: %s; name the folder that has the debug files",
+			search->extra_folder, strerror(errno));
+		return false;
+	}
+	if (search->use_debuginfod && !(servers && *servers))
+		log_warning("--debuginfod has no server to ask; set DEBUGINFOD_URLS");
+	if (search->extra_folder || search->use_debuginfod)
+		query->filter.debug_search = search;
+	return true;
 }
 
 bool query_prepare_folding(struct query *query, bool is_for_people)
@@ -29,7 +49,7 @@ bool query_prepare_folding(struct query *query, bool is_for_people)
 		!query->no_fold && (is_for_people || query->fold || query->hidden.count);
 	if (rules->folds_runtime || query->hidden.count)
 		query->filter.fold_rules = rules;
-	return true;
+	return prepare_names(query);
 }
 
 bool query_prepare(struct query *query, size_t default_top, bool is_for_people)
@@ -52,7 +72,8 @@ bool query_prepare(struct query *query, size_t default_top, bool is_for_people)
 	view->color = output_wants_color(&query->output);
 	view->top_was_chosen = query->top != NOT_GIVEN;
 	view->top = !view->top_was_chosen ? default_top : query->top ? query->top : SIZE_MAX;
-	view->depth = query->depth ? query->depth : SIZE_MAX;
+	view->depth_was_chosen = query->depth != NOT_GIVEN;
+	view->depth = !view->depth_was_chosen ? 8 : query->depth ? query->depth : SIZE_MAX;
 	return true;
 }
 
@@ -82,6 +103,7 @@ struct replay *query_open(struct query *query, const char *path)
 
 void query_free(struct query *query)
 {
+	fold_rules_warn_of_unused(&query->fold_rules);
 	vec_free(&query->suppression_paths);
 	vec_free(&query->hidden);
 	fold_rules_free(&query->fold_rules);

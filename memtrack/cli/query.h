@@ -15,6 +15,7 @@ struct query {
 	word_list suppression_paths, hidden;
 	uint32_t top, depth;
 	bool fold, no_fold;
+	struct debug_search debug_search;
 
 	struct filter filter;
 	struct suppressions suppressions;
@@ -23,7 +24,7 @@ struct query {
 	struct view view;
 };
 
-#define QUERY_DEFAULTS {.top = NOT_GIVEN, .depth = 8}
+#define QUERY_DEFAULTS {.top = NOT_GIVEN, .depth = NOT_GIVEN}
 
 // clang-format off
 #define QUERY_FLAGS(query) \
@@ -46,7 +47,9 @@ struct query {
 #define QUERY_FOLD_FLAGS(query) \
 	{"fold", .is_set = &(query).fold}, \
 	{"no-fold", .is_set = &(query).no_fold}, \
-	{"hide", .list = &(query).hidden}
+	{"hide", .list = &(query).hidden}, \
+	{"debug-dir", .text = &(query).debug_search.extra_folder}, \
+	{"debuginfod", .is_set = &(query).debug_search.use_debuginfod}
 
 // Pids and tids differ between recordings, so diff has no use for them.
 #define QUERY_ID_FLAGS(query) \
@@ -78,9 +81,11 @@ struct query {
 	"lines\n" QUERY_FOLD_HELP
 
 #define QUERY_FOLD_HELP                                                                            \
-	"  --hide REGEX         fold matching functions into their callers; may be repeated\n"     \
+	"  --hide REGEX         fold matching functions, files or modules into their callers\n"    \
 	"  --fold               fold standard libraries' frames, as views for people do anyway\n"  \
-	"  --no-fold            show them, and whole template arguments\n"
+	"  --no-fold            show them, and whole template arguments\n"                         \
+	"  --debug-dir DIR      take missing names from the debug files in DIR, by build id\n"     \
+	"  --debuginfod         fetch those files from DEBUGINFOD_URLS\n"
 
 #define QUERY_ID_HELP                                                                              \
 	"  --pid PID            only this process\n"                                               \

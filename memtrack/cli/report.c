@@ -7,8 +7,9 @@
 
 static const char help[] =
 	"usage: memtrack report FILE [OPTION]...\n\n"
-	"Prints a trace's totals, what is still growing, and its top stacks, functions, lines,\n"
-	"processes and threads.\n\n"
+	"Says what is lost, what grows and what fills the peak, with your own lines.\n"
+	"The totals and stacks follow, in 50 lines unless --top or --depth is given.\n\n"
+	"  --full               print every table: functions, lines, threads and sizes too\n"
 	"  --json               print JSON\n"
 	"  --markdown           print Markdown\n" GATING_BUDGET_HELP QUERY_LIST_HELP
 		QUERY_HELP QUERY_ID_HELP "\n"
@@ -39,6 +40,7 @@ int report_command(int argc, char **argv)
 	AUTO_GATING struct gating gating = {.is_budget = true};
 	bool json = false;
 	const struct flag flags[] = {
+		{"full", .is_set = &query.view.full},
 		{"json", .is_set = &json},
 		{"markdown", .is_set = &query.view.markdown},
 		QUERY_FLAGS(query),

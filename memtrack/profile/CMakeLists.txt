@@ -1,2 +1,2 @@
-memtrack_component(profile USES trace)
+memtrack_component(profile USES trace symbols)
 target_link_libraries(memtrack_profile PUBLIC m)

@@ -102,3 +102,8 @@ static inline uint32_t block_index(const struct block_pool *pool, const struct b
 {
 	return (uint32_t)(block - pool->blocks.items);
 }
+
+static inline const struct block *block_last_removed(const struct block_pool *pool)
+{
+	return &pool->blocks.items[pool->spare];
+}

@@ -1,5 +1,7 @@
 #include "profile/folding.h"
 
+#include <ctype.h>
+
 #include "profile/short_name.h"
 #include "trace/runtime_frames.h"
 #include "util/log.h"
@@ -19,10 +21,10 @@ bool fold_rules_hide(struct fold_rules *rules, const char *pattern)
 {
 	char problem[128];
 	regex_t compiled;
-	int error = regcomp(&compiled, pattern, REG_EXTENDED | REG_NOSUB);
+	int error = regcomp(&compiled, pattern, REG_EXTENDED);
 
 	if (!error) {
-		vec_push(&rules->hidden, compiled);
+		vec_push(&rules->hidden, (struct hide_pattern){pattern, compiled});
 		return true;
 	}
 	regerror(error, &compiled, problem, sizeof(problem));
@@ -32,10 +34,20 @@ bool fold_rules_hide(struct fold_rules *rules, const char *pattern)
 	return false;
 }
 
+void fold_rules_warn_of_unused(const struct fold_rules *rules)
+{
+	vec_for_each (pattern, &rules->hidden)
+		if (pattern->was_tried && !pattern->has_matched)
+			log_warning(
+				"--hide '%s' matches no function, file or module; in a path it "
+				"must match whole names, as in 'util' or 'util.*' for util_io.c",
+				pattern->text);
+}
+
 void fold_rules_free(struct fold_rules *rules)
 {
 	vec_for_each (pattern, &rules->hidden)
-		regfree(pattern);
+		regfree(&pattern->compiled);
 	vec_free(&rules->hidden);
 }
 
@@ -50,17 +62,57 @@ struct folding *folding_new(const struct fold_rules *rules, const struct trace_n
 	return folding;
 }
 
+static bool starts_a_name(const char *path, const char *start)
+{
+	if (start - path >= 3 && !strncmp(start - 3, "lib", 3))
+		start -= 3;
+	return start == path || start[-1] == '/' || *start == '/' || *start == '.';
+}
+
+// A version or an extension may follow.
+static bool ends_a_name(const char *end)
+{
+	return !*end || strchr("/.", *end) || end[-1] == '/' ||
+	       isdigit((unsigned char)end[*end == '-']);
+}
+
+// A pattern for the function `pool_get` must not hide all of a program that is called `spooler`.
+static bool matches_names_in(const regex_t *pattern, const char *path)
+{
+	regmatch_t match;
+
+	for (const char *rest = path;
+	     *rest && !regexec(pattern, rest, 1, &match, rest == path ? 0 : REG_NOTBOL);
+	     rest += match.rm_so + (rest[match.rm_so] != '\0'))
+		if (match.rm_eo > match.rm_so && starts_a_name(path, rest + match.rm_so) &&
+		    ends_a_name(rest + match.rm_eo))
+			return true;
+	return false;
+}
+
+static bool matches_path(const regex_t *pattern, const char *path)
+{
+	return path &&
+	       (matches_names_in(pattern, path) || matches_names_in(pattern, basename(path)));
+}
+
 static bool is_hidden(const struct folding *folding, const struct trace_location *location,
 		      const struct trace_frame *frame)
 {
-	if (folding->rules->folds_runtime &&
-	    (frame_is_runtime(location, frame) ||
-	     (folding->has_python && frame_is_python_interpreter(location, frame))))
-		return true;
-	vec_for_each (pattern, &folding->rules->hidden)
-		if (!regexec(pattern, frame->function ?: trace_module_name(location), 0, NULL, 0))
-			return true;
-	return false;
+	bool hidden = folding->rules->folds_runtime &&
+		      (frame_is_runtime(location, frame) ||
+		       (folding->has_python && frame_is_python_interpreter(location, frame)));
+
+	vec_for_each (pattern, &folding->rules->hidden) {
+		const regex_t *compiled = &pattern->compiled;
+
+		pattern->was_tried = true;
+		if (!regexec(compiled, frame->function ?: trace_module_name(location), 0, NULL,
+			     0) ||
+		    matches_path(compiled, frame->file) || matches_path(compiled, location->module))
+			hidden = pattern->has_matched = true;
+	}
+	return hidden;
 }
 
 // A stack with none but the interpreter's frames, as in its start-up, is shown as this one frame.

@@ -7,13 +7,22 @@
 
 #include "trace/names.h"
 
-struct fold_rules {
-	bool folds_runtime; // standard libraries and start-up code; it also shortens names
-	VEC(regex_t) hidden;
+struct hide_pattern {
+	const char *text;
+	regex_t compiled;
+	bool was_tried, has_matched; // on any frame that has been folded by these rules
 };
 
-// Adds an extended regular expression for functions' names. Logs what is wrong with a faulty one.
+struct fold_rules {
+	bool folds_runtime; // standard libraries and start-up code; it also shortens names
+	VEC(struct hide_pattern) hidden;
+};
+
+// Adds an extended regular expression for functions, files and modules, which must outlast the
+// rules. Logs what is wrong with a faulty one.
 bool fold_rules_hide(struct fold_rules *rules, const char *pattern);
+// Warns of each pattern that has matched no frame.
+void fold_rules_warn_of_unused(const struct fold_rules *rules);
 void fold_rules_free(struct fold_rules *rules);
 
 struct folding;

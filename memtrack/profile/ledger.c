@@ -45,6 +45,7 @@ static uint32_t add_site(struct ledger *ledger, uint32_t stack, uint32_t thread,
 		 (struct stack_costs){.stack = stack, .thread = thread, .suppressed = suppression});
 	vec_push(&ledger->sites,
 		 (struct site){.truncated = trace_stack(profile->recorded_names, stack).truncated});
+	vec_push(&profile->habits, no_habits);
 	vec_push(&ledger->extras, (struct site_extra){.suppression = suppression});
 	if (profile->filter->splits_threads) {
 		trail_book_add(&ledger->trails);
@@ -175,6 +176,7 @@ static inline void move_live(struct ledger *ledger, uint32_t site_index, uint32_
 
 	gauge_move(&site->heap, ledger->heap_peaks, change);
 	site->blocks += blocks;
+	site->moments -= (wide)(int64_t)blocks * (int64_t)ledger->now_ns;
 	thread->live += change;
 	process->live += change;
 	if (filter->splits_threads) {
@@ -211,6 +213,18 @@ static COLD void count_earlier_free(struct ledger *ledger, uint32_t process)
 	totals_of(ledger, process)->earlier_frees++;
 }
 
+// A vector regrows by allocating a larger block at the same stack, and then freeing the old one.
+static inline void note_replacement(struct ledger *ledger, struct thread_state *owner,
+				    const struct block *old)
+{
+	const struct block *new = &ledger->pool.blocks.items[owner->last_block];
+
+	if (new->site != old->site || owner->has_replaced || !owner->last_block)
+		return;
+	owner->has_replaced = true;
+	regrowth_note(&ledger->profile->habits.items[old->site].by_copy, old->size, new->size);
+}
+
 // An unknown block was inherited, made before the recording or not selected, and changes nothing.
 static inline bool free_block(struct ledger *ledger, uint32_t process, uint64_t addr)
 {
@@ -231,7 +245,7 @@ static inline bool free_block(struct ledger *ledger, uint32_t process, uint64_t 
 	if (block->site == NOT_SELECTED)
 		return false;
 
-	const struct thread_state *owner = &ledger->threads.items[block->thread];
+	struct thread_state *owner = &ledger->threads.items[block->thread];
 	uint64_t count = drop_block(ledger, index, block).count;
 
 	tell_listener(ledger, block, count, false);
@@ -239,8 +253,10 @@ static inline bool free_block(struct ledger *ledger, uint32_t process, uint64_t 
 		return false;
 	ledger->profile->threads.items[block->thread].frees += count;
 	// Across a pause, or between samples, the thread may have allocated without a record of it.
-	if (owner->last_block == index && owner->last_pause == ledger->pauses &&
-	    !ledger->has_estimates) {
+	if (owner->last_block != index) {
+		note_replacement(ledger, owner, block);
+	} else if (TAKE(owner->last_block, NO_BLOCK) && owner->last_pause == ledger->pauses &&
+		   !ledger->has_estimates) {
 		charge(ledger, block->site, block->thread, METRIC_TEMPORARY, 1);
 		if (ledger->region_sets.count)
 			ledger_charge_regions(ledger, block, METRIC_TEMPORARY, 1, 0);
@@ -262,6 +278,7 @@ static inline void count_allocation(struct ledger *ledger, uint32_t site, uint32
 {
 	struct profile *profile = ledger->profile;
 	const struct thread_state *thread = &ledger->threads.items[thread_index];
+	struct habits *habits = &profile->habits.items[site];
 	struct size_class *class = &profile->sizes[size_class_of(size)];
 
 	ledger->sites.items[site].count += estimate.count;
@@ -271,6 +288,9 @@ static inline void count_allocation(struct ledger *ledger, uint32_t site, uint32
 	profile->truncated_calls += ledger->sites.items[site].truncated * estimate.count;
 	class->allocations += estimate.count;
 	class->bytes += estimate.bytes;
+	habits->smallest = MIN(habits->smallest, size);
+	habits->largest = MAX(habits->largest, size);
+	habits->most_blocks = MAX(habits->most_blocks, ledger->sites.items[site].blocks);
 
 	// A thread's live bytes, or its process's, can reach a new high without the other's.
 	raise_peak(&profile->threads.items[thread_index].costs, METRIC_PEAK, thread->live);
@@ -291,6 +311,7 @@ static inline bool allocate(struct ledger *ledger, uint32_t thread_index,
 	bool in_window = ledger->phase == IN_WINDOW;
 
 	thread->last_block = NO_BLOCK;
+	thread->has_replaced = false;
 	thread->last_pause = ledger->pauses;
 	// Where there are earlier blocks, one that is not selected must not be taken for one of
 	// them.
@@ -318,6 +339,8 @@ static inline bool allocate(struct ledger *ledger, uint32_t thread_index,
 					   ? ledger_estimate_new(ledger, block, event->sample_bytes)
 					   : (struct estimate){event->size, 1, 0};
 
+	if (ledger->profile->habits.items[site].latest.process != thread->process)
+		ledger_note_process(ledger, site, thread->process);
 	if (ledger->ages)
 		ledger_note_birth(ledger, block_index(&ledger->pool, block));
 	if (ledger->profile->regions.visit_count)
@@ -427,6 +450,15 @@ void ledger_empty_space(struct ledger *ledger, struct address_space *space, bool
 	unmap(ledger, space, 0, UINT64_MAX);
 }
 
+static void note_realloc(struct ledger *ledger, uint32_t thread, uint64_t old_size)
+{
+	const struct block *new =
+		&ledger->pool.blocks.items[ledger->threads.items[thread].last_block];
+
+	regrowth_note(&ledger->profile->habits.items[new->site].by_realloc, old_size, new->size);
+	ledger->profile->regrown_bytes += MIN(old_size, new->size);
+}
+
 static bool apply_call(struct ledger *ledger, uint32_t thread, struct trace_event *event)
 {
 	uint32_t process = ledger->last.process;
@@ -444,9 +476,13 @@ static bool apply_call(struct ledger *ledger, uint32_t thread, struct trace_even
 		return count_sample(ledger, thread, event);
 
 	bool freed = free_block(ledger, process, event->old_addr);
+	uint64_t old_size = freed ? block_last_removed(&ledger->pool)->size : 0;
 
-	if (allocate(ledger, thread, event))
+	if (allocate(ledger, thread, event)) {
+		if (freed)
+			note_realloc(ledger, thread, old_size);
 		return true;
+	}
 	if (freed) {
 		event->type = TRACE_FREE;
 		event->addr = event->old_addr;

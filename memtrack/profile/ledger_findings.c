@@ -38,6 +38,8 @@ static void count_loss(struct ledger *ledger, const struct block *block, struct 
 	uint32_t process = ledger->threads.items[block->thread].process;
 
 	charge(ledger, block, METRIC_UNREACHABLE, estimate);
+	whereabouts_add(&ledger->profile->habits.items[block->site].lost,
+			(struct whereabouts){process});
 	ledger->profile->processes.items[process].totals.unreachable_allocations += estimate.count;
 	if (block->loss == BLOCK_LOST_INDIRECTLY)
 		charge(ledger, block, METRIC_INDIRECT, estimate);

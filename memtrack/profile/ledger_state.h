@@ -4,6 +4,7 @@
 //   ledger_processes.c  forks, execs, exits, threads and RSS
 //   ledger_time.c       the window, the trails, and reading the ledger
 //   ledger_lives.c      each process's stacks over time, by which growth is judged
+//   ledger_habits.c     each stack's lifetimes and processes
 //   ledger_estimates.c  weights and variances in a sampled trace
 //   ledger_regions.c    each region's own figures
 //   ledger_holders.c    the scans for holders, and the choice among them
@@ -42,6 +43,7 @@ struct gauge {
 struct site {
 	struct gauge heap;
 	uint64_t blocks, count, allocated;
+	wide moments; // the sum of the times of its frees, less that of its allocations
 	struct site_in_life in_life;
 	bool truncated;
 };
@@ -51,6 +53,8 @@ struct site_extra {
 	uint32_t suppression;
 	uint32_t last_remnant; // an index, which may be out of date
 	struct gauge mapped;
+	uint64_t peak_number; // for which its habits have `at_peak`
+	bool is_shared;       // another process held blocks of it when its latest took over
 };
 
 // The same for the variances of a sampled trace.
@@ -89,6 +93,7 @@ struct process_state {
 struct thread_state {
 	uint32_t process;
 	uint32_t last_block; // its latest allocation, if that was selected and in the window
+	bool has_replaced;   // an older block of that one's stack has since been freed
 	uint64_t last_pause; // the number of pauses before that
 	uint64_t live, live_at_start, held_at_exit;
 };
@@ -176,6 +181,12 @@ uint32_t ledger_site(struct ledger *ledger, uint32_t stack, uint32_t fn);
 // With `splits_threads`: one thread's own site for the same stack.
 uint32_t ledger_split_site(struct ledger *ledger, uint32_t shared, uint32_t thread);
 void ledger_empty_space(struct ledger *ledger, struct address_space *space, bool blocks_leak);
+
+// ledger_habits.c
+// For an allocation in another process than the site's last.
+void ledger_note_process(struct ledger *ledger, uint32_t site, uint32_t process);
+void ledger_restart_habits(struct ledger *ledger, uint64_t start_ns);
+void ledger_read_habits(struct ledger *ledger);
 
 // ledger_processes.c
 uint32_t ledger_thread_in(struct ledger *ledger, uint32_t process, uint32_t tid);

@@ -43,6 +43,7 @@ static void open_window(struct ledger *ledger)
 	timeline_init(&profile->timeline, profile->peak_ns = window_start(profile));
 	ledger_restart_lives(ledger);
 	ledger_restart_region_peaks(ledger);
+	ledger_restart_habits(ledger, window_start(profile));
 	peak_bias_restart(&ledger->peak_bias, profile->timeline.now[SERIES_HEAP]);
 	profile->totals.costs.of[METRIC_PEAK] = profile->timeline.now[SERIES_HEAP];
 	profile->totals.costs.of[METRIC_MAPPED] = profile->timeline.now[SERIES_MAPPED];
@@ -202,6 +203,7 @@ static void read_gauges(struct ledger *ledger)
 	set_live(&profile->totals.costs, profile->timeline.now[SERIES_HEAP], live_at_start);
 	profile->live_ns = ledger->now_ns;
 	ledger_read_variances(ledger);
+	ledger_read_habits(ledger);
 	if (!ledger->running_processes)
 		add_remnants(ledger);
 }

@@ -131,6 +131,14 @@ const struct process *profile_unseen(const struct profile *profile)
 	return NULL;
 }
 
+bool profile_still_runs(const struct profile *profile)
+{
+	vec_for_each (process, &profile->processes)
+		if (process->listed && !process->exited)
+			return true;
+	return false;
+}
+
 bool profile_is_threaded(const struct profile *profile)
 {
 	AUTO_FREE bool *allocates = xcalloc(profile->processes.count, sizeof(*allocates));
@@ -153,6 +161,7 @@ void profile_free(struct profile *profile)
 		free(process->rss);
 	vec_free(&profile->owned_text);
 	vec_free(&profile->stacks);
+	vec_free(&profile->habits);
 	vec_free(&profile->stack_variances);
 	vec_free(&profile->own_peaks);
 	vec_free(&profile->processes);

@@ -2,6 +2,7 @@
 // except the exports that list single events.
 #pragma once
 
+#include "profile/habits.h"
 #include "profile/holders.h"
 #include "profile/life.h"
 #include "profile/metric.h"
@@ -24,6 +25,7 @@ struct filter {
 
 	// These change how the selection is broken down, and no total.
 	const struct fold_rules *fold_rules;
+	const struct debug_search *debug_search; // for the names that the trace lacks
 	bool splits_threads; // gives each thread its own entry in `stacks`, with a trail
 	bool keeps_lives;    // which growing_find needs
 };
@@ -72,7 +74,6 @@ struct process_rss {
 	uint64_t most_blocks; // at least as many as it ever had live
 };
 
-#define NO_PROCESS UINT32_MAX
 #define NO_THREAD UINT32_MAX
 
 struct process {
@@ -185,9 +186,11 @@ struct profile {
 	struct variances variances;
 	uint64_t peak_ns;         // when the heap first reached its peak
 	uint64_t live_ns;         // the moment that METRIC_LIVE describes
+	uint64_t regrown_bytes;   // the part of METRIC_ALLOCATED that a realloc only carried over
 	uint64_t truncated_calls; // allocations or samples whose stacks stop short
 	bool thread_seen;         // filter->tid had an event
 	VEC(struct stack_costs) stacks;
+	VEC(struct habits) habits;             // beside `stacks`
 	VEC(struct variances) stack_variances; // beside `stacks`, if it has estimates
 	VEC(struct own_peaks) own_peaks;       // beside `stacks`, with `splits_threads`
 	VEC(struct process) processes;         // parents before their children
@@ -266,6 +269,8 @@ size_t profile_listed_processes(const struct profile *profile);
 const struct process *profile_unscanned(const struct profile *profile);
 // The first selected process with allocations that were not seen, or NULL.
 const struct process *profile_unseen(const struct profile *profile);
+// Whether any selected process outlived the recording.
+bool profile_still_runs(const struct profile *profile);
 // Whether any process allocated in more than one thread.
 bool profile_is_threaded(const struct profile *profile);
 void profile_free(struct profile *profile);

@@ -87,6 +87,10 @@ static struct replay *start(struct trace_reader *reader, const char *path,
 	profile->outcome = trace_reader_outcome(reader);
 	vec_for_each (wanted, &plan->visits)
 		vec_push(&profile->regions.wanted_visits, *wanted);
+	if (filter->debug_search) {
+		replay->renaming = renaming_new(filter->debug_search, profile->recorded_names);
+		profile->names = profile->recorded_names = renaming_update(replay->renaming);
+	}
 	if (filter->fold_rules) {
 		replay->folding = folding_new(filter->fold_rules, profile->recorded_names,
 					      profile->info->flags & TRACE_HAS_PYTHON);
@@ -174,6 +178,8 @@ static size_t read_events(struct replay *replay, struct trace_event *events, siz
 
 	size_t count = trace_reader_read(replay->reader, events, limit);
 
+	if (replay->renaming)
+		renaming_update(replay->renaming);
 	if (replay->folding)
 		folding_update(replay->folding);
 	if (!count && trace_reader_has_ended(replay->reader))
@@ -245,6 +251,7 @@ void replay_free(struct replay *replay)
 	}
 	profile_free(&replay->profile);
 	folding_free(replay->folding);
+	renaming_free(replay->renaming);
 	vec_free(&replay->ages.words);
 	trace_reader_free(replay->reader);
 	free(replay);

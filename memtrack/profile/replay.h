@@ -3,10 +3,12 @@
 
 #include "profile/folding.h"
 #include "profile/ledger.h"
+#include "profile/renaming.h"
 
 struct replay {
 	struct trace_reader *reader;
 	struct ledger *ledger; // NULL once the profile is finished
+	struct renaming *renaming;
 	struct folding *folding;
 	struct age_verdicts ages;
 	struct profile profile;

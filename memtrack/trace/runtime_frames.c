@@ -49,7 +49,7 @@ static bool starts_with(const char *text, const char *prefix)
 	return !strncmp(text, prefix, strlen(prefix));
 }
 
-static bool starts_with_any(const char *text, const char *const *prefixes)
+bool starts_with_any(const char *text, const char *const *prefixes)
 {
 	while (*prefixes && !starts_with(text, *prefixes))
 		prefixes++;

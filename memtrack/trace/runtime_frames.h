@@ -11,3 +11,6 @@ bool frame_is_python_interpreter(const struct trace_location *location,
 				 const struct trace_frame *frame);
 // Without its debug file, most of the C library's start-up code has no name.
 bool location_is_unnamed_libc(const struct trace_location *location);
+
+// The list ends with NULL.
+bool starts_with_any(const char *text, const char *const *prefixes);

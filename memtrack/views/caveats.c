@@ -9,7 +9,8 @@
 #include "views/text.h"
 
 enum {
-	MAX_PROCESSES_LISTED = 5
+	MAX_PROCESSES_LISTED = 5,
+	FEW_PROCESSES_LISTED = 2, // where room is short
 };
 
 // Says something about a process, or returns NULL.
@@ -20,10 +21,11 @@ static void remark_on_processes(struct document *document, const struct profile 
 				const char *name, bool (*applies)(const struct process *),
 				remark *say)
 {
-	size_t count = 0;
+	size_t count = 0,
+	       most = document->view->frames ? FEW_PROCESSES_LISTED : MAX_PROCESSES_LISTED;
 
 	vec_for_each (process, &profile->processes) {
-		if (!process->listed || !applies(process) || ++count > MAX_PROCESSES_LISTED)
+		if (!process->listed || !applies(process) || ++count > most)
 			continue;
 
 		const char *who = document_format(document, "%u (%s)", process->pid,
@@ -31,9 +33,9 @@ static void remark_on_processes(struct document *document, const struct profile 
 
 		document_paragraph(document, TONE_PLAIN, "%s", say(document, process, name, who));
 	}
-	if (count > MAX_PROCESSES_LISTED)
+	if (count > most)
 		document_paragraph(document, TONE_PLAIN, "The like holds for %s.",
-				   amount_of(count - MAX_PROCESSES_LISTED, "more process").text);
+				   amount_of(count - most, "more process").text);
 }
 
 static bool is_unseen(const struct process *process)
@@ -144,10 +146,20 @@ static void put_attachment(struct document *document, const struct profile *prof
 			: "");
 }
 
-void caveats_write(struct document *document, const struct profile *profile, const char *name)
+void caveats_write_gaps(struct document *document, const struct profile *profile, const char *name)
 {
+	if (profile_has(profile, METRIC_PEAK) && !(profile->info->flags & TRACE_HAS_PYTHON) &&
+	    ran_python(profile))
+		document_paragraph(document, TONE_PLAIN,
+				   "%s is of Python, whose small objects are not counted; record "
+				   "with --python to count them, and to see your own lines.",
+				   name);
 	put_gaps(document, profile, name);
 	remark_on_processes(document, profile, name, was_killed, say_killed);
+}
+
+void caveats_write_notes(struct document *document, const struct profile *profile, const char *name)
+{
 	if (profile_is_attached(profile))
 		put_attachment(document, profile, name);
 	if (profile->totals.peak_rss_is_at_least)
@@ -179,13 +191,12 @@ void caveats_write(struct document *document, const struct profile *profile, con
 			"%s ends where its file reached --max-size, not where the program "
 			"did.",
 			name);
-	if (profile_has(profile, METRIC_PEAK) && !(profile->info->flags & TRACE_HAS_PYTHON) &&
-	    ran_python(profile))
-		document_paragraph(
-			document, TONE_PLAIN,
-			"%s is of Python, whose small objects are not counted; record with "
-			"--python to count them by line.",
-			name);
+}
+
+void caveats_write(struct document *document, const struct profile *profile, const char *name)
+{
+	caveats_write_gaps(document, profile, name);
+	caveats_write_notes(document, profile, name);
 }
 
 static char *as_text(void (*write)(struct document *, const struct profile *, const char *),

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 
 #include "views/amount.h"
+#include "views/stack_excerpt.h"
 #include "views/summary.h"
 
 enum {
@@ -52,6 +53,7 @@ void document_free(struct document *document)
 		free(*text);
 	vec_free(&document->strings);
 	vec_free(&document->cells);
+	vec_free(&document->unnamed);
 }
 
 static const char *keep(struct document *document, char *text)
@@ -111,6 +113,28 @@ const char *document_code(struct document *document, const char *text)
 	return as_code(document, plain(document, text));
 }
 
+const char *document_short(struct document *document, const char *text, size_t limit)
+{
+	return as_code(document, escaped(document, text, TEXT_PLAIN, limit));
+}
+
+// The end of a place has the file's name and the line.
+static const char *plain_path(struct document *document, const char *path)
+{
+	size_t length = strlen(path);
+
+	if (length <= MAX_NAME_CHARACTERS)
+		return plain(document, path);
+	for (path += length - MAX_NAME_CHARACTERS; (*path & 0xc0) == 0x80;)
+		path++;
+	return document_format(document, "...%s", plain(document, path));
+}
+
+const char *document_path(struct document *document, const char *path)
+{
+	return as_code(document, plain_path(document, path));
+}
+
 const char *document_reason(struct document *document, const char *text)
 {
 	return as_code(document, escaped(document, text, TEXT_PLAIN, MAX_REASON_CHARACTERS));
@@ -162,6 +186,7 @@ static FILE *begin_block(struct document *document)
 	if (document->started)
 		fputc('\n', output_of(document));
 	document->started = true;
+	document->follows_paragraph = false;
 	return output_of(document);
 }
 
@@ -181,10 +206,13 @@ void document_heading(struct document *document, const char *format, ...)
 void document_paragraph(struct document *document, enum tone tone, const char *format, ...)
 {
 	FORMAT_ARGUMENTS(document, text, format);
-	FILE *out = begin_block(document);
+	bool joins = document->joins_paragraphs && document->follows_paragraph &&
+		     !document->view->markdown;
+	FILE *out = joins ? output_of(document) : begin_block(document);
 
 	put_toned(document, tone, text);
 	fputc('\n', out);
+	document->follows_paragraph = true;
 }
 
 void document_verdict(struct document *document, bool failed, const char *rule, const char *finding)
@@ -195,22 +223,27 @@ void document_verdict(struct document *document, bool failed, const char *rule, 
 	fprintf(out, " %s: %s.\n", document_code(document, rule), finding);
 }
 
-void document_stack(struct document *document, const char *cost, const char *detail,
-		    const struct call_tree *tree, uint32_t node)
+void document_note_unnamed(struct document *document, const struct trace_location *location)
 {
-	const struct view *view = document->view;
+	vec_for_each (known, &document->unnamed)
+		if (!strcmp((*known)->module, location->module) &&
+		    !strcmp((*known)->build_id ?: "", location->build_id ?: ""))
+			return;
+	vec_push(&document->unnamed, location);
+}
+
+static void begin_stack(struct document *document, const char *cost, const char *detail,
+			const struct call_tree *tree, uint32_t own_node)
+{
+	const struct call_node *own = &tree->nodes.items[own_node];
 	FILE *out = begin_block(document);
-	size_t depth = 0, hidden = 0;
 
-	if (view->markdown) {
-		const struct call_node *innermost = &tree->nodes.items[node];
-
+	if (document->view->markdown) {
 		fprintf(out,
 			"<details><summary><b>%s</b> <code>%s</code> %s</summary>\n\n%s\n```text\n",
 			cost,
-			escaped(document, call_node_name(tree, innermost), TEXT_XML,
-				MAX_NAME_CHARACTERS),
-			escaped(document, basename(document_place(document, innermost)), TEXT_XML,
+			escaped(document, call_node_name(tree, own), TEXT_XML, MAX_NAME_CHARACTERS),
+			escaped(document, basename(document_place(document, own)), TEXT_XML,
 				MAX_NAME_CHARACTERS),
 			detail);
 	} else {
@@ -218,29 +251,71 @@ void document_stack(struct document *document, const char *cost, const char *det
 		put_toned(document, TONE_STRONG, cost);
 		fprintf(out, "  %s\n", detail);
 	}
-	// In Markdown, no line that is indented this far can close the fence.
-	call_tree_for_each_caller (frame, tree, node) {
-		if (depth == view->depth) {
-			hidden++;
-			continue;
-		}
-		// Layers of inlined wrappers would otherwise fill the room before any caller.
-		depth += !frame->frame || !frame->frame->inlined;
+}
 
-		const char *place = document_place(document, frame);
+static void end_stack(struct document *document)
+{
+	fputs(document->view->markdown ? "```\n</details>\n" : "", output_of(document));
+}
 
-		fprintf(out, "    %s", plain(document, call_node_name(tree, frame)));
-		if (*place) {
-			fputs("  ", out);
-			put_toned(document, TONE_FAINT, plain(document, place));
-		}
-		if (frame->frame && frame->frame->inlined)
-			fputs(" (inlined)", out);
-		fputc('\n', out);
+// In Markdown, no line that is indented this far can close the fence.
+static void put_frame(struct document *document, const struct call_tree *tree,
+		      const struct call_node *frame, const char *remark)
+{
+	const char *place = document_place(document, frame);
+	FILE *out = output_of(document);
+
+	fprintf(out, "    %s", plain(document, call_node_name(tree, frame)));
+	if (*place) {
+		fputs("  ", out);
+		put_toned(document, TONE_FAINT, plain_path(document, place));
 	}
-	if (hidden)
-		fprintf(out, "    ... %s\n", amount_of(hidden, "more frame").text);
-	fputs(view->markdown ? "```\n</details>\n" : "", out);
+	fprintf(out, "%s\n", remark);
+}
+
+void document_stack(struct document *document, const char *cost, const char *detail,
+		    const struct call_tree *tree, uint32_t node)
+{
+	CLEANUP(stack_excerpt_free)
+	struct stack_excerpt excerpt = stack_excerpt_new(document->view, tree, node);
+	size_t hidden = 0;
+
+	begin_stack(document, cost, detail, tree, excerpt.own.innermost);
+	vec_for_each (frame, &excerpt.frames) {
+		const struct call_node *shown = &tree->nodes.items[frame->node];
+		bool is_last = frame + 1 == excerpt.frames.items + excerpt.frames.count;
+
+		hidden += !frame->is_shown;
+		if (hidden && (frame->is_shown || is_last))
+			fprintf(output_of(document), "    ... %s\n",
+				amount_of(TAKE(hidden, 0), "more frame").text);
+		if (!frame->is_shown)
+			continue;
+		put_frame(document, tree, shown,
+			  shown->frame && shown->frame->inlined ? " (inlined)" : "");
+		if (frame->node == excerpt.own.innermost ? frame_lacks_line(shown)
+							 : frame_lacks_name(shown))
+			document_note_unnamed(document, shown->location);
+	}
+	end_stack(document);
+}
+
+void document_stack_again(struct document *document, const char *cost, const char *detail,
+			  const struct call_tree *tree, uint32_t node)
+{
+	uint32_t own = own_frames_find(tree, node, NULL).past_wrappers;
+
+	begin_stack(document, cost, detail, tree, own);
+	put_frame(document, tree, &tree->nodes.items[own], " (its stack is above)");
+	end_stack(document);
+}
+
+void document_advice(struct document *document, const char *advice)
+{
+	if (document->view->markdown)
+		document_paragraph(document, TONE_PLAIN, "%s", advice);
+	else
+		fprintf(output_of(document), "  %s\n", advice);
 }
 
 void table_begin(struct document *document, const char *alignment)

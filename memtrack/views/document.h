@@ -18,6 +18,11 @@ enum tone {
 struct document {
 	const struct view *view;
 	bool started;
+	bool joins_paragraphs; // in text, with no blank line between them
+	bool follows_paragraph;
+	// One location of each file whose missing names show, and how many have been explained.
+	VEC(const struct trace_location *) unnamed;
+	size_t unnamed_told;
 	VEC(char *) strings;
 	VEC(const char *) cells; // of the table being built
 	const char *alignment;
@@ -32,6 +37,10 @@ void document_free(struct document *document);
 // These return text that lasts as long as the document.
 const char *document_format(struct document *document, const char *format, ...) PRINTF_LIKE(2);
 const char *document_code(struct document *document, const char *text);
+// The same, cut after so many characters.
+const char *document_short(struct document *document, const char *text, size_t limit);
+// The same for a path, which is cut at its start.
+const char *document_path(struct document *document, const char *path);
 // The same with room for a sentence or two.
 const char *document_reason(struct document *document, const char *text);
 const char *document_command(struct document *document, const struct process *process);
@@ -45,9 +54,15 @@ void document_paragraph(struct document *document, enum tone tone, const char *f
 void document_verdict(struct document *document, bool failed, const char *rule,
 		      const char *finding);
 // A line of cost and detail, then the frames from the innermost outwards. In Markdown they are
-// folded away under the innermost one.
+// folded away under the user's own, which shows however deep it is.
 void document_stack(struct document *document, const char *cost, const char *detail,
 		    const struct call_tree *tree, uint32_t node);
+// The same for a stack that has been shown: only its own frame is.
+void document_stack_again(struct document *document, const char *cost, const char *detail,
+			  const struct call_tree *tree, uint32_t node);
+// Below a stack.
+void document_advice(struct document *document, const char *advice);
+void document_note_unnamed(struct document *document, const struct trace_location *location);
 
 // `alignment` has an l or an r for each column. The first row is the header, which may be blank.
 void table_begin(struct document *document, const char *alignment);

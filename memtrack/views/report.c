@@ -1,60 +1,10 @@
 #include "views/report.h"
 
 #include "views/amount.h"
-#include "views/caveats.h"
+#include "views/findings.h"
+#include "views/growth_text.h"
+#include "views/missing_names.h"
 #include "views/summary.h"
-
-static void put_summary(struct document *document, const struct profile *profile)
-{
-	CLEANUP(summary_free) summary rows = summary_of(profile);
-	AUTO_FREE char *filter = summary_filter(profile->filter);
-
-	document_heading(document, "%s%s%s", document_command(document, profile_command(profile)),
-			 *filter ? ", only " : "", document_code(document, filter));
-	table_begin(document, "lrl");
-	TABLE_CELLS(document, "", "", "");
-	vec_for_each (row, &rows)
-		TABLE_CELLS(document, row->label, row->value, row->note);
-	table_end(document);
-	caveats_write(document, profile, "This trace");
-}
-
-static const char *site_facts(struct document *document, const struct costs *costs,
-			      enum metric shown)
-{
-	const uint64_t *of = costs->of;
-
-	switch (shown) {
-	case METRIC_SAMPLES:
-	case METRIC_MAPPED:
-	case METRIC_RESIDENT_MAPPED:
-		return "";
-	case METRIC_COUNT:
-		if (!of[METRIC_TEMPORARY])
-			return document_format(document, "; %s in all",
-					       BYTES(of[METRIC_ALLOCATED]));
-		return document_format(document, "; %s in all, %s temporary",
-				       BYTES(of[METRIC_ALLOCATED]), COUNT(of[METRIC_TEMPORARY]));
-	case METRIC_UNREACHABLE:
-		if (of[METRIC_CYCLIC] == of[shown])
-			return "; lost in a cycle";
-		if (of[METRIC_CYCLIC])
-			return document_format(document, "; %s of it lost in a cycle",
-					       BYTES(of[METRIC_CYCLIC]));
-		if (!of[METRIC_INDIRECT] || of[METRIC_INDIRECT] == of[shown])
-			return of[METRIC_INDIRECT] ? "; lost indirectly" : "; lost directly";
-		return document_format(document, "; %s lost directly, %s indirectly",
-				       BYTES(of[shown] - of[METRIC_INDIRECT]),
-				       BYTES(of[METRIC_INDIRECT]));
-	case METRIC_PINNED:
-		return document_format(document, "; held by %s of live blocks",
-				       BYTES(of[METRIC_RESIDENT]));
-	default:
-		return document_format(document, "; %s, %s in all",
-				       amount_of(of[METRIC_COUNT], "allocation").text,
-				       BYTES(of[METRIC_ALLOCATED]));
-	}
-}
 
 // What shares are shares of. For growth that is all that grew, whatever else shrank.
 static wide whole_of(const struct call_graph *graph, enum metric metric)
@@ -66,43 +16,8 @@ static wide whole_of(const struct call_graph *graph, enum metric metric)
 	return whole;
 }
 
-static void put_site(struct document *document, const struct profile *profile,
-		     const struct call_graph *graph, const struct call_site *site,
-		     enum metric metric, wide whole)
-{
-	wide cost = cost_of(&site->costs, metric);
-	const char *detail = document_format(document, "%s%s",
-					     cost < 0 ? "shrank" : amount_percent(cost, whole).text,
-					     site_facts(document, &site->costs, metric));
-
-	if (profile_has_estimates(profile) && site->variance[metric])
-		detail = document_format(
-			document, "%s; %s",
-			amount_error(site->variance[metric], metrics[metric].unit).text, detail);
-	document_stack(document, amount_in(cost, metric).text, detail, &graph->tree, site->node);
-}
-
-static void put_stacks(struct document *document, const struct profile *profile,
-		       struct call_graph *graph, enum metric metric)
-{
-	size_t count = profile_has(profile, metric)
-			       ? call_sites_rank(&graph->sites, metric, document->view->top)
-			       : 0;
-	size_t shown = MIN(count, document->view->top);
-
-	if (!count)
-		return;
-
-	wide whole = whole_of(graph, metric);
-
-	document_heading(document, "Top stacks by %s (%zu of %s)", metrics[metric].title, shown,
-			 COUNT(count));
-	for (size_t i = 0; i < shown; i++)
-		put_site(document, profile, graph, &graph->sites.items[i], metric, whole);
-}
-
-static void put_functions(struct document *document, const struct call_graph *graph,
-			  function_costs *functions, bool by_self)
+static void put_functions(struct document *document, const struct profile *profile,
+			  const struct call_graph *graph, function_costs *functions, bool by_self)
 {
 	enum metric metric = document->view->metric;
 	wide whole = whole_of(graph, metric);
@@ -111,7 +26,7 @@ static void put_functions(struct document *document, const struct call_graph *gr
 	function_costs_sort(functions, by_self);
 	vec_for_each (function, functions)
 		uses[function->node->name] = MIN(uses[function->node->name] + 1, 2);
-	document_heading(document, "Top functions by %s, %s", metrics[metric].title,
+	document_heading(document, "Top functions by %s, %s", summary_metric_title(profile, metric),
 			 by_self ? "self" : "inclusive");
 	table_begin(document, "rrrrl");
 	TABLE_CELLS(document, "self", "%", "inclusive", "%", "function");
@@ -134,7 +49,8 @@ static void put_functions(struct document *document, const struct call_graph *gr
 	table_end(document);
 }
 
-static void put_lines(struct document *document, const struct call_graph *graph)
+static void put_lines(struct document *document, const struct profile *profile,
+		      const struct call_graph *graph)
 {
 	enum metric metric = document->view->metric;
 	wide whole = whole_of(graph, metric);
@@ -150,7 +66,8 @@ static void put_lines(struct document *document, const struct call_graph *graph)
 		    shown == view_table_rows(document->view))
 			continue;
 		if (!shown++) {
-			document_heading(document, "Top lines by %s", metrics[metric].title);
+			document_heading(document, "Top lines by %s",
+					 summary_metric_title(profile, metric));
 			table_begin(document, "rrll");
 			TABLE_CELLS(document, "self", "%", "line", "function");
 		}
@@ -184,7 +101,8 @@ static bool has_several_callers(const struct call_graph *graph, uint32_t name)
 }
 
 // A function that is the innermost frame of most bytes, for several callers, is likely a wrapper.
-static void suggest_hiding(struct document *document, const struct call_graph *graph)
+static void suggest_hiding(struct document *document, const struct profile *profile,
+			   const struct call_graph *graph)
 {
 	enum metric metric = document->view->metric;
 	function_costs functions =
@@ -205,78 +123,127 @@ static void suggest_hiding(struct document *document, const struct call_graph *g
 			"%s is the innermost frame of %s of the %s. If it only wraps the "
 			"allocator, add %s to see its callers.",
 			document_code(document, frame->function),
-			amount_percent(top->self, whole).text, metrics[metric].title,
+			amount_percent(top->self, whole).text,
+			summary_metric_title(profile, metric),
 			document_code(document, document_format(document, "--hide %s", word)));
 	}
 	vec_free(&functions);
 }
 
-// Without a choice of metric, a report shows the top stacks by each that has something to say.
-static void put_overview(struct document *document, const struct profile *profile,
-			 struct call_graph *graph)
+static void put_function_tables(struct document *document, const struct profile *profile,
+				const struct call_graph *graph)
 {
-	put_stacks(document, profile, graph, METRIC_UNREACHABLE);
-	if (profile->window.from_ns)
-		put_stacks(document, profile, graph, METRIC_GROWTH);
-	report_growing(document, profile, graph);
-	report_residency(document, profile);
-	put_stacks(document, profile, graph, METRIC_RESIDENT);
-	put_stacks(document, profile, graph, METRIC_PINNED);
-	put_stacks(document, profile, graph, METRIC_RESIDENT_MAPPED);
-	put_stacks(document, profile, graph, METRIC_PEAK);
-	put_stacks(document, profile, graph, profile->window.has_end ? METRIC_LIVE : METRIC_LEAKED);
-	put_stacks(document, profile, graph, METRIC_COUNT);
-	put_stacks(document, profile, graph, METRIC_MAPPED);
-}
-
-static void put_calls(struct document *document, const struct profile *profile)
-{
-	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_LINE);
 	enum metric metric = document->view->metric;
 
-	if (profile->names->locations.count == 1) {
-		if (profile->stacks.count)
-			document_paragraph(document, TONE_FAINT, "No stacks were recorded.");
-		if (profile_has(profile, METRIC_PEAK))
-			report_growing(document, profile, &graph);
-		report_residency(document, profile);
+	if (!whole_of(graph, metric) || profile->names->locations.count == 1)
 		return;
+	if (metric != METRIC_SAMPLES)
+		suggest_hiding(document, profile, graph);
+
+	function_costs functions =
+		call_tree_functions(&graph->tree, &graph->sites, metric, GROUP_BY_FUNCTION);
+
+	put_functions(document, profile, graph, &functions, true);
+	put_functions(document, profile, graph, &functions, false);
+	vec_free(&functions);
+	put_lines(document, profile, graph);
+}
+
+void report_functions(struct document *document, const struct profile *profile)
+{
+	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_LINE);
+
+	put_function_tables(document, profile, &graph);
+}
+
+static void put_stacks(struct evidence *evidence, enum metric metric)
+{
+	section_write(evidence->document,
+		      evidence_by_metric(evidence, metric, evidence->document->view->top));
+}
+
+static void put_growth(struct evidence *evidence)
+{
+	struct document *document = evidence->document;
+	size_t rows = view_table_rows(document->view);
+	struct section real = evidence_of_growth(evidence, GROWTH_REAL, rows);
+	AUTO_FREE char *conclusion = growth_conclusion(evidence->profile, &evidence->growth);
+
+	if (!real.stacks) {
+		document_heading(document, "%s", real.title);
+		if (evidence->growth.verdict == GROWTH_FOUND)
+			document_paragraph(
+				document, TONE_PLAIN,
+				"Nothing is sure to grow yet. Record for longer: turnover "
+				"levels off, and a leak does not.");
 	}
+	section_write(document, real);
+	if (*conclusion)
+		document_paragraph(document, TONE_PLAIN, "%s", conclusion);
+	section_write(document, evidence_of_growth(evidence, GROWTH_UNDECIDED, rows));
+	section_write(document, evidence_of_growth(evidence, GROWTH_TURNOVER, document->view->top));
+}
+
+// Without a choice of metric, a report shows the top stacks by each that has something to say.
+static void put_overview(struct evidence *evidence)
+{
+	const struct profile *profile = evidence->profile;
+
+	put_stacks(evidence, METRIC_UNREACHABLE);
+	if (profile->window.from_ns)
+		put_stacks(evidence, METRIC_GROWTH);
+	if (profile_has(profile, METRIC_PEAK))
+		put_growth(evidence);
+	report_residency(evidence->document, profile);
+	put_stacks(evidence, METRIC_RESIDENT);
+	put_stacks(evidence, METRIC_PINNED);
+	put_stacks(evidence, METRIC_RESIDENT_MAPPED);
+	put_stacks(evidence, METRIC_PEAK);
+	put_stacks(evidence, profile->window.has_end ? METRIC_LIVE : METRIC_LEAKED);
+	put_stacks(evidence, METRIC_COUNT);
+	put_stacks(evidence, METRIC_MAPPED);
+}
+
+static void put_every_table(struct evidence *evidence)
+{
+	struct document *document = evidence->document;
+	const struct profile *profile = evidence->profile;
+	enum metric metric = document->view->metric;
+
+	section_write(document, evidence_of_failures(evidence, document->view->top));
+	report_regions(document, profile);
 	if (!document->view->metric_was_chosen && metric == METRIC_PEAK) {
-		put_overview(document, profile, &graph);
+		put_overview(evidence);
 	} else if (metric != METRIC_SAMPLES) {
 		if (metrics[metric].trace_flags & TRACE_HAS_RESIDENCY)
 			report_residency(document, profile);
-		put_stacks(document, profile, &graph, metric);
+		put_stacks(evidence, metric);
 		if (metric == METRIC_GROWTH)
-			report_growing(document, profile, &graph);
+			put_growth(evidence);
 	}
-	if (!whole_of(&graph, metric))
-		return;
-	if (metric != METRIC_SAMPLES)
-		suggest_hiding(document, &graph);
-
-	function_costs functions =
-		call_tree_functions(&graph.tree, &graph.sites, metric, GROUP_BY_FUNCTION);
-
-	put_functions(document, &graph, &functions, true);
-	put_functions(document, &graph, &functions, false);
-	vec_free(&functions);
-	put_lines(document, &graph);
+	put_function_tables(document, profile, &evidence->graph);
 	if (metric == METRIC_SAMPLES)
-		put_stacks(document, profile, &graph, metric);
+		put_stacks(evidence, metric);
+	report_processes(document, profile);
+	report_threads(document, profile);
+	report_sizes(document, profile);
+	report_suppressions(document, profile);
+	missing_names_write(document, profile);
 }
 
 void report_write(const struct view *view, const struct profile *profile)
 {
 	AUTO_DOCUMENT struct document document = {.view = view};
+	CLEANUP(evidence_free) struct evidence evidence;
 
-	put_summary(&document, profile);
-	report_failures(&document, profile);
-	report_regions(&document, profile);
-	put_calls(&document, profile);
-	report_processes(&document, profile);
-	report_threads(&document, profile);
-	report_sizes(&document, profile);
-	report_suppressions(&document, profile);
+	evidence_init(&evidence, &document, profile);
+
+	CLEANUP(outline_free) struct outline outline = findings_gather(&evidence);
+
+	if (view->full) {
+		outline_write_head(&document, profile, &outline);
+		put_every_table(&evidence);
+	} else {
+		outline_write(&document, profile, &outline);
+	}
 }

@@ -14,13 +14,9 @@ void report_write_json(const struct view *view, const struct profile *profile, s
 // The totals of a whole profile, and whether it is complete, as keys of the open object.
 void report_json_totals(struct json *json, const struct profile *profile);
 
-// The sections of the text report, each of which may be empty. These are in report_findings.c:
-void report_failures(struct document *document, const struct profile *profile);
+// The tables of the text report, each of which may be empty.
+void report_functions(struct document *document, const struct profile *profile);
 void report_residency(struct document *document, const struct profile *profile);
-// This in report_growing.c:
-void report_growing(struct document *document, const struct profile *profile,
-		    const struct call_graph *graph);
-// And these in report_tables.c:
 void report_regions(struct document *document, const struct profile *profile);
 void report_processes(struct document *document, const struct profile *profile);
 void report_threads(struct document *document, const struct profile *profile);

@@ -47,9 +47,11 @@ static enum metric middle_metric(enum metric chosen)
 	return chosen == METRIC_PEAK || chosen == METRIC_COUNT ? METRIC_LEAKED : chosen;
 }
 
-static const char *column_title(enum metric metric)
+static const char *column_title(const struct profile *profile, enum metric metric)
 {
-	return metric == METRIC_LEAKED ? "live at exit" : metrics[metric].name;
+	if (metric != METRIC_LEAKED)
+		return metrics[metric].name;
+	return profile_still_runs(profile) ? "live at end" : "live at exit";
 }
 
 static void put_process(struct document *document, const struct process *process, bool is_cpu)
@@ -93,11 +95,11 @@ void report_processes(struct document *document, const struct profile *profile)
 
 	size_t shown = MIN(listed.count, view_table_rows(document->view));
 
-	document_heading(document, "Processes by %s (%zu of %s)", metrics[metric].title, shown,
-			 COUNT(listed.count));
+	document_heading(document, "Processes by %s (%zu of %s)",
+			 summary_metric_title(profile, metric), shown, COUNT(listed.count));
 	table_begin(document, "rrrrrrl");
 	TABLE_CELLS(document, "pid", is_cpu ? "samples" : "peak heap",
-		    is_cpu ? "user" : column_title(middle_metric(metric)),
+		    is_cpu ? "user" : column_title(profile, middle_metric(metric)),
 		    is_cpu ? "system" : "allocations", "peak RSS", "exit", "command");
 	for (size_t i = 0; i < shown; i++)
 		put_process(document, listed.items[i], is_cpu);
@@ -153,15 +155,16 @@ void report_threads(struct document *document, const struct profile *profile)
 
 		qsort_r(active.items, active.count, sizeof(*active.items), compare_threads,
 			&metric);
-		document_heading(document, "Threads by %s (%zu of %s)", metrics[metric].title,
-				 shown, COUNT(active.count));
+		document_heading(document, "Threads by %s (%zu of %s)",
+				 summary_metric_title(profile, metric), shown, COUNT(active.count));
 		table_begin(document, is_cpu ? "rrrrl" : "rrrrrl");
 		TABLE_CELLS(document, "tid", "pid");
 		if (is_cpu)
 			TABLE_CELLS(document, "samples", "%", "name");
 		else
-			TABLE_CELLS(document, "peak heap", column_title(middle_metric(metric)),
-				    "allocations", "name");
+			TABLE_CELLS(document, "peak heap",
+				    column_title(profile, middle_metric(metric)), "allocations",
+				    "name");
 		for (size_t i = 0; i < shown; i++)
 			put_thread(document, profile, active.items[i], middle_metric(metric));
 		table_end(document);
@@ -171,13 +174,15 @@ void report_threads(struct document *document, const struct profile *profile)
 
 void report_suppressions(struct document *document, const struct profile *profile)
 {
+	size_t rows = 0;
+
 	if (!profile->totals.suppressed_allocations)
 		return;
 	document_heading(document, "Suppressions used");
 	table_begin(document, "rrl");
 	TABLE_CELLS(document, "allocations", "bytes", "pattern");
 	vec_for_each (hits, &profile->suppressed)
-		if (hits->allocations)
+		if (hits->allocations && rows++ < (document->view->table_rows ?: SIZE_MAX))
 			TABLE_CELLS(document, COUNT(hits->allocations), BYTES(hits->bytes),
 				    document_code(document, hits->pattern));
 	table_end(document);

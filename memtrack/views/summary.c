@@ -13,6 +13,17 @@ static void link_last_row(summary *rows, enum metric metric)
 	rows->items[rows->count - 1].metric = metrics[metric].name;
 }
 
+static void mark_as_detail(summary *rows)
+{
+	rows->items[rows->count - 1].is_detail = true;
+}
+
+#define ADD_DETAIL(rows, ...)                                                                      \
+	do {                                                                                       \
+		ADD_ROW(rows, __VA_ARGS__);                                                        \
+		mark_as_detail(rows);                                                              \
+	} while (0)
+
 // A row for a metric's total. The note is taken over.
 static void add_metric(summary *rows, const struct profile *profile, const char *label,
 		       enum metric metric, char *note)
@@ -56,13 +67,27 @@ static bool has_probed_process(const struct profile *profile)
 	return false;
 }
 
+bool summary_rules_out_leaks(const struct profile *profile)
+{
+	AUTO_FREE char *unjudged = unjudged_part(profile);
+
+	return !unjudged && !profile_is_attached(profile) &&
+	       (profile->info->flags & TRACE_HAS_CLEARED_BLOCKS) && !has_probed_process(profile);
+}
+
+const char *summary_metric_title(const struct profile *profile, enum metric metric)
+{
+	return metric == METRIC_LEAKED && profile_still_runs(profile) ? "bytes live at the end"
+								      : metrics[metric].title;
+}
+
 static char *describe_no_leak(const struct profile *profile, const char *unjudged)
 {
 	if (unjudged)
 		return xstrdup(unjudged);
 	if (profile_is_attached(profile))
 		return xstrdup("none was seen, but memory from before the attach can hide a leak");
-	if ((profile->info->flags & TRACE_HAS_CLEARED_BLOCKS) && !has_probed_process(profile))
+	if (summary_rules_out_leaks(profile))
 		return xstrdup("no leak was found");
 	return xasprintf("none was seen, but an old pointer can hide a leak from %s",
 			 has_probed_process(profile) ? "the BPF engine" : "this trace");
@@ -104,6 +129,21 @@ static void add_live(summary *rows, const struct profile *profile)
 			   xasprintf("since %s", DURATION(window->from_ns)));
 }
 
+// Each realloc requests its block's whole size, so a chain of them adds up to an absurd figure.
+static char *describe_allocations(const struct profile *profile)
+{
+	uint64_t bytes = profile->totals.costs.of[METRIC_ALLOCATED];
+	struct amount frees = amount(profile->totals.frees, UNIT_COUNT);
+
+	if (profile->regrown_bytes <= bytes / 2)
+		return xasprintf("%s in all, %s freed", BYTES(bytes), frees.text);
+	if (profile_is_sampled(profile))
+		return xasprintf("%s freed; most bytes were only carried over by realloc",
+				 frees.text);
+	return xasprintf("%s in all, less what realloc carried over; %s freed",
+			 BYTES(bytes - MIN(bytes, profile->regrown_bytes)), frees.text);
+}
+
 static void add_heap(summary *rows, const struct profile *profile)
 {
 	const struct totals *totals = &profile->totals;
@@ -116,28 +156,27 @@ static void add_heap(summary *rows, const struct profile *profile)
 		add_live(rows, profile);
 	add_metric(rows, profile, "Peak heap", METRIC_PEAK,
 		   xasprintf("at %s", DURATION(profile_elapsed(profile, profile->peak_ns))));
-	add_metric(rows, profile, "Live at exit", METRIC_LEAKED,
+	add_metric(rows, profile, profile_still_runs(profile) ? "Live at end" : "Live at exit",
+		   METRIC_LEAKED,
 		   xasprintf("in %s%s%s", amount_of(totals->leaked_allocations, "allocation").text,
 			     has_window ? " from the window" : "",
-			     profile_command(profile)->exited ? "" : ", when the recording ended"));
+			     profile_still_runs(profile) ? ", when the recording ended" : ""));
 	if (!has_window)
 		add_live(rows, profile);
 	if (profile->filter->suppressions)
 		ADD_ROW(rows, "Suppressed", BYTES(totals->suppressed_bytes), "in %s",
 			amount_of(totals->suppressed_allocations, "leaked allocation").text);
-	add_metric(rows, profile, "Allocations", METRIC_COUNT,
-		   xasprintf("%s in all, %s freed", BYTES(costs[METRIC_ALLOCATED]),
-			     COUNT(totals->frees)));
+	add_metric(rows, profile, "Allocations", METRIC_COUNT, describe_allocations(profile));
 	if (profile_has(profile, METRIC_TEMPORARY)) {
-		ADD_ROW(rows, "Temporary", COUNT(costs[METRIC_TEMPORARY]), "%s of allocations",
-			amount_percent(costs[METRIC_TEMPORARY], costs[METRIC_COUNT]).text);
+		ADD_DETAIL(rows, "Temporary", COUNT(costs[METRIC_TEMPORARY]), "%s of allocations",
+			   amount_percent(costs[METRIC_TEMPORARY], costs[METRIC_COUNT]).text);
 		link_last_row(rows, METRIC_TEMPORARY);
 	}
 	if (totals->failed_allocations)
 		ADD_ROW(rows, "Failed", COUNT(totals->failed_allocations), "got no memory");
 	if (profile_is_attached(profile) && !profile_is_sampled(profile))
-		ADD_ROW(rows, "Earlier frees", COUNT(totals->earlier_frees),
-			"of blocks from before the attach");
+		ADD_DETAIL(rows, "Earlier frees", COUNT(totals->earlier_frees),
+			   "of blocks from before the attach");
 }
 
 static void add_times(summary *rows, const struct profile *profile)
@@ -178,13 +217,16 @@ static void add_rss(summary *rows, const struct profile *profile)
 		ADD_ROW(rows, label, BYTES(peak), "%s",
 			profile_listed_processes(profile) > 1 ? "of the largest process" : "");
 	if (largest && largest->attached && rss_total(&rss->first))
-		ADD_ROW(rows, "RSS at attach", BYTES(rss_total(&rss->first)), "%s anonymous",
-			BYTES(rss->first.anon));
+		ADD_DETAIL(rows, "RSS at attach", BYTES(rss_total(&rss->first)), "%s anonymous",
+			   BYTES(rss->first.anon));
 	// Without --rss, the last reading before a window's end may be from long before it.
 	if (rss_total(&rss->last) && !rss->last_is_stale &&
-	    (!profile->window.has_end || rss_total(&rss->highest)))
+	    (!profile->window.has_end || rss_total(&rss->highest))) {
 		add_reading(rows, profile->window.has_end ? "RSS then" : "RSS at the end",
 			    rss_total(&rss->last), &rss->last);
+		if (!profile->window.has_end)
+			mark_as_detail(rows);
+	}
 }
 
 summary summary_of(const struct profile *profile)

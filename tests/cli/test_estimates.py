@@ -145,10 +145,12 @@ def scanned(flags=0):
 def test_lost_blocks_lead_the_report(save, tmp_path):
     path = save(scanned())
     text, result = memtrack("report", path).stdout, report(path)
-    assert re.match(
-        r"app\n +Unreachable +324 B +in 4 allocations: 24 B lost directly, 300 B ind", text
+    assert text.startswith("The program lost 324 B in 4 blocks; 300 B of it was allocated at ")
+    assert re.search(
+        r"\napp\n +Unreachable +324 B +in 4 allocations: 24 B lost directly, 300 B ind", text
     )
-    assert text.index("by unreachable bytes") < text.index("new_node") < text.index("cache")
+    assert text.index("new_node") < text.index("cache")
+    assert text.index("by unreachable bytes") < text.index("  new_node") < text.index("  cache")
     assert_has(result, unreachable_bytes=324, indirect_bytes=300, leaked_bytes=MIB + 324)
     assert functions(result["sites"][0])[0] == "new_node"
     assert folded(path, "--metric", "unreachable") == {"main;new_node": 300, "main;new_list": 24}

@@ -78,9 +78,10 @@ def test_a_wrapper_is_suggested_and_can_be_hidden(save):
     trace.alloc(200, "main:2 render:20 xstrdup:95 xmalloc:90")
     trace.alloc(100, "main:2 render:21")
     path = save(trace)
-    hint = shlex.split(re.search(r"add (--hide \S+)", memtrack("report", path).stdout)[1])
+    text = memtrack("report", path, "--full").stdout
+    hint = shlex.split(re.search(r"add (--hide \S+)", text)[1])
     assert folded(path, *hint, "--hide", "dup") == {"main;parse": 700, "main;render": 300}
-    text = memtrack("report", path, "--hide", "^x").stdout
+    text = memtrack("report", path, "--full", "--hide", "^x").stdout
     assert re.search(r"Top lines.*\n.*\n +700 B +70.0% +app.c:10 +parse\n +200 B .*app.c:20", text)
     assert "--hide" not in text
     assert "not a regular expression" in refusal("report", path, "--hide", "operator(")

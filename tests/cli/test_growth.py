@@ -256,7 +256,9 @@ def test_the_section_is_always_there(save, options, times, length, verdict, word
     trace.exit()
     path = save(trace)
     assert_has(report(path), growing=[], growth_verdict=verdict)
-    assert re.search(f"Still growing\n.*{words}", memtrack("report", path).stdout, re.DOTALL)
+    text = memtrack("report", path, "--full").stdout
+    assert re.search(f"Still growing\n.*{words}", text, re.DOTALL)
+    assert words in memtrack("report", path, "--metric", "growth").stdout
 
 
 def test_growth_is_judged_within_a_window(save):

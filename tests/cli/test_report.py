@@ -59,10 +59,11 @@ def test_the_metric_ranks_the_sites(save, metric, function, key, value):
     assert (functions(site)[0], site[key]) == (function, value)
 
 
-def test_text_opens_with_the_totals_then_stacks_with_lines(save):
-    text = memtrack("report", save(server())).stdout
+def test_the_full_text_has_the_totals_then_stacks_with_lines(save):
+    text = memtrack("report", save(server()), "--full").stdout
     assert re.match(
-        r"/bin/app --port 80\n +Peak heap +7.81 KiB.*\n +Live at exit +1.46 KiB +in 2 allocations\n"
+        r"(.+\n)+\n/bin/app --port 80\n +Peak heap +7.81 KiB.*\n"
+        r" +Live at exit +1.46 KiB +in 2 allocations\n"
         r" +Allocations +8 .*\n +Temporary +4 ",
         text,
     )

@@ -123,7 +123,8 @@ def test_threads_are_listed_by_name(save):
     assert_has(
         report(path)["threads"][1], tid=101, name="worker-1", peak_bytes=3072, live_bytes=1024
     )
-    assert re.search(r"101 +100 +3.00 KiB +1.00 KiB +2 +worker-1", memtrack("report", path).stdout)
+    text = memtrack("report", path, "--full").stdout
+    assert re.search(r"101 +100 +3.00 KiB +1.00 KiB +2 +worker-1", text)
 
 
 def test_the_header_explains_a_death(save):
@@ -139,7 +140,9 @@ def test_the_header_explains_a_death(save):
     text, result = memtrack("report", path).stdout, report(path)
     assert "Process 100 (server: busy) was killed by SIGABRT (signal 6)" in text
     assert "lacks some of the allocations of process 100" in text
-    assert re.search(r"RSS at the end +4.00 MiB .* 1.00 MiB of heap", text)
+    assert re.search(
+        r"RSS at the end +4.00 MiB .* 1.00 MiB of heap", memtrack("report", path, "--full").stdout
+    )
     assert re.search(r"Failed allocations.*\n +1.00 TiB +realloc .*\n +grow ", text)
     assert_has(result, failed_allocations=2, allocations=1, allocated_bytes=MIB)
     assert [(f["size"], functions(f)[0]) for f in result["failures"]] == [
@@ -153,9 +156,9 @@ def test_the_header_explains_a_death(save):
 def test_the_padding_of_a_title_from_before_the_attach_is_not_shown(save):
     words = ["server *:80", "", ""]
     attached = save(Trace(HEAP | ATTACHED, argv=words))
-    assert memtrack("report", attached).stdout.startswith("'server *:80'\n")
+    assert "\n'server *:80'\n" in memtrack("report", attached).stdout
     launched = save(Trace(HEAP, argv=words))
-    assert memtrack("report", launched).stdout.startswith("'server *:80' '' ''\n")
+    assert "\n'server *:80' '' ''\n" in memtrack("report", launched).stdout
 
 
 def hidden_growth(evidence, heap=MIB, mapped=0):

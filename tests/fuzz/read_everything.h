@@ -26,5 +26,7 @@ static inline void read_everything(const void *bytes, size_t size)
 		costs_add(&sum, &stack->costs);
 	REQUIRE(!memcmp(&sum, &profile->totals.costs, sizeof(sum)));
 	report_write(&view, profile);
+	view.full = true;
+	report_write(&view, profile);
 	report_write_json(&view, profile);
 }

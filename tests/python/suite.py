@@ -125,7 +125,7 @@ class Stacks(Case):
 
     def test_a_line_is_charged_for_the_c_that_it_calls(self):
         recording, line = record("--python", "calls.py", native()), Script("calls.py").line("gil")
-        self.assertRegex(recording.text(), rf"Top lines.*\n.*\n.* calls\.py:{line} ")
+        self.assertRegex(recording.text("--full"), rf"Top lines.*\n.*\n.* calls\.py:{line} ")
         top = run(MEMTRACK, "top", recording.trace).stdout
         self.assertRegex(top, r"function\n.* without_the_gil  calls\.py\n")
 

@@ -55,9 +55,10 @@ static struct elf_file *open_path(struct place place, char *path)
 	AUTO_FREE char *taken = path;
 
 	if (place.users_folder && !strstr(taken + strlen(place.users_folder), "/../"))
-		return elf_file_open(regular_file_open(AT_FDCWD, taken, 0));
-	return elf_file_open(place.is_outside ? viewpoint_open_outside(place.viewpoint, taken)
-					      : viewpoint_open(place.viewpoint, taken, 0));
+		return elf_file_open_foreign(regular_file_open(AT_FDCWD, taken, 0));
+	return elf_file_open_foreign(place.is_outside
+					     ? viewpoint_open_outside(place.viewpoint, taken)
+					     : viewpoint_open(place.viewpoint, taken, 0));
 }
 
 static struct elf_file *try_path(struct place place, char *path, const struct identity *wanted)
@@ -125,7 +126,8 @@ static struct elf_file *ask_debuginfod(const struct identity *wanted)
 	}
 	if (!client || wanted->build_id_size <= 0)
 		return NULL;
-	return elf_file_open(find(client, wanted->build_id, (int)wanted->build_id_size, NULL));
+	return elf_file_open_foreign(
+		find(client, wanted->build_id, (int)wanted->build_id_size, NULL));
 }
 
 static struct elf_file *search_everywhere(const struct viewpoint *viewpoint, const char *folder,
@@ -156,6 +158,20 @@ struct elf_file *debug_file_find(const struct elf_file *file, const struct viewp
 	wanted.link = dwelf_elf_gnu_debuglink(file->elf, &wanted.link_crc);
 	*(strrchr(folder, '/') ?: folder) = '\0';
 	return search_everywhere(viewpoint, folder, search, &wanted);
+}
+
+struct elf_file *debug_file_find_by_id(const char *build_id, const struct viewpoint *viewpoint,
+				       const struct debug_search *search)
+{
+	uint8_t bytes[64];
+	size_t size = strlen(build_id) / 2;
+
+	if (!size || size > sizeof(bytes) || strspn(build_id, "0123456789abcdef") != size * 2)
+		return NULL;
+	for (size_t i = 0; i < size; i++)
+		bytes[i] = (uint8_t)strtoul((char[]){build_id[2 * i], build_id[2 * i + 1], 0}, NULL,
+					    16);
+	return search_everywhere(viewpoint, "", search, &(struct identity){bytes, (ssize_t)size});
 }
 
 // Where an open file is, as its process would name it.

@@ -13,6 +13,9 @@ struct debug_search {
 // rights of the process's user. `path` is the file's path in the process. NULL if nothing matches.
 struct elf_file *debug_file_find(const struct elf_file *file, const struct viewpoint *viewpoint,
 				 const char *path, const struct debug_search *search);
+// The same for a file of which only the build id is known, in hexadecimal.
+struct elf_file *debug_file_find_by_id(const char *build_id, const struct viewpoint *viewpoint,
+				       const struct debug_search *search);
 // The file in which dwz has put the DWARF that `file` shares with others. NULL if there is none.
 struct elf_file *debug_file_find_shared(const struct elf_file *file,
 					const struct viewpoint *viewpoint,

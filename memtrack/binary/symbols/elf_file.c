@@ -3,7 +3,7 @@
 #include <elfutils/libdwelf.h>
 #include <string.h>
 
-static struct elf_file *adopt(Elf *elf, int fd)
+static struct elf_file *adopt(Elf *elf, int fd, bool may_be_foreign)
 {
 	struct elf_file *file = xcalloc(1, sizeof(*file));
 	GElf_Ehdr header;
@@ -11,7 +11,8 @@ static struct elf_file *adopt(Elf *elf, int fd)
 	file->elf = elf;
 	file->fd = fd;
 	if (elf && gelf_getehdr(elf, &header) && header.e_ident[EI_CLASS] == ELFCLASS64 &&
-	    header.e_machine == (ARCH_NATIVE == ARCH_ARM64 ? EM_AARCH64 : EM_X86_64))
+	    (may_be_foreign ||
+	     header.e_machine == (ARCH_NATIVE == ARCH_ARM64 ? EM_AARCH64 : EM_X86_64)))
 		file->bytes = (const uint8_t *)elf_rawfile(elf, &file->size);
 	if (file->bytes)
 		return file;
@@ -22,13 +23,19 @@ static struct elf_file *adopt(Elf *elf, int fd)
 struct elf_file *elf_file_open(int fd)
 {
 	elf_version(EV_CURRENT);
-	return fd < 0 ? NULL : adopt(elf_begin(fd, ELF_C_READ_MMAP, NULL), fd);
+	return fd < 0 ? NULL : adopt(elf_begin(fd, ELF_C_READ_MMAP, NULL), fd, false);
+}
+
+struct elf_file *elf_file_open_foreign(int fd)
+{
+	elf_version(EV_CURRENT);
+	return fd < 0 ? NULL : adopt(elf_begin(fd, ELF_C_READ_MMAP, NULL), fd, true);
 }
 
 struct elf_file *elf_file_from_memory(void *image, size_t size)
 {
 	elf_version(EV_CURRENT);
-	return adopt(elf_memory(image, size), -1);
+	return adopt(elf_memory(image, size), -1, false);
 }
 
 struct elf_file *elf_file_adopt_memory(void *image, size_t size)

@@ -22,6 +22,8 @@ struct elf_symbol {
 
 // Takes the descriptor, even when it fails. Only this architecture's 64-bit files open.
 struct elf_file *elf_file_open(int fd);
+// The same for any architecture. Such a file is good only for its names.
+struct elf_file *elf_file_open_foreign(int fd);
 // Takes a copy that the caller keeps alive.
 struct elf_file *elf_file_from_memory(void *image, size_t size);
 // The same for a block from malloc, which it takes, even when it fails.

@@ -1,0 +1,526 @@
+#include "views/findings.h"
+
+#include "views/amount.h"
+#include "views/growth_text.h"
+#include "views/habit_text.h"
+#include "views/place_text.h"
+#include "views/report.h"
+#include "views/rss_parts.h"
+#include "views/summary.h"
+
+enum {
+	LINES_RANKED = 16,
+	MOST_LINES_NAMED = 3, // for one finding
+	MOST_ENTRIES = 10,
+	FEWEST_WORTH_A_LIST = 1000,   // allocations
+	LEAST_WORTH_ADVICE = 1 << 20, // bytes
+};
+
+#define BRIEF_JOB_NS (2 * NS_PER_SECOND)
+
+struct findings {
+	struct evidence *evidence;
+	struct document *document;
+	const struct profile *profile;
+	struct outline outline;
+	struct whereabouts just_named; // by the same finding, so it need not be named again
+};
+
+#define TEXT(...) document_format(findings->document, __VA_ARGS__)
+
+static void say(struct findings *findings, enum tone tone, bool is_spare, const char *text)
+{
+	vec_push(&findings->outline.opening, (struct sentence){tone, text, is_spare});
+}
+
+static size_t most_entries(const struct findings *findings)
+{
+	const struct view *view = findings->document->view;
+
+	return view->top_was_chosen ? view->top : MOST_ENTRIES;
+}
+
+static void add_section(struct findings *findings, struct section section)
+{
+	vec_push(&findings->outline.sections, section);
+}
+
+static void add_stacks(struct findings *findings, enum metric metric)
+{
+	if (!findings->document->view->full)
+		add_section(findings,
+			    evidence_by_metric(findings->evidence, metric, most_entries(findings)));
+}
+
+static const char *figure(struct findings *findings, wide value, enum metric metric)
+{
+	bool is_estimate = profile_is_sampled(findings->profile);
+
+	return TEXT("%s%s", is_estimate ? "about " : "", amount(value, metrics[metric].unit).text);
+}
+
+static wide total_of(const struct findings *findings, enum metric metric)
+{
+	return cost_of(&findings->profile->totals.costs, metric);
+}
+
+static const char *place_of(struct findings *findings, uint32_t node, bool is_only_caller,
+			    struct whereabouts where)
+{
+	struct evidence *evidence = findings->evidence;
+	struct whereabouts before = TAKE(findings->just_named, where);
+
+	if (before.process == where.process && before.has_others == where.has_others)
+		where.process = NO_PROCESS;
+	return TEXT("%s%s",
+		    place_of_line(findings->document, &findings->outline, &evidence->graph.tree,
+				  blame_line(evidence->blame, node), is_only_caller),
+		    place_of_process(findings->document, findings->profile, where));
+}
+
+static const char *place_of_culprit(struct findings *findings, const struct culprit *culprit)
+{
+	return place_of(findings, culprit->node, !culprit->has_other_callers, culprit->where);
+}
+
+// After an attach, a full cache looks as if it had grown.
+static const char *turnover_remark(struct findings *findings, uint32_t node)
+{
+	struct evidence *evidence = findings->evidence;
+
+	vec_for_each (stack, &evidence->growth.stacks)
+		if (stack->kind != GROWTH_UNDECIDED &&
+		    blame_key(evidence->blame, stack->node, BLAME_LINE) ==
+			    blame_key(evidence->blame, node, BLAME_LINE))
+			return stack->kind == GROWTH_TURNOVER
+				       ? ", and probably only replaces older blocks"
+				       : "";
+	return "";
+}
+
+static const char *share_of(struct findings *findings, const struct culprit *culprit,
+			    enum metric metric, wide whole)
+{
+	wide cost = cost_of(&culprit->costs, metric);
+	int percent = (int)((cost * 100 + whole / 2) / MAX(whole, 1));
+
+	if (metric == METRIC_UNREACHABLE || metric == METRIC_GROWTH || !percent)
+		return figure(findings, cost, metric);
+	return percent < 100 ? TEXT("%d%%", percent) : "nearly all";
+}
+
+static const char *share_clause(struct findings *findings, const struct culprit *culprit,
+				enum metric metric, const char *share)
+{
+	bool is_a_level = metric == METRIC_PEAK || metric == METRIC_LIVE ||
+			  metric == METRIC_LEAKED || metric == METRIC_GROWTH;
+
+	return TEXT("%s %s %s%s", share,
+		    metrics[metric].unit == UNIT_COUNT ? "are made"
+		    : metric == METRIC_PINNED          ? "is pinned by blocks allocated"
+						       : "was allocated",
+		    place_of_culprit(findings, culprit),
+		    is_a_level ? turnover_remark(findings, culprit->node) : "");
+}
+
+static bool is_only_lost_through_others(const struct culprit *culprit)
+{
+	const uint64_t *of = culprit->costs.of;
+
+	return of[METRIC_INDIRECT] >= of[METRIC_UNREACHABLE] && !of[METRIC_CYCLIC];
+}
+
+// Whether a line explains what the first one cannot: it is the user's, or is where the loss starts.
+static bool explains_more(struct findings *findings, const struct culprit *culprit,
+			  const struct culprit *first, enum metric metric)
+{
+	struct blame *blame = findings->evidence->blame;
+
+	if (metric == METRIC_UNREACHABLE && is_only_lost_through_others(first))
+		return !is_only_lost_through_others(culprit);
+	return blame_line(blame, first->node).standing < STANDING_OWN &&
+	       blame_line(blame, culprit->node).standing >= STANDING_OWN;
+}
+
+static void say_further_lines(struct findings *findings, const struct culprits *culprits,
+			      enum metric metric)
+{
+	const struct culprit *first = culprits->list.items;
+	bool is_loss = metric == METRIC_UNREACHABLE, is_explained = false;
+	size_t named = 1;
+
+	for (const struct culprit *next = first + 1; next < first + culprits->list.count; next++) {
+		wide cost = cost_of(&next->costs, metric);
+		bool explains = !is_explained && explains_more(findings, next, first, metric) &&
+				(is_loss || cost >= culprits->whole / 100);
+
+		if (!explains &&
+		    (named >= MOST_LINES_NAMED || cost <= (is_loss ? 0 : culprits->whole / 8)))
+			continue;
+		named++;
+		is_explained |= explains;
+
+		const char *clause = share_clause(
+			findings, next, metric, share_of(findings, next, metric, culprits->whole));
+
+		if (explains && is_loss && is_only_lost_through_others(first))
+			say(findings, TONE_PLAIN, false,
+			    TEXT("Only other lost blocks point to those. Of what is lost directly, "
+				 "%s.",
+				 clause));
+		else
+			say(findings, TONE_PLAIN, true, TEXT("Another %s.", clause));
+	}
+}
+
+// Finishes a statement about a metric's total with the lines that most of it comes from.
+static void say_lines(struct findings *findings, enum tone tone, const char *statement,
+		      enum metric metric)
+{
+	struct evidence *evidence = findings->evidence;
+	AUTO_CULPRITS struct culprits culprits =
+		blame_rank(evidence->blame, metric, BLAME_LINE, LINES_RANKED);
+	const struct culprit *first = culprits.list.items;
+
+	findings->just_named.process = NO_PROCESS;
+	add_stacks(findings, metric);
+	if (!evidence->has_stacks || !first || cost_of(&first->costs, metric) <= 0) {
+		say(findings, tone, false, TEXT("%s.", statement));
+		return;
+	}
+
+	wide cost = cost_of(&first->costs, metric);
+	const char *share = cost == total_of(findings, metric) && cost == culprits.whole
+				    ? "all"
+				    : share_of(findings, first, metric, culprits.whole);
+
+	if (metric != METRIC_GROWTH && metrics[metric].unit == UNIT_BYTES)
+		share = TEXT("%s of it", share);
+	say(findings, tone, false,
+	    TEXT("%s; %s.", statement, share_clause(findings, first, metric, share)));
+	say_further_lines(findings, &culprits, metric);
+}
+
+static void find_failures(struct findings *findings)
+{
+	const struct failure_list *list = &findings->evidence->failures;
+	const struct profile *profile = findings->profile;
+	struct whereabouts where = {NO_PROCESS};
+
+	if (!list->count)
+		return;
+	vec_for_each (process, &profile->processes)
+		if (process->pid == list->failures->pid && process->totals.failed_allocations)
+			where.process = (uint32_t)(process - profile->processes.items);
+
+	struct own_frames own = own_frames_find(&list->tree, list->nodes[0], NULL);
+	struct blamed_line line = {own.standing, own.past_wrappers, own.innermost};
+
+	say(findings, TONE_BAD, false,
+	    TEXT("A request for %s failed %s%s.", BYTES(list->failures->largest_size),
+		 place_of_line(findings->document, &findings->outline, &list->tree, line, true),
+		 place_of_process(findings->document, profile, where)));
+	add_section(findings, evidence_of_failures(findings->evidence, most_entries(findings)));
+}
+
+static void find_losses(struct findings *findings)
+{
+	const struct profile *profile = findings->profile;
+	wide lost = total_of(findings, METRIC_UNREACHABLE);
+
+	if (lost)
+		say_lines(findings, TONE_BAD,
+			  TEXT("The program lost %s in %s",
+			       figure(findings, lost, METRIC_UNREACHABLE),
+			       amount_of(profile->totals.unreachable_allocations, "block").text),
+			  METRIC_UNREACHABLE);
+	else if (profile_has(profile, METRIC_UNREACHABLE) && summary_rules_out_leaks(profile))
+		say(findings, TONE_GOOD, false, "No leak was found.");
+	else if (profile_has(profile, METRIC_UNREACHABLE))
+		say(findings, TONE_PLAIN, false,
+		    "No leak was seen, but the check cannot rule one out; the totals say why.");
+}
+
+static bool has_ended_well(const struct growing_stack *stack)
+{
+	return stack->life->ending != LIFE_KILLED && stack->life->ending != LIFE_GOES_ON;
+}
+
+static void say_growth(struct findings *findings, const struct growing_sum *sum, bool is_first)
+{
+	const struct growing_stack *stack = &sum->sum;
+	struct whereabouts where = {stack->life->process, stack->lives > 1};
+	const char *place =
+		findings->evidence->has_stacks
+			? TEXT(" %s%s", stack->stacks > 1 ? "in the calls made " : "",
+			       place_of(findings, stack->node, sum->members == 1, where))
+			: place_of_process(findings->document, findings->profile, where);
+	struct amount rate = amount_rate(stack->bytes_per_second, UNIT_BYTES);
+
+	if (stack->kind == GROWTH_UNDECIDED)
+		say(findings, TONE_PLAIN, !is_first,
+		    TEXT("The heap rises by %s%s; record for longer to see whether that only "
+			 "replaces older blocks.",
+			 rate.text, place));
+	else
+		say(findings, is_first && !has_ended_well(stack) ? TONE_BAD : TONE_PLAIN, !is_first,
+		    TEXT("%s %s by %s%s.", is_first ? "The heap" : "It also",
+			 stack->life->ending == LIFE_GOES_ON ? "grows" : "grew", rate.text, place));
+}
+
+static void find_growth(struct findings *findings)
+{
+	size_t named = 0;
+
+	findings->just_named.process = NO_PROCESS;
+	for (enum growth_kind kind = GROWTH_REAL; kind < GROWTH_TURNOVER; kind++) {
+		growing_sums sums = evidence_sum_growth(findings->evidence, kind, BLAME_LINE);
+
+		for (size_t i = 0; i < sums.count && named < MOST_LINES_NAMED; i++)
+			say_growth(findings, &sums.items[i], !named++);
+		vec_free(&sums);
+		add_section(findings,
+			    evidence_of_growth(findings->evidence, kind, most_entries(findings)));
+	}
+}
+
+// That a brief run was too short to judge is worth saying only to those who look for growth.
+static void say_why_nothing_grows(struct findings *findings, bool was_asked)
+{
+	const struct growth *growth = &findings->evidence->growth;
+	AUTO_FREE char *conclusion = growth_conclusion(findings->profile, growth);
+	bool is_unjudged =
+		growth->verdict == GROWTH_TOO_SHORT || growth->verdict == GROWTH_NO_ALLOCATIONS;
+
+	if (*conclusion && (was_asked || !is_unjudged || profile_still_runs(findings->profile)))
+		say(findings, TONE_PLAIN, false,
+		    TEXT("%s%s", is_unjudged || growth->verdict > GROWTH_NONE ? "Growth: " : "",
+			 conclusion));
+}
+
+static void find_change(struct findings *findings)
+{
+	wide change = total_of(findings, METRIC_GROWTH);
+	const struct window *window = &findings->profile->window;
+
+	say_lines(findings, TONE_STRONG,
+		  TEXT("From %s to %s the heap %s by %s", DURATION(window->from_ns),
+		       window->has_end ? DURATION(window->to_ns) : "the end",
+		       change < 0 ? "shrank" : "grew",
+		       figure(findings, MAX(change, -change), METRIC_GROWTH)),
+		  METRIC_GROWTH);
+}
+
+static void find_peak(struct findings *findings)
+{
+	wide peak = total_of(findings, METRIC_PEAK);
+
+	if (!peak)
+		say(findings, TONE_STRONG, false, "No allocation was recorded.");
+	else
+		say_lines(findings, TONE_STRONG,
+			  TEXT("The heap %speaks at %s",
+			       profile_is_attached(findings->profile) ? "since the attach " : "",
+			       figure(findings, peak, METRIC_PEAK)),
+			  METRIC_PEAK);
+}
+
+static void find_metric(struct findings *findings, enum metric metric)
+{
+	const struct profile *profile = findings->profile;
+	const char *total = figure(findings, total_of(findings, metric), metric);
+
+	if (metric == METRIC_UNREACHABLE)
+		find_losses(findings);
+	else if (metric == METRIC_GROWTH)
+		find_change(findings);
+	else if (metric == METRIC_PEAK)
+		find_peak(findings);
+	else if (metric == METRIC_PINNED)
+		say_lines(findings, TONE_STRONG, TEXT("Pinned pages waste %s", total), metric);
+	else if (metric == METRIC_RESIDENT)
+		say_lines(findings, TONE_STRONG, TEXT("Live blocks fill %s of RSS", total), metric);
+	else if (metric == METRIC_MAPPED)
+		say_lines(findings, TONE_STRONG, TEXT("Mappings peak at %s", total), metric);
+	else if (metric == METRIC_LIVE && profile->window.has_end)
+		say_lines(findings, TONE_STRONG,
+			  TEXT("At %s the heap holds %s", DURATION(profile->window.to_ns), total),
+			  metric);
+	else
+		say_lines(
+			findings, TONE_STRONG,
+			TEXT("The total of %s is %s", summary_metric_title(profile, metric), total),
+			metric);
+}
+
+static void find_residency(struct findings *findings)
+{
+	const struct profile *profile = findings->profile;
+	const uint64_t *parts = profile->residency.parts;
+
+	if (!profile_has(profile, METRIC_RESIDENT))
+		return;
+	outline_add_table(&findings->outline, report_residency);
+	if (!profile->residency.process_count)
+		return;
+
+	AUTO_FREE char *conclusion = rss_parts_conclusion(profile);
+	enum metric largest = METRIC_RESIDENT;
+
+	say(findings, TONE_STRONG, false, TEXT("%s", conclusion));
+	if (profile_has(profile, METRIC_PINNED) &&
+	    parts[TRACE_PART_PINNED] > parts[TRACE_PART_LIVE])
+		largest = METRIC_PINNED;
+	if (total_of(findings, METRIC_RESIDENT_MAPPED) > total_of(findings, largest))
+		largest = METRIC_RESIDENT_MAPPED;
+	if (total_of(findings, largest) >= profile->residency.rss / 10)
+		find_metric(findings, largest);
+}
+
+static bool is_worth_advice(struct findings *findings, const struct culprit *culprit,
+			    enum metric metric, wide whole)
+{
+	const uint64_t *of = culprit->costs.of;
+	struct blame *blame = findings->evidence->blame;
+
+	return of[metric] >= whole / 10 &&
+	       (of[METRIC_COUNT] >= FEWEST_WORTH_A_LIST ||
+		of[METRIC_ALLOCATED] >= LEAST_WORTH_ADVICE) &&
+	       (habit_advice(findings->document, blame, culprit) ||
+		(habit_is_chain(culprit) &&
+		 blame_line(blame, culprit->node).standing >= STANDING_OWN));
+}
+
+// Names the dearest line by the metric whose allocations follow a pattern, unless the section has
+// it already. Its entry goes to the front, so that the tightest report shows it.
+static void find_waste(struct findings *findings, enum metric metric, struct section *section,
+		       uint32_t *named)
+{
+	struct evidence *evidence = findings->evidence;
+	AUTO_CULPRITS struct culprits culprits =
+		blame_rank(evidence->blame, metric, BLAME_LINE_AND_CALLER, MOST_LINES_NAMED);
+
+	vec_for_each (culprit, &culprits.list) {
+		if (!is_worth_advice(findings, culprit, metric, culprits.whole) ||
+		    (*named && blame_key(evidence->blame, *named, BLAME_LINE) ==
+				       blame_key(evidence->blame, culprit->node, BLAME_LINE)))
+			continue;
+
+		const char *advice = habit_advice(findings->document, evidence->blame, culprit);
+		bool is_listed = false;
+
+		findings->just_named.process = NO_PROCESS;
+		say(findings, TONE_PLAIN, *named || !advice,
+		    TEXT("Memory churns %s: %s.%s%s", place_of_culprit(findings, culprit),
+			 habit_facts(findings->document, findings->profile, culprit, true),
+			 advice ? " " : "", advice ?: ""));
+		*named = culprit->node;
+		vec_for_each (entry, &section->entries)
+			is_listed |= entry->node == culprit->node;
+		if (!is_listed && !findings->document->view->top_was_chosen)
+			vec_push(&section->entries,
+				 evidence_entry(evidence, culprit, METRIC_COUNT,
+						total_of(findings, METRIC_COUNT)));
+		return;
+	}
+}
+
+static void find_churn(struct findings *findings)
+{
+	struct section section =
+		evidence_by_metric(findings->evidence, METRIC_COUNT, most_entries(findings));
+	uint32_t named = CALL_ROOT;
+
+	find_waste(findings, METRIC_ALLOCATED, &section, &named);
+	find_waste(findings, METRIC_COUNT, &section, &named);
+	if (!named && total_of(findings, METRIC_COUNT) < FEWEST_WORTH_A_LIST &&
+	    !findings->document->view->top_was_chosen)
+		section.entries.count = 0;
+	add_section(findings, section);
+}
+
+enum growth_rank {
+	GROWTH_FIRST,
+	GROWTH_AFTER_LOSSES,
+	GROWTH_AFTER_PEAK,
+};
+
+// Growth comes before a loss only if it is far more, and was not over. That a brief job built up
+// its data before it ended well says less than its peak does, and less than a reading of its pages.
+static enum growth_rank rank_growth(const struct findings *findings)
+{
+	bool is_over = true, is_brief = true;
+	wide grown = 0;
+
+	vec_for_each (stack, &findings->evidence->growth.stacks) {
+		grown += stack->kind == GROWTH_REAL ? stack->live : 0;
+		is_over &= has_ended_well(stack);
+		is_brief &= life_length_ns(stack->life) < BRIEF_JOB_NS;
+	}
+	if (is_over && (is_brief || profile_has(findings->profile, METRIC_RESIDENT)))
+		return GROWTH_AFTER_PEAK;
+	return !is_over && grown > total_of(findings, METRIC_UNREACHABLE) * 10
+		       ? GROWTH_FIRST
+		       : GROWTH_AFTER_LOSSES;
+}
+
+static void find_everything(struct findings *findings)
+{
+	const struct profile *profile = findings->profile;
+	enum growth_rank rank = rank_growth(findings);
+
+	if (profile->window.from_ns)
+		find_change(findings);
+	else if (profile->window.has_end)
+		find_metric(findings, METRIC_LIVE);
+	if (rank == GROWTH_FIRST)
+		find_growth(findings);
+	find_losses(findings);
+	if (rank == GROWTH_AFTER_LOSSES)
+		find_growth(findings);
+	add_section(findings, evidence_of_growth(findings->evidence, GROWTH_TURNOVER,
+						 most_entries(findings)));
+	find_residency(findings);
+	if (total_of(findings, METRIC_MAPPED) > total_of(findings, METRIC_PEAK))
+		find_metric(findings, METRIC_MAPPED);
+	if (!profile_has(profile, METRIC_PEAK))
+		return;
+	find_peak(findings);
+	if (rank == GROWTH_AFTER_PEAK)
+		find_growth(findings);
+	find_churn(findings);
+	say_why_nothing_grows(findings, false);
+}
+
+static void find_chosen_metric(struct findings *findings, enum metric metric)
+{
+	find_metric(findings, metric);
+	if (metrics[metric].trace_flags & TRACE_HAS_RESIDENCY)
+		outline_add_table(&findings->outline, report_residency);
+	if (metric == METRIC_GROWTH) {
+		find_growth(findings);
+		say_why_nothing_grows(findings, true);
+	}
+}
+
+struct outline findings_gather(struct evidence *evidence)
+{
+	struct findings findings = {evidence, evidence->document, evidence->profile};
+	const struct view *view = evidence->document->view;
+
+	find_failures(&findings);
+	if (view->metric == METRIC_SAMPLES) {
+		outline_add_table(&findings.outline, report_functions);
+		add_stacks(&findings, METRIC_SAMPLES);
+	} else if (view->metric_was_chosen || view->metric != METRIC_PEAK) {
+		find_chosen_metric(&findings, view->metric);
+	} else {
+		find_everything(&findings);
+	}
+	if (!evidence->has_stacks && evidence->profile->stacks.count)
+		say(&findings, TONE_FAINT, false, "No stacks were recorded.");
+	outline_add_table(&findings.outline, report_regions);
+	outline_add_table(&findings.outline, report_processes);
+	outline_add_table(&findings.outline, report_suppressions);
+	return findings.outline;
+}

@@ -1,0 +1,105 @@
+#include "views/habit_text.h"
+
+#include "views/amount.h"
+
+static const struct regrowth *chain_of(const struct culprit *culprit)
+{
+	enum pattern pattern = habits_pattern(&culprit->habits, &culprit->costs);
+
+	return pattern == PATTERN_REALLOC_CHAIN ? &culprit->habits.by_realloc
+	       : pattern == PATTERN_COPY_CHAIN  ? &culprit->habits.by_copy
+						: NULL;
+}
+
+static const char *lifetime(struct document *document, const struct profile *profile,
+			    const struct culprit *culprit)
+{
+	const uint64_t *of = culprit->costs.of;
+	double mean_ns = culprit->habits.held_ns / (double)of[METRIC_COUNT];
+
+	if (of[METRIC_LEAKED] && of[METRIC_LEAKED] >= of[METRIC_ALLOCATED])
+		return ", not freed";
+	// Blocks from before a window add to the time that is held in it, and not to its count.
+	if (profile->window.from_ns || !(mean_ns >= 0 && mean_ns < 0x1p63))
+		return "";
+	return document_format(document,
+			       of[METRIC_COUNT] == 1 ? ", live for %s" : ", live for %s on average",
+			       DURATION((uint64_t)mean_ns));
+}
+
+bool habit_is_chain(const struct culprit *culprit)
+{
+	return chain_of(culprit);
+}
+
+const char *habit_facts(struct document *document, const struct profile *profile,
+			const struct culprit *culprit, bool with_count)
+{
+	const struct habits *habits = &culprit->habits;
+	const struct regrowth *chain = chain_of(culprit);
+	uint64_t count = culprit->costs.of[METRIC_COUNT];
+
+	if (!count)
+		return "allocated earlier";
+	if (chain == &habits->by_realloc)
+		return document_format(document, "a chain of %s that grows a block up to %s",
+				       amount_of(chain->calls, "realloc").text,
+				       BYTES(habits->largest));
+	if (chain)
+		return document_format(document, "a vector or buffer that regrows %s, up to %s",
+				       amount_of(chain->calls, "time").text,
+				       BYTES(habits->largest));
+
+	const char *sizes = strcmp(BYTES(habits->smallest), BYTES(habits->largest))
+				    ? document_format(document, "%s to %s", BYTES(habits->smallest),
+						      BYTES(habits->largest))
+				    : document_format(document, "%s", BYTES(habits->largest));
+
+	return document_format(document, "%s of %s%s",
+			       with_count ? amount_of(count, "allocation").text : "blocks", sizes,
+			       lifetime(document, profile, culprit));
+}
+
+static const char *advise_reserving(struct document *document, const struct culprit *culprit,
+				    const struct regrowth *chain)
+{
+	const uint64_t *of = culprit->costs.of;
+	uint64_t largest = culprit->habits.largest;
+	uint64_t buffers = of[METRIC_COUNT] - MIN(of[METRIC_COUNT], chain->calls);
+	uint64_t final_bytes = of[METRIC_ALLOCATED] - MIN(of[METRIC_ALLOCATED], chain->old_bytes);
+	const char *or_double =
+		chain->leaps < chain->calls / 2 ? ", or double the size at each step" : "";
+
+	// If the first block of each chain comes from another line, their number is not known.
+	if (buffers && final_bytes / buffers >= largest / 2)
+		return document_format(document, "Reserve %s at the start%s.", BYTES(largest),
+				       or_double);
+	return document_format(document, "Reserve the final size, at most %s, at the start%s.",
+			       BYTES(largest), or_double);
+}
+
+const char *habit_advice(struct document *document, struct blame *blame,
+			 const struct culprit *culprit)
+{
+	struct blamed_line line = blame_line(blame, culprit->node);
+	const struct regrowth *chain = chain_of(culprit);
+
+	if (line.standing < STANDING_OWN || !line.is_native)
+		return NULL;
+	if (chain)
+		return advise_reserving(document, culprit, chain);
+	if (!line.calls_allocator)
+		return NULL;
+	switch (habits_pattern(&culprit->habits, &culprit->costs)) {
+	case PATTERN_SMALL_SCRAP:
+		return document_format(
+			document, "Each is freed before the next: keep %s on the stack instead.",
+			BYTES(culprit->habits.largest));
+	case PATTERN_ONE_BUFFER:
+		return document_format(document,
+				       "Few are live at a time: reuse a buffer of %s instead.",
+				       BYTES(culprit->habits.largest));
+	default:
+		return NULL;
+	}
+}

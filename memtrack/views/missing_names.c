@@ -1,0 +1,49 @@
+#include "views/missing_names.h"
+
+#include "views/amount.h"
+
+enum {
+	FEW_FILES = 2
+};
+
+static const char *fix_for(struct document *document, const struct profile *profile,
+			   const struct trace_location *location)
+{
+	const struct debug_search *search = profile->filter->debug_search;
+	const char *rebuild =
+		location->frames[0].function ? "build it with -g" : "build it with -g, unstripped,";
+
+	if (!location->build_id)
+		return document_format(document, "To get them, %s and record again", rebuild);
+	if (search)
+		return document_format(
+			document,
+			"No debug file that has them was found for that id; find one, or %s and "
+			"record again",
+			rebuild);
+	return document_format(document,
+			       "Add %s with its debug file in DIR, or %s, or %s and record again",
+			       document_code(document, "--debug-dir DIR"),
+			       document_code(document, "--debuginfod"), rebuild);
+}
+
+void missing_names_write(struct document *document, const struct profile *profile)
+{
+	size_t first = TAKE(document->unnamed_told, document->unnamed.count);
+	size_t count = document->unnamed.count - first;
+	size_t shown = document->view->full || count <= FEW_FILES + 1 ? count : FEW_FILES;
+
+	for (size_t i = first; i < first + shown; i++) {
+		const struct trace_location *location = document->unnamed.items[i];
+
+		document_paragraph(document, TONE_PLAIN, "%s are missing for %s (%s%s). %s.",
+				   location->frames[0].function ? "Source lines" : "Names",
+				   document_path(document, location->module),
+				   location->build_id ? "build id " : "no build id",
+				   document_code(document, location->build_id ?: ""),
+				   fix_for(document, profile, location));
+	}
+	if (shown < count)
+		document_paragraph(document, TONE_PLAIN, "Names are missing for %s too.",
+				   amount_of(count - shown, "more file").text);
+}

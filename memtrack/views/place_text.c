@@ -1,0 +1,88 @@
+#include "views/place_text.h"
+
+#include <inttypes.h>
+
+#include "trace/runtime_frames.h"
+#include "views/summary.h"
+
+enum {
+	LONGEST_PATH = 32,
+	LONGEST_FUNCTION = 60,
+	LONGEST_COMMAND = 28,
+};
+
+// The end of a long path, from the start of a folder's or the file's name.
+static const char *tail_of(const char *path)
+{
+	for (const char *slash; strlen(path) > LONGEST_PATH && (slash = strchr(path, '/'));)
+		path = slash + 1;
+	return path;
+}
+
+static const char *frame_text(struct document *document, const struct call_node *node)
+{
+	const struct trace_frame *frame = node->frame;
+	const char *module = trace_module_name(node->location);
+	const char *function = frame->function
+				       ? document_short(document, frame->function, LONGEST_FUNCTION)
+				       : NULL;
+
+	if (frame->file) {
+		const char *file = tail_of(frame->file);
+		const char *place = document_path(
+			document,
+			frame->line ? document_format(document, "%s:%u", file, frame->line) : file);
+
+		return function ? document_format(document, "%s (%s)", place, function) : place;
+	}
+	if (function)
+		return document_format(document, "%s (%s)", function,
+				       document_code(document, module));
+	return document_code(document, document_format(document, "%s+0x%" PRIx64, module,
+						       node->location->offset));
+}
+
+const char *place_of_line(struct document *document, struct outline *outline,
+			  const struct call_tree *tree, struct blamed_line line,
+			  bool is_only_caller)
+{
+	const struct call_node *nodes = tree->nodes.items, *node = &nodes[line.node];
+
+	if (!node->frame)
+		return "at a place that was not recorded";
+	if (frame_is_python_interpreter(node->location, node->frame))
+		return "by Python itself";
+	if (!outline->unnamed && frame_lacks_line(node))
+		outline->unnamed = node->location;
+
+	const char *text = document_format(document, "at %s", frame_text(document, node));
+
+	if (line.innermost != line.node)
+		return document_format(document, "%s through %s", text,
+				       frame_text(document, &nodes[line.innermost]));
+	if (line.standing == STANDING_SYSTEM)
+		return document_format(document, "%s, outside your own code", text);
+	if (line.is_shared && line.caller)
+		return document_format(document, "%s, called from %s%s", text,
+				       frame_text(document, &nodes[line.caller]),
+				       is_only_caller ? "" : " and elsewhere");
+	return text;
+}
+
+const char *place_of_process(struct document *document, const struct profile *profile,
+			     struct whereabouts where)
+{
+	if (where.process >= profile->processes.count)
+		return "";
+
+	const struct process *process = &profile->processes.items[where.process];
+	AUTO_FREE char *command = summary_command(process);
+	const char *slash =
+		strchr("/.", *command) ? memrchr(command, '/', strcspn(command, " ")) : NULL;
+
+	return document_format(
+		document, ", in process %u (%s)%s", process->pid,
+		*command ? document_short(document, slash ? slash + 1 : command, LONGEST_COMMAND)
+			 : "unknown",
+		where.has_others ? " and others" : "");
+}
