@@ -1,5 +1,6 @@
 // One page that works offline: the profile as JSON, and the scripts that draw it.
 #include <inttypes.h>
+#include <math.h>
 
 #include "views/amount.h"
 #include "views/caveats.h"
@@ -10,8 +11,9 @@
 
 extern const char asset_report_html[], asset_report_css[];
 extern const char asset_report_data_js[], asset_report_format_js[], asset_report_view_js[],
-	asset_report_chart_js[], asset_report_flame_js[], asset_report_table_js[],
-	asset_report_tables_js[], asset_report_main_js[];
+	asset_report_selection_js[], asset_report_chart_js[], asset_report_flame_js[],
+	asset_report_table_js[], asset_report_stack_js[], asset_report_tables_js[],
+	asset_report_main_js[];
 
 // Every value is followed by a comma, so each list and object is closed with a spare element
 // that the page drops. That keeps this file free of first-element cases.
@@ -37,6 +39,11 @@ static void put_number(FILE *out, wide value)
 		(uint64_t)(value < 0 ? -value : value));
 }
 
+static void put_variance(FILE *out, double variance)
+{
+	fprintf(out, "%.9g,", isfinite(variance) ? fmax(variance, 0) : 0);
+}
+
 // Lists are flat, in records that report_data.js names.
 static void begin_list(FILE *out, const char *key)
 {
@@ -59,6 +66,9 @@ static void put_overview(FILE *out, const struct view *view, const struct profil
 	put_number(out, profile_elapsed(profile, timeline->start_ns));
 	put_number(out, profile_elapsed(profile, profile->peak_ns));
 	put_number(out, profile_elapsed(profile, profile->live_ns));
+	put_number(out, profile->window.has_end
+				? profile->window.to_ns
+				: profile_elapsed(profile, profile->outcome->end_ns));
 	put_number(out, timeline->interval_ns);
 	put_number(out, timeline_step_ns(timeline));
 	fputs(END_LIST, out);
@@ -68,6 +78,7 @@ static void put_overview(FILE *out, const struct view *view, const struct profil
 		put_string(out, row->label);
 		put_string(out, row->value);
 		put_string(out, row->note);
+		put_string(out, row->metric);
 	}
 	fputs(END_LIST, out);
 
@@ -79,6 +90,8 @@ static void put_overview(FILE *out, const struct view *view, const struct profil
 		put_string(out, metrics[metric].title);
 		put_number(out, metrics[metric].unit == UNIT_BYTES);
 		put_number(out, !(metrics[metric].trace_flags & TRACE_HAS_RESIDENCY));
+		put_variance(out, profile->variances.of[metric]);
+		put_variance(out, profile_stated_variance(profile, metric, 0, true));
 	}
 	fputs(END_LIST, out);
 
@@ -95,6 +108,8 @@ static void put_overview(FILE *out, const struct view *view, const struct profil
 		put_number(out, size_class_limit(i));
 		put_number(out, profile->sizes[i].allocations);
 		put_number(out, profile->sizes[i].bytes);
+		put_variance(out, profile->sizes[i].allocations_variance);
+		put_variance(out, profile->sizes[i].bytes_variance);
 	}
 	fputs(END_LIST, out);
 }
@@ -160,18 +175,16 @@ static void put_frame(FILE *out, const struct call_node *node)
 {
 	const struct trace_frame *frame =
 		node && node->frame ? node->frame : &(struct trace_frame){0};
+	const struct trace_location *location = node ? node->location : NULL;
 
 	put_number(out, node ? node->name - 1 : 0);
 	put_number(out, node ? node->function : 0);
 	put_string(out, frame->file);
 	put_number(out, frame->line);
-	if (!node || !node->location)
-		put_string(out, NULL);
-	else if (frame->function)
-		put_string(out, trace_module_name(node->location));
-	else
-		put_made_string(out, xasprintf("%s+0x%" PRIx64, trace_module_name(node->location),
-					       node->location->offset));
+	put_string(out, location ? trace_module_name(location) : NULL);
+	put_made_string(out, location && !frame->function
+				     ? xasprintf("+0x%" PRIx64, location->offset)
+				     : NULL);
 }
 
 static void put_tree(FILE *out, const struct call_tree *tree)
@@ -245,6 +258,20 @@ static void put_growing(FILE *out, const struct profile *profile, const struct c
 	fputs(END_LIST, out);
 }
 
+// Only a trace with estimates has any.
+static void put_site_variances(FILE *out, const struct profile *profile, size_t site)
+{
+	fputc('[', out);
+	if (profile_has_estimates(profile)) {
+		for_each_metric (metric)
+			if (profile_has(profile, metric))
+				put_variance(out, profile->stack_variances.items[site].of[metric]);
+		put_variance(out, profile->own_peaks.items[site].process.variance);
+		put_variance(out, profile->own_peaks.items[site].thread.variance);
+	}
+	fputs("0],", out);
+}
+
 // A site is one thread's share of a stack. Its trail is the steps in which its live bytes changed,
 // each with the change.
 static void put_sites(FILE *out, const struct profile *profile, const struct call_graph *graph)
@@ -254,9 +281,10 @@ static void put_sites(FILE *out, const struct profile *profile, const struct cal
 	begin_list(out, "sites");
 	for (size_t i = 0; i < profile->stacks.count; i++) {
 		const struct stack_costs *site = &profile->stacks.items[i];
+		const struct own_peaks *own = &profile->own_peaks.items[i];
 		uint64_t live = site->trail.first;
 
-		if (!memcmp(&site->costs, &nothing, sizeof(nothing)))
+		if (!memcmp(&site->costs, &nothing, sizeof(nothing)) && !own->mapped.bytes)
 			continue;
 		fprintf(out, "%u,%d,", graph->nodes[i], (int)site->thread);
 		put_number(out, live);
@@ -268,6 +296,10 @@ static void put_sites(FILE *out, const struct profile *profile, const struct cal
 			}
 		}
 		fputs("0],", out);
+		put_number(out, own->process.bytes);
+		put_number(out, own->thread.bytes);
+		put_number(out, own->mapped.bytes);
+		put_site_variances(out, profile, i);
 		put_costs(out, profile, &site->costs);
 	}
 	fputs("null]\n", out);
@@ -276,9 +308,10 @@ static void put_sites(FILE *out, const struct profile *profile, const struct cal
 void export_html(const struct view *view, struct replay *replay)
 {
 	static const char *const scripts[] = {
-		asset_report_data_js,   asset_report_format_js, asset_report_view_js,
-		asset_report_chart_js,  asset_report_flame_js,  asset_report_table_js,
-		asset_report_tables_js, asset_report_main_js,
+		asset_report_data_js,      asset_report_format_js, asset_report_view_js,
+		asset_report_selection_js, asset_report_chart_js,  asset_report_flame_js,
+		asset_report_table_js,     asset_report_stack_js,  asset_report_tables_js,
+		asset_report_main_js,
 	};
 	const struct profile *profile = replay_finish(replay);
 	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_LINE);

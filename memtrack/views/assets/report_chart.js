@@ -14,22 +14,35 @@ function shape(tag, attributes, text = "") {
   return made;
 }
 
-// The heap of the chosen process or thread, at the end of each step.
+// The live bytes of some sites at the end of each step, each site's multiplied by its weight.
+function sumTrails(group, weightOf) {
+  const values = new Array(lastMoment).fill(0);
+  for (const site of group) {
+    const weight = weightOf(site);
+    values[0] += weight * site.firstLive;
+    for (let i = 0; i + 1 < site.trail.length && site.trail[i] < lastMoment; i += 2)
+      values[site.trail[i]] += weight * site.trail[i + 1];
+  }
+  for (let step = 1; step < lastMoment; step++) values[step] += values[step - 1];
+  values[lastMoment - 1] = sumOf(group, (site) => weightOf(site) * liveAt(site, lastMoment));
+  return values;
+}
+
+// For each step, the variance of each live byte of some sites.
+function noiseOf(group) {
+  if (!hasEstimates || !liveMetric) return undefined;
+  const [bytes, variances] = [sumTrails(group, () => 1), sumTrails(group, variancePerByte)];
+  const usual = meanVariancePerByte(group);
+  return bytes.map((live, step) => (live ? Math.max(variances[step], 0) / live : usual));
+}
+
+// The heap of the chosen process or thread.
 function findChosenSeries() {
   chosenSeries = [];
   if (!view.process || !liveMetric) return;
-  const values = new Array(lastMoment).fill(0);
-  let last = 0;
-  for (const site of sites.filter(isChosen)) {
-    values[0] += site.firstLive;
-    last += liveAt(site, lastMoment);
-    for (let i = 0; i + 1 < site.trail.length && site.trail[i] < lastMoment; i += 2)
-      values[site.trail[i]] += site.trail[i + 1];
-  }
-  for (let step = 1; step < lastMoment; step++) values[step] += values[step - 1];
-  values[lastMoment - 1] = last;
-  const title = view.thread ? `Thread ${view.thread.tid}` : `Process ${view.process.pid}`;
-  chosenSeries = [{ key: "chosen", title, stepNs: about.stepNs, values }];
+  const chosen = sites.filter(isChosen);
+  const title = narrowsToThread() ? `Thread ${view.thread.tid}` : `Process ${view.process.pid}`;
+  chosenSeries = [{ key: "chosen", title, stepNs: about.stepNs, values: sumTrails(chosen, () => 1), noise: noiseOf(chosen) }];
 }
 
 const indexAt = (series, ns) => Math.floor((ns - about.startNs) / series.stepNs);
@@ -39,12 +52,24 @@ function highestOf(series) {
   return Math.max(0, ...series.values.slice(indexAt(series, fromNs), indexAt(series, toNs - 1) + 1));
 }
 
+// An RSS of zero means that no reading was taken: before the first, or after the last exit.
+function formatSeries(series, value, ns) {
+  if (series.key === "rss" && !value) return "unknown";
+  if (series.key === "heap") series.noise ??= noiseOf(sites);
+  if (!series.noise) return formatBytes(value);
+  const peak = metricNamed("peak");
+  if (series.key === "heap" && value === Math.max(...series.values)) return formatFigure(peak, value, peak.variance, true);
+  ns ??= about.startNs + Math.max(series.values.indexOf(value), 0) * series.stepNs;
+  const step = Math.min(Math.floor((ns - about.startNs) / about.stepNs), lastMoment - 1);
+  return formatFigure(liveMetric, value, value * series.noise[step], true);
+}
+
 // Shows each series' value at a time, or its highest.
 function fillLegend(ns) {
   for (const label of byId("legend").children) {
     const { series } = label;
     const value = ns === undefined ? highestOf(series) : (series.values[indexAt(series, ns)] ?? 0);
-    label.lastChild.textContent = ` ${series.title} ${formatBytes(value)}`;
+    label.lastChild.textContent = ` ${series.title} ${formatSeries(series, value, ns)}`;
   }
   byId("legend-time").textContent = ns === undefined ? "at most" : `at ${formatTime(ns)}`;
 }
@@ -95,7 +120,7 @@ function drawPeak(svg) {
   const [x, y] = [xOf(about.peakNs), yOf(peak)];
   svg.append(shape("circle", { class: "peak", cx: x, cy: y, r: 4 }),
     shape("text", { id: "peak", class: "peak", x, y: y - 9, "text-anchor": x > right / 2 ? "end" : "start" },
-      `peak ${formatBytes(peak)} at ${formatTime(about.peakNs)}`));
+      `peak ${formatSeries(allSeries[0], peak)} at ${formatTime(about.peakNs)}`));
 }
 
 function markMoments(from, to) {
@@ -175,14 +200,20 @@ byId("chart").onpointerleave = () => {
   byId("cursor").removeAttribute("d");
   fillLegend();
 };
+// With Shift, the keys move one end of a range and leave its anchor. For a range that they did not
+// make, the first key chooses the end.
+let keyed = {};
 byId("chart").onkeydown = (event) => {
   const stride = Math.ceil((view.span ? view.span[1] - view.span[0] : lastMoment) / 50);
   const step = { ArrowLeft: -stride, ArrowRight: stride, Home: -Infinity, End: Infinity }[event.key];
   if (!step || !liveMetric) return;
   event.preventDefault();
-  const [anchor, end] = view.range ?? [view.moment ?? 0, view.moment ?? 0];
+  const [from, to] = view.range ?? [view.moment ?? (step < 0 ? lastMoment : 0)];
+  const isLeft = keyed.range === `${view.range}` ? keyed.anchor === to : step < 0;
+  const [anchor, end] = isLeft ? [to ?? from, from] : [from, to ?? from];
   const moved = Math.min(Math.max(end + step, 0), lastMoment);
   chooseMoments(event.shiftKey ? anchor : moved, moved, "chart keys");
+  keyed = { anchor, range: `${view.range}` };
 };
 byId("zoom-time").onclick = () => choose({ span: view.range.join("-") });
 byId("whole-time").onclick = () => choose({ span: null });

@@ -17,8 +17,9 @@ function childrenOf(box) {
     if (id === undefined) continue;
     let child = byFunction.get(id);
     if (!child)
-      byFunction.set(id, (child = { frame: functions[id], parent: box, depth: box.depth + 1, value: 0, stacks: [] }));
-    child.value += stack.value;
+      byFunction.set(id, (child = { frame: functions[id], parent: box, depth: box.depth + 1, value: 0, variance: 0, stacks: [] }));
+    child.value += stack.width;
+    child.variance += stack.variance;
     child.stacks.push(stack);
   }
   return (box.children = [...byFunction.values()].sort((a, b) => b.value - a.value));
@@ -31,8 +32,8 @@ function colourOf(name) {
   return `hsl(${16 + (hash >>> 27)} 85% ${66 + ((hash >>> 8) % 8)}%)`;
 }
 
-function describe({ frame, value }) {
-  const figures = `${formatterOf(view.metric)(value)}, ${formatShare(value, flameRoot.value)}`;
+function describe({ frame, value, variance, parent }) {
+  const figures = `${formatFigure(view.metric, Math.round(value), variance, !parent)}, ${formatShare(value, flameRoot.value)}`;
   return `${names[frame.name]} (${figures}) ${frame.file || frame.module}`.trimEnd();
 }
 
@@ -42,7 +43,8 @@ function boxElement(box, start, share) {
   made.tabIndex = box === flameFocus ? 0 : -1;
   if (share > 0.015) made.textContent = name;
   made.classList.toggle("caller", box.depth < flameFocus.depth);
-  made.classList.toggle("match", box.frame.isFound);
+  made.classList.toggle("match", view.isSearching && box.depth > 0 &&
+    box.stacks.some((stack) => isFoundFrame(frameAt(stack, box.depth - 1))));
   made.style.cssText = `left:${100 * start}%;width:${100 * share}%;` +
     `top:${box.depth * ROW_HEIGHT}px;background:${colourOf(name)}`;
   return (box.element = made);
@@ -99,16 +101,18 @@ function drawFlame() {
 }
 
 function rebuildFlame() {
-  const costly = selection.stacks.filter((stack) => stack.value > 0);
-  flameRoot = { frame: frames[0], depth: 0, value: selection.whole, stacks: costly };
+  const costly = selection.stacks.filter((stack) => stack.width > 0);
+  flameRoot = { frame: frames[0], depth: 0, value: selection.whole, variance: selection.variance, stacks: costly };
 }
 
-// Brings the widest match into view.
+// Scrolls the graph, and never the page, to the widest match.
 function revealMatch() {
   const matches = [...byId("flame").querySelectorAll(".match")];
   const candidates = matches.length ? matches : [...byId("flame").querySelectorAll(".hides-match")];
   const widest = candidates.sort((a, b) => b.box.value - a.box.value || a.box.depth - b.box.depth)[0];
-  widest?.scrollIntoView({ block: "nearest" });
+  if (!widest) return;
+  const flame = byId("flame");
+  flame.scrollTop = Math.min(Math.max(flame.scrollTop, widest.offsetTop + ROW_HEIGHT - flame.clientHeight), widest.offsetTop);
 }
 
 function zoomTo(box) {

@@ -23,7 +23,21 @@ const formatShare = (part, whole) => `${fixed(whole ? (100 * part) / whole : 0, 
 const formatterOf = (metric) =>
   metric.name === "growth" ? formatGrowth : metric.isBytes ? formatBytes : formatCount;
 const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
-const placeOf = ({ file, line, module }) => (file ? (line ? `${file}:${line}` : file) : module);
+const placeOf = ({ file, line, module, offset }) => (file ? (line ? `${file}:${line}` : file) : module + offset);
+const sumOf = (items, value) => items.reduce((sum, item) => sum + value(item), 0);
+
+// One standard error, to follow an estimate. Nothing for an exact figure.
+function formatError(metric, variance) {
+  if (!hasEstimates || metric.name.endsWith("mapped") || !(variance || about.isSampled)) return "";
+  return ` \u00b1 ${(metric.isBytes ? formatBytes : formatCount)(Math.round(Math.sqrt(variance)))}`;
+}
+
+// A total may lack samples, and so does a figure of zero.
+function formatFigure(metric, value, variance, isTotal = false) {
+  const mayLackSamples = (isTotal || !value) && (metric.isBytes || variance < 1);
+  return formatterOf(metric)(value) +
+    formatError(metric, Math.max(variance, mayLackSamples ? metric.leastVariance : 0));
+}
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

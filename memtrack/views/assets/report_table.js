@@ -34,12 +34,17 @@ function drawTable(id, columns, rows, usualOrder, staysWhenEmpty = false) {
   function fill() {
     const shown = rowsShown[id] ?? FIRST_ROWS;
     const body = element("tbody");
+    for (const column of columns) column.prepare?.(rows.slice(0, shown));
     for (const row of rows.slice(0, shown))
       body.append(element("tr", {}, ...columns.map((column) =>
         element("td", { className: classOf(column) }, (column.show ?? column.value)(row)))));
     const onclick = () => {
       rowsShown[id] = shown * 4;
       fill();
+      // Once all rows are shown the button goes, and the first new row takes the focus.
+      const next = rows.length > shown * 4 ? byId(id).lastChild
+        : Object.assign(byId(id).querySelector("tbody").rows[shown], { tabIndex: -1 });
+      next.focus({ preventScroll: true });
     };
     byId(id).replaceChildren(
       element("table", {}, element("thead", {}, element("tr", {}, ...columns.map(header))), body),

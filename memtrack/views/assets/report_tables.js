@@ -1,9 +1,11 @@
 // The page's tables.
-const openStacks = new Set();
 const SHOWN_ONLY_IF_CHOSEN = ["live", "growth", "indirect", "cyclic", "resident-mapped"];
 
-const metricColumn = (metric, value = (row) => row.costs[metric.index]) =>
-  numberColumn(metric.name, metric.name === "leaked" ? "At exit" : capitalised(metric.name), value, formatterOf(metric));
+const figureColumn = (key, title, metric, value, variance) =>
+  ({ ...numberColumn(key, title, value), show: (row) => formatFigure(metric, value(row), variance(row) ?? 0) });
+
+const metricColumn = (metric, value = (row) => row.costs[metric.index], variance = (row) => row.variances?.[metric.index]) =>
+  figureColumn(metric.name, metric.name === "leaked" ? "At exit" : capitalised(metric.name), metric, value, variance);
 
 // Each metric, with the chosen one always in view.
 function costColumns(wanted = () => true) {
@@ -12,25 +14,27 @@ function costColumns(wanted = () => true) {
     .map((metric) => (metric === view.metric ? metricColumn(metric) : optional(metricColumn(metric))));
 }
 
-const shareColumn = (key, value) =>
-  numberColumn(key, "%", value, (part) => formatShare(part, selection.whole));
+function addStack(sum, stack) {
+  for (const key of ["value", "variance", "width"]) sum[key] += stack[key];
+}
 
 // Adds each stack's value to the groups of its frames: to its innermost as `self`, and once to each
-// as `inclusive`. A group's `line` is 0 if its frames have several.
+// as `inclusive`. A group whose frames differ shows no line and no address.
 function groupStacks(groupOf) {
   const groups = [];
+  const noSum = () => ({ value: 0, variance: 0, width: 0 });
   for (const stack of selection.stacks) {
     if (!stack.value) continue;
     for (const frame of stack.frames) {
-      const group = (groups[groupOf(frame)] ??= { frame, line: frame.line, self: 0, inclusive: 0 });
-      if (group.lastStack !== stack) group.inclusive += stack.value;
-      if (group.line !== frame.line) group.line = 0;
+      const group = (groups[groupOf(frame)] ??= { frame, frames: new Set(), self: noSum(), inclusive: noSum() });
+      if (group.lastStack !== stack) addStack(group.inclusive, stack);
+      group.frames.add(frame);
       group.lastStack = stack;
     }
-    groups[groupOf(stack.frames[0])].self += stack.value;
+    addStack(groups[groupOf(stack.frames[0])].self, stack);
   }
   // This is the order of those whose self cost is equal.
-  return groups.filter(Boolean).sort((a, b) => b.inclusive - a.inclusive);
+  return groups.filter(Boolean).sort((a, b) => b.inclusive.value - a.inclusive.value);
 }
 
 let functionRows, lineRows;
@@ -39,66 +43,28 @@ function groupSelection() {
   lineRows = groupStacks((frame) => frame.index).filter(({ frame }) => frame.file && frame.line);
 }
 
+function placeOfGroup({ frame, frames: all }) {
+  const isShared = [...all].every((other) => placeOf(other) === placeOf(frame));
+  return isShared ? placeOf(frame) : frame.file || frame.module;
+}
+
 function drawGroups(id, rows) {
-  const format = formatterOf(view.metric);
-  drawTable(id, [
-    numberColumn("self", "Self", (row) => row.self, format),
-    optional(shareColumn("self-share", (row) => row.self)),
-    numberColumn("inclusive", "Inclusive", (row) => row.inclusive, format),
-    optional(shareColumn("inclusive-share", (row) => row.inclusive)),
-    textColumn("name", "Function", (row) => names[row.frame.name]),
-    textColumn("place", "Location", (row) => placeOf({ ...row.frame, line: row.line })),
-  ], rows.filter((row) => !view.isSearching || isFoundFrame(row.frame)), "-self", rows.length);
-}
-
-async function copyStack(stackFrames, list, button) {
-  const text = stackFrames.map((frame) => `${names[frame.name]}  ${placeOf(frame)}`.trimEnd()).join("\n");
-  try {
-    await navigator.clipboard.writeText(`${text}\n`);
-    button.textContent = "Copied";
-  } catch {
-    // A page that came over plain HTTP, or sits in a frame, may not use the clipboard.
-    getSelection().selectAllChildren(list);
-    button.textContent = "Selected; press Ctrl+C";
-  }
-}
-
-function stackElement(table, node) {
-  const key = `${table} ${node}`;
-  const stackFrames = framesOf(node);
-  const caption = element("summary", {}, names[stackFrames[0].name]);
-  if (stackFrames.length > 1)
-    caption.append(element("span", { className: "faint" }, ` \u2190 ${names[stackFrames[1].name]}`));
-  const stack = element("details", { open: openStacks.has(key) }, caption);
-
-  function fill() {
-    if (!stack.open || stack.children.length > 1) return;
-    const list = element("div", { className: "frames" });
-    for (const frame of stackFrames)
-      list.append(element("div", { className: isFoundFrame(frame) ? "found" : "" },
-        `${names[frame.name]}  `, element("span", { className: "faint" }, placeOf(frame))));
-    const copy = element("button", { className: "copy", onclick: () => copyStack(stackFrames, list, copy) }, "Copy");
-    stack.append(list, copy);
-  }
-
-  // The toggle event comes too late for a table that is redrawn at once.
-  caption.onclick = () => openStacks[stack.open ? "delete" : "add"](key);
-  stack.ontoggle = fill;
-  fill();
-  return stack;
-}
-
-function stackColumns(table) {
-  const innermost = (row) => frames[lists.nodes[2 * row.node + 1]];
-  return [
-    textColumn("name", "Stack", (row) => names[innermost(row).name], (row) => stackElement(table, row.node)),
-    optional(textColumn("place", "Location", (row) => placeOf(innermost(row)))),
+  const sumColumns = (key) => [
+    figureColumn(key, capitalised(key), view.metric, (row) => row[key].value, (row) => row[key].variance),
+    optional(numberColumn(`${key}-share`, "%", (row) => row[key].width, (width) => formatShare(width, selection.whole))),
   ];
+  drawTable(id, [
+    ...sumColumns("self"),
+    ...sumColumns("inclusive"),
+    textColumn("name", "Function", (row) => names[row.frame.name]),
+    textColumn("place", "Location", placeOfGroup),
+  ], rows.filter((row) => !view.isSearching || [...row.frames].some(isFoundFrame)), "-self", rows.length);
 }
 
 function drawStacks() {
   // The other metrics describe the whole recording, not the chosen time.
-  const figures = view.hasTime ? [metricColumn(view.metric, (stack) => stack.value)] : costColumns();
+  const figures = view.hasTime ? [metricColumn(view.metric, (stack) => stack.value, (stack) => stack.variance)]
+    : costColumns((metric) => metric.isByThread || !narrowsToThread());
   drawTable("stacks", [...figures, ...stackColumns("stacks")],
     selection.stacks.filter(isFoundStack), `-${view.metric.name}`, stacks.size);
 }
@@ -114,15 +80,24 @@ function isAtOrBelow(node, caller) {
   return node === caller;
 }
 
+function meanVariancePerByte(group) {
+  const weight = (site) => liveAt(site, lastMoment) + 1;
+  return sumOf(group, (site) => weight(site) * variancePerByte(site)) / sumOf(group, weight) || 0;
+}
+
 function drawGrowing() {
   const remark = (row) => [row.process, row.remark, GROWTH_DOUBTS[row.kind]].filter(Boolean).join("; ");
-  const isShown = ({ node, isCaller }) => isCaller
-    ? sites.some((site) => isChosen(site) && isAtOrBelow(site.node, node))
-    : stacks.get(node)?.sites.some(isChosen);
+  const sitesOf = (row) => (row.sites ??= row.isCaller
+    ? sites.filter((site) => isAtOrBelow(site.node, row.node)) : (stacks.get(row.node)?.sites ?? []));
+  const isShown = (row) => sitesOf(row).some(isChosen);
+  const variance = (row) => (hasEstimates ? row.live * meanVariancePerByte(sitesOf(row)) : 0);
+  // A rate is as uncertain as the bytes that it has led to.
+  const rateError = (row) => formatError(liveMetric, variance(row) * (row.rate / row.live) ** 2 || 0);
   byId("growth-conclusion").textContent = lists.growthConclusion[0] ?? "";
   drawTable("growing", [
-    { ...numberColumn("rate", "Rate", (row) => (row.kind ? -1 / row.rate : row.rate)), show: (row) => row.rateText },
-    numberColumn("live", "Live at the end", (row) => row.live, formatBytes),
+    { ...numberColumn("rate", "Rate", (row) => (row.kind ? -1 / row.rate : row.rate)),
+      show: (row) => row.rateText + rateError(row).replace(/B$/, "B/s") },
+    figureColumn("live", "Live at the end", liveMetric, (row) => row.live, variance),
     ...stackColumns("growing"),
     ...(growing.some(remark) ? [{ ...textColumn("remark", "Note", remark), className: "faint" }] : []),
   ], growing.filter(isShown), "-rate", lists.growthConclusion.length);
@@ -174,6 +149,15 @@ function chooser(kind, row, text, indent = 0) {
 // Processes and threads have figures only for the whole recording.
 const isOfWholeRecording = (metric) => !view.hasTime || metric !== view.metric;
 
+// Gives each process and thread the variances of its own sites.
+function sumVariances() {
+  for (const site of hasEstimates ? sites : []) {
+    const thread = threads[site.thread];
+    for (const [owner, row] of thread ? [["thread", thread], ["process", processes[thread.process]]] : [])
+      row.variances = figuresOf(site, owner).variances.map((variance, i) => variance + (row.variances?.[i] ?? 0));
+  }
+}
+
 const orderedProcesses = processesInTreeOrder();
 function drawProcesses() {
   const command = (process) => chooser("process", process,
@@ -211,11 +195,11 @@ function barColumn(rows, value) {
 }
 
 function drawSizes() {
-  const sizes = records(lists.sizes, ["limit", "allocations", "bytes"]);
+  const sizes = records(lists.sizes, ["limit", "allocations", "bytes", "allocationsVariance", "bytesVariance"]);
   drawTable("sizes", [
     numberColumn("limit", "Up to", (size) => size.limit, formatBytes),
-    numberColumn("count", "Allocations", (size) => size.allocations, formatCount),
-    numberColumn("bytes", "Bytes", (size) => size.bytes, formatBytes),
+    figureColumn("count", "Allocations", metricNamed("count"), (size) => size.allocations, (size) => size.allocationsVariance),
+    figureColumn("bytes", "Bytes", metricNamed("allocated"), (size) => size.bytes, (size) => size.bytesVariance),
     barColumn(sizes, (size) => size.allocations),
   ], sizes);
 }

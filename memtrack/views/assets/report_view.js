@@ -26,6 +26,7 @@ function readView() {
   view.hidden = (get("hide") ?? "").split(".");
   view.inverted = parameters.has("inverted");
   view.zoom = get("zoom")?.split(".").map(Number) ?? [];
+  view.open = new Set(get("open")?.split("."));
   view.search = get("search") ?? "";
 }
 
@@ -43,46 +44,3 @@ function choose(changes, gesture) {
 }
 
 const NO_TIME = { at: null, range: null };
-
-function isChosen(site) {
-  if (view.thread) return site.thread === view.thread.index;
-  return !view.process || threads[site.thread]?.process === view.process.index;
-}
-
-function valueOf(site) {
-  if (view.range) return liveAt(site, view.range[1]) - liveAt(site, view.range[0]);
-  return view.hasTime ? liveAt(site, view.moment) : site.costs[view.metric.index];
-}
-
-// The stacks of the chosen process or thread, each with its `costs` there and the `value` that is
-// shown. `whole` is what shares are shares of: for growth, all that grew.
-const selection = { stacks: [], total: 0, whole: 0 };
-
-function selectStacks() {
-  Object.assign(selection, { stacks: [], total: 0, whole: 0 });
-  for (const stack of stacks.values()) {
-    stack.value = 0;
-    stack.costs = undefined;
-    for (const site of stack.sites) {
-      if (!isChosen(site)) continue;
-      stack.value += valueOf(site);
-      stack.costs = stack.costs?.map((cost, i) => cost + site.costs[i]) ?? site.costs;
-    }
-    if (!stack.costs || (view.hasTime && !stack.value)) continue;
-    selection.stacks.push(stack);
-    selection.total += stack.value;
-    selection.whole += Math.max(stack.value, 0);
-  }
-}
-
-function searchFunctions() {
-  const wanted = view.search.trim().toLowerCase();
-  view.isSearching = Boolean(wanted);
-  for (const frame of functions) if (frame) frame.isFound = false;
-  for (const frame of wanted ? frames.slice(1) : [])
-    if ([names[frame.name], placeOf(frame), frame.module].some((text) => text.toLowerCase().includes(wanted)))
-      functions[frame.function].isFound = true;
-}
-
-const isFoundFrame = (frame) => functions[frame.function].isFound;
-const isFoundStack = (stack) => !view.isSearching || stack.frames.some(isFoundFrame);
