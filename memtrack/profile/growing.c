@@ -6,9 +6,14 @@
 
 #include "profile/turnover.h"
 
+// In less time, a runtime that is starting up fills the pages of its own tables too.
+#define SHORTEST_RESIDENT_RISE_NS (2 * NS_PER_SECOND)
+
 enum {
 	// With fewer in the second half of a life, a sampled trace could not show a steady rise.
-	FEWEST_SAMPLES = 16
+	FEWEST_SAMPLES = 16,
+	// RSS is written down whenever it has moved by a mebibyte.
+	LEAST_RESIDENT_GAIN = 3 << 19,
 };
 
 static bool lasts_to_the_end(const struct profile *profile, const struct life *life,
@@ -169,16 +174,61 @@ static uint64_t late_allocations(const struct life *life, size_t last)
 	return count.live[last] - count.live[last / 2];
 }
 
+static uint64_t all_allocations(const struct life *life)
+{
+	const struct trail *count = &life->trails.items[LIFE_ALLOCATIONS].trail;
+
+	return count->points.count
+		       ? count->points.items[count->points.count - 1].live - count->first
+		       : 0;
+}
+
+static uint64_t gain_between(const struct full_trail *trail, size_t from, size_t to)
+{
+	return trail->live[to] - MIN(trail->live[to], trail->live[from]);
+}
+
+// Whether all of the last eighth is well above the middle, and it rose in both late quarters.
+static bool keeps_rising(const struct full_trail *resident, size_t last)
+{
+	for (size_t step = last - last / 8; step <= last; step++)
+		if (gain_between(resident, last / 2, step) < LEAST_RESIDENT_GAIN)
+			return false;
+	return resident->live[last / 2] && gain_between(resident, last / 2, last * 3 / 4) &&
+	       gain_between(resident, last * 3 / 4, last);
+}
+
+// Memory that the program maps itself, or takes from an allocator that memtrack does not know.
+static void find_unrecorded(const struct profile *profile, const struct life *life,
+			    struct unrecorded_growth *most)
+{
+	size_t last = life_find_ends(life).last;
+	struct full_trail resident, heap;
+
+	trail_expand(&life->trails.items[LIFE_RESIDENT].trail, &resident);
+	trail_expand(&life->trails.items[LIFE_HEAP].trail, &heap);
+
+	uint64_t gain = gain_between(&resident, last / 2, last);
+	uint64_t heap_gain = gain_between(&heap, last / 2, last);
+	double error = 3 * sqrt((double)heap.live[last] * (double)profile->info->sample_bytes);
+
+	if (gain > most->resident_gain && keeps_rising(&resident, last) &&
+	    (double)heap_gain * 3 + error < (double)gain)
+		*most = (struct unrecorded_growth){life, gain, heap_gain};
+}
+
 // Says whether finding nothing means that nothing grows.
 static void explain_nothing(const struct profile *profile, struct growth *growth)
 {
-	const struct life *longest = NULL;
+	const struct life *longest = NULL, *busiest = NULL;
 	uint64_t samples = 0;
 
 	vec_for_each (life, &profile->lives) {
 		samples += late_allocations(life, life_find_ends(life).working);
 		if (!longest || life_length_ns(life) > life_length_ns(longest))
 			longest = life;
+		if (!busiest || all_allocations(life) > all_allocations(busiest))
+			busiest = life;
 	}
 	if (!longest) {
 		growth->verdict =
@@ -190,10 +240,13 @@ static void explain_nothing(const struct profile *profile, struct growth *growth
 	}
 
 	struct life_ends ends = life_find_ends(longest);
+	size_t idle = life_find_ends(busiest).idle;
 
-	growth->idle_ns = ends.idle ? life_step_end_ns(longest, ends.idle) : 0;
+	growth->idle_ns = idle ? life_step_end_ns(busiest, idle) : 0;
 	if (life_step_end_ns(longest, ends.working) - longest->scale.start_ns < SHORTEST_LIFE_NS)
 		growth->verdict = GROWTH_TOO_SHORT;
+	else if (growth->unrecorded.life)
+		growth->verdict = GROWTH_OUTSIDE_HEAP;
 	else if (profile_is_sampled(profile) && samples < FEWEST_SAMPLES)
 		growth->verdict = GROWTH_TOO_FEW_SAMPLES;
 	else if (!growth->stacks.count && !profile->filter->suppressions &&
@@ -210,11 +263,16 @@ struct growth growing_find(const struct profile *profile, const struct call_grap
 	struct growth growth = {.verdict = GROWTH_FOUND};
 	bool any = false;
 
-	vec_for_each (life, &profile->lives)
-		if (counts[life - profile->lives.items])
-			judge_life(&search, life,
-				   turnover_rss_gain(&profile->processes.items[life->process]),
-				   &growth.stacks);
+	vec_for_each (life, &profile->lives) {
+		if (!counts[life - profile->lives.items])
+			continue;
+		judge_life(&search, life,
+			   turnover_rss_gain(&profile->processes.items[life->process]),
+			   &growth.stacks);
+		if (!filter_narrows_processes(profile->filter) &&
+		    life_length_ns(life) >= SHORTEST_RESIDENT_RISE_NS)
+			find_unrecorded(profile, life, &growth.unrecorded);
+	}
 	judge_together(&search, &growth.stacks);
 	if (growth.stacks.count) {
 		merge_lives(&growth.stacks);

@@ -21,6 +21,7 @@ struct growing_stack {
 	uint64_t until_ns; // the end of what was judged
 	bool ended_early;  // the process then stalled or began to shut down
 	bool frees_blocks; // it often frees blocks that it has held for a while
+	bool shows_in_rss; // which turnover would not
 
 	const struct life *life; // the last in which it grows
 	uint32_t lives;          // in which it does. The rate and `live` add up those that overlap
@@ -35,13 +36,19 @@ enum growth_verdict {
 	GROWTH_TOO_FEW_SAMPLES,
 	GROWTH_TOO_FEW_RISES, // the heap did grow, but at too few moments to show a trend
 	GROWTH_NO_ALLOCATIONS,
+	GROWTH_OUTSIDE_HEAP, // no stack grows, but resident memory does
 };
 
 struct growth {
 	growing_stacks stacks; // fastest first, without suppressed stacks
 	enum growth_verdict verdict;
-	// Of the longest life, if nothing was found:
-	uint64_t idle_ns; // from when it was idle, or 0
+	// The life whose resident memory rose furthest beyond its heap in its second half, if any.
+	struct unrecorded_growth {
+		const struct life *life;
+		uint64_t resident_gain, heap_gain;
+	} unrecorded;
+	// If nothing was found:
+	uint64_t idle_ns; // from when the life that allocated most was idle, or 0
 	uint64_t gained;  // the bytes behind GROWTH_TOO_FEW_RISES
 };
 

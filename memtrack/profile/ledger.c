@@ -187,7 +187,7 @@ static inline void move_live(struct ledger *ledger, uint32_t site_index, uint32_
 		ledger_begin_life(ledger, thread->process);
 	if (process->life)
 		open_life_move(process->life, ledger->now_ns, site_index, &site->in_life, change,
-			       allocated);
+			       allocated, ledger->is_resizing);
 }
 
 // Takes a selected block, already removed from its table, out of the live bytes.
@@ -475,9 +475,12 @@ static bool apply_call(struct ledger *ledger, uint32_t thread, struct trace_even
 	if (event->type == TRACE_SAMPLE)
 		return count_sample(ledger, thread, event);
 
+	ledger->is_resizing = true;
+
 	bool freed = free_block(ledger, process, event->old_addr);
 	uint64_t old_size = freed ? block_last_removed(&ledger->pool)->size : 0;
 
+	ledger->is_resizing = false;
 	if (allocate(ledger, thread, event)) {
 		if (freed)
 			note_realloc(ledger, thread, old_size);

@@ -82,15 +82,30 @@ void ledger_restart_lives(struct ledger *ledger)
 	}
 }
 
-void ledger_note_earlier_free(struct ledger *ledger, uint32_t process)
+// NULL if the process has none.
+static struct open_life *life_up_to_now(struct ledger *ledger, uint32_t process)
 {
 	struct open_life *open = ledger->processes.items[process].life;
 
-	if (!open)
-		return;
-	if (ledger->now_ns >= open->step_end_ns)
+	if (open && ledger->now_ns >= open->step_end_ns)
 		open_life_advance(open, ledger->now_ns);
-	open->totals[LIFE_EARLIER_FREES]++;
+	return open;
+}
+
+void ledger_note_earlier_free(struct ledger *ledger, uint32_t process)
+{
+	struct open_life *open = life_up_to_now(ledger, process);
+
+	if (open)
+		open->totals[LIFE_EARLIER_FREES]++;
+}
+
+void ledger_note_resident(struct ledger *ledger, uint32_t process, uint64_t bytes)
+{
+	struct open_life *open = life_up_to_now(ledger, process);
+
+	if (open)
+		open->totals[LIFE_RESIDENT] = bytes;
 }
 
 static int longest_first(const void *left, const void *right)

@@ -29,13 +29,15 @@ void ledger_end_lives(struct ledger *ledger);
 // For when the window opens.
 void ledger_restart_lives(struct ledger *ledger);
 void ledger_note_earlier_free(struct ledger *ledger, uint32_t process);
+void ledger_note_resident(struct ledger *ledger, uint32_t process, uint64_t bytes);
 
 void open_life_advance(struct open_life *open, uint64_t now_ns);
 struct site_in_life open_life_find(struct open_life *open, uint32_t site);
 
 // The change is in two's complement.
 static inline void open_life_move(struct open_life *open, uint64_t now_ns, uint32_t site,
-				  struct site_in_life *known, uint64_t change, bool allocated)
+				  struct site_in_life *known, uint64_t change, bool allocated,
+				  bool is_resizing)
 {
 	if (now_ns >= open->step_end_ns)
 		open_life_advance(open, now_ns);
@@ -47,7 +49,10 @@ static inline void open_life_move(struct open_life *open, uint64_t now_ns, uint3
 	// A child of vfork may leave blocks behind, to be freed when it runs another program.
 	if (!allocated && -change > live)
 		return;
-	trail_book_set(&open->book, known->cursor, live + change);
+	if (is_resizing && !allocated)
+		trail_book_pass(&open->book, known->cursor, live + change);
+	else
+		trail_book_set(&open->book, known->cursor, live + change);
 	open->totals[LIFE_HEAP] += change;
 	open->totals[LIFE_ALLOCATIONS] += allocated;
 }

@@ -213,6 +213,7 @@ static void note_rss(struct ledger *ledger, uint32_t index, const struct trace_e
 	if (ledger->phase != AFTER_WINDOW && total && (state->space || event->type != TRACE_RSS)) {
 		rss->last = reading;
 		rss->last_is_stale = false;
+		ledger_note_resident(ledger, index, reading.anon + reading.shared);
 	}
 	rss->highest_anon = MAX(rss->highest_anon, reading.anon);
 	process->totals.peak_rss_bytes = MAX(process->totals.peak_rss_bytes, total);

@@ -127,6 +127,7 @@ struct ledger {
 	uint64_t tree_peak_rss; // the highest figure that is of no process in particular
 	struct map process_of_pid, thread_of_id, failure_of_stack;
 	uint64_t heap_peaks, mapped_peaks, pauses;
+	bool is_resizing; // the block being freed is the old one of a realloc
 	uint64_t sample_bytes;
 	bool has_estimates;
 	size_t running_processes;

@@ -19,6 +19,7 @@ enum {
 	LIFE_HEAP,          // its live bytes
 	LIFE_ALLOCATIONS,   // their running count; in a sampled trace, that of the samples
 	LIFE_EARLIER_FREES, // likewise, of blocks from before an attach or a fork
+	LIFE_RESIDENT,      // its anonymous and shared RSS; 0 until that is first read
 	LIFE_TOTALS
 };
 

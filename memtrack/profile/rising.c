@@ -227,8 +227,9 @@ static bool note_if_falling(struct walk *walk, const struct branch *branch)
 	double rate = per_second(walk->life, trend_fall(&trail, walk->result.ends.working));
 
 	if (rate)
-		vec_push(&walk->result.falling,
-			 (struct falling_stack){branch->node, rate / mean_size(&branch->own)});
+		vec_push(
+			&walk->result.falling,
+			(struct falling_stack){branch->node, rate, rate / mean_size(&branch->own)});
 	return rate;
 }
 

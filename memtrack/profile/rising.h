@@ -6,7 +6,7 @@
 // A stack that falls steadily, as the old entries of a cache do while new ones replace them.
 struct falling_stack {
 	uint32_t node;
-	double blocks_per_second;
+	double bytes_per_second, blocks_per_second;
 };
 
 struct rising {

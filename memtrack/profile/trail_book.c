@@ -10,6 +10,7 @@ void trail_book_end_step(struct trail_book *book, uint32_t index)
 {
 	struct trail_cursor *cursor = &book->cursors.items[index];
 
+	cursor->low = MIN(cursor->low, cursor->live);
 	if (cursor->step != NO_STEP &&
 	    (cursor->live != cursor->opening || cursor->low != cursor->opening))
 		vec_push(&book->journal,

@@ -46,6 +46,14 @@ static inline void trail_book_set(struct trail_book *book, uint32_t index, uint6
 	cursor->low = MIN(cursor->low, live);
 }
 
+// Sets a value that is about to be replaced, as the old size of a block is in a realloc. It is not
+// a low point unless the step ends on it.
+static inline void trail_book_pass(struct trail_book *book, uint32_t index, uint64_t live)
+{
+	trail_book_set(book, index, book->cursors.items[index].live);
+	book->cursors.items[index].live = live;
+}
+
 static inline struct trail_point journal_entry_point(const struct journal_entry *entry)
 {
 	return (struct trail_point){entry->step, entry->live, entry->low};

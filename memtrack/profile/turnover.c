@@ -5,6 +5,13 @@
 // The blocks a second that older entries of a cache lose, and how much of that is unaccounted for.
 struct loss {
 	double total, left;
+	double bytes; // a second; 0 if their sizes are not known
+};
+
+enum {
+	MOST_SIZE_FACTOR = 4,        // between a cache's old and new entries
+	LEAST_SURE_GAIN = 256 << 10, // of RSS
+	MOST_TRIES = 16,
 };
 
 // While a full cache is being replaced, the stack of its new entries rises. It gains blocks about
@@ -12,7 +19,8 @@ struct loss {
 static bool replaces(const struct growing_stack *stack, struct loss *loss)
 {
 	if (stack->blocks_per_second < loss->total / 10 ||
-	    loss->left < stack->blocks_per_second * 0.6)
+	    loss->left < stack->blocks_per_second * 0.6 ||
+	    (loss->bytes && stack->bytes_per_second > MOST_SIZE_FACTOR * loss->bytes))
 		return false;
 	loss->left -= stack->blocks_per_second;
 	return true;
@@ -28,15 +36,17 @@ static struct loss earlier_loss(const struct life *life, size_t last)
 	double rate = (double)(frees.live[last] - frees.live[half]) * 1e9 /
 		      (double)((last - half) * life->scale.step_ns);
 
-	return (struct loss){rate, rate};
+	return (struct loss){rate, rate, 0};
 }
 
-static int most_blocks_first(const void *left, const void *right)
+// A cache also overwrites entries that it has made since, and a leak frees nothing.
+static int likeliest_cache_first(const void *left, const void *right)
 {
 	const struct growing_stack *a = left, *b = right;
 
-	return (a->blocks_per_second < b->blocks_per_second) -
-	       (a->blocks_per_second > b->blocks_per_second);
+	return b->frees_blocks - a->frees_blocks
+		       ?: (a->blocks_per_second < b->blocks_per_second) -
+				  (a->blocks_per_second > b->blocks_per_second);
 }
 
 // The old entries are from before the life began, or from the same line under other callers.
@@ -53,17 +63,46 @@ static void mark_by_frees(const struct call_tree *tree, const struct life *life,
 
 		slot->value = slot->value ?: loss_of_label.count;
 		losses[slot->value].left = losses[slot->value].total += falling->blocks_per_second;
+		losses[slot->value].bytes += falling->bytes_per_second;
 	}
-	qsort(rising->stacks.items, rising->stacks.count, sizeof(struct growing_stack),
-	      most_blocks_first);
 	vec_for_each (stack, &rising->stacks) {
 		const struct map_slot *slot =
 			map_find(&loss_of_label, tree->nodes.items[stack->node].label + 1ULL);
 
-		if (replaces(stack, &losses[slot ? slot->value : 0]) || replaces(stack, &earlier))
-			stack->kind = GROWTH_TURNOVER;
+		stack->kind = replaces(stack, &losses[slot ? slot->value : 0]) ||
+					      (!stack->shows_in_rss && replaces(stack, &earlier))
+				      ? GROWTH_TURNOVER
+				      : GROWTH_REAL;
 	}
 	map_free(&loss_of_label);
+}
+
+static double distance_from_rss(const growing_stacks *stacks, double rss_gain)
+{
+	vec_for_each (stack, stacks)
+		rss_gain -= stack->kind == GROWTH_REAL ? (double)stack->live : 0;
+	return fabs(rss_gain);
+}
+
+// The sizes of earlier blocks are unknown, so a leak may match their number by chance. But turnover
+// leaves RSS where it was. So a stack is growing after all if that explains RSS much better.
+static void check_against_rss(const struct call_tree *tree, const struct life *life,
+			      struct rising *rising, double rss_gain)
+{
+	size_t tries = 0;
+
+	vec_for_each (stack, &rising->stacks) {
+		if (stack->kind != GROWTH_TURNOVER || (double)stack->live < LEAST_SURE_GAIN ||
+		    tries++ == MOST_TRIES)
+			continue;
+
+		double distance = distance_from_rss(&rising->stacks, rss_gain);
+
+		stack->shows_in_rss = true;
+		mark_by_frees(tree, life, rising);
+		stack->shows_in_rss = distance_from_rss(&rising->stacks, rss_gain) < distance / 2;
+		mark_by_frees(tree, life, rising);
+	}
 }
 
 // Whether RSS has gained enough to hold an estimate of `live` bytes, give or take its error.
@@ -117,7 +156,11 @@ void turnover_mark(const struct rising_search *search, const struct life *life, 
 
 	if (!rising->stacks.count)
 		return;
+	qsort(rising->stacks.items, rising->stacks.count, sizeof(struct growing_stack),
+	      likeliest_cache_first);
 	mark_by_frees(&search->graph->tree, life, rising);
+	if (process->attached && rss_gain > 0)
+		check_against_rss(&search->graph->tree, life, rising, rss_gain);
 	if (profile_is_sampled(profile) && process->attached && !process->has_execed)
 		mark_by_rss(&rising->stacks, rss_gain, (double)profile->info->sample_bytes);
 }

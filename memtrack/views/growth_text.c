@@ -8,6 +8,7 @@ static void put_verdict(FILE *out, const struct profile *profile, const struct g
 {
 	switch (growth->verdict) {
 	case GROWTH_FOUND:
+	case GROWTH_OUTSIDE_HEAP:
 		break;
 	case GROWTH_NONE:
 		fputs(profile_is_sampled(profile)
@@ -44,6 +45,16 @@ char *growth_conclusion(const struct profile *profile, const struct growth *grow
 	FILE *out = text_buffer_open(&buffer);
 
 	put_verdict(out, profile, growth);
+	if (growth->unrecorded.life)
+		fprintf(out,
+			"%sThe resident memory of process %u rose by %s in the second half, and "
+			"its "
+			"recorded heap by %s. Record with --mmap to see who maps the rest, or with "
+			"--resident to see whether the allocator keeps it.",
+			ftell(out) ? " " : "",
+			profile->processes.items[growth->unrecorded.life->process].pid,
+			BYTES(growth->unrecorded.resident_gain),
+			BYTES(growth->unrecorded.heap_gain));
 	if (growth->idle_ns >= profile->timeline.start_ns + SHORTEST_LIFE_NS)
 		fprintf(out,
 			" The program was idle after %s; to judge the time before that, add --to.",
@@ -65,7 +76,7 @@ char *growth_remark(const struct profile *profile, const struct growing_stack *s
 		fprintf(out, "the sum of %s below this caller",
 			amount_of(stack->stacks, "stack").text);
 	if (stack->ended_early)
-		fprintf(out, "%sthe process stalled or began to shut down at %s",
+		fprintf(out, "%sthe process went quiet or began to shut down at %s",
 			ftell(out) ? "; " : "",
 			DURATION(profile_elapsed(profile, stack->until_ns)));
 	return text_buffer_close(&buffer);
@@ -101,6 +112,7 @@ const char *growth_verdict_key(enum growth_verdict verdict)
 		[GROWTH_TOO_FEW_SAMPLES] = "too-sparse",
 		[GROWTH_TOO_FEW_RISES] = "too-sparse",
 		[GROWTH_NO_ALLOCATIONS] = "too-sparse",
+		[GROWTH_OUTSIDE_HEAP] = "outside-heap",
 	};
 
 	return keys[verdict];

@@ -271,3 +271,60 @@ def test_growth_is_judged_within_a_window(save):
         assert functions(entry)[0] == name
         assert entry["bytes_per_second"] == pytest.approx(100_000, rel=0.02)
     assert report(path, "--from", 5, "--to", 9)["growing"][0]["live_bytes"] == 900_000
+
+
+def test_a_buffer_that_grows_by_realloc_in_even_steps_is_listed(save):
+    trace, block = Trace(), None
+    for tick in range(1, 1000):
+        trace.at(tick / 100)
+        block = trace.alloc(5000 * tick, "main append", fn="realloc", old=block)
+    (entry,) = report(save(trace))["growing"]
+    assert entry["bytes_per_second"] == pytest.approx(500_000, rel=0.02)
+
+
+@pytest.mark.parametrize("entry_size", [0, 100, 6000, 30_000])
+def test_a_leak_as_frequent_as_the_frees_of_earlier_blocks_is_no_turnover(save, entry_size):
+    trace = Trace(HEAP | STACKS | ATTACHED)
+    trace.event("footprint", 50_000_000, 0, 0)
+    for tick in range(1000):
+        trace.at(tick / 100)
+        trace.alloc(10_000, "main leak")
+        trace.free(0x9000000 + 64 * tick)
+        if entry_size:
+            trace.alloc(entry_size, "main cache")
+    trace.event("footprint", 60_100_000, 0, 0)
+    assert growing_functions(save(trace)) == ["leak"]
+
+
+def test_small_blocks_that_go_do_not_excuse_large_ones_from_the_same_line(save):
+    trace = Trace()
+    for tick, block in enumerate([trace.alloc(16, "main load make") for _ in range(1000)]):
+        trace.at(tick / 100)
+        trace.free(block)
+        trace.alloc(10_000, "main leak make")
+    assert growing_functions(save(trace)) == ["make"]
+
+
+@pytest.mark.parametrize("anon, shared", [(1, 0), (0, 1)])
+def test_resident_memory_that_rises_outside_the_heap_is_said(save, anon, shared):
+    trace = Trace()
+    for tick in range(100):
+        trace.at(tick / 10)
+        trace.free(trace.alloc(12 * MIB))
+        trace.event("footprint", MIB + anon * tick * MIB, 0, shared * tick * MIB)
+    path = save(trace)
+    assert_has(report(path), growing=[], growth_verdict="outside-heap")
+    said = " ".join(memtrack("report", path).stdout.split())
+    assert re.search(r"rose by 4\d\.\d MiB .* --mmap", said) and "Nothing grows" not in said
+
+
+def test_a_program_is_not_idle_while_its_workers_allocate(save):
+    trace = Trace()
+    for tick in range(100):
+        trace.at(tick / 100)
+        trace.free(trace.alloc(100))
+    trace.fork(101)
+    for tick in range(900):
+        trace.at(1 + tick / 100)
+        trace.free(trace.alloc(100))
+    assert "idle" not in memtrack("report", save(trace)).stdout
