@@ -123,6 +123,9 @@ static struct call_timeout socket_timeout(pid_t tid, const struct system_call *c
 			   call->number == SYS_connect && !is_local ? -EINPROGRESS : -EAGAIN);
 
 	timeout.restarts_on_progress = is_local;
+	// A local socket that waits to connect is not writable once it may.
+	if (call->number != SYS_connect || !is_local)
+		timeout.poll_events = option == SO_RCVTIMEO ? POLLIN : POLLOUT;
 	return timeout;
 }
 

@@ -19,6 +19,7 @@ struct system_call {
 struct call_timeout {
 	bool is_set;
 	bool restarts_on_progress; // it limits each wait, and not the whole call
+	short poll_events;         // that end the wait, if the timeout is a socket's
 	uint64_t length_ns;
 	int64_t result; // when it runs out with nothing transferred
 };

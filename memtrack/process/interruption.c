@@ -1,6 +1,7 @@
 #include "process/interruption.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -238,13 +239,49 @@ void interruption_at_signal(struct interruption *interruption, const struct stop
 	carry_on(interruption, stop);
 }
 
+static uint64_t time_left_ns(const struct interruption *interruption)
+{
+	return interruption->deadline_ns - MIN(interruption->deadline_ns, monotonic_ns());
+}
+
+// Has the thread wait for its socket, for the time that is left. False if it cannot.
+static bool wait_before_call(const struct interruption *interruption, const struct stop *stop)
+{
+	const struct system_call *call = &interruption->call;
+	struct cpu_registers registers = interruption->registers;
+	const uint64_t return_address = REGISTER_PC(&registers),
+		       left_ns = time_left_ns(interruption);
+	const uint64_t sp = REGISTER_SP(&registers) -= SEQUEL_WAIT_STACK;
+	const struct {
+		struct timespec left;
+		struct pollfd socket;
+	} data = {{(time_t)(left_ns / NS_PER_SECOND), (long)(left_ns % NS_PER_SECOND)},
+		  {(int)call->arguments[0], interruption->timeout.poll_events, 0}};
+
+	// A seccomp filter that memtrack does not share might forbid ppoll.
+	if (interruption->done || !stop->asleep_since_ns || !data.socket.events ||
+	    proc_status_field(stop->tid, "Seccomp_filters") !=
+		    proc_status_field(getpid(), "Seccomp_filters") ||
+	    !proc_write_memory(stop->tid, sp, &data, sizeof(data)))
+		return false;
+
+	uint64_t sequel = sequel_claim(stop->tid, return_address);
+	uint64_t pc = sequel ? sequel_write_wait(stop->tid, sequel, call, return_address,
+						 interruption->timeout.result)
+			     : 0;
+
+	if (!pc)
+		return false;
+	restart_at(&registers, pc,
+		   &(struct system_call){SYS_ppoll, {sp + sizeof(data.left), 1, sp}});
+	return registers_set(stop->tid, &registers);
+}
+
 // Returns where the thread is to make `rest`, or 0 if its call is complete.
 static uint64_t prepare_to_be_alone(struct interruption *interruption, const struct stop *stop,
 				    struct remainder *rest)
 {
-	const uint64_t return_address = REGISTER_PC(&interruption->registers),
-		       now_ns = monotonic_ns();
-	const uint64_t left_ns = interruption->deadline_ns - MIN(interruption->deadline_ns, now_ns);
+	const uint64_t return_address = REGISTER_PC(&interruption->registers);
 	struct remainder trial = *rest;
 
 	if (interruption->done) {
@@ -257,7 +294,8 @@ static uint64_t prepare_to_be_alone(struct interruption *interruption, const str
 		return return_address - SYSTEM_CALL_SIZE;
 	}
 	if (interruption->deadline_ns)
-		blocking_call_shorten(rest, left_ns, sequel_data_address(interruption->sequel));
+		blocking_call_shorten(rest, time_left_ns(interruption),
+				      sequel_data_address(interruption->sequel));
 	return sequel_write(stop->tid, interruption->sequel, &interruption->call,
 			    interruption->done, return_address, &rest->data);
 }
@@ -283,6 +321,8 @@ void interruption_finish_alone(const struct stop *stop)
 	}
 	interruption.timeout = blocking_call_timeout(stop->tid, &interruption.call);
 	start_clock(&interruption, stop);
+	if (wait_before_call(&interruption, stop))
+		return;
 
 	uint64_t pc = prepare_to_be_alone(&interruption, stop, &rest);
 

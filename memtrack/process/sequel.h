@@ -14,4 +14,12 @@ uint64_t sequel_data_address(uint64_t sequel);
 // Returns where the thread is to start, with the remainder's arguments in its registers; or 0.
 uint64_t sequel_write(pid_t tid, uint64_t sequel, const struct system_call *original, uint64_t done,
 		      uint64_t return_address, const struct remainder_data *data);
+// Another kind of sequel, for a call whose timeout belongs to its socket and cannot be shortened.
+// The thread starts in a ppoll, with its stack pointer lowered by SEQUEL_WAIT_STACK bytes. It then
+// makes the original call if the socket is ready, and otherwise returns `timeout_result`.
+enum {
+	SEQUEL_WAIT_STACK = 160 // the red zone, and ppoll's data
+};
+uint64_t sequel_write_wait(pid_t tid, uint64_t sequel, const struct system_call *original,
+			   uint64_t return_address, int64_t timeout_result);
 void sequel_release(pid_t tid, uint64_t sequel);

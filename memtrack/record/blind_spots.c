@@ -110,8 +110,9 @@ static void judge_growth(struct recording *recording, pid_t pid,
 		return;
 
 	AUTO_FREE char *reason = xasprintf(
-		"its anonymous memory grew by %.1f MiB, and its recorded heap explains only about "
-		"%.1f MiB; %s",
+		"its anonymous memory grew by %.1f MiB or more, of which its recorded heap "
+		"explained "
+		"only about %.1f MiB; %s",
 		(double)growth / (1 << 20), (double)seen / (1 << 20),
 		!options->python && !strncmp(process->name, "python", strlen("python"))
 			? "--python records Python's small objects, and --mmap shows who maps "

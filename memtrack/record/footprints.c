@@ -48,6 +48,7 @@ struct footprint {
 	uint64_t earlier_peak, earlier_kernels_peak; // of its earlier images
 	uint64_t written_peak;
 	bool was_attached;
+	bool ended_unread; // as when it is killed
 	// The kernel's peak from before the attach, less memtrack's memory. Below it, the kernel
 	// keeps no record.
 	uint64_t hidden_below;
@@ -212,17 +213,25 @@ void footprint_note_earlier_usage(struct recording *recording, pid_t pid, uint64
 	struct footprint *footprint = find(recording, pid);
 
 	if (!footprint || footprint->was_attached ||
-	    max_rss_bytes <= footprint->image.peak + shared_bytes + PEAK_SLACK)
+	    max_rss_bytes <= footprint->image.peak + shared_bytes + PEAK_SLACK ||
+	    max_rss_bytes <= footprint->earlier_kernels_peak + PEAK_SLACK)
 		return;
 
 	struct image *image = &footprint->image;
 
 	// A figure above this image's highest is that of an earlier image.
 	footprint_read_peak(recording, pid, pid);
-	if (max_rss_bytes <= image->kernels_peak + PEAK_SLACK &&
-	    max_rss_bytes > footprint->earlier_kernels_peak + PEAK_SLACK)
+	if (max_rss_bytes <= image->kernels_peak + PEAK_SLACK)
 		image->peak = MAX(image->peak, less(max_rss_bytes, shared_bytes + image->own.anon +
 									   image->own.file));
+}
+
+void footprint_note_unread_end(struct recording *recording, pid_t pid)
+{
+	struct footprint *footprint = find(recording, pid);
+
+	if (footprint)
+		footprint->ended_unread = true;
 }
 
 uint64_t footprint_peak(const struct recording *recording, pid_t pid)
@@ -238,7 +247,8 @@ static enum trace_peak_kind peak_kind(const struct recording *recording, pid_t p
 {
 	const struct footprint *footprint = find(recording, pid);
 
-	return footprint && footprint->hidden_below > footprint_peak(recording, pid) + PEAK_SLACK
+	return footprint && (footprint->ended_unread ||
+			     footprint->hidden_below > footprint_peak(recording, pid) + PEAK_SLACK)
 		       ? TRACE_PEAK_AT_LEAST
 		       : TRACE_PEAK_EXACT;
 }

@@ -12,6 +12,8 @@ void footprints_exclude_shared(struct recording *recording,
 // Reads /proc, through a thread of the process. This also happens about ten times a second. Call
 // it as the process is about to end, and whenever memtrack's memory in it has grown much.
 void footprint_read_peak(struct recording *recording, pid_t pid, pid_t tid);
+// For a process that has ended with no chance of that. Its peak is then only a lower bound.
+void footprint_note_unread_end(struct recording *recording, pid_t pid);
 // For an image that has gone. ru_maxrss also covers the process's earlier images, and from wait()
 // its children, so it counts only if it beats all that has been seen of those. After an attach it
 // never counts, since it also covers the time before.

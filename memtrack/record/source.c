@@ -43,6 +43,21 @@ static enum target_result attach_one(void *context, pid_t pid, bool is_optional)
 							: result;
 }
 
+// Whoever attaches to a service must know that it costs more than usual.
+static void name_probed_targets(const struct run *run, const tid_list *attached)
+{
+	vec_for_each (pid, attached) {
+		const struct live_process *process = process_find(run->recording, *pid);
+
+		if (run->library && process &&
+		    !strcmp(process_source(run->recording, process), SOURCE_PROBES))
+			log_note("process %d cannot take memtrack's library, so it has probes: "
+				 "they are "
+				 "slower, and it may wait while memtrack is stopped",
+				 *pid);
+	}
+}
+
 static bool attach(struct run *run)
 {
 	const struct record_options *options = recording_options(run->recording);
@@ -54,10 +69,12 @@ static bool attach(struct run *run)
 	// The library may have processes to hand over.
 	if (succeeded && run->library)
 		run->library->source.work(run->library->source.context);
-	if (succeeded)
+	if (succeeded) {
 		targets_announce(options, &attached);
-	else
+		name_probed_targets(run, &attached);
+	} else {
 		recording_fail(run->recording);
+	}
 	vec_free(&attached);
 	return succeeded;
 }

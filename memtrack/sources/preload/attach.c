@@ -9,6 +9,7 @@
 #include "sources/preload/borrower.h"
 #include "sources/preload/collector.h"
 #include "sources/preload/installed.h"
+#include "sources/preload/program.h"
 #include "util/log.h"
 
 enum {
@@ -27,7 +28,7 @@ struct attachment {
 	struct elf_file *library;
 	struct space *space;
 	struct installed installed;
-	bool is_forced;
+	bool is_forced, has_fallback;
 	bool suits_probes; // the refusal, if any, would not stop the tracer
 	int plans;
 	char *refusal; // the cause and the fix
@@ -187,6 +188,10 @@ static int judge_outcome(struct attachment *attachment, struct borrowing_outcome
 {
 	int error = outcome.error;
 
+	if (outcome.has_dispatch)
+		return refuse(attachment,
+			      "it intercepts its own system calls, as Wine does; use sudo "
+			      "and --engine bpf");
 	if (outcome.forbidden)
 		return refuse(
 			attachment,
@@ -215,9 +220,17 @@ static int judge_outcome(struct attachment *attachment, struct borrowing_outcome
 	return error == -ECANCELED ? -EAGAIN : error;
 }
 
+// Probes take none of it.
+static int check_address_space(struct attachment *attachment)
+{
+	return attachment->has_fallback && program_has_little_address_space(attachment->pid)
+		       ? refuse(attachment, "its ulimit -v is tight; use --engine bpf")
+		       : 0;
+}
+
 static int try_attaching(struct attachment *attachment)
 {
-	int error = check_status(attachment) ?: read_installed(attachment) ?: plan_hooks(attachment);
+	int error = check_status(attachment) ?: read_installed(attachment) ?: check_address_space(attachment) ?: plan_hooks(attachment);
 
 	if (error)
 		return error;
@@ -304,6 +317,7 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional, boo
 					open_library(collector),
 					space_new(recording_files(collector->recording)),
 					.installed.memory = -1,
+					.has_fallback = has_fallback,
 					.suits_probes = true};
 	int error = attachment.library
 			    ? try_attaching(&attachment)
@@ -323,6 +337,8 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional, boo
 	bool declines =
 		error && error != -ESRCH && has_fallback && attachment.suits_probes && !client;
 
+	if (declines && attachment.refusal)
+		log_debug("process %d gets probes: %s", pid, attachment.refusal);
 	if (error && !declines)
 		report_refusal(&attachment, error, is_optional);
 	if (error && client)

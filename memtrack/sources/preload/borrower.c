@@ -1,7 +1,15 @@
 #include "sources/preload/borrower.h"
 
+#include <errno.h>
+#include <sys/resource.h>
+
 #include "sources/preload/inject/filters.h"
 #include "sources/preload/installed.h"
+#include "sources/preload/program.h"
+
+enum {
+	ROOM_FOR_LIBRARY = 2 << 20 // its image, which is mapped before it is first asked
+};
 
 struct borrower {
 	const struct borrowing *borrowing;
@@ -28,9 +36,31 @@ static void watch_for_hello(void *context, const uint64_t *call)
 		borrower->hello_error = ask_memtrack(borrower, BORROWER_SAYS_HELLO, (int)call[2]);
 }
 
+// mlockall fails if all that a process maps exceeds its limit on locked memory.
+static bool could_lock_all(pid_t pid)
+{
+	struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+
+	prlimit(pid, RLIMIT_MEMLOCK, NULL, &limit);
+	return limit.rlim_cur != RLIM_INFINITY &&
+	       proc_status_field(pid, "VmSize") << 10 <= limit.rlim_cur + ROOM_FOR_LIBRARY;
+}
+
+static uint64_t flags_for(const struct borrowing *borrowing)
+{
+	pid_t pid = borrowing->pid;
+
+	return (borrowing->is_forced ? INJECTED_FORCED : 0) |
+	       (program_has_little_address_space(pid) || could_lock_all(pid) ? INJECTED_CRAMPED
+									     : 0) |
+	       (proc_status_field(pid, "Seccomp") ? 0 : INJECTED_UNFILTERED);
+}
+
 static int ask_library(struct borrower *borrower, struct remote *remote, int request)
 {
-	const uint64_t arguments[] = {(uint64_t)request, borrower->borrowing->is_forced, 0};
+	const uint64_t arguments[] = {
+		(uint64_t)request, request == INJECTED_PREPARE ? flags_for(borrower->borrowing) : 0,
+		0};
 	int error = (int)remote_call(remote, borrower->installed.image.entry, arguments,
 				     watch_for_hello, borrower);
 
@@ -53,6 +83,12 @@ static int use_thread(struct borrower *borrower, struct stopped_thread *thread)
 	const struct borrowing *borrowing = borrower->borrowing;
 	struct installed *installed = &borrower->installed;
 	struct remote remote;
+
+	if (filters_has_dispatch(thread->tid)) {
+		borrower->outcome.has_dispatch = true;
+		return -EPERM;
+	}
+
 	int error = ask_memtrack(borrower, BORROWER_MAY_START, 0)
 			    ?: installed_open(installed, borrowing->pid);
 

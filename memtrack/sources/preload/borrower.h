@@ -15,14 +15,14 @@ enum borrower_question {
 struct borrowing {
 	pid_t pid;
 	const struct elf_file *library;
-	bool is_forced; // see INJECTED_PREPARE
+	bool is_forced; // see INJECTED_FORCED
 	int (*answer)(void *context, const struct helper *helper, struct helper_question question);
 	void *context;
 };
 
 struct borrowing_outcome {
 	int error; // of filters_check(), stop_any_thread(), the library or `answer`
-	bool is_from_filters;
+	bool is_from_filters, has_dispatch;
 	const char *forbidden; // see filters_check()
 	pid_t tid;             // the thread that was chosen, if positive
 	uint64_t pause_ns;

@@ -251,6 +251,9 @@ void client_remove(struct collector *collector, struct client *client)
 		give_up_on_hello(collector, client);
 	if (client->owes_hello)
 		report_missing_hello(collector, client);
+	// Neither the library nor a wait has told of its end, so the last reading may be old.
+	if (client->has_ended && client->memory && client->status == WAIT_STATUS_UNKNOWN)
+		footprint_note_unread_end(collector->recording, client->pid);
 	memory_leave(collector, client);
 	if (client->has_ended && !client_is_traced(collector, client))
 		process_exited(collector->recording, client->pid, status_of(client),
@@ -261,6 +264,24 @@ void client_remove(struct collector *collector, struct client *client)
 	client_forget(collector, client);
 }
 
+// A program that makes the system call itself, with another environment, says nothing of its exec.
+// An ordinary exec has been announced by the second look.
+static void notice_silent_exec(struct collector *collector, struct client *client)
+{
+	const struct memory *memory = client->memory;
+	bool lacks_library = memory && !client->pending_arguments && !memory->is_yielding &&
+			     !client_is_traced(collector, client) &&
+			     !proc_read_memory(client->pid, memory->session, &(char){0}, 1) &&
+			     errno == EFAULT && !proc_process_has_ended(client->pid);
+
+	if (!TAKE(client->lacked_library, lacks_library) || !lacks_library)
+		return;
+	client_executed(collector, client);
+	client_report_unseen(collector, client,
+			     "it was started by a raw system call, without memtrack's variables; "
+			     "record it with sudo and --engine bpf");
+}
+
 void client_inspect(struct collector *collector, struct client *client)
 {
 	if (!client->has_ended && client->pidfd < 0 && proc_process_has_ended(client->pid))
@@ -269,6 +290,7 @@ void client_inspect(struct collector *collector, struct client *client)
 		return;
 	if (is_past_hello(collector, client))
 		give_up_on_hello(collector, client);
+	notice_silent_exec(collector, client);
 	if ((!client->memory || client->memory->pid == client->pid) &&
 	    !client_is_traced(collector, client))
 		recording_rss(collector->recording, client->pid, client->pid);

@@ -43,6 +43,7 @@ struct client {
 	uint64_t pending_since_ns;
 	enum exec_obstacle obstacle;
 	bool exec_is_reported; // by the tracer
+	bool lacked_library;   // at the last look
 
 	struct ending ending; // that thread is held until the round is over
 	bool has_ended;

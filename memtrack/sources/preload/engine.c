@@ -34,7 +34,7 @@ static const char *library_path(void)
 	static char path[PATH_MAX];
 	AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
 	AUTO_FREE char *relative =
-		xasprintf("%.*s/../lib/memtrack/libmemtrack-preload.so",
+		xasprintf("%.*s/../lib/memtrack/" LIBRARY_FILE,
 			  program ? (int)(strrchr(program, '/') - program) : 0, program ?: "");
 
 	return realpath(relative, path);
@@ -209,7 +209,7 @@ static bool prepare_command(void *context, bool *gains_privileges)
 		program_obstacle_of_command(recording_options(recording)->command[0]);
 
 	if (obstacle != EXEC_FOREIGN) {
-		lifecycle_extend_variable(recording, "LD_PRELOAD", collector->library_path);
+		lifecycle_extend_variable(recording, PRELOAD_VARIABLE, collector->library_path);
 		lifecycle_set_variable(recording, SOCKET_VARIABLE, collector->socket_name);
 	}
 	lifecycle_adopt_orphans(recording);

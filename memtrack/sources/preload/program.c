@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "binary/symbols/elf_file.h"
@@ -157,4 +158,12 @@ void program_drop_library(pid_t pid, const char *library_path)
 	memmove(ours, ours + dropped, length - dropped);
 	memset(ours + length - dropped, 0, dropped);
 	proc_write_memory(pid, start + (size_t)(ours - environment), ours, length);
+}
+
+bool program_has_little_address_space(pid_t pid)
+{
+	struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+
+	prlimit(pid, RLIMIT_AS, NULL, &limit);
+	return limit.rlim_cur < LEAST_ADDRESS_SPACE;
 }

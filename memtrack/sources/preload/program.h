@@ -10,3 +10,4 @@ enum exec_obstacle program_obstacle_of_command(const char *command);
 enum exec_obstacle program_obstacle_at_start(pid_t pid, const char *library_path);
 // Takes the library out of the process's LD_PRELOAD, at that same moment.
 void program_drop_library(pid_t pid, const char *library_path);
+bool program_has_little_address_space(pid_t pid);

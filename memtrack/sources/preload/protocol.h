@@ -13,6 +13,8 @@
 #include "sources/preload/patch/hook.h"
 #include "trace/format.h"
 
+#define LIBRARY_FILE "libmemtrack-preload.so"
+#define PRELOAD_VARIABLE "LD_PRELOAD"
 #define SOCKET_VARIABLE "MEMTRACK_PRELOAD"
 #define PRELOAD_PROTOCOL 3
 
@@ -307,11 +309,16 @@ struct message {
 // The recorder calls the entry of a library that it has put into a running process with each of
 // these in turn. They return 0 or a negative errno.
 enum injected_request {
-	// Says hello, and maps the plan's blocks. Takes whether to go on although a thread seems to
-	// be inside the library.
+	// Says hello, and maps the plan's blocks. Takes the flags below.
 	INJECTED_PREPARE,
 	INJECTED_MAP_BLOCKS, // of a further plan
 	INJECTED_BEGIN,      // until then, calls pass straight through the hooks
+};
+
+enum injected_flags {
+	INJECTED_FORCED = 1 << 0,     // go on although a thread seems to be inside the library
+	INJECTED_CRAMPED = 1 << 1,    // the process has little address space to spare
+	INJECTED_UNFILTERED = 1 << 2, // by seccomp
 };
 
 // While starting, the library calls getpid with this and a socket, which the recorder then takes.

@@ -223,7 +223,9 @@ void tree_executed(struct tracker *tracker, struct thread *thread, const struct 
 {
 	struct traced_process *process = thread->process;
 
-	check_for_allocator(tracker, process);
+	// A child that only starts another program lacks nothing that is not said of its parent.
+	if (!process_find(tracker->recording, process->pid)->is_forked)
+		check_for_allocator(tracker, process);
 	// The command's first exec only replaces a copy of memtrack.
 	if (process->memory)
 		footprint_note_usage(tracker->recording, process->pid,

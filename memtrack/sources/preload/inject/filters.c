@@ -106,3 +106,16 @@ int filters_check(pid_t pid, const char **forbidden)
 		       ? error
 		       : stop_any_thread(pid, check_stopped, forbidden, &(pid_t){0});
 }
+
+bool filters_has_dispatch(pid_t tid)
+{
+	enum {
+		GET_DISPATCH = 0x4211 // newer than some hosts' headers
+	};
+	struct {
+		uint64_t mode, selector, offset, length;
+	} dispatch = {0};
+
+	return !syscall(SYS_ptrace, GET_DISPATCH, tid, sizeof(dispatch), &dispatch) &&
+	       dispatch.mode;
+}

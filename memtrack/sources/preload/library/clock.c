@@ -1,14 +1,35 @@
 #include "sources/preload/library/clock.h"
 
+#include <sys/prctl.h>
 #include <time.h>
 
 #include "sources/preload/library/session.h"
 
 static int (*vdso_clock)(clockid_t, struct timespec *);
+static bool avoids_counter;
+
+void clock_avoid_counter(void)
+{
+	avoids_counter = true;
+	STORE(vdso_clock, NULL);
+	STORE(session->has_many_writers, true); // a lone writer would read it itself
+}
+
+void clock_check_counter(void)
+{
+	int mode = PR_TSC_ENABLE;
+
+	SYSTEM(SYS_prctl, PR_GET_TSC, &mode);
+	if (mode == PR_TSC_SIGSEGV)
+		clock_avoid_counter();
+}
 
 void clock_prepare(void)
 {
-	vdso_clock = (__typeof__(vdso_clock))settings.clock_gettime;
+	if (avoids_counter)
+		clock_avoid_counter();
+	else
+		vdso_clock = (__typeof__(vdso_clock))settings.clock_gettime;
 #ifdef __x86_64__
 	cycle_clock = (struct cycle_clock){0};
 #endif
@@ -16,9 +37,10 @@ void clock_prepare(void)
 
 uint64_t clock_of_process_ns(void)
 {
+	__typeof__(vdso_clock) read_clock = __atomic_load_n(&vdso_clock, __ATOMIC_RELAXED);
 	struct timespec now = {0};
 
-	if (unlikely(!vdso_clock || vdso_clock(CLOCK_MONOTONIC, &now)))
+	if (unlikely(!read_clock || read_clock(CLOCK_MONOTONIC, &now)))
 		SYSTEM(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
 	return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
 }

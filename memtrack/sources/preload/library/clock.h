@@ -11,6 +11,9 @@
 uint64_t clock_of_process_ns(void);
 uint64_t clock_ordered_ns(void);
 void clock_prepare(void);
+// A thread can have the kernel kill it for reading the cycle counter, which the vDSO does too.
+void clock_avoid_counter(void);
+void clock_check_counter(void);
 
 #ifdef __x86_64__
 enum {

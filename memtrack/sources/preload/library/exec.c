@@ -14,7 +14,7 @@
 #include "sources/preload/library/session.h"
 #include "sources/preload/obstacle.h"
 
-#define PRELOAD "LD_PRELOAD="
+#define PRELOAD PRELOAD_VARIABLE "="
 #define SOCKET SOCKET_VARIABLE "="
 
 enum {
@@ -165,9 +165,22 @@ static char **map_environment(size_t size)
 	return address;
 }
 
-static bool is_null_or_readable(uintptr_t address)
+// Only where each entry and each string begins, and once for a run of them in one page.
+static bool is_readable_list(char *const *list)
 {
-	return !address || is_readable(address & ~7UL);
+	uintptr_t pages[2] = {0};
+
+	for (; list; list++)
+		for (int i = 0; i < 2; i++) {
+			uintptr_t address = i ? (uintptr_t)*list : (uintptr_t)list;
+
+			if (!address)
+				return true;
+			if (TAKE(pages[i], address / 4096 + 1) != address / 4096 + 1 &&
+			    !is_readable(address & ~7UL))
+				return false;
+		}
+	return true;
 }
 
 uint64_t exec_run(struct caller *caller)
@@ -180,9 +193,8 @@ uint64_t exec_run(struct caller *caller)
 	bool is_recorded = !is_sandboxed && session_resume() && session_has_recorder();
 
 	// The kernel is left to refuse bad addresses.
-	if (!is_sandboxed &&
-	    (!is_readable((uintptr_t)call.path & ~7UL) || !is_null_or_readable(*call.environment) ||
-	     !is_null_or_readable((uintptr_t)call.arguments)))
+	if (!is_sandboxed && (!is_readable((uintptr_t)call.path & ~7UL) ||
+			      !is_readable_list(environment) || !is_readable_list(call.arguments)))
 		return caller->hook->original;
 
 	struct survey survey = survey_environment(environment);

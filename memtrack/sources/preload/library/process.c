@@ -159,7 +159,7 @@ static void prepare_clone(uint64_t *arguments)
 	arguments[1] = arguments[3] = (uintptr_t)start;
 }
 
-// `filter` is 0 for the strict mode.
+// `filter` is 0 if no system call is safe any more.
 static void prepare_for_filter(uint64_t filter)
 {
 	if (announce((struct announcement){MESSAGE_SANDBOXED, filter, .waits = true}) ==
@@ -183,6 +183,11 @@ static void watch_ptrace(const uint64_t *arguments)
 // A null filter only asks whether the kernel has the feature.
 static void watch_prctl(const uint64_t *arguments)
 {
+	if ((int)arguments[0] == PR_SET_TSC && (int)arguments[1] == PR_TSC_SIGSEGV)
+		clock_avoid_counter();
+	// The library's own system calls would be handed to the program, as under a filter.
+	if ((int)arguments[0] == PR_SET_SYSCALL_USER_DISPATCH && arguments[1])
+		prepare_for_filter(0);
 	if ((int)arguments[0] == PR_SET_SECCOMP &&
 	    (arguments[1] == SECCOMP_MODE_STRICT || arguments[2]))
 		prepare_for_filter(arguments[1] == SECCOMP_MODE_STRICT ? 0 : arguments[2]);

@@ -6,6 +6,7 @@
 #include "sources/preload/library/fatal_signals.h"
 #include "sources/preload/library/hello.h"
 #include "sources/preload/library/hooks.h"
+#include "sources/preload/library/own_image.h"
 #include "sources/preload/library/sampler.h"
 
 struct session *session;
@@ -93,9 +94,11 @@ static void unmap_rings(void)
 }
 
 // The process's other threads are running, and some may be inside the library.
-int session_prepare_injected(bool is_forced)
+int session_prepare_injected(enum injected_flags flags)
 {
-	int error = !threads_make_table() ? -ENOMEM : session ? 0 : make_session();
+	int error = !threads_make_table(flags & INJECTED_CRAMPED) ? -ENOMEM
+		    : session                                     ? 0
+								  : make_session();
 
 	if (error)
 		return error;
@@ -108,8 +111,13 @@ int session_prepare_injected(bool is_forced)
 		SYSTEM(SYS_ppoll, 0, 0, &(struct timespec){.tv_nsec = 50000});
 	if (!control || threads_are_idle())
 		unmap_rings();
-	else if (!is_forced)
+	else if (!(flags & INJECTED_FORCED))
 		return -EAGAIN;
+	// Under mlockall, these would count against the program's limit.
+	SYSTEM(SYS_munlock, library_start, own_image_size());
+	SYSTEM(SYS_munlock, session, sizeof(*session));
+	if (flags & INJECTED_UNFILTERED)
+		clock_check_counter();
 	sampler_forget_blocks();
 	session->rings = session->next_to_check = session->last_in_file = NULL;
 	session->large_ring_bytes = session->seeds_taken = 0;

@@ -41,7 +41,7 @@ bool session_is_first_thread(const struct thread *thread);
 int session_start_preloaded(const char *socket_name);
 // This one only maps their blocks, and leaves the session prepared. With `is_forced`, it goes on
 // even if a thread seems to be using the earlier session.
-int session_prepare_injected(bool is_forced);
+int session_prepare_injected(enum injected_flags flags);
 // Says hello if this is a forked child that has not yet. False if nothing is being recorded.
 bool session_resume(void);
 

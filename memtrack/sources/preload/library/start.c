@@ -5,21 +5,54 @@
 #include "sources/preload/library/hooks.h"
 #include "sources/preload/library/python.h"
 
+#define LIBRARY_ENDING "/" LIBRARY_FILE
+
 #pragma weak environ
 // Only glibc has this, and only glibc passes arguments to constructors.
 extern const char *gnu_get_libc_version(void) __attribute__((weak));
+
+// The variable is changed in place: some runtimes find the auxiliary vector by the list's length.
+static void drop_from_preloads(char *list)
+{
+	size_t ending = strlen(LIBRARY_ENDING);
+
+	for (char *start = list, *end = list;; end++) {
+		if (*end && *end != ':' && *end != ' ')
+			continue;
+		if ((size_t)(end - start) >= ending &&
+		    !strncmp(end - ending, LIBRARY_ENDING, ending)) {
+			for (end += *end != '\0'; *end; *end++ = '\0')
+				*start++ = *end;
+			while (start < end)
+				*start++ = '\0';
+			return;
+		}
+		if (!*end)
+			return;
+		start = end + 1;
+	}
+}
 
 static void start_preloaded(char **environment)
 {
 	static bool has_run;
 	const char *name = NULL;
+	char *preloads = NULL;
 
 	if (!environment || TAKE(has_run, true))
 		return;
 	for (; *environment; environment++)
 		if (!strncmp(*environment, SOCKET_VARIABLE "=", sizeof(SOCKET_VARIABLE)))
 			name = *environment + sizeof(SOCKET_VARIABLE);
-	if (!name || session_start_preloaded(name))
+		else if (!strncmp(*environment, PRELOAD_VARIABLE "=", sizeof(PRELOAD_VARIABLE)))
+			preloads = *environment + sizeof(PRELOAD_VARIABLE);
+
+	int error = name ? session_start_preloaded(name) : -ENOENT;
+
+	// The recording has ended. A descendant that could not load the library would complain.
+	if (error == -ENETUNREACH && preloads)
+		drop_from_preloads(preloads);
+	if (error)
 		return;
 
 	struct thread *thread = own_thread();

@@ -9,6 +9,7 @@ enum {
 	MAX_GUESTS = 256,
 	MAX_PROBES = 256,
 	TABLE_BITS = 16,
+	CRAMPED_TABLE_BITS = 13,
 	// libc's record of a thread lies within this many bytes of the thread pointer.
 	THREAD_RECORD_REACH = 2048,
 };
@@ -122,17 +123,19 @@ struct thread *thread_as_guest(void)
 	return guest_with_id((int32_t)SYSTEM(SYS_gettid), 0);
 }
 
-bool threads_make_table(void)
+bool threads_make_table(bool is_cramped)
 {
-	if (!thread_table) {
-		thread_table_bits = TABLE_BITS;
-		thread_table = map_private(sizeof(struct thread) << TABLE_BITS);
-		// Only the pages of the slots in use are to take memory.
-		if (thread_table) {
-			SYSTEM(SYS_munlock, thread_table, sizeof(struct thread) << TABLE_BITS);
-			SYSTEM(SYS_madvise, thread_table, sizeof(struct thread) << TABLE_BITS,
-			       MADV_NOHUGEPAGE);
-		}
+	if (thread_table)
+		return true;
+	thread_table_bits = is_cramped ? CRAMPED_TABLE_BITS : TABLE_BITS;
+
+	size_t size = sizeof(struct thread) << thread_table_bits;
+
+	thread_table = map_private(size);
+	// Only the pages of the slots in use are to take memory.
+	if (thread_table) {
+		SYSTEM(SYS_munlock, thread_table, size);
+		SYSTEM(SYS_madvise, thread_table, size, MADV_NOHUGEPAGE);
 	}
 	return thread_table;
 }

@@ -100,5 +100,5 @@ static inline struct thread *current_thread(void)
 
 bool thread_has_ended(int32_t pid, int32_t tid);
 // These two are for a library that was put into a running process.
-bool threads_make_table(void);
+bool threads_make_table(bool is_cramped);
 bool threads_are_idle(void);

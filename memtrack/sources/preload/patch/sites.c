@@ -4,6 +4,7 @@
 
 #include "binary/allocators/function_body.h"
 #include "binary/allocators/usable_size.h"
+#include "sources/preload/patch/references.h"
 #include "util/log.h"
 #include "util/map.h"
 
@@ -231,6 +232,14 @@ static const char *place_neighbour(struct finder *finder, size_t index,
 	return NULL;
 }
 
+static bool may_be_called(struct module *module, const struct patch_site *site)
+{
+	uint64_t start, end;
+
+	return !module_function_bounds(module, site->address, &start, &end) ||
+	       function_may_be_referred_to(module_file(module), site->address, end);
+}
+
 // From the last, so that a short site's neighbour is settled before it.
 static void place_sites(struct finder *finder)
 {
@@ -257,7 +266,7 @@ static void place_sites(struct finder *finder)
 			  problem);
 		finder->lacks_mapping_hook |= is_mapping_hook(site->kind);
 		if (!plan->shortfall && !serves_leak_check(site->kind) &&
-		    is_wanted(&finder->options, site->kind))
+		    is_wanted(&finder->options, site->kind) && may_be_called(finder->module, site))
 			plan->shortfall = xasprintf("%s cannot be patched safely, as %s",
 						    site_name(site), problem);
 		vec_swap_remove(&plan->sites, site);

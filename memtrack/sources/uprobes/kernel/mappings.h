@@ -20,6 +20,7 @@ enum {
 	SYSCALL_FIRST = 34,
 	SYSCALL_SECOND = 1,
 	SYSCALL_THIRD = 2,
+	SYSCALL_FOURTH = 3,
 	SYSCALL_NUMBER = 35
 };
 #else
@@ -33,12 +34,14 @@ enum {
 	SYSCALL_FIRST = 14,
 	SYSCALL_SECOND = 13,
 	SYSCALL_THIRD = 12,
+	SYSCALL_FOURTH = 7,
 	SYSCALL_NUMBER = 15
 };
 #endif
 
 enum {
-	MAX_ERRNO = 4095
+	MAX_ERRNO = 4095,
+	MREMAP_KEEPS_OLD = 4, // MREMAP_DONTUNMAP
 };
 
 static __always_inline bool unmaps(__u64 number)
@@ -105,6 +108,8 @@ static __always_inline int end_system_call(const void *regs, __u64 result)
 		.spare = read_register(regs, REGS_SPARE),
 	};
 
+	if (number == SYS_MREMAP && (read_register(regs, SYSCALL_FOURTH) & MREMAP_KEEPS_OLD))
+		record.old_size = 0;
 	record.head.kind = number == SYS_MMAP     ? RECORD_MMAP
 			   : number == SYS_MUNMAP ? RECORD_MUNMAP
 			   : number == SYS_MREMAP ? RECORD_MREMAP
