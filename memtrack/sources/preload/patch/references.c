@@ -23,6 +23,15 @@ static bool code_refers_to(struct span code, uint64_t function, uint64_t end)
 	return false;
 }
 
+static bool data_refers_to(struct span data, uint64_t function)
+{
+	for (size_t at = -data.address % sizeof(function); at + sizeof(function) <= data.size;
+	     at += sizeof(function))
+		if (!memcmp(data.bytes + at, &function, sizeof(function)))
+			return true;
+	return false;
+}
+
 // Exported symbols and relocations are among the bytes that are loaded.
 bool function_may_be_referred_to(const struct elf_file *file, uint64_t function, uint64_t end)
 {
@@ -37,7 +46,7 @@ bool function_may_be_referred_to(const struct elf_file *file, uint64_t function,
 					     : (struct span){0};
 
 		if (loaded.size &&
-		    (memmem(loaded.bytes, loaded.size, &function, sizeof(function)) ||
+		    (data_refers_to(loaded, function) ||
 		     ((segment.p_flags & PF_X) && code_refers_to(loaded, function, end))))
 			return true;
 	}
