@@ -47,8 +47,8 @@ def report(*arguments, **options):
     return json.loads(memtrack("report", "--json", *arguments, **options).stdout)
 
 
-def events(*arguments):
-    lines = memtrack("export", "--format", "jsonl", *arguments).stdout.splitlines()
+def events(*arguments, **options):
+    lines = memtrack("export", "--format", "jsonl", *arguments, **options).stdout.splitlines()
     return [json.loads(line) for line in lines]
 
 

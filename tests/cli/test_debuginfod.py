@@ -10,7 +10,7 @@ from recording import record_command, worker
 from support import events, run
 
 
-@pytest.mark.parametrize("asked", [False, True])
+@pytest.mark.parametrize("asked", [None, "record", "export"])
 def test_debug_files_are_fetched_only_when_asked_for(tmp_path, asked):
     stripped = shutil.copy(worker(), tmp_path / "stripped")
     run("strip", stripped)
@@ -32,9 +32,11 @@ def test_debug_files_are_fetched_only_when_asked_for(tmp_path, asked):
             "DEBUGINFOD_URLS": f"http://127.0.0.1:{server.server_port}",
             "DEBUGINFOD_CACHE_PATH": str(tmp_path / "cache"),
         }
-        command = record_command("preload", tmp_path / "trace", *["--debuginfod"] * asked, stripped)
+        flags = {step: ["--debuginfod"] * (asked == step) for step in ("record", "export")}
+        command = record_command("preload", tmp_path / "trace", *flags["record"], stripped)
         run(*command, input="9999\n", env=variables)
+        read = events(tmp_path / "trace", *flags["export"], env=variables)
         server.shutdown()
-    (block,) = [event for event in events(tmp_path / "trace") if event.get("size") == 9999]
-    assert bool(requests) == asked
+    (block,) = [event for event in read if event.get("size") == 9999]
+    assert bool(requests) == bool(asked)
     assert block["stack"][0].get("function") == ("take" if asked else None)
