@@ -5,6 +5,7 @@
 #include "profile/unexplained.h"
 #include "trace/runtime_frames.h"
 #include "views/amount.h"
+#include "views/missing_names.h"
 #include "views/summary.h"
 #include "views/text.h"
 
@@ -216,7 +217,15 @@ char *caveats_of_gaps(const struct profile *profile, const char *name)
 	return as_text(put_gaps, profile, name);
 }
 
+static void put_with_names(struct document *document, const struct profile *profile,
+			   const char *name)
+{
+	caveats_write(document, profile, name);
+	missing_names_note_all(document, profile);
+	missing_names_write(document, profile);
+}
+
 char *caveats_as_text(const struct profile *profile, const char *name)
 {
-	return as_text(caveats_write, profile, name);
+	return as_text(put_with_names, profile, name);
 }

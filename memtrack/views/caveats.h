@@ -13,5 +13,5 @@ void caveats_write_notes(struct document *document, const struct profile *profil
 			 const char *name);
 // Only what is missing from the trace, as lines of plain text that the caller frees.
 char *caveats_of_gaps(const struct profile *profile, const char *name);
-// All of them, in the same form.
+// All of them, and which files lack names, in the same form.
 char *caveats_as_text(const struct profile *profile, const char *name);

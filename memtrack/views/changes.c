@@ -6,6 +6,7 @@
 #include "views/amount.h"
 #include "views/caveats.h"
 #include "views/flame.h"
+#include "views/missing_names.h"
 #include "views/summary.h"
 
 const char changes_threads_warning[] =
@@ -78,7 +79,9 @@ static void put_totals(struct document *document, const struct diff *diff, struc
 	for_each_metric (metric)
 		if (is_worth_a_row(document->view, diff, rules, metric))
 			put_total(document, diff,
-				  metric == METRIC_LEAKED ? "live at exit" : metrics[metric].title,
+				  metric != METRIC_LEAKED          ? metrics[metric].title
+				  : profile_still_runs(diff->head) ? "live at end"
+								   : "live at exit",
 				  diff_total(diff, metric), metrics[metric].unit);
 	if (diff->head->filter->suppressions)
 		put_total(document, diff, "suppressed leaks", diff_figure(diff, suppressed_bytes),
@@ -151,13 +154,14 @@ void changes_put_stacks(struct document *document, struct diff *diff, enum metri
 			document_paragraph(
 				document, TONE_PLAIN,
 				"No single stack's change in %s stands out from the noise.",
-				metrics[metric].title);
+				summary_metric_title(diff->head, metric));
 		return;
 	}
 	document_heading(document, "Stacks %s %s%s (%zu of %s)",
 			 rule ? "to blame for" : "that changed most in",
-			 rule && rule->scope == SCOPE_STACK ? document_code(document, rule->text)
-							    : metrics[metric].title,
+			 rule && rule->scope == SCOPE_STACK
+				 ? document_code(document, rule->text)
+				 : summary_metric_title(diff->head, metric),
 			 in_region(document, diff, rule), shown, COUNT(count));
 	for (size_t i = 0; i < shown; i++) {
 		struct change change = cost_change_in(&diff->changes.items[i], metric);
@@ -355,6 +359,7 @@ void changes_write(const struct view *view, struct diff *diff, struct rules rule
 		changes_put_changed_regions(&document, diff);
 	if (!any_failed || (view->metric_was_chosen && !blamed[view->metric]))
 		changes_put_stacks(&document, diff, changed_metric(view, diff), NULL);
+	missing_names_write(&document, diff->head);
 }
 
 // A stack is as wide as the greater of its two costs, so that one which has gone is still drawn.

@@ -468,6 +468,7 @@ static void find_everything(struct findings *findings)
 {
 	const struct profile *profile = findings->profile;
 	enum growth_rank rank = rank_growth(findings);
+	wide peak = total_of(findings, METRIC_PEAK), mapped = total_of(findings, METRIC_MAPPED);
 
 	if (profile->window.from_ns)
 		find_change(findings);
@@ -481,11 +482,13 @@ static void find_everything(struct findings *findings)
 	add_section(findings, evidence_of_growth(findings->evidence, GROWTH_TURNOVER,
 						 most_entries(findings)));
 	find_residency(findings);
-	if (total_of(findings, METRIC_MAPPED) > total_of(findings, METRIC_PEAK))
+	if (mapped > 2 * peak)
 		find_metric(findings, METRIC_MAPPED);
 	if (!profile_has(profile, METRIC_PEAK))
 		return;
 	find_peak(findings);
+	if (mapped > peak / 2 && mapped <= 2 * peak)
+		find_metric(findings, METRIC_MAPPED);
 	if (rank == GROWTH_AFTER_PEAK)
 		find_growth(findings);
 	find_churn(findings);

@@ -202,7 +202,8 @@ void export_svg(const struct view *view, struct replay *replay)
 	AUTO_FREE char *filter = summary_filter(profile->filter);
 	AUTO_FREE char *title = xasprintf(
 		"%s%s: %s", profile_is_sampled(profile) ? "estimated " : "",
-		view->metric == METRIC_GROWTH ? "growth, without what shrank" : metric->title,
+		view->metric == METRIC_GROWTH ? "growth, without what shrank"
+					      : summary_metric_title(profile, view->metric),
 		amount(*widths, metric->unit).text);
 	AUTO_FREE char *subtitle = xasprintf("%s%s%s", command, *filter ? ", only " : "", filter);
 	AUTO_FREE char *warning =

@@ -87,7 +87,7 @@ static void put_overview(FILE *out, const struct view *view, const struct profil
 		if (!profile_has(profile, metric))
 			continue;
 		put_string(out, metrics[metric].name);
-		put_string(out, metrics[metric].title);
+		put_string(out, summary_metric_title(profile, metric));
 		put_number(out, metrics[metric].unit == UNIT_BYTES);
 		put_number(out, !(metrics[metric].trace_flags & TRACE_HAS_RESIDENCY));
 		put_variance(out, profile->variances.of[metric]);

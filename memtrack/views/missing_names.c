@@ -1,5 +1,6 @@
 #include "views/missing_names.h"
 
+#include "profile/own_code.h"
 #include "views/amount.h"
 
 enum {
@@ -25,6 +26,25 @@ static const char *fix_for(struct document *document, const struct profile *prof
 			       "Add %s with its debug file in DIR, or %s, or %s and record again",
 			       document_code(document, "--debug-dir DIR"),
 			       document_code(document, "--debuginfod"), rebuild);
+}
+
+void missing_names_note_all(struct document *document, const struct profile *profile)
+{
+	const struct trace_names *names = profile->names;
+	CLEANUP(string_table_free) struct string_table settled = {0};
+
+	for (uint32_t id = 1; id < names->locations.count; id++)
+		if (trace_location(names, id)->frames[0].file)
+			string_table_id(&settled, trace_location(names, id)->module);
+	for (uint32_t id = 1; id < names->locations.count; id++) {
+		const struct trace_location *location = trace_location(names, id);
+		struct call_node node = {.frame = location->frames, .location = location};
+		size_t known = settled.strings.count;
+
+		if (frame_lacks_line(&node) && frame_standing(&node) == STANDING_OWN &&
+		    string_table_id(&settled, location->module) > known)
+			document_note_unnamed(document, location);
+	}
 }
 
 void missing_names_write(struct document *document, const struct profile *profile)

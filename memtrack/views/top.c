@@ -108,11 +108,14 @@ void top_write_stacks(FILE *out, const struct top_view *top, uint32_t function)
 			 metrics[metric].title, shown, COUNT(count));
 	for (size_t i = 0; i < shown; i++) {
 		const uint64_t *costs = stacks[i]->costs.of;
+		const struct habits *habits =
+			&top->profile->habits.items[stacks[i] - top->profile->stacks.items];
 
 		document_stack(&document, BYTES(costs[METRIC_LIVE]),
 			       document_format(&document, "live; %s, %s in all",
 					       amount_of(costs[METRIC_COUNT], "allocation").text,
-					       BYTES(costs[METRIC_ALLOCATED])),
+					       BYTES(costs[METRIC_ALLOCATED] -
+						     habits->by_realloc.old_bytes)),
 			       &tree, nodes[i]);
 	}
 }

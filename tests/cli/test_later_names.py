@@ -43,7 +43,9 @@ def stripped(tmp_path_factory, recorder):
 def test_the_opening_names_the_file_its_build_id_and_the_fix(stripped):
     first, second = memtrack("report", stripped.trace).stdout.splitlines()[:2]
     assert "at server+0x" in first
-    assert f"Names are missing for {stripped.whole.parent}/server (build id {stripped.id})" in second
+    assert (
+        f"Names are missing for {stripped.whole.parent}/server (build id {stripped.id})" in second
+    )
     assert "--debug-dir" in second and "--debuginfod" in second
     assert stripped.id in memtrack("export", stripped.trace, "--format", "html").stdout
 
@@ -93,11 +95,11 @@ def test_without_a_build_id_the_name_decides_with_a_warning(tmp_path, recorder):
 
 
 def test_a_trace_of_another_architecture_gets_its_names(tmp_path, save):
-    flags = "-g -shared -nostdlib -Wl,-Ttext=0x1000"  # where Trace puts its first location
+    flags = "-g -static -nostdlib -e main -Wl,-Ttext=0x1000,--build-id,--defsym=malloc=main"
     whole = build(tmp_path, "whole", *flags.split())
     image = bytearray(whole.read_bytes())
     image[18] ^= 62 ^ 183  # e_machine: x86-64 for arm64, or the other way round
     whole.write_bytes(image)
-    trace = Trace()
+    trace = Trace()  # whose first location is at 0x1001
     trace.alloc(8, [trace.location("/srv/server", (None, None, 0), build_id=build_id(whole))])
     assert folded(save(trace), "--debug-dir", tmp_path) == {"load": 8}

@@ -167,7 +167,8 @@ def test_a_cpu_report_has_fifty_lines(save):
 
 
 def test_top_lifts_the_limit(save):
-    assert text_of(save(everything()), "--metric", "count", "--top", 16).count("_38  ") == 16
+    text = text_of(save(everything()), "--metric", "count", "--top", 16)
+    assert len(re.findall(r"(?:grow|scrap)\d_38  ", text)) == 16
 
 
 def test_tables_that_say_nothing_are_left_out(save):
