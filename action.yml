@@ -3,10 +3,10 @@ description: Record a command's heap or CPU profile, compare it with the main br
 
 inputs:
   command:
-    description: What to record, run with bash.
+    description: What to record, run with bash -eo pipefail, once for each mode. If it is a script, its shell is recorded too; use module to leave that out.
     required: true
   mode:
-    description: heap, cpu or both.
+    description: heap, cpu or both. With both, rules on self and samples go to the CPU profile.
     default: heap
   fail-on:
     description: Rules that fail the step, one a line, such as peak>=1MiB, region:peak>=1MiB or self>=3pp.
@@ -15,7 +15,7 @@ inputs:
     description: How many times to record the command. With several, a rule fails only on a change that stands out from their spread. If empty, it is recorded once, and a threaded program's peak only gets a warning.
     default: ""
   name:
-    description: Tells this use of the action from others in the repository.
+    description: Tells this use of the action from others in the repository. The artifact is memtrack-NAME.
     default: default
   module:
     description: Count only stacks with a frame in this program or library.
@@ -27,13 +27,13 @@ inputs:
     description: A file of leak:PATTERN lines.
     default: ""
   record-options:
-    description: Further options for memtrack record, split at white space.
+    description: Further options for memtrack record, such as --leak-check or --pytest, split at white space.
     default: ""
   cpu-options:
     description: Further options for memtrack cpu, split at white space.
     default: ""
   baseline-branch:
-    description: The branch whose runs are baselines. The run of the merge base is taken, or else the latest.
+    description: The branch whose runs are baselines. The run of the merge base is taken, or else the latest. Forks' branches never count.
     default: ${{ github.base_ref || github.event.repository.default_branch }}
   comment:
     description: Whether to post the result on the pull request.
@@ -42,10 +42,10 @@ inputs:
     description: Whether to record through sudo, which the BPF engine and perf need.
     default: "true"
   memtrack:
-    description: The path of a memtrack to use, instead of building one.
+    description: The path of a memtrack to use, instead of building one. On a runner that is not Debian, the build needs podman or Docker.
     default: ""
   token:
-    description: Needs to read actions and contents, and to write pull requests for the comment.
+    description: Needs to read actions and contents, and to write pull requests for the comment. The command does not get it.
     default: ${{ github.token }}
 
 outputs:

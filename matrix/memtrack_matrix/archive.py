@@ -1,5 +1,10 @@
 """An apt archive, read by apt with a state of our own. Signatures are checked, and the host's
-sources, lists and architectures stay as they are."""
+sources, lists and architectures stay as they are.
+
+The host's proxies apply, and so does its setting for lists that are past their date. Debian's
+retired keys are accepted in its archive of old releases, which has been tried only against a local
+signed stand-in.
+"""
 
 import contextlib
 import getpass
@@ -44,7 +49,7 @@ def default_mirror(suite: str, arch: str) -> str:
     done = attempt(["mmdebstrap", *options, suite, os.devnull])
     found = re.search(r"^deb .*?(https?://\S+)", done.stdout + done.stderr, re.MULTILINE)
     if not found:
-        raise Failure(f"no mirror is known for {suite}; name one, as docs/reference/matrix.md says")
+        raise Failure(f"no mirror is known for {suite}; name one, as `run --help` says")
     return found[1]
 
 

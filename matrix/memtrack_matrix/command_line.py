@@ -26,10 +26,11 @@ class StoreOnce(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, name: str, description: Any) -> None:
+    def __init__(self, name: str, description: Any, epilog: Any = None) -> None:
         super().__init__(
             sys.argv[0] if sys.argv[0].startswith(INSTALLED_NAME) else f"matrix/{name}",
             description=description,
+            epilog=epilog,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )

@@ -120,6 +120,18 @@ def read_results(folder: Path, partial: bool) -> dict[str, Result]:
     return {name: each for name, each in results.items() if "name" in each.facts or not partial}
 
 
+def summary_of(results: dict[str, Result]) -> str:
+    """The first columns of the first table, for the cells that were run, without its heading."""
+    table = suites_table({name: each for name, each in results.items() if "name" in each.facts})
+    markdown = as_markdown(Table("", table.head[:4], [row[:4] for row in table.rows]))
+    return markdown[markdown.index("|") :].rstrip() + "\n"
+
+
+def rewrite_grid(page: Path, markdown: str) -> None:
+    section = re.compile("(?<=<!-- grid -->\n).*(?=<!-- /grid -->)", re.DOTALL)
+    page.write_text(section.sub(lambda _: markdown, page.read_text()))
+
+
 def main() -> int:
     parser = Parser("grid", __doc__)
     parser.add_argument("folder", metavar="FOLDER", nargs="?", type=Path, default=RESULTS)
@@ -136,7 +148,6 @@ def main() -> int:
     (options.folder / "grid.html").write_text(as_html("memtrack's matrix", tables))
     print(markdown, end="")
     if options.update_docs:
-        page = REPO / "docs/reference/matrix.md"
-        section = re.compile("(?<=<!-- grid -->\n).*(?=<!-- /grid -->)", re.DOTALL)
-        page.write_text(section.sub(lambda _: markdown, page.read_text()))
+        rewrite_grid(REPO / "matrix/results.md", markdown)
+        rewrite_grid(REPO / "docs/reference/matrix.md", summary_of(results))
     return int(any(each.counts and each.facts["verdict"] != "passed" for each in results.values()))

@@ -1,5 +1,8 @@
 """Reads JUnit XML. The format has no standard, so this follows what memtrack-conform, pytest,
-GoogleTest, nextest and CTest write. What it does not understand is a failure, never a pass."""
+GoogleTest, nextest and CTest write. What it does not understand is a failure, never a pass.
+
+It is tested on the real output of all but nextest, and on a sample in nextest's form.
+"""
 
 import codecs
 import re

@@ -1,4 +1,9 @@
-"""What a cell of matrix/run is given: the static programs, fixtures, a tracker and the job."""
+"""What a cell of matrix/run is given: the static programs, fixtures, a tracker and the job.
+
+The host compiles memtrack and the fixtures. For arm64 the guest's userland is the sysroot, so no
+binfmt handler is needed, and fixtures get -mbranch-protection=standard. The largest run scaled
+down. A container compiles the fixtures itself, against its own glibc and allocators.
+"""
 
 import os
 import re

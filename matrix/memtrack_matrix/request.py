@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Optional
 
 from . import bpf_objects, userlands
+from . import help_texts
 from .command_line import Parser, existing_path, seconds, word_list
 from .host import INSTALLED, REPO, RESULTS, Failure, attempt
 
@@ -68,7 +69,7 @@ class Request:
 
 
 def make_parser() -> Parser:
-    parser = Parser("run", DESCRIPTION)
+    parser = Parser("run", DESCRIPTION, help_texts.RUN)
     add, repeatable = parser.add_argument, parser.repeatable
     add("cell", nargs="*", metavar="CELL", action="extend", default=[])
     add("--list", action="store_true", help="print the cells' names")

@@ -1,4 +1,4 @@
-"""How a cell ends. docs/reference/matrix.md lists the verdicts."""
+"""How a cell ends. help_texts.py lists the verdicts, and matrix/tests/red-cell provokes them."""
 
 import contextlib
 from collections.abc import Iterator

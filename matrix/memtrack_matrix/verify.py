@@ -29,6 +29,7 @@ from . import (
     verify_values,
     vm,
 )
+from . import help_texts
 from .command_line import Parser, existing_path, seconds, word_list
 from .host import ARCH, INSTALLED, REPO, Failure, say
 from .processes import Watched
@@ -57,7 +58,7 @@ def job_count(text: str) -> int:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = Parser("verify", __doc__)
+    parser = Parser("verify", __doc__, help_texts.VERIFY)
     add, repeatable = parser.add_argument, parser.repeatable
     add("files", nargs="*", metavar="FILE", type=existing_path, action="extend", default=[])
     add("--config", metavar="FILE", type=existing_path, help="the project's settings, in TOML")

@@ -1,5 +1,5 @@
 """The results of `verify`: a row for each program, cell, compiler, -mcpu level and set of values.
-docs/reference/verify.md describes the fields, which are the keys of its JSON."""
+help_texts.py describes the fields, which are the keys of its JSON."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable

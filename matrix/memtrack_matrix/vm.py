@@ -2,6 +2,11 @@
 
 A payload is a folder with a shell script named `job`. The guest has it at /payload, and sends back
 whatever the job leaves in /results. guest/supervise says what else the job can count on.
+
+QEMU now and then hangs or crashes an x86-64 guest whose kernel rewrites its own code, as it does
+when a tracepoint is turned on or off. Versions before 8.1 do so more often, so a host with one of
+those gets Debian 13's QEMU, unpacked in the cache. The guests also keep the two tracepoints that
+every recording uses turned on.
 """
 
 import os

@@ -1,5 +1,14 @@
 // Each life is judged alone, and then those that last to the end are judged together, since many
 // workers may each leak too seldom to show it.
+//
+// A helper that ends by itself is left out if its program ran for less than a quarter of the
+// recording in all.
+//
+// A process is judged up to where it came to allocate eight times less often. A program that loads
+// its data and then waits looks just like one that stalls, so its ending decides how long that
+// quiet time may be, against the work before it: a quarter if it exited or still runs, as long if a
+// signal such as SIGTERM stopped it, and twice as long after SIGKILL or a crash. Before an exit,
+// time that is spent freeing is allowed on top of that.
 #include "profile/growing.h"
 
 #include <math.h>

@@ -6,6 +6,14 @@
 // That settles it for a trail that hardly ever falls, which may rise steadily, in a few stairs, or
 // by doubling. The floor of one that goes up and down rises towards the end by chance alone, so
 // there the rise must also stand out from the noise.
+//
+// So a trail rises if one of these holds:
+//
+// - It hardly ever falls, and its floor rises in each quarter of the second half of the time, or of
+//   the last quarter. Five or more separate rises also count, if they go on to the end.
+// - It goes up and down, but its low points rise by more than chance could explain (a t-test).
+// - It has grown three times by about the same factor, and at the pace at which it was filled it
+//   would not be full again yet.
 #include "profile/trend.h"
 
 #include <math.h>

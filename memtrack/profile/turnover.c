@@ -1,3 +1,11 @@
+// A stack that gains blocks about as fast as earlier blocks are freed is turnover. A sampled attach
+// does not have those frees, so it goes by anonymous RSS, which turnover leaves where it was. If
+// the rising stacks together hold more than RSS has gained:
+//
+// - A stack that holds over four times the gain is turnover.
+// - If the stacks that free nothing account for the gain, they are growing, and the others are
+//   turnover.
+// - Otherwise it cannot be told yet.
 #include "profile/turnover.h"
 
 #include <math.h>

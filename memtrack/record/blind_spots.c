@@ -1,3 +1,7 @@
+// Growth counts from the start of the program or from the attach. It is not judged below 8 MiB or
+// 32 sampling intervals, and up to 16 MiB it is compared with the sum of all the sizes allocated.
+// With --mmap, --rss or --resident the trace shows the growth itself, and with --regions it leaves
+// allocations out on purpose, so there is no warning.
 #include "record/blind_spots.h"
 
 #include <string.h>

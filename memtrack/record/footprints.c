@@ -1,6 +1,10 @@
 // Each process's resident memory, and its peak. The kernel's figures include three things that do
 // not belong in a recording: what memtrack has put into the process, what a child has from its
 // parent until it starts another program, and a peak from before an attach. All are taken off here.
+//
+// RSS is read about ten times a second, and written when it has changed by 1 MiB and by 1/64. So a
+// process that is killed has a recent figure. Reports leave that out if the heap has since grown by
+// over a quarter of it.
 #include "record/footprints.h"
 
 #include <fcntl.h>

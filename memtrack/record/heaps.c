@@ -4,6 +4,11 @@
 // A thread may have chosen its heap before the attach. Its blocks are then kept in a stand-in heap,
 // until a later call shows which heap that is. If a heap that is older than the attach is freed
 // before that, nothing says whether they went with it, and the process is marked.
+//
+// A block's heap is known from the call that allocated it: from its heap or theap argument or its
+// MALLOCX_ARENA flag, or else from the thread's last mi_heap_set_default, mi_theap_set_default or
+// thread.arena. If a thread chose its heap before the attach, that is learnt when it chooses
+// another, from the former value that the call gives back.
 #include "binary/allocators/arenas.h"
 #include "binary/allocators/functions.h"
 #include "record/state.h"

@@ -1,3 +1,7 @@
+// A stack is unwound with the tables in .eh_frame, and the rule for each address is cached. For
+// code without tables, such as musl's, the instructions are followed to their return. The frame
+// pointer is used if the function is seen to set one up, as Chromium's do, or if nothing else
+// works, as in JIT code.
 #include "record/walk.h"
 
 #include <string.h>

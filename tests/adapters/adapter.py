@@ -1,4 +1,8 @@
-"""What the adapters share: the command line of docs/reference/adapters.md, and totals by stack."""
+"""What the adapters share: the command line of docs/reference/adapters.md, and totals by stack.
+
+The adapters drop the allocator's own frames from the top of each stack, demangle the names that a
+tool leaves mangled, and remove suffixes such as .cold.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""For trackers that are allocators: preloading one, and naming the addresses in its dump."""
+"""For trackers that are allocators: preloading one, and naming the addresses in its dump.
+
+They write the dump in an exit handler, so they are wrong on a program that is killed or calls
+_exit.
+"""
 
 import os
 import re

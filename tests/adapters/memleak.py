@@ -3,6 +3,11 @@
 
 It reports what a running process has outstanding. So the program is held, with ptrace, before its
 first instruction until memleak has attached, and at its exit until memleak has reported.
+
+It runs with `-p PID -o 0`, and `-O` and `-S` for the allocator in use. Some of its wrong results
+are not its own fault. Debian's libc and libstdc++ have no frame pointers, so a stack through strdup
+or operator new loses a frame. And holding the program with ptrace fails hostile/epoll_wait and ends
+c/main_thread_exits early.
 """
 
 import ctypes

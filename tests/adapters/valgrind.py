@@ -2,6 +2,9 @@
 """valgrind's memcheck, through its execution tree of allocations.
 
 DHAT would do worse for no fault: by design it charges a realloc to the block's first stack.
+
+What a forked child repeats of its parent is subtracted. The leak check counts definite and indirect
+losses.
 """
 
 import os

@@ -1,4 +1,9 @@
-"""Generated programs: the trace must hold exactly the calls in the player's own log."""
+"""Generated programs: the trace must hold exactly the calls in the player's own log.
+
+One compiled program, the player, acts out the program for any seed, and checks for itself that each
+system call behaves as it should. Only a process under a lowered resource limit may be missing from
+the trace, and then the trace must mark it as unseen.
+"""
 
 import os
 import struct

@@ -1,5 +1,31 @@
 // Compares what a tracker saw with what a fixture did. Every function here that returns a string
 // returns what is wrong, or NULL.
+//
+// BEGIN and END allocate blocks of two reserved sizes, the markers, by which a track is found among
+// the events. The program also tells its ids, the times around its markers, its blocks' addresses,
+// its source's path, and at END its mappings, its arguments and whether it has had a child. The
+// tracker must agree with each. A fixture that includes <linux/seccomp.h> tells less, since it
+// makes no system call but write at END.
+//
+// These rules hold for all events, inside a track or not:
+//
+// - A freed block must have been live, except in a fixture with regions. A new block must not have
+//   the address of a live one, unless that was inherited by fork. While a process has one thread,
+//   it must not overlap one either.
+// - Its time lies within the run, and is not before that of the thread's last call.
+// - Its `fn` is a function that can cause such an event.
+// - Every process but the first has one fork event, and none has a call after its exit.
+// - The live blocks without an EXPECT add up to at most 16 MiB over all processes, with what they
+//   leave at an exit or an exec. Those that are live at END lie in the program's mappings.
+// - A process's mappings without an EXPECT add up to at most what it had mapped at its fullest END,
+//   plus 128 MiB and a thread's stack for each run of a track.
+// - A frame's module, if it is a path, leads to a file: for the fixture's own, the one built.
+// - A call with a stack that some EXPECT describes is not outside a track.
+// - After the last expected frame come only the runtime's, each in a real module, down to the
+//   thread's entry. musl has no unwind tables, so there the frames below main are not judged.
+//
+// Memory that several processes share through CLONE_VM counts towards the RSS of the one that made
+// it, for as long as that lives.
 #pragma once
 
 #include "harness/fixture.h"

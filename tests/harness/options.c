@@ -41,7 +41,7 @@ static const struct option_row {
 	{SWITCH, "list-files", NULL, &options.list_files, false, "the same, each with its allocator's library"},
 	{HEADING, .help = "Running"},
 	{VALUE, "tracker", "NAME", &options.tracker, true, "memtrack, an installed adapter, or an adapter's path"},
-	{VALUE, "memtrack", "FILE", &options.memtrack, true, "the memtrack to test"},
+	{VALUE, "memtrack", "FILE", &options.memtrack, true, "the one to test (beside this program, or on PATH)"},
 	{VALUE, "engine", "E", &options.engine, true, "auto, bpf or preload"},
 	{LIST, "record-flag", "FLAG", &options.record_flags, true, "pass this word to memtrack record"},
 	{SWITCH, "untraced", NULL, &options.untraced, true, "only check that the programs work by themselves"},
@@ -52,7 +52,7 @@ static const struct option_row {
 	{LIST, "xfail", "'GLOB WHY'", &options.xfails, true, "expect these tests to fail"},
 	{VALUE, "jobs", "N", &options.jobs_text, false, "tests at once (one for each CPU)"},
 	{HEADING, .help = "Results"},
-	{VALUE, "junit", "FILE", &options.junit, false, "write JUnit XML"},
+	{VALUE, "junit", "FILE", &options.junit, false, "write JUnit XML; `type` has each result's own name"},
 	{VALUE, "table", "NAME", &options.table, false, "print Markdown: coverage, or score after a run"},
 	{SWITCH, "verbose", NULL, &options.verbose, false, "print each command"},
 	{SWITCH, "keep", NULL, &options.keep, false, "keep each test's trace and logs"},
@@ -86,7 +86,10 @@ static void print_help(void)
 	     "Runs small programs under a heap tracker, and compares its events with what they "
 	     "do.\n"
 	     "A FIXTURE is a name (c/realloc), a test (c/realloc:glibc-static:gcc-O2), a glob of\n"
-	     "either, or a source file. Exits 0, 1 (a test failed) or 2 (bad usage).");
+	     "either, or a source file. Exits 0, 1 (a test failed) or 2 (bad usage).\n"
+	     "Options that choose tests, pass words on or add folders may be repeated. A test is "
+	     "compiled\n"
+	     "again only when its source or command changes; under sudo, as the cache's owner.");
 	for (const struct option_row *row = rows; row < rows + ARRAY_SIZE(rows); row++) {
 		if (row->kind == HEADING)
 			printf("\n%s\n", row->help);

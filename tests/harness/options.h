@@ -1,4 +1,4 @@
-// The command line; docs/reference/suite.md describes it.
+// The command line. Its table of options is also the text of --help.
 #pragma once
 
 #include "harness/text.h"

@@ -1,5 +1,9 @@
 // Judges a tracker that gives only totals by stack. The fixture's expectations are added up by
 // stack, and the two sets of totals are compared.
+//
+// With sampling, the margin of error follows from the sizes of the blocks, so that a correct
+// Poisson sampler exceeds it once in ten million comparisons. With many samples, that is 5.8
+// standard errors.
 #include <inttypes.h>
 
 #include "harness/judge.h"

@@ -1,3 +1,6 @@
+// One table says where each version keeps the fields of its frames. From 3.13 the interpreter
+// publishes those offsets itself, and the table says only where to find them. For a new version,
+// add its row and run `tests/python/run conda-forge=VERSION`.
 #include "binary/python/interpreter.h"
 
 #include <string.h>

@@ -1,3 +1,6 @@
+// Regions switch only the sampling events, by name, so that perf still reports the forks and
+// mappings between them. perf empties its buffers between commands. So two pings are sent, and the
+// second reply shows that all earlier samples have been written.
 #include "sources/cpu/perf_process.h"
 
 #include <errno.h>

@@ -2,6 +2,17 @@
 //
 // A thread that needs the tracer says so in a message, and is then held. Its request is served
 // after the round, since the tracer runs rounds of its own.
+//
+// Before each exec, the library looks at the program's file and at the process's user, limits and
+// namespace. If the loader might not load it, it waits until the tracer traces that one thread. At
+// the end of the exec, the recorder decides. It lets an ordinary program go again, puts the library
+// into a static one as it does when attaching, and gives any other probes.
+//
+// In a running program, a thread that is about to install a seccomp filter shows it to the
+// recorder, which runs it on each of the library's system calls. If one is forbidden, the tracer
+// takes the process over. The library makes each thread wait before its next allocator call. The
+// tracer stops every thread, and lets any that is still inside a call finish it. Then the hooks are
+// removed and the probes placed, so each call is seen by exactly one of them.
 #include <linux/futex.h>
 #include <string.h>
 #include <sys/ptrace.h>

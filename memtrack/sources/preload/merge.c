@@ -3,6 +3,9 @@
 // A free is sent before its call, and an allocation is stamped after its own. So if an allocation's
 // time is before the start of this round, the free that made its address available was in its ring
 // by then, and is read in this round at the latest. No thread has to be waited for.
+//
+// The kernel's records are merged in by time too. With --mmap or --rss the tracer follows every
+// process, and reports its births, execs and death in place of the library.
 #include <limits.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>

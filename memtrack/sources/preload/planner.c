@@ -1,5 +1,10 @@
 // The library keeps the list of its blocks, since that list must outlast a fork and a recorder. A
 // module needs a block if the list has none with its key.
+//
+// No symbol is replaced, so every call reaches the function that it would have reached anyway, also
+// in an allocator that is linked into the program, private to a library, or in another link
+// namespace. The library installs the hooks before any constructor runs, and a hook on the loader's
+// _dl_debug_state does the same for each library that is loaded later.
 #include <errno.h>
 #include <string.h>
 

@@ -1,5 +1,8 @@
 // The recorder's half of --python: tells the library of the interpreter, and puts the Python frames
 // that it sends in their places among the native ones.
+//
+// No profile or trace function is set. A thread sends each code object's name, file and line table
+// once. Each group of Python frames goes before the call of the interpreter's loop that runs it.
 #include <string.h>
 
 #include "sources/preload/collector.h"

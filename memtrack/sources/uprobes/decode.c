@@ -1,3 +1,16 @@
+// When an allocator call returns, the BPF program copies the registers and the used part of the
+// stack to a ring that all threads share. The recorder unwinds that copy. No unwind table is loaded
+// into the kernel.
+//
+// When the ring is over half full, or a stack cannot be copied whole, the BPF program writes only a
+// small record and sends the thread SIGSTOP. The recorder reads the stack from the stopped thread,
+// and resumes it without delivering the signal. For each process, the recorder keeps a pipe that
+// sends SIGCONT when it is closed. So if the recorder dies, the program is released.
+//
+// A free is written to the ring before the call, and an allocation after it. So the free of an
+// address always comes before the allocation that reuses it. A realloc is both, so it is announced
+// before the call and written after it. If another thread is given the old address in between, the
+// recorder keeps that thread's event back until the realloc's has arrived.
 #include <limits.h>
 #include <string.h>
 #include <sys/ptrace.h>

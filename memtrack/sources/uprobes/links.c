@@ -1,3 +1,6 @@
+// Links are uprobe_multi links on kernels where those cover all of a process's threads, and perf
+// events elsewhere. A link is tied to one thread of the process, so if that thread ends early, the
+// links are moved to another.
 #include "sources/uprobes/links.h"
 
 #include <errno.h>

@@ -1,5 +1,9 @@
 // Turns the records of --mmap and --rss into events. Beside the library, what that has mapped and
 // touched is left out.
+//
+// Each figure of --rss is within 32 KiB of the kernel's counter. That counter lags too, by up to
+// 128 KiB for each CPU with 4 KiB pages, and by more with over 16 CPUs. Before Linux 6.2, it lags
+// by up to 64 page faults for each thread instead.
 #include "record/footprints.h"
 #include "sources/uprobes/tracker.h"
 

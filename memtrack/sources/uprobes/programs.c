@@ -1,3 +1,9 @@
+// The BPF programs are built twice. With uprobe_multi, the "direct" object is loaded, whose ring is
+// a plain array. Elsewhere it is the object that works on Linux 5.10, with the kernel's ring
+// buffer.
+//
+// Meanwhile another thread plans the probes for memtrack's own C library and unpacks its debug
+// file, as the command most likely uses the same one. Nothing is cached between runs.
 #include "sources/uprobes/programs.h"
 
 #include <bpf/bpf.h>

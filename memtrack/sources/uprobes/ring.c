@@ -1,3 +1,6 @@
+// Copying a large stack is several times faster when the ring's memory is still in the CPU's cache.
+// So while stacks are large, the recorder reads each record as it arrives, and moves an empty ring
+// back to its start. This keeps a second CPU busy.
 #include "sources/uprobes/ring.h"
 
 #include <errno.h>

@@ -1,5 +1,18 @@
 // A uprobe link covers one process, so each new one must wait until it has its own. ptrace gives
 // that pause, and lets memtrack hold a thread without its parent seeing a stop.
+//
+// A probe on the loader's _dl_debug_state stops the process again whenever it loads or unloads a
+// library, before the library's constructors run.
+//
+// The kernel wakes a traced thread even for a signal that it ignores. If that makes a system call
+// fail with EINTR or return short, the supervisor makes the call again, or the part that remains. A
+// BPF program on sched_switch records when the thread went to sleep, so that the call can end when
+// its original timeout runs out. The rest of a transfer is made from a few instructions in the
+// unused end of a code page. They add up the byte counts themselves, so the result is right even if
+// memtrack has gone by then.
+//
+// Attaching stops no thread. To detach, the supervisor's thread simply ends, because PTRACE_DETACH
+// would have to wake each tracee.
 #include <string.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>

@@ -1,8 +1,22 @@
 // A test of the harness. It records one fixture with memtrack, makes sure that the events pass, and
 // then spoils them in every way that it knows, one at a time. No mutant may pass.
 //
-// It takes the options of memtrack-conform. docs/reference/suite.md says what no harness could
-// know, and so is left alone here.
+// It takes the options of memtrack-conform.
+//
+// A fixture cannot know everything that happens in its process, so these faults can go unnoticed,
+// and are left alone here:
+//
+// - Outside a track, or where a fixture expects `runtime`: a missing call, or an invented one that
+//   breaks none of the rules in judge.h. Those limit how much is live at once, but not how much is
+//   allocated and freed in turn.
+// - The arguments of a program that reaches no END, or that has no /proc.
+// - A module's folder in a fixture that mounts or calls chroot, and a path to another copy of a
+//   system library.
+// - A wrong address for a block that is never freed, unless it is the last that its line gave to
+//   `keep`.
+// - A time that is wrong by little, and stays in order between its track's markers.
+// - The names and lines of the runtime's frames, and the frames of a marker after the first.
+// - RSS between two checkpoints, and the free of an unknown block in a fixture with regions.
 #include "harness/command.h"
 #include "harness/compile.h"
 #include "harness/options.h"

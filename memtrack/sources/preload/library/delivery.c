@@ -1,3 +1,6 @@
+// An event carries a hash of its stack, and the frames are sent only the first time. The recorder
+// holds a robust mutex in the shared memory, which the kernel marks if the recorder dies. Threads
+// that see this mark stop recording.
 #include "sources/preload/library/delivery.h"
 
 #include <linux/futex.h>

@@ -1,5 +1,7 @@
 // Every way of starting a program ends in execve, system() and posix_spawn() included, so only its
 // arguments are changed, and never `environ`. This may run in a child of vfork, on a small stack.
+//
+// execveat and fexecve are followed only through libc.
 #include "sources/preload/library/exec.h"
 
 #include <alloca.h>

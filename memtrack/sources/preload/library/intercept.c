@@ -1,6 +1,10 @@
 // Every hooked call comes through here. It counts as under the BPF engine: what starts inside an
 // allocator call is the allocator's own, except that operator new may run the program's
 // new-handler.
+//
+// A signal handler or another coroutine can also allocate while a call is in progress, and that
+// must count. So the first time that a nested call is met, the stack is unwound to tell the cases
+// apart.
 #include <string.h>
 #include <unwind.h>
 

@@ -6,6 +6,10 @@
 //   gives the dying object a copy of the type.
 // - Arithmetic goes round the deallocators. Its lists are linked ones, as all are from 3.14, and
 //   take nothing more once their length says that they are full.
+//
+// They are opened again on detaching. Some stay open before 3.14: those of slices, contexts, and
+// the first key table of a dict that has grown or was cleared; before 3.11, also frames and every
+// small key table. In a sub-interpreter, so do floats from 3.11, and all kinds from 3.14.
 #include <string.h>
 
 #include "sources/preload/library/python_codes.h"

@@ -2,6 +2,9 @@
 // malloc, whose hook records them. Only what the pool itself hands out is recorded here.
 //
 // The GIL is held throughout, and keeps the pool's events in order.
+//
+// The pool is wrapped through PyMem_SetAllocator. If tracemalloc.stop() drops the wrappers, they
+// are put back at the next call of malloc. After a detach they stay, and pass each call on.
 #include "sources/preload/library/clearing.h"
 #include "sources/preload/library/events.h"
 #include "sources/preload/library/python_codes.h"

@@ -1,3 +1,6 @@
+// Every address is checked before it is read. For code without unwind tables, the frame pointer is
+// followed if the file's functions keep one, and otherwise the instructions are read up to the
+// function's return. If that fails, the thread asks the recorder, and waits.
 #include "sources/preload/library/stack.h"
 
 #include "binary/allocators/entry_points.h"

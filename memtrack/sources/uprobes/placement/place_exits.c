@@ -2,6 +2,9 @@
 // single-steps it. A probe on a conditional branch is emulated, and the flags there tell which way
 // the branch will go. So each path to a `ret` is probed at its last conditional branch. A `ret` is
 // probed itself only if some path reaches it without such a branch.
+//
+// operator new is probed like this because a return probe replaces the return address, which breaks
+// C++ exceptions.
 #include "sources/uprobes/placement/placement.h"
 #include "util/map.h"
 

@@ -8,6 +8,9 @@
 //
 // In newer versions of glibc the slow path is another function, to which malloc hands over with a
 // jump. That jump is an entry of its own kind, which takes a return probe.
+//
+// This needs about six more probes, so it is done only with uprobe_multi. If the analysis fails,
+// the usual two probes are used: one for the size and one for the result.
 #include "sources/uprobes/placement/placement.h"
 
 enum {
