@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
-from . import bpf_objects, userlands
-from . import help_texts
+from . import bpf_objects, help_texts, userlands
 from .command_line import Parser, existing_path, seconds, word_list
 from .host import INSTALLED, REPO, RESULTS, Failure, attempt
 

@@ -19,6 +19,7 @@ from . import (
     cells,
     compile_flags,
     compilers,
+    help_texts,
     subjects,
     verify_advice,
     verify_baseline,
@@ -29,7 +30,6 @@ from . import (
     verify_values,
     vm,
 )
-from . import help_texts
 from .command_line import Parser, existing_path, seconds, word_list
 from .host import ARCH, INSTALLED, REPO, Failure, say
 from .processes import Watched
