@@ -1,54 +1,68 @@
 #include "process/first_argument.h"
 
+#include <sched.h>
+#include <string.h>
+
 #include "process/registers.h"
 
 #ifdef __aarch64__
-// A signal is blocked while its handler runs. No new handler starts without the tracer's leave.
-uint64_t first_argument_prepare(pid_t tid)
+// It tells two writes apart that differ only in their descriptor. 0 if the kernel does not count.
+static uint64_t finished_writes(pid_t tid)
 {
-	AUTO_FREE char *status = proc_read(tid, "status", NULL);
+	AUTO_FREE char *file = xasprintf("task/%d/io", tid);
+	AUTO_FREE char *text = proc_read(tid, file, NULL);
+	const char *line = text ? strstr(text, "syscw:") : NULL;
 
-	return proc_field(status, "SigBlk", 16) & proc_field(status, "SigCgt", 16);
+	return line ? strtoull(line + strlen("syscw:"), NULL, 10) : 0;
 }
 
-static void set_call_number(pid_t tid, int number)
+// A thread that wakes would otherwise take the tracer's processor, and get to its next call between
+// the last look and the stop. Only a privileged tracer can do this.
+static void keep_processor(bool keeps)
 {
-	ptrace(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &(struct iovec){&number, sizeof(number)});
+	sched_setscheduler(0, keeps ? SCHED_FIFO : SCHED_OTHER, &(struct sched_param){keeps});
 }
 
-// The kernel still has the argument of the thread's last call. It has forgotten that call's number
-// by now, and shows the argument again once it is given a number.
-static struct sleep last_call_of(pid_t tid)
+uint64_t first_argument_watch(pid_t tid, struct sleep *sleep, uint64_t patience_ns)
 {
-	set_call_number(tid, 0);
+	keep_processor(true);
+	for (const uint64_t start_ns = monotonic_ns();; usleep(50)) {
+		const struct sleep former = sleep_of(tid);
+		const uint64_t writes = finished_writes(tid);
+		const struct sleep now = sleep_of(tid);
 
-	struct sleep last = sleep_of(tid);
-
-	set_call_number(tid, -1);
-	return last;
+		// A signal that it ignores stops a seized thread, which then shows no call.
+		if (now.is_in_call || former.is_in_call)
+			*sleep = now.is_in_call ? now : former;
+		if ((now.pc && !memcmp(&now.call, &former.call, sizeof(now.call))) ||
+		    monotonic_ns() - start_ns >= patience_ns)
+			return writes;
+	}
 }
 
-void first_argument_recover(struct stop *stop, const struct sleep *sleep, uint64_t prepared)
+void first_argument_confirm(struct stop *stop, const struct sleep *sleep, uint64_t watched)
 {
-	const struct sleep last = last_call_of(stop->tid);
-	bool was_asleep_there = sleep->is_in_call && sleep->pc == last.pc &&
-				sleep->call.arguments[0] == last.call.arguments[0];
-	uint64_t blocked = 0;
+	const uint64_t *arguments = sleep->call.arguments;
+	registers now;
 
-	ptrace(PTRACE_GETSIGMASK, stop->tid, sizeof(blocked), &blocked);
-	if (!last.is_in_call || (!was_asleep_there && (prepared & ~blocked)))
+	keep_processor(false);
+	if (!sleep->is_in_call || !tracee_registers(stop->tid, &now) ||
+	    memcmp(now.regs + 1, arguments + 1, (SYSTEM_CALL_ARGUMENTS - 1) * sizeof(*arguments)) !=
+		    0 ||
+	    finished_writes(stop->tid) > watched + 1)
 		return;
-	stop->first_argument = last.call.arguments[0];
-	stop->first_argument_pc = last.pc;
+	stop->first_argument = arguments[0];
+	stop->first_argument_pc = sleep->pc;
 }
 #else
-uint64_t first_argument_prepare(MAYBE_UNUSED pid_t tid)
+uint64_t first_argument_watch(MAYBE_UNUSED pid_t tid, MAYBE_UNUSED struct sleep *sleep,
+			      MAYBE_UNUSED uint64_t patience_ns)
 {
 	return 0;
 }
 
-void first_argument_recover(MAYBE_UNUSED struct stop *stop, MAYBE_UNUSED const struct sleep *sleep,
-			    MAYBE_UNUSED uint64_t prepared)
+void first_argument_confirm(MAYBE_UNUSED struct stop *stop, MAYBE_UNUSED const struct sleep *sleep,
+			    MAYBE_UNUSED uint64_t watched)
 {
 }
 #endif

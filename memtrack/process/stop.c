@@ -13,6 +13,7 @@
 // A thread in an uninterruptible wait may not stop for a long time.
 #define STOP_PATIENCE_NS (5 * NS_PER_SECOND)
 #define CHOICE_PATIENCE_NS (2 * NS_PER_SECOND)
+#define SLEEP_PATIENCE_NS (250 * NS_PER_MS)
 #define FUSSY_NS (20 * NS_PER_MS)
 #define EAGER_WAIT_NS (NS_PER_MS / 5)
 
@@ -114,7 +115,9 @@ static int stop_seized(struct stopper *stopper, pid_t tid)
 
 	stop.asleep_since_ns = is_timed ? sleep_start_ns(tid) : 0;
 
-	uint64_t prepared = first_argument_prepare(tid);
+	// With all to stop, the others would be waiting meanwhile.
+	uint64_t watched = first_argument_watch(tid, &thread.sleep,
+						stopper->stops_all ? 0 : SLEEP_PATIENCE_NS);
 	int error = ptrace(PTRACE_INTERRUPT, tid, NULL, NULL)
 			    ? -errno
 			    : stop_await(tid, PTRACE_CONT, &status);
@@ -124,7 +127,7 @@ static int stop_seized(struct stopper *stopper, pid_t tid)
 	// The stop itself is one switch. After another, it may be in a later call.
 	if (is_timed && proc_status_field(tid, "voluntary_ctxt_switches") > switches + 1)
 		stop.asleep_since_ns = 0;
-	first_argument_recover(&stop, &thread.sleep, prepared);
+	first_argument_confirm(&stop, &thread.sleep, watched);
 	// Anything else is a stop for job control, which cuts calls short by itself.
 	if (WSTOPSIG(status) == SIGTRAP)
 		interruption_finish_alone(&stop);
