@@ -29,7 +29,8 @@ static const char *const system_folders[] = {
 // Wherever they are installed.
 static const char *const system_libraries[] = {"libc.so", "ld-linux", "ld-musl", "libgcc_s.", NULL};
 
-static const char *const wrapper_words[] = {"alloc", "strdup", "strndup", "memdup", "xnew", NULL};
+static const char *const wrapper_words[] = {"alloc", "strdup",   "strndup", "memdup",
+					    "xnew",  "asprintf", NULL};
 
 static bool holds_any(const char *text, const char *const *parts)
 {

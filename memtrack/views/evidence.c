@@ -1,9 +1,27 @@
 #include "views/evidence.h"
 
+#include "profile/growth_source.h"
 #include "views/amount.h"
 #include "views/growth_text.h"
 #include "views/habit_text.h"
 #include "views/summary.h"
+
+enum {
+	MOST_CALLERS_TRACED = 16 // each takes a pass over the stacks
+};
+
+static void find_growth_sources(struct evidence *evidence)
+{
+	const growing_stacks *stacks = &evidence->growth.stacks;
+	size_t traced = 0;
+
+	evidence->growth_sources = xcalloc(stacks->count + 1, sizeof(uint32_t));
+	for (size_t i = 0; i < stacks->count; i++)
+		if (stacks->items[i].stacks > 1 && traced++ < MOST_CALLERS_TRACED)
+			evidence->growth_sources[i] =
+				growth_source(evidence->blame, &evidence->graph, &evidence->growth,
+					      &stacks->items[i]);
+}
 
 void evidence_init(struct evidence *evidence, struct document *document,
 		   const struct profile *profile)
@@ -14,12 +32,14 @@ void evidence_init(struct evidence *evidence, struct document *document,
 	if (profile_has(profile, METRIC_PEAK))
 		evidence->growth = growing_find(profile, &evidence->graph);
 	evidence->blame = blame_new(profile, &evidence->graph);
+	find_growth_sources(evidence);
 }
 
 void evidence_free(struct evidence *evidence)
 {
 	blame_free(evidence->blame);
 	growth_free(&evidence->growth);
+	free(evidence->growth_sources);
 	failure_list_free(&evidence->failures);
 	call_graph_free(&evidence->graph);
 }
@@ -143,23 +163,30 @@ growing_sums evidence_sum_growth(struct evidence *evidence, enum growth_kind kin
 	CLEANUP(map_free) struct map index_of_key = {0};
 	growing_sums sums = {0};
 
-	vec_for_each (stack, &evidence->growth.stacks) {
+	for (size_t i = 0; i < evidence->growth.stacks.count; i++) {
+		struct growing_sum next = {evidence->growth.stacks.items[i], 1};
+		struct growing_stack *stack = &next.sum;
+
 		if (stack->kind != kind)
 			continue;
+		if (by != BLAME_STACK && evidence->growth_sources[i]) {
+			stack->node = evidence->growth_sources[i];
+			next.members = TAKE(stack->stacks, 1);
+		}
 
 		uint64_t key =
 			blame_key(evidence->blame, stack->node, by) * 2 + (stack->stacks > 1);
 		struct map_slot *slot = map_slot(&index_of_key, key);
 
 		if (!slot->value) {
-			vec_push(&sums, (struct growing_sum){*stack, 1});
+			vec_push(&sums, next);
 			slot->value = sums.count;
 			continue;
 		}
 
 		struct growing_sum *known = &sums.items[slot->value - 1];
 
-		known->members++;
+		known->members += next.members;
 		known->sum.bytes_per_second += stack->bytes_per_second;
 		known->sum.live += stack->live;
 		known->sum.stacks += stack->stacks > 1 ? stack->stacks : 0;

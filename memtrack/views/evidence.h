@@ -13,6 +13,7 @@ struct evidence {
 	struct call_graph graph;
 	struct blame *blame;
 	struct growth growth;
+	uint32_t *growth_sources; // beside its stacks; see growth_source.h
 	struct failure_list failures;
 	bool has_stacks;
 };

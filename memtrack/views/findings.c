@@ -23,6 +23,7 @@ struct findings {
 	struct document *document;
 	const struct profile *profile;
 	struct outline outline;
+	struct map named_lines;
 	struct whereabouts just_named; // by the same finding, so it need not be named again
 };
 
@@ -70,6 +71,7 @@ static const char *place_of(struct findings *findings, uint32_t node, bool is_on
 	struct evidence *evidence = findings->evidence;
 	struct whereabouts before = TAKE(findings->just_named, where);
 
+	map_slot(&findings->named_lines, blame_key(evidence->blame, node, BLAME_LINE));
 	if (before.process == where.process && before.has_others == where.has_others)
 		where.process = NO_PROCESS;
 	return TEXT("%s%s",
@@ -149,6 +151,8 @@ static void say_further_lines(struct findings *findings, const struct culprits *
 	bool is_loss = metric == METRIC_UNREACHABLE, is_explained = false;
 	size_t named = 1;
 
+	const struct trace_location *unnamed = findings->outline.unnamed;
+
 	for (const struct culprit *next = first + 1; next < first + culprits->list.count; next++) {
 		wide cost = cost_of(&next->costs, metric);
 		bool explains = !is_explained && explains_more(findings, next, first, metric) &&
@@ -171,6 +175,7 @@ static void say_further_lines(struct findings *findings, const struct culprits *
 		else
 			say(findings, TONE_PLAIN, true, TEXT("Another %s.", clause));
 	}
+	findings->outline.unnamed = unnamed; // for a lesser line, that can wait until the end
 }
 
 // Finishes a statement about a metric's total with the lines that most of it comes from.
@@ -268,6 +273,14 @@ static void say_growth(struct findings *findings, const struct growing_sum *sum,
 			 stack->life->ending == LIFE_GOES_ON ? "grows" : "grew", rate.text, place));
 }
 
+// Growth that is over adds nothing to a loss or a peak at the same line.
+static bool is_old_news(struct findings *findings, const struct growing_stack *stack)
+{
+	return has_ended_well(stack) &&
+	       map_find(&findings->named_lines,
+			blame_key(findings->evidence->blame, stack->node, BLAME_LINE));
+}
+
 static void find_growth(struct findings *findings)
 {
 	size_t named = 0;
@@ -277,7 +290,8 @@ static void find_growth(struct findings *findings)
 		growing_sums sums = evidence_sum_growth(findings->evidence, kind, BLAME_LINE);
 
 		for (size_t i = 0; i < sums.count && named < MOST_LINES_NAMED; i++)
-			say_growth(findings, &sums.items[i], !named++);
+			if (!is_old_news(findings, &sums.items[i].sum))
+				say_growth(findings, &sums.items[i], !named++);
 		vec_free(&sums);
 		add_section(findings,
 			    evidence_of_growth(findings->evidence, kind, most_entries(findings)));
@@ -445,19 +459,20 @@ enum growth_rank {
 	GROWTH_AFTER_PEAK,
 };
 
-// Growth comes before a loss only if it is far more, and was not over. That a brief job built up
-// its data before it ended well says less than its peak does, and less than a reading of its pages.
+// Growth comes before a loss only if it is far more, and was not over. If the program ended well,
+// it comes before the peak only if it was long, made most of that peak, and no pages were read.
 static enum growth_rank rank_growth(const struct findings *findings)
 {
 	bool is_over = true, is_brief = true;
-	wide grown = 0;
+	wide grown = 0, peak = total_of(findings, METRIC_PEAK);
 
 	vec_for_each (stack, &findings->evidence->growth.stacks) {
 		grown += stack->kind == GROWTH_REAL ? stack->live : 0;
 		is_over &= has_ended_well(stack);
 		is_brief &= life_length_ns(stack->life) < BRIEF_JOB_NS;
 	}
-	if (is_over && (is_brief || profile_has(findings->profile, METRIC_RESIDENT)))
+	if (is_over &&
+	    (is_brief || grown < peak / 2 || profile_has(findings->profile, METRIC_RESIDENT)))
 		return GROWTH_AFTER_PEAK;
 	return !is_over && grown > total_of(findings, METRIC_UNREACHABLE) * 10
 		       ? GROWTH_FIRST
@@ -525,5 +540,6 @@ struct outline findings_gather(struct evidence *evidence)
 	outline_add_table(&findings.outline, report_regions);
 	outline_add_table(&findings.outline, report_processes);
 	outline_add_table(&findings.outline, report_suppressions);
+	map_free(&findings.named_lines);
 	return findings.outline;
 }

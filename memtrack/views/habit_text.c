@@ -32,6 +32,19 @@ bool habit_is_chain(const struct culprit *culprit)
 	return chain_of(culprit);
 }
 
+// What the chains had grown to when they ended, added up.
+static uint64_t final_bytes(const struct culprit *culprit, const struct regrowth *chain)
+{
+	uint64_t allocated = culprit->costs.of[METRIC_ALLOCATED];
+
+	return allocated - MIN(allocated, chain->old_bytes);
+}
+
+static bool is_one_block(const struct culprit *culprit, const struct regrowth *chain)
+{
+	return final_bytes(culprit, chain) / 3 * 2 <= culprit->habits.largest;
+}
+
 const char *habit_facts(struct document *document, const struct profile *profile,
 			const struct culprit *culprit, bool with_count)
 {
@@ -42,13 +55,19 @@ const char *habit_facts(struct document *document, const struct profile *profile
 	if (!count)
 		return "allocated earlier";
 	if (chain == &habits->by_realloc)
-		return document_format(document, "a chain of %s that grows a block up to %s",
+		return document_format(document,
+				       is_one_block(culprit, chain)
+					       ? "a chain of %s that grows one block to %s"
+					       : "chains of %s in all that grow blocks up to %s",
 				       amount_of(chain->calls, "realloc").text,
 				       BYTES(habits->largest));
 	if (chain)
-		return document_format(document, "a vector or buffer that regrows %s, up to %s",
-				       amount_of(chain->calls, "time").text,
-				       BYTES(habits->largest));
+		return document_format(
+			document,
+			is_one_block(culprit, chain)
+				? "a vector or buffer that regrows %s, to %s"
+				: "a vector or buffer that regrows %s in all, up to %s",
+			amount_of(chain->calls, "time").text, BYTES(habits->largest));
 
 	const char *sizes = strcmp(BYTES(habits->smallest), BYTES(habits->largest))
 				    ? document_format(document, "%s to %s", BYTES(habits->smallest),
@@ -66,12 +85,12 @@ static const char *advise_reserving(struct document *document, const struct culp
 	const uint64_t *of = culprit->costs.of;
 	uint64_t largest = culprit->habits.largest;
 	uint64_t buffers = of[METRIC_COUNT] - MIN(of[METRIC_COUNT], chain->calls);
-	uint64_t final_bytes = of[METRIC_ALLOCATED] - MIN(of[METRIC_ALLOCATED], chain->old_bytes);
 	const char *or_double =
 		chain->leaps < chain->calls / 2 ? ", or double the size at each step" : "";
 
 	// If the first block of each chain comes from another line, their number is not known.
-	if (buffers && final_bytes / buffers >= largest / 2)
+	if (is_one_block(culprit, chain) ||
+	    (buffers && final_bytes(culprit, chain) / buffers >= largest / 2))
 		return document_format(document, "Reserve %s at the start%s.", BYTES(largest),
 				       or_double);
 	return document_format(document, "Reserve the final size, at most %s, at the start%s.",

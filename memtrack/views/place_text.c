@@ -11,12 +11,15 @@ enum {
 	LONGEST_COMMAND = 28,
 };
 
-// The end of a long path, from the start of a folder's or the file's name.
+// Of a long path, the last folder and the file, or else the file alone.
 static const char *tail_of(const char *path)
 {
-	for (const char *slash; strlen(path) > LONGEST_PATH && (slash = strchr(path, '/'));)
-		path = slash + 1;
-	return path;
+	const char *name = basename(path);
+	const char *slash = name > path ? memrchr(path, '/', (size_t)(name - 1 - path)) : NULL;
+
+	if (strlen(path) <= LONGEST_PATH)
+		return path;
+	return slash && strlen(slash) <= LONGEST_PATH ? slash + 1 : name;
 }
 
 static const char *frame_text(struct document *document, const struct call_node *node)
@@ -52,7 +55,7 @@ const char *place_of_line(struct document *document, struct outline *outline,
 		return "at a place that was not recorded";
 	if (frame_is_python_interpreter(node->location, node->frame))
 		return "by Python itself";
-	if (!outline->unnamed && frame_lacks_line(node))
+	if (!outline->unnamed && line.standing >= STANDING_OWN && frame_lacks_line(node))
 		outline->unnamed = node->location;
 
 	const char *text = document_format(document, "at %s", frame_text(document, node));
@@ -77,8 +80,7 @@ const char *place_of_process(struct document *document, const struct profile *pr
 
 	const struct process *process = &profile->processes.items[where.process];
 	AUTO_FREE char *command = summary_command(process);
-	const char *slash =
-		strchr("/.", *command) ? memrchr(command, '/', strcspn(command, " ")) : NULL;
+	const char *slash = *command != '\'' ? memrchr(command, '/', strcspn(command, " ")) : NULL;
 
 	return document_format(
 		document, ", in process %u (%s)%s", process->pid,

@@ -192,7 +192,8 @@ def test_many_small_stacks_are_listed_at_their_caller(save):
     (entry,) = report(path)["growing"]
     assert (functions(entry), entry["stacks"]) == (["dispatch", "main"], 300)
     assert entry["bytes_per_second"] == pytest.approx(1000, rel=0.05)
-    assert "in process 100 (server); the sum of 300 stacks" in memtrack("report", path).stdout
+    text = memtrack("report", path, "--full").stdout
+    assert "in process 100 (server); the sum of 300 stacks" in text
 
 
 def test_a_forked_child_that_replaces_its_parents_cache_does_not_grow(save):

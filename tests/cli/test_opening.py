@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from recording import compiled
 from support import MIB, cpu_profile, folded, memtrack, report, server
 from tracefile import (
     ATTACHED,
@@ -75,6 +76,28 @@ def test_growth_leads_while_it_goes_on_and_is_summed_by_line(save):
     first, second, *_ = opening(save(trace))
     assert re.match(r"The heap grows by 9[78]\.\d KiB/s at app.c:30 \(remember\), in proc", first)
     assert "app.c:5 (load)" in second
+
+
+def test_growth_over_many_callers_is_traced_to_their_one_line(save):
+    trace = Trace()
+    trace.alloc(MIB, "main:1 dispatch:2 warm_up:3")
+    for number in range(300):
+        trace.at(1 + number / 30)
+        trace.alloc(100, f"main:1 dispatch:2 handler{number}:4 remember:50")
+    path = save(trace)
+    assert report(path)["growing"][0]["stacks"] > 1
+    assert re.match(r"The heap grows by .*/s at app.c:50 \(remember\)", opening(path)[0])
+
+
+def test_the_start_up_of_a_finished_job_comes_after_its_peak(save):
+    trace = Trace()
+    for tick in range(1000):
+        trace.at(tick / 100)
+        trace.alloc(1000, "main:1 start_up:2")
+    trace.free(trace.alloc(100 * MIB, "main:3 join:4"))
+    trace.exit()
+    first, second = opening(save(trace))
+    assert "app.c:4 (join)" in first and re.match(r"The heap grew .* app.c:2 ", second)
 
 
 def test_a_wrapper_is_named_beside_its_caller(save):
@@ -230,7 +253,7 @@ def cache(trace):
     "act, facts, advice",
     [
         (realloc_chain, "chain of 4,095 reallocs", "Reserve 1.00 MiB at the start, or double"),
-        (vector, "regrows 1,400 times, up to 64.0 KiB", "Reserve 64.0 KiB at the start."),
+        (vector, "regrows 1,400 times in all, up to 64.0 KiB", "Reserve 64.0 KiB at the start."),
         (scraps(64), "of 64 B, live for 1.00 us on average", "keep 64 B on the stack"),
         (scraps(MIB), "of 1.00 MiB, live for 1.00 us", "reuse a buffer of 1.00 MiB"),
         (scraps(64, "main:1 /usr/lib/libz.so!deflate:1"), "of 64 B, live for 1.00 us", None),
@@ -246,6 +269,26 @@ def test_advice_needs_clear_evidence(save, act, facts, advice):
         assert re.search(f"app.c:9 .*{advice}", "\n".join(opening(path)))
     else:
         assert not re.search("Reserve|instead", text_of(path, "--full"))
+
+
+@pytest.mark.parametrize(
+    "line, advice",
+    [
+        ("for (int i = 0; i < 1 << 20; i++) numbers.push_back(i);", "Reserve 4.00 MiB"),
+        ("for (int n = 64; n <= 1 << 20; n += 64) block = realloc(block, n);", "Reserve 1.00 MiB"),
+        (
+            "for (int i = 0; i < 5000; i++) block = std::vector<char>(99).data();",
+            "99 B on the stack",
+        ),
+    ],
+)
+def test_a_compiled_program_gets_its_advice(tmp_path, recorder, line, advice):
+    source = (
+        "#include <cstdlib>\n#include <vector>\nstd::vector<int> numbers; void *volatile block;"
+    )
+    program = compiled(tmp_path, f"{source}\nint main() {{ {line} }}\n", "-O2")
+    memtrack("record", "-o", tmp_path / "trace", "--", program)
+    assert re.search(f"program.cc:4 .*{advice}", "\n".join(opening(tmp_path / "trace")))
 
 
 @pytest.mark.parametrize("flags", [[], ["--full"]])
