@@ -354,8 +354,11 @@ void footprints_note(struct recording *recording, const struct trace_event *even
 	}
 	inherit(recording, &footprint->image, event);
 	// It was too quick to be read, and the kernel remembers a peak of about its parent's.
-	if (!footprint->image.inherited)
+	if (!footprint->image.inherited) {
+		footprint_read_peak(recording, (pid_t)event->fork.parent_pid,
+				    (pid_t)event->fork.parent_pid);
 		footprint->earlier_kernels_peak = footprints->kernels_peak;
+	}
 }
 
 static uint64_t thread_cpu_ns(void)

@@ -5,6 +5,7 @@ import platform
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from profiling import needs_root
@@ -240,3 +241,21 @@ def test_a_remapping_that_keeps_the_old_range_adds_to_what_is_mapped(tmp_path):
     run(*record_command("auto", tmp_path / "trace", "--mmap", built(tmp_path, source)))
     changes = [e["type"] for e in events(tmp_path / "trace") if e.get("size") == 64 * MIB]
     assert changes == ["mmap", "mmap"]
+
+
+def test_a_child_that_memtrack_hears_of_late_is_not_charged_its_parents_rss(tmp_path):
+    source = """int main() {
+        printf("started %d\\n", getpid()), fflush(stdout), getchar();
+        memset(malloc(100 << 20), 1, 100 << 20);
+        return system("true");
+    }"""
+    trace = tmp_path / "trace"
+    with echoing(record_command("preload", trace, built(tmp_path, source))) as recorder:
+        children = Path(f"/proc/{recorder.worker_pid}/task/{recorder.worker_pid}/children")
+        recorder.send_signal(signal.SIGSTOP)
+        print(file=recorder.stdin, flush=True)
+        child = wait_until(lambda: children.read_text().strip())
+        wait_until(lambda: status_of(child)["Name"] == "sh")
+        recorder.send_signal(signal.SIGCONT)
+        assert recorder.wait(timeout=60) == 0
+    assert report(trace)["processes"][1]["peak_rss_bytes"] < 10 * MIB
