@@ -11,6 +11,7 @@ enum exit_status {
 };
 
 int record_command(int argc, char **argv);
+int watch_command(int argc, char **argv);
 int doctor_command(int argc, char **argv);
 int setup_command(int argc, char **argv);
 int cpu_command(int argc, char **argv);

@@ -2,8 +2,10 @@
 
 #include <string.h>
 
+#include "record/capabilities.h"
 #include "sources/preload/engine.h"
 #include "sources/uprobes/engine.h"
+#include "util/log.h"
 
 enum {
 	ENGINE_BPF,
@@ -55,4 +57,17 @@ void engine_run(const struct engine *engine, struct recording *recording)
 	if (engine->has_library)
 		library_open(recording, &sources);
 	sources_run(recording, &sources);
+}
+
+const struct engine *engine_choose(const char *name, const struct record_options *options)
+{
+	const char *problem;
+	const struct engine *engine = engine_find(name, options, &problem);
+
+	if (problem)
+		log_error("%s", problem);
+	else if (!engine)
+		log_error("'%s' is not an engine; use auto, bpf or preload", name);
+	// Only BPF needs the file's capabilities.
+	return engine && (engine->has_tracer || capabilities_restrict(false)) ? engine : NULL;
 }

@@ -17,4 +17,6 @@ extern const struct engine engines[];
 // name.
 const struct engine *engine_find(const char *name, const struct record_options *options,
 				 const char **problem);
+// The same for the user's choice. It reports why there is none, and gives up unneeded capabilities.
+const struct engine *engine_choose(const char *name, const struct record_options *options);
 void engine_run(const struct engine *engine, struct recording *recording);

@@ -62,6 +62,7 @@ int export_command(int argc, char **argv)
 	if (!format || !query_prepare(&query, 0, format->is_for_people))
 		return EXIT_BAD_INPUT;
 	query.filter.keeps_lives = query.filter.splits_threads = format->splits_threads;
+	query.filter.wants_events = format->lists_events;
 	if (format->is_binary && isatty(fileno(query.view.out))) {
 		log_error("%s is binary, so it is not written to a terminal; add -o FILE",
 			  format->name);

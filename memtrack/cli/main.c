@@ -12,6 +12,7 @@ static const struct command {
 	const char *summary;
 } commands[] = {
 	{"record", record_command, "record the allocations of a command or a running process"},
+	{"watch", watch_command, "keep recording a service, in bounded space, across restarts"},
 	{"cpu", cpu_command, "sample where a command spends its CPU time"},
 	{"region", region_command, "start or stop a region, from a script that is being recorded"},
 	{"report", report_command, "print the totals and top stacks of a trace"},
@@ -54,7 +55,7 @@ static int run(int argc, char **argv)
 static bool loads_bpf(const char *command)
 {
 	return !strcmp(command, "record") || !strcmp(command, "track") || !strcmp(command, "top") ||
-	       !strcmp(command, "doctor");
+	       !strcmp(command, "watch") || !strcmp(command, "doctor");
 }
 
 static int dispatch(int argc, char **argv)

@@ -49,31 +49,6 @@ static const char help[] =
 	"  sudo memtrack record --rss --mmap -- make -j8\n"
 	"  sudo memtrack record --pid 4242 --children --duration 30s\n";
 
-// Each word is one id, or several as pgrep and pidof print them.
-static bool parse_pids(const word_list *words, tid_list *pids)
-{
-	static const char separators[] = ", \t\r\n";
-
-	vec_for_each (word, words) {
-		const char *at = *word + strspn(*word, separators);
-
-		do {
-			char *end;
-			long pid = strtol(at, &end, 10);
-
-			if (pid <= 0 || pid > INT32_MAX || (*end && !strchr(separators, *end))) {
-				log_error(
-					"--pid is '%s'; give a process id, a whole number above 0",
-					*word);
-				return false;
-			}
-			vec_push(pids, (pid_t)pid);
-			at = end + strspn(end, separators);
-		} while (*at);
-	}
-	return true;
-}
-
 static bool add_allocators(const word_list *definitions)
 {
 	vec_for_each (definition, definitions) {
@@ -117,19 +92,6 @@ static bool check_options(const struct record_options *options)
 	else
 		return true;
 	return false;
-}
-
-static const struct engine *choose_engine(const char *name, const struct record_options *options)
-{
-	const char *problem;
-	const struct engine *engine = engine_find(name, options, &problem);
-
-	if (problem)
-		log_error("%s", problem);
-	else if (!engine)
-		log_error("'%s' is not an engine; use auto, bpf or preload", name);
-	// Only BPF needs the file's capabilities.
-	return engine && (engine->has_tracer || capabilities_restrict(false)) ? engine : NULL;
 }
 
 int record_command(int argc, char **argv)
@@ -194,12 +156,12 @@ int record_command(int argc, char **argv)
 	options.python |= options.python_objects;
 	options.has_own_allocators = allocators.count;
 	options.regions = region_options_settle(&regions);
-	if (!parse_pids(&pids, &options.pids) || !check_options(&options) ||
+	if (!run_flags_parse_pids(&pids, &options.pids) || !check_options(&options) ||
 	    !add_allocators(&allocators) || !fallbacks_parse(fallbacks, &options.fallbacks) ||
 	    !fallbacks_parse(getenv("MEMTRACK_FALLBACK"), &options.fallbacks))
 		return EXIT_RECORDER_FAILED;
 
-	const struct engine *engine = choose_engine(engine_name, &options);
+	const struct engine *engine = engine_choose(engine_name, &options);
 
 	if (!engine)
 		return EXIT_RECORDER_FAILED;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "util/log.h"
 
 static bool is_followed_by_value(const char *argument, const struct flag *flags)
 {
@@ -29,4 +30,28 @@ char **run_flags_parse(int argc, char **argv, const struct flag *flags, const ch
 	if (*status)
 		*status = EXIT_RECORDER_FAILED;
 	return NULL;
+}
+
+bool run_flags_parse_pids(const word_list *words, tid_list *pids)
+{
+	static const char separators[] = ", \t\r\n";
+
+	vec_for_each (word, words) {
+		const char *at = *word + strspn(*word, separators);
+
+		do {
+			char *end;
+			long pid = strtol(at, &end, 10);
+
+			if (pid <= 0 || pid > INT32_MAX || (*end && !strchr(separators, *end))) {
+				log_error(
+					"--pid is '%s'; give a process id, a whole number above 0",
+					*word);
+				return false;
+			}
+			vec_push(pids, (pid_t)pid);
+			at = end + strspn(end, separators);
+		} while (*at);
+	}
+	return true;
 }

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <signal.h>
 
 #include "cli/commands.h"
@@ -5,13 +6,16 @@
 #include "cli/top_recorder.h"
 #include "cli/top_screen.h"
 #include "record/capabilities.h"
+#include "trace/folder.h"
 #include "util/log.h"
 
 static const char help[] =
-	"usage: memtrack top [OPTION]... FILE | --pid PID | -- COMMAND [ARGUMENT]...\n\n"
+	"usage: memtrack top [OPTION]... FILE | DIR | --pid PID | -- COMMAND [ARGUMENT]...\n\n"
 	"Shows which functions hold, gain and allocate memory, as it happens. FILE is a trace "
 	"that\n"
-	"may still be growing. Without a terminal, it prints a table at each interval.\n\n"
+	"may still be growing, and DIR a folder of `memtrack watch`. Without a terminal, it "
+	"prints\n"
+	"a table at each interval.\n\n"
 	"  --sort ORDER         live (the default), growth or rate\n"
 	"  --interval TIME      between updates (1s)\n"
 	"  --count N            end after N updates\n"
@@ -40,6 +44,7 @@ struct top {
 	uint32_t count;
 	size_t rows;
 	struct top_recorder *recorder; // NULL for a file
+	int folder;                    // or -1
 	struct replay *replay;
 	struct activity activity;
 	struct top_view view;
@@ -58,14 +63,42 @@ static bool has_ended(const struct top *top)
 	return !top->replay->ledger;
 }
 
+// Each file of a folder has the totals of those before it, so only the newest is read. That also
+// lets go of the stacks that are no longer live. Returns whether there was a newer one.
+static bool open_newest_file(struct top *top, const struct filter *filter, const char *path)
+{
+	trace_file_numbers numbers = trace_folder_list(top->folder);
+	uint64_t known = top->replay ? top->replay->profile.info->file_number : 0;
+	struct trace_reader *reader = NULL;
+
+	while (!reader && numbers.count && numbers.items[numbers.count - 1] > known)
+		reader = trace_folder_open_file(top->folder, numbers.items[--numbers.count]);
+	vec_free(&numbers);
+	if (!reader)
+		return false;
+	activity_forget_profile(&top->activity);
+	replay_free(TAKE(top->replay, replay_new(reader, path, filter)));
+	top->view.profile = &top->replay->profile;
+	return true;
+}
+
+static bool moves_on(struct top *top)
+{
+	return top->folder >= 0 &&
+	       open_newest_file(top, top->replay->profile.filter, top->replay->profile.path);
+}
+
 // Reads for a short while. Returns whether it has caught up, and so has updated the figures.
 static bool update(struct top *top)
 {
-	const struct profile *profile = &top->replay->profile;
 	bool recorder_has_gone = top->recorder && !top_recorder_is_running(top->recorder);
 
-	if (replay_catch_up(top->replay, READING_SLICE_NS))
+	moves_on(top);
+	if (replay_catch_up(top->replay, READING_SLICE_NS) || (has_ended(top) && moves_on(top)))
 		return false;
+
+	const struct profile *profile = &top->replay->profile;
+
 	if (recorder_has_gone)
 		replay_finish(top->replay);
 	if (top->recorder)
@@ -133,14 +166,18 @@ static void run_screen(struct top *top, struct top_screen *screen)
 static bool watch(struct top *top, const struct filter *filter, const char *path, bool has_terminal)
 {
 	static const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
-	AUTO_REPLAY struct replay *replay = top->replay = replay_open(path, filter);
+	AUTO_CLOSE int folder = top->folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct top_screen screen;
 
-	if (!replay || !profile_require(&replay->profile, METRIC_LIVE))
+	if (folder < 0 || !open_newest_file(top, filter, path))
+		top->replay = replay_open(path, filter);
+	if (!top->replay || !profile_require(&top->replay->profile, METRIC_LIVE)) {
+		replay_free(top->replay);
 		return false;
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(endings); i++)
 		sigaction(endings[i], &(struct sigaction){.sa_handler = note_interruption}, NULL);
-	top->view.profile = &replay->profile;
+	top->view.profile = &top->replay->profile;
 	top->view.activity = &top->activity;
 	if (top->recorder) // it has written nothing yet
 		top->last_update_ns = monotonic_ns();
@@ -151,6 +188,7 @@ static bool watch(struct top *top, const struct filter *filter, const char *path
 		print_tables(top);
 	}
 	activity_free(&top->activity);
+	replay_free(top->replay);
 	return true;
 }
 
@@ -219,7 +257,7 @@ static word_list recorder_arguments(const struct recorder_flags *flags, char **c
 
 int top_command(int argc, char **argv)
 {
-	AUTO_QUERY struct query query = {.top = 10};
+	AUTO_QUERY struct query query = {.top = 10, .filter.forgets_ended = true};
 	struct top top = {.interval_ns = NS_PER_SECOND, .view.state = ""};
 	struct recorder_flags passed = {0};
 	const char *order = "live";

@@ -33,6 +33,7 @@ static uint32_t function_of(struct activity *activity, const struct trace_names 
 				 .name = string_table_text(&activity->names, name_id),
 				 .frame = frame});
 	}
+	activity->functions.items[id - 1].frame = activity->functions.items[id - 1].frame ?: frame;
 	return id - 1;
 }
 
@@ -75,9 +76,19 @@ void activity_update(struct activity *activity, const struct profile *profile, u
 					     *then = &function->earlier[oldest];
 
 		function->growth = (wide)now->live - then->live;
-		function->bytes_per_second = (double)(now->allocated - then->allocated) / seconds;
-		function->calls_per_second = (double)(now->count - then->count) / seconds;
+		// A later summary may have moved a small stack's totals to another.
+		function->bytes_per_second =
+			(double)(now->allocated - MIN(now->allocated, then->allocated)) / seconds;
+		function->calls_per_second =
+			(double)(now->count - MIN(now->count, then->count)) / seconds;
 	}
+}
+
+void activity_forget_profile(struct activity *activity)
+{
+	activity->function_of_stack.count = 0;
+	vec_for_each (function, &activity->functions)
+		function->frame = NULL;
 }
 
 struct ranking {

@@ -43,5 +43,7 @@ struct activity {
 
 // `now_ns` counts from the start of the recording.
 void activity_update(struct activity *activity, const struct profile *profile, uint64_t now_ns);
+// For when the profile is replaced by another of the same recording.
+void activity_forget_profile(struct activity *activity);
 void activity_rank(struct activity *activity, enum activity_order order);
 void activity_free(struct activity *activity);

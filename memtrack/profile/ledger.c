@@ -166,13 +166,12 @@ static inline void tell_listener(struct ledger *ledger, const struct block *bloc
 
 // The changes, in bytes and in blocks, are in two's complement.
 static inline void move_live(struct ledger *ledger, uint32_t site_index, uint32_t thread_index,
-			     uint64_t change, uint64_t blocks)
+			     uint64_t change, uint64_t blocks, bool allocated)
 {
 	struct site *site = &ledger->sites.items[site_index];
 	struct thread_state *thread = &ledger->threads.items[thread_index];
 	struct process_state *process = &ledger->processes.items[thread->process];
 	const struct filter *filter = ledger->profile->filter;
-	bool allocated = (int64_t)blocks > 0;
 
 	gauge_move(&site->heap, ledger->heap_peaks, change);
 	site->blocks += blocks;
@@ -190,6 +189,13 @@ static inline void move_live(struct ledger *ledger, uint32_t site_index, uint32_
 			       allocated, ledger->is_resizing);
 }
 
+void ledger_move_live(struct ledger *ledger, uint32_t site, uint32_t thread, uint64_t bytes,
+		      uint64_t blocks)
+{
+	move_live(ledger, site, thread, bytes, blocks, (int64_t)bytes >= 0);
+	timeline_raise(&ledger->profile->timeline, SERIES_HEAP, bytes);
+}
+
 // Takes a selected block, already removed from its table, out of the live bytes.
 static inline struct estimate drop_block(struct ledger *ledger, uint32_t index,
 					 const struct block *block)
@@ -201,7 +207,7 @@ static inline struct estimate drop_block(struct ledger *ledger, uint32_t index,
 		ledger_note_death(ledger, index);
 	if (ledger->region_sets.count)
 		ledger_leave_regions(ledger, block, estimate);
-	move_live(ledger, block->site, block->thread, -estimate.bytes, -estimate.count);
+	move_live(ledger, block->site, block->thread, -estimate.bytes, -estimate.count, false);
 	timeline_lower(&ledger->profile->timeline, SERIES_HEAP, estimate.bytes);
 	return estimate;
 }
@@ -277,7 +283,6 @@ static inline void count_allocation(struct ledger *ledger, uint32_t site, uint32
 				    uint64_t size, struct estimate estimate)
 {
 	struct profile *profile = ledger->profile;
-	const struct thread_state *thread = &ledger->threads.items[thread_index];
 	struct habits *habits = &profile->habits.items[site];
 	struct size_class *class = &profile->sizes[size_class_of(size)];
 
@@ -291,12 +296,20 @@ static inline void count_allocation(struct ledger *ledger, uint32_t site, uint32
 	habits->smallest = MIN(habits->smallest, size);
 	habits->largest = MAX(habits->largest, size);
 	habits->most_blocks = MAX(habits->most_blocks, ledger->sites.items[site].blocks);
+	ledger_raise_peaks(ledger, thread_index);
+}
+
+void ledger_raise_peaks(struct ledger *ledger, uint32_t thread_index)
+{
+	struct profile *profile = ledger->profile;
+	const struct thread_state *thread = &ledger->threads.items[thread_index];
 
 	// A thread's live bytes, or its process's, can reach a new high without the other's.
 	raise_peak(&profile->threads.items[thread_index].costs, METRIC_PEAK, thread->live);
 	raise_peak(&totals_of(ledger, thread->process)->costs, METRIC_PEAK,
 		   ledger->processes.items[thread->process].live);
-	if (raise_peak(&profile->totals.costs, METRIC_PEAK, profile->timeline.now[SERIES_HEAP])) {
+	if (!ledger->awaits_peak &&
+	    raise_peak(&profile->totals.costs, METRIC_PEAK, profile->timeline.now[SERIES_HEAP])) {
 		ledger->heap_peaks++;
 		profile->peak_ns = ledger->now_ns;
 	}
@@ -345,7 +358,7 @@ static inline bool allocate(struct ledger *ledger, uint32_t thread_index,
 		ledger_note_birth(ledger, block_index(&ledger->pool, block));
 	if (ledger->profile->regions.visit_count)
 		ledger_enter_regions(ledger, block, estimate);
-	move_live(ledger, site, thread_index, estimate.bytes, estimate.count);
+	move_live(ledger, site, thread_index, estimate.bytes, estimate.count, true);
 	timeline_raise(&ledger->profile->timeline, SERIES_HEAP, estimate.bytes);
 	if (!in_window)
 		return false;
@@ -504,6 +517,8 @@ static __attribute__((noinline)) bool apply_other(struct ledger *ledger,
 		regions_mark(&profile->regions, event);
 		ledger->pauses += were_open && !profile->regions.open.count &&
 				  (profile->info->flags & TRACE_HAS_REGIONS);
+	} else if (event->type == TRACE_SUMMARY) {
+		ledger_apply_summary_mark(ledger, event);
 	} else if (event->type != TRACE_LOST && !ledger_apply_process_event(ledger, event)) {
 		return false;
 	}
@@ -564,6 +579,7 @@ void ledger_finish(struct ledger *ledger)
 	struct profile *profile = ledger->profile;
 
 	ledger_tick(ledger, ledger->now_ns = profile->outcome->end_ns);
+	ledger_presume_kills(ledger);
 	ledger_close_window(ledger);
 	ledger_end_processes(ledger);
 	regions_finish(&profile->regions, profile->outcome->end_ns);
@@ -579,6 +595,8 @@ void ledger_finish(struct ledger *ledger)
 	vec_free(&ledger->threads);
 	vec_free(&ledger->pool.blocks);
 	vec_free(&ledger->remnants);
+	vec_free(&ledger->ended);
+	map_free(&ledger->text_by_hash);
 	vec_free(&ledger->births);
 	vec_free(&ledger->region_sets);
 	vec_free(&ledger->samples);

@@ -89,6 +89,15 @@ struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *
 	return estimate;
 }
 
+void ledger_move_variance(struct ledger *ledger, uint32_t index, double change)
+{
+	struct site_estimate *site = &ledger->estimates.items[index];
+
+	save_share_of_peak(ledger, site);
+	site->live += change;
+	site->growth += ledger->phase == IN_WINDOW ? change : 0;
+}
+
 // How much of a site's variance at the peak is that of blocks which come and go.
 static double changing_variance(const struct variances *variances)
 {

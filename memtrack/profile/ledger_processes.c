@@ -1,5 +1,12 @@
 // Processes, their threads and the address spaces that they use.
+#include <xxhash.h>
+
 #include "profile/ledger_state.h"
+
+enum {
+	// With `forgets_ended`, so many stay, since readings may trail a process's exit.
+	KEPT_ENDED = 64
+};
 
 static struct address_space *new_space(void)
 {
@@ -29,6 +36,7 @@ static void leave_space(struct ledger *ledger, uint32_t process, bool blocks_lea
 	struct address_space *space = TAKE_PTR(ledger->processes.items[process].space);
 
 	ledger->last.valid = false;
+	ledger_empty_history(ledger, process, blocks_leak);
 	if (ledger->profile->timeline.now[SERIES_RSS])
 		set_rss(ledger, process, 0);
 	if (space && space->blocks.capacity) {
@@ -63,6 +71,11 @@ static void end_process(struct ledger *ledger, uint32_t process, uint64_t time_n
 	ledger_end_life(ledger, process, LIFE_EXITED);
 	ledger_note_exit(ledger);
 	leave_space(ledger, process, true);
+	free(TAKE_PTR(ledger->processes.items[process].pressure));
+	// The first names the recording. The blocks of a child of vfork may outlive it.
+	if (ledger->profile->filter->forgets_ended && process &&
+	    !ledger->processes.items[process].live && !ledger->processes.items[process].mapped)
+		vec_push(&ledger->ended, process);
 }
 
 static void apply_filter(struct ledger *ledger, uint32_t index)
@@ -82,11 +95,32 @@ static uint32_t find_process(const struct ledger *ledger, uint32_t pid)
 	return slot ? (uint32_t)slot->value : NO_PROCESS;
 }
 
+// The place for a new process: that of one which has long ended, or else one more.
+static uint32_t place_process(struct ledger *ledger)
+{
+	struct profile *profile = ledger->profile;
+
+	if (ledger->ended.count <= KEPT_ENDED) {
+		vec_push(&profile->processes, (struct process){0});
+		vec_push(&ledger->processes, (struct process_state){0});
+		return (uint32_t)profile->processes.count - 1;
+	}
+
+	uint32_t index = *ledger->ended.items;
+	struct process *old = &profile->processes.items[index];
+
+	memmove(ledger->ended.items, ledger->ended.items + 1,
+		--ledger->ended.count * sizeof(index));
+	if (find_process(ledger, old->pid) == index)
+		map_remove(&ledger->process_of_pid, old->pid + 1ULL);
+	free(old->rss);
+	return index;
+}
+
 static uint32_t start_process(struct ledger *ledger, const struct trace_event *event,
 			      uint32_t parent)
 {
 	struct profile *profile = ledger->profile;
-	uint32_t index = (uint32_t)profile->processes.count;
 	uint32_t earlier = find_process(ledger, event->pid);
 	struct process process = {.pid = event->pid, .parent = parent, .start_ns = event->time_ns};
 	struct address_space *space = NULL;
@@ -103,8 +137,12 @@ static uint32_t start_process(struct ledger *ledger, const struct trace_event *e
 		if (event->fork.shares_memory && (space = ledger->processes.items[parent].space))
 			space->users++;
 	}
-	vec_push(&profile->processes, process);
-	vec_push(&ledger->processes, (struct process_state){.space = space ? space : new_space()});
+
+	uint32_t index = place_process(ledger);
+
+	profile->processes.items[index] = process;
+	ledger->processes.items[index] =
+		(struct process_state){.space = space ? space : new_space()};
 	// With a filter, the free of an unknown block may be that of one which was not selected.
 	if (parent != NO_PROCESS && !space && !filter_narrows_processes(profile->filter))
 		ledger->processes.items[index].space->has_inherited_blocks = true;
@@ -129,6 +167,9 @@ static uint32_t running_process(struct ledger *ledger, const struct trace_event 
 
 uint32_t ledger_thread_in(struct ledger *ledger, uint32_t process, uint32_t tid)
 {
+	if (ledger->profile->filter->forgets_ended)
+		tid = 0;
+
 	struct map_slot *slot = map_slot(&ledger->thread_of_id, (process + 1ULL) << 32 | tid);
 
 	if (!slot->value) {
@@ -148,8 +189,17 @@ uint32_t ledger_find_thread(struct ledger *ledger, const struct trace_event *eve
 
 const char *ledger_keep_text(struct ledger *ledger, const char *text, size_t size)
 {
+	struct map_slot *same = ledger->profile->filter->forgets_ended
+					? map_slot(&ledger->text_by_hash, XXH64(text, size, 0) ?: 1)
+					: NULL;
+
+	if (same && same->pointer)
+		return same->pointer;
+
 	char *copy = memcpy(xmalloc(size), size ? text : "", size);
 
+	if (same)
+		same->pointer = copy;
 	vec_push(&ledger->profile->owned_text, copy);
 	return copy;
 }
@@ -188,8 +238,11 @@ static void exec(struct ledger *ledger, uint32_t index, const struct trace_event
 		leave_readings(process);
 		process->has_execed = true;
 	}
-	process->argv = ledger_keep_text(ledger, event->argv.bytes, event->argv.size);
 	process->argv_size = (uint32_t)event->argv.size;
+	// Each child may have other arguments, but the programs are few.
+	if (ledger->profile->filter->forgets_ended && index && event->argv.size)
+		process->argv_size = (uint32_t)strlen(event->argv.bytes) + 1;
+	process->argv = ledger_keep_text(ledger, event->argv.bytes, process->argv_size);
 	process->title = NULL;
 	process->title_size = 0;
 	apply_filter(ledger, index);
@@ -258,6 +311,9 @@ static void note_text(struct ledger *ledger, uint32_t index, const struct trace_
 	struct profile *profile = ledger->profile;
 	struct process *process = &profile->processes.items[index];
 
+	if (profile->filter->forgets_ended &&
+	    (event->type == TRACE_THREAD_NAME || (event->type == TRACE_TITLE && process->argv)))
+		return;
 	if (event->type == TRACE_TITLE) {
 		if (ledger->phase == AFTER_WINDOW)
 			return;
@@ -289,7 +345,7 @@ bool ledger_apply_process_event(struct ledger *ledger, const struct trace_event 
 	// Readings may trail a process's exit; only a fork or an exec means that its pid is reused.
 	if (event->type == TRACE_FORK)
 		index = start_process(ledger, event, find_process(ledger, event->fork.parent_pid));
-	else if (event->type == TRACE_EXEC || index == NO_PROCESS)
+	else if (event->type == TRACE_EXEC || event->type == TRACE_HISTORY || index == NO_PROCESS)
 		index = running_process(ledger, event);
 
 	struct process *process = &profile->processes.items[index];
@@ -321,6 +377,11 @@ bool ledger_apply_process_event(struct ledger *ledger, const struct trace_event 
 		break;
 	case TRACE_HOLDER ... TRACE_HOLDER_SCAN:
 		ledger_apply_holders(ledger, index, event);
+		break;
+	case TRACE_HISTORY:
+		return ledger_apply_history(ledger, index, event);
+	case TRACE_PRESSURE:
+		ledger_apply_pressure(ledger, index, event);
 		break;
 	case TRACE_FAILED:
 		return ledger_count_failure(ledger, index, event);

@@ -9,6 +9,8 @@
 //   ledger_regions.c    each region's own figures
 //   ledger_holders.c    the scans for holders, and the choice among them
 //   ledger_own_peaks.c  each stack's share of its own process's and thread's peaks
+//   ledger_history.c    the summary that begins a file of a rotated recording
+//   ledger_kills.c      kills for memory
 //   ledger_findings.c   leak scans, resident pages and failed calls
 #pragma once
 
@@ -84,6 +86,8 @@ struct process_state {
 	struct readings *readings;         // of resident pages, or NULL
 	struct holder_scans *holder_scans; // or NULL
 	struct open_life *life;            // or NULL
+	struct map history;                // a site + 1 -> struct held_history
+	struct trace_pressure *pressure;   // while it is close to its limit; or NULL
 	// With a leak check: the blocks that it held at its exit, and that a child may yet lose.
 	struct block_table bequest;
 	uint64_t last_life_end_ns;
@@ -142,6 +146,11 @@ struct ledger {
 	VEC(struct remnant) remnants; // oldest first
 	uint64_t last_exit_ns;
 
+	bool awaits_peak; // a summary is being read, which marks where the heap was highest
+	// With `forgets_ended`.
+	VEC(uint32_t) ended; // processes, oldest first, whose entries may be used again
+	struct map text_by_hash;
+
 	struct peak_bias peak_bias; // in a sampled trace
 	VEC(struct sample) samples; // likewise, beside the pool's blocks
 	uint64_t tosses;
@@ -176,7 +185,19 @@ struct estimate {
 	double variance; // of the bytes
 };
 
+// The blocks of a site that a summary does not list.
+struct held_history {
+	struct estimate all;
+	uint64_t bytes_before_window; // as far as they may still be live
+	uint32_t thread;
+};
+
 // ledger.c
+// The changes are in two's complement.
+void ledger_move_live(struct ledger *ledger, uint32_t site, uint32_t thread, uint64_t bytes,
+		      uint64_t blocks);
+// After live bytes have risen.
+void ledger_raise_peaks(struct ledger *ledger, uint32_t thread);
 // The site of a stack whatever the thread, or NOT_SELECTED. `fn` is the allocator's name.
 uint32_t ledger_site(struct ledger *ledger, uint32_t stack, uint32_t fn);
 // With `splits_threads`: one thread's own site for the same stack.
@@ -219,6 +240,7 @@ struct estimate ledger_estimate(const struct ledger *ledger, const struct block 
 // These also keep the variances. The first decides how the block's weight is rounded.
 struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block, uint32_t interval);
 struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *block);
+void ledger_move_variance(struct ledger *ledger, uint32_t site, double change);
 void ledger_read_variances(struct ledger *ledger);
 void ledger_sum_variances(struct ledger *ledger);
 
@@ -232,6 +254,17 @@ void ledger_leave_regions(struct ledger *ledger, const struct block *block,
 void ledger_charge_regions(struct ledger *ledger, const struct block *block, enum metric metric,
 			   uint64_t amount, double variance);
 void ledger_restart_region_peaks(struct ledger *ledger);
+
+// ledger_history.c
+bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct trace_event *event);
+void ledger_apply_summary_mark(struct ledger *ledger, const struct trace_event *event);
+void ledger_empty_history(struct ledger *ledger, uint32_t process, bool blocks_leak);
+
+// ledger_kills.c
+void ledger_apply_pressure(struct ledger *ledger, uint32_t process,
+			   const struct trace_event *event);
+// At the end of a trace whose recorder has died.
+void ledger_presume_kills(struct ledger *ledger);
 
 // ledger_holders.c
 void ledger_apply_holders(struct ledger *ledger, uint32_t index, const struct trace_event *event);

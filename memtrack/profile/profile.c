@@ -168,6 +168,9 @@ void profile_free(struct profile *profile)
 	vec_free(&profile->threads);
 	vec_free(&profile->suppressed);
 	vec_free(&profile->failures);
+	vec_for_each (kill, &profile->kills)
+		vec_free(&kill->stacks);
+	vec_free(&profile->kills);
 	vec_free(&profile->lives);
 	holders_free(&profile->holders);
 	regions_free(&profile->regions);

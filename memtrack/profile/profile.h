@@ -27,6 +27,8 @@ struct filter {
 	const struct fold_rules *fold_rules;
 	const struct debug_search *debug_search; // for the names that the trace lacks
 	bool splits_threads; // gives each thread its own entry in `stacks`, with a trail
+	bool wants_events;   // all that a folder still has, and not only their totals
+	bool forgets_ended;  // for a live view: ended processes and threads leave only their totals
 	bool keeps_lives;    // which growing_find needs
 };
 
@@ -88,6 +90,7 @@ struct process {
 	const char *unscanned;   // why a leak check has no result for it, or NULL
 	uint64_t start_ns, end_ns;
 	bool exited, scanned, has_execed;
+	bool was_killed_for_memory;
 	bool attached; // it ran before the recording began
 	bool listed;   // the filter selected it at some time
 	int status, signal;
@@ -137,6 +140,18 @@ struct own_peaks {
 struct failure {
 	uint32_t stack, fn, pid;
 	uint64_t calls, largest_size, last_ns;
+};
+
+// A process that was killed for memory, and its heap at that moment.
+struct memory_kill {
+	uint32_t process;
+	uint64_t time_ns, heap_bytes;
+	struct trace_pressure pressure;
+	VEC(struct stack_at_kill {
+		uint32_t stack;
+		uint64_t bytes;
+	})
+	stacks; // `stack` is an index
 };
 
 // The chosen readings of resident pages, summed over the processes that ran at the time.
@@ -197,6 +212,9 @@ struct profile {
 	VEC(struct thread_costs) threads;
 	VEC(struct suppression_hits) suppressed;
 	VEC(struct failure) failures;
+	VEC(struct memory_kill) kills; // in order of time
+	uint64_t summary_end_ns; // before which most blocks are known only by their stacks' totals;
+				 // or 0
 	struct size_class sizes[SIZE_CLASSES];
 	struct timeline timeline;          // of the window
 	VEC(struct life) lives;            // with `keeps_lives`, in no order

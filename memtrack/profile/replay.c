@@ -14,6 +14,7 @@ struct plan {
 	struct window window;
 	visit_flags visits;
 	struct age_verdicts ages;
+	struct trace_interest interest;
 };
 
 static bool can_read_twice(const char *path, const struct filter *filter)
@@ -103,7 +104,12 @@ static struct replay *start(struct trace_reader *reader, const char *path,
 static struct replay *open_and_start(const char *path, const struct filter *filter,
 				     struct plan *plan)
 {
-	struct trace_reader *reader = trace_reader_open(path);
+	plan->interest.from_ns = plan->window.from_ns;
+	plan->interest.to_ns = plan->window.has_end ? plan->window.to_ns : 0;
+	plan->interest.wants_all =
+		(filter->wants_events || filter_picks_blocks(filter)) && !plan->window.from_ns;
+
+	struct trace_reader *reader = trace_reader_open_for(path, &plan->interest);
 
 	return reader ? start(reader, path, filter, plan) : NULL;
 }

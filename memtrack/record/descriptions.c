@@ -10,7 +10,8 @@
 #define REFRESH_INTERVAL_NS NS_PER_SECOND
 
 enum {
-	REFRESH_SHARE = 100 // refreshing takes at most one part in this many of the time
+	MOST_ENDED_THREADS = 256, // that are remembered
+	REFRESH_SHARE = 100       // refreshing takes at most one part in this many of the time
 };
 
 // Hashes of what was last written.
@@ -103,6 +104,12 @@ static void read_names(struct recording *recording, pid_t pid, pid_t tid)
 	proc_threads(pid, &tids);
 	vec_for_each (thread, &tids)
 		recording_name_thread(recording, pid, *thread);
+
+	// The names of the threads that still run are then written once more.
+	struct description *description = process_part(recording, pid, PART_DESCRIPTION);
+
+	if (description && description->thread_names.count > 2 * tids.count + MOST_ENDED_THREADS)
+		map_free(&description->thread_names);
 	vec_free(&tids);
 }
 

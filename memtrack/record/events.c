@@ -119,6 +119,8 @@ take_any_event(struct recording *recording, const struct space *space, struct tr
 	if (event->type == TRACE_EXEC || event->type == TRACE_FORK || event->type == TRACE_EXIT) {
 		descriptions_note(recording, event);
 		footprints_note(recording, event);
+		if (recording->footprints.are_wanted)
+			pressure_note(recording, event);
 	}
 	if (event->type == TRACE_USAGE)
 		footprints_qualify(recording, event);
@@ -190,6 +192,30 @@ void recording_catch_up(struct recording *recording)
 void recording_write_waiting(struct recording *recording)
 {
 	order_flush(&recording->order, true);
+}
+
+bool recording_forget_stacks(struct recording *recording)
+{
+	if (recording->order.waiting.count)
+		return false;
+	stacks_free(&recording->stacks);
+	vec_for_each (source, &recording->sources)
+		if ((*source)->forget_stacks)
+			(*source)->forget_stacks((*source)->context);
+	return true;
+}
+
+void recording_forget_locations(struct recording *recording,
+				bool (*is_kept)(const void *context, uint32_t id),
+				const void *context)
+{
+	map_for_each (file, &recording->files.by_identity)
+		map_for_each (slot, &((struct code_file *)file->pointer)->points) {
+			struct code_point *point = slot->pointer;
+
+			if (point->location && !is_kept(context, point->location))
+				point->location = 0;
+		}
 }
 
 bool recording_has_moves(const struct recording *recording, pid_t pid)

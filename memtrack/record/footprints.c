@@ -9,7 +9,6 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <time.h>
 
 #include "process/pagemap.h"
 #include "record/state.h"
@@ -359,14 +358,6 @@ void footprints_note(struct recording *recording, const struct trace_event *even
 				    (pid_t)event->fork.parent_pid);
 		footprint->earlier_kernels_peak = footprints->kernels_peak;
 	}
-}
-
-static uint64_t thread_cpu_ns(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-	return (uint64_t)time.tv_sec * NS_PER_SECOND + (uint64_t)time.tv_nsec;
 }
 
 static bool differs_much(uint64_t bytes, uint64_t written)

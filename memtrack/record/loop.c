@@ -68,6 +68,9 @@ static bool wait_and_tend(struct recording *recording, uint64_t timeout_ns)
 			 recording->options->output);
 	descriptions_refresh(recording, now);
 	footprints_refresh(recording, now);
+	pressure_refresh(recording, now);
+	if (recording->options->store)
+		recording->options->store->tend(recording->options->store->context);
 	if (recording->observer.on_wait)
 		recording->observer.on_wait(recording->observer.context, now);
 	return !recording->is_full && !recording->signals.end_requested && !recording->failed &&

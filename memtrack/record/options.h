@@ -21,13 +21,25 @@ enum fallback {
 	FALLBACK_RAW_TRACEPOINTS = 1 << 5,
 };
 
+struct recording;
+struct trace_info;
+
+// Takes the trace in place of an output file. Its stacks' ids may be withdrawn at any `tend`.
+struct trace_store {
+	void *context;
+	struct trace_writer *(*begin)(void *context, struct recording *recording,
+				      const struct trace_info *info);
+	void (*tend)(void *context); // between the sources' rounds
+};
+
 struct record_options {
 	const char *output;
-	char **command;          // NULL when attaching
-	tid_list pids;           // to attach to
-	bool children;           // their descendants too
-	uint64_t duration_ns;    // 0 for no limit
-	bool has_own_allocators; // named with --allocator
+	const struct trace_store *store; // or NULL. With one, `output` is only for messages
+	char **command;                  // NULL when attaching
+	tid_list pids;                   // to attach to; empty if they are found later
+	bool children;                   // their descendants too
+	uint64_t duration_ns;            // 0 for no limit
+	bool has_own_allocators;         // named with --allocator
 	bool leak_check, resident;
 	bool stacks, rss, mmap, regions, keep_root;
 	uint64_t sample_bytes; // the mean distance between sampled bytes; 0 records every call

@@ -104,7 +104,7 @@ static struct live_process *change_program(struct recording *recording, pid_t pi
 	blind_spots_forget(recording, pid);
 	recording_release_space(recording, TAKE(process->space, space));
 	recording->processes.markers -= TAKE(process->is_marker, false);
-	process->is_forked = process->is_unseen = false;
+	process->is_forked = process->is_unseen = process->lacks_library = false;
 	process->caveats.count = 0;
 	if (!space)
 		vec_push(&recording->processes.maybe_unused, pid);
@@ -184,6 +184,7 @@ void process_exited(struct recording *recording, pid_t pid, int wait_status, uin
 	event.status = wait_status == WAIT_STATUS_UNKNOWN ? -1 : launch_exit_status(wait_status);
 	if (wait_status != WAIT_STATUS_UNKNOWN && WIFSIGNALED(wait_status))
 		event.signal = WTERMSIG(wait_status);
+	pressure_judge_end(recording, pid, wait_status, time_ns);
 	end_program(recording, pid, time_ns);
 	report(recording, pid, event);
 }
@@ -193,6 +194,7 @@ void process_let_go(struct recording *recording, pid_t pid)
 	end_program(recording, pid, 0);
 	descriptions_forget(recording, pid);
 	footprints_forget(recording, pid);
+	pressure_forget(recording, pid);
 }
 
 const char *process_source(const struct recording *recording, const struct live_process *process)

@@ -10,6 +10,7 @@
 enum process_part {
 	PART_DESCRIPTION,
 	PART_FOOTPRINT,
+	PART_PRESSURE,
 	PART_BLIND_SPOTS,
 	PART_INSPECTION,
 	PART_PRELOAD,
@@ -30,6 +31,7 @@ struct live_process {
 	// Of its present program.
 	bool is_forked;        // it has started none since its birth
 	bool is_marker;        // it is `memtrack region`
+	bool lacks_library;    // it could not load memtrack's, which may yet be put into it
 	bool is_unseen;        // it has been marked so
 	VEC(uint64_t) caveats; // stand for the reasons for which it has been marked as partly seen
 };

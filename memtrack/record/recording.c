@@ -16,6 +16,8 @@ static bool open_output(struct recording *recording)
 {
 	const char *path = recording->options->output;
 
+	if (recording->options->store)
+		return true;
 	if (!strcmp(path, "-")) {
 		log_error("the standard output belongs to the command; for a pipe use -o >(gzip "
 			  ">t.gz), "
@@ -93,10 +95,13 @@ void recording_begin(struct recording *recording, struct trace_info info)
 	info.page_size = (uint32_t)getpagesize();
 	info.start_ns = recording->start_ns = recording->flushed_ns =
 		info.start_ns ?: monotonic_ns();
+	info.start_unix_ns = unix_ns() - (monotonic_ns() - info.start_ns);
 	if (!fstat(recording->output, &status) && S_ISREG(status.st_mode) && status.st_size &&
 	    ftruncate(recording->output, 0))
 		recording->write_error = -errno;
-	recording->writer = trace_writer_new(TAKE_FD(recording->output), &info);
+	recording->writer =
+		options->store ? options->store->begin(options->store->context, recording, &info)
+			       : trace_writer_new(TAKE_FD(recording->output), &info);
 	recording->stacks.writer = recording->writer;
 	if (options->max_size && options->max_size != UINT64_MAX)
 		trace_writer_limit_size(recording->writer, options->max_size);
@@ -111,9 +116,13 @@ static bool is_nameless(const char *path)
 static bool finish_trace(struct recording *recording)
 {
 	const char *path = recording->options->output;
-	enum trace_ending ending = recording->failed                     ? TRACE_ENDED_FAILED
-				   : !recording->lifecycle.saw_allocator ? TRACE_ENDED_NO_ALLOCATOR
-									 : TRACE_ENDED_WHOLE;
+	// A service may have been down for all the time that its cgroup was watched.
+	bool expects_allocator = recording->options->command || recording->options->pids.count ||
+				 recording->lifecycle.unseen_count;
+	enum trace_ending ending = recording->failed ? TRACE_ENDED_FAILED
+				   : !recording->lifecycle.saw_allocator && expects_allocator
+					   ? TRACE_ENDED_NO_ALLOCATOR
+					   : TRACE_ENDED_WHOLE;
 
 	blind_spots_finish(recording);
 	order_flush(&recording->order, true);
@@ -128,8 +137,8 @@ static bool finish_trace(struct recording *recording)
 	else if (error)
 		log_error(
 			"cannot write %s: %s; it holds the recording up to that point. Make room, "
-			"or choose another file with -o",
-			path, strerror(-error));
+			"or choose another %s with -o",
+			path, strerror(-error), recording->options->store ? "folder" : "file");
 	else if (recording->lifecycle.lost)
 		log_error("%lu events were lost, so %s is incomplete", recording->lifecycle.lost,
 			  path);
@@ -169,6 +178,7 @@ int recording_close(struct recording *recording)
 		descriptions_forget(recording, process->pid);
 		footprints_forget(recording, process->pid);
 	}
+	pressure_free(recording);
 	processes_free(&recording->processes);
 	lifecycle_free(&recording->lifecycle);
 	return status;

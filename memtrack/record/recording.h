@@ -80,6 +80,12 @@ void recording_release_space(struct recording *recording, struct space *space);
 void recording_catch_up(struct recording *recording);
 // Writes the events that wait for a name or for another thread's realloc, as they are.
 void recording_write_waiting(struct recording *recording);
+// For a store. The first has everyone forget the ids of stacks, unless an event that has one is
+// still waiting. The second does that for some of the locations in files' code.
+bool recording_forget_stacks(struct recording *recording);
+void recording_forget_locations(struct recording *recording,
+				bool (*is_kept)(const void *context, uint32_t id),
+				const void *context);
 // Whether a realloc or munmap of the process has begun and not ended.
 bool recording_has_moves(const struct recording *recording, pid_t pid);
 

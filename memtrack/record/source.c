@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "record/lifecycle.h"
+#include "record/state.h"
 #include "util/log.h"
 
 struct run {
@@ -62,6 +62,13 @@ static bool attach(struct run *run)
 {
 	const struct record_options *options = recording_options(run->recording);
 	tid_list attached = {0};
+
+	if (!options->pids.count) {
+		recording_begin(run->recording,
+				(struct trace_info){SOURCE_LIBRARY, TRACE_HAS_HEAP});
+		return true;
+	}
+
 	bool succeeded = targets_attach(options, attach_one, run, &attached);
 
 	if (succeeded && run->tracer)
@@ -115,8 +122,10 @@ void sources_run(struct recording *recording, struct heap_sources *sources)
 		loop_add_source(recording, &run.tracer->source);
 	if (run.library)
 		loop_add_source(recording, &run.library->source);
+	recording->library = run.library;
 	if (!recording_has_failed(recording))
 		run_in_own_thread(&run);
+	recording->library = NULL;
 	if (run.tracer) {
 		loop_remove_source(recording, &run.tracer->source);
 		sources->tracer = NULL;
@@ -130,4 +139,10 @@ void sources_run(struct recording *recording, struct heap_sources *sources)
 	}
 	if (recording_has_begun(recording))
 		loop_await_command(recording);
+}
+
+enum target_result sources_attach_later(struct recording *recording, pid_t pid)
+{
+	return recording->library ? ASK(recording->library, attach, pid, true, false)
+				  : TARGET_SKIPPED;
 }

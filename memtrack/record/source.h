@@ -33,6 +33,7 @@ struct source {
 	// must, the loop does not.
 	bool (*waits_for_children)(const void *context);
 	void (*note_ending)(void *context, const struct child_ending *ending);
+	void (*forget_stacks)(void *context); // their ids, for a store
 };
 
 struct library_source {
@@ -110,3 +111,5 @@ struct heap_sources {
 
 // Starts the command or attaches, and records until the end. Closes the sources.
 void sources_run(struct recording *recording, struct heap_sources *sources);
+// From the loop: puts the library into one more process. It reports a refusal as a warning.
+enum target_result sources_attach_later(struct recording *recording, pid_t pid);

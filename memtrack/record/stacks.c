@@ -26,9 +26,9 @@ static void name_late(struct stacks *stacks, struct space *space, bool is_last_l
 
 		if (!symbol && is_last_look)
 			symbol = jit_files_inherited(space->jit, point->address);
-		if (symbol)
+		if (symbol || is_last_look)
 			trace_writer_late_name(stacks->writer, TAKE(point->unnamed, 0),
-					       symbol->name);
+					       symbol ? symbol->name : NULL);
 	}
 	space->unnamed_checked_ns = monotonic_ns();
 }

@@ -48,6 +48,13 @@ struct footprints {
 	uint64_t refreshed_ns, refresh_cost_ns;
 };
 
+// See pressure.c.
+struct pressures {
+	struct memory_group *machine; // NULL until a process has a group
+	VEC(struct memory_group *) groups;
+	uint64_t refreshed_ns, refresh_cost_ns;
+};
+
 // See own_frees.c.
 struct own_frees {
 	struct map blocks;
@@ -62,6 +69,7 @@ struct recording {
 	struct process_table processes;
 	struct descriptions descriptions;
 	struct footprints footprints;
+	struct pressures pressures;
 	struct own_frees own_frees;
 	struct blind_spots blind_spots;
 	int output;
@@ -77,7 +85,8 @@ struct recording {
 	struct map aligning_ids; // the keys are those of them with TRAIT_ALIGNS
 
 	VEC(const struct source *) sources;
-	const char *engine; // as the trace's header has it
+	struct library_source *library; // while the sources run, if it is one of them
+	const char *engine;             // as the trace's header has it
 	uint32_t added_flags;
 	struct recording_observer observer;
 	bool paused;
@@ -111,6 +120,14 @@ void footprints_forget(struct recording *recording, pid_t pid);
 // Takes a reading, and writes it as a TRACE_RSS or a TRACE_FOOTPRINT.
 void footprint_record(struct recording *recording, enum trace_event_type type, pid_t pid,
 		      pid_t tid);
+
+// The same for kills for memory.
+void pressure_note(struct recording *recording, const struct trace_event *event);
+void pressure_refresh(struct recording *recording, uint64_t now_ns);
+// Just before the exit event. Reports a kill for memory, if it was one.
+void pressure_judge_end(struct recording *recording, pid_t pid, int wait_status, uint64_t time_ns);
+void pressure_forget(struct recording *recording, pid_t pid);
+void pressure_free(struct recording *recording);
 
 // Takes note of an event, and returns whether it is an allocator's free of its own records.
 bool own_frees_note(struct recording *recording, const struct space *space,

@@ -25,7 +25,12 @@ struct link {
 typedef VEC(struct link) link_list;
 
 struct trace_chain {
-	VEC(int) files; // open from the start, since the recorder may delete them
+	// Open from the start, since the recorder may delete them.
+	VEC(struct open_link {
+		int fd;
+		uint64_t number, detail_from_ns;
+	})
+	files;
 	size_t next;
 	struct trace_reader *reader;
 	bool is_in_summary; // of a later file
@@ -64,7 +69,9 @@ static size_t choose_first(const link_list *links, const struct trace_interest *
 			   uint64_t start_ns)
 {
 	uint64_t to_ns = interest->to_ns ? start_ns + interest->to_ns : UINT64_MAX;
-	size_t last = MAX(vec_count_up_to(links, detail_from_ns, to_ns), 1) - 1, first = last;
+	// A window from before all detail is read from the latest summary.
+	size_t last = (vec_count_up_to(links, detail_from_ns, to_ns) ?: links->count) - 1;
+	size_t first = last;
 	uint64_t bytes = links->items[last].size;
 
 	for (; links->items[first].joins_previous && last - first + 1 < MOST_FILES; first--) {
@@ -86,8 +93,8 @@ static size_t choose_first(const link_list *links, const struct trace_interest *
 
 static void close_files(struct trace_chain *chain)
 {
-	vec_for_each (fd, &chain->files)
-		cleanup_close(fd);
+	vec_for_each (file, &chain->files)
+		cleanup_close(&file->fd);
 	vec_free(&chain->files);
 }
 
@@ -104,14 +111,15 @@ static bool open_files(struct trace_chain *chain, int folder, const link_list *l
 
 		if (fd < 0)
 			return false;
-		vec_push(&chain->files, fd);
+		vec_push(&chain->files,
+			 {fd, links->items[i].number, links->items[i].detail_from_ns});
 	}
 	return true;
 }
 
 static bool start_file(struct trace_chain *chain)
 {
-	FILE *file = fdopen(TAKE_FD(chain->files.items[chain->next]), "rb");
+	FILE *file = fdopen(TAKE_FD(chain->files.items[chain->next].fd), "rb");
 
 	if (!file)
 		exit_out_of_memory();
@@ -195,7 +203,7 @@ size_t trace_chain_read(struct trace_chain *chain, struct trace_event *events, s
 			count = adopt_events(chain, events, count);
 			if (count)
 				return count;
-		} else if (!outcome->goes_on || chain->next == chain->files.count) {
+		} else if (chain->next == chain->files.count) {
 			*chain->outcome = *outcome;
 			// What became of its processes is in the later files.
 			chain->outcome->is_cut_short &= !chain->stops_early;
@@ -204,6 +212,14 @@ size_t trace_chain_read(struct trace_chain *chain, struct trace_event *events, s
 					  ? "only the files around this window were read, so "
 					    "blocks that were freed later count as leaked"
 					  : NULL);
+		} else if (outcome->end_ns < chain->files.items[chain->next].detail_from_ns) {
+			// A file that its recorder's death has cut does reach the next one.
+			AUTO_FREE char *problem = xasprintf(
+				"its file %s is damaged, so nothing after it was read; delete that "
+				"file, since the later ones have its totals",
+				trace_file_name(chain->files.items[chain->next - 1].number).text);
+
+			end_chain(chain, problem);
 		} else if (!start_file(chain)) {
 			end_chain(chain, "one of its files was overwritten while it was read");
 		}

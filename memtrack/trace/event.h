@@ -91,6 +91,7 @@ struct trace_history {
 	// The rest are since the last such event.
 	uint64_t allocated_bytes, allocated_blocks, allocated_error, blocks_error, samples;
 	uint64_t leaked_bytes, leaked_blocks, leaked_error;
+	uint64_t smallest, largest; // no block that was allocated lies outside these sizes
 };
 
 enum trace_pressure_state {

@@ -315,6 +315,8 @@ void trace_writer_late_name(struct trace_writer *writer, uint32_t location, cons
 		RELAY(writer, late_name, location, name);
 		return;
 	}
+	if (!name)
+		return;
 	buffer_put_varint(&writer->late_names, location);
 	buffer_put_counted(&writer->late_names, name, strnlen(name, TRACE_MAX_NAME_BYTES));
 	if (writer->late_names.count >= writer->chunk_bytes)

@@ -36,6 +36,7 @@ uint32_t trace_writer_string(struct trace_writer *writer, const char *text);
 // Each call makes a new id, counting from 1; the caller remembers it.
 uint32_t trace_writer_location(struct trace_writer *writer, const struct trace_location *location);
 // Names a location of generated code that was written without a name.
+// A `name` of NULL says that none is going to come.
 void trace_writer_late_name(struct trace_writer *writer, uint32_t location, const char *name);
 // The stack of `location` called from the stack `caller`. Equal stacks get one id.
 uint32_t trace_writer_stack(struct trace_writer *writer, uint32_t caller, uint32_t location);

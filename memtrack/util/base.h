@@ -27,6 +27,8 @@ char *xstrdup(const char *text) ALLOCATES(xstrdup);
 char *xasprintf(const char *format, ...) ALLOCATES(xasprintf) PRINTF_LIKE(1);
 
 uint64_t monotonic_ns(void);
+uint64_t unix_ns(void);
+uint64_t thread_cpu_ns(void);
 
 static inline void cleanup_free(void *pointer)
 {

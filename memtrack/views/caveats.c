@@ -5,6 +5,7 @@
 #include "profile/unexplained.h"
 #include "trace/runtime_frames.h"
 #include "views/amount.h"
+#include "views/kills.h"
 #include "views/missing_names.h"
 #include "views/summary.h"
 #include "views/text.h"
@@ -67,7 +68,7 @@ static const char *say_unscanned(struct document *document, const struct process
 
 static bool was_killed(const struct process *process)
 {
-	return process->signal;
+	return process->signal && !process->was_killed_for_memory;
 }
 
 static const char *say_killed(struct document *document, const struct process *process,
@@ -163,6 +164,15 @@ void caveats_write_notes(struct document *document, const struct profile *profil
 {
 	if (profile_is_attached(profile))
 		put_attachment(document, profile, name);
+	if (profile->summary_end_ns > profile->info->start_ns + profile->window.from_ns)
+		document_paragraph(
+			document, TONE_PLAIN,
+			"%s is read from a summary up to %s. Its totals and its peak are whole, "
+			"but %s.",
+			name, DURATION(profile_elapsed(profile, profile->summary_end_ns)),
+			filter_picks_blocks(profile->filter)
+				? "this filter leaves out the blocks that were freed by then"
+				: "times are coarse there");
 	if (profile->totals.peak_rss_is_at_least)
 		document_paragraph(document, TONE_PLAIN,
 				   "%s gives as peak RSS the highest that memtrack read, so a "
@@ -196,6 +206,10 @@ void caveats_write_notes(struct document *document, const struct profile *profil
 
 void caveats_write(struct document *document, const struct profile *profile, const char *name)
 {
+	for (size_t i = profile->kills.count - MIN(profile->kills.count, MAX_PROCESSES_LISTED);
+	     i < profile->kills.count; i++)
+		document_paragraph(document, TONE_BAD, "%s",
+				   kill_sentence(document, profile, &profile->kills.items[i]));
 	caveats_write_gaps(document, profile, name);
 	caveats_write_notes(document, profile, name);
 }

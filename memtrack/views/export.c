@@ -1,7 +1,7 @@
 #include "views/export.h"
 
 const struct export_format export_formats[] = {
-	{.name = "jsonl", .extension = ".jsonl", .write = export_jsonl},
+	{.name = "jsonl", .extension = ".jsonl", .write = export_jsonl, .lists_events = true},
 	{.name = "folded", .extension = ".folded", .write = export_folded},
 	{.name = "svg", .extension = ".svg", .write = export_svg, .is_for_people = true},
 	{.name = "html",
@@ -13,10 +13,12 @@ const struct export_format export_formats[] = {
 	{.name = "heaptrack",
 	 .extension = ".heaptrack",
 	 .write = export_heaptrack,
+	 .lists_events = true,
 	 .needs_heap = true},
 	{.name = "codspeed",
 	 .extension = ".msgpack",
 	 .write = export_codspeed,
+	 .lists_events = true,
 	 .is_binary = true,
 	 .needs_heap = true},
 	{0},

@@ -20,7 +20,7 @@ struct export_format {
 	const char *name;
 	const char *extension; // that implies the format in an output's name
 	exporter *write;
-	bool is_binary, needs_heap, is_for_people, splits_threads;
+	bool is_binary, needs_heap, is_for_people, splits_threads, lists_events;
 };
 
 // Ends with a row whose name is NULL.

@@ -3,6 +3,7 @@
 #include "views/amount.h"
 #include "views/growth_text.h"
 #include "views/habit_text.h"
+#include "views/kills.h"
 #include "views/place_text.h"
 #include "views/report.h"
 #include "views/rss_parts.h"
@@ -526,6 +527,7 @@ struct outline findings_gather(struct evidence *evidence)
 	struct findings findings = {evidence, evidence->document, evidence->profile};
 	const struct view *view = evidence->document->view;
 
+	kills_outline(evidence, &findings.outline, most_entries(&findings));
 	find_failures(&findings);
 	if (view->metric == METRIC_SAMPLES) {
 		outline_add_table(&findings.outline, report_functions);

@@ -20,7 +20,9 @@ static const char *lifetime(struct document *document, const struct profile *pro
 	if (of[METRIC_LEAKED] && of[METRIC_LEAKED] >= of[METRIC_ALLOCATED])
 		return ", not freed";
 	// Blocks from before a window add to the time that is held in it, and not to its count.
-	if (profile->window.from_ns || !(mean_ns >= 0 && mean_ns < 0x1p63))
+	// A summary does not say how long its blocks lived.
+	if (profile->window.from_ns || profile->summary_end_ns ||
+	    !(mean_ns >= 0 && mean_ns < 0x1p63))
 		return "";
 	return document_format(document,
 			       of[METRIC_COUNT] == 1 ? ", live for %s" : ", live for %s on average",

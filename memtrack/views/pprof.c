@@ -4,6 +4,7 @@
 
 #include "trace/string_table.h"
 #include "views/export.h"
+#include "views/scrape.h"
 #include "views/text.h"
 
 // Field numbers, by message.
@@ -14,7 +15,8 @@ enum {
 	PROFILE_LOCATION,
 	PROFILE_FUNCTION,
 	PROFILE_STRING,
-	PROFILE_DURATION = 10,
+	PROFILE_TIME = 9,
+	PROFILE_DURATION,
 	PROFILE_PERIOD_TYPE,
 	PROFILE_PERIOD,
 	PROFILE_COMMENT,
@@ -58,6 +60,7 @@ enum {
 
 struct pprof {
 	const struct profile *profile;
+	const struct scrape *scrape; // NULL for an export
 	byte_buffer out;
 	struct string_table strings; // ids count from 1, after pprof's empty string
 	struct map functions, mappings;
@@ -201,6 +204,7 @@ static void put_sample(struct pprof *pprof, const struct stack_costs *stack)
 {
 	const struct profile *profile = pprof->profile;
 	const struct trace_names *names = profile->names;
+	bool has_live = !pprof->scrape || pprof->scrape->process_count;
 	byte_buffer message = {0}, list = {0};
 
 	trace_for_each_caller (node, names, stack->stack)
@@ -212,7 +216,7 @@ static void put_sample(struct pprof *pprof, const struct stack_costs *stack)
 	put_message(&message, SAMPLE_LOCATIONS, &list);
 
 	for_each_metric (metric)
-		if (profile_has(profile, metric))
+		if (profile_has(profile, metric) && !pprof->scrape)
 			buffer_put_varint(&list, stack->costs.of[metric]);
 	if (profile_has(profile, METRIC_SAMPLES))
 		buffer_put_varint(&list,
@@ -220,19 +224,19 @@ static void put_sample(struct pprof *pprof, const struct stack_costs *stack)
 	if (profile_has(profile, METRIC_LIVE)) {
 		buffer_put_varint(&list, stack->costs.of[METRIC_COUNT]);
 		buffer_put_varint(&list, stack->costs.of[METRIC_ALLOCATED]);
-		buffer_put_varint(&list, stack->live_blocks);
-		buffer_put_varint(&list, stack->costs.of[METRIC_LIVE]);
+		buffer_put_varint(&list, has_live ? stack->live_blocks : 0);
+		buffer_put_varint(&list, has_live ? stack->costs.of[METRIC_LIVE] : 0);
 	}
 	put_message(&message, SAMPLE_VALUES, &list);
 	put_message(&pprof->out, PROFILE_SAMPLE, &message);
 }
 
-static void put_header(struct pprof *pprof, enum metric shown)
+static void put_header(struct pprof *pprof, const char *shown)
 {
 	const struct profile *profile = pprof->profile;
 
 	for_each_metric (metric)
-		if (profile_has(profile, metric))
+		if (profile_has(profile, metric) && !pprof->scrape)
 			put_value_type(pprof, PROFILE_SAMPLE_TYPE, metrics[metric].name,
 				       metrics[metric].unit == UNIT_BYTES ? "bytes" : "count");
 	if (profile_has(profile, METRIC_SAMPLES)) {
@@ -253,8 +257,16 @@ static void put_header(struct pprof *pprof, enum metric shown)
 		put_number(
 			&pprof->out, PROFILE_COMMENT,
 			string_id(pprof, "The trace is sampled, so these values are estimates."));
-	put_number(&pprof->out, PROFILE_DEFAULT_SAMPLE_TYPE, string_id(pprof, metrics[shown].name));
-	put_number(&pprof->out, PROFILE_DURATION, profile_wall_ns(profile));
+	put_number(&pprof->out, PROFILE_DEFAULT_SAMPLE_TYPE, string_id(pprof, shown));
+	// Servers take a profile that has a duration for the change during that time.
+	if (pprof->scrape) {
+		put_number(&pprof->out, PROFILE_TIME, unix_ns());
+	} else {
+		if (profile->info->start_unix_ns)
+			put_number(&pprof->out, PROFILE_TIME,
+				   profile->info->start_unix_ns + profile->window.from_ns);
+		put_number(&pprof->out, PROFILE_DURATION, profile_wall_ns(profile));
+	}
 	if (!profile_is_complete(profile)) {
 		AUTO_FREE char *comment =
 			xasprintf("The trace is incomplete: %s.", profile->outcome->incomplete);
@@ -287,20 +299,31 @@ static void write_gzip(FILE *out, const byte_buffer *bytes)
 	deflateEnd(&stream);
 }
 
-void export_pprof(const struct view *view, struct replay *replay)
+static void write_profile(FILE *out, struct pprof pprof, const char *shown)
 {
-	struct pprof pprof = {.profile = replay_finish(replay)};
-
-	put_header(&pprof, view->metric);
+	put_header(&pprof, shown);
 	put_locations(&pprof);
 	vec_for_each (stack, &pprof.profile->stacks)
 		put_sample(&pprof, stack);
 	put_bytes(&pprof.out, PROFILE_STRING, "", 0);
 	vec_for_each (text, &pprof.strings.strings)
 		put_bytes(&pprof.out, PROFILE_STRING, *text, strlen(*text));
-	write_gzip(view->out, &pprof.out);
+	write_gzip(out, &pprof.out);
 	vec_free(&pprof.out);
 	string_table_free(&pprof.strings);
 	map_free(&pprof.functions);
 	map_free(&pprof.mappings);
+}
+
+void export_pprof(const struct view *view, struct replay *replay)
+{
+	write_profile(view->out, (struct pprof){replay_finish(replay)}, metrics[view->metric].name);
+}
+
+void scrape_write_pprof(FILE *out, const struct scrape *scrape, const char *shown)
+{
+	struct profile unfolded = *scrape->profile;
+
+	unfolded.names = unfolded.recorded_names;
+	write_profile(out, (struct pprof){&unfolded, scrape}, shown);
 }

@@ -3,6 +3,7 @@
 #include "views/amount.h"
 #include "views/findings.h"
 #include "views/growth_text.h"
+#include "views/kills.h"
 #include "views/missing_names.h"
 #include "views/summary.h"
 
@@ -210,6 +211,7 @@ static void put_every_table(struct evidence *evidence)
 	const struct profile *profile = evidence->profile;
 	enum metric metric = document->view->metric;
 
+	kills_write(evidence, document->view->top);
 	section_write(document, evidence_of_failures(evidence, document->view->top));
 	report_regions(document, profile);
 	if (!document->view->metric_was_chosen && metric == METRIC_PEAK) {

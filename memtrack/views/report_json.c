@@ -2,6 +2,7 @@
 #include "profile/unexplained.h"
 #include "views/changes.h"
 #include "views/growth_text.h"
+#include "views/kills.h"
 #include "views/report.h"
 #include "views/rss_parts.h"
 #include "views/summary.h"
@@ -54,6 +55,7 @@ void report_json_totals(struct json *json, const struct profile *profile)
 	json_errors(json, profile, &profile->variances, NULL);
 	json_number(json, "unexplained_rss_bytes", unexplained.growth - unexplained.explained);
 	json_number(json, "wall_ns", profile_wall_ns(profile));
+	json_number(json, "summarized_ns", profile_elapsed(profile, profile->summary_end_ns));
 	json_number(json, "sample_hz", profile->info->sample_hz);
 	json_number(json, "truncated_stacks", profile->truncated_calls);
 }
@@ -210,6 +212,7 @@ static void put_calls(struct json *json, const struct view *view, const struct p
 	json_string(json, "growth_verdict", growth_verdict_key(growth.verdict));
 	put_growing(json, profile, &graph, &growth, false);
 	put_growing(json, profile, &graph, &growth, true);
+	kills_write_json(json, view, profile, &graph);
 }
 
 static void put_failures(struct json *json, const struct profile *profile)

@@ -18,3 +18,8 @@ foreach(test IN LISTS tests)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES LABELS unit)
 endforeach()
+
+# It reads back what it has recorded.
+if(TARGET unit.watch.rotation)
+  target_link_libraries(unit.watch.rotation PRIVATE memtrack_profile)
+endif()

@@ -211,14 +211,6 @@ static bool is_reading_due(const struct inspection *inspection,
 		 (process->has_changed || rss != process->read_rss)));
 }
 
-static uint64_t thread_cpu_ns(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-	return (uint64_t)time.tv_sec * NS_PER_SECOND + (uint64_t)time.tv_nsec;
-}
-
 struct due_reading {
 	pid_t pid, tid;
 };

@@ -185,6 +185,16 @@ void memory_leave(struct collector *collector, struct client *client)
 			    collector->doorbell.is_closing && !client->has_ended);
 }
 
+void memory_forget_stacks(struct memory *memory)
+{
+	map_free(&memory->stacks);
+	map_for_each (slot, &memory->generated_stacks)
+		free(slot->pointer);
+	map_free(&memory->generated_stacks);
+	vec_for_each (stream, &memory->streams)
+		(*stream)->last_stack.count = 0;
+}
+
 void memory_free(struct collector *collector, struct memory *memory, bool is_still_mapped)
 {
 	__atomic_store_n(&memory->area->is_abandoned, true, __ATOMIC_RELEASE);
@@ -195,10 +205,7 @@ void memory_free(struct collector *collector, struct memory *memory, bool is_sti
 		if (*entry == memory)
 			vec_swap_remove(&collector->memories, entry);
 	vec_free(&memory->streams);
-	map_free(&memory->stacks);
-	map_for_each (slot, &memory->generated_stacks)
-		free(slot->pointer);
-	map_free(&memory->generated_stacks);
+	memory_forget_stacks(memory);
 	python_codes_free(&memory->python_codes);
 	recording_release_space(collector->recording, memory->space);
 	munmap(memory->area, AREA_SIZE);

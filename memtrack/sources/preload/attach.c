@@ -184,6 +184,12 @@ static int answer_borrower(void *context, const struct helper *helper,
 		       : write_hooks(attachment);
 }
 
+static bool has_begun(const struct attachment *attachment)
+{
+	return client_find(attachment->collector, attachment->pid) &&
+	       !process_find(attachment->collector->recording, attachment->pid)->lacks_library;
+}
+
 static int judge_outcome(struct attachment *attachment, struct borrowing_outcome outcome)
 {
 	int error = outcome.error;
@@ -205,11 +211,9 @@ static int judge_outcome(struct attachment *attachment, struct borrowing_outcome
 	if (attachment->refusal)
 		return error;
 
-	bool has_begun = client_find(attachment->collector, attachment->pid);
-
-	if (error == -ECANCELED && (has_begun || attachment->is_forced))
+	if (error == -ECANCELED && (has_begun(attachment) || attachment->is_forced))
 		return refuse(attachment, "memtrack was stopped or stuck meanwhile; attach again");
-	if (has_begun)
+	if (has_begun(attachment))
 		return error;
 	// Another thread's exec ends this one, wherever it is.
 	if (error && outcome.tid > 0 && proc_thread_has_ended(outcome.tid))
@@ -309,7 +313,7 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional, boo
 	// A child that was born since its parent was attached to may be saying hello.
 	if (recording_has_begun(collector->recording))
 		collector_run_round(collector);
-	if (client_find(collector, pid))
+	if (client_find(collector, pid) && !process_find(collector->recording, pid)->lacks_library)
 		return TARGET_SKIPPED;
 
 	struct attachment attachment = {collector,
@@ -324,8 +328,8 @@ enum target_result attach_process(void *engine, pid_t pid, bool is_optional, boo
 			    : refuse(&attachment,
 				     "memtrack's library cannot be read; install memtrack again");
 
-	for (int attempt = 1; error == -EAGAIN && !attachment.refusal &&
-			      !client_find(collector, pid) && attempt <= MOST_ATTEMPTS;
+	for (int attempt = 1; error == -EAGAIN && !attachment.refusal && !has_begun(&attachment) &&
+			      attempt <= MOST_ATTEMPTS;
 	     attempt++) {
 		usleep(RETRY_MICROSECONDS);
 		attachment.is_forced = attempt == MOST_ATTEMPTS;

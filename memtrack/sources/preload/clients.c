@@ -10,9 +10,11 @@
 
 // A program that has not loaded the library this long after its exec is not going to.
 #define HELLO_PATIENCE_NS NS_PER_SECOND
+#define DEATH_MEMORY_NS (5 * NS_PER_SECOND)
 
 enum {
-	MAX_ANCESTORS = 4096
+	MAX_ANCESTORS = 4096,
+	MANY_DEATHS = 4096,
 };
 
 struct client *client_find(const struct collector *collector, pid_t pid)
@@ -99,6 +101,8 @@ static void give_up_on_hello(struct collector *collector, struct client *client)
 		return;
 	lifecycle_unseen(collector->recording, client->pid, arguments,
 			 obstacle_reason(collector, client->obstacle));
+	process_find(collector->recording, client->pid)->lacks_library =
+		client->obstacle != EXEC_FOREIGN;
 }
 
 // A pidfd tells of its end at once. Descriptors are also needed for answering hellos and reading
@@ -245,6 +249,23 @@ void client_forget(struct collector *collector, struct client *client)
 	free(client);
 }
 
+// A death matters only until the parent has told of the birth, which it does as its fork returns.
+static void note_death(struct collector *collector, pid_t pid)
+{
+	uint64_t now_ns = monotonic_ns();
+	struct map recent = {0};
+
+	map_slot(&collector->deaths, (uint64_t)pid)->value = now_ns;
+	if (collector->deaths.count < 2 * collector->deaths_kept + MANY_DEATHS)
+		return;
+	map_for_each (slot, &collector->deaths)
+		if (now_ns - slot->value < DEATH_MEMORY_NS)
+			map_slot(&recent, slot->key)->value = slot->value;
+	map_free(&collector->deaths);
+	collector->deaths = recent;
+	collector->deaths_kept = recent.count;
+}
+
 void client_remove(struct collector *collector, struct client *client)
 {
 	if (client->has_ended || is_past_hello(collector, client))
@@ -260,7 +281,7 @@ void client_remove(struct collector *collector, struct client *client)
 			       client->exit_ns);
 	else if (!client_is_traced(collector, client))
 		process_let_go(collector->recording, client->pid);
-	map_slot(&collector->deaths, (uint64_t)client->pid)->value = monotonic_ns();
+	note_death(collector, client->pid);
 	client_forget(collector, client);
 }
 

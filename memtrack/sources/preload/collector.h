@@ -158,6 +158,7 @@ struct collector {
 	VEC(uint8_t) due_notices;
 	struct map channels; // a pid -> 1 + the descriptor on which its hello is awaited
 	struct map deaths;   // a pid -> when it was last seen to end
+	size_t deaths_kept;  // when the old ones were last dropped
 	VEC(struct memory *) memories;
 	VEC(struct stream *) heap;
 	point_list merged_points;
@@ -235,6 +236,7 @@ void memory_prepare_spare_file(struct collector *collector);
 void memory_drop_spare_file(struct collector *collector);
 void memory_leave(struct collector *collector, struct client *client);
 void memory_free(struct collector *collector, struct memory *memory, bool is_still_mapped);
+void memory_forget_stacks(struct memory *memory);
 void memory_map_new_rings(struct collector *collector, struct memory *memory);
 // How much of a process's shared file is in memory. `engine` is the collector.
 uint64_t memory_resident_bytes(void *engine, pid_t pid);

@@ -139,6 +139,14 @@ static void catch_up(void *engine, bool paused)
 	collector_run_round(collector);
 }
 
+static void forget_stacks(void *context)
+{
+	const struct collector *collector = context;
+
+	vec_for_each (memory, &collector->memories)
+		memory_forget_stacks(*memory);
+}
+
 static void inspect_processes(struct collector *collector)
 {
 	uint64_t interval = recording_options(collector->recording)->rss ? RSS_INTERVAL_NS
@@ -382,7 +390,7 @@ void library_open(struct recording *recording, struct heap_sources *sources)
 
 	*collector = (struct collector){
 		.source = {.source = {collector, work, catch_up, has_attached_processes,
-				      .note_ending = note_ending},
+				      .note_ending = note_ending, .forget_stacks = forget_stacks},
 			   .prepare_command = prepare_command,
 			   .follow_command = follow_command,
 			   .attach = attach,

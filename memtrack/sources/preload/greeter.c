@@ -126,6 +126,7 @@ static void send_welcome(struct collector *collector, int channel, const struct 
 		.checks_leaks = options->leak_check,
 		// A reading of resident pages weighs all blocks alike.
 		.may_thin = !options->resident,
+		.repeats_frames = options->store,
 		.has_tracer = collector->sources->tracer,
 		.needs_exact_time = options->mmap || options->rss,
 		.network = collector->network,

@@ -67,6 +67,7 @@ struct welcome {
 	uint32_t max_frames; // 0 for no stacks
 	uint32_t page_size;
 	bool never_block, is_attached, python, checks_leaks, may_thin;
+	bool repeats_frames;   // with each sample, since the recorder may have forgotten them
 	bool has_tracer;       // that can take a process which the library cannot record
 	bool needs_exact_time; // the kernel's events of the same threads are merged with these
 	uint64_t network;      // the recorder's, as obstacle_network() gives it

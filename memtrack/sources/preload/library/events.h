@@ -54,7 +54,8 @@ INLINE bool send_call(struct ring *ring, enum message_kind kind, const struct ca
 		      struct walked_stack stack, uint64_t block, const struct request *request,
 		      uint8_t thinning)
 {
-	bool with_frames = stack.hash && !ring_has_sent(ring, stack.hash);
+	bool with_frames =
+		stack.hash && (!ring_has_sent(ring, stack.hash) || settings.repeats_frames);
 	size_t length = with_frames ? sizeof(struct message) + stack.count * sizeof(uint64_t)
 				    : length_without_frames(kind);
 	struct message *message = begin_call(ring, kind, length, caller, block, request);

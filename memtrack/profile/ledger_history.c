@@ -1,0 +1,197 @@
+// The summary that begins a file of a rotated recording. It lists the live blocks as ordinary
+// allocations. Of the others it has only totals, for each process and stack, from time to time.
+// Those count towards the process's first thread, and a filter that picks blocks leaves them out.
+#include "profile/ledger_state.h"
+
+static double square(uint64_t error)
+{
+	return (double)error * (double)error;
+}
+
+// The ledger counts leaks by their blocks, so it is lent one.
+static void count_as_left(struct ledger *ledger, uint32_t site, uint32_t thread,
+			  struct estimate leaked, const struct estimate *remnant)
+{
+	struct block_table table = {0};
+	struct block *block = block_add(&table, &ledger->pool, 1);
+
+	*block = (struct block){1, .next = block->next, .thread = thread, .site = site,
+				.in_window = true};
+	if (leaked.bytes || leaked.count)
+		ledger_count_leak(ledger, block, leaked);
+	if (remnant)
+		ledger_note_remnant(ledger, block, *remnant);
+	block_remove(&table, &ledger->pool, block_bucket(&table, 1));
+	free(table.buckets);
+}
+
+static void set_held(struct ledger *ledger, uint32_t site, struct held_history *held,
+		     struct estimate now)
+{
+	struct estimate before = TAKE(held->all, now);
+
+	if (ledger->has_estimates)
+		ledger_move_variance(ledger, site, now.variance - before.variance);
+	ledger_move_live(ledger, site, held->thread, now.bytes - before.bytes,
+			 now.count - before.count);
+	held->bytes_before_window = ledger->phase == BEFORE_WINDOW
+					    ? now.bytes
+					    : MIN(held->bytes_before_window, now.bytes);
+}
+
+static void count_allocations(struct ledger *ledger, uint32_t site, uint32_t thread,
+			      const struct trace_history *history)
+{
+	struct profile *profile = ledger->profile;
+	struct costs added = {.of = {[METRIC_COUNT] = history->allocated_blocks,
+				     [METRIC_ALLOCATED] = history->allocated_bytes}};
+	struct habits *habits = &profile->habits.items[site];
+
+	if (!history->samples)
+		return;
+	habits->smallest = MIN(habits->smallest, history->smallest);
+	habits->largest = MAX(habits->largest, history->largest);
+	// They may all have been live at once.
+	habits->most_blocks = MAX(habits->most_blocks,
+				  ledger->sites.items[site].blocks + history->allocated_blocks);
+	ledger->sites.items[site].count += history->allocated_blocks;
+	ledger->sites.items[site].allocated += history->allocated_bytes;
+	costs_add(&profile->threads.items[thread].costs, &added);
+	costs_add(&profile->totals.costs, &added);
+	profile->truncated_calls += ledger->sites.items[site].truncated * history->allocated_blocks;
+	if (!ledger->has_estimates)
+		return;
+	profile->stack_variances.items[site].of[METRIC_ALLOCATED] +=
+		square(history->allocated_error);
+	profile->stack_variances.items[site].of[METRIC_COUNT] += square(history->blocks_error);
+}
+
+static void note_process(struct ledger *ledger, uint32_t site, uint32_t process)
+{
+	if (ledger->profile->habits.items[site].latest.process != process)
+		ledger_note_process(ledger, site, process);
+}
+
+bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct trace_event *event)
+{
+	const struct filter *filter = ledger->profile->filter;
+	const struct trace_history *history = event->history;
+	uint32_t site = ledger->processes.items[process].selected && !filter_picks_blocks(filter)
+				? ledger_site(ledger, event->stack, 0)
+				: NOT_SELECTED;
+
+	if (site == NOT_SELECTED)
+		return false;
+
+	uint32_t thread = ledger_thread_in(ledger, process, event->pid);
+	struct process_state *state = &ledger->processes.items[process];
+
+	if (filter->splits_threads)
+		site = ledger_split_site(ledger, site, thread);
+
+	struct map_slot *slot = map_slot(&state->history, site + 1ULL);
+	struct held_history *held = slot->pointer = slot->pointer ?: xcalloc(1, sizeof(*held));
+	struct estimate before = held->all;
+
+	// After the window, only the frees matter.
+	if (ledger->phase == AFTER_WINDOW && history->live_bytes >= before.bytes)
+		return false;
+	if (history->live_bytes > before.bytes || history->samples)
+		note_process(ledger, site, process);
+	held->thread = thread;
+	set_held(ledger, site, held,
+		 (struct estimate){history->live_bytes, history->live_blocks,
+				   square(history->live_error)});
+	if (state->life) // the move itself has counted as one sample, if it was no fall
+		state->life->totals[LIFE_ALLOCATIONS] +=
+			history->samples - (history->live_bytes >= before.bytes);
+	if (ledger->phase != IN_WINDOW)
+		return false;
+
+	uint64_t *frees = &ledger->profile->threads.items[thread].frees;
+	uint64_t gone = *frees + before.count + history->allocated_blocks;
+
+	*frees = gone - MIN(gone, history->live_blocks + history->leaked_blocks);
+	count_allocations(ledger, site, thread, history);
+	ledger_raise_peaks(ledger, thread);
+	if (history->leaked_blocks)
+		count_as_left(ledger, site, thread,
+			      (struct estimate){history->leaked_bytes, history->leaked_blocks,
+						square(history->leaked_error)},
+			      NULL);
+	return true;
+}
+
+void ledger_empty_history(struct ledger *ledger, uint32_t process, bool blocks_leak)
+{
+	struct map history = TAKE(ledger->processes.items[process].history, (struct map){0});
+
+	map_for_each (slot, &history) {
+		AUTO_FREE struct held_history *held = slot->pointer;
+		uint32_t site = (uint32_t)(slot->key - 1);
+		struct estimate all = held->all;
+		uint64_t new_bytes = all.bytes - held->bytes_before_window;
+		double share = new_bytes == all.bytes ? 1 : (double)new_bytes / (double)all.bytes;
+
+		if (!all.bytes && !all.count)
+			continue;
+		set_held(ledger, site, held, (struct estimate){0});
+		if (blocks_leak)
+			count_as_left(
+				ledger, site, held->thread,
+				(struct estimate){new_bytes,
+						  share < 1 ? (uint64_t)((double)all.count * share)
+							    : all.count,
+						  all.variance * share},
+				ledger->phase == IN_WINDOW ? &all : NULL);
+	}
+	map_free(&history);
+}
+
+// Between the times of the totals, the heap may seem a little higher than it ever was.
+static void cap_at_peak(struct profile *profile)
+{
+	uint64_t peak = profile->totals.costs.of[METRIC_PEAK];
+
+	for (size_t i = 0; i < profile->timeline.count; i++)
+		profile->timeline.points[i][SERIES_HEAP] =
+			MIN(profile->timeline.points[i][SERIES_HEAP], peak);
+	vec_for_each (process, &profile->processes)
+		process->totals.costs.of[METRIC_PEAK] =
+			MIN(process->totals.costs.of[METRIC_PEAK], peak);
+	vec_for_each (thread, &profile->threads)
+		thread->costs.of[METRIC_PEAK] = MIN(thread->costs.of[METRIC_PEAK], peak);
+}
+
+static void take_peak(struct ledger *ledger)
+{
+	struct profile *profile = ledger->profile;
+
+	profile->totals.costs.of[METRIC_PEAK] = profile->timeline.now[SERIES_HEAP];
+	profile->peak_ns = ledger->now_ns;
+	ledger->heap_peaks++;
+}
+
+void ledger_apply_summary_mark(struct ledger *ledger, const struct trace_event *event)
+{
+	struct profile *profile = ledger->profile;
+	const struct filter *filter = profile->filter;
+
+	if (event->size == TRACE_SUMMARY_BEGINS) {
+		// The mark is that of the whole recording.
+		ledger->awaits_peak = !filter->pid && !filter->process &&
+				      !filter_narrows_processes(filter) &&
+				      !profile->window.from_ns &&
+				      !(profile->window.has_end &&
+					profile->info->start_ns + profile->window.to_ns <
+						profile->info->detail_from_ns);
+	} else if (event->size == TRACE_SUMMARY_PEAK) {
+		if (ledger->awaits_peak)
+			take_peak(ledger);
+	} else {
+		if (TAKE(ledger->awaits_peak, false))
+			cap_at_peak(profile);
+		if (profile->processes.count)
+			profile->summary_end_ns = event->time_ns;
+	}
+}

@@ -1,0 +1,1 @@
+memtrack_component(watch USES record)

@@ -1,0 +1,289 @@
+// Writes a digest as events in order of time, so that a reader takes it much like any other trace.
+#include <math.h>
+
+#include "record/watch/digest.h"
+
+// The order of what happens at one time. History falls before it rises, lest a total overshoot.
+enum turn {
+	TURN_BIRTH,
+	TURN_EXEC,
+	TURN_BLOCK,
+	TURN_FALL,
+	TURN_RISE,
+	TURN_FALL_TO_PEAK,
+	TURN_RISE_TO_PEAK,
+	TURN_PEAK,
+	TURN_NOTE,
+	TURN_EXIT,
+};
+
+struct item {
+	uint64_t time_ns;
+	enum turn turn;
+	uint32_t number; // keeps the order of those that are otherwise equal
+	void *subject;   // a process, a site, a note, or the slot of a block
+};
+
+// What a site's history holds at one time, and what it has counted since the frame before.
+struct frame {
+	struct holding held;
+	struct trace_history counts; // its live figures are unused
+};
+
+struct summary {
+	struct digest *digest;
+	struct definitions *definitions;
+	VEC(struct item) items;
+	VEC(struct frame) frames; // each site's are together, and in order
+	struct map written;       // the processes that run at the present time, by pid
+};
+
+static void add_item(struct summary *summary, uint64_t time_ns, enum turn turn, void *subject)
+{
+	vec_push(&summary->items, {time_ns, turn, (uint32_t)summary->items.count, subject});
+}
+
+static uint64_t error_of(double variance)
+{
+	return (uint64_t)llround(sqrt(fmax(variance, 0)));
+}
+
+static void add_frame(struct summary *summary, struct digest_site *site, uint64_t time_ns,
+		      enum turn fall, struct frame frame)
+{
+	int64_t before =
+		site->frames++ ? summary->frames.items[summary->frames.count - 1].held.bytes : 0;
+
+	add_item(summary, time_ns, fall + (frame.held.bytes >= before), site);
+	vec_push(&summary->frames, frame);
+}
+
+// The periods from `*next` up to a time, as one frame.
+static struct frame take_periods(const struct digest_site *site, size_t *next, uint64_t until_ns,
+				 struct holding *held, double *blocks)
+{
+	struct period sum = {0};
+
+	for (; *next < site->periods.count && site->periods.items[*next].end_ns <= until_ns;
+	     ++*next) {
+		const struct period *period = &site->periods.items[*next];
+
+		holding_add(held, period->change, 1);
+		holding_add(&sum.allocated, period->allocated, 1);
+		sum.blocks_variance += period->blocks_variance;
+		sum.samples += period->samples;
+	}
+
+	// Rounding the running sum leaves no bias.
+	long long counted = llround(TAKE(*blocks, *blocks + sum.allocated.blocks));
+
+	return (struct frame){*held,
+			      {.allocated_bytes = (uint64_t)sum.allocated.bytes,
+			       .allocated_blocks = (uint64_t)(llround(*blocks) - counted),
+			       .allocated_error = error_of(sum.allocated.variance),
+			       .blocks_error = error_of(sum.blocks_variance),
+			       .samples = sum.samples,
+			       .smallest = sum.samples ? site->smallest : 0,
+			       .largest = sum.samples ? site->largest : 0}};
+}
+
+static void add_history(struct summary *summary, struct digest_site *site)
+{
+	const struct digest *digest = summary->digest;
+	const struct digest_process *process = site->process;
+	uint64_t last_ns = digest_last_ns(digest, process);
+	bool has_peak = digest->peak_number && digest->peak_ns < last_ns &&
+			digest->peak_ns >= MAX(process->start_ns, process->exec_ns);
+	struct holding held = {0};
+	double blocks = 0;
+
+	digest_note_peak(digest, site);
+	site->next_frame = summary->frames.count;
+	site->frames = 0;
+	site->shown = (struct holding){0};
+	for (size_t next = 0; next < site->periods.count;) {
+		uint64_t end_ns = site->periods.items[next].end_ns;
+
+		if (end_ns > digest->peak_ns && TAKE(has_peak, false) &&
+		    (site->at_peak.bytes != held.bytes || site->listed_bytes))
+			add_frame(summary, site, digest->peak_ns, TURN_FALL_TO_PEAK,
+				  (struct frame){site->at_peak});
+		add_frame(summary, site, MIN(end_ns, last_ns), TURN_FALL,
+			  take_periods(site, &next, end_ns < last_ns ? end_ns : UINT64_MAX, &held,
+				       &blocks));
+	}
+	if (!site->frames)
+		return;
+
+	struct trace_history *counts = &summary->frames.items[summary->frames.count - 1].counts;
+
+	counts->leaked_bytes = (uint64_t)site->leaked.bytes;
+	counts->leaked_blocks = (uint64_t)llround(site->leaked.blocks);
+	counts->leaked_error = error_of(site->leaked.variance);
+}
+
+static void add_notes(struct summary *summary, const struct digest_process *process,
+		      const event_list *notes, uint64_t last_ns)
+{
+	vec_for_each (note, notes) {
+		// The reader looks at the heap when it hears of a kill.
+		uint64_t time_ns = note->type == TRACE_PRESSURE && process->was_killed
+					   ? last_ns
+					   : note->time_ns;
+
+		add_item(summary,
+			 MIN(MAX(time_ns, MAX(process->start_ns, process->exec_ns)), last_ns),
+			 TURN_NOTE, note);
+	}
+}
+
+static void add_process(struct summary *summary, struct digest_process *process, uint64_t end_ns)
+{
+	add_item(summary, process->start_ns, TURN_BIRTH, process);
+	if (process->exec_ns)
+		add_item(summary, process->exec_ns, TURN_EXEC, process);
+	if (process->end_ns)
+		add_item(summary, process->end_ns, TURN_EXIT, process);
+	add_notes(summary, process, &process->notes, process->end_ns ?: end_ns);
+	add_notes(summary, process, &process->readings, process->end_ns ?: end_ns);
+	map_for_each (slot, &process->sites)
+		add_history(summary, slot->pointer);
+	map_for_each (slot, &process->blocks) {
+		const struct digest_block *block = slot->pointer;
+
+		if (block->is_listed)
+			add_item(summary, block->time_ns, TURN_BLOCK, slot);
+	}
+}
+
+static int earliest_first(const void *left, const void *right)
+{
+	const struct item *a = left, *b = right;
+
+	if (a->time_ns != b->time_ns)
+		return a->time_ns < b->time_ns ? -1 : 1;
+	return (int)a->turn - (int)b->turn ?: (a->number > b->number) - (a->number < b->number);
+}
+
+static void put(struct summary *summary, struct trace_event event, uint64_t time_ns)
+{
+	event.time_ns = time_ns;
+	definitions_write(summary->definitions, event);
+}
+
+static void put_birth(struct summary *summary, struct digest_process *process)
+{
+	const struct digest_process *parent =
+		map_pointer(&summary->written, process->parent_pid + 1ULL);
+	const struct trace_event *program = &process->program;
+	bool has_parents_program =
+		parent && parent->program.argv.size == program->argv.size &&
+		!memcmp(parent->program.argv.bytes, program->argv.bytes, program->argv.size);
+	bool shares_memory = parent && process->host_pid;
+
+	if (process->parent_pid)
+		put(summary,
+		    (struct trace_event){TRACE_FORK, process->pid, process->pid,
+					 .fork = {parent ? parent->pid : 0, shares_memory}},
+		    process->start_ns);
+	if (!process->parent_pid || !(has_parents_program || shares_memory || process->exec_ns))
+		put(summary, *program, process->start_ns);
+	map_slot(&summary->written, process->pid + 1ULL)->pointer = process;
+}
+
+static void put_exit(struct summary *summary, const struct digest_process *process)
+{
+	put(summary,
+	    (struct trace_event){TRACE_EXIT, process->pid, process->pid, .status = process->status,
+				 .signal = process->signal},
+	    process->end_ns);
+	map_remove(&summary->written, process->pid + 1ULL);
+}
+
+static void put_frame(struct summary *summary, struct digest_site *site, struct frame frame,
+		      uint64_t time_ns)
+{
+	struct trace_history live;
+	struct trace_event event = digest_history_event(site, frame.held, time_ns, &live);
+
+	frame.counts.live_bytes = live.live_bytes;
+	frame.counts.live_blocks = live.live_blocks;
+	frame.counts.live_error = live.live_error;
+	event.history = &frame.counts;
+	site->shown = frame.held;
+	put(summary, event, time_ns);
+}
+
+// If the site's history is about to fall, the block is taken to replace a part of it. Otherwise a
+// cache whose entries are all replaced within one step would seem to double.
+static void put_block(struct summary *summary, const struct map_slot *slot)
+{
+	const struct digest_block *block = slot->pointer;
+	struct digest_site *site = block->site;
+	const struct frame *next = site->frames ? &summary->frames.items[site->next_frame] : NULL;
+
+	if (next && next->held.bytes < site->shown.bytes) {
+		struct holding held = site->shown;
+
+		holding_add(&held, digest_block_holding(block), -1);
+		put_frame(summary, site,
+			  (struct frame){held.bytes > next->held.bytes ? held : next->held},
+			  block->time_ns);
+	}
+	put(summary,
+	    (struct trace_event){
+		    TRACE_ALLOC, site->process->pid, block->tid, block->fn, site->stack,
+		    block->interval == summary->digest->sample_bytes ? 0 : block->interval,
+		    .addr = slot->key, .size = block->size},
+	    block->time_ns);
+}
+
+static void put_mark(struct summary *summary, enum trace_summary_mark mark, uint64_t time_ns)
+{
+	put(summary, (struct trace_event){TRACE_SUMMARY, .size = mark}, time_ns);
+}
+
+static void put_item(struct summary *summary, const struct item *item)
+{
+	if (item->turn == TURN_BIRTH) {
+		put_birth(summary, item->subject);
+	} else if (item->turn == TURN_EXEC) {
+		put(summary, ((struct digest_process *)item->subject)->program, item->time_ns);
+	} else if (item->turn == TURN_BLOCK) {
+		put_block(summary, item->subject);
+	} else if (item->turn == TURN_PEAK) {
+		put_mark(summary, TRACE_SUMMARY_PEAK, item->time_ns);
+	} else if (item->turn == TURN_NOTE) {
+		put(summary, *(struct trace_event *)item->subject, item->time_ns);
+	} else if (item->turn == TURN_EXIT) {
+		put_exit(summary, item->subject);
+	} else {
+		struct digest_site *site = item->subject;
+
+		site->frames--;
+		put_frame(summary, site, summary->frames.items[site->next_frame++], item->time_ns);
+	}
+}
+
+void digest_write_summary(struct digest *digest, struct definitions *definitions, uint64_t end_ns)
+{
+	struct summary summary = {digest, definitions};
+
+	vec_for_each (process, &digest->processes)
+		add_process(&summary, *process, end_ns);
+	if (digest->peak_number)
+		add_item(&summary, digest->peak_ns, TURN_PEAK, NULL);
+	if (summary.items.count)
+		qsort(summary.items.items, summary.items.count, sizeof(struct item),
+		      earliest_first);
+	put_mark(&summary, TRACE_SUMMARY_BEGINS, digest->start_ns);
+	vec_for_each (item, &summary.items)
+		put_item(&summary, item);
+	if (digest->lost_events)
+		put(&summary, (struct trace_event){TRACE_LOST, .lost = digest->lost_events},
+		    end_ns);
+	put_mark(&summary, TRACE_SUMMARY_ENDS, end_ns);
+	vec_free(&summary.items);
+	vec_free(&summary.frames);
+	map_free(&summary.written);
+}

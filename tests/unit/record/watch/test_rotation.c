@@ -1,0 +1,263 @@
+// The same events go to one ordinary trace and to a rotated folder. Both must read alike.
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "profile/replay.h"
+#include "record/watch/rotation.h"
+#include "seeded.h"
+#include "trace/writer.h"
+#include "unit.h"
+
+enum {
+	INTERVAL = 4096,
+	PROCESSES = 6,
+	FIRST_PID = 100,
+};
+
+struct scene {
+	uint64_t seed, events;
+	uint32_t stacks, blocks; // that each process chooses among
+	uint32_t events_per_exit;
+	bool keeps_names; // there is room for every stack
+};
+
+struct play {
+	const struct scene *scene;
+	struct trace_writer *writer;
+	uint64_t random, now_ns;
+	uint32_t pids[PROCESSES], next_pid;
+};
+
+static char folder[64], plain[80], rotated[80];
+static const struct trace_info info = {"preload", TRACE_HAS_HEAP | TRACE_HAS_STACKS, 4096,
+				       .start_ns = 1000, .sample_bytes = INTERVAL};
+
+static uint64_t folder_bytes(void)
+{
+	DIR *entries = opendir(rotated);
+	uint64_t bytes = 0;
+	struct stat status;
+
+	assert_non_null(entries);
+	for (const struct dirent *entry; (entry = readdir(entries));)
+		if (entry->d_type != DT_DIR && !fstatat(dirfd(entries), entry->d_name, &status, 0))
+			bytes += (uint64_t)status.st_size;
+	closedir(entries);
+	return bytes;
+}
+
+static void put(struct play *play, uint32_t pid, struct trace_event event)
+{
+	event.pid = event.tid = pid;
+	event.time_ns = play->now_ns += 2 + seeded_below(&play->random, 100000);
+	trace_writer_event(play->writer, &event);
+}
+
+static uint32_t stack_numbered(struct play *play, struct map *known, uint32_t number)
+{
+	struct map_slot *slot = map_slot(known, number + 1ULL);
+	AUTO_FREE char *name = xasprintf("f%u_%016lx", number, seeded_next(&(uint64_t){number}));
+	struct trace_frame frame = {name, "app.c", number};
+
+	if (!slot->value)
+		slot->value = trace_writer_stack(
+			play->writer, TRACE_STACK_ROOT,
+			trace_writer_location(play->writer,
+					      &(struct trace_location){"/app", number, &frame, 1}));
+	return (uint32_t)slot->value;
+}
+
+// The first process lasts. The others end or start another program, and some are killed.
+static void replace_process(struct play *play, uint32_t *pid)
+{
+	static const struct trace_pressure kill = {TRACE_PRESSURE_KILLED, 1 << 20};
+	uint32_t fate = seeded_below(&play->random, 4);
+
+	if (*pid && !fate) {
+		put(play, *pid, (struct trace_event){TRACE_EXEC, .argv = {"helper", 7}});
+		return;
+	}
+	if (*pid && fate == 1)
+		put(play, *pid, (struct trace_event){TRACE_PRESSURE, .pressure = &kill});
+	if (*pid)
+		put(play, *pid, (struct trace_event){TRACE_EXIT});
+	*pid = play->next_pid++;
+	put(play, *pid, (struct trace_event){TRACE_FORK, .fork = {FIRST_PID}});
+}
+
+static void play_scene(const struct scene *scene, struct trace_writer *writer, bool is_rotated)
+{
+	struct play play = {scene, writer, scene->seed, info.start_ns, {FIRST_PID}, FIRST_PID + 1};
+	uint32_t fn = trace_writer_string(writer, "malloc");
+	CLEANUP(map_free) struct map stacks = {0};
+
+	put(&play, FIRST_PID, (struct trace_event){TRACE_EXEC, .argv = {"app", 4}});
+	for (uint64_t i = 0; i < scene->events; i++) {
+		uint32_t *pid = &play.pids[seeded_below(&play.random, PROCESSES)];
+		uint64_t addr = 16 * (1ULL + seeded_below(&play.random, scene->blocks));
+		uint64_t other = 16 * (1ULL + seeded_below(&play.random, scene->blocks));
+		// The heap swells and shrinks, so that its peak is in the middle.
+		bool frees = seeded_below(&play.random, 8) < (i * 3 / scene->events == 1 ? 1U : 4U);
+		uint32_t stack = seeded_below(&play.random, scene->stacks);
+
+		if (!*pid ||
+		    (*pid != FIRST_PID && !seeded_below(&play.random, scene->events_per_exit)))
+			replace_process(&play, pid);
+		put(&play, *pid, (struct trace_event){TRACE_FREE, .fn = fn, .addr = addr});
+		if (!frees)
+			put(&play, *pid,
+			    (struct trace_event){
+				    i % 4 ? TRACE_ALLOC : TRACE_REALLOC, .fn = fn,
+				    .stack = stack_numbered(&play, &stacks, stack),
+				    .sample_bytes = i % 16 ? 0 : 2 * INTERVAL, .addr = addr,
+				    .size = seeded_below(&play.random, 20000), .old_addr = other});
+		if (is_rotated && i % 512 == 0)
+			assert_in_range(folder_bytes(), 1, SMALLEST_KEEP);
+	}
+	assert_int_equal(trace_writer_finish(writer, TRACE_ENDED_WHOLE, play.now_ns), 0);
+}
+
+// Returns the last file's number.
+static uint64_t record_rotated(const struct scene *scene)
+{
+	struct shelf shelf;
+
+	assert_true(shelf_open(&shelf, rotated, SMALLEST_KEEP, &(struct user){0}));
+
+	struct rotation *rotation = rotation_new(&shelf, (struct rotation_listener){0});
+	const struct trace_store *store = rotation_store(rotation);
+	struct trace_writer *writer = store->begin(store->context, NULL, &info);
+
+	if (scene)
+		play_scene(scene, writer, true);
+	else
+		assert_int_equal(trace_writer_finish(writer, TRACE_ENDED_WHOLE, info.start_ns), 0);
+	rotation_free(rotation);
+	shelf_close(&shelf);
+	return shelf.last_number;
+}
+
+static const char *name_of(const struct profile *profile, const struct stack_costs *stack)
+{
+	return trace_location(profile->names, trace_stack(profile->names, stack->stack).location)
+		->frames->function;
+}
+
+static void assert_same_costs(const struct costs *actual, const struct costs *expected,
+			      bool has_live)
+{
+	assert_int_equal(actual->of[METRIC_PEAK], expected->of[METRIC_PEAK]);
+	assert_int_equal(actual->of[METRIC_LEAKED], expected->of[METRIC_LEAKED]);
+	assert_int_equal(actual->of[METRIC_ALLOCATED], expected->of[METRIC_ALLOCATED]);
+	if (has_live)
+		assert_int_equal(actual->of[METRIC_LIVE], expected->of[METRIC_LIVE]);
+}
+
+static void assert_reads_alike(const char *path, const struct scene *scene, bool has_live)
+{
+	const struct filter filter = {.keeps_lives = true};
+	AUTO_REPLAY struct replay *whole = replay_open(plain, &filter);
+	AUTO_REPLAY struct replay *parts = replay_open(path, &filter);
+	const struct profile *expected = replay_finish(whole), *actual = replay_finish(parts);
+	uint64_t count = expected->totals.costs.of[METRIC_COUNT];
+
+	assert_string_equal(actual->outcome->incomplete, "");
+	assert_same_costs(&actual->totals.costs, &expected->totals.costs, has_live);
+	assert_int_equal(actual->peak_ns, expected->peak_ns);
+	// Counts are rounded for each stack, and at other moments.
+	assert_in_range(actual->totals.costs.of[METRIC_COUNT], count - count / 100,
+			count + count / 100);
+	assert_true(!actual->kills.count == !expected->kills.count);
+	for (size_t i = 1; i <= MIN(actual->kills.count, 8); i++) {
+		const struct memory_kill *kill = &actual->kills.items[actual->kills.count - i];
+		const struct memory_kill *same = &expected->kills.items[expected->kills.count - i];
+
+		assert_int_equal(actual->processes.items[kill->process].pid,
+				 expected->processes.items[same->process].pid);
+		assert_int_equal(kill->heap_bytes, same->heap_bytes);
+	}
+	if (!scene->keeps_names)
+		return;
+	assert_int_equal(actual->stacks.count, expected->stacks.count);
+	vec_for_each (stack, &actual->stacks)
+		vec_for_each (same, &expected->stacks)
+			if (!strcmp(name_of(actual, stack), name_of(expected, same)))
+				assert_same_costs(&stack->costs, &same->costs, has_live);
+}
+
+static void check_scene(struct scene scene)
+{
+	play_scene(&scene, trace_writer_new(creat(plain, 0600), &info), false);
+
+	uint64_t last = record_rotated(&scene);
+	AUTO_FREE char *newest = xasprintf("%s/%s", rotated, trace_file_name(last).text);
+
+	assert_in_range(last, 10, UINT64_MAX);
+	assert_reads_alike(rotated, &scene, true);
+	assert_reads_alike(newest, &scene, true);
+
+	// A recorder that carries on ends the processes, so those that ended last are others.
+	record_rotated(NULL);
+
+	AUTO_FREE char *resumed =
+		xasprintf("%s/%s", rotated, trace_file_name(record_rotated(NULL)).text);
+
+	assert_reads_alike(rotated, &scene, false);
+	assert_reads_alike(resumed, &scene, false);
+}
+
+static void every_stack_has_the_same_figures(MAYBE_UNUSED void **state)
+{
+	check_scene((struct scene){1, 100000, 6, 100, 2000, true});
+}
+
+static void many_ended_processes_keep_their_totals(MAYBE_UNUSED void **state)
+{
+	check_scene((struct scene){2, 100000, 4, 100, 10, true});
+}
+
+static void blocks_that_do_not_fit_keep_their_totals(MAYBE_UNUSED void **state)
+{
+	check_scene((struct scene){3, 150000, 6, 20000, 100000, true});
+}
+
+static void stacks_that_do_not_fit_keep_their_totals(MAYBE_UNUSED void **state)
+{
+	check_scene((struct scene){4, 60000, 20000, 2000, 5000, false});
+}
+
+static int make_folder(MAYBE_UNUSED void **state)
+{
+	snprintf(folder, sizeof(folder), "/tmp/memtrack-rotation.XXXXXX");
+	if (!mkdtemp(folder))
+		return -1;
+	snprintf(plain, sizeof(plain), "%s/plain", folder);
+	snprintf(rotated, sizeof(rotated), "%s/rotated", folder);
+	return 0;
+}
+
+static int remove_folder(MAYBE_UNUSED void **state)
+{
+	AUTO_CLOSE int fd = open(rotated, O_RDONLY | O_DIRECTORY);
+	trace_file_numbers numbers = trace_folder_list(fd);
+
+	vec_for_each (number, &numbers)
+		unlinkat(fd, trace_file_name(*number).text, 0);
+	vec_free(&numbers);
+	return rmdir(rotated) || unlink(plain) || rmdir(folder);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, make_folder, remove_folder)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(every_stack_has_the_same_figures),
+		TEST(many_ended_processes_keep_their_totals),
+		TEST(blocks_that_do_not_fit_keep_their_totals),
+		TEST(stacks_that_do_not_fit_keep_their_totals),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
