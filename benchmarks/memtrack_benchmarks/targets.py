@@ -6,6 +6,7 @@ from typing import NamedTuple, Optional
 from .modes import MEMRAY_OBJECTS, SCRIPTS
 from .reading import HOARD
 from .results import Results, Row, Verdict, added_share, mean_share
+from .watching import FULL_FOLDER
 from .workloads import WORKLOADS
 
 # heaptrack can record these. In ls, dd and tar its start-up is nearly all that it adds, so they
@@ -162,6 +163,16 @@ OTHER_TARGETS = [
         / j.figure("sampling", "Redis's CPU time, untraced")),
     Target("sampled Redis: its longest pause while attaching", 0.05,
         lambda j, _: j.figure("sampling", "Redis's longest pause while attaching"), unit="s"),
+    Target("watched Redis: its CPU time with memtrack's and the scrapes', against untraced", 1.03,
+        lambda j, _: (j.figure("watched_redis", "CPU time, watched")
+        + j.figure("watched_redis", "CPU time, memtrack"))
+        / j.figure("watched_redis", "CPU time, untraced")),
+    Target("watch: the recorder's memory after 1,000 rotations and 100,000 children", 64 * MIB,
+        lambda j, _: j.figure("watch_soak", "the recorder's memory, long"), unit="B"),
+    Target("watch: that memory against what it was after a fifth of them", 1.1,
+        lambda j, _: j.growth("watch_soak", "the recorder's memory")),
+    Target("watch: a report of a full folder", 2,
+        lambda j, _: j.wall(FULL_FOLDER, "report"), unit="s"),
     Target("`report` on 4 million events against heaptrack_print", 0.5,
         lambda j, _: j.ratio(READERS, "memtrack, short", "heaptrack, short")),
     Target("the memory of `report` at ten times the length", 1.1,

@@ -9,6 +9,7 @@ import pytest
 from conftest import MATRIX
 from memtrack_matrix.host import ARCH, output_of
 
+pytestmark = pytest.mark.thorough
 MIB = 1 << 20
 TENANT = MATRIX.parent / "tests/cli/programs/tenant.c"
 LEAK_LINE = TENANT.read_text().split("// the leak")[0].count("\n") + 1
@@ -59,6 +60,7 @@ def test_other_processes_are_left_alone(results):
 
 def test_a_container_in_a_cgroup_is_taken_in(results):
     assert sessions(json.loads(results("container.json"))) == 10
+    assert "warning" not in results("container.said")
 
 
 def test_record_says_so_too(results):

@@ -5,7 +5,7 @@
 #include "util/log.h"
 
 static const char help[] =
-	"usage: memtrack export FILE --format FORMAT [OPTION]...\n\n"
+	"usage: memtrack export FILE|DIR --format FORMAT [OPTION]...\n\n"
 	"Writes a trace in another format. Without --format, the output's extension chooses it.\n\n"
 	"  html       a report with charts, a flame graph and tables, in one offline page\n"
 	"  svg        a flame graph with zoom and search\n"

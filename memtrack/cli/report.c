@@ -6,7 +6,7 @@
 #include "views/export.h"
 
 static const char help[] =
-	"usage: memtrack report FILE [OPTION]...\n\n"
+	"usage: memtrack report FILE|DIR [OPTION]...\n\n"
 	"Says what is lost, what grows and what fills the peak, with your own lines.\n"
 	"The totals and stacks follow, in 50 lines unless --top or --depth is given.\n\n"
 	"  --full               print every table: functions, lines, threads and sizes too\n"

@@ -19,6 +19,7 @@
 
 enum {
 	REFRESH_SHARE = 100, // refreshing takes at most one part in this many of the time
+	URGENCY = 10,        // or so many times as much, near a limit
 	HIGH_PERCENT = 90,
 	LOOKAHEAD_REFRESHES = 5, // a process is also close if it would get there in so many
 };
@@ -324,6 +325,7 @@ void pressure_refresh(struct recording *recording, uint64_t now_ns)
 		return;
 
 	uint64_t cpu_before_ns = thread_cpu_ns();
+	bool is_urgent = false;
 
 	read_machine(pressures->machine);
 	count_kills(pressures->machine, now_ns);
@@ -335,6 +337,9 @@ void pressure_refresh(struct recording *recording, uint64_t now_ns)
 		refresh_process(recording, process->pid, process->parts[PART_PRESSURE]);
 	pressures->refreshed_ns = now_ns;
 	pressures->refresh_cost_ns = thread_cpu_ns() - cpu_before_ns;
+	vec_for_each (group, &pressures->groups)
+		is_urgent |= is_near_limit(*group);
+	pressures->refresh_cost_ns /= is_urgent ? URGENCY : 1;
 }
 
 void pressure_judge_end(struct recording *recording, pid_t pid, int wait_status, uint64_t time_ns)

@@ -7,8 +7,8 @@
 #include "record/watch/cgroup.h"
 #include "util/log.h"
 
-// A process is left alone until the second look that finds it running the same program. By then a
-// service manager's child has started its program, and most helpers have gone.
+// A process is left alone until the second look that finds it running the same program. By then
+// most short-lived helpers have gone.
 #define LOOK_INTERVAL_NS (100 * NS_PER_MS)
 // A refusal may pass, as when a debugger leaves. The wait grows, since each one is reported.
 #define FIRST_RETRY_NS (10 * NS_PER_SECOND)
@@ -47,6 +47,13 @@ static bool is_memtracks(pid_t pid)
 	return pid == getpid() || proc_status_field(pid, "PPid") == (uint64_t)getpid();
 }
 
+// A child of systemd or of a container's runtime, which is still setting up the service's sandbox.
+static bool is_being_set_up(const char *name)
+{
+	return (*name == '(' && name[strlen(name) - 1] == ')') || !strncmp(name, "runc:[", 6) ||
+	       !strcmp(name, "crun");
+}
+
 static void unmark(struct newcomers *newcomers, pid_t pid, struct candidate *candidate)
 {
 	if (TAKE(candidate->is_marked, false) &&
@@ -60,6 +67,7 @@ static void mark(struct newcomers *newcomers, pid_t pid, struct candidate *candi
 	    TAKE(candidate->is_marked, true))
 		return;
 	process_found_running(newcomers->recording, pid, pid);
+	process_find(newcomers->recording, pid)->is_unseen = true; // the refusal has been reported
 	recording_event(newcomers->recording, NULL,
 			&(struct trace_event){TRACE_UNSEEN, (uint32_t)pid, (uint32_t)pid,
 					      .text = "memtrack could not attach to it; the "
@@ -79,7 +87,14 @@ static void consider(struct newcomers *newcomers, pid_t pid, uint64_t now_ns)
 		candidate->wait_ns = FIRST_RETRY_NS;
 		return;
 	}
-	if (!program || now_ns < candidate->due_ns)
+
+	AUTO_FREE char *name =
+		program && now_ns >= candidate->due_ns ? proc_read(pid, "comm", NULL) : NULL;
+
+	if (!name)
+		return;
+	name[strcspn(name, "\n")] = '\0';
+	if (is_being_set_up(name))
 		return;
 	candidate->due_ns = now_ns + TAKE(candidate->wait_ns, candidate->wait_ns * 4);
 	if (newcomers->cgroup && is_memtracks(pid))
@@ -91,11 +106,13 @@ static void consider(struct newcomers *newcomers, pid_t pid, uint64_t now_ns)
 		mark(newcomers, pid, candidate);
 	if (result != TARGET_ATTACHED)
 		return;
-
-	AUTO_FREE char *name = proc_read(pid, "comm", NULL);
-
 	candidate->is_marked = false;
-	log_note("attached to process %d (%.*s)", pid, (int)strcspn(name ?: "", "\n"), name ?: "");
+	log_note("attached to process %d (%s)", pid, name);
+	// Otherwise the whole recording is marked as one of an attach.
+	if (lifecycle_command(newcomers->recording))
+		lifecycle_partly_seen(newcomers->recording, pid, name,
+				      "it could not load memtrack's library, so it was attached to "
+				      "after it had started, and its first blocks are missing");
 }
 
 static void forget_the_gone(struct newcomers *newcomers)

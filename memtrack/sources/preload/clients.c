@@ -99,10 +99,13 @@ static void give_up_on_hello(struct collector *collector, struct client *client)
 	    WIFSIGNALED(status_of(client)) && !client->obstacle &&
 	    monotonic_ns() - client->pending_since_ns < HELLO_PATIENCE_NS)
 		return;
-	lifecycle_unseen(collector->recording, client->pid, arguments,
-			 obstacle_reason(collector, client->obstacle));
-	process_find(collector->recording, client->pid)->lacks_library =
-		client->obstacle != EXEC_FOREIGN;
+	// `watch` goes on to attach to it.
+	if (recording_options(collector->recording)->store && !client->has_ended &&
+	    client->obstacle != EXEC_FOREIGN)
+		process_find(collector->recording, client->pid)->lacks_library = true;
+	else
+		lifecycle_unseen(collector->recording, client->pid, arguments,
+				 obstacle_reason(collector, client->obstacle));
 }
 
 // A pidfd tells of its end at once. Descriptors are also needed for answering hellos and reading
@@ -270,6 +273,9 @@ void client_remove(struct collector *collector, struct client *client)
 {
 	if (client->has_ended || is_past_hello(collector, client))
 		give_up_on_hello(collector, client);
+	if (process_find(collector->recording, client->pid)->lacks_library)
+		client_report_unseen(collector, client,
+				     obstacle_reason(collector, client->obstacle));
 	if (client->owes_hello)
 		report_missing_hello(collector, client);
 	// Neither the library nor a wait has told of its end, so the last reading may be old.

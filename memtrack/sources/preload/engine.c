@@ -13,6 +13,7 @@
 
 #include "record/heapscan/inspection.h"
 #include "sources/preload/collector.h"
+#include "sources/preload/inject/filters.h"
 #include "sources/preload/obstacle.h"
 #include "sources/preload/program.h"
 #include "util/log.h"
@@ -413,6 +414,8 @@ void library_open(struct recording *recording, struct heap_sources *sources)
 	};
 	sources->library = &collector->source;
 	recording_add_flags(recording, trace_flags(collector));
+	if (trace_flags(collector) & TRACE_HAS_CLEARED_BLOCKS)
+		library_calls_include_clearing();
 	if (!open_collector(collector))
 		recording_fail(recording);
 }

@@ -55,7 +55,6 @@ const struct named_call library_calls[] = {
 	CALL(tgkill, 0),
 	CALL(prlimit64, 0),
 	CALL(getrusage, 0),
-	CALL(mincore, 0),
 	CALL(sigaltstack, 0),
 	CALL(fgetxattr, 0),
 	CALL(getresuid, 0),
@@ -66,8 +65,14 @@ const struct named_call library_calls[] = {
 	CALL(rt_tgsigqueueinfo, 0),
 	CALL(kill, 0),
 	CALL(sched_yield, 0),
+	CALL(mincore, 0), // only for clearing blocks
 };
-const size_t library_call_count = ARRAY_SIZE(library_calls);
+size_t library_call_count = ARRAY_SIZE(library_calls) - 1;
+
+void library_calls_include_clearing(void)
+{
+	library_call_count = ARRAY_SIZE(library_calls);
+}
 
 static int check_stopped(void *context, stopped_thread_list *threads)
 {

@@ -11,7 +11,9 @@
 int filters_check(pid_t pid, const char **forbidden);
 
 extern const struct named_call library_calls[];
-extern const size_t library_call_count;
+extern size_t library_call_count;
+// Clearing blocks takes a call that systemd's usual filter forbids, so it counts only if asked for.
+void library_calls_include_clearing(void);
 // Whether a stopped thread has turned on "syscall user dispatch", which sends it a SIGSYS for each
 // system call that the library makes. Before Linux 6.4, this cannot be told.
 bool filters_has_dispatch(pid_t tid);
