@@ -21,6 +21,7 @@ static const char help[] =
 	"  --engine NAME        auto (the default), bpf or preload\n"
 	"  --no-stacks          record sizes and addresses only\n"
 	"  --leak-check         find the blocks that no pointer leads to, as each process ends\n"
+	"  --holders            find which variables keep the live heap, and through what\n"
 	"  --resident           find what the resident pages hold\n"
 	"  --python             name Python's functions and lines, and count its small objects\n"
 	"  --python-objects     the same, but record each small object and not a sample\n"
@@ -79,6 +80,9 @@ static bool check_options(const struct record_options *options)
 		log_error("--leak-check has to know every block, and stops the program to scan it; "
 			  "leave "
 			  "--sample and --never-block out");
+	else if (options->holders && options->never_block)
+		log_error("--holders has to know every block, and stops the program to scan it; "
+			  "leave --sample and --never-block out");
 	else if (options->max_size < TRACE_SMALLEST_LIMIT)
 		log_error("--max-size is too small for a trace; give at least 4K");
 	else if (options->sample_bytes > TRACE_MAX_SAMPLE_BYTES)
@@ -115,6 +119,7 @@ int record_command(int argc, char **argv)
 		{"python-objects", .is_set = &options.python_objects},
 		{"rss", .is_set = &options.rss},
 		{"leak-check", .is_set = &options.leak_check},
+		{"holders", .is_set = &options.holders},
 		{"resident", .is_set = &options.resident},
 		{"mmap", .is_set = &options.mmap},
 		REGION_FLAGS(regions),
@@ -152,7 +157,8 @@ int record_command(int argc, char **argv)
 	options.stacks = !no_stacks;
 	options.python |= regions.pytest;
 	// A scan of memory needs each block's true size.
-	options.python_objects |= options.python && (options.leak_check || options.resident);
+	options.python_objects |=
+		options.python && (options_scan_heap(&options) || options.resident);
 	options.python |= options.python_objects;
 	options.has_own_allocators = allocators.count;
 	options.regions = region_options_settle(&regions);

@@ -271,7 +271,9 @@ static void note_if_unscanned(struct profile *profile, uint32_t index,
 
 	vec_for_each (scan, &scans->all)
 		highest = MAX(highest, scan->bytes);
-	if (!problem && !scans->all.count && process->totals.leaked_allocations)
+	if (!problem && (scans->all.count ? scans->all.items[scans->all.count - 1].occasion <
+						    TRACE_SCAN_BEFORE_EXIT
+					  : process->totals.leaked_allocations))
 		problem = profile->outcome->reached_size_limit
 				  ? "the trace had reached --max-size; raise that, or end the run "
 				    "sooner"

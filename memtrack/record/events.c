@@ -92,7 +92,7 @@ static void note_if_unlisted(struct recording *recording, const struct space *sp
 {
 	uint64_t key = key_taken_by(space, &event);
 
-	if (!recording->options->leak_check || is_in_region(recording, &event) ||
+	if (!options_scan_heap(recording->options) || is_in_region(recording, &event) ||
 	    (event.type != TRACE_ALLOC && event.type != TRACE_REALLOC))
 		return;
 	event.type = EVENT_NOTE;
@@ -221,6 +221,19 @@ void recording_forget_locations(struct recording *recording,
 bool recording_has_moves(const struct recording *recording, pid_t pid)
 {
 	return order_has_moves(&recording->order, (uint32_t)pid);
+}
+
+bool recording_has_waiting(const struct recording *recording)
+{
+	return recording->order.waiting.count;
+}
+
+bool recording_look_at_tracee(struct recording *recording, pid_t pid)
+{
+	vec_for_each (source, &recording->sources)
+		if ((*source)->look_at && (*source)->look_at((*source)->context, pid))
+			return true;
+	return false;
 }
 
 void recording_set_observer(struct recording *recording, struct recording_observer observer)

@@ -40,7 +40,7 @@ struct record_options {
 	bool children;                   // their descendants too
 	uint64_t duration_ns;            // 0 for no limit
 	bool has_own_allocators;         // named with --allocator
-	bool leak_check, resident;
+	bool leak_check, holders, resident;
 	bool stacks, rss, mmap, regions, keep_root;
 	uint64_t sample_bytes; // the mean distance between sampled bytes; 0 records every call
 	uint64_t sample_seed;
@@ -51,6 +51,12 @@ struct record_options {
 	unsigned int fallbacks;
 	struct debug_search debug_search;
 };
+
+// Whether the heap is searched for pointers.
+static inline bool options_scan_heap(const struct record_options *options)
+{
+	return options->leak_check || options->holders;
+}
 
 // Adds the fallbacks in a comma-separated list. Reports an unknown name and returns false.
 bool fallbacks_parse(const char *list, unsigned int *fallbacks);

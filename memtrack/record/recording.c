@@ -88,6 +88,7 @@ void recording_begin(struct recording *recording, struct trace_info info)
 		      (options->rss ? TRACE_HAS_RSS : 0) | (options->mmap ? TRACE_HAS_MMAP : 0) |
 		      (options->regions ? TRACE_HAS_REGIONS : 0) |
 		      (options->leak_check ? TRACE_HAS_LEAK_CHECK : 0) |
+		      (options->holders ? TRACE_HAS_HOLDERS : 0) |
 		      (options->resident ? TRACE_HAS_RESIDENCY : 0) |
 		      (options->command ? 0 : TRACE_ATTACHED);
 	recording->footprints.are_wanted = !(info.flags & TRACE_HAS_SAMPLES);
@@ -219,7 +220,7 @@ bool recording_writes_to(const struct recording *recording, int fd)
 
 void recording_set_end(struct recording *recording, uint64_t time_ns)
 {
-	recording->ended_ns = time_ns;
+	recording->ended_ns = recording->ended_ns ?: time_ns;
 }
 
 const struct record_options *recording_options(const struct recording *recording)

@@ -32,7 +32,8 @@ bool recording_is_full(const struct recording *recording);
 // True outside a region, where allocations are not wanted.
 bool recording_is_paused(const struct recording *recording);
 bool recording_writes_to(const struct recording *recording, int fd);
-// For an engine that reads events well after they happen: when the last process ended.
+// For an engine that reads events well after they happen: when the last process ended. The
+// first call counts.
 void recording_set_end(struct recording *recording, uint64_t time_ns);
 
 const struct record_options *recording_options(const struct recording *recording);
@@ -88,6 +89,11 @@ void recording_forget_locations(struct recording *recording,
 				const void *context);
 // Whether a realloc or munmap of the process has begun and not ended.
 bool recording_has_moves(const struct recording *recording, pid_t pid);
+
+// Whether any event waits for one of those to end.
+bool recording_has_waiting(const struct recording *recording);
+// See `look_at` in source.h.
+bool recording_look_at_tracee(struct recording *recording, pid_t pid);
 
 // Sees each event in its final order, but may report none from there. `on_wait` is called from
 // the loop, and may.

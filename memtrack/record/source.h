@@ -34,6 +34,9 @@ struct source {
 	bool (*waits_for_children)(const void *context);
 	void (*note_ending)(void *context, const struct child_ending *ending);
 	void (*forget_stacks)(void *context); // their ids, for a store
+	// A tracer stops the process for inspection_look_at_stopped(), and lets it run on. False if
+	// it does not trace it.
+	bool (*look_at)(void *context, pid_t pid);
 };
 
 struct library_source {

@@ -3,13 +3,20 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+uint32_t stacks_add_location(struct stacks *stacks, const struct trace_location *location)
+{
+	uint32_t id = trace_writer_location(stacks->writer, location);
+
+	stack_sites_note_location(&stacks->sites, id, location);
+	return id;
+}
+
 static uint32_t write_jit_location(struct stacks *stacks, const char *name)
 {
 	struct trace_frame frame = {.function = name};
 
-	return trace_writer_location(
-		stacks->writer,
-		&(struct trace_location){"[jit]", 0, &frame, 1, .kind = TRACE_FRAME_JIT});
+	return stacks_add_location(
+		stacks, &(struct trace_location){"[jit]", 0, &frame, 1, .kind = TRACE_FRAME_JIT});
 }
 
 // Names the addresses that were written without a name, if theirs have come. A parent's name for an
@@ -59,13 +66,16 @@ uint32_t stacks_locate(struct stacks *stacks, struct code_point *point)
 	struct trace_location location = module_locate(point->file->module, point->address);
 
 	location.build_id = point->file->build_id;
-	point->location = trace_writer_location(stacks->writer, &location);
+	point->location = stacks_add_location(stacks, &location);
 	return point->location;
 }
 
 uint32_t stacks_extend(struct stacks *stacks, uint32_t caller, uint32_t location)
 {
-	return trace_writer_stack(stacks->writer, caller, location);
+	uint32_t id = trace_writer_stack(stacks->writer, caller, location);
+
+	stack_sites_note_stack(&stacks->sites, id, caller, location);
+	return id;
 }
 
 static uint32_t define_stack(struct stacks *stacks, uint32_t stack, const uint32_t *locations,
@@ -127,4 +137,5 @@ void stacks_free(struct stacks *stacks)
 	vec_free(&stacks->locations);
 	vec_free(&stacks->newest);
 	map_free(&stacks->by_hash);
+	stack_sites_free(&stacks->sites);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "record/space.h"
+#include "record/stack_sites.h"
 #include "trace/writer.h"
 
 struct stacks {
@@ -18,8 +19,11 @@ struct stacks {
 	VEC(struct stack_step { uint32_t caller, location, stack; }) newest;
 	uint32_t unknown_jit_location; // the latest one of generated code without a name
 	struct map by_hash;            // of locations: one look-up, instead of one for each frame
+	struct stack_sites sites;
 };
 
+// Each call makes a new id.
+uint32_t stacks_add_location(struct stacks *stacks, const struct trace_location *location);
 // `points` are innermost first.
 uint32_t stacks_intern(struct stacks *stacks, struct space *space, pid_t tid,
 		       struct code_point *const *points, size_t count, bool cut);

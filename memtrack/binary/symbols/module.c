@@ -136,6 +136,14 @@ const struct elf_file *module_debug_file(struct module *module)
 	return module->debug_file;
 }
 
+struct Dwarf *module_dwarf(struct module *module)
+{
+	await_reader(module);
+	if (!TAKE(module->has_sources, true))
+		read_sources(module);
+	return module->sources ? source_map_dwarf(module->sources) : NULL;
+}
+
 // Found through the program headers where possible, since those survive damage and stripping.
 static const struct cfi_table *eh_frame(struct module *module)
 {
@@ -297,10 +305,7 @@ struct trace_location module_locate(struct module *module, uint64_t address)
 	const struct range *symbol = find_symbol(module, address);
 	size_t count = 0;
 
-	await_reader(module);
-	if (!TAKE(module->has_sources, true))
-		read_sources(module);
-	if (module->sources)
+	if (module_dwarf(module))
 		count = source_map_lookup(module->sources, address, frames, MAX_INLINED);
 	count = MAX(count, 1U);
 	if (symbol)

@@ -22,6 +22,9 @@ const struct elf_file *module_file(const struct module *module);
 // NULL unless its symbols are kept in a separate file.
 const struct elf_file *module_debug_file(struct module *module);
 
+// NULL if it has no usable DWARF.
+struct Dwarf *module_dwarf(struct module *module);
+
 // Where binary/allocators/ keeps what it has found out about the module. It starts as 0.
 uint32_t *module_allocator_notes(struct module *module);
 

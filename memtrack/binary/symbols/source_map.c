@@ -113,6 +113,11 @@ struct source_map *source_map_open(const struct elf_file *file, struct elf_file 
 	return NULL;
 }
 
+Dwarf *source_map_dwarf(const struct source_map *map)
+{
+	return map->own.dwarf;
+}
+
 void source_map_close(struct source_map *map)
 {
 	if (!map)

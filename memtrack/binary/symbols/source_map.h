@@ -18,6 +18,7 @@ struct source_map;
 struct source_map *source_map_open(const struct elf_file *file, struct elf_file *shared,
 				   struct elf_file *package, const struct viewpoint *viewpoint);
 void source_map_close(struct source_map *map);
+struct Dwarf *source_map_dwarf(const struct source_map *map);
 // Fills `frames`, innermost first, and returns how many there are. All but the last are inlined.
 size_t source_map_lookup(struct source_map *map, uint64_t address, struct source_frame *frames,
 			 size_t capacity);

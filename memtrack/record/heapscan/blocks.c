@@ -19,7 +19,7 @@ enum {
 
 struct __attribute__((packed, aligned(4))) entry {
 	uint64_t offset : BUCKET_BITS, generation : 8, is_roomy : 1, size : SIZE_BITS;
-	uint32_t stack;
+	uint32_t stack : 32 - SLACK_BITS, slack : SLACK_BITS;
 };
 
 struct bucket {
@@ -136,10 +136,13 @@ void block_table_add(struct block_table *table, struct heap_block block)
 		memmove(bucket->entries + position + 1, bucket->entries + position,
 			(bucket->count++ - position) * sizeof(struct entry));
 		table->count++;
+	} else {
+		table->bytes -= bucket->entries[position].size;
 	}
 	bucket->entries[position] =
 		(struct entry){block.address % (1U << BUCKET_BITS), block.generation,
 			       block.is_roomy, block.size, block.stack};
+	table->bytes += bucket->entries[position].size;
 }
 
 // `first` and `end` count words from the region's start.
@@ -197,6 +200,7 @@ static bool take_entry(struct block_table *table, uint64_t address, uint64_t *si
 	memmove(entry, entry + 1,
 		(size_t)(bucket->entries + --bucket->count - entry) * sizeof(*entry));
 	table->count--;
+	table->bytes -= *size;
 	return true;
 }
 
@@ -226,14 +230,17 @@ uint64_t block_table_resize(struct block_table *table, uint64_t address, uint64_
 	struct entry *entry = find_entry(table, address, &bucket);
 	uint64_t former = entry ? entry->size : 0;
 
-	if (entry)
-		entry->size = size;
+	if (!entry)
+		return 0;
+	entry->size = size;
+	entry->slack = size - former <= MOST_SLACK ? size - former : 0;
+	table->bytes += entry->size - former;
 	return former;
 }
 
 struct block_table block_table_copy(const struct block_table *table)
 {
-	struct block_table copy = {.count = table->count};
+	struct block_table copy = {.count = table->count, .bytes = table->bytes};
 
 	map_reserve(&copy.regions, table->regions.count);
 	map_for_each (slot, &table->regions) {
@@ -344,8 +351,9 @@ static void list_bucket(const struct bucket *bucket, uint64_t start, block_list 
 
 	list->count += bucket->count;
 	for (; entry < end; entry++)
-		*block++ = (struct heap_block){start + entry->offset, entry->size, entry->stack,
-					       entry->generation, entry->is_roomy};
+		*block++ =
+			(struct heap_block){start + entry->offset, entry->size,     entry->stack,
+					    entry->generation,     entry->is_roomy, entry->slack};
 }
 
 void block_table_list(const struct block_table *table, block_list *list)
@@ -380,5 +388,5 @@ void block_table_free(struct block_table *table)
 		free(region);
 	}
 	map_free(&table->regions);
-	table->count = 0;
+	table->count = table->bytes = 0;
 }

@@ -9,6 +9,8 @@
 enum {
 	REGION_BITS = 21,
 	GENERATION_UNLISTED = 0,
+	SLACK_BITS = 6,
+	MOST_SLACK = (1 << SLACK_BITS) - 1,
 };
 
 struct heap_block {
@@ -19,6 +21,7 @@ struct heap_block {
 	uint8_t generation;
 	bool is_roomy; // it was aligned, or resized in place, so it may be far larger than was
 		       // asked
+	uint8_t slack; // how much of `size` was not asked for, if that is at most MOST_SLACK
 };
 
 typedef VEC(struct heap_block) block_list;
@@ -27,6 +30,7 @@ typedef VEC(struct heap_block) block_list;
 struct block_table {
 	struct map regions;
 	size_t count;
+	uint64_t bytes;
 };
 
 // Replaces a block at the same address.

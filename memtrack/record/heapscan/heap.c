@@ -29,6 +29,7 @@ struct heap *heap_fork(const struct heap *parent)
 	heap->has_python_pool = parent->has_python_pool;
 	heap->gets_notes = parent->gets_notes;
 	heap->keeps_requests = parent->keeps_requests;
+	heap->keeps_large_slack = parent->keeps_large_slack;
 	heap->has_inexact_extents = parent->has_inexact_extents;
 	if (!parent->forks_under_way || parent->generation == UINT8_MAX)
 		return heap;
@@ -88,7 +89,7 @@ static void extend_block(struct heap *heap, uint64_t address, uint64_t size)
 {
 	uint64_t requested = block_table_resize(&heap->blocks, address, size);
 
-	if (heap->keeps_requests)
+	if (heap->keeps_requests || (heap->keeps_large_slack && size - requested > MOST_SLACK))
 		block_table_add(&heap->requests, (struct heap_block){address, requested});
 	if (heap->forks_under_way)
 		block_table_resize(&heap->blocks_at_fork, address, size);

@@ -34,6 +34,7 @@ struct heap {
 	// If a reading of resident pages needs them: the first sizes of the blocks that notes
 	// extend.
 	bool keeps_requests;
+	bool keeps_large_slack; // the same for a scan for holders, where a block's `slack` cannot
 	struct block_table requests;
 	range_set noted_mappings; // tagged with their owners
 	uint64_t unknown_frees;

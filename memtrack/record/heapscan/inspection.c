@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "process/stop.h"
+#include "record/heapscan/inspection_state.h"
 #include "record/heapscan/residency.h"
 #include "record/heapscan/scan.h"
 #include "record/lifecycle.h"
@@ -18,40 +19,18 @@ enum {
 	TIME_SHARE = 50,      // readings, and the polls for them, each take one part in this many
 	NEW_HIGH_PERCENT = 1, // a rise above the highest reading that calls for another
 	LEAP_PERCENT = 25,    // one that does so whatever the readings have cost
-	MAX_WARNINGS = 5,
-	MOST_STOPS = 8,
-	PAUSE_BETWEEN_STOPS_US = 1000,
 };
-
-struct inspected_process {
-	struct heap *heap;
-	bool is_finished, has_changed, has_allocated;
-	uint64_t highest_read_rss, read_rss, read_ns;
-};
-
-struct inspection {
-	struct recording *recording;
-	struct survey_cache cache;
-	uint32_t last_pid; // of the last event, and its process
-	struct inspected_process *last_process;
-	uint64_t next_poll_ns, next_reading_ns;
-	unsigned int warnings;
-};
-
-static struct inspected_process *find_process(const struct inspection *inspection, pid_t pid)
-{
-	return inspection ? process_part(inspection->recording, pid, PART_INSPECTION) : NULL;
-}
 
 static struct inspected_process *give_heap(struct inspection *inspection, uint32_t pid,
 					   struct heap *heap)
 {
 	struct inspected_process *process =
-		find_process(inspection, (pid_t)pid) ?: xcalloc(1, sizeof(*process));
+		inspected_process_of(inspection, (pid_t)pid) ?: xcalloc(1, sizeof(*process));
 
 	process_set_part(inspection->recording, (pid_t)pid, PART_INSPECTION, process);
 	heap_release(process->heap);
-	*process = (struct inspected_process){heap};
+	*process = (struct inspected_process){
+		heap, .history = {.highest = heap->blocks.bytes, .start_ns = monotonic_ns()}};
 	return process;
 }
 
@@ -67,7 +46,8 @@ static void note_exec(struct inspection *inspection, uint32_t pid)
 	const struct record_options *options = recording_options(inspection->recording);
 	struct heap *heap = heap_new();
 
-	heap->has_earlier_blocks = !find_process(inspection, (pid_t)pid) && !options->command;
+	heap->has_earlier_blocks =
+		!inspected_process_of(inspection, (pid_t)pid) && !options->command;
 	heap->has_python_pool = options->python;
 	heap->has_custom_blocks = options->has_own_allocators;
 	heap->has_hidden_blocks = may_hide_blocks(options);
@@ -77,7 +57,7 @@ static void note_exec(struct inspection *inspection, uint32_t pid)
 static void note_fork(struct inspection *inspection, const struct trace_event *event)
 {
 	const struct inspected_process *parent =
-		find_process(inspection, (pid_t)event->fork.parent_pid);
+		inspected_process_of(inspection, (pid_t)event->fork.parent_pid);
 	struct heap *heap = parent ? parent->heap : NULL;
 
 	if (heap && event->fork.shares_memory)
@@ -98,7 +78,7 @@ static void report_scan(struct inspection *inspection, pid_t pid, const char *pr
 
 static void forget_process(struct inspection *inspection, pid_t pid)
 {
-	AUTO_FREE struct inspected_process *process = find_process(inspection, pid);
+	AUTO_FREE struct inspected_process *process = inspected_process_of(inspection, pid);
 
 	heap_release(process->heap);
 	process_set_part(inspection->recording, pid, PART_INSPECTION, NULL);
@@ -129,7 +109,7 @@ static void note_event(void *context, const struct trace_event *event)
 	if (event->pid != inspection->last_pid || !inspection->last_process) {
 		inspection->last_pid = event->pid;
 		inspection->last_process =
-			event->pid ? find_process(inspection, (pid_t)event->pid) : NULL;
+			event->pid ? inspected_process_of(inspection, (pid_t)event->pid) : NULL;
 	}
 
 	struct inspected_process *process = inspection->last_process;
@@ -145,8 +125,8 @@ static void note_event(void *context, const struct trace_event *event)
 		note_exit(inspection, process, (pid_t)event->pid);
 }
 
-static bool take_survey(struct inspection *inspection, struct survey *survey,
-			const struct inspected_process *process, pid_t pid, pid_t tid)
+bool inspection_survey(struct inspection *inspection, struct survey *survey,
+		       const struct inspected_process *process, pid_t pid, pid_t tid)
 {
 	const struct space *known = process_find(inspection->recording, pid)->space;
 
@@ -160,7 +140,7 @@ static bool take_survey(struct inspection *inspection, struct survey *survey,
 
 static void take_reading(struct inspection *inspection, pid_t pid, pid_t tid)
 {
-	struct inspected_process *process = find_process(inspection, pid);
+	struct inspected_process *process = inspected_process_of(inspection, pid);
 	struct survey survey;
 
 	if (!process || !recording_options(inspection->recording)->resident)
@@ -168,10 +148,10 @@ static void take_reading(struct inspection *inspection, pid_t pid, pid_t tid)
 	// From before the reading, so that a change during it calls for another.
 	process->read_rss = proc_status_field(tid, "VmRSS") << 10;
 	process->highest_read_rss = MAX(process->highest_read_rss, process->read_rss);
-	if (take_survey(inspection, &survey, process, pid, tid))
+	if (inspection_survey(inspection, &survey, process, pid, tid))
 		residency_read(inspection->recording, pid, &survey);
 	survey_free(&survey);
-	if ((process = find_process(inspection, pid))) {
+	if ((process = inspected_process_of(inspection, pid))) {
 		process->read_ns = monotonic_ns();
 		process->has_changed = false;
 	}
@@ -249,18 +229,25 @@ static void take_due_readings(void *context, uint64_t now_ns)
 	vec_free(&due);
 }
 
+static void tend(void *context, uint64_t now_ns)
+{
+	take_due_readings(context, now_ns);
+	holders_poll(context, now_ns);
+}
+
 void inspection_open(struct recording *recording)
 {
 	const struct record_options *options = recording_options(recording);
 
-	if (!options->leak_check && !options->resident)
+	if (!options_scan_heap(options) && !options->resident)
 		return;
 
 	struct inspection *inspection = xcalloc(1, sizeof(*inspection));
 
 	inspection->recording = recording;
-	recording_set_observer(
-		recording, (struct recording_observer){note_event, take_due_readings, inspection});
+	inspection->holders = options->holders ? holder_scans_open(recording) : NULL;
+	recording_set_observer(recording,
+			       (struct recording_observer){note_event, tend, inspection});
 }
 
 void inspection_close(struct recording *recording)
@@ -270,6 +257,7 @@ void inspection_close(struct recording *recording)
 	if (!inspection)
 		return;
 	recording_set_observer(recording, (struct recording_observer){0});
+	holder_scans_close(inspection->holders);
 	process_for_each (process, recording, PART_INSPECTION)
 		forget_process(inspection, process->pid);
 	survey_cache_free(&inspection->cache);
@@ -290,7 +278,7 @@ static struct inspected_process *current_process(struct recording *recording, pi
 	if (inspection)
 		recording_write_waiting(recording);
 
-	struct inspected_process *process = find_process(inspection, pid);
+	struct inspected_process *process = inspected_process_of(inspection, pid);
 
 	return process && !process->is_finished ? process : NULL;
 }
@@ -307,10 +295,11 @@ void inspection_expect_notes(struct recording *recording, pid_t pid, bool are_se
 {
 	struct inspected_process *process = current_process(recording, pid);
 
-	if (!process || !recording_options(recording)->leak_check)
+	if (!process || !options_scan_heap(recording_options(recording)))
 		return;
 	process->heap->gets_notes = are_sent;
 	process->heap->keeps_requests = recording_options(recording)->resident;
+	process->heap->keeps_large_slack = recording_options(recording)->holders;
 	process->heap->has_hidden_blocks =
 		!are_sent && may_hide_blocks(recording_options(recording));
 }
@@ -327,6 +316,7 @@ void inspection_give_up(struct recording *recording, pid_t pid, pid_t tid, const
 		take_reading(inspection, pid, tid);
 	if (recording_options(recording)->leak_check)
 		report_scan(inspection, pid, has_own_blocks(process) ? reason : NULL);
+	holders_report_problem(inspection, pid, has_own_blocks(process) ? reason : NULL);
 }
 
 static void report_lost_blocks(struct recording *recording, pid_t pid, const struct graph *graph,
@@ -356,11 +346,9 @@ static const char *scan_survey(struct recording *recording, pid_t pid, const str
 {
 	struct graph graph;
 
-	if (survey->blocks.count >= NO_BLOCK)
-		return "it has over 4 billion live blocks";
 	graph_open(&graph, &survey->blocks);
 
-	const char *problem = scan_memory(&graph, survey, threads);
+	const char *problem = scan_memory(&graph, survey, threads, NULL);
 
 	if (!problem) {
 		graph_decide(&graph);
@@ -370,28 +358,39 @@ static const char *scan_survey(struct recording *recording, pid_t pid, const str
 	return problem;
 }
 
-static const char *scan_process(struct inspection *inspection, struct inspected_process *process,
-				pid_t pid, const struct stopped_threads *threads)
+const char *inspection_scan(struct inspection *inspection, struct inspected_process *process,
+			    pid_t pid, const struct stopped_threads *threads,
+			    const struct holder_scan_request *request)
 {
+	struct heap *heap = process->heap;
 	struct survey survey;
 
-	if (!has_own_blocks(process) &&
-	    !(process->heap->blocks.count && heap_judges_inherited_blocks(process->heap)))
+	if (request ? !process->has_allocated
+		    : !has_own_blocks(process) &&
+			      !(heap->blocks.count && heap_judges_inherited_blocks(heap)))
 		return NULL;
 	if (lifecycle_lost_count(inspection->recording))
 		return "events were lost, so its blocks are not known";
 	if (recording_is_full(inspection->recording))
 		return "the trace had reached --max-size; raise that, or end the run sooner";
-	// The new block of a realloc that is under way holds pointers, and is not known yet.
-	process->heap->has_hidden_blocks |= recording_has_moves(inspection->recording, pid);
+	if (heap->blocks.count >= NO_BLOCK)
+		return "it has over 4 billion live blocks";
 
-	const char *problem = take_survey(inspection, &survey, process, pid, threads->tids.items[0])
-				      ? scan_survey(inspection->recording, pid, &survey, threads)
-			      : errno == EACCES || errno == EPERM
-				      ? "memtrack may not read its memory; use sudo"
-				      : "it died before it could be scanned";
+	const bool had_hidden_blocks = heap->has_hidden_blocks;
+
+	// The new block of a realloc that is under way holds pointers, and is not known yet.
+	heap->has_hidden_blocks |= recording_has_moves(inspection->recording, pid);
+
+	const char *problem =
+		!inspection_survey(inspection, &survey, process, pid, threads->tids.items[0])
+			? errno == EACCES || errno == EPERM
+				  ? "memtrack may not read its memory; use sudo"
+				  : "it died before it could be scanned"
+		: request ? holder_scans_take(inspection->holders, *request, &survey, threads)
+			  : scan_survey(inspection->recording, pid, &survey, threads);
 
 	survey_free(&survey);
+	heap->has_hidden_blocks = had_hidden_blocks;
 	return problem;
 }
 
@@ -423,7 +422,9 @@ void inspection_finish_stopped(struct recording *recording, pid_t pid,
 	if (process->heap->unknown_frees)
 		report_unknown_blocks(recording, pid, process->heap->unknown_frees);
 	if (recording_options(recording)->leak_check)
-		report_scan(inspection, pid, scan_process(inspection, process, pid, threads));
+		report_scan(inspection, pid,
+			    inspection_scan(inspection, process, pid, threads, NULL));
+	holders_take_last_scan(inspection, process, pid, threads);
 }
 
 struct last_look {
@@ -467,7 +468,7 @@ static int look_at_stopped(void *context, stopped_thread_list *stopped)
 	return 0;
 }
 
-static const char *stop_problem(int error)
+const char *inspection_stop_problem(int error)
 {
 	switch (error) {
 	case 0:
@@ -494,10 +495,11 @@ void inspection_finish(struct recording *recording, pid_t pid, struct ending end
 
 	if (!current_process(recording, pid))
 		return;
-	while (recording_options(recording)->leak_check &&
+	holders_prepare(recording_observer_context(recording), pid);
+	while (options_scan_heap(recording_options(recording)) &&
 	       (error = stop_all_threads(pid, look_at_stopped, &look)) == -EAGAIN &&
 	       look.tries_left < MOST_STOPS)
 		usleep(PAUSE_BETWEEN_STOPS_US);
 	inspection_give_up(recording, pid, ending.tid ?: living_thread(pid, &rss),
-			   stop_problem(error));
+			   inspection_stop_problem(error));
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 
 #include "process/tracee.h"
 #include "record/heapscan/kernel_roots.h"
@@ -24,6 +25,7 @@ struct scan {
 	const struct survey *survey;
 	struct thread_roots threads;
 	struct graph *graph;
+	struct capture *capture; // or NULL
 	const struct area *area;
 	uint64_t start, size; // of the pages that are waiting to be read
 	uint64_t *buffer;
@@ -176,6 +178,17 @@ static uint32_t find_source(struct scan *scan, uint64_t address, bool *is_certai
 		       : NO_BLOCK;
 }
 
+static void add_link(struct scan *scan, uint32_t source, uint64_t address, uint32_t target,
+		     uint64_t pointer)
+{
+	if (scan->capture)
+		capture_pointer(scan->capture, source, address, target, pointer);
+	else if (source == NO_BLOCK)
+		graph_add_root(scan->graph, target);
+	else
+		graph_add_pointer(scan->graph, source, target);
+}
+
 static void note_pointer(struct scan *scan, uint64_t address, uint64_t pointer, uint32_t target)
 {
 	const struct heap_block *block = &scan->survey->blocks.items[target];
@@ -185,21 +198,24 @@ static void note_pointer(struct scan *scan, uint64_t address, uint64_t pointer, 
 	// A stack may be a block.
 	if (is_in_block && source != NO_BLOCK) {
 		if (!scan->threads.dead.count || !range_set_find(&scan->threads.dead, address))
-			graph_add_pointer(scan->graph, source, target);
+			add_link(scan, source, address, target, pointer);
 		return;
 	}
 	if (scan->graph->fates[target] == BLOCK_REACHABLE ||
 	    is_allocators_link(scan->survey, address, pointer, block))
 		return;
 	if (source != NO_BLOCK)
-		graph_add_pointer(scan->graph, source, target);
+		add_link(scan, source, address, target, pointer);
 	if (is_root(scan, address)) {
 		log_debug("the word at %#lx points %lu bytes into the block at %#lx, of %lu bytes",
 			  address, pointer - block->address, block->address, block->size);
-		graph_add_root(scan->graph, target);
+		add_link(scan, NO_BLOCK, address, target, pointer);
 	} else if (pointer == block->address + TLS_TABLE_OFFSET &&
 		   range_set_find(&scan->threads.spare, address)) {
-		graph_add_spare(scan->graph, target);
+		if (scan->capture)
+			add_link(scan, NO_BLOCK, address, target, pointer);
+		else
+			graph_add_spare(scan->graph, target);
 	}
 }
 
@@ -255,6 +271,28 @@ static size_t read_pages(struct scan *scan, uint64_t start, uint64_t size)
 	return got < 0 ? 0 : (size_t)got;
 }
 
+static void search_words(struct scan *scan, uint64_t start, size_t count)
+{
+	bool has_own_state = false;
+
+	if (scan->capture)
+		capture_words(scan->capture, start, scan->buffer, count);
+	for (size_t i = 0; i < count; i++) {
+		uint64_t pointer = scan->buffer[i];
+		uint32_t target = find_target(scan, &pointer);
+
+		has_own_state |= scan->buffer[i] == OWN_THREAD_STATE_MARK;
+		if (target == NO_BLOCK || (has_own_state && is_in_own_thread_state(scan, i)) ||
+		    is_end_of_stream_buffer(scan, i, count, target))
+			continue;
+		note_pointer(scan, start + i * WORD, pointer, target);
+		if (scan->capture && pointer == scan->survey->blocks.items[target].address)
+			i += containers_recognise(
+				scan->capture->snapshot, scan->graph, target,
+				(struct word_in_view){scan->buffer + i, i, count - i - 1});
+	}
+}
+
 static void read_waiting_pages(struct scan *scan)
 {
 	uint64_t page_size = (uint64_t)getpagesize();
@@ -263,14 +301,7 @@ static void read_waiting_pages(struct scan *scan)
 		size_t got = read_pages(scan, at, end - at);
 
 		scan->has_secret_pages |= !got && scan->area->is_secret;
-		for (size_t i = 0; i < got / WORD; i++) {
-			uint64_t pointer = scan->buffer[i];
-			uint32_t target = find_target(scan, &pointer);
-
-			if (target != NO_BLOCK && !is_in_own_thread_state(scan, i) &&
-			    !is_end_of_stream_buffer(scan, i, got / WORD, target))
-				note_pointer(scan, at + i * WORD, pointer, target);
-		}
+		search_words(scan, at, got / WORD);
 		at += got ?: page_size;
 	}
 }
@@ -306,16 +337,20 @@ static bool may_hold_pointers(const struct survey *survey, const struct area *ar
 	       !(area->has_file && area->is_executable && !area->is_writable);
 }
 
-static void add_roots(struct scan *scan, uint64_t *words, size_t count, const char *place)
+// `place` stands for their address.
+static void add_roots(struct scan *scan, uint64_t *words, size_t count, uint64_t place)
 {
 	for (uint64_t *word = words; word < words + count; word++) {
 		uint32_t target = find_target(scan, word);
 
 		if (target == NO_BLOCK || scan->graph->fates[target] == BLOCK_REACHABLE)
 			continue;
-		log_debug("%s points into the block at %#lx", place,
+		log_debug("%s points into the block at %#lx",
+			  place == IN_SHARED_MEMORY
+				  ? "shared memory"
+				  : "a register, or a word that the kernel keeps,",
 			  scan->survey->blocks.items[target].address);
-		graph_add_root(scan->graph, target);
+		add_link(scan, NO_BLOCK, place, target, *word);
 	}
 }
 
@@ -332,7 +367,7 @@ static bool read_shared_file(struct scan *scan, const struct area *area)
 	     file >= 0 && got > 0 && (at = lseek(file, at, SEEK_DATA)) >= 0 && at < end;
 	     at += got) {
 		got = pread(file, scan->buffer, MIN(BUFFER_SIZE, (size_t)(end - at)), at);
-		add_roots(scan, scan->buffer, (size_t)MAX(got, 0) / WORD, "shared memory");
+		add_roots(scan, scan->buffer, (size_t)MAX(got, 0) / WORD, IN_SHARED_MEMORY);
 	}
 	return file >= 0;
 }
@@ -349,7 +384,8 @@ static void read_absent_shared_pages(struct scan *scan)
 		uint64_t absent = area->end - area->start - area->resident;
 
 		if (!is_programs_shared_memory(survey, area) || !absent ||
-		    graph_all_reachable(scan->graph) || read_shared_file(scan, area))
+		    (!scan->capture && graph_all_reachable(scan->graph)) ||
+		    read_shared_file(scan, area))
 			continue;
 		scan->area = area;
 		has_unread |= absent > MOST_FAULTED_BYTES;
@@ -357,9 +393,10 @@ static void read_absent_shared_pages(struct scan *scan)
 		     page += (uint64_t)getpagesize())
 			add_roots(scan, scan->buffer,
 				  read_pages(scan, page, (uint64_t)getpagesize()) / WORD,
-				  "shared memory");
+				  IN_SHARED_MEMORY);
 	}
-	for (uint32_t block = 0; has_unread && block < survey->blocks.count; block++)
+	for (uint32_t block = 0; has_unread && !scan->capture && block < survey->blocks.count;
+	     block++)
 		if (survey->blocks.items[block].generation != survey->heap->generation)
 			graph_add_root(scan->graph, block);
 }
@@ -369,8 +406,13 @@ static void read_memory(struct scan *scan)
 	address_list *registers = &scan->threads.registers;
 
 	kernel_roots_find(registers, scan->survey->map.tid);
-	add_roots(scan, registers->items, registers->count,
-		  "a register, or a word that the kernel keeps,");
+	vec_for_each (thread, &scan->threads.threads) {
+		uint64_t *words = registers->items + thread->first_register;
+
+		add_roots(scan, words, thread->register_count, thread->sp);
+		memset(words, 0, thread->register_count * WORD);
+	}
+	add_roots(scan, registers->items, registers->count, IN_KERNEL);
 	vec_for_each (area, &scan->survey->map.areas) {
 		scan->area = area;
 		if (may_hold_pointers(scan->survey, area))
@@ -387,17 +429,25 @@ static bool is_still_stopped(const struct stopped_threads *threads)
 }
 
 const char *scan_memory(struct graph *graph, const struct survey *survey,
-			const struct stopped_threads *threads)
+			const struct stopped_threads *threads, struct capture *capture)
 {
 	AUTO_FREE uint64_t *buffer = xmalloc(BUFFER_SIZE);
-	struct scan scan = {.survey = survey, .graph = graph, .buffer = buffer, .memory = -1};
+	struct scan scan = {.survey = survey,
+			    .graph = graph,
+			    .capture = capture,
+			    .buffer = buffer,
+			    .memory = -1};
 	bool is_whole = thread_roots_find(&scan.threads, survey, threads);
 
+	if (is_whole && capture)
+		capture_begin(capture, &scan.threads);
 	if (is_whole)
 		read_memory(&scan);
+	if (is_whole && capture)
+		capture_end(capture, &scan.threads);
 	thread_roots_free(&scan.threads);
 	cleanup_close(&scan.memory);
-	if (scan.has_secret_pages && !graph_all_reachable(graph))
+	if (scan.has_secret_pages && !capture && !graph_all_reachable(graph))
 		return "it has memory that no other process can read (memfd_secret), and that may "
 		       "hold pointers";
 	return is_whole && !scan.is_gone && is_still_stopped(threads)

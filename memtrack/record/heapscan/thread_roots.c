@@ -44,7 +44,7 @@ static bool is_in_function(const struct survey *survey, uint64_t pc, uint64_t fu
 	       start + mapping->bias == function;
 }
 
-static struct frames read_frames(const struct survey *survey, pid_t tid,
+static struct frames read_frames(struct thread_roots *roots, const struct survey *survey, pid_t tid,
 				 struct unwind_registers frame, const struct thread_stack *home,
 				 enum ending_kind ending_kind)
 {
@@ -67,7 +67,15 @@ static struct frames read_frames(const struct survey *survey, pid_t tid,
 			frames.is_in_start_function ||
 			(home && is_in_function(survey, frame.pc - frame.at_return_address,
 						home->function));
+
+		struct live_frame live = {frame.sp - (count == 1 ? RED_ZONE : 0), 0, frame.pc,
+					  point, tid};
+
 		result = unwind_step(&point->rule, &frame, top, read_word, &tid);
+		live.end = frame.sp;
+		if (result == UNWIND_MORE && live.end > live.start &&
+		    point->rule.kind != RULE_SIGNAL)
+			vec_push(&roots->frames, live);
 		frames.is_on_coroutine =
 			result == UNWIND_WHOLE && (point->rule.kind == RULE_COROUTINE ||
 						   (top && point->rule.kind == RULE_OUTERMOST &&
@@ -182,13 +190,15 @@ static bool add_thread(struct thread_roots *roots, const struct survey *survey, 
 
 	const uint64_t sp = state.frame.sp;
 	const struct address_range *own = range_set_find(&survey->heap->own, sp);
-	struct frames frames = read_frames(survey, tid, state.frame, *home,
+	struct frames frames = read_frames(roots, survey, tid, state.frame, *home,
 					   is_exiting ? ENDS_BY_EXIT : ENDS_BY_SIGNAL);
 	const bool is_ending = is_exiting || (state.is_in_system_call && frames.ending_count);
 	// The program has called libc, which keeps no pointer in a vector across a system call.
 	const bool is_in_libc =
 		is_ending || (state.is_in_system_call &&
 			      range_set_find(&survey->found.shared_libc_code, state.frame.pc));
+
+	const size_t first_register = roots->registers.count;
 
 	vec_push(&roots->registers, state.thread_pointer);
 	vec_push(&roots->registers, sp);
@@ -207,6 +217,8 @@ static bool add_thread(struct thread_roots *roots, const struct survey *survey, 
 		thread_state_add_general(&state, &roots->registers);
 	}
 	thread_state_add_vectors(tid, is_in_libc, &roots->registers);
+	vec_push(&roots->threads, {tid, state.thread_pointer, sp, first_register,
+				   roots->registers.count - first_register});
 	return true;
 }
 
@@ -255,6 +267,8 @@ bool thread_roots_find(struct thread_roots *roots, const struct survey *survey,
 
 void thread_roots_free(struct thread_roots *roots)
 {
+	vec_free(&roots->threads);
+	vec_free(&roots->frames);
 	vec_free(&roots->registers);
 	vec_free(&roots->dead);
 	vec_free(&roots->live);

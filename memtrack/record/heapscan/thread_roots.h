@@ -18,7 +18,20 @@ struct stopped_threads {
 	address_list signal_stacks; // from a source that can ask the kernel
 };
 
+struct live_frame {
+	uint64_t start, end, pc;
+	const struct code_point *point;
+	pid_t tid;
+};
+
 struct thread_roots {
+	VEC(struct live_thread {
+		pid_t tid;
+		uint64_t pointer, sp;
+		size_t first_register, register_count;
+	})
+	threads;
+	VEC(struct live_frame) frames; // thread by thread, from the innermost
 	address_list registers;
 	range_set dead;  // stack memory that no live frame is in
 	range_set live;  // memtrack's memory that one is in

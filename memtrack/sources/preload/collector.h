@@ -165,6 +165,11 @@ struct collector {
 	uint32_t pool_function_ids[POOL_FUNCTIONS];
 	bool saw_python, remembers_samples;
 	tid_list exiting; // the pids of the processes that have such a thread
+	VEC(struct waiting_turn {
+		pid_t pid, tid;
+		enum heap_turn kind;
+	})
+	turns; // whose threads are held until the round is over
 	uint64_t round_ns, previous_round_ns, sampled_ns, timeout_ns;
 	bool has_ended_processes, has_later_messages;
 };

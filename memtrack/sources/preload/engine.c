@@ -188,8 +188,9 @@ static bool open_collector(struct collector *collector)
 static uint32_t trace_flags(const struct collector *collector)
 {
 	return (recording_options(collector->recording)->python ? TRACE_HAS_PYTHON : 0) |
-	       (recording_options(collector->recording)->leak_check ? TRACE_HAS_CLEARED_BLOCKS
-								    : 0) |
+	       (options_scan_heap(recording_options(collector->recording))
+			? TRACE_HAS_CLEARED_BLOCKS
+			: 0) |
 	       (collector_estimates_pool(collector) ? TRACE_HAS_POOL_SAMPLES : 0);
 }
 
@@ -290,8 +291,25 @@ static void finish_exiting_processes(struct collector *collector)
 	}
 }
 
+static void serve_turns(struct collector *collector)
+{
+	while (collector->turns.count) {
+		const struct waiting_turn turn = collector->turns.items[--collector->turns.count];
+
+		inspection_note_turn(collector->recording, turn.pid, turn.kind);
+
+		const struct client *client = client_find(collector, turn.pid);
+
+		if (client && client->memory)
+			vec_for_each (stream, &client->memory->streams)
+				if ((*stream)->tid == turn.tid)
+					stream_release(*stream);
+	}
+}
+
 static void finish_running_processes(struct collector *collector)
 {
+	serve_turns(collector);
 	client_for_each (client, collector)
 		if (client->memory && !client->has_ended && !client->ending.tid)
 			vec_push(&collector->exiting, client->pid);
@@ -325,6 +343,7 @@ static uint64_t work(void *context)
 	size_t messages = collector_run_round(collector);
 
 	handover_serve_requests(collector);
+	serve_turns(collector);
 	finish_exiting_processes(collector);
 	inspect_processes(collector);
 	if (keep_polling(collector))
@@ -383,6 +402,7 @@ static void close_collector(void *context)
 	vec_free(&collector->heap);
 	vec_free(&collector->merged_points);
 	vec_free(&collector->exiting);
+	vec_free(&collector->turns);
 }
 
 void library_open(struct recording *recording, struct heap_sources *sources)

@@ -123,7 +123,8 @@ static void send_welcome(struct collector *collector, int channel, const struct 
 		.never_block = options->never_block,
 		.is_attached = !options->command,
 		.python = options->python,
-		.checks_leaks = options->leak_check,
+		.checks_leaks = options_scan_heap(options),
+		.tells_turns = options->holders,
 		// A reading of resident pages weighs all blocks alike.
 		.may_thin = !options->resident,
 		.repeats_frames = options->store,

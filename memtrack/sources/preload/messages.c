@@ -316,11 +316,19 @@ static void note_ending(struct collector *collector, const struct stream *stream
 	    client_is_traced(collector, client))
 		return;
 	recording_describe(collector->recording, client->pid, stream->tid);
-	if (!options->leak_check && !options->resident)
+	if (!options_scan_heap(options) && !options->resident)
 		return;
 	__atomic_store_n(&stream->ring->is_held, true, __ATOMIC_SEQ_CST);
 	client->ending = (struct ending){stream->tid, signal_context};
 	vec_push(&collector->exiting, client->pid);
+}
+
+static void note_turn(struct collector *collector, const struct stream *stream, uint64_t kind)
+{
+	if (kind >= HEAP_TURNS || stream->client->pid != stream->memory->pid)
+		return;
+	__atomic_store_n(&stream->ring->is_held, true, __ATOMIC_SEQ_CST);
+	vec_push(&collector->turns, {stream->client->pid, stream->tid, (enum heap_turn)kind});
 }
 
 static void handle_lifecycle(struct collector *collector, struct stream *stream,
@@ -405,6 +413,8 @@ bool message_handle(struct collector *collector, struct stream *stream,
 		handover_at_filter(collector, stream, message->address);
 	} else if (kind == MESSAGE_YIELDING) {
 		stream->ring->is_held = stream->memory->is_yielding;
+	} else if (kind == MESSAGE_TURN) {
+		note_turn(collector, stream, message->address);
 	} else if (kind == MESSAGE_PTRACE) {
 		handover_at_ptrace(collector, stream, (pid_t)message->address);
 	} else if (kind >= MESSAGE_CHILD) {

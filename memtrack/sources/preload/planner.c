@@ -50,9 +50,11 @@ static struct patch_options patch_options_of(const struct collector *collector, 
 
 	return (struct patch_options){
 		.samples = options->sample_bytes,
-		.checks_leaks = options->leak_check,
+		.checks_leaks = options_scan_heap(options),
+		.tells_turns = options->holders,
 		// Blocks that wait would be counted as pinning their pages.
-		.delays_frees = options->leak_check && options->command && !options->resident,
+		.delays_frees =
+			options_scan_heap(options) && options->command && !options->resident,
 		.code_may_run = is_late || !options->command,
 		.attaches = !options->command,
 	};

@@ -68,6 +68,7 @@ struct welcome {
 	uint32_t page_size;
 	bool never_block, is_attached, python, checks_leaks, may_thin;
 	bool repeats_frames;   // with each sample, since the recorder may have forgotten them
+	bool tells_turns;      // for --holders, which also sets `checks_leaks`
 	bool has_tracer;       // that can take a process which the library cannot record
 	bool needs_exact_time; // the kernel's events of the same threads are merged with these
 	uint64_t network;      // the recorder's, as obstacle_network() gives it
@@ -256,6 +257,7 @@ enum message_kind {
 	MESSAGE_SANDBOXED, // the seccomp filter at `address` is coming; with 0, the strict mode
 	MESSAGE_PTRACE,    // the thread `address` is about to be traced; with 0, this one
 	MESSAGE_YIELDING,  // the thread waits outside the allocator
+	MESSAGE_TURN,      // the thread waits for a scan; `address` is an enum heap_turn
 	MESSAGE_CHILD,     // `address` is its pid, and `other` a time before its birth
 	MESSAGE_EXEC,      // arguments follow; `address` is an exec_obstacle, `size` the peak RSS
 	MESSAGE_EXEC_FAILED,

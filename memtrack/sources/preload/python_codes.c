@@ -99,11 +99,10 @@ static struct code_point *point_at(struct python_codes *codes, struct stacks *st
 
 		struct code_point *point = xcalloc(1, sizeof(*point));
 
-		point->location = trace_writer_location(
-			stacks->writer,
-			&(struct trace_location){"[python]", 0,
-						 &(struct trace_frame){name, file, line}, 1,
-						 TRACE_FRAME_INTERPRETED});
+		point->location = stacks_add_location(
+			stacks, &(struct trace_location){"[python]", 0,
+							 &(struct trace_frame){name, file, line}, 1,
+							 TRACE_FRAME_INTERPRETED});
 		slot->pointer = point;
 	}
 	return slot->pointer;

@@ -134,7 +134,8 @@ void tracer_open(struct recording *recording, struct heap_sources *sources)
 
 	*tracker = (struct tracker){
 		.source = {.source = {tracker, supervisor_work, catch_up, supervisor_has_tracees,
-				      .waits_for_children = supervisor_has_tracees},
+				      .waits_for_children = supervisor_has_tracees,
+				      .look_at = last_look_in_passing},
 			   .follows_all = (options->mmap || options->rss) &&
 					  !features_obstacle(options->fallbacks),
 			   .may_probe = tracker_may_probe,

@@ -29,7 +29,7 @@ void last_look_at_exit(struct tracker *tracker, struct thread *thread, uint64_t 
 	struct traced_process *process = thread->process;
 	int status = tracee_event_pid(thread->tid);
 
-	if (!(options->leak_check || options->resident) || !process->memory ||
+	if (!(options_scan_heap(options) || options->resident) || !process->memory ||
 	    process->was_looked_at ||
 	    (system_call == SYS_exit && !process->gathering_since_ns && !is_last(thread)))
 		return;
@@ -56,12 +56,13 @@ static bool is_executing(const struct thread *thread)
 	return number == SYS_execve || number == SYS_execveat;
 }
 
-static void look(struct tracker *tracker, struct traced_process *process, const char *problem)
+// The caller frees its lists.
+static struct stopped_threads catch_up_with(struct tracker *tracker,
+					    const struct traced_process *process)
 {
 	struct stopped_threads threads = {.ending.tid = process->exiting_tid,
 					  .lacks_some = process->lacks_threads};
 
-	process->was_looked_at = true;
 	decode_ring(tracker);
 	vec_for_each (thread, &process->threads)
 		if ((*thread)->is_gathered) {
@@ -69,6 +70,15 @@ static void look(struct tracker *tracker, struct traced_process *process, const 
 			vec_push(&threads.signal_stacks,
 				 (*thread)->state ? (*thread)->state->signal_stack : 0);
 		}
+	return threads;
+}
+
+static void look(struct tracker *tracker, struct traced_process *process, const char *problem)
+{
+	process->was_looked_at = true;
+
+	struct stopped_threads threads = catch_up_with(tracker, process);
+
 	if (problem || !threads.tids.count)
 		inspection_give_up(tracker->recording, process->pid, process->anchor,
 				   problem ?: "it ended before it could be stopped");
@@ -139,13 +149,38 @@ static struct traced_process *gather(struct tracker *tracker, pid_t pid, const c
 	return process;
 }
 
+bool last_look_in_passing(void *context, pid_t pid)
+{
+	struct tracker *tracker = context;
+	struct traced_process *process = tree_find(tracker, pid);
+	const char *problem = NULL;
+
+	if (!process || !process->memory || process->was_looked_at || process->gathering_since_ns)
+		return process;
+	if (!(process = gather(tracker, pid, &problem)))
+		return true;
+	process->is_interrupted = false;
+	// Its threads have then gathered for the last look.
+	if (process->is_ending)
+		return true;
+
+	struct stopped_threads threads = catch_up_with(tracker, process);
+
+	if (!problem && threads.tids.count)
+		inspection_look_at_stopped(tracker->recording, pid, &threads);
+	vec_free(&threads.tids);
+	vec_free(&threads.signal_stacks);
+	supervisor_disperse(tracker, process);
+	return true;
+}
+
 void last_look_and_release(struct tracker *tracker, pid_t pid)
 {
 	struct traced_process *process = tree_find(tracker, pid);
 	const char *problem = NULL;
 
 	if (process && process->memory && !process->was_looked_at) {
-		if (!recording_options(tracker->recording)->leak_check)
+		if (!options_scan_heap(recording_options(tracker->recording)))
 			inspection_finish(tracker->recording, pid, (struct ending){0});
 		else if ((process = gather(tracker, pid, &problem)))
 			look(tracker, process, problem);

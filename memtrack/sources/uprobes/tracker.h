@@ -181,6 +181,8 @@ void last_look_at_exit(struct tracker *tracker, struct thread *thread, uint64_t 
 void last_look_continue(struct tracker *tracker, struct traced_process *process);
 // At the end of the recording: takes the look at a process that still runs, and releases it.
 void last_look_and_release(struct tracker *tracker, pid_t pid);
+// A look after which the process runs on; see `look_at` in record/source.h.
+bool last_look_in_passing(void *context, pid_t pid);
 
 bool deliveries_is_hold(const siginfo_t *info, const void *unused);
 // At a hold: sends the signals that it cancelled, or that waited for it.

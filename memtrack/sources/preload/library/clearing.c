@@ -1,5 +1,7 @@
 #include "sources/preload/library/clearing.h"
 
+#include "sources/preload/library/turns.h"
+
 enum {
 	WORD = sizeof(uint64_t),
 	// From this size on, it is cheaper to ask which pages are resident than to read them all.
@@ -98,6 +100,8 @@ uint64_t clear_new_block(const struct hook *hook, uint64_t block, const struct r
 			: hook->shape_kind == SHAPE_RESIZE ? old_size
 							   : MIN(old_size, request->size);
 
+	if (settings.tells_turns && usable)
+		turns_note_allocation(block, usable, old_size);
 	if (!(hook->traits & TRAIT_CUSTOM) && (old_size || !request->old_block)) {
 		// An allocator's filling ends with the request.
 		clear_memory(block + kept, block + request->size);
@@ -111,6 +115,8 @@ void clear_freed_block(const struct hook *hook, uint64_t block)
 {
 	uint64_t size = usable_size_of(hook, block);
 
+	if (settings.tells_turns)
+		turns_note_free(size);
 	if (size <= LARGE_BLOCK)
 		clear_memory(block + FREE_LIST_BYTES, block + size);
 }

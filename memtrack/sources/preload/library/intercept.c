@@ -15,6 +15,7 @@
 #include "sources/preload/library/process.h"
 #include "sources/preload/library/quarantine.h"
 #include "sources/preload/library/sampler.h"
+#include "sources/preload/library/turns.h"
 
 enum {
 	CUSTOM_STACK_WORDS = 16,
@@ -354,6 +355,13 @@ uint64_t handle_hook(struct caller *caller)
 		return hook->original;
 	if (is_allocators_own(thread, caller, request.size))
 		return pass_inner_call(thread, caller);
+	if (unlikely(settings.tells_turns) && !thread->mark.caller) {
+		if (is_free)
+			turns_await_before_free(request.old_block,
+						usable_size_of(hook, request.old_block));
+		else
+			turns_await_before_allocation();
+	}
 
 	struct mark outer = thread->mark;
 

@@ -17,6 +17,7 @@
 #include "sources/preload/library/own_image.h"
 #include "sources/preload/library/python.h"
 #include "sources/preload/library/quarantine.h"
+#include "sources/preload/library/turns.h"
 
 static uint64_t run_housekeeping(struct caller *caller)
 {
@@ -281,6 +282,10 @@ uint64_t handle_process_hook(struct caller *caller)
 		break;
 	case HOOK_CLONE:
 		prepare_clone(caller->registers);
+		break;
+	case HOOK_SHUTDOWN:
+		clear_dead_stack();
+		turns_await(TURN_EXIT);
 		break;
 	case HOOK_EXIT:
 		exit_from(caller, 1);

@@ -9,6 +9,7 @@
 #include "sources/preload/library/events.h"
 #include "sources/preload/library/python_codes.h"
 #include "sources/preload/library/sampler.h"
+#include "sources/preload/library/turns.h"
 
 enum {
 	DOMAIN_MEMORY = 1,
@@ -337,6 +338,22 @@ static uint64_t pooled_size_of(uint64_t block)
 	return 0;
 }
 
+// The pool tells a block's size only at the price of a system call, so all count as the same.
+static void await_turn(bool is_free)
+{
+	enum {
+		USUAL_SIZE = 64
+	};
+
+	if (is_free) {
+		turns_await_before_free(0, USUAL_SIZE);
+		turns_note_free(USUAL_SIZE);
+	} else {
+		turns_await_before_allocation();
+		turns_note_allocation(0, USUAL_SIZE, 0);
+	}
+}
+
 // python_if_ready() would miss the last frees: Python's types stop being ready as it shuts down.
 uint64_t python_handle_pool(struct caller *caller)
 {
@@ -378,6 +395,8 @@ uint64_t python_handle_pool(struct caller *caller)
 				    ? pooled_size_of(first)
 				    : 0;
 
+	if (settings.tells_turns && function != POOL_REALLOC)
+		await_turn(function == POOL_FREE);
 	thread->last_block = 0;
 	call_original(caller, caller->hook->original, 0);
 

@@ -44,7 +44,8 @@ enum hook_kind {
 	HOOK_PRCTL,
 	HOOK_SYSCALL,
 	HOOK_PTRACE,
-	HOOK_SIGALTSTACK, // this and the next six are for a leak check
+	HOOK_SIGALTSTACK, // this and the next seven are for scans of the heap
+	HOOK_SHUTDOWN,    // exit handlers and destructors are about to run
 	HOOK_SIGACTION,
 	HOOK_STATISTICS, // the allocator is asked about its memory, or to give some back
 	HOOK_MMAP,

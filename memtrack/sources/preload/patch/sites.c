@@ -27,6 +27,7 @@ static const struct libc_hook {
 	{"execveat", HOOK_EXECVEAT},
 	{"fexecve", HOOK_FEXECVE},
 	{"_Exit", HOOK_EXIT},
+	{"exit", HOOK_SHUTDOWN},
 	{"prctl", HOOK_PRCTL},
 	{"syscall", HOOK_SYSCALL},
 	{"ptrace", HOOK_PTRACE},
@@ -130,6 +131,8 @@ static bool is_wanted(const struct patch_options *options, enum hook_kind kind)
 {
 	if (kind == HOOK_STATISTICS)
 		return options->delays_frees;
+	if (kind == HOOK_SHUTDOWN)
+		return options->tells_turns && !options->attaches;
 	if (kind == HOOK_HOUSEKEEPING)
 		return !options->samples;
 	if (serves_leak_check(kind))
@@ -155,6 +158,13 @@ static void drop_unwanted_sites(struct finder *finder)
 			finder->plan->sites.items[kept++] = *site;
 	}
 	finder->plan->sites.count = kept;
+}
+
+// Python clears its modules long before it calls exit.
+static void add_python_shutdown(void *plan, const struct elf_symbol *symbol)
+{
+	if (!strcmp(symbol->name, "Py_FinalizeEx"))
+		add_site(plan, symbol->address, HOOK_SHUTDOWN, 0);
 }
 
 // A wrapper such as fakechroot's defines these names too, and ends up in libc's.
@@ -370,6 +380,8 @@ void patch_plan_make(struct patch_plan *plan, struct module *module, struct patc
 	finder.options.is_static = elf_file_is_static_program(module_file(module));
 	add_allocator_sites(&finder);
 	add_libc_sites(&finder);
+	if (is_wanted(&options, HOOK_SHUTDOWN))
+		elf_file_each_export(module_file(module), add_python_shutdown, plan);
 	place_sites(&finder);
 	drop_unwanted_sites(&finder);
 	if (options.checks_leaks)

@@ -39,7 +39,7 @@ struct patch_plan {
 };
 
 struct patch_options {
-	bool samples, checks_leaks, delays_frees;
+	bool samples, checks_leaks, delays_frees, tells_turns;
 	bool code_may_run; // threads may be in it already, so a patch may change only one
 			   // instruction
 	bool attaches;     // the library may be one that the loader does not know

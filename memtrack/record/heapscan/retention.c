@@ -1,0 +1,115 @@
+// A block would be freed with a step if every path from a root to it passes through that step. Each
+// block starts with all the steps above it, and loses those that some pointer to it avoids. That
+// can happen once for each step of its path, so the work is linear.
+#include "record/heapscan/holder_tree.h"
+
+enum {
+	MOST_SHARES = 1 << 14
+};
+
+struct retention {
+	struct holder_tree *tree;
+	const struct snapshot *snapshot;
+	const struct placement *placement;
+	uint32_t *retainers;
+	VEC(uint32_t) changed;
+	struct map shares;
+};
+
+// What is left to `target` by a pointer from a step, or from one of its blocks with `retainers`.
+static uint32_t allowed_by(const struct retention *retention, uint32_t step, uint32_t retainers,
+			   uint32_t target)
+{
+	const uint32_t own = retention->placement->steps[target];
+	const unsigned int common = holder_tree_common_depth(retention->tree, step, own);
+
+	return (retainers & (uint32_t)((1ULL << common) - 1)) |
+	       1U << retention->tree->steps.items[own].depth;
+}
+
+static void note_share(struct retention *retention, uint32_t other, uint32_t target)
+{
+	struct holder_tree *tree = retention->tree;
+	const uint32_t step = retention->placement->steps[target];
+	const uint64_t key = (uint64_t)step << 32 | other;
+
+	if (tree->steps.items[step].root == tree->steps.items[other].root ||
+	    (tree->shares.count == MOST_SHARES && !map_find(&retention->shares, key)))
+		return;
+
+	struct map_slot *slot = map_slot(&retention->shares, key);
+
+	if (!slot->value) {
+		vec_push(&tree->shares, {step, other});
+		slot->value = tree->shares.count;
+	}
+	tree->shares.items[slot->value - 1].bytes +=
+		requested_size(&retention->snapshot->blocks.items[target]);
+	tree->shares.items[slot->value - 1].blocks++;
+}
+
+static void restrict_to(struct retention *retention, uint32_t target, uint32_t allowed)
+{
+	if (!(retention->retainers[target] & ~allowed))
+		return;
+	retention->retainers[target] &= allowed;
+	vec_push(&retention->changed, target);
+}
+
+static void follow_block(struct retention *retention, uint32_t block, bool is_first_time)
+{
+	const struct placement *placement = retention->placement;
+
+	for_each_pointer (pointer, retention->snapshot, block) {
+		if (pointer->strength != POINTER_STRONG &&
+		    placement->parents[pointer->target] != block)
+			continue;
+		restrict_to(retention, pointer->target,
+			    allowed_by(retention, placement->steps[block],
+				       retention->retainers[block], pointer->target));
+		if (is_first_time)
+			note_share(retention, placement->steps[block], pointer->target);
+	}
+}
+
+// A stack mostly borrows, and keeps old pointers too. So it holds only what no variable does.
+static void follow_variables(struct retention *retention)
+{
+	const struct snapshot *snapshot = retention->snapshot;
+
+	vec_for_each (root, &snapshot->root_pointers) {
+		const uint32_t step = retention->placement->root_steps[root->root];
+		const uint32_t target = root->pointer.target;
+
+		if (snapshot->roots.items[root->root].kind != ROOT_VARIABLE ||
+		    root->pointer.strength != POINTER_STRONG)
+			continue;
+		restrict_to(retention, target, allowed_by(retention, step, 1, target));
+		note_share(retention, step, target);
+	}
+}
+
+uint32_t *retention_find(struct holder_tree *tree, const struct snapshot *snapshot,
+			 const struct placement *placement)
+{
+	struct retention retention = {tree, snapshot, placement,
+				      xcalloc(snapshot->blocks.count + 1, sizeof(uint32_t))};
+
+	for (uint32_t i = 0; i < snapshot->blocks.count; i++) {
+		const uint32_t block = placement->order[i], parent = placement->parents[block];
+
+		retention.retainers[block] =
+			parent == NO_BLOCK
+				? allowed_by(&retention, placement->steps[block], UINT32_MAX, block)
+				: allowed_by(&retention, placement->steps[parent],
+					     retention.retainers[parent], block);
+	}
+	follow_variables(&retention);
+	for (uint32_t i = 0; i < placement->held_count; i++)
+		follow_block(&retention, placement->order[i], true);
+	while (retention.changed.count)
+		follow_block(&retention, retention.changed.items[--retention.changed.count], false);
+	vec_free(&retention.changed);
+	map_free(&retention.shares);
+	return retention.retainers;
+}
