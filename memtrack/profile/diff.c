@@ -257,6 +257,7 @@ static void match_runs(struct diff *diff)
 	if (diff_has(diff, METRIC_SAMPLES))
 		match_shares(diff, &all);
 	diff_match_regions(diff);
+	diff_match_holders(diff);
 	for (enum side side = 0; side < SIDES; side++)
 		for (size_t i = 0; i < runs[side].count; i++)
 			vec_free(&all.sites[side][i]);
@@ -283,6 +284,7 @@ void diff_free(struct diff *diff)
 			diff_free(region->alone);
 		free(region->alone);
 	}
+	diff_free_holders(diff);
 	vec_free(&diff->regions);
 	vec_free(&diff->region_changes);
 	call_tree_free(&diff->tree);

@@ -59,7 +59,10 @@ struct diff {
 	// A budget is a diff against nothing, so each change is the trace's own figure.
 	bool is_budget;
 	struct profile nothing;
-	bool spares_threads; // a rule that lacks runs does not fail
+	// With holders: diffs whose stacks are the roots, and the paths from them. Otherwise NULL.
+	struct diff *of_roots, *of_paths;
+	VEC(struct holder_paths *) holder_paths; // that those compare
+	bool spares_threads;                     // a rule that lacks runs does not fail
 	// For each node, a list of the stacks of `head` that end at it. An entry is a stack's index
 	// plus one, and 0 ends a list.
 	uint32_t *first_of_node, *next_of_stack;
@@ -85,6 +88,10 @@ static inline enum side diff_first_side(const struct diff *diff)
 	return diff->is_budget ? SIDE_HEAD : SIDE_BASE;
 }
 
+// The diff whose stacks a `stack:` rule tests. Those of the metric `held` are the roots.
+#define diff_tested_by(diff, rule)                                                                 \
+	((rule)->subject == METRIC_HELD && (diff)->of_roots ? (diff)->of_roots : (diff))
+
 // A total that rules can test; any subject but SUBJECT_SELF.
 struct change diff_total(const struct diff *diff, size_t subject);
 // Any other total, given how to get it from a run.
@@ -105,7 +112,7 @@ size_t diff_rank(struct diff *diff, enum metric metric, const struct threshold *
 // The same for the regions.
 size_t diff_rank_regions(struct diff *diff, enum metric metric, const struct threshold *rule);
 
-// The rest is shared with diff_regions.c.
+// The rest is shared with diff_regions.c and diff_holders.c.
 
 // What one stack or region cost in each run.
 struct run_costs {
@@ -116,3 +123,5 @@ struct run_costs {
 struct cost_change diff_compare(const struct diff *diff, const struct run_costs *costs);
 bool diff_differs(const struct diff *diff, const struct cost_change *change);
 void diff_match_regions(struct diff *diff);
+void diff_match_holders(struct diff *diff);
+void diff_free_holders(struct diff *diff);

@@ -48,13 +48,20 @@ static bool has_findings(const struct profile *profile, const struct threshold *
 	uint32_t needs = rule->subject < METRIC_KINDS ? metrics[rule->subject].trace_flags : 0;
 	const struct process *unscanned = profile_unscanned(profile),
 			     *unseen = profile_unseen(profile);
+	const char *why_unscanned = unscanned ? unscanned->unscanned : NULL;
 
-	if (needs & TRACE_HAS_LEAK_CHECK && unscanned)
+	if (needs & TRACE_HAS_HOLDERS) {
+		unscanned = NULL;
+		vec_for_each (process, &profile->processes)
+			unscanned = unscanned ?: process->holders_problem ? process : NULL;
+		why_unscanned = unscanned ? unscanned->holders_problem : NULL;
+	}
+	if (needs & (TRACE_HAS_LEAK_CHECK | TRACE_HAS_HOLDERS) && unscanned)
 		log_error(
 			"the rule '%s' cannot be judged, because process %u of %s was not scanned: "
 			"%s; let it exit normally, or leave it out with --process",
-			rule->text, unscanned->pid, profile->path, unscanned->unscanned);
-	else if (needs & TRACE_HAS_LEAK_CHECK && unseen)
+			rule->text, unscanned->pid, profile->path, why_unscanned);
+	else if (needs & (TRACE_HAS_LEAK_CHECK | TRACE_HAS_HOLDERS) && unseen)
 		log_error("the rule '%s' cannot be judged, because %s lacks allocations of process "
 			  "%u: "
 			  "%s; or leave it out with --process",
@@ -67,7 +74,8 @@ static bool has_findings(const struct profile *profile, const struct threshold *
 		log_error("the rule '%s' cannot be judged, because %s has no regions; record with "
 			  "--regions or --pytest",
 			  rule->text, profile->path);
-	else if (rule->scope == SCOPE_STACK && !(profile->info->flags & TRACE_HAS_STACKS))
+	else if (rule->scope == SCOPE_STACK && rule->subject != METRIC_HELD &&
+		 !(profile->info->flags & TRACE_HAS_STACKS))
 		log_error(
 			"the rule '%s' cannot be judged, because %s has no stacks; record without "
 			"--no-stacks",
@@ -183,7 +191,8 @@ struct ruling gate_judge(const struct diff *diff, const struct threshold *rule)
 				*(share->beyond_noise ? &ruling.fails : &ruling.is_within_noise) =
 					true;
 	} else if (rule->scope != SCOPE_TOTAL) {
-		may_lack_runs = judge_each(&ruling, diff, rule) || rule->scope == SCOPE_STACK;
+		may_lack_runs = judge_each(&ruling, diff_tested_by(diff, rule), rule) ||
+				rule->scope == SCOPE_STACK;
 	} else {
 		judge_change(&ruling, rule, diff_total(diff, rule->subject), diff_margins(diff, 1));
 	}

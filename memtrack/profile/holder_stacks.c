@@ -61,12 +61,12 @@ static struct trace_location *new_location(const struct holder *holder)
 
 	*frame = (struct trace_frame){holder->name, holder->frame ? holder->frame->file : NULL,
 				      holder->frame ? holder->frame->line : 0};
-	*location = (struct trace_location){holder->location ? holder->location->module : "",
+	*location = (struct trace_location){holder->location ? holder->location->module : "[root]",
 					    .frames = frame, .frame_count = 1};
 	return location;
 }
 
-struct holder_paths *holder_paths_new(const struct profile *profile)
+struct holder_paths *holder_paths_new(const struct profile *profile, bool only_roots)
 {
 	struct holder_paths *paths = xmalloc(sizeof(*paths));
 	struct trace_names *names = &paths->names;
@@ -74,6 +74,7 @@ struct holder_paths *holder_paths_new(const struct profile *profile)
 	trace_names_init(names);
 	paths->profile = *profile;
 	paths->profile.names = paths->profile.recorded_names = names;
+	paths->profile.holders = (struct holders){0};
 	memset(&paths->profile.stacks, 0, sizeof(paths->profile.stacks));
 	memset(&paths->profile.stack_variances, 0, sizeof(paths->profile.stack_variances));
 	for (uint32_t step = HOLDERS_TOP + 1; step < profile->holders.steps.count; step++) {
@@ -83,9 +84,12 @@ struct holder_paths *holder_paths_new(const struct profile *profile)
 
 		vec_push(&names->locations, new_location(holder));
 		vec_push(&names->stacks, {caller, step, trace_stack(names, caller).depth + 1});
-		vec_push(&paths->profile.stacks, {.costs.of[METRIC_HELD] = holder->own_bytes,
-						  .stack = TRACE_STACK_CUT + step,
-						  .thread = NO_THREAD});
+		vec_push(&paths->profile.stacks,
+			 {.costs.of[METRIC_HELD] = !only_roots      ? holder->own_bytes
+						   : holder->parent ? 0
+								    : holder->bytes,
+			  .stack = TRACE_STACK_CUT + step,
+			  .thread = NO_THREAD});
 		vec_push(&paths->profile.stack_variances, {0});
 	}
 	return paths;

@@ -24,8 +24,8 @@ struct holder_paths {
 	struct trace_names names;
 };
 
-// It borrows from the profile. The caller frees it with holder_paths_free.
-struct holder_paths *holder_paths_new(const struct profile *profile);
+// It borrows from the profile. With `only_roots`, each root has the bytes of all its steps.
+struct holder_paths *holder_paths_new(const struct profile *profile, bool only_roots);
 void holder_paths_free(struct holder_paths **paths);
 
 #define AUTO_HOLDER_PATHS CLEANUP(holder_paths_free)

@@ -2,9 +2,6 @@
 
 #include <assert.h>
 
-// The share of a step's bytes that a child needs to continue its path.
-#define MAIN_SHARE 0.45
-
 uint32_t holders_root_of(const struct holders *holders, uint32_t step)
 {
 	while (holder_at(holders, step)->parent != HOLDERS_TOP)
@@ -26,7 +23,7 @@ static uint32_t follow(const struct holders *holders, uint32_t step,
 		       double (*weight)(const struct holder *))
 {
 	for (uint32_t next = step; next;) {
-		double most = MAX(weight(holder_at(holders, step = next)) * MAIN_SHARE, 0);
+		double most = MAX(weight(holder_at(holders, step = next)) * HOLDERS_MAIN_SHARE, 0);
 
 		next = HOLDERS_TOP;
 		holders_for_each_child (child, holders, step)
@@ -130,7 +127,6 @@ void holders_free(struct holders *holders)
 	vec_free(&holders->steps);
 	vec_free(&holders->stacks);
 	vec_free(&holders->shares);
-	vec_free(&holders->unscanned);
 	string_table_free(&holders->names);
 	map_free(&holders->step_of_key);
 }

@@ -6,6 +6,9 @@
 #include "trace/names.h"
 #include "trace/string_table.h"
 
+// The share of a step's bytes that a child needs to continue its path.
+#define HOLDERS_MAIN_SHARE 0.45
+
 enum {
 	HOLDERS_TOP = 0 // the parent of the roots; as a result, "none"
 };
@@ -40,18 +43,11 @@ struct holder_share {
 	uint64_t bytes;
 };
 
-struct unscanned_process {
-	uint32_t process; // an index
-	const char *reason;
-	bool has_lower_scan; // which stands in for it
-};
-
 // Each process adds one scan. A zeroed one has no steps at all, not even HOLDERS_TOP.
 struct holders {
 	VEC(struct holder) steps;
 	VEC(struct held_stack) stacks;
-	VEC(struct holder_share) shares; // largest first
-	VEC(struct unscanned_process) unscanned;
+	VEC(struct holder_share) shares;  // largest first
 	size_t process_count, scan_count; // the second includes those that were not chosen
 	uint64_t longest_pause_ns;
 	// Of the process with the largest scan. The last is 0 without an earlier scan.

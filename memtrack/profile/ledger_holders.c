@@ -183,7 +183,8 @@ static uint32_t merge_step(struct profile *profile, const struct scan_step *step
 	const char *name = trace_string(profile->recorded_names, step->name);
 	const struct trace_location *location =
 		trace_location(profile->names, trace_stack(profile->names, step->site).location);
-	struct holder wanted = {parent, .is_type = name && parent, .location = location};
+	struct holder wanted = {parent, .is_type = name && parent, .location = location,
+				.container = name ? CONTAINER_NONE : container_of(profile, step)};
 
 	if (location)
 		wanted.frame = location_role(location, profile->info->flags & TRACE_HAS_PYTHON).own
@@ -196,8 +197,9 @@ static uint32_t merge_step(struct profile *profile, const struct scan_step *step
 				       ? call_frame_name(MERGE_BY_FUNCTION, location, wanted.frame)
 				       : xasprintf("[%s+0x%" PRIx64 "]",
 						   trace_module_name(location), location->offset);
-	AUTO_FREE char *line = xasprintf("%s:%u", location ? wanted.frame->file ?: "" : "",
-					 location ? wanted.frame->line : 0);
+	AUTO_FREE char *line =
+		xasprintf("%d %s:%u", wanted.container, location ? wanted.frame->file ?: "" : "",
+			  location ? wanted.frame->line : 0);
 
 	wanted.name = made ?: name;
 	return holders_step(&profile->holders, wanted, line);
@@ -208,14 +210,9 @@ static uint32_t *merge_steps(struct profile *profile, const struct holder_scan *
 {
 	uint32_t *merged = xcalloc(scan->steps.count + 1, sizeof(*merged));
 
-	vec_for_each (step, &scan->steps) {
-		uint32_t index = merge_step(profile, step, merged[step->parent]);
-		struct holder *holder = &profile->holders.steps.items[index];
-
-		merged[step - scan->steps.items + 1] = index;
-		if (!holder->is_type && !holder->container)
-			holder->container = container_of(profile, step);
-	}
+	vec_for_each (step, &scan->steps)
+		merged[step - scan->steps.items + 1] =
+			merge_step(profile, step, merged[step->parent]);
 	return merged;
 }
 
@@ -262,10 +259,9 @@ static bool ran_in_window(const struct profile *profile, const struct process *p
 	       (!window->has_end || profile_elapsed(profile, process->start_ns) <= window->to_ns);
 }
 
-static void note_if_unscanned(struct profile *profile, uint32_t index,
+static void note_if_unscanned(const struct profile *profile, struct process *process,
 			      const struct holder_scans *scans)
 {
-	const struct process *process = &profile->processes.items[index];
 	const char *problem = scans->problem;
 	uint64_t highest = 0;
 
@@ -279,7 +275,7 @@ static void note_if_unscanned(struct profile *profile, uint32_t index,
 				    "sooner"
 				  : "it ended before it could be scanned";
 	if (problem && (double)highest < NEAR_PEAK * (double)process->totals.costs.of[METRIC_PEAK])
-		vec_push(&profile->holders.unscanned, {index, problem, scans->all.count});
+		process->holders_problem = problem;
 }
 
 void ledger_finish_holders(struct ledger *ledger)
@@ -305,7 +301,7 @@ void ledger_finish_holders(struct ledger *ledger)
 			chosen ? choose_earlier(profile, process, scans, chosen) : NULL;
 
 		if (counts)
-			note_if_unscanned(profile, i, scans);
+			note_if_unscanned(profile, process, scans);
 		if (chosen)
 			count_scan(profile, process, chosen);
 		if (earlier)

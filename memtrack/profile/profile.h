@@ -88,6 +88,7 @@ struct process {
 	const char *unseen;      // why its allocations could not be seen, or NULL
 	const char *partly_seen; // why some could not, or NULL
 	const char *unscanned;   // why a leak check has no result for it, or NULL
+	const char *holders_problem; // why it has no scan for holders near its peak, or NULL
 	uint64_t start_ns, end_ns;
 	bool exited, scanned, has_execed;
 	bool was_killed_for_memory;

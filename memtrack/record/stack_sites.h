@@ -27,6 +27,12 @@ void stack_sites_note_stack(struct stack_sites *sites, uint32_t id, uint32_t cal
 			    uint32_t location);
 void stack_sites_free(struct stack_sites *sites);
 
+// One line may allocate both a container's nodes and the strings in them.
+static inline uint32_t stack_site_kind(struct stack_site site)
+{
+	return site.line * CONTAINERS + site.container;
+}
+
 static inline struct stack_site stack_site_in(const stack_site_list *sites, uint32_t id)
 {
 	return id < sites->count ? sites->items[id] : (struct stack_site){0};

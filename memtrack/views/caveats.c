@@ -66,6 +66,20 @@ static const char *say_unscanned(struct document *document, const struct process
 			       who, document_reason(document, process->unscanned));
 }
 
+static bool lacks_holders(const struct process *process)
+{
+	return process->holders_problem;
+}
+
+static const char *say_lacks_holders(struct document *document, const struct process *process,
+				     const char *name, const char *who)
+{
+	return document_format(
+		document,
+		"%s lacks the holders of process %s, which was not scanned near its peak: %s", name,
+		who, document_reason(document, process->holders_problem));
+}
+
 static bool was_killed(const struct process *process)
 {
 	return process->signal && !process->was_killed_for_memory;
@@ -111,6 +125,7 @@ static void put_gaps(struct document *document, const struct profile *profile, c
 				   profile->outcome->incomplete);
 	remark_on_processes(document, profile, name, is_unseen, say_unseen);
 	remark_on_processes(document, profile, name, is_unscanned, say_unscanned);
+	remark_on_processes(document, profile, name, lacks_holders, say_lacks_holders);
 	put_unexplained(document, profile, name);
 }
 

@@ -6,6 +6,7 @@
 #include "views/amount.h"
 #include "views/caveats.h"
 #include "views/flame.h"
+#include "views/holders_text.h"
 #include "views/missing_names.h"
 #include "views/summary.h"
 
@@ -231,9 +232,10 @@ static const char *each_finding(struct document *document, struct diff *diff,
 {
 	enum metric metric = (enum metric)rule->subject;
 	bool by_region = rule->scope == SCOPE_REGION;
-	const char *noun = by_region ? "region" : "stack";
+	const char *noun = by_region ? "region" : metric == METRIC_HELD ? "holder" : "stack";
 	const char *deed = diff->is_budget ? "reached that" : "grew that much";
-	size_t count = (by_region ? diff_rank_regions : diff_rank)(diff, metric, rule);
+	size_t count = (by_region ? diff_rank_regions : diff_rank)(diff_tested_by(diff, rule),
+								   metric, rule);
 
 	if (!ruling.fails && !ruling.is_spared)
 		return document_format(
@@ -306,7 +308,11 @@ static bool put_blame(struct document *document, struct diff *diff, struct rules
 		any_failed = true;
 		if (rule->scope == SCOPE_REGION)
 			changes_put_failed_regions(document, diff, rule);
-		else if (!TAKE(blamed[metric], true) || rule->scope == SCOPE_STACK)
+		else if (TAKE(blamed[metric], true) && rule->scope != SCOPE_STACK)
+			continue;
+		else if (metric == METRIC_HELD)
+			changes_put_holders(document, diff, rule);
+		else
 			changes_put_stacks(document, diff, metric, rule);
 	}
 	return any_failed;
@@ -355,6 +361,8 @@ void changes_write(const struct view *view, struct diff *diff, struct rules rule
 
 	bool any_failed = put_blame(&document, diff, rules, blamed);
 
+	if (!blamed[METRIC_HELD])
+		changes_put_holders(&document, diff, NULL);
 	if (!any_failed)
 		changes_put_changed_regions(&document, diff);
 	if (!any_failed || (view->metric_was_chosen && !blamed[view->metric]))
@@ -395,6 +403,8 @@ static char *graph_warning(const struct diff *diff)
 
 void changes_write_svg(const struct view *view, struct diff *diff, MAYBE_UNUSED struct rules rules)
 {
+	diff = view->metric == METRIC_HELD && diff->of_paths ? diff->of_paths : diff;
+
 	const struct metric_info *metric = &metrics[view->metric];
 	struct change total = diff_total(diff, view->metric);
 	AUTO_FREE uint64_t *widths = greater_costs(diff, view->metric);

@@ -1,4 +1,5 @@
 #include "views/changes.h"
+#include "views/holders_json.h"
 #include "views/report.h"
 
 static void put_change(struct json *json, const struct diff *diff, enum metric metric,
@@ -113,6 +114,8 @@ static bool put_rule(struct json *json, const struct view *view, struct diff *di
 	json_bool(json, "spared", ruling.is_spared);
 	put_stacks(json, "blamed_stacks", diff, trips && !by_region ? MIN(grown, view->top) : 0);
 	put_regions(json, "blamed_regions", diff, trips && by_region ? grown : 0);
+	json_changed_holders(json, "blamed_holders", diff, rule,
+			     trips && metric == METRIC_HELD ? view->top : 0);
 	json_open(json, "blamed_functions", '[');
 	vec_for_each (share, &diff->shares)
 		if (rule->subject == SUBJECT_SELF && share->beyond_noise &&
@@ -163,6 +166,7 @@ void changes_write_json(const struct view *view, struct diff *diff, struct rules
 		put_share(&json, diff, &diff->shares.items[i]);
 	json_close(&json, ']');
 
+	json_changed_holders(&json, "holders", diff, NULL, view->top);
 	diff_rank_regions(diff, view->metric, NULL);
 	put_regions(&json, "regions", diff, diff->region_changes.count);
 	put_lone_regions(&json, "new_regions", diff, SIDE_BASE);

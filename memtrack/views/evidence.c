@@ -4,6 +4,7 @@
 #include "views/amount.h"
 #include "views/growth_text.h"
 #include "views/habit_text.h"
+#include "views/holders_text.h"
 #include "views/summary.h"
 
 enum {
@@ -91,6 +92,14 @@ static const char *with_members(struct document *document, const char *detail, s
 			  : detail;
 }
 
+static const char *with_holders(struct evidence *evidence, const char *detail, uint32_t node)
+{
+	const char *held_by =
+		holders_held_by(evidence->document, evidence->profile, &evidence->graph, node);
+
+	return *held_by ? document_format(evidence->document, "%s; %s", detail, held_by) : detail;
+}
+
 static bool can_be_advised_on(enum metric metric)
 {
 	return metric == METRIC_PEAK || metric == METRIC_COUNT || metric == METRIC_ALLOCATED ||
@@ -107,6 +116,8 @@ struct entry evidence_entry(struct evidence *evidence, const struct culprit *cul
 					     cost < 0 ? "shrank" : amount_percent(cost, whole).text,
 					     *facts ? "; " : "", facts);
 
+	if (metric != METRIC_UNREACHABLE && metric != METRIC_PINNED)
+		detail = with_holders(evidence, detail, culprit->node);
 	if (profile_has_estimates(evidence->profile) && culprit->variance)
 		detail = document_format(document, "%s; %s",
 					 amount_error(culprit->variance, metrics[metric].unit).text,
@@ -209,6 +220,7 @@ static struct entry growth_entry(struct evidence *evidence, const struct growing
 	if (command)
 		detail = document_format(document, "%s in %s (%s)", detail, processes,
 					 document_code(document, command));
+	detail = with_holders(evidence, detail, stack->node);
 	if (*remark)
 		detail = document_format(document, "%s; %s", detail, remark);
 	return (struct entry){

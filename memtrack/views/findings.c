@@ -4,6 +4,7 @@
 #include "views/growth_text.h"
 #include "views/habit_text.h"
 #include "views/kills.h"
+#include "views/holders_text.h"
 #include "views/place_text.h"
 #include "views/report.h"
 #include "views/rss_parts.h"
@@ -262,7 +263,11 @@ static void say_growth(struct findings *findings, const struct growing_sum *sum,
 			       place_of(findings, stack->node, sum->members == 1, where))
 			: place_of_process(findings->document, findings->profile, where);
 	struct amount rate = amount_rate(stack->bytes_per_second, UNIT_BYTES);
+	const char *held_by = holders_held_by(findings->document, findings->profile,
+					      &findings->evidence->graph, stack->node);
 
+	if (*held_by)
+		place = TEXT("%s, %s", place, held_by);
 	if (stack->kind == GROWTH_UNDECIDED)
 		say(findings, TONE_PLAIN, !is_first,
 		    TEXT("The heap rises by %s%s; record for longer to see whether that only "
@@ -351,6 +356,8 @@ static void find_metric(struct findings *findings, enum metric metric)
 		find_change(findings);
 	else if (metric == METRIC_PEAK)
 		find_peak(findings);
+	else if (metric == METRIC_HELD)
+		say_lines(findings, TONE_PLAIN, TEXT("The scan found %s", total), metric);
 	else if (metric == METRIC_PINNED)
 		say_lines(findings, TONE_STRONG, TEXT("Pinned pages waste %s", total), metric);
 	else if (metric == METRIC_RESIDENT)
@@ -529,6 +536,8 @@ struct outline findings_gather(struct evidence *evidence)
 
 	kills_outline(evidence, &findings.outline, most_entries(&findings));
 	find_failures(&findings);
+	if (!view->metric_was_chosen || view->metric == METRIC_HELD)
+		holders_outline(findings.document, findings.profile, &findings.outline);
 	if (view->metric == METRIC_SAMPLES) {
 		outline_add_table(&findings.outline, report_functions);
 		add_stacks(&findings, METRIC_SAMPLES);

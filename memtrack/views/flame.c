@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "profile/holder_stacks.h"
 #include "views/amount.h"
 #include "views/export.h"
 #include "views/summary.h"
@@ -196,7 +197,10 @@ void export_svg(const struct view *view, struct replay *replay)
 	const struct profile *profile = replay_finish(replay);
 	const struct process *process = profile_command(profile);
 	const struct metric_info *metric = &metrics[view->metric];
-	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_FUNCTION);
+	AUTO_HOLDER_PATHS struct holder_paths *paths =
+		view->metric == METRIC_HELD ? holder_paths_new(profile, false) : NULL;
+	AUTO_CALL_GRAPH struct call_graph graph =
+		call_graph_new(paths ? &paths->profile : profile, MERGE_BY_FUNCTION);
 	AUTO_FREE uint64_t *widths = call_tree_inclusive(&graph.tree, &graph.sites, view->metric);
 	AUTO_FREE char *command = summary_command(process);
 	AUTO_FREE char *filter = summary_filter(profile->filter);

@@ -1,14 +1,17 @@
 // One `outer;...;inner VALUE` line a stack, as flame graph tools read it.
 #include <inttypes.h>
 
-#include "profile/call_tree.h"
+#include "profile/holder_stacks.h"
 #include "views/export.h"
 #include "views/text.h"
 
 void export_folded(const struct view *view, struct replay *replay)
 {
 	const struct profile *profile = replay_finish(replay);
-	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_FUNCTION);
+	AUTO_HOLDER_PATHS struct holder_paths *paths =
+		view->metric == METRIC_HELD ? holder_paths_new(profile, false) : NULL;
+	AUTO_CALL_GRAPH struct call_graph graph =
+		call_graph_new(paths ? &paths->profile : profile, MERGE_BY_FUNCTION);
 	VEC(const char *) names = {0};
 
 	// The format has no comments, but a stack that costs nothing changes no graph.

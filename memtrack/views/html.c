@@ -6,6 +6,7 @@
 #include "views/caveats.h"
 #include "views/export.h"
 #include "views/growth_text.h"
+#include "views/holders_json.h"
 #include "views/rss_parts.h"
 #include "views/summary.h"
 
@@ -13,7 +14,7 @@ extern const char asset_report_html[], asset_report_css[];
 extern const char asset_report_data_js[], asset_report_format_js[], asset_report_view_js[],
 	asset_report_selection_js[], asset_report_chart_js[], asset_report_flame_js[],
 	asset_report_table_js[], asset_report_stack_js[], asset_report_tables_js[],
-	asset_report_main_js[];
+	asset_report_holders_js[], asset_report_main_js[];
 
 // Every value is followed by a comma, so each list and object is closed with a spare element
 // that the page drops. That keeps this file free of first-element cases.
@@ -89,7 +90,8 @@ static void put_overview(FILE *out, const struct view *view, const struct profil
 		put_string(out, metrics[metric].name);
 		put_string(out, summary_metric_title(profile, metric));
 		put_number(out, metrics[metric].unit == UNIT_BYTES);
-		put_number(out, !(metrics[metric].trace_flags & TRACE_HAS_RESIDENCY));
+		put_number(out, !(metrics[metric].trace_flags &
+				  (TRACE_HAS_RESIDENCY | TRACE_HAS_HOLDERS)));
 		put_variance(out, profile->variances.of[metric]);
 		put_variance(out, profile_stated_variance(profile, metric, 0, true));
 	}
@@ -311,7 +313,7 @@ void export_html(const struct view *view, struct replay *replay)
 		asset_report_data_js,      asset_report_format_js, asset_report_view_js,
 		asset_report_selection_js, asset_report_chart_js,  asset_report_flame_js,
 		asset_report_table_js,     asset_report_stack_js,  asset_report_tables_js,
-		asset_report_main_js,
+		asset_report_holders_js,   asset_report_main_js,
 	};
 	const struct profile *profile = replay_finish(replay);
 	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_LINE);
@@ -329,6 +331,7 @@ void export_html(const struct view *view, struct replay *replay)
 	put_processes(out, profile);
 	put_residency(out, profile);
 	put_growing(out, profile, &graph);
+	html_put_holders(out, profile, &graph);
 	put_failures(out, profile, &graph.tree);
 	put_tree(out, &graph.tree);
 	put_sites(out, profile, &graph);

@@ -2,6 +2,7 @@
 // rather than through generated code.
 #include <zlib.h>
 
+#include "profile/holder_stacks.h"
 #include "trace/string_table.h"
 #include "views/export.h"
 #include "views/scrape.h"
@@ -64,6 +65,7 @@ struct pprof {
 	byte_buffer out;
 	struct string_table strings; // ids count from 1, after pprof's empty string
 	struct map functions, mappings;
+	uint64_t location_base; // not 0 while the paths of holders are written, as further stacks
 };
 
 static void put_number(byte_buffer *message, unsigned field, uint64_t value)
@@ -208,7 +210,7 @@ static void put_sample(struct pprof *pprof, const struct stack_costs *stack)
 	byte_buffer message = {0}, list = {0};
 
 	trace_for_each_caller (node, names, stack->stack)
-		buffer_put_varint(&list, node.location);
+		buffer_put_varint(&list, pprof->location_base + node.location);
 	if (trace_stack(names, stack->stack).truncated)
 		buffer_put_varint(&list, marker_id(names, TRACE_STACK_CUT));
 	else if (!list.count)
@@ -217,7 +219,9 @@ static void put_sample(struct pprof *pprof, const struct stack_costs *stack)
 
 	for_each_metric (metric)
 		if (profile_has(profile, metric) && !pprof->scrape)
-			buffer_put_varint(&list, stack->costs.of[metric]);
+			buffer_put_varint(&list, metric == METRIC_HELD && !pprof->location_base
+							 ? 0
+							 : stack->costs.of[metric]);
 	if (profile_has(profile, METRIC_SAMPLES))
 		buffer_put_varint(&list,
 				  stack->costs.of[METRIC_SAMPLES] * sample_period_ns(profile));
@@ -229,6 +233,20 @@ static void put_sample(struct pprof *pprof, const struct stack_costs *stack)
 	}
 	put_message(&message, SAMPLE_VALUES, &list);
 	put_message(&pprof->out, PROFILE_SAMPLE, &message);
+}
+
+static void put_holders(struct pprof *pprof)
+{
+	AUTO_HOLDER_PATHS struct holder_paths *paths = holder_paths_new(pprof->profile, false);
+	const struct profile *profile = TAKE(pprof->profile, &paths->profile);
+
+	pprof->location_base = marker_id(profile->names, TRACE_STACK_CUT);
+	for (uint32_t id = 1; id < paths->names.locations.count; id++)
+		put_location(pprof, pprof->location_base + id, trace_location(&paths->names, id));
+	vec_for_each (stack, &paths->profile.stacks)
+		if (stack->costs.of[METRIC_HELD])
+			put_sample(pprof, stack);
+	pprof->profile = profile;
 }
 
 static void put_header(struct pprof *pprof, const char *shown)
@@ -305,6 +323,7 @@ static void write_profile(FILE *out, struct pprof pprof, const char *shown)
 	put_locations(&pprof);
 	vec_for_each (stack, &pprof.profile->stacks)
 		put_sample(&pprof, stack);
+	put_holders(&pprof);
 	put_bytes(&pprof.out, PROFILE_STRING, "", 0);
 	vec_for_each (text, &pprof.strings.strings)
 		put_bytes(&pprof.out, PROFILE_STRING, *text, strlen(*text));

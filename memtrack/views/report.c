@@ -4,6 +4,7 @@
 #include "views/findings.h"
 #include "views/growth_text.h"
 #include "views/kills.h"
+#include "views/holders_text.h"
 #include "views/missing_names.h"
 #include "views/summary.h"
 
@@ -214,6 +215,7 @@ static void put_every_table(struct evidence *evidence)
 	kills_write(evidence, document->view->top);
 	section_write(document, evidence_of_failures(evidence, document->view->top));
 	report_regions(document, profile);
+	report_holders(document, profile);
 	if (!document->view->metric_was_chosen && metric == METRIC_PEAK) {
 		put_overview(evidence);
 	} else if (metric != METRIC_SAMPLES) {

@@ -3,6 +3,7 @@
 #include "views/changes.h"
 #include "views/growth_text.h"
 #include "views/kills.h"
+#include "views/holders_json.h"
 #include "views/report.h"
 #include "views/rss_parts.h"
 #include "views/summary.h"
@@ -143,6 +144,7 @@ static void put_sites(struct json *json, const struct view *view, const struct p
 		json_open(json, NULL, '{');
 		json_costs(json, profile, &site->costs);
 		json_errors(json, profile, &variances, &site->costs);
+		json_held_by(json, profile, graph, site->node);
 		json_stack(json, &graph->tree, site->node);
 		json_close(json, '}');
 	}
@@ -194,6 +196,7 @@ static void put_growing(struct json *json, const struct profile *profile,
 		json_number(json, "processes", stack->lives);
 		json_number(json, "stacks", stack->stacks);
 		json_bool(json, "may_be_turnover", stack->kind != GROWTH_REAL);
+		json_held_by(json, profile, graph, stack->node);
 		json_stack(json, &graph->tree, stack->node);
 		json_close(json, '}');
 	}
@@ -307,6 +310,7 @@ void report_write_json(const struct view *view, const struct profile *profile, s
 	put_calls(&json, view, profile);
 	put_failures(&json, profile);
 	put_residency(&json, profile);
+	json_holders(&json, view, profile);
 	put_sizes(&json, profile);
 	put_regions(&json, profile);
 	json_open(&json, "suppressions", '[');

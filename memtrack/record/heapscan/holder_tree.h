@@ -17,7 +17,7 @@ enum {
 struct holder_step {
 	uint32_t parent;      // a lower index
 	uint32_t name;        // of a root or a type; or 0
-	uint32_t line, stack; // as in struct stack_site
+	uint32_t kind, stack; // of the blocks' site; see stack_sites.h
 	uint8_t depth;        // a root's is 0
 	uint8_t root_kind;
 	uint32_t root; // the step at the top of its path

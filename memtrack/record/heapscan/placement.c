@@ -59,7 +59,7 @@ static bool have_one_shape(const struct snapshot *snapshot, uint32_t first, uint
 static uint32_t child_step(struct placer *placer, struct holder_step step)
 {
 	struct map_slot *slot =
-		map_slot(&placer->children, key_of(step.parent, step.name, step.line));
+		map_slot(&placer->children, key_of(step.parent, step.name, step.kind));
 
 	slot->value = slot->value ?: holder_tree_add_step(placer->tree, step);
 	return (uint32_t)slot->value;
@@ -74,7 +74,7 @@ static uint32_t choose_step(struct placer *placer, uint32_t parent, uint32_t typ
 	unsigned int repeats = 0;
 
 	for (uint32_t above = parent; steps[above].depth; above = steps[above].parent)
-		if (steps[above].name == type && steps[above].line == site.line &&
+		if (steps[above].name == type && steps[above].kind == stack_site_kind(site) &&
 		    (above == parent || repeats++ ||
 		     map_find(&placer->contexts, key_of(above, site.callers, 0))))
 			return above;
@@ -82,8 +82,8 @@ static uint32_t choose_step(struct placer *placer, uint32_t parent, uint32_t typ
 	    placer->tree->steps.count >= MOST_STEPS)
 		return parent;
 
-	uint32_t step =
-		child_step(placer, (struct holder_step){parent, type, site.line, site.stack});
+	uint32_t step = child_step(
+		placer, (struct holder_step){parent, type, stack_site_kind(site), site.stack});
 
 	map_slot(&placer->contexts, key_of(step, site.callers, 0));
 	return step;
@@ -131,8 +131,8 @@ static bool is_link(struct placer *placer, uint32_t source, const struct pointer
 	if (!have_one_shape(snapshot, source, pointer->target))
 		return false;
 
-	const uint32_t first = site_of(snapshot, source).line,
-		       second = site_of(snapshot, pointer->target).line;
+	const uint32_t first = stack_site_kind(site_of(snapshot, source)),
+		       second = stack_site_kind(site_of(snapshot, pointer->target));
 	const uint64_t key = key_of(MIN(first, second), MAX(first, second),
 				    (uint32_t)requested_size(&snapshot->blocks.items[source]));
 
@@ -378,7 +378,7 @@ static void place_all(struct placement *placement, struct holder_tree *tree,
 static uint64_t field_key(const struct snapshot *snapshot, uint32_t block, uint32_t word)
 {
 	return key_of(snapshot->types[block],
-		      snapshot->types[block] ? 0 : site_of(snapshot, block).line, word);
+		      snapshot->types[block] ? 0 : stack_site_kind(site_of(snapshot, block)), word);
 }
 
 static bool leads_up(const struct holder_tree *tree, const struct placement *placement,

@@ -31,6 +31,7 @@ function chip(text, changes) {
 }
 
 function remarkOnSelection() {
+  if (view.process && view.metric.name === "held") return "; holders are not kept by process, so export with --pid";
   if (view.process && !view.metric.isByThread && !selection.total)
     return "; the process had none at the reading that is shown, so export with --pid to see its own";
   if (view.thread && !view.metric.isByThread) return " in the whole process, as pages are not kept by thread";
@@ -84,6 +85,7 @@ const steps = [
   [[...SELECTING, "processes"], drawProcesses],
   [[...SELECTING, "threads"], drawThreads],
   [["process", "thread", "growing"], drawGrowing],
+  [["holder", "held"], drawHolders],
   [["open"], openChosenStacks],
   [["failures"], drawFailures],
   [["rss-parts"], drawResidency],

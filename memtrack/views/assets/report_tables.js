@@ -1,5 +1,5 @@
 // The page's tables.
-const SHOWN_ONLY_IF_CHOSEN = ["live", "growth", "indirect", "cyclic", "resident-mapped"];
+const SHOWN_ONLY_IF_CHOSEN = ["live", "growth", "indirect", "cyclic", "resident-mapped", "held"];
 
 const figureColumn = (key, title, metric, value, variance) =>
   ({ ...numberColumn(key, title, value), show: (row) => formatFigure(metric, value(row), variance(row) ?? 0) });
@@ -65,7 +65,7 @@ function drawStacks() {
   // The other metrics describe the whole recording, not the chosen time.
   const figures = view.hasTime ? [metricColumn(view.metric, (stack) => stack.value, (stack) => stack.variance)]
     : costColumns((metric) => metric.isByThread || !narrowsToThread());
-  drawTable("stacks", [...figures, ...stackColumns("stacks")],
+  drawTable("stacks", [...figures, ...stackColumns("stacks"), ...heldByColumns()],
     selection.stacks.filter(isFoundStack), `-${view.metric.name}`, stacks.size);
 }
 
@@ -99,6 +99,7 @@ function drawGrowing() {
       show: (row) => row.rateText + rateError(row).replace(/B$/, "B/s") },
     figureColumn("live", "Live at the end", liveMetric, (row) => row.live, variance),
     ...stackColumns("growing"),
+    ...heldByColumns(),
     ...(growing.some(remark) ? [{ ...textColumn("remark", "Note", remark), className: "faint" }] : []),
   ], growing.filter(isShown), "-rate", lists.growthConclusion.length);
   byId("growing").hidden = !growing.length;
