@@ -38,7 +38,8 @@ void stack_sites_note_stack(struct stack_sites *sites, uint32_t id, uint32_t cal
 	const bool is_wrapped = site.is_in_wrapper && inner.stack;
 
 	if ((inner.is_own && !is_wrapped) || !site.is_own)
-		site = (struct stack_site){inner.line, site.line, id, .is_own = inner.is_own};
+		site = (struct stack_site){inner.line, site.line * 0x9e3779b1U + location, id,
+					   .is_own = inner.is_own};
 	site.container = (uint8_t)container_within(site.container, inner.container);
 	site.is_in_wrapper = inner.is_in_wrapper || is_wrapped;
 	set(&sites->of_stacks, id, site);

@@ -6,7 +6,8 @@
 
 struct stack_site {
 	uint32_t line;    // equal for stacks whose own frames are at one line; 0 without a stack
-	uint32_t callers; // the same for the own frame before that
+	uint32_t context; // a hash of that frame's address, and of the line of the own frame before
+			  // it
 	uint32_t stack;   // the part of the stack that ends at `line`
 	uint8_t container;
 	bool is_own, is_in_wrapper;

@@ -280,15 +280,16 @@ void holders_outline(struct document *document, const struct profile *profile,
 
 	const struct holder *all = holder_at(holders, HOLDERS_TOP),
 			    *first = holder_at(holders, all->first_child);
-	const char *share =
-		document_format(document, "%s of the %s that %s scanned", BYTES(first->bytes),
-				BYTES(all->bytes), all->bytes == 1 ? "was" : "were");
+	AUTO_FREE char *moment = holders_moment(profile);
+	const char *subject = !strcmp(first->name, LOST) ? "Nothing"
+			      : !strcmp(first->name, "[before the attach]")
+				      ? "Memory from before the attach"
+				      : document_code(document, first->name);
 
 	outline_say(outline, TONE_STRONG,
-		    !strcmp(first->name, LOST)
-			    ? document_format(document, "Nothing holds %s: they are lost.", share)
-			    : document_format(document, "%s holds %s.",
-					      document_code(document, first->name), share));
+		    document_format(document, "%s holds %s of the %s live %s.%s", subject,
+				    BYTES(first->bytes), BYTES(all->bytes), moment,
+				    strcmp(first->name, LOST) ? "" : " Those blocks are lost."));
 	say_growth(document, profile, outline);
 	outline_add_table(outline, report_holders);
 }

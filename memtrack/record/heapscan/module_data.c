@@ -81,7 +81,7 @@ static struct file_data *read_file(struct module *module)
 		data->start = MIN(data->start, segment.p_vaddr);
 		data->end = MAX(data->end, segment.p_vaddr + segment.p_memsz);
 	}
-	if (data->thread_data.p_memsz && !data->is_program)
+	if (data->thread_data.p_memsz)
 		find_thread_slots(data, file);
 	if (data->type_type) {
 		data->module_type = elf_file_exported_object(file, "PyModule_Type");
@@ -136,7 +136,7 @@ uint64_t module_data_of_thread(const struct module_data *module, pid_t tid, uint
 
 	if (!file->thread_data.p_memsz)
 		return 0;
-	if (file->is_program)
+	if (file->is_program && !file->offset_slot && !file->number_slot)
 #ifdef __aarch64__
 		return thread_pointer + roundup(TABLE_ENTRY, alignment);
 #else

@@ -76,7 +76,7 @@ static uint32_t choose_step(struct placer *placer, uint32_t parent, uint32_t typ
 	for (uint32_t above = parent; steps[above].depth; above = steps[above].parent)
 		if (steps[above].name == type && steps[above].kind == stack_site_kind(site) &&
 		    (above == parent || repeats++ ||
-		     map_find(&placer->contexts, key_of(above, site.callers, 0))))
+		     map_find(&placer->contexts, key_of(above, site.context, 0))))
 			return above;
 	if (steps[parent].depth + 1 == TRACE_MAX_HOLDER_DEPTH ||
 	    placer->tree->steps.count >= MOST_STEPS)
@@ -85,7 +85,7 @@ static uint32_t choose_step(struct placer *placer, uint32_t parent, uint32_t typ
 	uint32_t step = child_step(
 		placer, (struct holder_step){parent, type, stack_site_kind(site), site.stack});
 
-	map_slot(&placer->contexts, key_of(step, site.callers, 0));
+	map_slot(&placer->contexts, key_of(step, site.context, 0));
 	return step;
 }
 

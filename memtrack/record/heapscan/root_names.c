@@ -186,13 +186,42 @@ static uint32_t root_at(struct namer *namer, uint64_t address)
 	return (uint32_t)slot->value - 1;
 }
 
+// Without a symbol, neighbours that lead to one block or to one container's blocks are one
+// variable.
+static bool continues_variable(const struct capture *capture, const struct root_pointer *pointer)
+{
+	enum {
+		FARTHEST = 32
+	};
+	const struct root_pointer *last = pointer - 1;
+
+	if (pointer == capture->snapshot->root_pointers.items ||
+	    pointer->address - last->address > FARTHEST)
+		return false;
+
+	const struct root *roots = capture->snapshot->roots.items;
+	const struct heap_block *blocks = capture->survey->blocks.items;
+	const struct stack_site own = stack_site_in(&capture->snapshot->sites,
+						    blocks[pointer->pointer.target].stack),
+				other = stack_site_in(&capture->snapshot->sites,
+						      blocks[last->pointer.target].stack);
+
+	return roots[pointer->root].kind == ROOT_VARIABLE && !roots[pointer->root].variable &&
+	       roots[last->root].kind == ROOT_VARIABLE && !roots[last->root].variable &&
+	       (pointer->pointer.target == last->pointer.target ||
+		(own.container && stack_site_kind(own) == stack_site_kind(other)));
+}
+
 void roots_name(struct capture *capture, const struct thread_roots *threads)
 {
 	struct namer namer = {capture, threads};
 
 	list_frames(&namer);
-	vec_for_each (pointer, &capture->snapshot->root_pointers)
+	vec_for_each (pointer, &capture->snapshot->root_pointers) {
 		pointer->root = root_at(&namer, pointer->address);
+		if (continues_variable(capture, pointer))
+			pointer->root = pointer[-1].root;
+	}
 	vec_free(&namer.frames);
 	map_free(&namer.root_of_frame);
 }
