@@ -65,7 +65,8 @@ struct query {
 	"  -o, --output FILE    write to FILE rather than stdout\n"                                \
 	"  --metric M           peak, leaked, live, growth, allocated, count or temporary; "       \
 	"where\n"                                                                                  \
-	"                       recorded, also unreachable, resident, pinned, mapped or samples\n" \
+	"                       recorded, also held, unreachable, resident, pinned, mapped or\n"   \
+	"                       samples\n"                                                         \
 	"  --at TIME            what was live then: 90, 1.5m, 250ms, or -10s from the end\n"       \
 	"  --from TIME          count only what happens after this\n"                              \
 	"  --to TIME            and up to this\n"                                                  \

@@ -162,10 +162,16 @@ static const struct holder_scan *choose_earlier(const struct profile *profile,
 }
 
 // The container whose code lies between the allocator and the step's own line.
-static enum container container_of(const struct profile *profile, const struct scan_step *step)
+static enum container container_of(const struct profile *profile, const struct scan_step *step,
+				   uint32_t parent)
 {
+	const struct holder *above = holder_at(&profile->holders, parent);
 	enum container container = CONTAINER_NONE;
 
+	if (profile->info->flags & TRACE_HAS_PYTHON && above->is_type &&
+	    (!strcmp(above->name, "list") || !strcmp(above->name, "dict") ||
+	     !strcmp(above->name, "set")))
+		return CONTAINER_OF_PYTHON;
 	trace_for_each_caller (node, profile->recorded_names, step->dearest_stack) {
 		struct location_role role =
 			location_role(trace_location(profile->recorded_names, node.location),
@@ -184,7 +190,8 @@ static uint32_t merge_step(struct profile *profile, const struct scan_step *step
 	const struct trace_location *location =
 		trace_location(profile->names, trace_stack(profile->names, step->site).location);
 	struct holder wanted = {parent, .is_type = name && parent, .location = location,
-				.container = name ? CONTAINER_NONE : container_of(profile, step)};
+				.container = name ? CONTAINER_NONE
+						  : container_of(profile, step, parent)};
 
 	if (location)
 		wanted.frame = location_role(location, profile->info->flags & TRACE_HAS_PYTHON).own

@@ -29,6 +29,7 @@ static const struct {
 	[CONTAINER_RUST_HASH_TABLE] = {"hash table block", {"hashbrown::"}},
 	[CONTAINER_RUST_ARC] = {"Arc", {"alloc::sync::"}},
 	[CONTAINER_RUST_RC] = {"Rc", {"alloc::rc::"}},
+	[CONTAINER_OF_PYTHON] = {"its buffer"},
 };
 
 static bool skip_prefix(const char **text, const char *prefix)

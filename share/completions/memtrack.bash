@@ -10,7 +10,7 @@ _memtrack_words() {
 		return
 	fi
 	case $command:$previous in
-	*:--metric) echo peak leaked allocated count temporary mapped samples live growth unreachable indirect resident pinned resident-mapped ;;
+	*:--metric) echo peak leaked allocated count temporary mapped samples live growth unreachable indirect resident pinned resident-mapped held ;;
 	*:--engine) echo auto bpf preload ;;
 	*:--call-graph) echo dwarf fp ;;
 	top:--sort) echo live growth rate ;;
