@@ -51,7 +51,6 @@ struct holders {
 	size_t process_count, scan_count; // the second includes those that were not chosen
 	uint64_t longest_pause_ns;
 	// Of the process with the largest scan. The last is 0 without an earlier scan.
-	enum trace_scan_occasion occasion;
 	uint64_t time_ns, earlier_ns;
 
 	struct string_table names;

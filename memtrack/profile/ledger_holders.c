@@ -316,7 +316,6 @@ void ledger_finish_holders(struct ledger *ledger)
 		if (chosen && chosen->bytes >= largest) {
 			largest = chosen->bytes;
 			holders->time_ns = chosen->time_ns;
-			holders->occasion = chosen->occasion;
 			holders->earlier_ns = earlier ? earlier->time_ns : 0;
 		}
 		scan_free(&scans->next);

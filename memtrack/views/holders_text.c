@@ -36,19 +36,12 @@ char *holder_text(const struct holder *holder, bool with_place)
 
 char *holders_moment(const struct profile *profile)
 {
-	static const char *const occasions[TRACE_SCAN_OCCASIONS] = {
-		[TRACE_SCAN_AT_HIGH] = "",
-		[TRACE_SCAN_BEFORE_FALL] = "",
-		[TRACE_SCAN_BEFORE_EXIT] = ", before the exit handlers",
-		[TRACE_SCAN_AT_END] = ", at the end",
-	};
 	const struct holders *holders = &profile->holders;
 
 	if (holders->process_count > 1)
 		return xasprintf("in one scan of each of %s processes",
 				 COUNT(holders->process_count));
-	return xasprintf("at %s%s", DURATION(profile_elapsed(profile, holders->time_ns)),
-			 occasions[holders->occasion]);
+	return xasprintf("at %s", DURATION(profile_elapsed(profile, holders->time_ns)));
 }
 
 static bool is_at_or_below(const struct holders *holders, uint32_t step, uint32_t above)

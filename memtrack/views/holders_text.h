@@ -7,7 +7,7 @@
 
 // Such as "50,199 × Message (make, factory.cc:19)". The caller frees it.
 char *holder_text(const struct holder *holder, bool with_place);
-// Such as "at 1.20 s, before the exit handlers". The caller frees it.
+// Such as "at 1.20 s". The caller frees it.
 char *holders_moment(const struct profile *profile);
 // The roots that also point to blocks at or below a step, most bytes first. The caller frees them.
 stack_holders holders_sharing(const struct holders *holders, uint32_t step);

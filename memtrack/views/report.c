@@ -3,8 +3,8 @@
 #include "views/amount.h"
 #include "views/findings.h"
 #include "views/growth_text.h"
-#include "views/kills.h"
 #include "views/holders_text.h"
+#include "views/kills.h"
 #include "views/missing_names.h"
 #include "views/summary.h"
 
