@@ -10,7 +10,11 @@ enum exit_status {
 	EXIT_NOT_FOUND = 127,
 };
 
+struct trace_store;
+
 int record_command(int argc, char **argv);
+// The same, but a sampled trace goes to the store.
+int record_to_store(int argc, char **argv, const struct trace_store *store);
 int watch_command(int argc, char **argv);
 int doctor_command(int argc, char **argv);
 int setup_command(int argc, char **argv);

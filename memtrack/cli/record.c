@@ -100,6 +100,11 @@ static bool check_options(const struct record_options *options)
 
 int record_command(int argc, char **argv)
 {
+	return record_to_store(argc, argv, NULL);
+}
+
+int record_to_store(int argc, char **argv, const struct trace_store *store)
+{
 	struct record_options options = {.output = "memtrack.trace",
 					 .max_size = UINT64_MAX,
 					 .max_frames = DEFAULT_MAX_FRAMES};
@@ -152,6 +157,7 @@ int record_command(int argc, char **argv)
 		return EXIT_RECORDER_FAILED;
 	}
 	options.sample_bytes = sample_bytes == NOT_GIVEN ? 0 : sample_bytes;
+	options.store = options.sample_bytes ? store : NULL;
 	options.sample_seed = seed ?: monotonic_ns();
 	options.never_block |= options.sample_bytes != 0;
 	options.stacks = !no_stacks;

@@ -45,6 +45,8 @@ struct top {
 	size_t rows;
 	struct top_recorder *recorder; // NULL for a file
 	int folder;                    // or -1
+	const char *path;
+	const struct filter *filter;
 	struct replay *replay;
 	struct activity activity;
 	struct top_view view;
@@ -60,13 +62,20 @@ static void note_interruption(MAYBE_UNUSED int number)
 
 static bool has_ended(const struct top *top)
 {
-	return !top->replay->ledger;
+	// The recorder hands over its next file just after it has ended the last.
+	return !top->replay->ledger &&
+	       !(top->replay->profile.outcome->goes_on && top->recorder && top->recorder->pid);
 }
 
-// Each file of a folder has the totals of those before it, so only the newest is read. That also
-// lets go of the stacks that are no longer live. Returns whether there was a newer one.
-static bool open_newest_file(struct top *top, const struct filter *filter, const char *path)
+// NULL unless the recording is a series of files, and has a newer one than that being read.
+static struct trace_reader *open_newer_file(struct top *top)
 {
+	int fd = top->recorder ? top_recorder_take_file(top->recorder) : -1;
+	FILE *file = fd < 0 ? NULL : fdopen(fd, "rb");
+
+	if (top->folder < 0)
+		return file ? trace_reader_new(file, NULL) : NULL;
+
 	trace_file_numbers numbers = trace_folder_list(top->folder);
 	uint64_t known = top->replay ? top->replay->profile.info->file_number : 0;
 	struct trace_reader *reader = NULL;
@@ -74,18 +83,21 @@ static bool open_newest_file(struct top *top, const struct filter *filter, const
 	while (!reader && numbers.count && numbers.items[numbers.count - 1] > known)
 		reader = trace_folder_open_file(top->folder, numbers.items[--numbers.count]);
 	vec_free(&numbers);
+	return reader;
+}
+
+// Each file of a series has the totals of those before it, so only the newest is read. That also
+// lets go of the stacks that are no longer live. Returns whether there was a newer one.
+static bool moves_on(struct top *top)
+{
+	struct trace_reader *reader = open_newer_file(top);
+
 	if (!reader)
 		return false;
 	activity_forget_profile(&top->activity);
-	replay_free(TAKE(top->replay, replay_new(reader, path, filter)));
+	replay_free(TAKE(top->replay, replay_new(reader, top->path, top->filter)));
 	top->view.profile = &top->replay->profile;
 	return true;
-}
-
-static bool moves_on(struct top *top)
-{
-	return top->folder >= 0 &&
-	       open_newest_file(top, top->replay->profile.filter, top->replay->profile.path);
 }
 
 // Reads for a short while. Returns whether it has caught up, and so has updated the figures.
@@ -94,7 +106,8 @@ static bool update(struct top *top)
 	bool recorder_has_gone = top->recorder && !top_recorder_is_running(top->recorder);
 
 	moves_on(top);
-	if (replay_catch_up(top->replay, READING_SLICE_NS) || (has_ended(top) && moves_on(top)))
+	if (replay_catch_up(top->replay, READING_SLICE_NS) ||
+	    (!top->replay->ledger && (moves_on(top) || !has_ended(top))))
 		return false;
 
 	const struct profile *profile = &top->replay->profile;
@@ -169,7 +182,9 @@ static bool watch(struct top *top, const struct filter *filter, const char *path
 	AUTO_CLOSE int folder = top->folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct top_screen screen;
 
-	if (folder < 0 || !open_newest_file(top, filter, path))
+	top->path = path;
+	top->filter = filter;
+	if (!moves_on(top))
 		top->replay = replay_open(path, filter);
 	if (!top->replay || !profile_require(&top->replay->profile, METRIC_LIVE)) {
 		replay_free(top->replay);

@@ -5,11 +5,14 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "cli/commands.h"
+#include "cli/file_channel.h"
 #include "record/capabilities.h"
+#include "record/watch/rotation.h"
 #include "trace/format.h"
 #include "util/log.h"
 #include "util/vec.h"
@@ -19,6 +22,7 @@ enum {
 	HEADER_BYTES = TRACE_MAGIC_SIZE + sizeof(uint32_t),
 	LOG_TAIL_BYTES = 64 << 10,
 	SECONDS_TO_END = 3,
+	SERIES_BYTES = 64 << 20,
 };
 
 // Under sudo the recorder opens it as the user, who can reach it only through the descriptor.
@@ -34,8 +38,15 @@ static int open_nameless(void)
 	return fd;
 }
 
-static _Noreturn void become_recorder(const struct top_recorder *recorder, char **arguments)
+static bool send_file(void *channel, int fd)
 {
+	return !file_channel_send(*(int *)channel, fd);
+}
+
+static _Noreturn void become_recorder(const struct top_recorder *recorder, char **arguments,
+				      int channel)
+{
+	struct shelf shelf;
 	VEC(char *) all = {0};
 
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
@@ -52,7 +63,12 @@ static _Noreturn void become_recorder(const struct top_recorder *recorder, char 
 	while (*arguments)
 		vec_push(&all, *arguments++);
 	vec_push(&all, NULL);
-	_exit(record_command((int)all.count - 1, all.items));
+	shelf_open_in_memory(&shelf, SERIES_BYTES);
+
+	struct rotation *rotation =
+		rotation_new(&shelf, (struct rotation_listener){send_file, &channel});
+
+	_exit(record_to_store((int)all.count - 1, all.items, rotation_store(rotation)));
 }
 
 static off_t size_of(int fd)
@@ -62,26 +78,51 @@ static off_t size_of(int fd)
 	return fstat(fd, &status) ? 0 : status.st_size;
 }
 
+static bool has_next_file(struct top_recorder *recorder)
+{
+	for (int fd; (fd = file_channel_receive(recorder->channel)) >= 0;) {
+		cleanup_close(&recorder->next_file);
+		recorder->next_file = fd;
+	}
+	return recorder->next_file >= 0;
+}
+
+int top_recorder_take_file(struct top_recorder *recorder)
+{
+	return has_next_file(recorder) ? TAKE_FD(recorder->next_file) : -1;
+}
+
+static bool has_begun(struct top_recorder *recorder)
+{
+	return has_next_file(recorder) || size_of(recorder->trace) > HEADER_BYTES;
+}
+
 bool top_recorder_start(struct top_recorder *recorder, char **arguments, bool holds_output)
 {
-	*recorder = (struct top_recorder){
-		.status = EXIT_RECORDER_FAILED, .trace = open_nameless(), .log = -1};
+	*recorder = (struct top_recorder){.status = EXIT_RECORDER_FAILED,
+					  .trace = open_nameless(),
+					  .channel = -1,
+					  .next_file = -1,
+					  .log = -1};
 	if (recorder->trace < 0 || (holds_output && (recorder->log = open_nameless()) < 0))
 		return false;
 	signal(SIGCHLD, SIG_DFL); // an inherited SIG_IGN would leave nothing to wait for
 
-	pid_t pid = fork();
+	int ends[2] = {-1, -1};
+	pid_t pid = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) ? -1 : fork();
 
 	if (!pid)
-		become_recorder(recorder, arguments);
+		become_recorder(recorder, arguments, ends[1]);
 	if (pid < 0)
 		log_error("cannot start a process: %s; check ulimit -u", strerror(errno));
+	recorder->channel = ends[0];
+	cleanup_close(&ends[1]);
 	recorder->pid = MAX(pid, 0);
 	if (!capabilities_restrict(false))
 		return false;
-	while (top_recorder_is_running(recorder) && size_of(recorder->trace) <= HEADER_BYTES)
+	while (top_recorder_is_running(recorder) && !has_begun(recorder))
 		usleep(10000);
-	return size_of(recorder->trace) > HEADER_BYTES;
+	return has_begun(recorder);
 }
 
 bool top_recorder_is_running(struct top_recorder *recorder)
@@ -128,5 +169,7 @@ int top_recorder_finish(struct top_recorder *recorder)
 		print_log(recorder->log);
 	cleanup_close(&recorder->log);
 	cleanup_close(&recorder->trace);
+	cleanup_close(&recorder->channel);
+	cleanup_close(&recorder->next_file);
 	return was_running && recorder->status != EXIT_RECORDER_FAILED ? 0 : recorder->status;
 }

@@ -126,6 +126,7 @@ int watch_command(int argc, char **argv)
 {
 	struct watch watch = {{.output = "memtrack.watch",
 			       .children = true,
+			       .attaches_later = true,
 			       .stacks = true,
 			       .sample_bytes = 512 << 10,
 			       .never_block = true,

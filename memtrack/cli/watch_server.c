@@ -13,6 +13,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include "cli/file_channel.h"
 #include "cli/watch_address.h"
 #include "profile/replay.h"
 #include "record/capabilities.h"
@@ -42,11 +43,6 @@ struct site {
 	struct activity activity;
 };
 
-union descriptor_message {
-	struct cmsghdr header;
-	char bytes[CMSG_SPACE(sizeof(int))];
-};
-
 static void drop_replay(struct site *site)
 {
 	replay_free(TAKE_PTR(site->replay));
@@ -58,29 +54,15 @@ static void receive_files(MAYBE_UNUSED evutil_socket_t fd, MAYBE_UNUSED short wh
 {
 	struct site *site = context;
 
-	for (;;) {
-		union descriptor_message rights = {0};
-
-		close(site->spare_fd);
-
-		ssize_t size = recvmsg(CHANNEL_FD,
-				       &(struct msghdr){.msg_iov = &(struct iovec){&(char){0}, 1},
-							.msg_iovlen = 1,
-							.msg_control = &rights,
-							.msg_controllen = sizeof(rights)},
-				       MSG_DONTWAIT);
-
-		if (!size) // the recorder has gone
+	close(site->spare_fd);
+	for (int file; (file = file_channel_receive(CHANNEL_FD)) != -EAGAIN;) {
+		if (file < 0) // the recorder has gone
 			_exit(EXIT_SUCCESS);
-		if (rights.header.cmsg_type == SCM_RIGHTS) {
-			drop_replay(site);
-			cleanup_close(&site->next_file);
-			memcpy(&site->next_file, CMSG_DATA(&rights.header), sizeof(int));
-		}
-		site->spare_fd = dup(CHANNEL_FD);
-		if (size < 0)
-			return;
+		drop_replay(site);
+		cleanup_close(&site->next_file);
+		site->next_file = file;
 	}
+	site->spare_fd = dup(CHANNEL_FD);
 }
 
 // False while there is no file.
@@ -319,24 +301,14 @@ bool watch_server_start(struct watch_server *server, const struct user *user)
 static bool send_file(void *context, int fd)
 {
 	struct watch_server *server = context;
-	union descriptor_message rights = {
-		.header = {CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS}};
+	int error = file_channel_send(server->channel, fd);
 
-	memcpy(CMSG_DATA(&rights.header), &fd, sizeof(fd));
-	if (sendmsg(server->channel,
-		    &(struct msghdr){.msg_iov = &(struct iovec){"", 1},
-				     .msg_iovlen = 1,
-				     .msg_control = &rights,
-				     .msg_controllen = sizeof(rights)},
-		    MSG_DONTWAIT | MSG_NOSIGNAL) >= 0) {
-		if (!TAKE(server->is_announced, true))
-			log_note("serving http://%s/metrics and http://%s/debug/pprof/heap",
-				 server->address, server->address);
-		return true;
-	}
-	if ((errno == EPIPE || errno == ECONNRESET) && !TAKE(server->has_gone, true))
+	if (!error && !TAKE(server->is_announced, true))
+		log_note("serving http://%s/metrics and http://%s/debug/pprof/heap",
+			 server->address, server->address);
+	if ((error == -EPIPE || error == -ECONNRESET) && !TAKE(server->has_gone, true))
 		log_warning("the server on %s has ended; the recording goes on", server->address);
-	return server->has_gone;
+	return !error || server->has_gone;
 }
 
 struct rotation_listener watch_server_listener(struct watch_server *server)

@@ -37,6 +37,7 @@ struct record_options {
 	const struct trace_store *store; // or NULL. With one, `output` is only for messages
 	char **command;                  // NULL when attaching
 	tid_list pids;                   // to attach to; empty if they are found later
+	bool attaches_later;             // to a program that could not load the library
 	bool children;                   // their descendants too
 	uint64_t duration_ns;            // 0 for no limit
 	bool has_own_allocators;         // named with --allocator

@@ -362,11 +362,15 @@ void pressure_judge_end(struct recording *recording, pid_t pid, int wait_status,
 			.limit = process->group->reading.limit,
 			.is_of_machine = process->group->reading.is_of_machine};
 	write_pressure(recording, pid, process, TRACE_PRESSURE_KILLED, time_ns);
-	log_warning("%s (pid %d) was killed for memory: %s %.1f MiB; `memtrack report %s` shows "
-		    "what held it",
+
+	AUTO_FREE char *advice =
+		xasprintf("; `memtrack report %s` shows what held it", recording->options->output);
+
+	log_warning("%s (pid %d) was killed for memory: %s %.1f MiB%s",
 		    *process->name ? process->name : "a process", pid,
 		    process->last.is_of_machine ? "the machine has" : "its cgroup's limit is",
-		    (double)process->last.limit / (1 << 20), recording->options->output);
+		    (double)process->last.limit / (1 << 20),
+		    recording_is_nameless(recording) ? "" : advice);
 }
 
 void pressure_free(struct recording *recording)

@@ -108,9 +108,10 @@ void recording_begin(struct recording *recording, struct trace_info info)
 		trace_writer_limit_size(recording->writer, options->max_size);
 }
 
-// A device or a descriptor, which nobody could report on afterwards.
-static bool is_nameless(const char *path)
+bool recording_is_nameless(const struct recording *recording)
 {
+	const char *path = recording->options->output;
+
 	return !strncmp(path, "/proc/", 6) || !strcmp(path, "/dev/null");
 }
 
@@ -146,7 +147,8 @@ static bool finish_trace(struct recording *recording)
 	else if (ending == TRACE_ENDED_NO_ALLOCATOR)
 		log_error("no process had an allocator that could be seen, so %s is incomplete",
 			  path);
-	else if (ending == TRACE_ENDED_WHOLE && isatty(STDERR_FILENO) && !is_nameless(path))
+	else if (ending == TRACE_ENDED_WHOLE && isatty(STDERR_FILENO) &&
+		 !recording_is_nameless(recording))
 		log_note("recorded to %s; see it with `memtrack report %s`", path, path);
 	return !error && !recording->lifecycle.lost && ending == TRACE_ENDED_WHOLE;
 }

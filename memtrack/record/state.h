@@ -97,6 +97,8 @@ struct recording {
 	uint64_t start_ns, flushed_ns, ended_ns;
 };
 
+// Its output is a device or a descriptor, which nobody could report on afterwards.
+bool recording_is_nameless(const struct recording *recording);
 // Says once that the command has ended and others of its tree have not.
 void lifecycle_mention_stragglers(struct recording *recording, uint64_t now_ns);
 void lifecycle_free(struct lifecycle *lifecycle);

@@ -23,6 +23,11 @@ static struct amount with_separators(uint64_t value)
 	return format("%s,%03" PRIu64, with_separators(value / 1000).text, value % 1000);
 }
 
+static struct amount with_three_digits(double number, const char *unit)
+{
+	return format("%.*f %s", (number < 9.995) + (number < 99.95), number, unit);
+}
+
 static struct amount scaled(uint64_t value, double step, const char *const *units)
 {
 	double number = (double)value;
@@ -31,7 +36,15 @@ static struct amount scaled(uint64_t value, double step, const char *const *unit
 		return format("%" PRIu64 " %s", value, *units);
 	for (; number >= step - 0.5 && units[1]; units++)
 		number /= step;
-	return format("%.*f %s", (number < 9.995) + (number < 99.95), number, *units);
+	return with_three_digits(number, *units);
+}
+
+static struct amount long_time(double minutes)
+{
+	if (minutes < 120)
+		return with_three_digits(minutes, "min");
+	return minutes < 48 * 60 ? with_three_digits(minutes / 60, "h")
+				 : with_three_digits(minutes / 60 / 24, "days");
 }
 
 struct amount amount(wide value, enum unit unit)
@@ -43,6 +56,8 @@ struct amount amount(wide value, enum unit unit)
 		return format("-%s", amount(-value, unit).text);
 	if (unit == UNIT_BYTES)
 		return scaled((uint64_t)value, 1024, sizes);
+	if (unit == UNIT_NANOSECONDS && value >= 1000 * (wide)NS_PER_SECOND)
+		return long_time((double)value / NS_PER_SECOND / 60);
 	if (unit == UNIT_NANOSECONDS)
 		return value ? scaled((uint64_t)value, 1000, times) : format("0 s");
 	return with_separators((uint64_t)value);

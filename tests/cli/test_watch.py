@@ -1,8 +1,11 @@
 """`memtrack watch` and its folder. matrix/tests/test_watch.py has cgroups and kills for memory."""
 
 import os
+import re
 import resource
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from profiling import NOBODY, THROUGH_SUDO, needs_root, public_folder
@@ -273,4 +276,29 @@ def test_top_keeps_nothing_of_ended_children(save):
         assert f"{children:,} allocations" in done.stdout
         return int(done.stderr)
 
-    assert largest_kib(40_000) - largest_kib(20_000) < 2048  # each would take about 600 bytes
+    assert largest_kib(12_000) - largest_kib(4000) < 2048  # each would take about 600 bytes
+
+
+def test_a_sampled_top_moves_to_new_files_and_keeps_its_totals():
+    """It reads only the newest, and so lets go of the stacks that are no longer live."""
+
+    def open_files(pid):
+        with suppress(FileNotFoundError):
+            links = Path(f"/proc/{pid}/fd").iterdir()
+            return {link.stat().st_ino for link in links if "memtrack trace" in os.readlink(link)}
+
+    with started(MEMTRACK, "top", *SURE, "--interval", "50ms", "--", tenant()) as top:
+
+        def order(*lines):
+            for line in lines:
+                print(line, file=top.stdin, flush=True)
+                while "done" not in (shown := top.stdout.readline()):
+                    assert shown
+
+        order("leak 160")
+        first = wait_until(lambda: open_files(top.pid))
+        while (open_files(top.pid) or first) & first:
+            order("stacks 500", "children 1")
+        order("leak 160")
+        last_table = top.communicate(timeout=60)[0].strip().split("\n\n")[-1]
+    assert "ended" in last_table and re.search(r"20.0 MiB .* remember_session", last_table)

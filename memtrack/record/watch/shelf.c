@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "trace/sink.h"
@@ -135,6 +136,14 @@ bool shelf_open(struct shelf *shelf, const char *path, uint64_t keep, const stru
 	return !error && take_stock(shelf);
 }
 
+void shelf_open_in_memory(struct shelf *shelf, uint64_t keep)
+{
+	static const struct user self;
+
+	*shelf = (struct shelf){"memory",    &self, keep, .folder = -1, .is_in_memory = true,
+				.newest = -1};
+}
+
 void shelf_close(struct shelf *shelf)
 {
 	WITH_USERS_RIGHTS(shelf);
@@ -230,6 +239,11 @@ static int open_draft(struct shelf *shelf)
 	WITH_USERS_RIGHTS(shelf);
 	struct stat status;
 
+	if (shelf->is_in_memory) {
+		int fd = memfd_create("memtrack trace", MFD_CLOEXEC);
+
+		return fd < 0 ? -errno : fd;
+	}
 	// Someone may have deleted the whole folder.
 	if (shelf->folder < 0 || fstat(shelf->folder, &status) || !status.st_nlink) {
 		int error = take_folder(shelf);
@@ -251,6 +265,8 @@ static int publish_draft(struct shelf *shelf, int error)
 	struct trace_file_name name = trace_file_name(shelf->last_number + 1);
 	struct stat status;
 
+	if (shelf->is_in_memory)
+		return error;
 	// The next attempt passes over a name that someone else has taken.
 	if (!error && !fstatat(shelf->folder, name.text, &status, AT_SYMLINK_NOFOLLOW)) {
 		shelf->last_number++;
@@ -298,7 +314,7 @@ bool shelf_has_lost_newest(const struct shelf *shelf)
 {
 	struct stat status;
 
-	return !fstat(shelf->newest, &status) && !status.st_nlink;
+	return !shelf->is_in_memory && !fstat(shelf->newest, &status) && !status.st_nlink;
 }
 
 bool shelf_cut_back(struct shelf *shelf, uint64_t size, uint64_t wanted)

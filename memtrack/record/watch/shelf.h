@@ -14,7 +14,7 @@ struct shelf {
 	const struct user *user;
 	uint64_t keep;
 	int folder;
-	bool made_folder;
+	bool made_folder, is_in_memory;
 	VEC(struct shelved_file) files; // oldest first
 	uint64_t used, last_number;
 	int newest; // open for writing, or -1
@@ -24,6 +24,8 @@ struct shelf {
 // Makes the folder if need be, and locks it. Reports a failure and returns false; the shelf must be
 // closed either way.
 bool shelf_open(struct shelf *shelf, const char *path, uint64_t keep, const struct user *user);
+// One without a folder, whose files lie in memory for as long as someone has them open.
+void shelf_open_in_memory(struct shelf *shelf, uint64_t keep);
 void shelf_close(struct shelf *shelf);
 
 // These two return 0 or a negative errno.

@@ -99,8 +99,7 @@ static void give_up_on_hello(struct collector *collector, struct client *client)
 	    WIFSIGNALED(status_of(client)) && !client->obstacle &&
 	    monotonic_ns() - client->pending_since_ns < HELLO_PATIENCE_NS)
 		return;
-	// `watch` goes on to attach to it.
-	if (recording_options(collector->recording)->store && !client->has_ended &&
+	if (recording_options(collector->recording)->attaches_later && !client->has_ended &&
 	    client->obstacle != EXEC_FOREIGN)
 		process_find(collector->recording, client->pid)->lacks_library = true;
 	else
