@@ -2,6 +2,7 @@
 // is each column in turn, as counted bytes.
 // SOURCES: trace/*.c profile/*.c views/amount.c views/document.c views/json.c views/report*.c
 // SOURCES: views/caveats.c views/growth_text.c views/rss_parts.c views/summary.c views/text.c
+// SOURCES: views/kills.c
 // LIBRARIES: m xxhash zstd
 #include <zstd.h>
 

@@ -1,6 +1,7 @@
 // Whole files. This build of the reader ignores checksums.
 // SOURCES: trace/*.c profile/*.c views/amount.c views/document.c views/json.c views/report*.c
 // SOURCES: views/caveats.c views/growth_text.c views/rss_parts.c views/summary.c views/text.c
+// SOURCES: views/kills.c
 // LIBRARIES: m xxhash zstd
 #include "read_everything.h"
 

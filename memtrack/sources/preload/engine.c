@@ -434,7 +434,7 @@ void library_open(struct recording *recording, struct heap_sources *sources)
 	};
 	sources->library = &collector->source;
 	recording_add_flags(recording, trace_flags(collector));
-	if (trace_flags(collector) & TRACE_HAS_CLEARED_BLOCKS)
+	if (options_scan_heap(recording_options(recording)))
 		library_calls_include_clearing();
 	if (!open_collector(collector))
 		recording_fail(recording);

@@ -78,8 +78,7 @@ static int check_stopped(void *context, stopped_thread_list *threads)
 {
 	const char **forbidden = context;
 	size_t index = 0;
-	int error = seccomp_check(threads->items[0].tid, library_calls, ARRAY_SIZE(library_calls),
-				  &index);
+	int error = seccomp_check(threads->items[0].tid, library_calls, library_call_count, &index);
 
 	if (error == -EPERM)
 		*forbidden = library_calls[index].name;
