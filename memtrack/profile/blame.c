@@ -68,7 +68,7 @@ static void join_group(struct groups *groups, struct map *index_of_key, uint64_t
 {
 	struct map_slot *slot = map_slot(index_of_key, key);
 
-	if (!slot->value) {
+	if (!slot->value || !groups->sums.count) {
 		vec_push(&groups->sums, (struct call_site){.node = site->node});
 		slot->value = groups->sums.count;
 	}

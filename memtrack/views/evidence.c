@@ -189,7 +189,7 @@ growing_sums evidence_sum_growth(struct evidence *evidence, enum growth_kind kin
 			blame_key(evidence->blame, stack->node, by) * 2 + (stack->stacks > 1);
 		struct map_slot *slot = map_slot(&index_of_key, key);
 
-		if (!slot->value) {
+		if (!slot->value || !sums.count) {
 			vec_push(&sums, next);
 			slot->value = sums.count;
 			continue;
