@@ -67,7 +67,7 @@ int cpu_command(int argc, char **argv)
 		{"user-only", .is_set = &cpu.user_only},
 		{"perf-data", .text = &cpu.perf_data},
 		REGION_FLAGS(regions),
-		{"debug-dir", .text = &options.debug_search.extra_folder},
+		{"debug-dir", .list = &options.debug_search.folders},
 		{"debuginfod", .is_set = &options.debug_search.use_debuginfod},
 		{"keep-root", .is_set = &options.keep_root},
 		{0},

@@ -3,8 +3,6 @@
 
 #include "util/vec.h"
 
-typedef VEC(const char *) word_list;
-
 // Exactly one of the targets is set. A table ends with a row that has no name.
 struct flag {
 	const char *name;

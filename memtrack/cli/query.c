@@ -21,15 +21,17 @@ static bool prepare_names(struct query *query)
 	const struct debug_search *search = &query->debug_search;
 	const char *servers = getenv("DEBUGINFOD_URLS");
 
-	if (search->extra_folder && access(search->extra_folder, R_OK)) {
+	vec_for_each (folder, &search->folders) {
+		if (!access(*folder, R_OK))
+			continue;
 		log_error(
 			"cannot read --debug-dir %s: %s; name the folder that has the debug files",
-			search->extra_folder, strerror(errno));
+			*folder, strerror(errno));
 		return false;
 	}
 	if (search->use_debuginfod && !(servers && *servers))
 		log_warning("--debuginfod has no server to ask; set DEBUGINFOD_URLS");
-	if (search->extra_folder || search->use_debuginfod)
+	if (search->folders.count || search->use_debuginfod)
 		query->filter.debug_search = search;
 	return true;
 }
@@ -106,6 +108,7 @@ void query_free(struct query *query)
 	fold_rules_warn_of_unused(&query->fold_rules);
 	vec_free(&query->suppression_paths);
 	vec_free(&query->hidden);
+	vec_free(&query->debug_search.folders);
 	fold_rules_free(&query->fold_rules);
 	suppressions_free(&query->suppressions);
 	output_discard(&query->output);

@@ -48,7 +48,7 @@ struct query {
 	{"fold", .is_set = &(query).fold}, \
 	{"no-fold", .is_set = &(query).no_fold}, \
 	{"hide", .list = &(query).hidden}, \
-	{"debug-dir", .text = &(query).debug_search.extra_folder}, \
+	{"debug-dir", .list = &(query).debug_search.folders}, \
 	{"debuginfod", .is_set = &(query).debug_search.use_debuginfod}
 
 // Pids and tids differ between recordings, so diff has no use for them.

@@ -138,7 +138,7 @@ int record_to_store(int argc, char **argv, const struct trace_store *store)
 		{"never-block", .is_set = &options.never_block},
 		{"allocator", .list = &allocators},
 		{"max-frames", .number = &options.max_frames},
-		{"debug-dir", .text = &options.debug_search.extra_folder},
+		{"debug-dir", .list = &options.debug_search.folders},
 		{"debuginfod", .is_set = &options.debug_search.use_debuginfod},
 		{"keep-root", .is_set = &options.keep_root},
 		{"fallback", .text = &fallbacks},

@@ -148,7 +148,7 @@ int watch_command(int argc, char **argv)
 		{"python", .is_set = &options->python},
 		{"duration", .duration_ns = &options->duration_ns},
 		{"engine", .text = &engine},
-		{"debug-dir", .text = &options->debug_search.extra_folder},
+		{"debug-dir", .list = &options->debug_search.folders},
 		{"keep-root", .is_set = &options->keep_root},
 		{0},
 	};

@@ -32,11 +32,7 @@ struct blamed_line blame_line(struct blame *blame, uint32_t node)
 {
 	const struct call_tree *tree = &blame->graph->tree;
 	struct own_frames own = own_frames_find(tree, node, blame->standings);
-	struct blamed_line line = {own.standing, own.innermost, own.innermost,
-				   .calls_allocator = own.innermost == node};
-	const struct trace_location *location = tree->nodes.items[own.innermost].location;
-
-	line.is_native = location && location->kind == TRACE_FRAME_NATIVE;
+	struct blamed_line line = {own.standing, own.innermost, own.innermost};
 
 	if (blame->user_of_wrapper[label_of(blame, own.innermost)] == SEVERAL)
 		line.node = own.past_wrappers;
@@ -207,6 +203,8 @@ static void add_habits(struct ranking *ranking, const struct blame *blame, enum 
 		struct whereabouts others = whereabouts_for(habits, metric);
 
 		habits_add(&culprit->habits, habits);
+		culprit->asked[stack_directness(profile->recorded_names, stack->stack)] +=
+			stack->costs.of[METRIC_COUNT];
 		if (!stack->costs.of[metric])
 			continue;
 		// The process that is named should be that of the stack that is shown.

@@ -16,11 +16,9 @@ enum blame_by {
 struct blamed_line {
 	enum standing standing;
 	uint32_t node;
-	uint32_t innermost;   // the wrapper, or else `node`
-	uint32_t caller;      // the user's next line outwards, or CALL_ROOT
-	bool is_shared;       // other stacks reach it from other lines
-	bool calls_allocator; // with no library in between
-	bool is_native;
+	uint32_t innermost; // the wrapper, or else `node`
+	uint32_t caller;    // the user's next line outwards, or CALL_ROOT
+	bool is_shared;     // other stacks reach it from other lines
 };
 
 // Some stacks, added up.
@@ -31,6 +29,7 @@ struct culprit {
 	struct costs costs;
 	double variance;
 	struct habits habits;
+	uint64_t asked[ASKS_FOR_A_BUFFER + 1]; // its allocations, by their directness
 	struct whereabouts where;
 };
 

@@ -207,6 +207,16 @@ static bool keeps_rising(const struct full_trail *resident, size_t last)
 	       gain_between(resident, last * 3 / 4, last);
 }
 
+// By the highest of each half, since a heap that is freed at the end may have filled the pages.
+static uint64_t rise_of_highest(const struct full_trail *heap, size_t last)
+{
+	uint64_t highest[2] = {0};
+
+	for (size_t step = 0; step <= last; step++)
+		highest[step > last / 2] = MAX(highest[step > last / 2], heap->live[step]);
+	return MAX(highest[1] - MIN(highest[1], highest[0]), gain_between(heap, last / 2, last));
+}
+
 // Memory that the program maps itself, or takes from an allocator that memtrack does not know.
 static void find_unrecorded(const struct profile *profile, const struct life *life,
 			    struct unrecorded_growth *most)
@@ -218,7 +228,7 @@ static void find_unrecorded(const struct profile *profile, const struct life *li
 	trail_expand(&life->trails.items[LIFE_HEAP].trail, &heap);
 
 	uint64_t gain = gain_between(&resident, last / 2, last);
-	uint64_t heap_gain = gain_between(&heap, last / 2, last);
+	uint64_t heap_gain = rise_of_highest(&heap, last);
 	double error = 3 * sqrt((double)heap.live[last] * (double)profile->info->sample_bytes);
 
 	if (gain > most->resident_gain && keeps_rising(&resident, last) &&
@@ -279,6 +289,7 @@ struct growth growing_find(const struct profile *profile, const struct call_grap
 			   turnover_rss_gain(&profile->processes.items[life->process]),
 			   &growth.stacks);
 		if (!filter_narrows_processes(profile->filter) &&
+		    !(profile->info->flags & TRACE_HAS_REGIONS) &&
 		    life_length_ns(life) >= SHORTEST_RESIDENT_RISE_NS)
 			find_unrecorded(profile, life, &growth.unrecorded);
 	}

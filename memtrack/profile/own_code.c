@@ -83,12 +83,24 @@ static enum standing generated_standing(const char *name)
 		       : STANDING_SYSTEM;
 }
 
+bool frame_is_test_runner(const struct call_node *node)
+{
+	static const char *const functions[] = {"testing::internal::", "testing::Test",
+						"testing::UnitTest", "RUN_ALL_TESTS", NULL};
+	static const char *const files[] = {"/_pytest/",         "/pluggy/",
+					    "/unittest/case.py", "/pytest_memtrack.py",
+					    "/memtrack_gtest.h", NULL};
+
+	return node->frame && (starts_with_any(node->frame->function ?: "", functions) ||
+			       holds_any(node->frame->file ?: "", files));
+}
+
 enum standing frame_standing(const struct call_node *node)
 {
 	const struct trace_location *location = node->location;
 	const struct trace_frame *frame = node->frame;
 
-	if (!frame)
+	if (!frame || frame_is_test_runner(node))
 		return STANDING_SYSTEM;
 	if (location->kind == TRACE_FRAME_INTERPRETED)
 		return python_standing(frame);
@@ -114,8 +126,9 @@ bool frame_lacks_line(const struct call_node *node)
 {
 	const struct trace_location *location = node->location;
 
-	return node->frame && !node->frame->file && location->kind == TRACE_FRAME_NATIVE &&
-	       *location->module != '[' && !frame_is_python_interpreter(location, node->frame);
+	return node->frame && !node->frame->file && !frame_is_runtime(location, node->frame) &&
+	       location->kind == TRACE_FRAME_NATIVE && *location->module != '[' &&
+	       !frame_is_python_interpreter(location, node->frame);
 }
 
 bool frame_lacks_name(const struct call_node *node)
@@ -162,6 +175,47 @@ static bool is_executed_text(const struct call_tree *tree, const struct call_nod
 		if (caller->location && caller->location->kind == TRACE_FRAME_INTERPRETED)
 			return true;
 	return false;
+}
+
+// The outermost of the standard library's frames says what the user's code asked for.
+static bool is_plain_buffer(const struct trace_frame *entry)
+{
+	static const char *const words[] = {"operator new",    "vector",          "basic_string",
+					    "unique_ptr.h",    "make_unique",     "/vec/",
+					    "alloc::vec::",    "boxed",           "string.rs",
+					    "alloc::string::", "exchange_malloc", NULL};
+	const char *name = entry->function ?: "";
+	// A template's arguments may name any container.
+	AUTO_FREE char *head = xasprintf("%.*s", (int)strcspn(name, "<"), name);
+
+	return holds_any(head, words) || holds_any(entry->file ?: "", words);
+}
+
+enum directness stack_directness(const struct trace_names *recorded, uint32_t stack)
+{
+	const struct trace_frame *entry = NULL;
+
+	trace_for_each_caller (caller, recorded, stack) {
+		const struct trace_location *location = trace_location(recorded, caller.location);
+
+		for (uint32_t i = 0; i < location->frame_count; i++) {
+			struct call_node node = {.frame = &location->frames[i],
+						 .location = location};
+			enum standing standing = frame_standing(&node);
+
+			if (frame_is_runtime(location, node.frame)) {
+				entry = node.frame;
+				continue;
+			}
+			if (standing < STANDING_OWN || location->kind != TRACE_FRAME_NATIVE)
+				return ASKS_A_LIBRARY;
+			// Without lines, an inlined container looks like a call of the allocator.
+			return standing == STANDING_OWN_LINE && (!entry || is_plain_buffer(entry))
+				       ? ASKS_FOR_A_BUFFER
+				       : ASKS_A_CONTAINER;
+		}
+	}
+	return ASKS_A_LIBRARY;
 }
 
 struct own_frames own_frames_find(const struct call_tree *tree, uint32_t node, uint8_t *standings)

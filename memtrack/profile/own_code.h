@@ -13,9 +13,21 @@ enum standing {
 };
 
 enum standing frame_standing(const struct call_node *node);
+bool frame_is_test_runner(const struct call_node *node);
+
 // Whether a debug file would give the frame a line; and a name that is worth having.
 bool frame_lacks_line(const struct call_node *node);
 bool frame_lacks_name(const struct call_node *node);
+
+// How much say the user's code has in an allocation, least first.
+enum directness {
+	ASKS_A_LIBRARY,
+	ASKS_A_CONTAINER,  // or anything else in the language's standard library
+	ASKS_FOR_A_BUFFER, // from the allocator itself, or as a vector, a string or a box
+};
+
+// The names must not be folded.
+enum directness stack_directness(const struct trace_names *recorded, uint32_t stack);
 
 // Nodes of one stack. Where it has none of the user's frames, these are of the best that it has.
 struct own_frames {

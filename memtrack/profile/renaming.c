@@ -26,20 +26,31 @@ struct renaming *renaming_new(const struct debug_search *search, const struct tr
 	// With a user of 0, files are opened with memtrack's own rights, whatever those are.
 	*renaming =
 		(struct renaming){search, recorded, .viewpoint.root = open("/", O_PATH | O_CLOEXEC),
-				  .folder.path = search->extra_folder};
+				  .folder.paths = search->folders};
 	vec_push(&renaming->names.locations, NULL);
 	return renaming;
 }
 
 static struct elf_file *find_file(struct renaming *renaming, const struct trace_location *location)
 {
-	if (location->build_id)
-		return debug_folder_find(&renaming->folder, location->build_id)
-			       ?: debug_file_find_by_id(location->build_id, &renaming->viewpoint,
-							renaming->search);
+	const char *name = trace_module_name(location);
+
+	if (location->build_id) {
+		struct elf_file *file =
+			debug_folder_find(&renaming->folder, location->build_id)
+				?: debug_file_find_by_id(location->build_id, &renaming->viewpoint,
+							 renaming->search);
+		const char *other =
+			file ? NULL : debug_folder_path_by_name(&renaming->folder, name);
+
+		if (other)
+			log_warning("%s is of another build than the recorded one, and is not used",
+				    other);
+		return file;
+	}
 
 	struct elf_file *file =
-		debug_folder_find_by_name(&renaming->folder, trace_module_name(location));
+		debug_folder_open(debug_folder_path_by_name(&renaming->folder, name));
 
 	if (file)
 		log_warning("the trace has no build id for a file, so its debug file was chosen by "

@@ -13,6 +13,8 @@
 		size_t count, capacity;                                                            \
 	}
 
+typedef VEC(const char *) word_list;
+
 #define vec_reserve(vec, wanted)                                                                   \
 	do {                                                                                       \
 		if ((wanted) > (vec)->capacity) {                                                  \

@@ -21,7 +21,7 @@ typedef const char *remark(struct document *document, const struct process *proc
 
 static void remark_on_processes(struct document *document, const struct profile *profile,
 				const char *name, bool (*applies)(const struct process *),
-				remark *say)
+				remark *say, const char *of_the_rest)
 {
 	size_t count = 0,
 	       most = document->view->frames ? FEW_PROCESSES_LISTED : MAX_PROCESSES_LISTED;
@@ -36,7 +36,7 @@ static void remark_on_processes(struct document *document, const struct profile 
 		document_paragraph(document, TONE_PLAIN, "%s", say(document, process, name, who));
 	}
 	if (count > most)
-		document_paragraph(document, TONE_PLAIN, "The like holds for %s.",
+		document_paragraph(document, TONE_PLAIN, "%s %s.", of_the_rest,
 				   amount_of(count - most, "more process").text);
 }
 
@@ -80,9 +80,16 @@ static const char *say_lacks_holders(struct document *document, const struct pro
 		who, document_reason(document, process->holders_problem));
 }
 
-static bool was_killed(const struct process *process)
+static bool was_killed_notably(const struct process *process)
 {
-	return process->signal && !process->was_killed_for_memory;
+	return process->signal && !process->was_killed_for_memory &&
+	       (process->signal == SIGKILL || process->parent == NO_PROCESS);
+}
+
+// Children often end by a signal on purpose, as in a pipeline or a death test.
+static bool is_signalled_child(const struct process *process)
+{
+	return process->signal && process->signal != SIGKILL && process->parent != NO_PROCESS;
 }
 
 static const char *say_killed(struct document *document, const struct process *process,
@@ -123,9 +130,12 @@ static void put_gaps(struct document *document, const struct profile *profile, c
 	if (!profile_is_complete(profile))
 		document_paragraph(document, TONE_BAD, "%s is incomplete: %s.", name,
 				   profile->outcome->incomplete);
-	remark_on_processes(document, profile, name, is_unseen, say_unseen);
-	remark_on_processes(document, profile, name, is_unscanned, say_unscanned);
-	remark_on_processes(document, profile, name, lacks_holders, say_lacks_holders);
+	remark_on_processes(document, profile, name, is_unseen, say_unseen,
+			    "Allocations are also missing for");
+	remark_on_processes(document, profile, name, is_unscanned, say_unscanned,
+			    "There is also no scan of");
+	remark_on_processes(document, profile, name, lacks_holders, say_lacks_holders,
+			    "Holders are also missing for");
 	put_unexplained(document, profile, name);
 }
 
@@ -153,8 +163,9 @@ static void put_attachment(struct document *document, const struct profile *prof
 		"Live bytes include turnover: a block that replaces an earlier one counts as "
 		"new.%s",
 		name,
-		counts_frees ? document_format(document, ", of which %s were freed",
-					       COUNT(profile->totals.earlier_frees))
+		counts_frees ? document_format(document, ", of which %s %s freed",
+					       COUNT(profile->totals.earlier_frees),
+					       profile->totals.earlier_frees == 1 ? "was" : "were")
 			     : "",
 		profile_has(profile, METRIC_UNREACHABLE)
 			? " The earlier memory counts as reachable, so a leak may be missed, but "
@@ -172,11 +183,14 @@ void caveats_write_gaps(struct document *document, const struct profile *profile
 				   "with --python to count them, and to see your own lines.",
 				   name);
 	put_gaps(document, profile, name);
-	remark_on_processes(document, profile, name, was_killed, say_killed);
+	remark_on_processes(document, profile, name, was_killed_notably, say_killed,
+			    "A signal also killed");
 }
 
 void caveats_write_notes(struct document *document, const struct profile *profile, const char *name)
 {
+	remark_on_processes(document, profile, name, is_signalled_child, say_killed,
+			    "A signal also killed");
 	if (profile_is_attached(profile))
 		put_attachment(document, profile, name);
 	if (profile->summary_end_ns > profile->info->start_ns + profile->window.from_ns)

@@ -367,6 +367,7 @@ void changes_write(const struct view *view, struct diff *diff, struct rules rule
 		changes_put_changed_regions(&document, diff);
 	if (!any_failed || (view->metric_was_chosen && !blamed[view->metric]))
 		changes_put_stacks(&document, diff, changed_metric(view, diff), NULL);
+	missing_names_note_all(&document, diff->head);
 	missing_names_write(&document, diff->head);
 }
 

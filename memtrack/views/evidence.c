@@ -87,8 +87,9 @@ static const char *facts_of(struct evidence *evidence, const struct culprit *cul
 
 static const char *with_members(struct document *document, const char *detail, size_t stacks)
 {
-	return stacks > 1 ? document_format(document, "%s; %s like this one", detail,
-					    amount_of(stacks, "stack").text)
+	return stacks > 1 ? document_format(document,
+					    "%s; the sum of %s, of which this is the largest",
+					    detail, amount_of(stacks, "stack").text)
 			  : detail;
 }
 
@@ -128,7 +129,7 @@ struct entry evidence_entry(struct evidence *evidence, const struct culprit *cul
 		culprit->stacks,
 		document_format(document, "%s", amount_in(cost, metric).text),
 		with_members(document, detail, culprit->stacks),
-		can_be_advised_on(metric) ? habit_advice(document, evidence->blame, culprit) : NULL,
+		can_be_advised_on(metric) ? habit_advice(document, culprit) : NULL,
 	};
 }
 
@@ -148,6 +149,7 @@ struct section evidence_by_metric(struct evidence *evidence, enum metric metric,
 		document_format(evidence->document, "Top stacks by %s",
 				summary_metric_title(evidence->profile, metric)),
 		culprits.stacks,
+		.names_the_rest = metric == METRIC_UNREACHABLE,
 	};
 
 	vec_for_each (culprit, &culprits.list)
@@ -240,7 +242,7 @@ struct section evidence_of_growth(struct evidence *evidence, enum growth_kind ki
 	};
 	growing_sums sums =
 		evidence_sum_growth(evidence, kind, grouping_of(evidence->document->view));
-	struct section section = {titles[kind]};
+	struct section section = {titles[kind], .names_the_rest = kind == GROWTH_REAL};
 
 	vec_for_each (sum, &sums) {
 		section.stacks += sum->members;

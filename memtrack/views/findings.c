@@ -11,10 +11,11 @@
 #include "views/summary.h"
 
 enum {
-	LINES_RANKED = 16,
+	LINES_RANKED = 64,
 	MOST_LINES_NAMED = 3, // for one finding
 	MOST_ENTRIES = 10,
-	FEWEST_WORTH_A_LIST = 1000,   // allocations
+	FEWEST_WORTH_A_LIST = 1000, // allocations
+	FEWEST_WORTH_A_SENTENCE = 100000,
 	LEAST_WORTH_ADVICE = 1 << 20, // bytes
 };
 
@@ -134,48 +135,61 @@ static bool is_only_lost_through_others(const struct culprit *culprit)
 	return of[METRIC_INDIRECT] >= of[METRIC_UNREACHABLE] && !of[METRIC_CYCLIC];
 }
 
-// Whether a line explains what the first one cannot: it is the user's, or is where the loss starts.
-static bool explains_more(struct findings *findings, const struct culprit *culprit,
-			  const struct culprit *first, enum metric metric)
+static bool is_own(struct findings *findings, const struct culprit *culprit)
 {
-	struct blame *blame = findings->evidence->blame;
+	return blame_line(findings->evidence->blame, culprit->node).standing >= STANDING_OWN;
+}
 
-	if (metric == METRIC_UNREACHABLE && is_only_lost_through_others(first))
-		return !is_only_lost_through_others(culprit);
-	return blame_line(blame, first->node).standing < STANDING_OWN &&
-	       blame_line(blame, culprit->node).standing >= STANDING_OWN;
+// A few samples could have fallen on any line.
+static bool is_noise(const struct findings *findings, const struct culprit *culprit,
+		     enum metric metric)
+{
+	double cost = (double)cost_of(&culprit->costs, metric);
+
+	return profile_is_sampled(findings->profile) && cost * cost < 4 * culprit->variance;
+}
+
+// The blocks that are lost directly are the ones to free.
+static void lead_with_direct_loss(struct culprits *culprits)
+{
+	vec_for_each (culprit, &culprits->list) {
+		if (is_only_lost_through_others(culprit))
+			continue;
+
+		struct culprit direct = *culprit, *first = culprits->list.items;
+
+		memmove(first + 1, first, (size_t)(culprit - first) * sizeof(*first));
+		*first = direct;
+		return;
+	}
 }
 
 static void say_further_lines(struct findings *findings, const struct culprits *culprits,
 			      enum metric metric)
 {
 	const struct culprit *first = culprits->list.items;
-	bool is_loss = metric == METRIC_UNREACHABLE, is_explained = false;
-	size_t named = 1;
-
 	const struct trace_location *unnamed = findings->outline.unnamed;
+	bool is_loss = metric == METRIC_UNREACHABLE, has_own_line = is_own(findings, first);
+	size_t named = 1;
 
 	for (const struct culprit *next = first + 1; next < first + culprits->list.count; next++) {
 		wide cost = cost_of(&next->costs, metric);
-		bool explains = !is_explained && explains_more(findings, next, first, metric) &&
-				(is_loss || cost >= culprits->whole / 100);
+		bool is_first_own = !has_own_line && is_own(findings, next) &&
+				    (is_loss || cost >= culprits->whole / 100);
+		bool is_large =
+			named < MOST_LINES_NAMED && cost > (is_loss ? 0 : culprits->whole / 8);
 
-		if (!explains &&
-		    (named >= MOST_LINES_NAMED || cost <= (is_loss ? 0 : culprits->whole / 8)))
+		if ((!is_first_own && !is_large) || is_noise(findings, next, metric))
 			continue;
 		named++;
-		is_explained |= explains;
-
-		const char *clause = share_clause(
-			findings, next, metric, share_of(findings, next, metric, culprits->whole));
-
-		if (explains && is_loss && is_only_lost_through_others(first))
-			say(findings, TONE_PLAIN, false,
-			    TEXT("Only other lost blocks point to those. Of what is lost directly, "
-				 "%s.",
-				 clause));
-		else
-			say(findings, TONE_PLAIN, true, TEXT("Another %s.", clause));
+		has_own_line |= is_first_own;
+		say(findings, TONE_PLAIN, cost <= cost_of(&first->costs, metric),
+		    TEXT("Another %s%s.",
+			 share_clause(findings, next, metric,
+				      share_of(findings, next, metric, culprits->whole)),
+			 is_loss && is_only_lost_through_others(next)
+				 ? ", and only lost blocks point to it"
+				 : ""));
 	}
 	findings->outline.unnamed = unnamed; // for a lesser line, that can wait until the end
 }
@@ -191,8 +205,15 @@ static void say_lines(struct findings *findings, enum tone tone, const char *sta
 
 	findings->just_named.process = NO_PROCESS;
 	add_stacks(findings, metric);
+	if (metric == METRIC_UNREACHABLE)
+		lead_with_direct_loss(&culprits);
 	if (!evidence->has_stacks || !first || cost_of(&first->costs, metric) <= 0) {
 		say(findings, tone, false, TEXT("%s.", statement));
+		return;
+	}
+	if (is_noise(findings, first, metric)) {
+		say(findings, tone, false,
+		    TEXT("%s; there are too few samples to say where.", statement));
 		return;
 	}
 
@@ -230,6 +251,24 @@ static void find_failures(struct findings *findings)
 	add_section(findings, evidence_of_failures(findings->evidence, most_entries(findings)));
 }
 
+// No list by bytes has them.
+static void say_empty_losses(struct findings *findings)
+{
+	const struct profile *profile = findings->profile;
+	const char *place = "";
+
+	findings->just_named.process = NO_PROCESS;
+	for (size_t i = 0; i < profile->habits.count && findings->evidence->has_stacks && !*place;
+	     i++)
+		if (profile->habits.items[i].lost.process != NO_PROCESS)
+			place = TEXT(", such as one allocated %s",
+				     place_of(findings, findings->evidence->graph.nodes[i], true,
+					      profile->habits.items[i].lost));
+	say(findings, TONE_BAD, false,
+	    TEXT("The program lost %s of 0 B%s.",
+		 amount_of(profile->totals.unreachable_allocations, "block").text, place));
+}
+
 static void find_losses(struct findings *findings)
 {
 	const struct profile *profile = findings->profile;
@@ -241,6 +280,8 @@ static void find_losses(struct findings *findings)
 			       figure(findings, lost, METRIC_UNREACHABLE),
 			       amount_of(profile->totals.unreachable_allocations, "block").text),
 			  METRIC_UNREACHABLE);
+	else if (profile->totals.unreachable_allocations)
+		say_empty_losses(findings);
 	else if (profile_has(profile, METRIC_UNREACHABLE) && summary_rules_out_leaks(profile))
 		say(findings, TONE_GOOD, false, "No leak was found.");
 	else if (profile_has(profile, METRIC_UNREACHABLE))
@@ -295,7 +336,7 @@ static void find_growth(struct findings *findings)
 	for (enum growth_kind kind = GROWTH_REAL; kind < GROWTH_TURNOVER; kind++) {
 		growing_sums sums = evidence_sum_growth(findings->evidence, kind, BLAME_LINE);
 
-		for (size_t i = 0; i < sums.count && named < MOST_LINES_NAMED; i++)
+		for (size_t i = 0; i < sums.count && named <= MOST_LINES_NAMED; i++)
 			if (!is_old_news(findings, &sums.items[i].sum))
 				say_growth(findings, &sums.items[i], !named++);
 		vec_free(&sums);
@@ -304,18 +345,17 @@ static void find_growth(struct findings *findings)
 	}
 }
 
-// That a brief run was too short to judge is worth saying only to those who look for growth.
+// That growth could not be judged is worth saying only to those who look for it.
 static void say_why_nothing_grows(struct findings *findings, bool was_asked)
 {
 	const struct growth *growth = &findings->evidence->growth;
 	AUTO_FREE char *conclusion = growth_conclusion(findings->profile, growth);
-	bool is_unjudged =
-		growth->verdict == GROWTH_TOO_SHORT || growth->verdict == GROWTH_NO_ALLOCATIONS;
+	bool is_unjudged = growth->verdict != GROWTH_FOUND && growth->verdict != GROWTH_NONE &&
+			   growth->verdict != GROWTH_OUTSIDE_HEAP;
 
 	if (*conclusion && (was_asked || !is_unjudged || profile_still_runs(findings->profile)))
 		say(findings, TONE_PLAIN, false,
-		    TEXT("%s%s", is_unjudged || growth->verdict > GROWTH_NONE ? "Growth: " : "",
-			 conclusion));
+		    TEXT("%s%s", is_unjudged ? "Growth: " : "", conclusion));
 }
 
 static void find_change(struct findings *findings)
@@ -335,7 +375,7 @@ static void find_peak(struct findings *findings)
 {
 	wide peak = total_of(findings, METRIC_PEAK);
 
-	if (!peak)
+	if (!peak && !total_of(findings, METRIC_COUNT))
 		say(findings, TONE_STRONG, false, "No allocation was recorded.");
 	else
 		say_lines(findings, TONE_STRONG,
@@ -403,14 +443,12 @@ static bool is_worth_advice(struct findings *findings, const struct culprit *cul
 			    enum metric metric, wide whole)
 {
 	const uint64_t *of = culprit->costs.of;
-	struct blame *blame = findings->evidence->blame;
 
 	return of[metric] >= whole / 10 &&
 	       (of[METRIC_COUNT] >= FEWEST_WORTH_A_LIST ||
 		of[METRIC_ALLOCATED] >= LEAST_WORTH_ADVICE) &&
-	       (habit_advice(findings->document, blame, culprit) ||
-		(habit_is_chain(culprit) &&
-		 blame_line(blame, culprit->node).standing >= STANDING_OWN));
+	       (habit_advice(findings->document, culprit) ||
+		(habit_is_chain(culprit) && is_own(findings, culprit)));
 }
 
 // Names the dearest line by the metric whose allocations follow a pattern, unless the section has
@@ -428,7 +466,7 @@ static void find_waste(struct findings *findings, enum metric metric, struct sec
 				       blame_key(evidence->blame, culprit->node, BLAME_LINE)))
 			continue;
 
-		const char *advice = habit_advice(findings->document, evidence->blame, culprit);
+		const char *advice = habit_advice(findings->document, culprit);
 		bool is_listed = false;
 
 		findings->just_named.process = NO_PROCESS;
@@ -447,6 +485,23 @@ static void find_waste(struct findings *findings, enum metric metric, struct sec
 	}
 }
 
+static void say_busiest_line(struct findings *findings)
+{
+	AUTO_CULPRITS struct culprits culprits =
+		blame_rank(findings->evidence->blame, METRIC_COUNT, BLAME_LINE, 1);
+	const struct culprit *first = culprits.list.items;
+
+	if (!first ||
+	    first->costs.of[METRIC_COUNT] < MAX(culprits.whole * 3 / 4, FEWEST_WORTH_A_SENTENCE) ||
+	    !is_own(findings, first) || is_noise(findings, first, METRIC_COUNT))
+		return;
+	findings->just_named.process = NO_PROCESS;
+	say(findings, TONE_PLAIN, true,
+	    TEXT("Of %s allocations, %s.", figure(findings, culprits.whole, METRIC_COUNT),
+		 share_clause(findings, first, METRIC_COUNT,
+			      share_of(findings, first, METRIC_COUNT, culprits.whole))));
+}
+
 static void find_churn(struct findings *findings)
 {
 	struct section section =
@@ -458,6 +513,9 @@ static void find_churn(struct findings *findings)
 	if (!named && total_of(findings, METRIC_COUNT) < FEWEST_WORTH_A_LIST &&
 	    !findings->document->view->top_was_chosen)
 		section.entries.count = 0;
+	if (!named)
+		say_busiest_line(findings);
+	section.is_minor = !named;
 	add_section(findings, section);
 }
 

@@ -11,6 +11,12 @@ static void put_verdict(FILE *out, const struct profile *profile, const struct g
 	case GROWTH_OUTSIDE_HEAP:
 		break;
 	case GROWTH_NONE:
+		if (profile->info->flags & TRACE_HAS_REGIONS) {
+			fputs("Nothing grows inside the regions; what lies outside them was not "
+			      "recorded.",
+			      out);
+			break;
+		}
 		fputs(profile_is_sampled(profile)
 			      ? "Nothing grows fast enough for sampling to show it."
 			      : "Nothing grows.",

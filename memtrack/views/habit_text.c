@@ -42,9 +42,36 @@ static uint64_t final_bytes(const struct culprit *culprit, const struct regrowth
 	return allocated - MIN(allocated, chain->old_bytes);
 }
 
+// If the first block of each chain comes from another line, this is 0.
+static uint64_t count_chains(const struct culprit *culprit, const struct regrowth *chain)
+{
+	return culprit->costs.of[METRIC_COUNT] - MIN(culprit->costs.of[METRIC_COUNT], chain->calls);
+}
+
 static bool is_one_block(const struct culprit *culprit, const struct regrowth *chain)
 {
-	return final_bytes(culprit, chain) / 3 * 2 <= culprit->habits.largest;
+	return count_chains(culprit, chain) <= 1 &&
+	       final_bytes(culprit, chain) / 3 * 2 <= culprit->habits.largest;
+}
+
+static const char *describe_chain(struct document *document, const struct culprit *culprit,
+				  const struct regrowth *chain)
+{
+	bool is_realloc = chain == &culprit->habits.by_realloc;
+	struct amount steps = amount_of(chain->calls, is_realloc ? "realloc" : "time");
+	struct amount largest = amount(culprit->habits.largest, UNIT_BYTES);
+	uint64_t chains = count_chains(culprit, chain);
+
+	if (is_one_block(culprit, chain))
+		return document_format(document,
+				       is_realloc ? "a chain of %s that grows one block to %s"
+						  : "a vector or buffer that regrows %s, to %s",
+				       steps.text, largest.text);
+	return document_format(
+		document,
+		is_realloc ? "%s blocks that grow by %s in all, the largest to %s"
+			   : "%s vectors or buffers that regrow %s in all, the largest to %s",
+		chains > 1 ? COUNT(chains) : "several", steps.text, largest.text);
 }
 
 const char *habit_facts(struct document *document, const struct profile *profile,
@@ -56,20 +83,8 @@ const char *habit_facts(struct document *document, const struct profile *profile
 
 	if (!count)
 		return "allocated earlier";
-	if (chain == &habits->by_realloc)
-		return document_format(document,
-				       is_one_block(culprit, chain)
-					       ? "a chain of %s that grows one block to %s"
-					       : "chains of %s in all that grow blocks up to %s",
-				       amount_of(chain->calls, "realloc").text,
-				       BYTES(habits->largest));
 	if (chain)
-		return document_format(
-			document,
-			is_one_block(culprit, chain)
-				? "a vector or buffer that regrows %s, to %s"
-				: "a vector or buffer that regrows %s in all, up to %s",
-			amount_of(chain->calls, "time").text, BYTES(habits->largest));
+		return describe_chain(document, culprit, chain);
 
 	const char *sizes = strcmp(BYTES(habits->smallest), BYTES(habits->largest))
 				    ? document_format(document, "%s to %s", BYTES(habits->smallest),
@@ -84,32 +99,27 @@ const char *habit_facts(struct document *document, const struct profile *profile
 static const char *advise_reserving(struct document *document, const struct culprit *culprit,
 				    const struct regrowth *chain)
 {
-	const uint64_t *of = culprit->costs.of;
-	uint64_t largest = culprit->habits.largest;
-	uint64_t buffers = of[METRIC_COUNT] - MIN(of[METRIC_COUNT], chain->calls);
+	uint64_t largest = culprit->habits.largest, chains = count_chains(culprit, chain);
+	uint64_t mean = chains ? final_bytes(culprit, chain) / chains : 0;
 	const char *or_double =
 		chain->leaps < chain->calls / 2 ? ", or double the size at each step" : "";
 
-	// If the first block of each chain comes from another line, their number is not known.
-	if (is_one_block(culprit, chain) ||
-	    (buffers && final_bytes(culprit, chain) / buffers >= largest / 2))
-		return document_format(document, "Reserve %s at the start%s.", BYTES(largest),
-				       or_double);
-	return document_format(document, "Reserve the final size, at most %s, at the start%s.",
-			       BYTES(largest), or_double);
+	if (is_one_block(culprit, chain) || mean >= largest / 2)
+		return document_format(document, "Reserve room for %s at the start%s.",
+				       BYTES(largest), or_double);
+	return document_format(
+		document, "Reserve each one's final size%s at the start%s.",
+		mean ? document_format(document, ", %s on average,", BYTES(mean)) : "", or_double);
 }
 
-const char *habit_advice(struct document *document, struct blame *blame,
-			 const struct culprit *culprit)
+const char *habit_advice(struct document *document, const struct culprit *culprit)
 {
-	struct blamed_line line = blame_line(blame, culprit->node);
 	const struct regrowth *chain = chain_of(culprit);
+	uint64_t count = culprit->costs.of[METRIC_COUNT];
 
-	if (line.standing < STANDING_OWN || !line.is_native)
-		return NULL;
-	if (chain)
+	if (chain && culprit->asked[ASKS_A_LIBRARY] <= count / 10)
 		return advise_reserving(document, culprit, chain);
-	if (!line.calls_allocator)
+	if (culprit->asked[ASKS_FOR_A_BUFFER] < count - count / 10)
 		return NULL;
 	switch (habits_pattern(&culprit->habits, &culprit->costs)) {
 	case PATTERN_SMALL_SCRAP:
@@ -118,7 +128,8 @@ const char *habit_advice(struct document *document, struct blame *blame,
 			BYTES(culprit->habits.largest));
 	case PATTERN_ONE_BUFFER:
 		return document_format(document,
-				       "Few are live at a time: reuse a buffer of %s instead.",
+				       "Few are live at a time: reuse a buffer of %s instead, or "
+				       "avoid the copy if it is one.",
 				       BYTES(culprit->habits.largest));
 	default:
 		return NULL;

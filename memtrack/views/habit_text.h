@@ -9,5 +9,4 @@ const char *habit_facts(struct document *document, const struct profile *profile
 			const struct culprit *culprit, bool with_count);
 bool habit_is_chain(const struct culprit *culprit);
 // One sentence, or NULL unless the evidence is clear and the user's own code can act on it.
-const char *habit_advice(struct document *document, struct blame *blame,
-			 const struct culprit *culprit);
+const char *habit_advice(struct document *document, const struct culprit *culprit);

@@ -13,7 +13,12 @@ static const char *fix_for(struct document *document, const struct profile *prof
 	const struct debug_search *search = profile->filter->debug_search;
 	const char *rebuild =
 		location->frames[0].function ? "build it with -g" : "build it with -g, unstripped,";
+	struct call_node node = {.frame = location->frames, .location = location};
 
+	if (frame_standing(&node) < STANDING_OWN && location->build_id && !search)
+		return document_format(document, "Add %s, or %s with its debug file in DIR",
+				       document_code(document, "--debuginfod"),
+				       document_code(document, "--debug-dir DIR"));
 	if (!location->build_id)
 		return document_format(document, "To get them, %s and record again", rebuild);
 	if (search)

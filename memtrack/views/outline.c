@@ -1,5 +1,6 @@
 #include "views/outline.h"
 
+#include "profile/own_code.h"
 #include "views/amount.h"
 #include "views/caveats.h"
 #include "views/missing_names.h"
@@ -14,12 +15,14 @@ enum {
 struct room {
 	size_t entries; // of the first section; the later ones get at most `later_entries`
 	size_t later_entries, frames, table_rows;
+	bool lacks_minor;
 };
 
 // From the roomiest to the tightest.
 static const struct room rooms[] = {
-	{10, 3, 6, 10}, {7, 3, 6, 8}, {5, 3, 6, 6}, {4, 3, 5, 5}, {3, 3, 5, 5}, {3, 2, 5, 4},
-	{3, 2, 4, 3},   {3, 1, 5, 3}, {2, 1, 5, 3}, {2, 1, 4, 3}, {1, 1, 4, 3}, {1, 1, 3, 2},
+	{10, 3, 6, 10},     {7, 3, 6, 8},       {5, 3, 5, 6},       {5, 2, 4, 5},
+	{5, 2, 4, 5, true}, {4, 2, 4, 4, true}, {3, 2, 4, 3, true}, {3, 1, 4, 3, true},
+	{2, 1, 4, 3, true}, {1, 1, 4, 3, true}, {1, 1, 3, 2, true},
 };
 
 void outline_say(struct outline *outline, enum tone tone, const char *text)
@@ -66,11 +69,16 @@ static void put_totals(struct document *document, const struct profile *profile)
 	table_end(document);
 }
 
-void outline_write_head(struct document *document, const struct profile *profile,
-			const struct outline *outline)
+void outline_write_opening(struct document *document, const struct outline *outline)
 {
 	document->joins_paragraphs = true;
 	put_sentences(document, outline);
+}
+
+void outline_write_head(struct document *document, const struct profile *profile,
+			const struct outline *outline)
+{
+	outline_write_opening(document, outline);
 	if (outline->unnamed)
 		document_note_unnamed(document, outline->unnamed);
 	missing_names_write(document, profile);
@@ -86,8 +94,11 @@ static void put_heading(struct document *document, const struct section *section
 
 	for (size_t i = 0; i < entries; i++)
 		stacks += section->entries.items[i].stacks;
-	document_heading(document, "%s (%s of %s)", section->title, COUNT(stacks),
-			 COUNT(section->stacks));
+	document_heading(document, "%s (%s of %s%s)", section->title, COUNT(stacks),
+			 COUNT(section->stacks),
+			 stacks > entries ? document_format(document, ", in %s",
+							    amount_of(entries, "group").text)
+					  : "");
 }
 
 void section_write(struct document *document, struct section section)
@@ -115,6 +126,25 @@ static bool has_new_advice(const struct map *shown, const struct entry *entry)
 	return entry->advice && !(slot && slot->value);
 }
 
+static void name_the_rest(struct document *document, const struct section *section, size_t shown)
+{
+	const char *list = "";
+
+	for (size_t i = shown; i < section->entries.count; i++) {
+		const struct entry *entry = &section->entries.items[i];
+		uint32_t own = own_frames_find(entry->tree, entry->node, NULL).past_wrappers;
+		const struct call_node *node = &entry->tree->nodes.items[own];
+		const char *place = node->frame && node->frame->file
+					    ? basename(document_place(document, node))
+					    : call_node_name(entry->tree, node);
+
+		list = document_format(document, "%s%s%s at %s", list, *list ? ", " : "",
+				       entry->cost, document_code(document, place));
+	}
+	if (*list)
+		document_advice(document, document_format(document, "Also %s.", list));
+}
+
 static void put_stacks(struct document *document, const struct section *section, size_t count,
 		       struct map *shown)
 {
@@ -135,6 +165,8 @@ static void put_stacks(struct document *document, const struct section *section,
 		map_slot(shown, (uintptr_t)&entry->tree->nodes.items[entry->node])->value |=
 			entry->advice != NULL;
 	}
+	if (section->names_the_rest)
+		name_the_rest(document, section, count);
 }
 
 static void put_outline(struct document *document, const struct profile *profile,
@@ -151,6 +183,8 @@ static void put_outline(struct document *document, const struct profile *profile
 	for (size_t i = 0; i < sections; i++) {
 		const struct section *section = &outline->sections.items[i];
 
+		if (section->is_minor && room.lacks_minor)
+			continue;
 		if (section->write_table)
 			section->write_table(document, profile);
 		else
@@ -180,7 +214,7 @@ static bool fits(const struct profile *profile, const struct outline *outline, s
 
 	for (const char *c = text; *c; c++)
 		lines += *c == '\n';
-	return lines <= MOST_LINES;
+	return lines + view.lines_used <= MOST_LINES;
 }
 
 void outline_write(struct document *document, const struct profile *profile,

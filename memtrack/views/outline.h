@@ -27,6 +27,8 @@ struct section {
 	size_t stacks; // with an entry or not
 	VEC(struct entry) entries;
 	table_writer *write_table;
+	bool names_the_rest; // the entries that there is no room for, in one line
+	bool is_minor;       // the first to go
 };
 
 struct outline {
@@ -40,6 +42,7 @@ void outline_say(struct outline *outline, enum tone tone, const char *text);
 void outline_add_table(struct outline *outline, table_writer *write);
 void outline_free(struct outline *outline);
 
+void outline_write_opening(struct document *document, const struct outline *outline);
 // The sentences, what the trace lacks, the totals, and notes on them.
 void outline_write_head(struct document *document, const struct profile *profile,
 			const struct outline *outline);

@@ -55,6 +55,9 @@ const char *place_of_line(struct document *document, struct outline *outline,
 		return "at a place that was not recorded";
 	if (frame_is_python_interpreter(node->location, node->frame))
 		return "by Python itself";
+	if (!node->frame->function && frame_is_runtime(node->location, node->frame))
+		return document_format(document, "by %s for itself",
+				       document_code(document, trace_module_name(node->location)));
 	if (!outline->unnamed && line.standing >= STANDING_OWN && frame_lacks_line(node))
 		outline->unnamed = node->location;
 

@@ -251,3 +251,18 @@ void report_write(const struct view *view, const struct profile *profile)
 		outline_write(&document, profile, &outline);
 	}
 }
+
+char *report_opening_as_text(const struct profile *profile)
+{
+	struct text_buffer buffer;
+	struct view view = {text_buffer_open(&buffer), .metric = profile_default_metric(profile)};
+	AUTO_DOCUMENT struct document document = {.view = &view};
+	CLEANUP(evidence_free) struct evidence evidence;
+
+	evidence_init(&evidence, &document, profile);
+
+	CLEANUP(outline_free) struct outline outline = findings_gather(&evidence);
+
+	outline_write_opening(&document, &outline);
+	return text_buffer_close(&buffer);
+}

@@ -7,6 +7,8 @@
 
 // As text or Markdown.
 void report_write(const struct view *view, const struct profile *profile);
+// The sentences that open it, one a line, for the caller to free. The profile must keep its lives.
+char *report_opening_as_text(const struct profile *profile);
 // `budget` is read only if there are rules.
 void report_write_json(const struct view *view, const struct profile *profile, struct diff *budget,
 		       struct rules rules);

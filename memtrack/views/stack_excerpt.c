@@ -55,6 +55,19 @@ static void show_most_telling(struct stack_excerpt *excerpt, size_t room)
 			show(excerpt, i);
 }
 
+// What lies outside a test is the same for every test.
+static void hide_test_runner(struct stack_excerpt *excerpt, const struct call_tree *tree)
+{
+	bool is_outside = false;
+
+	for (size_t i = index_of(excerpt, excerpt->own.innermost); i < excerpt->frames.count; i++) {
+		struct excerpt_frame *frame = &excerpt->frames.items[i];
+
+		is_outside = is_outside || frame_is_test_runner(&tree->nodes.items[frame->node]);
+		frame->is_shown &= !is_outside;
+	}
+}
+
 struct stack_excerpt stack_excerpt_new(const struct view *view, const struct call_tree *tree,
 				       uint32_t node)
 {
@@ -67,5 +80,7 @@ struct stack_excerpt stack_excerpt_new(const struct view *view, const struct cal
 		show_most_telling(&excerpt, view->frames);
 	else
 		show_to_depth(&excerpt, tree, view->depth);
+	if (excerpt.own.standing >= STANDING_OWN && !view->depth_was_chosen)
+		hide_test_runner(&excerpt, tree);
 	return excerpt;
 }

@@ -100,18 +100,20 @@ static void add_unreachable(summary *rows, const struct profile *profile)
 	uint64_t indirect = totals->costs.of[METRIC_INDIRECT],
 		 cyclic = totals->costs.of[METRIC_CYCLIC];
 	AUTO_FREE char *unjudged = unjudged_part(profile);
-	AUTO_FREE char *kinds = cyclic == all
+	AUTO_FREE char *kinds = cyclic && cyclic == all
 					? xstrdup("all lost in cycles")
 					: xasprintf("%s lost directly, %s indirectly%s%s%s",
 						    BYTES(all - indirect), BYTES(indirect),
 						    cyclic ? "; " : "", cyclic ? BYTES(cyclic) : "",
 						    cyclic ? " of that in cycles" : "");
 
-	add_metric(rows, profile, "Unreachable", METRIC_UNREACHABLE,
-		   all ? xasprintf("in %s: %s%s%s",
-				   amount_of(totals->unreachable_allocations, "allocation").text,
-				   kinds, unjudged ? "; " : "", unjudged ?: "")
-		       : describe_no_leak(profile, unjudged));
+	add_metric(
+		rows, profile, "Unreachable", METRIC_UNREACHABLE,
+		totals->unreachable_allocations || all
+			? xasprintf("in %s: %s%s%s",
+				    amount_of(totals->unreachable_allocations, "allocation").text,
+				    kinds, unjudged ? "; " : "", unjudged ?: "")
+			: describe_no_leak(profile, unjudged));
 }
 
 static void add_live(summary *rows, const struct profile *profile)

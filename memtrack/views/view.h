@@ -14,6 +14,7 @@ struct view {
 	bool full;         // report: every table
 	size_t table_rows; // if not 0, what there is room for
 	size_t frames;     // the same for a stack, inlined frames included
+	size_t lines_used; // report: of its 50, by what else the command prints
 	bool depth_was_chosen;
 	size_t depth;      // frames of each stack, in text
 	bool physical;     // codspeed: add RSS and process events

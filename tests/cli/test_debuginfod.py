@@ -10,11 +10,15 @@ from recording import record_command, worker
 from support import events, run
 
 
+@pytest.mark.parametrize("is_right", [True, False])
 @pytest.mark.parametrize("asked", [None, "record", "export"])
-def test_debug_files_are_fetched_only_when_asked_for(tmp_path, asked):
+def test_debug_files_are_fetched_only_when_asked_for(tmp_path, asked, is_right):
     stripped = shutil.copy(worker(), tmp_path / "stripped")
     run("strip", stripped)
     build_id = run("readelf", "-n", stripped).stdout.split("Build ID: ")[1].split()[0]
+    served = worker().read_bytes()
+    if not is_right:
+        served = served.replace(bytes.fromhex(build_id), bytes.fromhex(build_id)[::-1])
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -23,7 +27,7 @@ def test_debug_files_are_fetched_only_when_asked_for(tmp_path, asked):
             found = self.path == f"/buildid/{build_id}/debuginfo"
             self.send_response(200 if found else 404)
             self.end_headers()
-            self.wfile.write(worker().read_bytes() * found)
+            self.wfile.write(served * found)
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -39,4 +43,4 @@ def test_debug_files_are_fetched_only_when_asked_for(tmp_path, asked):
         server.shutdown()
     (block,) = [event for event in read if event.get("size") == 9999]
     assert bool(requests) == bool(asked)
-    assert block["stack"][0].get("function") == ("take" if asked else None)
+    assert block["stack"][0].get("function") == ("take" if asked and is_right else None)

@@ -145,7 +145,7 @@ def scanned(flags=0):
 def test_lost_blocks_lead_the_report(save, tmp_path):
     path = save(scanned())
     text, result = memtrack("report", path).stdout, report(path)
-    assert text.startswith("The program lost 324 B in 4 blocks; 300 B of it was allocated at ")
+    assert text.startswith("The program lost 324 B in 4 blocks; 24 B of it was allocated at ")
     assert re.search(
         r"\napp\n +Unreachable +324 B +in 4 allocations: 24 B lost directly, 300 B ind", text
     )

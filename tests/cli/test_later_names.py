@@ -65,6 +65,15 @@ def test_a_debug_file_is_found_by_its_build_id(stripped, tmp_path, place):
     assert "server.c:3 (fill)" in text.splitlines()[0] and "missing" not in text
 
 
+def test_each_folder_is_searched_through_its_links(stripped, tmp_path):
+    for name in "first", "second":
+        (tmp_path / name).mkdir()
+    (tmp_path / "first/link").symlink_to(stripped.whole.parent)
+    (tmp_path / "first/loop").symlink_to(".")
+    flags = "--debug-dir", tmp_path / "first", "--debug-dir", tmp_path / "second"
+    assert folded(stripped.trace, "--fold", *flags) == {"main;load;fill": 9999}
+
+
 def test_every_reader_takes_the_names(stripped):
     flags, trace = ("--debug-dir", stripped.whole), stripped.trace
     assert folded(trace, "--fold", *flags) == {"main;load;fill": 9999}
@@ -76,13 +85,15 @@ def test_every_reader_takes_the_names(stripped):
 def test_a_diff_names_both_sides(stripped, save):
     paths = save(Trace()), stripped.trace
     assert stripped.id in memtrack("diff", *paths).stdout
+    assert stripped.id in memtrack("diff", stripped.trace, stripped.trace).stdout
     assert "server.c:3" in memtrack("diff", *paths, "--debug-dir", stripped.whole).stdout
 
 
 def test_another_build_gives_no_names(stripped, tmp_path):
     build(tmp_path, "server", "-g", "-O1")
-    text = memtrack("report", stripped.trace, "--debug-dir", tmp_path).stdout
-    assert "server.c" not in text and "No debug file" in text
+    done = memtrack("report", stripped.trace, "--debug-dir", tmp_path)
+    assert "server.c" not in done.stdout and "No debug file" in done.stdout
+    assert f"{tmp_path}/server is of another build" in done.stderr
     assert "cannot read --debug-dir" in refusal("report", stripped.trace, "--debug-dir", "/absent")
 
 

@@ -62,8 +62,69 @@ def test_a_loss_is_traced_to_what_is_lost_directly(save):
     trace.scan([head], [node])
     trace.exit()
     first, second, *_ = opening(save(trace))
-    assert re.match(r"The program lost 8.81 KiB in 2 blocks; 8.79 KiB .* app.c:20 ", first)
-    assert "lost directly, 24 B was allocated at app.c:10 (new_list)" in second
+    assert re.match(r"The program lost 8.81 KiB in 2 blocks; 24 B .* app.c:10 ", first)
+    assert re.match(r"Another 8.79 KiB .* app.c:20 .*only lost blocks point to it", second)
+
+
+def test_lost_blocks_of_no_size_are_a_leak(save):
+    trace = Trace(HEAP | STACKS | LEAK_CHECK)
+    trace.scan([trace.alloc(0, "main:1 empty:5") for _ in range(3)])
+    trace.exit()
+    text = text_of(save(trace))
+    assert re.match(r"The program lost 3 blocks of 0 B, .* app.c:5 ", text)
+    assert not re.search("(?i)no leak|none was seen|no allocation", text)
+
+
+def test_every_growing_line_is_named_before_lesser_tables(save):
+    trace = Trace()
+    for tick in range(300):
+        trace.at(tick / 30)
+        for line in range(101, 110):
+            trace.alloc(line, f"main:1 a:2 b:3 c:4 leak:{line} /usr/lib/libx.so!new:1")
+            trace.free(trace.alloc(8, "main:1 scratch:7 /usr/lib/libx.so!new:1"))
+    text = text_of(save(trace))
+    assert all(f"app.c:{line}" in text for line in range(101, 110)) and "scratch" not in text
+
+
+@pytest.mark.parametrize("samples, blames", [(2, False), (50, True)])
+def test_a_few_samples_blame_no_line(save, samples, blames):
+    trace = Trace(sample_bytes=MIB)
+    for _ in range(samples):
+        trace.alloc(64, "main:1 parse:9")
+    first = opening(save(trace))[0]
+    assert ("app.c:9" in first, "too few samples" in first) == (blames, not blames)
+
+
+def test_a_trace_of_regions_does_not_speak_for_the_rest(save):
+    trace = Trace(HEAP | STACKS | REGIONS)
+    for tick in range(300):
+        trace.at(tick / 30)
+        trace.event("rss", (10 + tick) * MIB, 0, 0)
+        trace.free(trace.alloc(8))
+    assert "outside them was not recorded" in opening(save(trace))[-1]
+
+
+def test_a_heap_that_is_freed_at_the_end_explains_its_pages(save):
+    trace, blocks = Trace(HEAP | STACKS | RSS), []
+    for tick in range(300):
+        trace.at(tick / 30)
+        trace.event("rss", (10 + tick) * MIB, 0, 0)
+        blocks.append(trace.alloc(MIB))
+    for tick, block in enumerate(blocks):
+        trace.at(10 + tick / 600)
+        trace.free(block)
+    trace.exit()
+    assert "resident memory" not in text_of(save(trace))
+
+
+def test_a_test_runner_is_not_the_user_and_is_left_out(save):
+    trace = Trace(HEAP | STACKS | PYTHON)
+    outer = python(trace, ("call", "/env/site-packages/pluggy/_callers.py", 1))
+    plugin = python(trace, ("ask", "/tmp/plugins/pytest_memtrack.py", 2))
+    trace.alloc(9, outer + plugin + python(trace, ("test_a", "test_a.py", 3)) + plugin)
+    path = save(trace)
+    assert "at test_a.py:3 " in opening(path)[0] and "pluggy" not in text_of(path)
+    assert "pluggy" in text_of(path, "--depth", 0)
 
 
 def test_growth_leads_while_it_goes_on_and_is_summed_by_line(save):
@@ -252,8 +313,16 @@ def cache(trace):
 @pytest.mark.parametrize(
     "act, facts, advice",
     [
-        (realloc_chain, "chain of 4,095 reallocs", "Reserve 1.00 MiB at the start, or double"),
-        (vector, "regrows 1,400 times in all, up to 64.0 KiB", "Reserve 64.0 KiB at the start."),
+        (
+            realloc_chain,
+            "chain of 4,095 reallocs",
+            "Reserve room for 1.00 MiB at the start, or double",
+        ),
+        (
+            vector,
+            "100 vectors or buffers that regrow 1,400 times",
+            "Reserve room for 64.0 KiB at the start.",
+        ),
         (scraps(64), "of 64 B, live for 1.00 us on average", "keep 64 B on the stack"),
         (scraps(MIB), "of 1.00 MiB, live for 1.00 us", "reuse a buffer of 1.00 MiB"),
         (scraps(64, "main:1 /usr/lib/libz.so!deflate:1"), "of 64 B, live for 1.00 us", None),
@@ -274,8 +343,11 @@ def test_advice_needs_clear_evidence(save, act, facts, advice):
 @pytest.mark.parametrize(
     "line, advice",
     [
-        ("for (int i = 0; i < 1 << 20; i++) numbers.push_back(i);", "Reserve 4.00 MiB"),
-        ("for (int n = 64; n <= 1 << 20; n += 64) block = realloc(block, n);", "Reserve 1.00 MiB"),
+        ("for (int i = 0; i < 1 << 20; i++) numbers.push_back(i);", "Reserve room for 4.00 MiB"),
+        (
+            "for (int n = 64; n <= 1 << 20; n += 64) block = realloc(block, n);",
+            "Reserve room for 1.00 MiB",
+        ),
         (
             "for (int i = 0; i < 5000; i++) block = std::vector<char>(99).data();",
             "99 B on the stack",
@@ -289,6 +361,17 @@ def test_a_compiled_program_gets_its_advice(tmp_path, recorder, line, advice):
     program = compiled(tmp_path, f"{source}\nint main() {{ {line} }}\n", "-O2")
     memtrack("record", "-o", tmp_path / "trace", "--", program)
     assert re.search(f"program.cc:4 .*{advice}", "\n".join(opening(tmp_path / "trace")))
+
+
+@pytest.mark.parametrize(
+    "act", ["try { throw i; } catch (int) {}", "std::thread([] {}).join();", "m[i]; m.erase(i);"]
+)
+def test_what_cannot_go_on_the_stack_gets_no_advice(tmp_path, recorder, act):
+    source = "#include <map>\n#include <thread>\nstd::map<int, int> m;\n"
+    source += f"int main() {{ for (int i = 0; i < 1100; i++) {{ {act} }} }}"
+    memtrack("record", "-o", tmp_path / "trace", "--", compiled(tmp_path, source, "-O1"))
+    text = text_of(tmp_path / "trace", "--full")
+    assert "program.cc:4" in text and "instead" not in text and "missing" not in text
 
 
 @pytest.mark.parametrize("flags", [[], ["--full"]])

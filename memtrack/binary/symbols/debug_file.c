@@ -126,8 +126,19 @@ static struct elf_file *ask_debuginfod(const struct identity *wanted)
 	}
 	if (!client || wanted->build_id_size <= 0)
 		return NULL;
-	return elf_file_open_foreign(
-		find(client, wanted->build_id, (int)wanted->build_id_size, NULL));
+
+	AUTO_FREE char *path = NULL;
+	int fd = find(client, wanted->build_id, (int)wanted->build_id_size, &path);
+	struct elf_file *file = elf_file_open_foreign(fd);
+
+	if (fd < 0 || (file && matches(file, wanted)))
+		return file;
+	log_warning(
+		"debuginfod gave a file that is not the debug file of that build; it is not used. "
+		"Delete %s to fetch it again",
+		path ?: "it from the cache");
+	elf_file_close(file);
+	return NULL;
 }
 
 static struct elf_file *search_everywhere(const struct viewpoint *viewpoint, const char *folder,
@@ -136,9 +147,10 @@ static struct elf_file *search_everywhere(const struct viewpoint *viewpoint, con
 {
 	struct elf_file *found = NULL;
 
-	if (search->extra_folder)
-		found = search_debug_folder(outside(viewpoint, search->extra_folder),
-					    search->extra_folder, folder, wanted);
+	vec_for_each (given, &search->folders)
+		found = found
+				?: search_debug_folder(outside(viewpoint, *given), *given, folder,
+						       wanted);
 	if (!found)
 		found = search_root(inside(viewpoint), folder, wanted);
 	if (!found)
@@ -217,21 +229,22 @@ struct elf_file *debug_file_find_shared(const struct elf_file *file,
 	const char *below_debug = strstr(wanted.link, "/.dwz/");
 	struct elf_file *found = NULL;
 
-	if (search->extra_folder && below_debug)
-		found = try_path(outside(viewpoint, search->extra_folder),
-				 xasprintf("%s%s", search->extra_folder, below_debug), &wanted);
+	vec_for_each (given, &search->folders)
+		if (!found && below_debug)
+			found = try_path(outside(viewpoint, *given),
+					 xasprintf("%s%s", *given, below_debug), &wanted);
 	return found ?: search_everywhere(viewpoint, folder, search, &wanted);
 }
 
 struct elf_file *debug_file_find_package(const struct viewpoint *viewpoint, const char *path,
 					 const struct debug_search *search)
 {
-	struct elf_file *found =
-		search->extra_folder
-			? open_path(outside(viewpoint, search->extra_folder),
-				    xasprintf("%s/%s.dwp", search->extra_folder, basename(path)))
-			: NULL;
+	struct elf_file *found = NULL;
 
+	vec_for_each (given, &search->folders)
+		found = found
+				?: open_path(outside(viewpoint, *given),
+					     xasprintf("%s/%s.dwp", *given, basename(path)));
 	found = found ?: open_path(inside(viewpoint), xasprintf("%s.dwp", path));
 	found = found ?: open_path(outside(viewpoint, NULL), xasprintf("%s.dwp", path));
 	return found ?: open_path(inside(viewpoint), xasprintf("/usr/lib/debug%s.dwp", path));

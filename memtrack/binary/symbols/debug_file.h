@@ -5,7 +5,7 @@
 #include "util/viewpoint.h"
 
 struct debug_search {
-	const char *extra_folder; // searched before /usr/lib/debug; may be NULL
+	word_list folders; // searched before /usr/lib/debug
 	bool use_debuginfod;
 };
 

@@ -11,14 +11,14 @@ enum {
 	MOST_ENTRIES = 100000
 };
 
-static struct elf_file *open_file(const char *path)
+struct elf_file *debug_folder_open(const char *path)
 {
-	return elf_file_open_foreign(regular_file_open(AT_FDCWD, path, 0));
+	return path ? elf_file_open_foreign(regular_file_open(AT_FDCWD, path, 0)) : NULL;
 }
 
 static void list_file(struct debug_folder *folder, const char *path)
 {
-	struct elf_file *file = open_file(path);
+	struct elf_file *file = debug_folder_open(path);
 	GElf_Shdr header;
 	bool has_lines = file && elf_file_section(file, ".debug_info", &header);
 
@@ -29,13 +29,9 @@ static void list_file(struct debug_folder *folder, const char *path)
 }
 
 // A store that is arranged by build id may be huge, and is searched by name instead.
-static void list_files(struct debug_folder *folder)
+static void list_files(struct debug_folder *folder, const char *path)
 {
-	if (!folder->path || TAKE(folder->is_listed, true))
-		return;
-
-	FTS *walk = fts_open((char *[]){(char *)folder->path, NULL},
-			     FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+	FTS *walk = fts_open((char *[]){(char *)path, NULL}, FTS_LOGICAL, NULL);
 	size_t entries = 0;
 
 	if (!walk)
@@ -44,28 +40,30 @@ static void list_files(struct debug_folder *folder)
 		if (entry->fts_level &&
 		    (!strcmp(entry->fts_name, ".build-id") || !strcmp(entry->fts_name, ".git")))
 			fts_set(walk, entry, FTS_SKIP);
-		else if (entry->fts_info == FTS_F || entry->fts_info == FTS_SL)
+		else if (entry->fts_info == FTS_F)
 			list_file(folder, entry->fts_path);
 	}
 	if (entries == MOST_ENTRIES)
 		log_warning(
 			"only the first 100,000 entries of %s were searched; give --debug-dir a "
 			"smaller folder",
-			folder->path);
+			path);
 	fts_close(walk);
 }
 
-static struct elf_file *find(struct debug_folder *folder,
-			     bool (*matches)(const struct listed_file *, const char *),
-			     const char *wanted)
+static const char *find(struct debug_folder *folder,
+			bool (*matches)(const struct listed_file *, const char *),
+			const char *wanted)
 {
 	const struct listed_file *best = NULL;
 
-	list_files(folder);
+	if (!TAKE(folder->is_listed, true))
+		vec_for_each (path, &folder->paths)
+			list_files(folder, *path);
 	vec_for_each (file, &folder->files)
 		if ((!best || file->has_lines > best->has_lines) && matches(file, wanted))
 			best = file;
-	return best ? open_file(best->path) : NULL;
+	return best ? best->path : NULL;
 }
 
 static bool has_id(const struct listed_file *file, const char *build_id)
@@ -83,10 +81,10 @@ static bool has_name(const struct listed_file *file, const char *name)
 
 struct elf_file *debug_folder_find(struct debug_folder *folder, const char *build_id)
 {
-	return find(folder, has_id, build_id);
+	return debug_folder_open(find(folder, has_id, build_id));
 }
 
-struct elf_file *debug_folder_find_by_name(struct debug_folder *folder, const char *name)
+const char *debug_folder_path_by_name(struct debug_folder *folder, const char *name)
 {
 	return find(folder, has_name, name);
 }
