@@ -13,11 +13,13 @@ SPDX-License-Identifier: MIT
 
 from __future__ import annotations
 
+import contextlib
 import gc
+import io
 import os
 import socket
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pytest
 
@@ -36,9 +38,11 @@ def region_name(item: pytest.Item) -> bytes:
 
 
 def limits_of(item: pytest.Item) -> dict[str, str]:
-    """For each metric, the marker nearest to the test wins."""
+    """For each metric, the last marker wins: the module's, class's, function's, parameter's."""
     limits: dict[str, str] = {}
-    for marker in reversed(list(item.iter_markers(MARKER))):
+    for marker in (mark for node in item.listchain() for mark in node.own_markers):
+        if marker.name != MARKER:
+            continue
         given = {**dict(zip(["peak"], marker.args)), **marker.kwargs}
         if not given or len(given) != len(marker.args) + len(marker.kwargs):
             pytest.fail(f'write the limit as {MARKER}("8MiB") or {MARKER}(count=1000)', False)
@@ -50,13 +54,12 @@ def limits_of(item: pytest.Item) -> dict[str, str]:
 
 
 class Regions:
-    """Talks to the recorder; docs/reference/regions.md has the messages."""
+    """Talks to the recorder; `man memtrack` has the messages."""
 
     def __init__(self, path: str) -> None:
         self.path = path
 
     def ask(self, message: bytes) -> str:
-        # A connection of its own each time, since tests may close descriptors or fork.
         try:
             with connect(self.path) as recorder, recorder.makefile("rb") as replies:
                 recorder.sendall(message + b"\n")
@@ -76,6 +79,32 @@ class Regions:
         if verdict != "ok":
             pytest.fail(f"its memory limit could not be checked: {text}", pytrace=False)
 
+    def run(self, test: Callable[[], None], name: bytes) -> None:
+        """All that the marks need is made beforehand, so that the test is not charged for it."""
+        __tracebackhide__ = True
+        start, stop, reply = b"start %s\n" % name, b"stop %s\n" % name, bytearray(256)
+        with contextlib.ExitStack() as cleanup:
+            try:
+                recorder = cleanup.enter_context(connect(self.path))
+            except OSError:  # the recording has ended, which fails only a test with a limit
+                return test()
+            channel = io.FileIO(recorder.fileno(), "r+", closefd=False)
+            send, receive, pid = channel.write, channel.readinto, os.getpid()
+            try:
+                send(start)
+                receive(reply)
+            except OSError:
+                return test()
+            try:
+                test()
+            finally:
+                try:
+                    if os.getpid() == pid:
+                        send(stop)
+                        receive(reply)
+                except OSError:  # the test may have closed it
+                    self.ask(stop.rstrip(b"\n"))
+
     # The hook as a whole would take in pytest's own work, which leaks an environment variable.
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Iterator[None]:
@@ -83,19 +112,19 @@ class Regions:
 
         def run_as_region() -> None:
             __tracebackhide__ = True
-            name, limits, pid = region_name(item), limits_of(item), os.getpid()
-            self.ask(b"start " + name)
-            try:
-                runtest()
-            finally:
-                if os.getpid() == pid:
-                    self.ask(b"stop " + name)
-            if limits:
+            name = region_name(item)
+            self.run(runtest, name)
+            if limits := limits_of(item):
                 self.check(name, limits)
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setitem(vars(item), "runtest", run_as_region)
             yield
+
+    # Python frees nearly everything as it shuts down, which would hide what the tests have kept.
+    def pytest_unconfigure(self) -> None:
+        gc.collect()
+        self.ask(b"end tests")
 
 
 def connect(path: str, make: type[socket.socket] = socket.socket) -> socket.socket:

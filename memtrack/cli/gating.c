@@ -110,13 +110,16 @@ void gating_explain_regions(struct gating *gating, struct query *query)
 	query->filter = whole;
 }
 
-void gating_write_budget(struct gating *gating, struct query *query)
+bool gating_write_budget(struct gating *gating, struct query *query)
 {
 	if (!gating->rules.count)
-		return;
+		return true;
 	gating_explain_regions(gating, query);
-	fputc('\n', query->view.out);
 	changes_write_budget(&query->view, &gating->diff, gating->rules);
+	if (gating_status(gating, false) && !query->view.full)
+		return false;
+	fputc('\n', query->view.out);
+	return true;
 }
 
 static void log_ruling(const struct threshold *rule, struct ruling ruling)
@@ -130,6 +133,8 @@ static void log_ruling(const struct threshold *rule, struct ruling ruling)
 			 rule->text);
 	if (ruling.lacks_runs)
 		log_warning("%s", changes_threads_warning);
+	if (ruling.lacks_names)
+		log_warning("%s", changes_names_warning);
 }
 
 int gating_status(const struct gating *gating, bool logs)

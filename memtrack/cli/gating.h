@@ -30,8 +30,9 @@ bool gating_compare(struct gating *gating, const struct runs runs[SIDES]);
 bool gating_measure(struct gating *gating, const struct profile *profile);
 // Reads the traces again for the stacks of the regions that fail a rule by most.
 void gating_explain_regions(struct gating *gating, struct query *query);
-// Adds the verdicts of any rules to a report.
-void gating_write_budget(struct gating *gating, struct query *query);
+// Writes the verdicts of any rules, and returns whether the report should follow. After a failure
+// it would bury them, so it does only with --full.
+bool gating_write_budget(struct gating *gating, struct query *query);
 // `logs` is for output that does not show the verdicts on the terminal.
 int gating_status(const struct gating *gating, bool logs);
 

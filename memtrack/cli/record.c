@@ -161,6 +161,8 @@ int record_to_store(int argc, char **argv, const struct trace_store *store)
 	options.sample_seed = seed ?: monotonic_ns();
 	options.never_block |= options.sample_bytes != 0;
 	options.stacks = !no_stacks;
+	// One sample stands for hundreds of objects, and could decide a test's limit.
+	options.python_objects |= regions.pytest && !options.python && !options.sample_bytes;
 	options.python |= regions.pytest;
 	// A scan of memory needs each block's true size.
 	options.python_objects |=

@@ -87,12 +87,10 @@ int report_command(int argc, char **argv)
 	if (json && !query.view.metric_was_chosen && query.view.metric == METRIC_PEAK &&
 	    profile_has(profile, METRIC_UNREACHABLE))
 		query.view.metric = METRIC_UNREACHABLE;
-	if (json) {
+	if (json)
 		report_write_json(&query.view, profile, &gating.diff, gating.rules);
-	} else {
+	else if (gating_write_budget(&gating, &query))
 		report_write(&query.view, profile);
-		gating_write_budget(&gating, &query);
-	}
 
 	bool shows_verdicts = !json && query.view.out == stdout;
 

@@ -43,6 +43,7 @@ static bool open_trace(struct test_limits *limits, const struct recording *recor
 static const struct profile *read_test(struct test_limits *limits, struct recording *recording,
 				       const char *region)
 {
+	recording_catch_up(recording);
 	recording_write_waiting(recording);
 	loop_flush(recording);
 	limits->query.filter.region = region;
@@ -51,9 +52,13 @@ static const struct profile *read_test(struct test_limits *limits, struct record
 
 	const struct profile *profile = replay_next_stretch(limits->replay);
 
-	if (regions_find(&profile->regions, region))
+	if (profile_has_estimates(profile))
+		log_error(
+			"a sampled trace has only estimates; record without --python and --sample");
+	else if (!regions_find(&profile->regions, region))
+		log_error("the trace lacks this test; make room for it, or raise --max-size");
+	else
 		return profile;
-	log_error("the trace lacks this test; make room for it, or raise --max-size");
 	return NULL;
 }
 

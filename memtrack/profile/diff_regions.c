@@ -42,14 +42,26 @@ static const struct region **index_by_name(const struct profile *run, struct str
 	return regions;
 }
 
-static void match_region(struct diff *diff, const struct run_regions *all, uint32_t index)
+// A run that lacks the region says nothing of its cost, so the next that has it stands in.
+static const struct region *region_of_run(const struct diff *diff, const struct run_regions *all,
+					  enum side side, size_t run, uint32_t index)
 {
 	static const struct region nothing;
+	size_t count = diff->runs[side].count;
+
+	for (size_t i = 0; i < count; i++)
+		if (all->of[side][(run + i) % count][index])
+			return all->of[side][(run + i) % count][index];
+	return &nothing;
+}
+
+static void match_region(struct diff *diff, const struct run_regions *all, uint32_t index)
+{
 	struct run_costs costs;
 
 	for (enum side side = 0; side < SIDES; side++) {
 		for (size_t i = 0; i < diff->runs[side].count; i++) {
-			const struct region *region = all->of[side][i][index] ?: &nothing;
+			const struct region *region = region_of_run(diff, all, side, i, index);
 
 			costs.of[side][i] = &region->costs;
 			for_each_metric (metric)

@@ -9,7 +9,7 @@
 struct folding {
 	const struct fold_rules *rules;
 	const struct trace_names *recorded;
-	bool has_python;
+	bool has_python, has_regions;
 	size_t late_names;        // that the recorded names had when they were last folded
 	struct trace_names names; // its strings are borrowed
 	VEC(char *) short_names;
@@ -52,11 +52,14 @@ void fold_rules_free(struct fold_rules *rules)
 }
 
 struct folding *folding_new(const struct fold_rules *rules, const struct trace_names *recorded,
-			    bool has_python)
+			    uint32_t trace_flags)
 {
 	struct folding *folding = xcalloc(1, sizeof(*folding));
 
-	*folding = (struct folding){.rules = rules, .recorded = recorded, .has_python = has_python};
+	*folding = (struct folding){.rules = rules,
+				    .recorded = recorded,
+				    .has_python = trace_flags & TRACE_HAS_PYTHON,
+				    .has_regions = trace_flags & TRACE_HAS_REGIONS};
 	vec_push(&folding->names.locations, NULL);
 	vec_push(&folding->location_is_hidden, true);
 	return folding;
@@ -101,6 +104,7 @@ static bool is_hidden(const struct folding *folding, const struct trace_location
 {
 	bool hidden = folding->rules->folds_runtime &&
 		      (frame_is_runtime(location, frame) ||
+		       (folding->has_regions && frame_is_test_runner(frame)) ||
 		       (folding->has_python && frame_is_python_interpreter(location, frame)));
 
 	vec_for_each (pattern, &folding->rules->hidden) {

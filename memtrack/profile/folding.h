@@ -5,6 +5,7 @@
 
 #include <regex.h>
 
+#include "trace/event.h"
 #include "trace/names.h"
 
 struct hide_pattern {
@@ -29,7 +30,7 @@ struct folding;
 
 // With `has_python`, the stacks hold Python's own frames, and the interpreter's are folded too.
 struct folding *folding_new(const struct fold_rules *rules, const struct trace_names *recorded,
-			    bool has_python);
+			    uint32_t trace_flags);
 // Catches up with new definitions. It always returns the same names, which last until it is freed.
 // A stack of which no frame would be left is kept whole.
 const struct trace_names *folding_update(struct folding *folding);

@@ -1,7 +1,9 @@
 #include "profile/gate.h"
 
 #include <math.h>
+#include <signal.h>
 
+#include "profile/own_code.h"
 #include "util/log.h"
 
 struct subject gate_subject(size_t subject)
@@ -117,6 +119,42 @@ static bool can_judge_run(const struct profile *profile, const struct threshold 
 	return has_findings(profile, rule);
 }
 
+// The command if it crashed, or a process that was killed in its region; otherwise NULL. SIGTERM
+// and its like are how a service is ended on purpose.
+static const struct process *crashed_process(const struct profile *run)
+{
+	vec_for_each (process, &run->processes) {
+		int signal = process->signal;
+		bool is_crash = signal == SIGSEGV || signal == SIGABRT || signal == SIGBUS ||
+				signal == SIGILL || signal == SIGFPE || signal == SIGKILL;
+
+		if (is_crash && (process == run->processes.items ||
+				 process->pid == run->regions.unfinished_pid))
+			return process;
+	}
+	return NULL;
+}
+
+// A run that crashes early uses little memory. One that ends as the base's does may be meant to.
+static bool ran_to_its_end(const struct diff *diff, const struct threshold *rule)
+{
+	const struct process *in_base = crashed_process(diff->base);
+
+	diff_for_each_run (run, diff, SIDE_HEAD) {
+		const struct process *crashed = crashed_process(*run);
+
+		if (!crashed || (in_base && in_base->signal == crashed->signal) ||
+		    (*run)->window.has_end)
+			continue;
+		log_error("the rule '%s' cannot be judged, because process %u of %s was killed by "
+			  "signal %d before it had finished; mend that, or judge the part before "
+			  "it with --to",
+			  rule->text, crashed->pid, (*run)->path, crashed->signal);
+		return false;
+	}
+	return true;
+}
+
 bool gate_can_judge(const struct diff *diff, const struct threshold *rule)
 {
 	for (enum side side = diff_first_side(diff); side < SIDES; side++) {
@@ -133,11 +171,13 @@ bool gate_can_judge(const struct diff *diff, const struct threshold *rule)
 			return false;
 		}
 	}
+	if (!ran_to_its_end(diff, rule))
+		return false;
 	// A name that --region gives, and that a trace lacks, has its own message.
 	if (rule->scope != SCOPE_REGION || diff->compared_regions || diff->head->filter->region)
 		return true;
 	log_error("the rule '%s' cannot be judged, because %s and %s have no region in common; "
-		  "record the same tests on both sides",
+		  "record the same tests on both sides; pytest's names also depend on its rootdir",
 		  rule->text, diff->base->path, diff->head->path);
 	return false;
 }
@@ -180,6 +220,18 @@ static bool judge_each(struct ruling *ruling, const struct diff *diff, const str
 	return ruling->fails && !fails_without_threads;
 }
 
+static bool has_unnamed_own_code(const struct profile *profile)
+{
+	for (uint32_t id = 1; id < profile->names->locations.count; id++) {
+		const struct trace_location *location = trace_location(profile->names, id);
+		struct call_node node = {.frame = location->frames, .location = location};
+
+		if (frame_lacks_name(&node) && frame_standing(&node) == STANDING_OWN)
+			return true;
+	}
+	return false;
+}
+
 struct ruling gate_judge(const struct diff *diff, const struct threshold *rule)
 {
 	struct ruling ruling = {0};
@@ -196,6 +248,8 @@ struct ruling gate_judge(const struct diff *diff, const struct threshold *rule)
 	} else {
 		judge_change(&ruling, rule, diff_total(diff, rule->subject), diff_margins(diff, 1));
 	}
+	ruling.lacks_names =
+		rule->scope == SCOPE_STACK && !diff->is_budget && has_unnamed_own_code(diff->head);
 	ruling.is_within_noise &= !ruling.fails;
 	ruling.lacks_runs = may_lack_runs && rule->subject == METRIC_PEAK && !diff->is_budget &&
 			    !diff_has_several_runs(diff) &&

@@ -10,7 +10,8 @@ struct ruling {
 	// It tests a peak that depends on how threads happen to overlap, with nothing to show how
 	// much that varies.
 	bool lacks_runs;
-	bool is_spared; // it passes only because of that
+	bool is_spared;   // it passes only because of that
+	bool lacks_names; // it tests each stack, and some cannot be told apart
 };
 
 struct subject gate_subject(size_t subject);

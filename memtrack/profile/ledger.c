@@ -1,5 +1,6 @@
 #include "profile/ledger_state.h"
 #include "profile/suppressions.h"
+#include "trace/format.h"
 
 #define UNJUDGED UINT32_MAX
 
@@ -511,7 +512,10 @@ static __attribute__((noinline)) bool apply_other(struct ledger *ledger,
 {
 	struct profile *profile = ledger->profile;
 
-	if (event->type == TRACE_REGION) {
+	if (event->type == TRACE_REGION && !event->region.start &&
+	    !strcmp(event->region.name, TRACE_END_OF_TESTS)) {
+		ledger_end_tests(ledger, event);
+	} else if (event->type == TRACE_REGION) {
 		size_t were_open = profile->regions.open.count;
 
 		regions_mark(&profile->regions, event);

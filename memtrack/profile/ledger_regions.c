@@ -81,3 +81,18 @@ void ledger_restart_region_peaks(struct ledger *ledger)
 	vec_for_each (region, &ledger->profile->regions.list)
 		note_peak(region);
 }
+
+// Python frees nearly everything as it shuts down, so what the process holds now counts as live at
+// exit. A leak check is yet to name its lost blocks, so there they must stay.
+void ledger_end_tests(struct ledger *ledger, const struct trace_event *event)
+{
+	if (ledger->profile->info->flags & TRACE_HAS_LEAK_CHECK)
+		return;
+
+	uint32_t thread = ledger_find_thread(ledger, event);
+	struct address_space *space =
+		ledger->processes.items[ledger->threads.items[thread].process].space;
+
+	ledger_empty_space(ledger, space, true);
+	space->blocks = (struct block_table){0};
+}

@@ -253,6 +253,7 @@ void ledger_leave_regions(struct ledger *ledger, const struct block *block,
 // Without a block, it charges the regions that are open.
 void ledger_charge_regions(struct ledger *ledger, const struct block *block, enum metric metric,
 			   uint64_t amount, double variance);
+void ledger_end_tests(struct ledger *ledger, const struct trace_event *event);
 void ledger_restart_region_peaks(struct ledger *ledger);
 
 // ledger_history.c

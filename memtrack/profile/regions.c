@@ -21,7 +21,7 @@ static struct region_visit *find_open(const struct regions *regions, const char 
 	return NULL;
 }
 
-static void start(struct regions *regions, const char *name, uint64_t time_ns)
+static void start(struct regions *regions, const char *name, uint64_t time_ns, uint32_t pid)
 {
 	size_t ordinal = regions->visit_count;
 
@@ -29,7 +29,7 @@ static void start(struct regions *regions, const char *name, uint64_t time_ns)
 		return;
 	regions->visit_count++;
 	vec_push(&regions->open,
-		 (struct region_visit){*name ? name_id(regions, name) : 0, ordinal, time_ns,
+		 (struct region_visit){*name ? name_id(regions, name) : 0, ordinal, time_ns, pid,
 				       .first_link = regions->links.count});
 	if (!regions->wanted_name)
 		return;
@@ -89,7 +89,7 @@ void regions_mark(struct regions *regions, const struct trace_event *event)
 	const char *name = event->region.name;
 
 	if (event->region.start) {
-		start(regions, name, event->time_ns);
+		start(regions, name, event->time_ns, event->pid);
 		return;
 	}
 
@@ -105,6 +105,8 @@ void regions_mark(struct regions *regions, const struct trace_event *event)
 
 void regions_finish(struct regions *regions, uint64_t end_ns)
 {
+	if (regions->open.count)
+		regions->unfinished_pid = regions->open.items[0].pid;
 	while (regions->open.count)
 		stop(regions, &regions->open.items[regions->open.count - 1], "", end_ns);
 }

@@ -36,6 +36,7 @@ struct region_visit {
 	uint32_t name; // 0 while it has none
 	size_t ordinal;
 	uint64_t start_ns;
+	uint32_t pid;      // that started it
 	region_set set;    // itself and the open visits before it; 0 until that is needed
 	size_t first_link; // no link before this one refers to it
 };
@@ -47,7 +48,8 @@ struct regions {
 	VEC(struct region) list; // by name id, less one
 	VEC(struct region_visit) open;
 	size_t visit_count;
-	struct region unnamed; // the open visit that has no name yet
+	uint32_t unfinished_pid; // of a process that never stopped its region, or 0
+	struct region unnamed;   // the open visit that has no name yet
 	VEC(struct region_link) links;
 
 	const char *wanted_name;

@@ -94,7 +94,7 @@ static struct replay *start(struct trace_reader *reader, const char *path,
 	}
 	if (filter->fold_rules) {
 		replay->folding = folding_new(filter->fold_rules, profile->recorded_names,
-					      profile->info->flags & TRACE_HAS_PYTHON);
+					      profile->info->flags);
 		profile->names = folding_update(replay->folding);
 	}
 	replay->ledger = ledger_new(profile, &replay->ages);

@@ -14,8 +14,8 @@ enum {
 };
 
 static const char *const examples[] = {
-	[UNIT_BYTES] = "4096, 1.5MiB, 1MB or 5%",
-	[UNIT_COUNT] = "100, 10k or 5%",
+	[UNIT_BYTES] = "4096, 1.5MiB or 1MB",
+	[UNIT_COUNT] = "100 or 10k",
 	[UNIT_NANOSECONDS] = "20ms, 1.5s or 5%",
 	[UNIT_SHARE] = "3pp (percentage points)",
 };
@@ -115,9 +115,10 @@ static bool parse_test(struct threshold *threshold, const char *next,
 
 	next = skip_blanks(next + size);
 	if (*next != '>') {
-		log_error("the rule '%s' has no > or >=; write it like '%s>=%s', in quotes so that "
+		log_error("the rule '%s' has no > or >= after its metric; write it like '%s>=%s', "
+			  "in quotes so that "
 			  "the shell leaves it alone",
-			  text, subject->name, subject->unit == UNIT_SHARE ? "3pp" : "5%");
+			  text, subject->name, subject->unit == UNIT_SHARE ? "3pp" : "0");
 		return false;
 	}
 	threshold->or_equal = next[1] == '=';

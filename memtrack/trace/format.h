@@ -130,3 +130,6 @@ static inline uint64_t unpack_distance(uint64_t value)
 {
 	return unzigzag(value & (UINT64_MAX >> 3)) << 3 | value >> 61;
 }
+
+// The stop of a region with this name, which has no start, says that its process has run its tests.
+#define TRACE_END_OF_TESTS "[end of the tests]"

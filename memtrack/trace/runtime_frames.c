@@ -129,3 +129,14 @@ bool frame_is_python_interpreter(const struct trace_location *location,
 	return starts_with(name, "Py") && (name[2] == '_' || isupper((unsigned char)name[2])) &&
 	       !strstr(module, ".so");
 }
+
+bool frame_is_test_runner(const struct trace_frame *frame)
+{
+	static const char *const scopes[] = {
+		"testing::internal::",  "testing::Test::",     "testing::TestInfo::",
+		"testing::TestSuite::", "testing::UnitTest::", NULL};
+	const char *file = frame->file ?: "";
+
+	return starts_with_any(frame->function ?: "", scopes) || strstr(file, "/_pytest/") ||
+	       strstr(file, "/pluggy/") || strstr(file, "/pytest_memtrack.py");
+}

@@ -14,3 +14,5 @@ bool location_is_unnamed_libc(const struct trace_location *location);
 
 // The list ends with NULL.
 bool starts_with_any(const char *text, const char *const *prefixes);
+// Of GoogleTest or pytest.
+bool frame_is_test_runner(const struct trace_frame *frame);

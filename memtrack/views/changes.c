@@ -16,6 +16,10 @@ const char changes_threads_warning[] =
 	"side cannot show how much it varies; add runs with --base and --head, or the Action's "
 	"`runs`";
 
+const char changes_names_warning[] =
+	"stacks are matched by name, so the rule cannot tell the program's unnamed functions "
+	"apart; give its symbols with --debug-dir";
+
 enum metric changes_blamed_metric(const struct diff *diff, const struct threshold *rule)
 {
 	if (rule->subject < METRIC_KINDS)
@@ -290,6 +294,8 @@ static void put_verdict(struct document *document, struct diff *diff, const stru
 				 : amount_finding(document, diff, rule, ruling));
 	if (ruling.lacks_runs)
 		document_paragraph(document, TONE_PLAIN, "Warning: %s.", changes_threads_warning);
+	if (ruling.lacks_names)
+		document_paragraph(document, TONE_PLAIN, "Warning: %s.", changes_names_warning);
 }
 
 // Lists what is to blame for each rule that failed, and returns whether any did. `blamed` gets the
@@ -324,7 +330,10 @@ void changes_write_budget(const struct view *view, struct diff *diff, struct rul
 
 	for (size_t i = 0; i < rules.count; i++)
 		put_verdict(&document, diff, &rules.items[i]);
-	put_blame(&document, diff, rules, (bool[METRIC_KINDS]){0});
+	if (!put_blame(&document, diff, rules, (bool[METRIC_KINDS]){0}) || view->full)
+		return;
+	caveats_write(&document, diff->head, "This trace");
+	missing_names_write(&document, diff->head);
 }
 
 // Without a choice of metric, a change is shown in the first one that has any.

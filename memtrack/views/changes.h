@@ -21,6 +21,8 @@ void changes_json_rules(struct json *json, const struct view *view, struct diff 
 enum metric changes_blamed_metric(const struct diff *diff, const struct threshold *rule);
 // For a ruling that lacks runs.
 extern const char changes_threads_warning[];
+// For one that lacks names.
+extern const char changes_names_warning[];
 
 // The rest is shared by changes.c and changes_regions.c.
 

@@ -16,7 +16,8 @@ static const char *add_name(struct document *document, const char *list, const c
 			    size_t rank)
 {
 	if (rank >= NAMED_REGIONS)
-		return rank == NAMED_REGIONS ? document_format(document, "%s, ...", list) : list;
+		return rank == NAMED_REGIONS ? document_format(document, "%s and others", list)
+					     : list;
 	return document_format(document, "%s%s%s", rank ? list : "", rank ? ", " : "",
 			       document_code(document, name));
 }

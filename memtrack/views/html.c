@@ -5,6 +5,7 @@
 #include "views/amount.h"
 #include "views/caveats.h"
 #include "views/export.h"
+#include "views/findings.h"
 #include "views/growth_text.h"
 #include "views/holders_json.h"
 #include "views/rss_parts.h"
@@ -183,6 +184,7 @@ static void put_frame(FILE *out, const struct call_node *node)
 	put_number(out, node ? node->function : 0);
 	put_string(out, frame->file);
 	put_number(out, frame->line);
+	put_number(out, node ? MAX((int)frame_standing(node) - STANDING_PACKAGE, 0) : 0);
 	put_string(out, location ? trace_module_name(location) : NULL);
 	put_made_string(out, location && !frame->function
 				     ? xasprintf("+0x%" PRIx64, location->offset)
@@ -234,28 +236,47 @@ static void put_failures(FILE *out, const struct profile *profile, struct call_t
 	fputs(END_LIST, out);
 }
 
-static void put_growing(FILE *out, const struct profile *profile, const struct call_graph *graph)
+static void put_opening(FILE *out, struct evidence *evidence)
 {
-	AUTO_GROWTH struct growth growth = growing_find(profile, graph);
+	CLEANUP(outline_free) struct outline outline = findings_gather(evidence);
 
+	begin_list(out, "opening");
+	vec_for_each (sentence, &outline.opening)
+		put_string(out, sentence->text);
+	fputs(END_LIST, out);
+}
+
+static void put_growing_sum(FILE *out, const struct profile *profile, const struct growing_sum *sum)
+{
+	const struct growing_stack *stack = &sum->sum;
+	AUTO_FREE char *command = growth_command(profile, stack);
+	AUTO_FREE char *processes = growth_processes(profile, stack);
+
+	put_number(out, stack->node);
+	fprintf(out, "%.6g,", stack->bytes_per_second);
+	put_string(out, amount_rate(stack->bytes_per_second, UNIT_BYTES).text);
+	put_number(out, stack->live);
+	put_number(out, stack->kind);
+	put_number(out, stack->stacks > 1);
+	put_number(out, sum->members);
+	put_made_string(out, command ? xasprintf("in %s (%s)", processes, command) : NULL);
+	put_made_string(out, growth_remark(profile, stack));
+}
+
+static void put_growing(FILE *out, struct evidence *evidence)
+{
 	begin_list(out, "growthConclusion");
-	if (profile_has(profile, METRIC_PEAK))
-		put_made_string(out, growth_conclusion(profile, &growth));
+	if (profile_has(evidence->profile, METRIC_PEAK))
+		put_made_string(out, growth_conclusion(evidence->profile, &evidence->growth));
 	fputs(END_LIST, out);
 
 	begin_list(out, "growing");
-	vec_for_each (stack, &growth.stacks) {
-		AUTO_FREE char *command = growth_command(profile, stack);
-		AUTO_FREE char *processes = growth_processes(profile, stack);
+	for (enum growth_kind kind = 0; kind < GROWTH_KINDS; kind++) {
+		growing_sums sums = evidence_sum_growth(evidence, kind, BLAME_LINE_AND_CALLER);
 
-		put_number(out, stack->node);
-		fprintf(out, "%.6g,", stack->bytes_per_second);
-		put_string(out, amount_rate(stack->bytes_per_second, UNIT_BYTES).text);
-		put_number(out, stack->live);
-		put_number(out, stack->kind);
-		put_number(out, stack->stacks > 1);
-		put_made_string(out, command ? xasprintf("in %s (%s)", processes, command) : NULL);
-		put_made_string(out, growth_remark(profile, stack));
+		vec_for_each (sum, &sums)
+			put_growing_sum(out, evidence->profile, sum);
+		vec_free(&sums);
 	}
 	fputs(END_LIST, out);
 }
@@ -316,9 +337,14 @@ void export_html(const struct view *view, struct replay *replay)
 		asset_report_holders_js,   asset_report_main_js,
 	};
 	const struct profile *profile = replay_finish(replay);
-	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_LINE);
+	struct view of_sentences = {
+		.metric = view->metric, .metric_was_chosen = view->metric_was_chosen, .top = 3};
+	AUTO_DOCUMENT struct document document = {.view = &of_sentences};
+	CLEANUP(evidence_free) struct evidence evidence;
+	struct call_graph *graph = &evidence.graph;
 	FILE *out = view->out;
 
+	evidence_init(&evidence, &document, profile);
 	fprintf(out,
 		"<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
 		"<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
@@ -330,11 +356,12 @@ void export_html(const struct view *view, struct replay *replay)
 	put_overview(out, view, profile);
 	put_processes(out, profile);
 	put_residency(out, profile);
-	put_growing(out, profile, &graph);
-	html_put_holders(out, profile, &graph);
-	put_failures(out, profile, &graph.tree);
-	put_tree(out, &graph.tree);
-	put_sites(out, profile, &graph);
+	put_opening(out, &evidence);
+	put_growing(out, &evidence);
+	html_put_holders(out, profile, graph);
+	put_failures(out, profile, &graph->tree);
+	put_tree(out, &graph->tree);
+	put_sites(out, profile, graph);
 	fputs("}</script>\n<script>\n\"use strict\";\n", out);
 	for (size_t i = 0; i < ARRAY_SIZE(scripts); i++)
 		fputs(scripts[i], out);

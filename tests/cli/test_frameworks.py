@@ -65,7 +65,21 @@ def test_bad_metric(): pass
 @pytest.mark.parametrize("text", ["x" * 9000 + "a", "x" * 9000 + "b", "tab\\tand\\nline"])
 def test_odd_names(text): pass
 
-@limit(leaked=0)
+@limit("8MiB")
+@pytest.mark.parametrize("size", [4, pytest.param(4, marks=limit("2MiB"), id="tighter")])
+def test_parameter(size):
+    assert bytearray(size << 20)
+
+def test_late_marker(request):
+    request.applymarker(limit(100))
+
+@pytest.mark.parametrize("attempt", range(40))
+@limit(leaked="100KiB")
+def test_garbage(attempt):
+    cycle = [bytearray(200_000)]
+    cycle.append(cycle)
+
+@limit(leaked=0, count=60, peak="4KiB")
 def test_the_plugin_leaks_nothing(): pass
 
 @limit("1GiB")
@@ -121,6 +135,7 @@ def check_doubling(folder, words, name, line):
     gate = ["--fail-on", "region:peak>=1MiB"]
     text = memtrack("diff", "base", "head", *gate, cwd=folder, status=1).stdout
     assert f"1 region grew that much: {name}.\n" in text and line in text
+    assert "testing::" not in text and "_pytest/" not in text
 
 
 def test_a_doubled_pytest_test_fails_by_name_also_under_xdist(tmp_path, recorder):
@@ -133,22 +148,33 @@ def test_a_doubled_pytest_test_fails_by_name_also_under_xdist(tmp_path, recorder
 def test_a_limit_fails_its_own_test_and_shows_its_lines(tmp_path, recorder):
     (tmp_path / "test_app.py").write_text(LIMITS)
     text = record(tmp_path, "trace", "--pytest", "--", *PYTEST, status=1)
-    parts = re.split(r"^_+ test_(\w+) _+$", text.split("short test summary")[0], flags=re.M)
+    parts = re.split(r"^_+ test_(\S+) _+$", text.split("short test summary")[0], flags=re.M)
     failures = dict(zip(parts[1::2], parts[2::2]))
-    assert set(failures) == set("over leak own_failure child bad_amount bad_metric".split())
-    assert "6 failed, 7 passed, 1 xfailed" in text
+    assert set(failures) == {
+        *"over leak own_failure child bad_amount bad_metric".split(),
+        "parameter[tighter]",
+        "late_marker",
+    }
+    assert "8 failed, 48 passed, 1 xfailed" in text
     assert re.search(r"peak>1MiB: it is 3\.0\d MiB.*test_app.py:13\n", failures["over"], re.S)
     assert re.search(r"leaked>100KiB.*test_app.py:25\n", failures["leak"], re.S)
     assert "its own message" in failures["own_failure"] and "limit" not in failures["own_failure"]
     assert "'peak>lots' has no amount" in failures["bad_amount"]
     assert "no metric 'rss'" in failures["bad_metric"]
-    assert len(peaks(tmp_path / "trace")) == 13
+    assert "pluggy" not in failures["over"] and "±" not in text
+    assert len(peaks(tmp_path / "trace")) == 57
+    # Python frees the list as it shuts down, which must not hide the leak.
+    budget = memtrack("report", tmp_path / "trace", "--fail-on", "region:leaked>400kB", status=1)
+    assert "test_app.py::test_leak" in budget.stdout and "test_app.py:25" in budget.stdout
+    assert "garbage" not in budget.stdout
 
 
 def test_a_limit_that_cannot_be_checked_does_not_pass(tmp_path, recorder):
     (tmp_path / "test_app.py").write_text(LIMITS)
     text = record(tmp_path, os.devnull, "--pytest", "--", *PYTEST, "-k", "charged", status=1)
     assert "could not be checked: the trace is not in an ordinary file" in text
+    words = ["--pytest", "--python", "--", *PYTEST, "-k", "charged"]
+    assert "has only estimates" in record(tmp_path, "trace", *words, status=1)
 
 
 def test_the_plugin_installs_with_pip_and_is_idle_without_memtrack(tmp_path, prefix, recorder):

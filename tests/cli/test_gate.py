@@ -89,9 +89,9 @@ def test_a_budget_tests_the_traces_own_figure(save, rule, status):
 def test_a_budget_for_each_region_names_those_over_it(save):
     path = save(suite(big=40 * MIB, small=2 * MIB, middle=8 * MIB))
     text = memtrack("report", path, "--fail-on", "region:peak>4MiB", status=1).stdout
-    verdict = text[text.index("FAILED") :]
-    assert "2 regions reached that: big, middle" in verdict
-    assert "middle  app.c:7" in verdict and "small" not in verdict
+    assert text.startswith("FAILED region:peak>4MiB: 2 regions reached that: big, middle.")
+    assert "middle  app.c:7" in text and "small" not in text
+    assert "small" in memtrack("report", path, "--full", "--fail-on", "peak>1", status=1).stdout
     memtrack("report", path, "--region", "small", "--fail-on", "region:peak>4MiB")
     memtrack("report", path, "--fail-on", "region:leaked>10")
 
@@ -105,6 +105,37 @@ def test_rules_that_cannot_be_judged_are_refused(save):
     assert "in common" in refusal("diff", regions, others, "--fail-on", "region:peak>0")
     cut = save(server(), ending=None)
     assert "cannot be judged" in memtrack("report", cut, "--fail-on", "peak>1G", status=2).stderr
+
+
+@pytest.mark.parametrize("in_child", [False, True])
+def test_a_run_that_crashed_cannot_be_judged(save, in_child):
+    def ending(signal):
+        trace = suite(one=2)
+        if in_child:
+            trace.fork(200)
+        trace.start("two")
+        trace.exit(128 + signal, signal)
+        return save(trace)
+
+    whole, rule = save(suite(one=2, two=2)), ["--fail-on", "region:peak>1K"]
+    assert "killed by signal 6" in refusal("diff", whole, ending(6), *rule)
+    assert "killed by signal 9" in memtrack("report", ending(9), *rule, status=2).stderr
+    for base, head in (whole, ending(15)), (ending(6), whole), (ending(9), ending(9)):
+        memtrack("diff", base, head, *rule)
+
+
+def test_a_run_without_a_region_does_not_count_as_zero_for_it(save):
+    base, head, short = save(suite(a=2, b=2)), save(suite(a=2, b=8 * MIB)), save(suite(a=2))
+    runs = ["--base", base, "--head", short]
+    memtrack("diff", base, head, *runs, "--fail-on", "region:peak>1M", status=1)
+
+
+def test_a_rule_on_stacks_says_when_it_lacks_their_names(save):
+    stripped = Trace()
+    stripped.alloc(1, [stripped.location("/bin/app", (None, None, 0))])
+    for path, warns in (save(stripped), True), (save(server()), False):
+        text = memtrack("diff", path, path, "--fail-on", "stack:leaked>0").stdout
+        assert ("cannot tell the program's unnamed functions apart" in text) == warns
 
 
 def test_a_regions_name_stays_text(save):

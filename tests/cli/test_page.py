@@ -10,6 +10,7 @@ from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
 from support import (
     MIB,
+    memtrack,
     report,
     server,
 )
@@ -122,7 +123,9 @@ def test_html_claims_no_single_address_for_unnamed_code(show):
     page = show(trace, ".html")
     assert page.table("functions", 4, 5)[0] == ["[libz.so]", "libz.so"]
     assert page[".frame[title^='[libz']"].get_attribute("title").endswith(") libz.so")
-    assert len({place for (place,) in page.table("stacks", -1) if "+0x" in place}) == 2
+    assert page.table("stacks", -1) == [["app.c:1"]] * 2
+    page["#stacks summary"].click()
+    assert "libz.so+0x" in page["#stacks .frames"].text
 
 
 def test_html_calls_an_rss_without_a_reading_unknown(show):
@@ -231,3 +234,18 @@ def test_html_tiles_lead_to_their_stacks(show):
         link.click()
         assert (page["#metric"].get_attribute("value"), page["#total"].text) == (metric, value)
         assert page.each("#flame", "e.getBoundingClientRect().top < innerHeight") == [True]
+
+
+def test_html_opens_as_the_report_does_and_names_the_users_line(show, tmp_path):
+    trace = Trace()
+    library = [trace.location("/usr/lib/libdb.so", (f"db_{n}", None, 0)) for n in range(4)]
+    for tick in range(100):
+        trace.at(tick / 10)
+        for step in library[:2]:
+            trace.alloc(10240, ["main:3", "query:13", step, *library[2:]])
+    page = show(trace, ".html")
+    first = memtrack("report", tmp_path / "0.trace").stdout.splitlines()[0]
+    assert "app.c:13" in first and page.each("#opening p")[0] == first
+    assert page.table("growing", 1, 3) == [["1.95 MiB", "app.c:13"]]
+    assert page.table("stacks", -1) == [["app.c:13"]] * 2
+    assert all(caption.endswith("← query") for caption in page.each("#stacks summary"))

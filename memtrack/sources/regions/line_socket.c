@@ -77,7 +77,9 @@ static char *obey(struct marks *marks, const struct client *client, const struct
 
 	if (!problem && request->kind == REQUEST_LIMIT)
 		return marks_judge(marks, request->name);
-	if (problem)
+	if (request->kind == REQUEST_END)
+		marks_end_tests(marks, client->pid);
+	else if (problem)
 		marks_warn(marks, "a region message from pid %d is refused: %s", client->pid,
 			   problem);
 	else if ((problem = (start ? marks_start : marks_stop)(marks, client->pid, request->name)))

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "trace/format.h"
 #include "util/log.h"
 
 enum {
@@ -56,6 +57,14 @@ const char *marks_stop(struct marks *marks, pid_t pid, const char *name)
 	vec_swap_remove(&marks->open, open);
 	recording_region(marks->recording, pid, name, false);
 	return NULL;
+}
+
+void marks_end_tests(struct marks *marks, pid_t pid)
+{
+	recording_catch_up(marks->recording);
+	recording_event(marks->recording, NULL,
+			&(struct trace_event){TRACE_REGION, (uint32_t)pid, (uint32_t)pid,
+					      .region = {TRACE_END_OF_TESTS, false}});
 }
 
 char *marks_judge(struct marks *marks, const char *message)
@@ -161,8 +170,9 @@ void marks_finish(struct marks *marks)
 	if (marks->any_started || !recording_has_begun(marks->recording))
 		return;
 	if (marks->options->pytest)
-		log_warning("no test ran under memtrack's plugin, so nothing was recorded; run "
-			    "pytest itself, not through a tool that clears its environment");
+		log_warning("no test ran under memtrack's plugin, so nothing was recorded; keep "
+			    "PYTHONPATH, PYTEST_PLUGINS and MEMTRACK_* in pytest's environment, or "
+			    "set PYTHONPATH before memtrack");
 	else
 		log_warning("no region was started, so nothing was recorded; mark one with "
 			    "memtrack.h or `memtrack region`, or record without regions");

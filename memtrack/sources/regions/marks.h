@@ -24,6 +24,8 @@ const char *marks_stop(struct marks *marks, pid_t pid, const char *name);
 const char *marks_start_benchmark(struct marks *marks);
 const char *marks_stop_benchmark(struct marks *marks);
 void marks_name_benchmark(struct marks *marks, const char *name);
+// Marks the moment at which what the process still holds counts as leaked.
+void marks_end_tests(struct marks *marks, pid_t pid);
 // Returns the reply to a `limit` message, as one line. The caller frees it.
 char *marks_judge(struct marks *marks, const char *message);
 

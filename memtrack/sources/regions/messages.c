@@ -84,7 +84,8 @@ void inbox_take_line(struct inbox *inbox, struct request *request)
 
 	if (!parse_verb(request, line, size, "start ", REQUEST_START) &&
 	    !parse_verb(request, line, size, "stop ", REQUEST_STOP) &&
-	    !parse_verb(request, line, size, "limit ", REQUEST_LIMIT))
+	    !parse_verb(request, line, size, "limit ", REQUEST_LIMIT) &&
+	    !parse_verb(request, line, size, "end ", REQUEST_END))
 		refuse(request, "the message is not understood; send 'start NAME' or 'stop NAME'");
 	consume(inbox, (size_t)(end - line) + 1);
 }

@@ -15,6 +15,7 @@ enum request_kind {
 	REQUEST_START,
 	REQUEST_STOP,
 	REQUEST_LIMIT, // `name` has rules, a tab and a region
+	REQUEST_END,   // of the tests
 	// Only CodSpeed's clients send these.
 	REQUEST_NAME,
 	REQUEST_MODE,

@@ -71,7 +71,7 @@ function fillLegend(ns) {
     const value = ns === undefined ? highestOf(series) : (series.values[indexAt(series, ns)] ?? 0);
     label.lastChild.textContent = ` ${series.title} ${formatSeries(series, value, ns)}`;
   }
-  byId("legend-time").textContent = ns === undefined ? "at most" : `at ${formatTime(ns)}`;
+  byId("legend-time").textContent = ns === undefined ? "(the highest values)" : `at ${formatTime(ns)}`;
 }
 
 function legendEntry(series) {
@@ -117,7 +117,7 @@ function drawPeak(svg) {
   if (allSeries[0].key !== "heap" || view.hidden.includes("heap")) return;
   if (about.peakNs < fromNs || about.peakNs > toNs) return;
   const peak = Math.max(...allSeries[0].values);
-  const [x, y] = [xOf(about.peakNs), yOf(peak)];
+  const [x, y] = [Math.min(xOf(about.peakNs), right), yOf(peak)];
   svg.append(shape("circle", { class: "peak", cx: x, cy: y, r: 4 }),
     shape("text", { id: "peak", class: "peak", x, y: y - 9, "text-anchor": x > right / 2 ? "end" : "start" },
       `peak ${formatSeries(allSeries[0], peak)} at ${formatTime(about.peakNs)}`));

@@ -19,7 +19,7 @@ function records(list, keys, costCount = 0) {
 const [about] = records(lists.about, ["command", "filter", "caveats", "metric", "isSampled",
   "startNs", "peakNs", "liveNs", "endNs", "intervalNs", "stepNs"]);
 const metrics = records(lists.metrics, ["name", "title", "isBytes", "isByThread", "variance", "leastVariance"]);
-const frames = records(lists.frames, ["name", "function", "file", "line", "module", "offset"]);
+const frames = records(lists.frames, ["name", "function", "file", "line", "ownness", "module", "offset"]);
 const sites = records(lists.sites, ["node", "thread", "firstLive", "trail",
   "processPeak", "threadPeak", "processMapped", "variances"], metrics.length);
 const processes = records(lists.processes,
@@ -43,6 +43,9 @@ function framesOf(node) {
   for (; node; node -= lists.nodes[2 * node]) found.push(frames[lists.nodes[2 * node + 1]]);
   return found;
 }
+
+// The innermost of the frames that are most surely the user's own; see own_code.h.
+const ownFrameOf = (stackFrames) => stackFrames.reduce((best, frame) => (frame.ownness > best.ownness ? frame : best));
 
 // The sites of one stack differ only in their threads.
 const stacks = new Map();

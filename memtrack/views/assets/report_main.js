@@ -18,6 +18,7 @@ function drawHeader() {
   document.title = `${about.command} \u2013 memtrack`;
   byId("command").textContent = about.command;
   byId("filter").textContent = about.filter && `Only ${about.filter}`;
+  byId("opening").append(...lists.opening.map((sentence) => element("p", {}, sentence)));
   for (const caveat of about.caveats.split("\n").filter(Boolean))
     byId("warnings").append(element("p", { className: "warning" }, caveat));
   byId("summary").append(...records(lists.summary, ["label", "value", "note", "metric"]).map(tile));

@@ -30,8 +30,9 @@ function findPartings(nodes) {
 }
 
 function callersText(stackFrames, partings) {
+  const own = stackFrames.indexOf(ownFrameOf(stackFrames));
   let [text, last] = ["", 0];
-  for (const depth of new Set([1, ...partings])) {
+  for (const depth of [...new Set([1, own || 1, ...partings])].sort((a, b) => a - b)) {
     const frame = stackFrames[depth];
     if (!frame) break;
     const place = partings.includes(depth) ? ` ${placeOf(frame).split("/").pop()}` : "";
@@ -83,6 +84,6 @@ function stackColumns(table) {
         (row) => stackElement(table, row.node, partings.get(row.node))),
       prepare: (rows) => (partings = findPartings(rows.map((row) => row.node))),
     },
-    optional(textColumn("place", "Location", (row) => placeOf(innermost(row)))),
+    optional(textColumn("place", "Location", (row) => placeOf(ownFrameOf(row.frames ?? framesOf(row.node))))),
   ];
 }

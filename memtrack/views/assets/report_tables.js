@@ -70,7 +70,7 @@ function drawStacks() {
 }
 
 const growing = records(lists.growing,
-  ["node", "rate", "rateText", "live", "kind", "isCaller", "process", "remark"]);
+  ["node", "rate", "rateText", "live", "kind", "isCaller", "members", "process", "remark"]);
 // By enum growth_kind.
 const GROWTH_DOUBTS = ["", "it cannot be told yet whether it only replaces older blocks",
   "probably only replaces older blocks"];
@@ -85,10 +85,15 @@ function meanVariancePerByte(group) {
   return sumOf(group, (site) => weight(site) * variancePerByte(site)) / sumOf(group, weight) || 0;
 }
 
+const sitesOfLine = (frame) =>
+  [...stacks.values()].filter((stack) => stack.frames.includes(frame)).flatMap((stack) => stack.sites);
+
 function drawGrowing() {
-  const remark = (row) => [row.process, row.remark, GROWTH_DOUBTS[row.kind]].filter(Boolean).join("; ");
+  const remark = (row) => [row.members > 1 && `${row.members} stacks of this line together`, row.process, row.remark,
+    GROWTH_DOUBTS[row.kind]].filter(Boolean).join("; ");
   const sitesOf = (row) => (row.sites ??= row.isCaller
-    ? sites.filter((site) => isAtOrBelow(site.node, row.node)) : (stacks.get(row.node)?.sites ?? []));
+    ? sites.filter((site) => isAtOrBelow(site.node, row.node))
+    : row.members > 1 ? sitesOfLine(ownFrameOf(framesOf(row.node))) : (stacks.get(row.node)?.sites ?? []));
   const isShown = (row) => sitesOf(row).some(isChosen);
   const variance = (row) => (hasEstimates ? row.live * meanVariancePerByte(sitesOf(row)) : 0);
   // A rate is as uncertain as the bytes that it has led to.
