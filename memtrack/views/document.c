@@ -293,8 +293,9 @@ void document_stack(struct document *document, const char *cost, const char *det
 			continue;
 		put_frame(document, tree, shown,
 			  shown->frame && shown->frame->inlined ? " (inlined)" : "");
-		if (frame->node == excerpt.own.innermost ? frame_lacks_line(shown)
-							 : frame_lacks_name(shown))
+		if (frame->node == excerpt.own.innermost && excerpt.own.standing >= STANDING_OWN
+			    ? frame_lacks_line(shown)
+			    : frame_lacks_name(shown))
 			document_note_unnamed(document, shown->location);
 	}
 	end_stack(document);

@@ -41,12 +41,10 @@ def stripped(tmp_path_factory, recorder):
 
 
 def test_the_opening_names_the_file_its_build_id_and_the_fix(stripped):
-    first, second = memtrack("report", stripped.trace).stdout.splitlines()[:2]
+    first, *_, last = memtrack("report", stripped.trace).stdout.split("\n\n")[0].splitlines()
     assert "at server+0x" in first
-    assert (
-        f"Names are missing for {stripped.whole.parent}/server (build id {stripped.id})" in second
-    )
-    assert "--debug-dir" in second and "--debuginfod" in second
+    assert f"Names are missing for {stripped.whole.parent}/server (build id {stripped.id})" in last
+    assert "--debug-dir" in last and "--debuginfod" in last
     assert stripped.id in memtrack("export", stripped.trace, "--format", "html").stdout
 
 
