@@ -10,8 +10,7 @@
 #define REFRESH_INTERVAL_NS NS_PER_SECOND
 
 enum {
-	MOST_ENDED_THREADS = 256, // that are remembered
-	REFRESH_SHARE = 100       // refreshing takes at most one part in this many of the time
+	REFRESH_SHARE = 100 // refreshing takes at most one part in this many of the time
 };
 
 // Hashes of what was last written.
@@ -110,6 +109,8 @@ static void read_names(struct recording *recording, pid_t pid, pid_t tid)
 
 	if (description && description->thread_names.count > 2 * tids.count + MOST_ENDED_THREADS)
 		map_free(&description->thread_names);
+	if (description && tids.count && process_find(recording, pid)->space)
+		heaps_forget_ended_threads(process_find(recording, pid)->space->heaps, &tids);
 	vec_free(&tids);
 }
 

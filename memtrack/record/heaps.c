@@ -446,6 +446,37 @@ static void free_user(struct heap_user *user)
 	free(user);
 }
 
+void heaps_forget_ended_threads(struct heaps *heaps, const tid_list *running)
+{
+	if (!heaps || heaps->users.count <= 2 * running->count + MOST_ENDED_THREADS)
+		return;
+
+	struct map users = TAKE(heaps->users, (struct map){0});
+	struct map blocks_of = TAKE(heaps->blocks_of, (struct map){0});
+
+	vec_for_each (tid, running) {
+		struct map_slot *slot = map_find(&users, (uint64_t)*tid);
+
+		if (slot)
+			map_slot(&heaps->users, slot->key)->pointer = TAKE_PTR(slot->pointer);
+	}
+	map_for_each (slot, &users)
+		free_user(slot->pointer);
+	// Each of them has left a stand-in behind, which is mostly empty.
+	map_for_each (slot, &blocks_of) {
+		struct map *blocks = slot->pointer;
+
+		if (blocks->count) {
+			map_slot(&heaps->blocks_of, slot->key)->pointer = blocks;
+		} else {
+			map_free(blocks);
+			free(blocks);
+		}
+	}
+	map_free(&users);
+	map_free(&blocks_of);
+}
+
 void heaps_free(struct heaps *heaps)
 {
 	if (!heaps)

@@ -7,6 +7,10 @@
 #include "record/processes.h"
 #include "record/signals.h"
 
+enum {
+	MOST_ENDED_THREADS = 256 // of one process, that are remembered
+};
+
 // A descriptor that is served while the recording waits.
 struct recording_service {
 	int fd;
@@ -139,6 +143,7 @@ bool own_frees_note(struct recording *recording, const struct space *space,
 void heaps_note(const struct space *space, const struct trace_event *event);
 void heaps_begin_move(const struct space *space, const struct move *move,
 		      const struct trace_event *release);
+void heaps_forget_ended_threads(struct heaps *heaps, const tid_list *running);
 // `event` is NULL if the call failed.
 void heaps_end_move(const struct space *space, const struct move *move,
 		    const struct trace_event *event);

@@ -246,7 +246,7 @@ def test_a_process_in_a_container_and_its_children_are_recorded(tmp_path):
 
 
 @as_root
-@pytest.mark.parametrize("forbidden", ["socketpair", "reboot"])
+@pytest.mark.parametrize("forbidden", ["socketpair", "reboot", "mincore"])
 def test_a_seccomp_filter_is_read_before_anything_is_tried(tmp_path, forbidden):
     source = """#include <cstdio>
         #include <cstdlib>
@@ -269,7 +269,7 @@ def test_a_seccomp_filter_is_read_before_anything_is_tried(tmp_path, forbidden):
     filtered = compiled(tmp_path, source, "-fno-builtin", "-w", f"-DFORBIDDEN=SYS_{forbidden}")
     trace = tmp_path / "trace"
     with echoing([filtered]) as target:
-        if forbidden == "reboot":
+        if forbidden != "socketpair":  # systemd's @system-service forbids mincore
             with attached("preload", trace, "--pid", target.pid):
                 take(target, 111)
             assert sizes(trace)[-1] == 111

@@ -90,7 +90,8 @@ static void add_reading(struct digest_process *process, const struct trace_event
 struct holding digest_block_holding(const struct digest_block *block)
 {
 	double weight = sample_weight(block->size, block->interval);
-	double bytes = (double)block->size * weight;
+	// No real block is larger, and so sums do not overflow.
+	double bytes = fmin((double)block->size * weight, 0x1p48);
 
 	return (struct holding){llround(bytes), weight, bytes * bytes * (1 - 1 / weight)};
 }
@@ -366,7 +367,7 @@ static void take_exec(struct digest *digest, const struct trace_event *event)
 
 	if (process) {
 		leave_memory(digest, process);
-		if (process->sites.count)
+		if (process->sites.count && !digest_is_group(process))
 			digest_join_group(digest, process, digest->now_ns, false);
 		process->exec_ns = digest->now_ns;
 		process->readings.count = 0;

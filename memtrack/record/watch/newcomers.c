@@ -14,7 +14,7 @@
 #define FIRST_RETRY_NS (10 * NS_PER_SECOND)
 
 struct candidate {
-	uint64_t program; // its file's inode
+	uint64_t program; // stands for its file
 	uint64_t due_ns, wait_ns;
 	uint64_t last_look;
 	bool is_marked; // as unseen, in the trace
@@ -37,14 +37,8 @@ static uint64_t program_of(pid_t pid)
 	struct stat status;
 
 	if (!stat(path, &status))
-		return status.st_ino;
+		return status.st_ino ^ (uint64_t)status.st_dev << 40;
 	return proc_status_field(pid, "VmRSS") != 0;
-}
-
-// memtrack may be in the cgroup itself, with its server and its helpers.
-static bool is_memtracks(pid_t pid)
-{
-	return pid == getpid() || proc_status_field(pid, "PPid") == (uint64_t)getpid();
 }
 
 // A child of systemd or of a container's runtime, which is still setting up the service's sandbox.
@@ -97,7 +91,8 @@ static void consider(struct newcomers *newcomers, pid_t pid, uint64_t now_ns)
 	if (is_being_set_up(name))
 		return;
 	candidate->due_ns = now_ns + TAKE(candidate->wait_ns, candidate->wait_ns * 4);
-	if (newcomers->cgroup && is_memtracks(pid))
+	// The cgroup may hold memtrack itself, with its server and its helpers.
+	if (program == program_of(getpid()))
 		return;
 
 	enum target_result result = sources_attach_later(newcomers->recording, pid);

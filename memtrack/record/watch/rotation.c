@@ -225,7 +225,10 @@ static void recover(struct rotation *rotation)
 			"cannot write in %s: %s; memtrack keeps the totals in memory, and tries "
 			"again each second",
 			rotation->shelf->path, explain(rotation->error));
-	else if (rotation->file && (has_said || !TAKE(rotation->shelf->said_full, true)))
+	else if (rotation->file && has_said && !rotation->unwritten_events)
+		log_note("%s can be written again", rotation->shelf->path);
+	else if (rotation->file && rotation->unwritten_events &&
+		 (has_said || !TAKE(rotation->shelf->said_full, true)))
 		log_warning("%s lacks the detail of %" PRIu64 " events that could not be written; "
 			    "its totals include them",
 			    rotation->shelf->path, rotation->unwritten_events);
