@@ -15,7 +15,7 @@ enum {
 	MOST_LINES_NAMED = 3, // for one finding
 	MOST_ENTRIES = 10,
 	FEWEST_WORTH_A_LIST = 1000, // allocations
-	FEWEST_WORTH_A_SENTENCE = 100000,
+	FEWEST_WORTH_A_SENTENCE = 50000,
 	LEAST_WORTH_ADVICE = 1 << 20, // bytes
 };
 
