@@ -1,4 +1,4 @@
-#include "profile/ledger_state.h"
+#include "profile/ledger_regrowth.h"
 #include "profile/suppressions.h"
 #include "trace/format.h"
 
@@ -218,18 +218,6 @@ static COLD void count_earlier_free(struct ledger *ledger, uint32_t process)
 	if (ledger->phase != IN_WINDOW || !ledger->processes.items[process].selected)
 		return;
 	totals_of(ledger, process)->earlier_frees++;
-}
-
-// A vector regrows by allocating a larger block at the same stack, and then freeing the old one.
-static inline void note_replacement(struct ledger *ledger, struct thread_state *owner,
-				    const struct block *old)
-{
-	const struct block *new = &ledger->pool.blocks.items[owner->last_block];
-
-	if (new->site != old->site || owner->has_replaced || !owner->last_block)
-		return;
-	owner->has_replaced = true;
-	regrowth_note(&ledger->profile->habits.items[old->site].by_copy, old->size, new->size);
 }
 
 // An unknown block was inherited, made before the recording or not selected, and changes nothing.
@@ -462,15 +450,6 @@ void ledger_empty_space(struct ledger *ledger, struct address_space *space, bool
 	}
 	free(space->blocks.buckets);
 	unmap(ledger, space, 0, UINT64_MAX);
-}
-
-static void note_realloc(struct ledger *ledger, uint32_t thread, uint64_t old_size)
-{
-	const struct block *new =
-		&ledger->pool.blocks.items[ledger->threads.items[thread].last_block];
-
-	regrowth_note(&ledger->profile->habits.items[new->site].by_realloc, old_size, new->size);
-	ledger->profile->regrown_bytes += MIN(old_size, new->size);
 }
 
 static bool apply_call(struct ledger *ledger, uint32_t thread, struct trace_event *event)

@@ -1,6 +1,7 @@
 #include "views/findings.h"
 
 #include "views/amount.h"
+#include "views/findings_lines.h"
 #include "views/growth_text.h"
 #include "views/habit_text.h"
 #include "views/holders_text.h"
@@ -11,223 +12,12 @@
 #include "views/summary.h"
 
 enum {
-	LINES_RANKED = 64,
-	MOST_LINES_NAMED = 3, // for one finding
-	MOST_ENTRIES = 10,
 	FEWEST_WORTH_A_LIST = 1000, // allocations
 	FEWEST_WORTH_A_SENTENCE = 50000,
 	LEAST_WORTH_ADVICE = 1 << 20, // bytes
 };
 
 #define BRIEF_JOB_NS (2 * NS_PER_SECOND)
-
-struct findings {
-	struct evidence *evidence;
-	struct document *document;
-	const struct profile *profile;
-	struct outline outline;
-	struct map named_lines;
-	struct whereabouts just_named; // by the same finding, so it need not be named again
-};
-
-#define TEXT(...) document_format(findings->document, __VA_ARGS__)
-
-static void say(struct findings *findings, enum tone tone, bool is_spare, const char *text)
-{
-	vec_push(&findings->outline.opening, (struct sentence){tone, text, is_spare});
-}
-
-static size_t most_entries(const struct findings *findings)
-{
-	const struct view *view = findings->document->view;
-
-	return view->top_was_chosen ? view->top : MOST_ENTRIES;
-}
-
-static void add_section(struct findings *findings, struct section section)
-{
-	vec_push(&findings->outline.sections, section);
-}
-
-static void add_stacks(struct findings *findings, enum metric metric)
-{
-	if (!findings->document->view->full)
-		add_section(findings,
-			    evidence_by_metric(findings->evidence, metric, most_entries(findings)));
-}
-
-static const char *figure(struct findings *findings, wide value, enum metric metric)
-{
-	bool is_estimate = profile_is_sampled(findings->profile);
-
-	return TEXT("%s%s", is_estimate ? "about " : "", amount(value, metrics[metric].unit).text);
-}
-
-static wide total_of(const struct findings *findings, enum metric metric)
-{
-	return cost_of(&findings->profile->totals.costs, metric);
-}
-
-static const char *place_of(struct findings *findings, uint32_t node, bool is_only_caller,
-			    struct whereabouts where)
-{
-	struct evidence *evidence = findings->evidence;
-	struct whereabouts before = TAKE(findings->just_named, where);
-
-	map_slot(&findings->named_lines, blame_key(evidence->blame, node, BLAME_LINE));
-	if (before.process == where.process && before.has_others == where.has_others)
-		where.process = NO_PROCESS;
-	return TEXT("%s%s",
-		    place_of_line(findings->document, &findings->outline, &evidence->graph.tree,
-				  blame_line(evidence->blame, node), is_only_caller),
-		    place_of_process(findings->document, findings->profile, where));
-}
-
-static const char *place_of_culprit(struct findings *findings, const struct culprit *culprit)
-{
-	return place_of(findings, culprit->node, !culprit->has_other_callers, culprit->where);
-}
-
-// After an attach, a full cache looks as if it had grown.
-static const char *turnover_remark(struct findings *findings, uint32_t node)
-{
-	struct evidence *evidence = findings->evidence;
-
-	vec_for_each (stack, &evidence->growth.stacks)
-		if (stack->kind != GROWTH_UNDECIDED &&
-		    blame_key(evidence->blame, stack->node, BLAME_LINE) ==
-			    blame_key(evidence->blame, node, BLAME_LINE))
-			return stack->kind == GROWTH_TURNOVER
-				       ? ", and probably only replaces older blocks"
-				       : "";
-	return "";
-}
-
-static const char *share_of(struct findings *findings, const struct culprit *culprit,
-			    enum metric metric, wide whole)
-{
-	wide cost = cost_of(&culprit->costs, metric);
-	int percent = (int)((cost * 100 + whole / 2) / MAX(whole, 1));
-
-	if (metric == METRIC_UNREACHABLE || metric == METRIC_GROWTH || !percent)
-		return figure(findings, cost, metric);
-	return percent < 100 ? TEXT("%d%%", percent) : "nearly all";
-}
-
-static const char *share_clause(struct findings *findings, const struct culprit *culprit,
-				enum metric metric, const char *share)
-{
-	bool is_a_level = metric == METRIC_PEAK || metric == METRIC_LIVE ||
-			  metric == METRIC_LEAKED || metric == METRIC_GROWTH;
-
-	return TEXT("%s %s %s%s", share,
-		    metrics[metric].unit == UNIT_COUNT ? "are made"
-		    : metric == METRIC_PINNED          ? "is pinned by blocks allocated"
-						       : "was allocated",
-		    place_of_culprit(findings, culprit),
-		    is_a_level ? turnover_remark(findings, culprit->node) : "");
-}
-
-static bool is_only_lost_through_others(const struct culprit *culprit)
-{
-	const uint64_t *of = culprit->costs.of;
-
-	return of[METRIC_INDIRECT] >= of[METRIC_UNREACHABLE] && !of[METRIC_CYCLIC];
-}
-
-static bool is_own(struct findings *findings, const struct culprit *culprit)
-{
-	return blame_line(findings->evidence->blame, culprit->node).standing >= STANDING_OWN;
-}
-
-// A few samples could have fallen on any line.
-static bool is_noise(const struct findings *findings, const struct culprit *culprit,
-		     enum metric metric)
-{
-	double cost = (double)cost_of(&culprit->costs, metric);
-
-	return profile_is_sampled(findings->profile) && cost * cost < 4 * culprit->variance;
-}
-
-// The blocks that are lost directly are the ones to free.
-static void lead_with_direct_loss(struct culprits *culprits)
-{
-	vec_for_each (culprit, &culprits->list) {
-		if (is_only_lost_through_others(culprit))
-			continue;
-
-		struct culprit direct = *culprit, *first = culprits->list.items;
-
-		memmove(first + 1, first, (size_t)(culprit - first) * sizeof(*first));
-		*first = direct;
-		return;
-	}
-}
-
-static void say_further_lines(struct findings *findings, const struct culprits *culprits,
-			      enum metric metric)
-{
-	const struct culprit *first = culprits->list.items;
-	const struct trace_location *unnamed = findings->outline.unnamed;
-	bool is_loss = metric == METRIC_UNREACHABLE, has_own_line = is_own(findings, first);
-	size_t named = 1;
-
-	for (const struct culprit *next = first + 1; next < first + culprits->list.count; next++) {
-		wide cost = cost_of(&next->costs, metric);
-		bool is_first_own = !has_own_line && is_own(findings, next) &&
-				    (is_loss || cost >= culprits->whole / 100);
-		bool is_large =
-			named < MOST_LINES_NAMED && cost > (is_loss ? 0 : culprits->whole / 8);
-
-		if ((!is_first_own && !is_large) || is_noise(findings, next, metric))
-			continue;
-		named++;
-		has_own_line |= is_first_own;
-		say(findings, TONE_PLAIN, cost <= cost_of(&first->costs, metric),
-		    TEXT("Another %s%s.",
-			 share_clause(findings, next, metric,
-				      share_of(findings, next, metric, culprits->whole)),
-			 is_loss && is_only_lost_through_others(next)
-				 ? ", and only lost blocks point to it"
-				 : ""));
-	}
-	findings->outline.unnamed = unnamed; // for a lesser line, that can wait until the end
-}
-
-// Finishes a statement about a metric's total with the lines that most of it comes from.
-static void say_lines(struct findings *findings, enum tone tone, const char *statement,
-		      enum metric metric)
-{
-	struct evidence *evidence = findings->evidence;
-	AUTO_CULPRITS struct culprits culprits =
-		blame_rank(evidence->blame, metric, BLAME_LINE, LINES_RANKED);
-	const struct culprit *first = culprits.list.items;
-
-	findings->just_named.process = NO_PROCESS;
-	add_stacks(findings, metric);
-	if (metric == METRIC_UNREACHABLE)
-		lead_with_direct_loss(&culprits);
-	if (!evidence->has_stacks || !first || cost_of(&first->costs, metric) <= 0) {
-		say(findings, tone, false, TEXT("%s.", statement));
-		return;
-	}
-	if (is_noise(findings, first, metric)) {
-		say(findings, tone, false,
-		    TEXT("%s; there are too few samples to say where.", statement));
-		return;
-	}
-
-	wide cost = cost_of(&first->costs, metric);
-	const char *share = cost == total_of(findings, metric) && cost == culprits.whole
-				    ? "all"
-				    : share_of(findings, first, metric, culprits.whole);
-
-	if (metric != METRIC_GROWTH && metrics[metric].unit == UNIT_BYTES)
-		share = TEXT("%s of it", share);
-	say(findings, tone, false,
-	    TEXT("%s; %s.", statement, share_clause(findings, first, metric, share)));
-	say_further_lines(findings, &culprits, metric);
-}
 
 static void find_failures(struct findings *findings)
 {
@@ -244,11 +34,13 @@ static void find_failures(struct findings *findings)
 	struct own_frames own = own_frames_find(&list->tree, list->nodes[0], NULL);
 	struct blamed_line line = {own.standing, own.past_wrappers, own.innermost};
 
-	say(findings, TONE_BAD, false,
-	    TEXT("A request for %s failed %s%s.", BYTES(list->failures->largest_size),
-		 place_of_line(findings->document, &findings->outline, &list->tree, line, true),
-		 place_of_process(findings->document, profile, where)));
-	add_section(findings, evidence_of_failures(findings->evidence, most_entries(findings)));
+	findings_say(
+		findings, TONE_BAD, false,
+		TEXT("A request for %s failed %s%s.", BYTES(list->failures->largest_size),
+		     place_of_line(findings->document, &findings->outline, &list->tree, line, true),
+		     place_of_process(findings->document, profile, where)));
+	findings_add_section(findings, evidence_of_failures(findings->evidence,
+							    findings_most_entries(findings)));
 }
 
 // No list by bytes has them.
@@ -262,31 +54,33 @@ static void say_empty_losses(struct findings *findings)
 	     i++)
 		if (profile->habits.items[i].lost.process != NO_PROCESS)
 			place = TEXT(", such as one allocated %s",
-				     place_of(findings, findings->evidence->graph.nodes[i], true,
-					      profile->habits.items[i].lost));
-	say(findings, TONE_BAD, false,
-	    TEXT("The program lost %s of 0 B%s.",
-		 amount_of(profile->totals.unreachable_allocations, "block").text, place));
+				     findings_place_of(findings, findings->evidence->graph.nodes[i],
+						       true, profile->habits.items[i].lost));
+	findings_say(findings, TONE_BAD, false,
+		     TEXT("The program lost %s of 0 B%s.",
+			  amount_of(profile->totals.unreachable_allocations, "block").text, place));
 }
 
 static void find_losses(struct findings *findings)
 {
 	const struct profile *profile = findings->profile;
-	wide lost = total_of(findings, METRIC_UNREACHABLE);
+	wide lost = findings_total_of(findings, METRIC_UNREACHABLE);
 
 	if (lost)
-		say_lines(findings, TONE_BAD,
-			  TEXT("The program lost %s in %s",
-			       figure(findings, lost, METRIC_UNREACHABLE),
-			       amount_of(profile->totals.unreachable_allocations, "block").text),
-			  METRIC_UNREACHABLE);
+		findings_say_lines(
+			findings, TONE_BAD,
+			TEXT("The program lost %s in %s",
+			     findings_figure(findings, lost, METRIC_UNREACHABLE),
+			     amount_of(profile->totals.unreachable_allocations, "block").text),
+			METRIC_UNREACHABLE);
 	else if (profile->totals.unreachable_allocations)
 		say_empty_losses(findings);
 	else if (profile_has(profile, METRIC_UNREACHABLE) && summary_rules_out_leaks(profile))
-		say(findings, TONE_GOOD, false, "No leak was found.");
+		findings_say(findings, TONE_GOOD, false, "No leak was found.");
 	else if (profile_has(profile, METRIC_UNREACHABLE))
-		say(findings, TONE_PLAIN, false,
-		    "No leak was seen, but the check cannot rule one out; the totals say why.");
+		findings_say(
+			findings, TONE_PLAIN, false,
+			"No leak was seen, but the check cannot rule one out; the totals say why.");
 }
 
 static bool has_ended_well(const struct growing_stack *stack)
@@ -301,7 +95,7 @@ static void say_growth(struct findings *findings, const struct growing_sum *sum,
 	const char *place =
 		findings->evidence->has_stacks
 			? TEXT(" %s%s", stack->stacks > 1 ? "in the calls made " : "",
-			       place_of(findings, stack->node, sum->members == 1, where))
+			       findings_place_of(findings, stack->node, sum->members == 1, where))
 			: place_of_process(findings->document, findings->profile, where);
 	struct amount rate = amount_rate(stack->bytes_per_second, UNIT_BYTES);
 	const char *held_by = holders_held_by(findings->document, findings->profile,
@@ -310,14 +104,17 @@ static void say_growth(struct findings *findings, const struct growing_sum *sum,
 	if (*held_by)
 		place = TEXT("%s, %s", place, held_by);
 	if (stack->kind == GROWTH_UNDECIDED)
-		say(findings, TONE_PLAIN, !is_first,
-		    TEXT("The heap rises by %s%s; record for longer to see whether that only "
-			 "replaces older blocks.",
-			 rate.text, place));
+		findings_say(
+			findings, TONE_PLAIN, !is_first,
+			TEXT("The heap rises by %s%s; record for longer to see whether that only "
+			     "replaces older blocks.",
+			     rate.text, place));
 	else
-		say(findings, is_first && !has_ended_well(stack) ? TONE_BAD : TONE_PLAIN, !is_first,
-		    TEXT("%s %s by %s%s.", is_first ? "The heap" : "It also",
-			 stack->life->ending == LIFE_GOES_ON ? "grows" : "grew", rate.text, place));
+		findings_say(findings, is_first && !has_ended_well(stack) ? TONE_BAD : TONE_PLAIN,
+			     !is_first,
+			     TEXT("%s %s by %s%s.", is_first ? "The heap" : "It also",
+				  stack->life->ending == LIFE_GOES_ON ? "grows" : "grew", rate.text,
+				  place));
 }
 
 // Growth that is over adds nothing to a loss or a peak at the same line.
@@ -340,8 +137,8 @@ static void find_growth(struct findings *findings)
 			if (!is_old_news(findings, &sums.items[i].sum))
 				say_growth(findings, &sums.items[i], !named++);
 		vec_free(&sums);
-		add_section(findings,
-			    evidence_of_growth(findings->evidence, kind, most_entries(findings)));
+		findings_add_section(findings, evidence_of_growth(findings->evidence, kind,
+								  findings_most_entries(findings)));
 	}
 }
 
@@ -354,41 +151,42 @@ static void say_why_nothing_grows(struct findings *findings, bool was_asked)
 			   growth->verdict != GROWTH_OUTSIDE_HEAP;
 
 	if (*conclusion && (was_asked || !is_unjudged || profile_still_runs(findings->profile)))
-		say(findings, TONE_PLAIN, false,
-		    TEXT("%s%s", is_unjudged ? "Growth: " : "", conclusion));
+		findings_say(findings, TONE_PLAIN, false,
+			     TEXT("%s%s", is_unjudged ? "Growth: " : "", conclusion));
 }
 
 static void find_change(struct findings *findings)
 {
-	wide change = total_of(findings, METRIC_GROWTH);
+	wide change = findings_total_of(findings, METRIC_GROWTH);
 	const struct window *window = &findings->profile->window;
 
-	say_lines(findings, TONE_STRONG,
-		  TEXT("From %s to %s the heap %s by %s", DURATION(window->from_ns),
-		       window->has_end ? DURATION(window->to_ns) : "the end",
-		       change < 0 ? "shrank" : "grew",
-		       figure(findings, MAX(change, -change), METRIC_GROWTH)),
-		  METRIC_GROWTH);
+	findings_say_lines(findings, TONE_STRONG,
+			   TEXT("From %s to %s the heap %s by %s", DURATION(window->from_ns),
+				window->has_end ? DURATION(window->to_ns) : "the end",
+				change < 0 ? "shrank" : "grew",
+				findings_figure(findings, MAX(change, -change), METRIC_GROWTH)),
+			   METRIC_GROWTH);
 }
 
 static void find_peak(struct findings *findings)
 {
-	wide peak = total_of(findings, METRIC_PEAK);
+	wide peak = findings_total_of(findings, METRIC_PEAK);
 
-	if (!peak && !total_of(findings, METRIC_COUNT))
-		say(findings, TONE_STRONG, false, "No allocation was recorded.");
+	if (!peak && !findings_total_of(findings, METRIC_COUNT))
+		findings_say(findings, TONE_STRONG, false, "No allocation was recorded.");
 	else
-		say_lines(findings, TONE_STRONG,
-			  TEXT("The heap %speaks at %s",
-			       profile_is_attached(findings->profile) ? "since the attach " : "",
-			       figure(findings, peak, METRIC_PEAK)),
-			  METRIC_PEAK);
+		findings_say_lines(
+			findings, TONE_STRONG,
+			TEXT("The heap %speaks at %s",
+			     profile_is_attached(findings->profile) ? "since the attach " : "",
+			     findings_figure(findings, peak, METRIC_PEAK)),
+			METRIC_PEAK);
 }
 
 static void find_metric(struct findings *findings, enum metric metric)
 {
 	const struct profile *profile = findings->profile;
-	const char *total = figure(findings, total_of(findings, metric), metric);
+	const char *total = findings_figure(findings, findings_total_of(findings, metric), metric);
 
 	if (metric == METRIC_UNREACHABLE)
 		find_losses(findings);
@@ -397,19 +195,23 @@ static void find_metric(struct findings *findings, enum metric metric)
 	else if (metric == METRIC_PEAK)
 		find_peak(findings);
 	else if (metric == METRIC_HELD)
-		say_lines(findings, TONE_PLAIN, TEXT("The scan found %s", total), metric);
+		findings_say_lines(findings, TONE_PLAIN, TEXT("The scan found %s", total), metric);
 	else if (metric == METRIC_PINNED)
-		say_lines(findings, TONE_STRONG, TEXT("Pinned pages waste %s", total), metric);
+		findings_say_lines(findings, TONE_STRONG, TEXT("Pinned pages waste %s", total),
+				   metric);
 	else if (metric == METRIC_RESIDENT)
-		say_lines(findings, TONE_STRONG, TEXT("Live blocks fill %s of RSS", total), metric);
+		findings_say_lines(findings, TONE_STRONG, TEXT("Live blocks fill %s of RSS", total),
+				   metric);
 	else if (metric == METRIC_MAPPED)
-		say_lines(findings, TONE_STRONG, TEXT("Mappings peak at %s", total), metric);
+		findings_say_lines(findings, TONE_STRONG, TEXT("Mappings peak at %s", total),
+				   metric);
 	else if (metric == METRIC_LIVE && profile->window.has_end)
-		say_lines(findings, TONE_STRONG,
-			  TEXT("At %s the heap holds %s", DURATION(profile->window.to_ns), total),
-			  metric);
+		findings_say_lines(
+			findings, TONE_STRONG,
+			TEXT("At %s the heap holds %s", DURATION(profile->window.to_ns), total),
+			metric);
 	else
-		say_lines(
+		findings_say_lines(
 			findings, TONE_STRONG,
 			TEXT("The total of %s is %s", summary_metric_title(profile, metric), total),
 			metric);
@@ -429,13 +231,14 @@ static void find_residency(struct findings *findings)
 	AUTO_FREE char *conclusion = rss_parts_conclusion(profile);
 	enum metric largest = METRIC_RESIDENT;
 
-	say(findings, TONE_STRONG, false, TEXT("%s", conclusion));
+	findings_say(findings, TONE_STRONG, false, TEXT("%s", conclusion));
 	if (profile_has(profile, METRIC_PINNED) &&
 	    parts[TRACE_PART_PINNED] > parts[TRACE_PART_LIVE])
 		largest = METRIC_PINNED;
-	if (total_of(findings, METRIC_RESIDENT_MAPPED) > total_of(findings, largest))
+	if (findings_total_of(findings, METRIC_RESIDENT_MAPPED) >
+	    findings_total_of(findings, largest))
 		largest = METRIC_RESIDENT_MAPPED;
-	if (total_of(findings, largest) >= profile->residency.rss / 10)
+	if (findings_total_of(findings, largest) >= profile->residency.rss / 10)
 		find_metric(findings, largest);
 }
 
@@ -448,7 +251,7 @@ static bool is_worth_advice(struct findings *findings, const struct culprit *cul
 	       (of[METRIC_COUNT] >= FEWEST_WORTH_A_LIST ||
 		of[METRIC_ALLOCATED] >= LEAST_WORTH_ADVICE) &&
 	       (habit_advice(findings->document, culprit) ||
-		(habit_is_chain(culprit) && is_own(findings, culprit)));
+		(habit_is_chain(culprit) && findings_is_own(findings, culprit)));
 }
 
 // Names the dearest line by the metric whose allocations follow a pattern, unless the section has
@@ -470,17 +273,18 @@ static void find_waste(struct findings *findings, enum metric metric, struct sec
 		bool is_listed = false;
 
 		findings->just_named.process = NO_PROCESS;
-		say(findings, TONE_PLAIN, *named || !advice,
-		    TEXT("Memory churns %s: %s.%s%s", place_of_culprit(findings, culprit),
-			 habit_facts(findings->document, findings->profile, culprit, true),
-			 advice ? " " : "", advice ?: ""));
+		findings_say(findings, TONE_PLAIN, *named || !advice,
+			     TEXT("Memory churns %s: %s.%s%s",
+				  findings_place_of_culprit(findings, culprit),
+				  habit_facts(findings->document, findings->profile, culprit, true),
+				  advice ? " " : "", advice ?: ""));
 		*named = culprit->node;
 		vec_for_each (entry, &section->entries)
 			is_listed |= entry->node == culprit->node;
 		if (!is_listed && !findings->document->view->top_was_chosen)
 			vec_push(&section->entries,
 				 evidence_entry(evidence, culprit, METRIC_COUNT,
-						total_of(findings, METRIC_COUNT)));
+						findings_total_of(findings, METRIC_COUNT)));
 		return;
 	}
 }
@@ -493,30 +297,32 @@ static void say_busiest_line(struct findings *findings)
 
 	if (!first ||
 	    first->costs.of[METRIC_COUNT] < MAX(culprits.whole * 3 / 4, FEWEST_WORTH_A_SENTENCE) ||
-	    !is_own(findings, first) || is_noise(findings, first, METRIC_COUNT))
+	    !findings_is_own(findings, first) || findings_is_noise(findings, first, METRIC_COUNT))
 		return;
 	findings->just_named.process = NO_PROCESS;
-	say(findings, TONE_PLAIN, true,
-	    TEXT("Of %s allocations, %s.", figure(findings, culprits.whole, METRIC_COUNT),
-		 share_clause(findings, first, METRIC_COUNT,
-			      share_of(findings, first, METRIC_COUNT, culprits.whole))));
+	findings_say(findings, TONE_PLAIN, true,
+		     TEXT("Of %s allocations, %s.",
+			  findings_figure(findings, culprits.whole, METRIC_COUNT),
+			  findings_share_clause(findings, first, METRIC_COUNT,
+						findings_share_of(findings, first, METRIC_COUNT,
+								  culprits.whole))));
 }
 
 static void find_churn(struct findings *findings)
 {
-	struct section section =
-		evidence_by_metric(findings->evidence, METRIC_COUNT, most_entries(findings));
+	struct section section = evidence_by_metric(findings->evidence, METRIC_COUNT,
+						    findings_most_entries(findings));
 	uint32_t named = CALL_ROOT;
 
 	find_waste(findings, METRIC_ALLOCATED, &section, &named);
 	find_waste(findings, METRIC_COUNT, &section, &named);
-	if (!named && total_of(findings, METRIC_COUNT) < FEWEST_WORTH_A_LIST &&
+	if (!named && findings_total_of(findings, METRIC_COUNT) < FEWEST_WORTH_A_LIST &&
 	    !findings->document->view->top_was_chosen)
 		section.entries.count = 0;
 	if (!named)
 		say_busiest_line(findings);
 	section.is_minor = !named;
-	add_section(findings, section);
+	findings_add_section(findings, section);
 }
 
 enum growth_rank {
@@ -530,7 +336,7 @@ enum growth_rank {
 static enum growth_rank rank_growth(const struct findings *findings)
 {
 	bool is_over = true, is_brief = true;
-	wide grown = 0, peak = total_of(findings, METRIC_PEAK);
+	wide grown = 0, peak = findings_total_of(findings, METRIC_PEAK);
 
 	vec_for_each (stack, &findings->evidence->growth.stacks) {
 		grown += stack->kind == GROWTH_REAL ? stack->live : 0;
@@ -540,7 +346,7 @@ static enum growth_rank rank_growth(const struct findings *findings)
 	if (is_over &&
 	    (is_brief || grown < peak / 2 || profile_has(findings->profile, METRIC_RESIDENT)))
 		return GROWTH_AFTER_PEAK;
-	return !is_over && grown > total_of(findings, METRIC_UNREACHABLE) * 10
+	return !is_over && grown > findings_total_of(findings, METRIC_UNREACHABLE) * 10
 		       ? GROWTH_FIRST
 		       : GROWTH_AFTER_LOSSES;
 }
@@ -549,7 +355,8 @@ static void find_everything(struct findings *findings)
 {
 	const struct profile *profile = findings->profile;
 	enum growth_rank rank = rank_growth(findings);
-	wide peak = total_of(findings, METRIC_PEAK), mapped = total_of(findings, METRIC_MAPPED);
+	wide peak = findings_total_of(findings, METRIC_PEAK),
+	     mapped = findings_total_of(findings, METRIC_MAPPED);
 
 	if (profile->window.from_ns)
 		find_change(findings);
@@ -560,8 +367,8 @@ static void find_everything(struct findings *findings)
 	find_losses(findings);
 	if (rank == GROWTH_AFTER_LOSSES)
 		find_growth(findings);
-	add_section(findings, evidence_of_growth(findings->evidence, GROWTH_TURNOVER,
-						 most_entries(findings)));
+	findings_add_section(findings, evidence_of_growth(findings->evidence, GROWTH_TURNOVER,
+							  findings_most_entries(findings)));
 	find_residency(findings);
 	if (mapped > 2 * peak)
 		find_metric(findings, METRIC_MAPPED);
@@ -592,20 +399,20 @@ struct outline findings_gather(struct evidence *evidence)
 	struct findings findings = {evidence, evidence->document, evidence->profile};
 	const struct view *view = evidence->document->view;
 
-	kills_outline(evidence, &findings.outline, most_entries(&findings));
+	kills_outline(evidence, &findings.outline, findings_most_entries(&findings));
 	find_failures(&findings);
 	if (!view->metric_was_chosen || view->metric == METRIC_HELD)
 		holders_outline(findings.document, findings.profile, &findings.outline);
 	if (view->metric == METRIC_SAMPLES) {
 		outline_add_table(&findings.outline, report_functions);
-		add_stacks(&findings, METRIC_SAMPLES);
+		findings_add_stacks(&findings, METRIC_SAMPLES);
 	} else if (view->metric_was_chosen || view->metric != METRIC_PEAK) {
 		find_chosen_metric(&findings, view->metric);
 	} else {
 		find_everything(&findings);
 	}
 	if (!evidence->has_stacks && evidence->profile->stacks.count)
-		say(&findings, TONE_FAINT, false, "No stacks were recorded.");
+		findings_say(&findings, TONE_FAINT, false, "No stacks were recorded.");
 	outline_add_table(&findings.outline, report_regions);
 	outline_add_table(&findings.outline, report_processes);
 	outline_add_table(&findings.outline, report_suppressions);
