@@ -83,24 +83,12 @@ static enum standing generated_standing(const char *name)
 		       : STANDING_SYSTEM;
 }
 
-bool frame_is_test_runner(const struct call_node *node)
-{
-	static const char *const functions[] = {"testing::internal::", "testing::Test",
-						"testing::UnitTest", "RUN_ALL_TESTS", NULL};
-	static const char *const files[] = {"/_pytest/",         "/pluggy/",
-					    "/unittest/case.py", "/pytest_memtrack.py",
-					    "/memtrack_gtest.h", NULL};
-
-	return node->frame && (starts_with_any(node->frame->function ?: "", functions) ||
-			       holds_any(node->frame->file ?: "", files));
-}
-
 enum standing frame_standing(const struct call_node *node)
 {
 	const struct trace_location *location = node->location;
 	const struct trace_frame *frame = node->frame;
 
-	if (!frame || frame_is_test_runner(node))
+	if (!frame || frame_is_test_runner(frame))
 		return STANDING_SYSTEM;
 	if (location->kind == TRACE_FRAME_INTERPRETED)
 		return python_standing(frame);

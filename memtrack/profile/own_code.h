@@ -13,7 +13,6 @@ enum standing {
 };
 
 enum standing frame_standing(const struct call_node *node);
-bool frame_is_test_runner(const struct call_node *node);
 
 // Whether a debug file would give the frame a line; and a name that is worth having.
 bool frame_lacks_line(const struct call_node *node);

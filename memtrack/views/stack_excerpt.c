@@ -1,5 +1,7 @@
 #include "views/stack_excerpt.h"
 
+#include "trace/runtime_frames.h"
+
 // Returns 1 if the frame exists and was not shown before.
 static size_t show(struct stack_excerpt *excerpt, size_t index)
 {
@@ -62,8 +64,9 @@ static void hide_test_runner(struct stack_excerpt *excerpt, const struct call_tr
 
 	for (size_t i = index_of(excerpt, excerpt->own.innermost); i < excerpt->frames.count; i++) {
 		struct excerpt_frame *frame = &excerpt->frames.items[i];
+		const struct trace_frame *names = tree->nodes.items[frame->node].frame;
 
-		is_outside = is_outside || frame_is_test_runner(&tree->nodes.items[frame->node]);
+		is_outside = is_outside || (names && frame_is_test_runner(names));
 		frame->is_shown &= !is_outside;
 	}
 }

@@ -28,5 +28,5 @@ static inline void read_everything(const void *bytes, size_t size)
 	report_write(&view, profile);
 	view.full = true;
 	report_write(&view, profile);
-	report_write_json(&view, profile);
+	report_write_json(&view, profile, NULL, (struct rules){0});
 }
