@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Optional
 
+from . import holding
 from .modes import MEMRAY_OBJECTS, SCRIPTS
 from .reading import HOARD
 from .results import Results, Row, Verdict, added_share, mean_share
@@ -151,6 +152,12 @@ OTHER_TARGETS = [
         lambda j, _: j.cpu_ratio(LEAKS, TENFOLD, "checked")),
     Target("leaks: memory at ten times the blocks", 12,
         lambda j, _: j.rss_ratio(LEAKS, TENFOLD, "checked")),
+    Target("{} against valgrind's leak check", 0.5,
+        lambda j, name: j.ratio(name, "holders", "valgrind"), holding.SHAPES.values()),
+    Target("holders: CPU time at ten times the blocks", 12,
+        lambda j, _: j.cpu_ratio(holding.SHAPES["linked"], holding.TENFOLD, "holders")),
+    Target("holders: memory at ten times the blocks", 12,
+        lambda j, _: j.rss_ratio(holding.SHAPES["linked"], holding.TENFOLD, "holders")),
     Target("leaks: `--resident` against recording without it", 1.05,
         lambda j, _: j.ratio("a million live blocks for some seconds", "resident", "recorded")),
     Target("Python, {}: `--python-objects` against memray", 0.5,

@@ -60,6 +60,11 @@ static bool is_wrapper(const char *name)
 	static const char *const endings[] = {"",    "_",     "0",       "_n",
 					      "0_n", "array", "_usable", "_usable_internal"};
 
+	const char *method = strrchr(name, ':');
+
+	// An allocator of the program's own, in C++ or in Rust.
+	if (method && (!strcmp(method, ":allocate") || !strcmp(method, ":do_allocate") || strstr(name, "GlobalAlloc>::")))
+		return true;
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
 		const char *found = strcasestr(name, words[i]);
 

@@ -12,13 +12,15 @@ import zstandard
 HEAP, STACKS, RSS, MMAP, REGIONS, SAMPLES = (1 << bit for bit in range(6))
 ATTACHED, LEAK_CHECK, RESIDENCY, PYTHON, POOL_ESTIMATES = (1 << bit for bit in range(6, 11))
 POOL_SAMPLES, SAMPLED = 1 << 12, 1 << 16
+HOLDERS = 1 << 15
 INFO_CHUNK, EVENTS_CHUNK, END_CHUNK, SKIPPABLE_CHUNK = 1, 2, 3, 1 << 30
 NATIVE, JIT, INTERPRETED = range(3)
 RSS_PARTS = "live pinned free anonymous stacks files memtrack".split()
 ALLOC_TIME, OTHER_TIME, STACK, SIZE, _, ALLOC_DELTA, FREE_AGE, FREE_DELTA, FN, THREAD = range(10)
 HEADS, DETAILS, DEFINITIONS = 30, 31, 32
 TYPES = """alloc free realloc mmap munmap sample rss rmap fork exec exit usage region unseen lost
-    failed thread_name title partly_seen footprint unreachable scan resident rss_part reading"""
+    failed thread_name title partly_seen footprint unreachable scan resident rss_part reading
+    source history summary pressure holder held shared holder_scan"""
 START_NS = 1_000_000_000
 MASK = (1 << 64) - 1
 

@@ -47,7 +47,14 @@ struct journal_reading {
 	uint64_t resident[MEMBER_COUNT];
 };
 
+// What the program freed when it emptied an owner, and a pattern for the names of its main path.
+struct journal_owner {
+	uint64_t bytes;
+	const char *path;
+};
+
 struct journal {
+	VEC(struct journal_owner) owners;
 	VEC(struct journal_run) runs;
 	VEC(struct journal_reading) readings;
 	VEC(struct journal_pointer) kept;

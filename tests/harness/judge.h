@@ -76,6 +76,8 @@ const char *judge_stream(const struct trial *trial, FILE *stream);
 
 // Judges the sites in the output of `memtrack report --json`.
 const char *judge_report(const struct trial *trial, const char *report);
+// Judges its holders instead.
+const char *judge_holders(const struct trial *trial, const char *report);
 
 const char *mismatch(const char *what, const char *expected, const char *actual);
 

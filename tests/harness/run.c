@@ -108,13 +108,15 @@ static const char *judge_events(const struct test *test, const struct launch *la
 {
 	struct trial trial = trial_of(test, launch);
 
-	trial.from_report = !tracker.adapter && judged_by_site(&trial);
+	const bool has_holders = directive_lists(&test->fixture->requires, "holders");
+
+	trial.from_report = !tracker.adapter && (has_holders || judged_by_site(&trial));
 	struct command events = {
 		(trial.from_report ? tracker_report : tracker_events)(launch->folder),
 		.errors = text("%s/events.log", launch->folder)};
 
 	command_start(&events);
-	const char *fault = trial.from_report ? judge_report(&trial, read_rest(events.stream))
+	const char *fault = trial.from_report ? (has_holders ? judge_holders : judge_report)(&trial, read_rest(events.stream))
 					      : judge_stream(&trial, events.stream);
 	bool read_all = feof(events.stream);
 	discard_rest(events.stream);

@@ -10,7 +10,7 @@
 #define BOTH_ENGINES                                                                               \
 	"events cfi lines inlines inline-scopes entry children allocator-api debug-dir "           \
 	"deep-stacks frame-limit "                                                                 \
-	"perf-map musl regions sampling leak-check resident static-allocator own-functions attach"
+	"perf-map musl regions sampling leak-check holders resident static-allocator own-functions attach"
 #define BPF_ONLY "static-program rss mmap rmap rmap-addresses"
 
 struct tracker tracker;
@@ -65,6 +65,8 @@ static const char *read_description(const char *description)
 	if (!text_lists(tracker.offers, "events") && !text_lists(tracker.offers, "totals") &&
 	    !text_lists(tracker.offers, "leaks") && !text_lists(tracker.offers, "leak-check"))
 		return "offers nothing to compare; add events, totals, leaks or leak-check";
+	if (text_lists(tracker.offers, "holders"))
+		return "offers holders, for which adapters have no format; leave it out";
 	if (tracker.allocators && unknown_allocator(tracker.allocators))
 		return text("names the allocator '%s', which the suite does not have",
 			    unknown_allocator(tracker.allocators));
@@ -154,6 +156,8 @@ static struct words *memtrack_record(const struct test *test, const char *folder
 		words_add(command, text("--sample=%" PRIu64, test->fixture->sample_bytes));
 	if (directive_lists(&test->fixture->requires, "leak-check"))
 		words_add(command, "--leak-check");
+	if (directive_lists(&test->fixture->requires, "holders"))
+		words_add(command, "--holders");
 	words_add_all(command, &options.record_flags);
 	return command;
 }

@@ -417,6 +417,21 @@ class Surroundings(Case):
         self.assertIn("found no CPython", record_command("--python", "true").said)
 
 
+class Holders(Case):
+    def test_a_global_retains_what_emptying_it_frees(self):
+        freed = json.loads(run(*PYTHON, PROGRAMS / "owners.py", "empty").stdout)
+        holders = record("--python --holders", "owners.py").report()["holders"]
+        found = {holder["path"][0]: holder for holder in holders}
+        self.assertEqual(len(freed), 11)
+        for name, size in freed.items():
+            # tracemalloc also sees the few objects of the loop that empties them.
+            retained = found[f"__main__.{name}"]["retained_bytes"]
+            self.assertAlmostEqual(retained, size, delta=300, msg=name)
+        self.assertIn("ValueError", found["__main__.in_exceptions"]["path"])
+        self.assertIn("Order", found["__main__.in_objects"]["path"])
+        self.assertEqual(found["__main__.in_deque"]["path"][1], "collections.deque")
+
+
 class FreeThreaded(Case):
     def test_it_is_named(self):
         recording = record("--python", "service.py", "1000")

@@ -1,0 +1,69 @@
+"""Fills a global variable with each kind of container.
+
+With an argument, it then empties each, and prints the bytes that tracemalloc saw that free.
+"""
+
+import atexit
+import collections
+import gc
+import json
+import sys
+import tracemalloc
+
+
+class Order:
+    def __init__(self, number):
+        self.number, self.text = number, b"%01000d" % number
+
+
+def failure(number):
+    request = b"%01000d" % number
+    try:
+        raise ValueError(len(request))
+    except ValueError as error:
+        return error
+
+
+def texts(count=300):
+    return (b"%01000d" % number for number in range(count))
+
+
+def ring():
+    first = last = Order(0)
+    for number in range(300):
+        last.next = last = Order(number)
+    last.next = first
+    return first
+
+
+# At the exit, as until then the running module shares its frame with the exceptions.
+def empty_all():
+    freed = {}
+    # in_cache and in_batch come last, as emptying them first would change what in_audit frees.
+    for name in [name for name in globals() if name.startswith("in_")][:-2]:
+        gc.collect()
+        before = tracemalloc.get_traced_memory()[0]
+        globals()[name] = None
+        gc.collect()
+        freed[name] = before - tracemalloc.get_traced_memory()[0]
+    print(json.dumps(freed))
+
+
+if sys.argv[1:]:
+    tracemalloc.start()
+    atexit.register(empty_all)
+in_list = list(texts())
+in_tuple = tuple(texts())
+in_dict = dict(enumerate(texts()))
+in_set = set(texts())
+in_frozenset = frozenset(texts())
+in_deque = collections.deque(texts())
+in_ordered_dict = collections.OrderedDict(enumerate(texts()))
+in_objects = [Order(number) for number in range(300)]
+in_exceptions = [failure(number) for number in range(300)]
+in_ring = ring()
+in_audit = list(texts(600))
+in_cache = in_audit[:200] + list(texts(100))
+in_batch = in_audit[200:400]
+del in_batch[120:]
+ballast = bytes(4 << 20)
