@@ -1,5 +1,5 @@
-// indexed COUNT: makes that many blocks in a hash table, half of them entries and half their values,
-// and then frees them. Its pointers lead all over the heap.
+// indexed COUNT: makes that many blocks in a hash table, half of them entries and half their
+// values, and then frees them. Its pointers lead all over the heap.
 #include <stdlib.h>
 
 struct entry {

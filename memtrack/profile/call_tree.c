@@ -407,11 +407,19 @@ void function_costs_sort(function_costs *functions, bool by_self)
 
 struct call_graph call_graph_new(const struct profile *profile, enum merge_by merge_by)
 {
-	struct call_graph graph;
+	struct call_graph graph = {0};
 
 	call_tree_init(&graph.tree, merge_by);
 	graph.nodes = xcalloc(profile->stacks.count, sizeof(*graph.nodes));
 	graph.sites = call_tree_add(&graph.tree, profile, graph.nodes);
+	if (profile->holders.stacks.count) {
+		graph.first_held = xcalloc(graph.tree.nodes.count, sizeof(uint32_t));
+		graph.next_held = xcalloc(profile->holders.stacks.count, sizeof(uint32_t));
+	}
+	for (uint32_t i = 0; i < profile->holders.stacks.count; i++)
+		graph.next_held[i] =
+			TAKE(graph.first_held[graph.nodes[profile->holders.stacks.items[i].stack]],
+			     i + 1);
 	return graph;
 }
 
@@ -420,4 +428,6 @@ void call_graph_free(struct call_graph *graph)
 	call_tree_free(&graph->tree);
 	vec_free(&graph->sites);
 	free(graph->nodes);
+	free(graph->first_held);
+	free(graph->next_held);
 }

@@ -109,6 +109,8 @@ struct call_graph {
 	struct call_tree tree;
 	call_sites sites;
 	uint32_t *nodes; // of each of the profile's stacks
+	// With holders, each node's list of `holders.stacks`. An entry is an index plus one.
+	uint32_t *first_held, *next_held;
 };
 
 struct call_graph call_graph_new(const struct profile *profile, enum merge_by merge_by);

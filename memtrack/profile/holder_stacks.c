@@ -15,43 +15,51 @@ static int compare_holders(const void *left, const void *right)
 		       ?: (a->step > b->step) - (a->step < b->step);
 }
 
+struct root_sums {
+	stack_holders roots;
+	struct map bytes_of_step, index_of_root;
+};
+
+static void add_to_root(struct root_sums *sums, const struct holders *holders,
+			const struct held_stack *held)
+{
+	struct map_slot *slot =
+		map_slot(&sums->index_of_root, holders_root_of(holders, held->holder));
+
+	if (!slot->value) {
+		vec_push(&sums->roots, {held->holder});
+		slot->value = sums->roots.count;
+	}
+
+	struct stack_holder *root = &sums->roots.items[slot->value - 1];
+	uint64_t in_step = map_slot(&sums->bytes_of_step, held->holder)->value += held->bytes;
+
+	root->bytes += held->bytes;
+	root->blocks += held->blocks;
+	if (in_step > map_slot(&sums->bytes_of_step, root->step)->value)
+		root->step = held->holder;
+}
+
 stack_holders holders_of_node(const struct profile *profile, const struct call_graph *graph,
-			      uint32_t node)
+			      uint32_t node, bool with_callees)
 {
 	const struct holders *holders = &profile->holders;
-	struct map bytes_of_step = {0}, index_of_root = {0};
-	stack_holders found = {0};
+	struct root_sums sums = {0};
 
-	for (int with_callees = 0; with_callees < 2 && !found.count; with_callees++) {
-		vec_for_each (held, &holders->stacks) {
-			uint32_t leaf = graph->nodes[held->stack];
-
-			if (with_callees ? !passes_through(&graph->tree, leaf, node) : leaf != node)
-				continue;
-
-			struct map_slot *slot =
-				map_slot(&index_of_root, holders_root_of(holders, held->holder));
-
-			if (!slot->value) {
-				vec_push(&found, {held->holder});
-				slot->value = found.count;
-			}
-
-			struct stack_holder *root = &found.items[slot->value - 1];
-			uint64_t in_step = map_slot(&bytes_of_step, held->holder)->value +=
-				held->bytes;
-
-			root->bytes += held->bytes;
-			root->blocks += held->blocks;
-			if (in_step > map_slot(&bytes_of_step, root->step)->value)
-				root->step = held->holder;
-		}
+	if (with_callees) {
+		vec_for_each (held, &holders->stacks)
+			if (passes_through(&graph->tree, graph->nodes[held->stack], node))
+				add_to_root(&sums, holders, held);
+	} else if (graph->first_held) {
+		for (uint32_t at = graph->first_held[node]; at; at = graph->next_held[at - 1])
+			add_to_root(&sums, holders, &holders->stacks.items[at - 1]);
 	}
-	map_free(&bytes_of_step);
-	map_free(&index_of_root);
-	if (found.count)
-		qsort(found.items, found.count, sizeof(*found.items), compare_holders);
-	return found;
+	map_free(&sums.bytes_of_step);
+	map_free(&sums.index_of_root);
+	if (sums.roots.count)
+		qsort(sums.roots.items, sums.roots.count, sizeof(*sums.roots.items),
+		      compare_holders);
+	return sums.roots;
 }
 
 static struct trace_location *new_location(const struct holder *holder)

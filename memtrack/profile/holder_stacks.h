@@ -11,10 +11,10 @@ struct stack_holder {
 
 typedef VEC(struct stack_holder) stack_holders;
 
-// Who holds the blocks of the stacks that end at a node of the graph, or else of those that pass
+// Who holds the blocks of the stacks that end at a node of the graph, or of all that pass
 // through it. The largest comes first. The caller frees them.
 stack_holders holders_of_node(const struct profile *profile, const struct call_graph *graph,
-			      uint32_t node);
+			      uint32_t node, bool with_callees);
 
 // A profile in which each path from a root is a stack, whose METRIC_HELD is its last step's own
 // bytes. So every view of stacks can show holders. Step N is the location N and

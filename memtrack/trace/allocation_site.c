@@ -63,7 +63,8 @@ static bool is_wrapper(const char *name)
 	const char *method = strrchr(name, ':');
 
 	// An allocator of the program's own, in C++ or in Rust.
-	if (method && (!strcmp(method, ":allocate") || !strcmp(method, ":do_allocate") || strstr(name, "GlobalAlloc>::")))
+	if (method && (!strcmp(method, ":allocate") || !strcmp(method, ":do_allocate") ||
+		       strstr(name, "GlobalAlloc>::")))
 		return true;
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
 		const char *found = strcasestr(name, words[i]);

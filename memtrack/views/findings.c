@@ -98,8 +98,9 @@ static void say_growth(struct findings *findings, const struct growing_sum *sum,
 			       findings_place_of(findings, stack->node, sum->members == 1, where))
 			: place_of_process(findings->document, findings->profile, where);
 	struct amount rate = amount_rate(stack->bytes_per_second, UNIT_BYTES);
-	const char *held_by = holders_held_by(findings->document, findings->profile,
-					      &findings->evidence->graph, stack->node);
+	const char *held_by =
+		holders_held_by(findings->document, findings->profile, &findings->evidence->graph,
+				stack->node, stack->stacks > 1);
 
 	if (*held_by)
 		place = TEXT("%s, %s", place, held_by);

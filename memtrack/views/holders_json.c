@@ -108,12 +108,12 @@ void json_holders(struct json *json, const struct view *view, const struct profi
 }
 
 void json_held_by(struct json *json, const struct profile *profile, const struct call_graph *graph,
-		  uint32_t node)
+		  uint32_t node, bool with_callees)
 {
 	if (!profile_has(profile, METRIC_HELD))
 		return;
 
-	stack_holders roots = holders_of_node(profile, graph, node);
+	stack_holders roots = holders_of_node(profile, graph, node, with_callees);
 
 	json_open(json, "held_by", '[');
 	for (size_t i = 0; i < MIN(roots.count, MOST_OTHERS); i++) {

@@ -135,9 +135,9 @@ static const char *list_roots(struct document *document, const struct holders *h
 }
 
 const char *holders_held_by(struct document *document, const struct profile *profile,
-			    const struct call_graph *graph, uint32_t node)
+			    const struct call_graph *graph, uint32_t node, bool with_callees)
 {
-	stack_holders roots = holders_of_node(profile, graph, node);
+	stack_holders roots = holders_of_node(profile, graph, node, with_callees);
 	uint64_t whole = 0;
 
 	vec_for_each (root, &roots)

@@ -69,7 +69,7 @@ def attached(engine, trace, *flags):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
         try:
             first = recorder.stderr.readline()
-            assert "attached" in first
+            assert "attached" in first, first
             yield recorder
             recorder.send_signal(signal.SIGINT)
             recorder.said = first + recorder.stderr.read()

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -11,8 +12,18 @@ from pathlib import Path
 
 import pytest
 from profiling import shared_folder
-from recording import attached, both_engines, record_command, traces_siblings, wait_until
-from support import HOSTILE, HOSTILE_AS_JSON, events, folded, memtrack, refusal, report, run
+from recording import attached, both_engines, record_command, status_of, traces_siblings, wait_until
+from support import (
+    HOSTILE,
+    HOSTILE_AS_JSON,
+    MEMTRACK,
+    events,
+    folded,
+    memtrack,
+    refusal,
+    report,
+    run,
+)
 from test_export import pprof_top
 from tracefile import HEAP, HOLDERS, STACKS, Trace
 
@@ -31,7 +42,8 @@ def service(stripped=False):
         run("strip", service(), "-o", path)
         return path
     library = folder / "libholders.so"
-    run("cc", *"-shared -fPIC -xc - -o".split(), library, input="__thread void *in_library;")
+    keeper = "static __thread void *volatile in_library; void keep(void *p) { in_library = p; }"
+    run("cc", *"-shared -fPIC -xc - -o".split(), library, input=keeper)
     source = Path(__file__).parent / "programs/holders.cc"
     run("c++", "-O2", "-g", "-pthread", source, library, "-o", path)
     return path
@@ -64,7 +76,9 @@ def test_a_global_is_seen_whole_before_its_destructor():
 def test_the_report_opens_with_the_holder():
     text = memtrack("report", recorded("exit")).stdout
     assert text.startswith("audit holds 2.97 MiB of the ")
-    path = r"audit → std::vector's buffer \(holders.cc:38\) → [\d,]+ × Message \(make, holders.cc:29\)"
+    path = (
+        r"audit → std::vector's buffer \(holders.cc:38\) → [\d,]+ × Message \(make, holders.cc:29\)"
+    )
     assert re.search(path, text)
     assert "; held by audit" in text and ", audit grew most, by " in text
 
@@ -139,6 +153,12 @@ def test_at_chooses_among_the_scans():
     assert held(trace, "--at", f"{at / 1e9:.9f}s")[AUDIT] > 2990 * MESSAGE
 
 
+def await_scan(trace, count):
+    command = [MEMTRACK, "export", trace, "--format=folded", "--metric=held"]
+    line = f"{AUDIT} {count * MESSAGE}\n".encode()
+    wait_until(lambda: line in subprocess.run(command, capture_output=True).stdout)
+
+
 @contextmanager
 def obeying(*wrapper):
     command = [*map(str, wrapper), service(), "obey", "0"]
@@ -158,14 +178,26 @@ def obeying(*wrapper):
 def test_a_program_that_waits_at_a_new_high_is_scanned_and_does_not_notice(tmp_path, engine):
     trace = tmp_path / "trace"
 
-    def has_all():
-        lines = memtrack("export", trace, "--format", "folded", "--metric", "held").stdout
-        return f"{AUDIT} {3000 * MESSAGE}\n" in lines
-
     with obeying(*record_command(engine, trace, "--holders", "--")) as (_, fill):
         fill(3000)
-        wait_until(has_all)
+        await_scan(trace, 3000)
         fill(1)
+
+
+@both_engines
+def test_a_scan_does_not_continue_a_stopped_program(tmp_path, engine):
+    trace = tmp_path / "trace"
+    command = record_command(engine, trace, "--holders", service(), "stop", 3000)
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as recorder:
+        pid = int(recorder.stdout.readline())
+        try:
+            await_scan(trace, 3000)
+            wait_until(lambda: status_of(pid)["State"][0] in "Tt")
+        finally:
+            os.kill(pid, signal.SIGCONT)
+            os.kill(recorder.pid, signal.SIGCONT)
+        assert recorder.wait(timeout=60) == 0
 
 
 @traces_siblings
@@ -234,7 +266,9 @@ def test_growth_is_from_the_scan_nearest_to_from(save):
 
 def test_a_process_that_was_not_scanned_is_marked(save):
     trace = save(scanned(problem="another program traces it"))
-    assert "not scanned near its peak: another program traces it" in memtrack("report", trace).stdout
+    assert (
+        "not scanned near its peak: another program traces it" in memtrack("report", trace).stdout
+    )
     assert report(trace)["holder_scan"]["unscanned"][0]["pid"] == 100
     assert "cannot be judged" in memtrack("report", trace, "--fail-on=held>1MiB", status=2).stderr
 

@@ -1,7 +1,8 @@
 #include "harness/features.h"
 
 const char features_known[] =
-	"events totals leaks leak-check holders sampling resident lines inlines inline-scopes entry cfi "
+	"events totals leaks leak-check holders sampling resident lines inlines inline-scopes "
+	"entry cfi "
 	"deep-stacks frame-limit debug-dir perf-map children attach static-program "
 	"static-allocator musl regions allocator-api own-functions rss rmap rmap-addresses mmap";
 

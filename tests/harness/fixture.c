@@ -196,7 +196,8 @@ struct fixture *fixture_parse(const char *path, const char *contents)
 			return NULL;
 		expectations += (*track)->steps.count;
 	}
-	if (!expectations && !fixture->checkpoints.count && !directive_lists(&fixture->requires, "holders")) {
+	if (!expectations && !fixture->checkpoints.count &&
+	    !directive_lists(&fixture->requires, "holders")) {
 		source_error(source, 1, "the fixture expects nothing; add an EXPECT line");
 		return NULL;
 	}

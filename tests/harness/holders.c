@@ -28,7 +28,8 @@ static void read_holders(holder_list *holders, const char *report)
 	jsmn_parser parser;
 
 	jsmn_init(&parser);
-	for (int i = 1, count = jsmn_parse(&parser, report, length, tokens, length + 1); i < count; i++) {
+	for (int i = 1, count = jsmn_parse(&parser, report, length, tokens, length + 1); i < count;
+	     i++) {
 		const jsmntok_t *token = &tokens[i];
 		struct holder *last = holders->count ? &holders->items[holders->count - 1] : NULL;
 
@@ -40,8 +41,8 @@ static void read_holders(holder_list *holders, const char *report)
 		} else if (is_key(report, token, object, "path")) {
 			path = i + 1;
 		} else if (last && token->parent == path) {
-			last->path = text("%s%s%.*s", last->path, *last->path ? ";" : "", token->end - token->start,
-					  report + token->start);
+			last->path = text("%s%s%.*s", last->path, *last->path ? ";" : "",
+					  token->end - token->start, report + token->start);
 		} else if (last && is_key(report, token, object, "retained_bytes")) {
 			last->retained = strtoull(report + token[1].start, NULL, 10);
 		}
@@ -55,16 +56,19 @@ static const char *judge_owner(const struct journal_owner *owner, const holder_l
 
 	vec_for_each (holder, holders)
 		if (text_after(holder->path, root))
-			return holder->retained == owner->bytes && text_matches(owner->path, holder->path)
+			return holder->retained == owner->bytes &&
+					       text_matches(owner->path, holder->path)
 				       ? NULL
 				       : mismatch("wrong holder", expected,
-						  text("%s retains %" PRIu64, holder->path, holder->retained));
+						  text("%s retains %" PRIu64, holder->path,
+						       holder->retained));
 	return mismatch("missing holder", expected, "no such root");
 }
 
 const char *judge_holders(const struct trial *trial, const char *report)
 {
-	const char *fault = trial->journal->owners.count ? NULL : "the program named no owner; use HOLDS";
+	const char *fault =
+		trial->journal->owners.count ? NULL : "the program named no owner; use HOLDS";
 	holder_list holders = {0};
 
 	read_holders(&holders, report);

@@ -67,7 +67,8 @@ static void parse_entry(struct journal *journal, const char *entry)
 		vec_push(&journal->kept,
 			 (struct journal_pointer){number_at(words, 1), address_at(words, 2)});
 	} else if (text_after(entry, "holds ") && words->count == 3) {
-		vec_push(&journal->owners, (struct journal_owner){number_at(words, 1), words->items[2]});
+		vec_push(&journal->owners,
+			 (struct journal_owner){number_at(words, 1), words->items[2]});
 	} else if (text_after(entry, "source ") && strlen(entry) < LONGEST_ENTRY) {
 		journal->source = text_after(entry, "source ");
 	} else if (same(entry, "end")) {

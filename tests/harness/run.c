@@ -116,7 +116,8 @@ static const char *judge_events(const struct test *test, const struct launch *la
 		.errors = text("%s/events.log", launch->folder)};
 
 	command_start(&events);
-	const char *fault = trial.from_report ? (has_holders ? judge_holders : judge_report)(&trial, read_rest(events.stream))
+	const char *fault = trial.from_report ? (has_holders ? judge_holders : judge_report)(
+							&trial, read_rest(events.stream))
 					      : judge_stream(&trial, events.stream);
 	bool read_all = feof(events.stream);
 	discard_rest(events.stream);

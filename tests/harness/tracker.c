@@ -10,7 +10,8 @@
 #define BOTH_ENGINES                                                                               \
 	"events cfi lines inlines inline-scopes entry children allocator-api debug-dir "           \
 	"deep-stacks frame-limit "                                                                 \
-	"perf-map musl regions sampling leak-check holders resident static-allocator own-functions attach"
+	"perf-map musl regions sampling leak-check holders resident static-allocator "             \
+	"own-functions attach"
 #define BPF_ONLY "static-program rss mmap rmap rmap-addresses"
 
 struct tracker tracker;

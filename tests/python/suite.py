@@ -419,7 +419,7 @@ class Surroundings(Case):
 
 class Holders(Case):
     def test_a_global_retains_what_emptying_it_frees(self):
-        freed = json.loads(run(*PYTHON, PROGRAMS / "owners.py", "empty").stdout)
+        freed = json.loads(run(*PYTHON, "-X", "tracemalloc", PROGRAMS / "owners.py").stdout)
         holders = record("--python --holders", "owners.py").report()["holders"]
         found = {holder["path"][0]: holder for holder in holders}
         self.assertEqual(len(freed), 11)

@@ -170,6 +170,10 @@ bool last_look_in_passing(void *context, pid_t pid)
 		inspection_look_at_stopped(tracker->recording, pid, &threads);
 	vec_free(&threads.tids);
 	vec_free(&threads.signal_stacks);
+	// A thread that job control has stopped then stops again before it runs, and is left so.
+	vec_for_each (thread, &process->threads)
+		if ((*thread)->is_gathered && (*thread)->is_stopped_for_job)
+			ptrace(PTRACE_INTERRUPT, (*thread)->tid, NULL, NULL);
 	supervisor_disperse(tracker, process);
 	return true;
 }

@@ -52,7 +52,10 @@ static void watch_if_needed(struct tracker *tracker, const struct thread *thread
 
 void supervisor_resume(struct tracker *tracker, struct thread *thread, int signal)
 {
-	thread->is_gathered |= thread->process->is_interrupted && !signal && !thread->is_exiting;
+	// At the start of a call that is being made again, an interrupt would cut the call short
+	// even after a detach. So the thread goes on to the call's end, where that can be undone.
+	thread->is_gathered |= thread->process->is_interrupted && !signal && !thread->is_exiting &&
+			       thread->interruption.phase != INTERRUPTION_RUNNING;
 	watch_if_needed(tracker, thread);
 	if (thread->is_parked || thread->is_gathered)
 		return;
@@ -221,6 +224,7 @@ static void handle_trap(struct tracker *tracker, struct thread *thread, int sign
 	struct stop stop = supervisor_stop_of(tracker, thread);
 	bool stopped = signal != SIGTRAP;
 
+	thread->is_stopped_for_job = stopped;
 	lifecycle_note_stop(tracker->recording, thread->process->pid, stopped);
 	if (stopped)
 		interruption_at_group_stop(&thread->interruption, thread->tid);

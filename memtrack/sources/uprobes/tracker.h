@@ -93,9 +93,10 @@ struct thread {
 	uint64_t last_freed_key, last_allocated_key;
 	pid_t awaited_process; // it is kept stopped until that one has been released
 	bool is_parked;
-	bool is_gathered;      // it is kept stopped for the last look
-	bool is_outside_calls; // it is gathered for a takeover, and may stay so
-	bool is_loose;         // recorded, but no longer traced
+	bool is_gathered;        // it is kept stopped for the last look
+	bool is_stopped_for_job; // at its last trap
+	bool is_outside_calls;   // it is gathered for a takeover, and may stay so
+	bool is_loose;           // recorded, but no longer traced
 	struct interruption interruption;
 	struct deliveries deliveries;
 };

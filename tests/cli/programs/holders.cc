@@ -22,7 +22,7 @@ using Messages = std::vector<std::shared_ptr<Message>>;
 
 Messages audit, later;
 std::map<int, std::shared_ptr<Message>> cache;
-extern thread_local void *in_library;
+extern "C" void keep(void *block); // in a thread-local variable of a library
 
 static __attribute__((noinline)) std::shared_ptr<Message> make()
 {
@@ -87,7 +87,10 @@ int main(int, char **argv)
 	} else if (is("fork") && !fork()) {
 		fill(later, 2 * count);
 	} else if (is("library")) {
-		in_library = calloc(1, 123456);
+		keep(calloc(1, 123456));
+	} else if (is("stop")) {
+		dprintf(1, "%d\n", getpid());
+		raise(SIGSTOP);
 	} else if (is("kill")) {
 		raise(SIGKILL);
 	}

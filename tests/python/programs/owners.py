@@ -1,13 +1,12 @@
 """Fills a global variable with each kind of container.
 
-With an argument, it then empties each, and prints the bytes that tracemalloc saw that free.
+With -X tracemalloc, it then empties each, and prints the bytes that tracemalloc saw that free.
 """
 
 import atexit
 import collections
 import gc
 import json
-import sys
 import tracemalloc
 
 
@@ -49,8 +48,7 @@ def empty_all():
     print(json.dumps(freed))
 
 
-if sys.argv[1:]:
-    tracemalloc.start()
+if tracemalloc.is_tracing():
     atexit.register(empty_all)
 in_list = list(texts())
 in_tuple = tuple(texts())

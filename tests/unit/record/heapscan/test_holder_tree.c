@@ -16,13 +16,15 @@ enum {
 
 static void add_block(struct snapshot *snapshot, uint64_t size, uint32_t stack)
 {
-	vec_push(&snapshot->blocks, {(snapshot->blocks.count + 1) << 16, size, stack, .generation = 1});
+	vec_push(&snapshot->blocks,
+		 {(snapshot->blocks.count + 1) << 16, size, stack, .generation = 1});
 }
 
 // Stack N is the line N, and root N has the name N + 1.
 static struct snapshot empty_snapshot(uint32_t blocks, uint32_t lines, uint32_t roots)
 {
-	struct snapshot snapshot = {.types = xcalloc(blocks, sizeof(uint32_t)), .lost_name = LOST_NAME,
+	struct snapshot snapshot = {.types = xcalloc(blocks, sizeof(uint32_t)),
+				    .lost_name = LOST_NAME,
 				    .rest_name = LOST_NAME + 1};
 
 	for (uint32_t line = 0; line <= lines; line++)
@@ -35,39 +37,49 @@ static struct snapshot empty_snapshot(uint32_t blocks, uint32_t lines, uint32_t 
 // Mostly near blocks, so that there are long paths as well as cycles. No field has a meaning.
 static struct snapshot random_snapshot(uint64_t seed)
 {
-	const uint32_t count = 2 + seeded_below(&seed, MOST_BLOCKS - 1), roots = 1 + seeded_below(&seed, MOST_ROOTS);
-	const uint32_t lines = 1 + seeded_below(&seed, MOST_LINES), most_pointers = 3 + seeded_below(&seed, 2);
+	const uint32_t count = 2 + seeded_below(&seed, MOST_BLOCKS - 1),
+		       roots = 1 + seeded_below(&seed, MOST_ROOTS);
+	const uint32_t lines = 1 + seeded_below(&seed, MOST_LINES),
+		       most_pointers = 3 + seeded_below(&seed, 2);
 	struct snapshot snapshot = empty_snapshot(count, lines, roots);
 
 	for (uint32_t block = 0; block < count; block++) {
-		add_block(&snapshot, 512 + 8ULL * seeded_below(&seed, 3), 1 + seeded_below(&seed, lines));
+		add_block(&snapshot, 512 + 8ULL * seeded_below(&seed, 3),
+			  1 + seeded_below(&seed, lines));
 		for (uint32_t left = seeded_below(&seed, most_pointers), word = 0; left--;) {
 			uint32_t reach = seeded_below(&seed, 8) ? 6 : count;
 
 			word += 1 + seeded_below(&seed, 20);
-			snapshot_add_pointer(&snapshot, block,
-					     (struct pointer){(block + seeded_below(&seed, reach)) % count, 0, word});
+			snapshot_add_pointer(
+				&snapshot, block,
+				(struct pointer){(block + seeded_below(&seed, reach)) % count, 0,
+						 word});
 		}
 	}
 	for (uint32_t i = 0; i < roots + 2; i++)
-		vec_push(&snapshot.root_pointers, {8ULL * i, i % roots, {seeded_below(&seed, count)}});
+		vec_push(&snapshot.root_pointers,
+			 {8ULL * i, i % roots, {seeded_below(&seed, count)}});
 	snapshot_close(&snapshot);
 	return snapshot;
 }
 
 // What the roots reach without one of them, and without the blocks that are marked already.
-static void mark_reached(const struct snapshot *snapshot, int without_root, const bool *is_gone, bool *is_reached)
+static void mark_reached(const struct snapshot *snapshot, int without_root, const bool *is_gone,
+			 bool *is_reached)
 {
 	memset(is_reached, 0, MOST_BLOCKS);
 	vec_for_each (root, &snapshot->root_pointers)
-		is_reached[root->pointer.target] |= (int)root->root != without_root && !is_gone[root->pointer.target];
+		is_reached[root->pointer.target] |=
+			(int)root->root != without_root && !is_gone[root->pointer.target];
 	for (uint32_t round = 0; round < snapshot->blocks.count; round++)
 		for (uint32_t block = 0; block < snapshot->blocks.count; block++)
 			for_each_pointer (pointer, snapshot, block)
-				is_reached[pointer->target] |= is_reached[block] && !is_gone[pointer->target];
+				is_reached[pointer->target] |=
+					is_reached[block] && !is_gone[pointer->target];
 }
 
-static uint64_t retained_by_name(const struct holder_tree *tree, uint32_t name, uint32_t wanted_bits)
+static uint64_t retained_by_name(const struct holder_tree *tree, uint32_t name,
+				 uint32_t wanted_bits)
 {
 	uint64_t bytes = 0;
 
@@ -95,7 +107,9 @@ static void a_root_retains_what_is_not_reached_without_it(MAYBE_UNUSED void **st
 
 			mark_reached(&snapshot, (int)root, none, without);
 			for (uint32_t block = 0; block < snapshot.blocks.count; block++)
-				freed += with[block] && !without[block] ? snapshot.blocks.items[block].size : 0;
+				freed += with[block] && !without[block]
+						 ? snapshot.blocks.items[block].size
+						 : 0;
 			assert_int_equal(retained_by_name(&tree, root + 1, 1), freed);
 			all_retained += freed;
 			all_shared += retained_by_name(&tree, root + 1, 0) - freed;
@@ -124,7 +138,8 @@ static void a_step_retains_what_is_not_reached_without_its_blocks(MAYBE_UNUSED v
 		CLEANUP(snapshot_free) struct snapshot snapshot = random_snapshot(seed);
 		CLEANUP(holder_tree_free) struct holder_tree tree = {0};
 		CLEANUP(placement_free) struct placement placement;
-		bool none[MOST_BLOCKS] = {0}, is_gone[MOST_BLOCKS], with[MOST_BLOCKS], without[MOST_BLOCKS];
+		bool none[MOST_BLOCKS] = {0}, is_gone[MOST_BLOCKS], with[MOST_BLOCKS],
+		     without[MOST_BLOCKS];
 
 		snapshot.sites.count = 0;
 		for (uint32_t block = 0; block < snapshot.blocks.count; block++) {
@@ -145,7 +160,9 @@ static void a_step_retains_what_is_not_reached_without_its_blocks(MAYBE_UNUSED v
 			mark_reached(&snapshot, NOBODY, is_gone, without);
 			for (uint32_t block = 0; depth && block < snapshot.blocks.count; block++)
 				if (with[block])
-					assert_int_equal(is_at_or_below(&tree, placement.steps[block], step) &&
+					assert_int_equal(is_at_or_below(&tree,
+									placement.steps[block],
+									step) &&
 								 retainers[block] >> depth & 1,
 							 !without[block]);
 		}
