@@ -5,6 +5,9 @@
 #include "profile/replay.h"
 #include "views/report.h"
 
+// The flame graph is linked with the diff's views, but never drawn here.
+const char asset_flame_js[] = "";
+
 static inline void read_everything(const void *bytes, size_t size)
 {
 	static const struct fold_rules folds = {.folds_runtime = true};
