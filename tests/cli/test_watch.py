@@ -163,11 +163,16 @@ def test_a_killed_watch_harms_nothing_and_is_carried_on(tmp_path):
 
 
 @traces_siblings
-def test_a_program_that_cannot_load_the_library_is_attached_to(tmp_path):
-    with watching(tmp_path / "folder", *SURE, "--", tenant("-static")) as process:
+@pytest.mark.parametrize("obstacle", ["static", pytest.param("network", marks=needs_root)])
+def test_a_program_that_cannot_reach_memtrack_is_attached_to(tmp_path, obstacle):
+    command = [tenant("-static")] if obstacle == "static" else ["unshare", "--net", tenant()]
+    with watching(tmp_path / "folder", *SURE, "--", *command) as process:
         hear(process, "attached")
-        tell(process, "leak 3")
+        tell(process, "leak 3", "children 20")
         end(process)
+    first, *children = report(tmp_path / "folder")["processes"]
+    assert first["partly_seen"] and not first["unseen"]
+    assert len(children) == 20 and not any(child["unseen"] for child in children)
     assert by_function(tmp_path / "folder")["remember_session"] == 3 * SESSION
 
 

@@ -45,7 +45,7 @@ static uint64_t program_of(pid_t pid)
 static bool is_being_set_up(const char *name)
 {
 	return (*name == '(' && name[strlen(name) - 1] == ')') || !strncmp(name, "runc:[", 6) ||
-	       !strcmp(name, "crun");
+	       !strcmp(name, "crun") || !strcmp(name, "systemd");
 }
 
 static void unmark(struct newcomers *newcomers, pid_t pid, struct candidate *candidate)

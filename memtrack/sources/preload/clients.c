@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -215,6 +216,16 @@ void client_note_end(struct collector *collector, struct client *client)
 		client->kernel_status = status_from_pidfd(client->pidfd);
 }
 
+// The library of a program in another network namespace cannot reach the socket.
+static bool is_in_other_network(const struct collector *collector, pid_t pid)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/ns/net", pid);
+	struct stat status;
+
+	return recording_options(collector->recording)->attaches_later && !stat(path, &status) &&
+	       status.st_ino != collector->network;
+}
+
 // A long-running static program is named while it runs, and not only when it ends.
 static bool is_past_hello(const struct collector *collector, const struct client *client)
 {
@@ -224,8 +235,9 @@ static bool is_past_hello(const struct collector *collector, const struct client
 	AUTO_FREE char *maps = proc_read(client->pid, "maps", NULL);
 
 	return monotonic_ns() - client->pending_since_ns > HELLO_PATIENCE_NS &&
-	       !(maps &&
-		 (strstr(maps, collector->library_path) || strstr(maps, "/memfd:memtrack")));
+	       (!(maps &&
+		  (strstr(maps, collector->library_path) || strstr(maps, "/memfd:memtrack"))) ||
+		is_in_other_network(collector, client->pid));
 }
 
 // One that a signal killed that early has run none of its own code.
