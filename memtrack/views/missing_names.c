@@ -20,7 +20,10 @@ static const char *fix_for(struct document *document, const struct profile *prof
 				       document_code(document, "--debuginfod"),
 				       document_code(document, "--debug-dir DIR"));
 	if (!location->build_id)
-		return document_format(document, "To get them, %s and record again", rebuild);
+		return document_format(document,
+				       "Add %s with its debug file, of the same name, in DIR, or "
+				       "%s and record again",
+				       document_code(document, "--debug-dir DIR"), rebuild);
 	if (search)
 		return document_format(
 			document,
