@@ -155,6 +155,11 @@ static const struct timed_call *timed_call_of(uint64_t number)
 	return NULL;
 }
 
+bool blocking_call_counts_milliseconds(uint64_t number)
+{
+	return timed_call_of(number) && timed_call_of(number)->is_milliseconds;
+}
+
 bool blocking_call_shorten(struct remainder *rest, uint64_t left_ns, uint64_t data_address)
 {
 	const struct timed_call *timed = timed_call_of(rest->call.number);

@@ -46,6 +46,8 @@ bool blocking_call_remainder(pid_t tid, const struct system_call *call, uint64_t
 // On most kernels, a recvmmsg that is interrupted after some messages leaves that as an error in
 // its socket, where the remainder would meet it. This takes it out. False if it was another error.
 bool blocking_call_take_interruption(pid_t tid, const struct system_call *call);
+// Whether the call's timeout is itself an argument, and takes no memory.
+bool blocking_call_counts_milliseconds(uint64_t number);
 // Makes `rest` time out after `left_ns`. False if its timeout is not among its arguments.
 bool blocking_call_shorten(struct remainder *rest, uint64_t left_ns, uint64_t data_address);
 

@@ -6,6 +6,7 @@
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 
+#include "process/maps.h"
 #include "process/proc.h"
 #include "process/registers.h"
 #include "process/sequel.h"
@@ -239,27 +240,32 @@ void interruption_at_signal(struct interruption *interruption, const struct stop
 	carry_on(interruption, stop);
 }
 
-static uint64_t time_left_ns(const struct interruption *interruption)
+static uint64_t time_left_ns(uint64_t deadline_ns)
 {
-	return interruption->deadline_ns - MIN(interruption->deadline_ns, monotonic_ns());
+	return deadline_ns - MIN(deadline_ns, monotonic_ns());
+}
+
+static struct timespec timespec_of(uint64_t ns)
+{
+	return (struct timespec){(time_t)(ns / NS_PER_SECOND), (long)(ns % NS_PER_SECOND)};
 }
 
 // Has the thread wait for its socket, for the time that is left. False if it cannot.
-static bool wait_before_call(const struct interruption *interruption, const struct stop *stop)
+static bool wait_before_call(const struct interruption *interruption, const struct stop *stop,
+			     struct time_limit *limit)
 {
 	const struct system_call *call = &interruption->call;
 	struct cpu_registers registers = interruption->registers;
-	const uint64_t return_address = REGISTER_PC(&registers),
-		       left_ns = time_left_ns(interruption);
+	const uint64_t return_address = REGISTER_PC(&registers);
 	const uint64_t sp = REGISTER_SP(&registers) -= SEQUEL_WAIT_STACK;
 	const struct {
 		struct timespec left;
 		struct pollfd socket;
-	} data = {{(time_t)(left_ns / NS_PER_SECOND), (long)(left_ns % NS_PER_SECOND)},
+	} data = {timespec_of(time_left_ns(interruption->deadline_ns)),
 		  {(int)call->arguments[0], interruption->timeout.poll_events, 0}};
 
 	// A seccomp filter that memtrack does not share might forbid ppoll.
-	if (interruption->done || !stop->asleep_since_ns || !data.socket.events ||
+	if (interruption->done || !data.socket.events ||
 	    proc_status_field(stop->tid, "Seccomp_filters") !=
 		    proc_status_field(getpid(), "Seccomp_filters") ||
 	    !proc_write_memory(stop->tid, sp, &data, sizeof(data)))
@@ -272,43 +278,73 @@ static bool wait_before_call(const struct interruption *interruption, const stru
 
 	if (!pc)
 		return false;
-	restart_at(&registers, pc,
-		   &(struct system_call){SYS_ppoll, {sp + sizeof(data.left), 1, sp}});
+	*limit = (struct time_limit){interruption->deadline_ns,
+				     {SYS_ppoll, {sp + sizeof(data.left), 1, sp}}};
+	restart_at(&registers, pc, &limit->call);
 	return registers_set(stop->tid, &registers);
+}
+
+// There is room for only a few sequels, and none is needed to shorten a call that is in one
+// already. Nor is one in libc, whose functions do not use a call's arguments again.
+static bool shortens_in_place(const struct interruption *interruption, pid_t tid,
+			      struct time_limit *limit)
+{
+	const uint64_t return_address = REGISTER_PC(&interruption->registers);
+	const uint64_t sequel = sequel_around(tid, return_address);
+	bool has_room = blocking_call_counts_milliseconds(interruption->call.number);
+
+	if (sequel) {
+		limit->data_address = sequel_data_address(sequel);
+		return true;
+	}
+#ifdef __x86_64__
+	// A signal's handler would overwrite this part of the stack, but would end the call too.
+	const uint64_t below = REGISTER_SP(&interruption->registers) - SEQUEL_WAIT_STACK;
+
+	limit->data_address = below - offsetof(struct remainder_data, timeout);
+	has_room |= proc_read_memory(tid, below, &(char){0}, 1); // unless it is a guard page
+#endif
+	return has_room && maps_is_in_c_library(tid, return_address);
 }
 
 // Returns where the thread is to make `rest`, or 0 if its call is complete.
 static uint64_t prepare_to_be_alone(struct interruption *interruption, const struct stop *stop,
-				    struct remainder *rest)
+				    struct remainder *rest, struct time_limit *limit)
 {
 	const uint64_t return_address = REGISTER_PC(&interruption->registers);
+	const uint64_t same_call = return_address - SYSTEM_CALL_SIZE;
 	struct remainder trial = *rest;
+	bool can_shorten = interruption->deadline_ns && blocking_call_shorten(&trial, 0, 0);
 
 	if (interruption->done) {
 		if (!prepare_remainder(interruption, stop, rest) ||
 		    !blocking_call_take_interruption(stop->tid, &interruption->call))
 			return 0;
-	} else if (!stop->asleep_since_ns || !interruption->deadline_ns ||
-		   !blocking_call_shorten(&trial, 0, 0) ||
+	} else if (can_shorten && shortens_in_place(interruption, stop->tid, limit)) {
+		limit->deadline_ns = interruption->deadline_ns;
+		return same_call;
+	} else if (!can_shorten ||
 		   !(interruption->sequel = sequel_claim(stop->tid, return_address))) {
-		return return_address - SYSTEM_CALL_SIZE;
+		return same_call;
 	}
-	if (interruption->deadline_ns)
-		blocking_call_shorten(rest, time_left_ns(interruption),
-				      sequel_data_address(interruption->sequel));
+	if (can_shorten) {
+		limit->deadline_ns = interruption->deadline_ns;
+		limit->data_address = sequel_data_address(interruption->sequel);
+	}
 	return sequel_write(stop->tid, interruption->sequel, &interruption->call,
 			    interruption->done, return_address, &rest->data);
 }
 
-void interruption_finish_alone(const struct stop *stop)
+struct time_limit interruption_finish_alone(const struct stop *stop)
 {
 	struct interruption interruption = {0};
+	struct time_limit limit = {0};
 
 	if (!tracee_registers(stop->tid, &interruption.registers) ||
 	    !find_call(&interruption, stop, 0) ||
 	    !was_cut_short(interruption.call.number,
 			   (int64_t)REGISTER_RESULT(&interruption.registers)))
-		return;
+		return limit;
 
 	struct remainder rest = {.call = interruption.call};
 	struct cpu_registers registers = interruption.registers;
@@ -321,14 +357,37 @@ void interruption_finish_alone(const struct stop *stop)
 	}
 	interruption.timeout = blocking_call_timeout(stop->tid, &interruption.call);
 	start_clock(&interruption, stop);
-	if (wait_before_call(&interruption, stop))
+	if (wait_before_call(&interruption, stop, &limit))
+		return limit;
+
+	uint64_t pc = prepare_to_be_alone(&interruption, stop, &rest, &limit);
+
+	if (!pc)
+		return (struct time_limit){0};
+	restart_at(&registers, pc, &rest.call);
+	registers_set(stop->tid, &registers);
+	limit.call = rest.call;
+	return limit;
+}
+
+void interruption_renew_limit(pid_t tid, struct time_limit limit)
+{
+	const uint64_t left_ns = time_left_ns(limit.deadline_ns);
+	struct remainder rest = {.call = limit.call};
+	struct cpu_registers registers;
+
+	if (!limit.deadline_ns || !tracee_registers(tid, &registers))
 		return;
-
-	uint64_t pc = prepare_to_be_alone(&interruption, stop, &rest);
-
-	if (pc) {
-		restart_at(&registers, pc, &rest.call);
-		registers_set(stop->tid, &registers);
+	if (!blocking_call_shorten(&rest, left_ns, limit.data_address)) { // it waits in ppoll
+		rest.data.timeout = timespec_of(left_ns);
+		proc_write_memory(tid, limit.call.arguments[2], &rest.data.timeout,
+				  sizeof(rest.data.timeout));
+	} else if (blocking_call_counts_milliseconds(rest.call.number) ||
+		   tracee_write(tid, limit.data_address + offsetof(struct remainder_data, timeout),
+				&rest.data.timeout, sizeof(rest.data.timeout))) {
+		for (int i = 0; i < SYSTEM_CALL_ARGUMENTS; i++)
+			*register_of_call(&registers, i + 1) = rest.call.arguments[i];
+		registers_set(tid, &registers);
 	}
 }
 

@@ -41,12 +41,21 @@ struct stop {
 	uint64_t first_argument, first_argument_pc;
 };
 
+// Of a call that a stopped thread is going to make again.
+struct time_limit {
+	uint64_t deadline_ns; // 0 if there is none, or it cannot be kept
+	struct system_call call;
+	uint64_t data_address; // of the room for the call's struct remainder_data
+};
+
 // At the stop for `signal`, or with 0 at one that the program would not have had untraced.
 void interruption_at_signal(struct interruption *interruption, const struct stop *stop, int signal);
 void interruption_at_system_call(struct interruption *interruption, const struct stop *stop);
 // For a tracer that is about to leave: has the thread finish its call by itself. The stop must be
-// one that the program would not have had untraced.
-void interruption_finish_alone(const struct stop *stop);
+// one that the program would not have had untraced. The result is for the next function.
+struct time_limit interruption_finish_alone(const struct stop *stop);
+// Just before the thread goes on: takes the time that it has been stopped off its call's timeout.
+void interruption_renew_limit(pid_t tid, struct time_limit limit);
 // Job control cuts calls short with or without a tracer.
 void interruption_at_group_stop(struct interruption *interruption, pid_t tid);
 // Resumes the thread, and passes `signal` on to it.

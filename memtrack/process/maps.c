@@ -49,3 +49,16 @@ uint64_t maps_file_start(pid_t tid, const struct proc_mapping *part)
 			found = mapping.start;
 	return found;
 }
+
+bool maps_is_in_c_library(pid_t tid, uint64_t address)
+{
+	AUTO_FREE char *maps = proc_read(tid, "maps", NULL);
+	struct proc_mapping mapping;
+
+	for (char *rest = maps; maps_next_code(&rest, &mapping);)
+		if (address >= mapping.start && address < mapping.end)
+			return strstr(mapping.path, "/libc.so") ||
+			       strstr(mapping.path, "/libc-2.") ||
+			       strstr(mapping.path, "/ld-musl-");
+	return false;
+}

@@ -17,3 +17,4 @@ bool maps_next_code(char **text, struct proc_mapping *mapping);
 
 // For the mapping of a part of a file: where the file's first byte is mapped, or 0.
 uint64_t maps_file_start(pid_t tid, const struct proc_mapping *part);
+bool maps_is_in_c_library(pid_t tid, uint64_t address);

@@ -75,6 +75,15 @@ uint64_t sequel_claim(pid_t tid, uint64_t return_address)
 	return sequel;
 }
 
+uint64_t sequel_around(pid_t tid, uint64_t return_address)
+{
+	uint64_t sequel = return_address - SYSTEM_CALL_SIZE - offsetof(struct sequel, code);
+	struct claim claim = {0};
+
+	proc_read_memory(tid, sequel, &claim, sizeof(claim));
+	return claim.mark == CLAIMED && claim.tid == (uint64_t)tid ? sequel : 0;
+}
+
 uint64_t sequel_data_address(uint64_t sequel)
 {
 	return sequel + offsetof(struct sequel, data);

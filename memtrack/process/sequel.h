@@ -10,6 +10,8 @@
 
 // Finds and claims a place from which `return_address` can be reached. 0 if there is none.
 uint64_t sequel_claim(pid_t tid, uint64_t return_address);
+// The sequel in which the thread makes a call that returns to this address, or 0.
+uint64_t sequel_around(pid_t tid, uint64_t return_address);
 uint64_t sequel_data_address(uint64_t sequel);
 // Returns where the thread is to start, with the remainder's arguments in its registers; or 0.
 uint64_t sequel_write(pid_t tid, uint64_t sequel, const struct system_call *original, uint64_t done,

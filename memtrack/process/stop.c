@@ -130,7 +130,7 @@ static int stop_seized(struct stopper *stopper, pid_t tid)
 	first_argument_confirm(&stop, &thread.sleep, watched);
 	// Anything else is a stop for job control, which cuts calls short by itself.
 	if (WSTOPSIG(status) == SIGTRAP)
-		interruption_finish_alone(&stop);
+		thread.limit = interruption_finish_alone(&stop);
 	if (!tracee_registers(tid, &thread.registers))
 		return -ESRCH;
 	abort_restartable_sequence(&thread);
@@ -236,8 +236,10 @@ static void *trace(void *context)
 				     ? stopper->work(stopper->context, &stopper->threads)
 				     : -ESRCH;
 	// The end of this thread would do the same, but only a moment after it can be joined.
-	vec_for_each (thread, &stopper->threads)
+	vec_for_each (thread, &stopper->threads) {
+		interruption_renew_limit(thread->tid, thread->limit);
 		ptrace(PTRACE_DETACH, thread->tid, NULL, NULL);
+	}
 	return NULL;
 }
 

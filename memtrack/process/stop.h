@@ -6,6 +6,7 @@
 // status.
 #pragma once
 
+#include "process/interruption.h"
 #include "process/registers.h"
 #include "process/sleep.h"
 
@@ -13,6 +14,7 @@ struct stopped_thread {
 	pid_t tid;
 	registers registers; // with which it is going to go on
 	struct sleep sleep;  // what it was doing just before
+	struct time_limit limit;
 };
 
 typedef VEC(struct stopped_thread) stopped_thread_list;

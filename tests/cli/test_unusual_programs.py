@@ -94,6 +94,28 @@ def test_a_read_with_a_timeout_still_ends_in_the_other_ways(tmp_path, ending, re
         assert target.stdout.readline() == result
 
 
+def test_the_timeouts_of_many_threads_run_out_while_scans_keep_coming(tmp_path):
+    source = """#include <atomic>
+        #include <sys/epoll.h>
+        #include <thread>
+        static std::atomic<int> waiting{60};
+        static void wait_a_while(int number) {
+            epoll_event event;
+            sigset_t none = {};
+            timespec limit = {3, 0};
+            if (number % 2 || !IS_X86 ? epoll_wait(epoll_create1(0), &event, 1, 3000)
+                : sigtimedwait(&none, nullptr, &limit) + (errno == EAGAIN)) abort();
+            waiting--;
+        }
+        int main() {
+            for (int i = waiting; i--;) std::thread(wait_a_while, i).detach();
+            for (double size = 2e5; waiting; size *= 1.25, usleep(200000))
+                if (size > 1e10 || !malloc(size)) return 1;
+        }"""
+    program = built(tmp_path, source, f"-DIS_X86={int(platform.machine() == 'x86_64')}")
+    run(*record_command("preload", tmp_path / "trace", "--holders", program))
+
+
 WITHOUT_COUNTER = "int main() { prctl(PR_SET_TSC, PR_TSC_SIGSEGV); started(); echo(); }"
 
 
