@@ -6,7 +6,7 @@ static bool trips(const char *text, uint64_t base, uint64_t head)
 {
 	struct threshold rule;
 
-	assert_true(gate_parse_rule(&rule, text));
+	assert_true(gate_parse_rule(&rule, text, false));
 	return threshold_trips(&rule, base, head);
 }
 
@@ -76,7 +76,7 @@ static void what_is_unclear_is_refused(MAYBE_UNUSED void **state)
 	struct threshold rule;
 
 	for (size_t i = 0; i < ARRAY_SIZE(rules); i++)
-		assert_false(gate_parse_rule(&rule, rules[i]));
+		assert_false(gate_parse_rule(&rule, rules[i], false));
 }
 
 static void times_need_a_unit(MAYBE_UNUSED void **state)

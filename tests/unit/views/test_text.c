@@ -44,7 +44,7 @@ static void amounts_have_three_digits_and_a_unit(MAYBE_UNUSED void **state)
 	assert_string_equal(BYTES(UINT64_MAX), "16.0 EiB");
 	assert_string_equal(COUNT(1000005), "1,000,005");
 	assert_string_equal(DURATION(20 * NS_PER_MS), "20.0 ms");
-	assert_string_equal(DURATION(7200 * NS_PER_SECOND), "7200 s");
+	assert_string_equal(DURATION(7200 * NS_PER_SECOND), "2.00 h");
 	assert_string_equal(amount_change(3072, 1024, UNIT_BYTES).text, "-2.00 KiB");
 	assert_string_equal(amount_relative_change(8, 9).text, "+12.5%");
 	assert_string_equal(amount_of(2, "process").text, "2 processes");
