@@ -66,6 +66,7 @@ static struct heap_at_kill heap_at(const struct profile *profile, const struct c
 	CLEANUP(map_free) struct map index_of_node = {0};
 	struct heap_at_kill heap = {0};
 
+	vec_reserve(&heap.stacks, kill->stacks.count + 1);
 	vec_for_each (stack, &kill->stacks) {
 		uint32_t node = graph->nodes[stack->stack];
 		struct map_slot *slot = map_slot(&index_of_node, node + 1ULL);
@@ -139,7 +140,7 @@ static const char *heap_sentence(struct evidence *evidence, struct outline *outl
 				 const struct memory_kill *kill, const struct heap_at_kill *heap)
 {
 	struct document *document = evidence->document;
-	const struct holder_at_kill *first = heap->stacks.items;
+	const struct holder_at_kill *first = heap->stacks.count ? heap->stacks.items : NULL;
 	const char *about = profile_is_sampled(evidence->profile) ? "about " : "";
 
 	if (!first || !evidence->has_stacks)

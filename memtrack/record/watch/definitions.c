@@ -36,10 +36,12 @@ static size_t texts_size(const struct trace_location *location)
 {
 	size_t size = text_size(location->module) + text_size(location->build_id);
 
-	for (const struct trace_frame *frame = location->frames;
-	     frame < location->frames + location->frame_count; frame++)
+	for (uint32_t i = 0; i < location->frame_count; i++) {
+		const struct trace_frame *frame = &location->frames[i];
+
 		size += text_size(frame->function) + text_size(frame->file) +
 			text_size(frame->signature);
+	}
 	return size;
 }
 
@@ -113,6 +115,7 @@ void definitions_release(struct definitions *definitions, uint32_t location, con
 	if (!name)
 		return;
 	named.frames = &frame;
+	named.frame_count = 1;
 	free(TAKE(defined->location, copy_location(&named)));
 	if (!defined->in_file)
 		return;

@@ -1,4 +1,5 @@
 // Writes a digest as events in order of time, so that a reader takes it much like any other trace.
+#include <assert.h>
 #include <math.h>
 
 #include "record/watch/digest.h"
@@ -260,6 +261,8 @@ static void put_item(struct summary *summary, const struct item *item)
 	} else {
 		struct digest_site *site = item->subject;
 
+		assert(site->frames && site->next_frame < summary->frames.count &&
+		       summary->frames.items);
 		site->frames--;
 		put_frame(summary, site, summary->frames.items[site->next_frame++], item->time_ns);
 	}

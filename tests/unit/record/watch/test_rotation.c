@@ -1,6 +1,6 @@
 // The same events go to one ordinary trace and to a rotated folder. Both must read alike.
-#include <dirent.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <sys/stat.h>
 
 #include "profile/replay.h"
@@ -33,18 +33,19 @@ static char folder[64], plain[80], rotated[80];
 static const struct trace_info info = {"preload", TRACE_HAS_HEAP | TRACE_HAS_STACKS, 4096,
 				       .start_ns = 1000, .sample_bytes = INTERVAL};
 
+static uint64_t measured_bytes;
+
+static int measure(MAYBE_UNUSED const char *path, const struct stat *status, MAYBE_UNUSED int kind)
+{
+	measured_bytes += (uint64_t)status->st_size;
+	return 0;
+}
+
 static uint64_t folder_bytes(void)
 {
-	DIR *entries = opendir(rotated);
-	uint64_t bytes = 0;
-	struct stat status;
-
-	assert_non_null(entries);
-	for (const struct dirent *entry; (entry = readdir(entries));)
-		if (entry->d_type != DT_DIR && !fstatat(dirfd(entries), entry->d_name, &status, 0))
-			bytes += (uint64_t)status.st_size;
-	closedir(entries);
-	return bytes;
+	measured_bytes = 0;
+	assert_int_equal(ftw(rotated, measure, 2), 0);
+	return measured_bytes;
 }
 
 static void put(struct play *play, uint32_t pid, struct trace_event event)
@@ -237,15 +238,15 @@ static int make_folder(MAYBE_UNUSED void **state)
 	return 0;
 }
 
+static int remove_entry(const char *path, MAYBE_UNUSED const struct stat *status,
+			MAYBE_UNUSED int kind, MAYBE_UNUSED struct FTW *place)
+{
+	return remove(path);
+}
+
 static int remove_folder(MAYBE_UNUSED void **state)
 {
-	AUTO_CLOSE int fd = open(rotated, O_RDONLY | O_DIRECTORY);
-	trace_file_numbers numbers = trace_folder_list(fd);
-
-	vec_for_each (number, &numbers)
-		unlinkat(fd, trace_file_name(*number).text, 0);
-	vec_free(&numbers);
-	return rmdir(rotated) || unlink(plain) || rmdir(folder);
+	return nftw(folder, remove_entry, 2, FTW_DEPTH | FTW_PHYS);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, make_folder, remove_folder)
