@@ -22,7 +22,8 @@ void stack_sites_note_location(struct stack_sites *sites, uint32_t id,
 
 	set(&sites->of_locations, id,
 	    (struct stack_site){string_table_id(&sites->lines, line), 0, frame->function ? 0 : id,
-				(uint8_t)role.container, role.own, role.is_in_wrapper});
+				(uint8_t)role.container, role.own, role.is_in_wrapper,
+				frame->file});
 }
 
 // A stack with no frame of the program's own stands for its innermost.
@@ -39,7 +40,7 @@ void stack_sites_note_stack(struct stack_sites *sites, uint32_t id, uint32_t cal
 
 	if ((inner.is_own && !is_wrapped) || !site.is_own)
 		site = (struct stack_site){inner.line, site.line * 0x9e3779b1U + location, id,
-					   .is_own = inner.is_own};
+					   .is_own = inner.is_own, .has_lines = inner.has_lines};
 	site.container = (uint8_t)container_within(site.container, inner.container);
 	site.is_in_wrapper = inner.is_in_wrapper || is_wrapped;
 	set(&sites->of_stacks, id, site);

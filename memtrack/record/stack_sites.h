@@ -11,6 +11,7 @@ struct stack_site {
 	uint32_t stack;   // the part of the stack that ends at `line`
 	uint8_t container;
 	bool is_own, is_in_wrapper;
+	bool has_lines; // so inlined functions are known, and `container` can be trusted
 };
 
 typedef VEC(struct stack_site) stack_site_list;

@@ -93,19 +93,20 @@ void capture_words(struct capture *capture, uint64_t start, const uint64_t *word
 }
 
 static struct pointer pointer_to(const struct capture *capture, uint32_t target, uint64_t pointer,
-				 uint64_t offset)
+				 uint64_t address, uint64_t offset)
 {
 	return (struct pointer){
 		target,
 		(uint32_t)MIN(pointer - capture->survey->blocks.items[target].address, UINT32_MAX),
-		(uint32_t)MIN(offset / WORD, LAST_POINTER_WORD)};
+		(uint32_t)MIN(offset / WORD, LAST_POINTER_WORD),
+		address < capture->markers_end ? POINTER_STALE : POINTER_STRONG};
 }
 
 void capture_add_root_pointer(struct capture *capture, uint32_t root, uint64_t address,
 			      uint32_t target, uint64_t pointer)
 {
 	vec_push(&capture->snapshot->root_pointers,
-		 {address, root, pointer_to(capture, target, pointer, 0)});
+		 {address, root, pointer_to(capture, target, pointer, address, 0)});
 }
 
 // The thread-local variables of a library that was loaded late lie in a block.
@@ -124,8 +125,17 @@ void capture_pointer(struct capture *capture, uint32_t source, uint64_t address,
 	else
 		snapshot_add_pointer(
 			capture->snapshot, source,
-			pointer_to(capture, target, pointer,
+			pointer_to(capture, target, pointer, address,
 				   address - capture->survey->blocks.items[source].address));
+}
+
+void capture_container(struct capture *capture, uint64_t address, uint32_t target,
+		       struct word_in_view view)
+{
+	if (address >= capture->markers_end)
+		capture->markers_end = address + WORD +
+				       WORD * containers_recognise(capture->snapshot,
+								   capture->graph, target, view);
 }
 
 uint32_t capture_root(struct capture *capture, struct root root)

@@ -39,15 +39,20 @@ struct capture {
 	uint64_t untyped_start, untyped_end; // memory in which the last look found no module
 	const struct module_data *python;    // or NULL
 	address_list python_modules;         // objects that may be modules
+	uint64_t markers_end; // the words up to this address only mark places in a container
 	uint64_t bytes_read;
 };
 
-// scan.c calls these, in this order. The next three may repeat, and take addresses in order.
+// scan.c calls these, in this order. All but the first and the last repeat, and take addresses in
+// order.
 void capture_begin(struct capture *capture, const struct thread_roots *threads);
 void capture_words(struct capture *capture, uint64_t start, const uint64_t *words, size_t count);
 // `source` is NO_BLOCK for a root.
 void capture_pointer(struct capture *capture, uint32_t source, uint64_t address, uint32_t target,
 		     uint64_t pointer);
+// After capture_pointer(), for a pointer to a block's start.
+void capture_container(struct capture *capture, uint64_t address, uint32_t target,
+		       struct word_in_view view);
 void capture_end(struct capture *capture, const struct thread_roots *threads);
 
 void capture_cache_free(struct capture_cache *cache);

@@ -83,8 +83,13 @@ size_t containers_recognise(struct snapshot *snapshot, const struct graph *graph
 
 	if (view.after < 2)
 		return 0;
-	// A vector: its start, its end, and the end of its room.
-	if (word[2] - *word >= requested_size(buffer) && word[2] - *word <= buffer->size &&
+
+	const struct stack_site site = stack_site_in(&snapshot->sites, buffer->stack);
+
+	// A vector: its start, its end, and the end of its room. Without names, any block may be
+	// one's.
+	if ((site.container == CONTAINER_VECTOR || !site.has_lines) &&
+	    word[2] - *word >= requested_size(buffer) && word[2] - *word <= buffer->size &&
 	    word[1] >= *word && word[1] <= word[2]) {
 		if (word[1] != word[2])
 			containers_claim(snapshot, block, 0, word[1] - *word);
@@ -93,7 +98,6 @@ size_t containers_recognise(struct snapshot *snapshot, const struct graph *graph
 	if (view.after >= deque_rest && recognise_deque(snapshot, graph, block, (const void *)word))
 		return deque_rest;
 	if (view.before >= 2)
-		recognise_rust(snapshot, block, requested_size(buffer), word,
-			       stack_site_in(&snapshot->sites, buffer->stack).container);
+		recognise_rust(snapshot, block, requested_size(buffer), word, site.container);
 	return 0;
 }

@@ -11,7 +11,7 @@ struct word_in_view {
 };
 
 // The word points to the start of `block`. Returns how many of the next words only mark places in
-// the container, and hold nothing.
+// the container.
 size_t containers_recognise(struct snapshot *snapshot, const struct graph *graph, uint32_t block,
 			    struct word_in_view view);
 // Says that the bytes from `first` up to `end`, as offsets, are in use.

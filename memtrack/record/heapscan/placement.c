@@ -13,7 +13,8 @@ enum {
 	FEWEST_BACK_POINTERS = 8,
 	ALWAYS_SAMPLED =
 		1 << 16, // blocks, in the search for back pointers; then one in SAMPLE_STEP
-	SAMPLE_STEP = 7,
+	SAMPLE_STEP = 31,
+	LOOK_AHEAD = 6, // blocks
 };
 
 struct placer {
@@ -174,11 +175,41 @@ static void place(struct placer *placer, uint32_t block, uint32_t parent, uint32
 	}
 }
 
+static void expect_block(const struct placer *placer, uint32_t block)
+{
+	__builtin_prefetch(&placer->placement->steps[block]);
+	__builtin_prefetch(&placer->placement->parents[block]);
+	__builtin_prefetch(&placer->snapshot->blocks.items[block]);
+	__builtin_prefetch(&placer->snapshot->types[block]);
+	__builtin_prefetch(&placer->snapshot->first_pointers.items[block]);
+}
+
+// In a hash table the search jumps all over the heap, and would mostly wait for memory.
+static void look_ahead(const struct placer *placer)
+{
+	const struct snapshot *snapshot = placer->snapshot;
+	const uint32_t *next = placer->placement->order + placer->followed,
+		       *firsts = snapshot->first_pointers.items;
+	int left = MOST_LINKS;
+
+	if (placer->placed - placer->followed <= 3 * LOOK_AHEAD)
+		return;
+	expect_block(placer, next[3L * LOOK_AHEAD]);
+	__builtin_prefetch(snapshot->pointers.items + firsts[next[2L * LOOK_AHEAD]]);
+	for_each_pointer (pointer, snapshot, next[LOOK_AHEAD]) {
+		if (!left--)
+			break;
+		expect_block(placer, pointer->target);
+	}
+}
+
 static void follow(struct placer *placer, enum pointer_strength weakest)
 {
 	const uint32_t *steps = placer->placement->steps;
 
 	while (placer->followed < placer->placed) {
+		look_ahead(placer);
+
 		const uint32_t block = placer->placement->order[placer->followed++];
 
 		for_each_pointer (pointer, placer->snapshot, block)
@@ -386,6 +417,9 @@ static bool leads_up(const struct holder_tree *tree, const struct placement *pla
 {
 	const uint32_t own = placement->steps[block], other = placement->steps[target];
 
+	// A structure that recurs leads on into a step above.
+	if (placement->parents[target] == block)
+		return false;
 	return placement->parents[block] == target ||
 	       (other < own &&
 		holder_tree_common_depth(tree, own, other) > tree->steps.items[other].depth);

@@ -61,8 +61,10 @@ static void follow_block(struct retention *retention, uint32_t block, bool is_fi
 	const struct placement *placement = retention->placement;
 
 	for_each_pointer (pointer, retention->snapshot, block) {
-		if (pointer->strength != POINTER_STRONG &&
-		    placement->parents[pointer->target] != block)
+		// A block starts with what its parent allows, so that matters only after a change.
+		if (placement->parents[pointer->target] == block
+			    ? is_first_time
+			    : pointer->strength != POINTER_STRONG)
 			continue;
 		restrict_to(retention, pointer->target,
 			    allowed_by(retention, placement->steps[block],
@@ -89,6 +91,19 @@ static void follow_variables(struct retention *retention)
 	}
 }
 
+// In the order of their addresses, which is kinder to the cache than that of the search.
+static void follow_held_blocks(struct retention *retention)
+{
+	const uint32_t count = (uint32_t)retention->snapshot->blocks.count;
+	AUTO_FREE bool *is_lost = xcalloc(count + 1, sizeof(bool));
+
+	for (uint32_t i = retention->placement->held_count; i < count; i++)
+		is_lost[retention->placement->order[i]] = true;
+	for (uint32_t block = 0; block < count; block++)
+		if (!is_lost[block])
+			follow_block(retention, block, true);
+}
+
 uint32_t *retention_find(struct holder_tree *tree, const struct snapshot *snapshot,
 			 const struct placement *placement)
 {
@@ -105,8 +120,7 @@ uint32_t *retention_find(struct holder_tree *tree, const struct snapshot *snapsh
 					     retention.retainers[parent], block);
 	}
 	follow_variables(&retention);
-	for (uint32_t i = 0; i < placement->held_count; i++)
-		follow_block(&retention, placement->order[i], true);
+	follow_held_blocks(&retention);
 	while (retention.changed.count)
 		follow_block(&retention, retention.changed.items[--retention.changed.count], false);
 	vec_free(&retention.changed);

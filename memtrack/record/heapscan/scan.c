@@ -287,8 +287,8 @@ static void search_words(struct scan *scan, uint64_t start, size_t count)
 			continue;
 		note_pointer(scan, start + i * WORD, pointer, target);
 		if (scan->capture && pointer == scan->survey->blocks.items[target].address)
-			i += containers_recognise(
-				scan->capture->snapshot, scan->graph, target,
+			capture_container(
+				scan->capture, start + i * WORD, target,
 				(struct word_in_view){scan->buffer + i, i, count - i - 1});
 	}
 }
@@ -419,6 +419,8 @@ static void read_memory(struct scan *scan)
 			memory_map_each_page(&scan->survey->map, area, take_page, scan);
 		read_waiting_pages(scan);
 	}
+	if (scan->capture)
+		scan->capture->markers_end = 0;
 	read_absent_shared_pages(scan);
 }
 

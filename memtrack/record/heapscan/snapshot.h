@@ -9,7 +9,7 @@
 enum pointer_strength {
 	POINTER_STRONG,
 	POINTER_WEAK,  // it leads back up, or into the middle of a block that others point to
-	POINTER_STALE, // it lies in a container's unused room
+	POINTER_STALE, // it lies in a container's unused room, or marks that room's end
 	POINTER_IGNORED,
 };
 

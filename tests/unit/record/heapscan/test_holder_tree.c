@@ -196,6 +196,28 @@ static void the_tree_of_a_long_list_is_small(MAYBE_UNUSED void **state)
 	assert_in_range(steps_of_list(200000, 50, true), 2, 2 * MOST_KEPT_STEPS);
 }
 
+// Two kinds of block take turns, so half of the links lead into the step above.
+static void the_links_of_a_structure_that_recurs_are_no_back_pointers(MAYBE_UNUSED void **state)
+{
+	enum {
+		LENGTH = 100
+	};
+	CLEANUP(snapshot_free) struct snapshot snapshot = empty_snapshot(LENGTH, 2, 2);
+	CLEANUP(holder_tree_free) struct holder_tree tree;
+
+	for (uint32_t block = 0; block < LENGTH; block++) {
+		add_block(&snapshot, 32 << block % 2, 1 + block % 2);
+		snapshot_add_pointer(&snapshot, block, (struct pointer){(block + 1) % LENGTH});
+	}
+	snapshot.roots.items[1].kind = ROOT_FRAME;
+	vec_push(&snapshot.root_pointers, {0, 0, {0}});
+	vec_push(&snapshot.root_pointers, {8, 1, {LENGTH / 2}});
+	snapshot_close(&snapshot);
+	holder_tree_build(&tree, &snapshot, &(struct holder_tree){0});
+	assert_int_equal(retained_by_name(&tree, 1, 1), tree.bytes);
+	assert_int_equal(tree.steps.count - 1, 3);
+}
+
 static void the_smallest_steps_become_one_and_keep_their_bytes(MAYBE_UNUSED void **state)
 {
 	const uint32_t count = 3 * MOST_KEPT_STEPS;
@@ -221,6 +243,7 @@ int main(void)
 		cmocka_unit_test(a_root_retains_what_is_not_reached_without_it),
 		cmocka_unit_test(a_step_retains_what_is_not_reached_without_its_blocks),
 		cmocka_unit_test(the_tree_of_a_long_list_is_small),
+		cmocka_unit_test(the_links_of_a_structure_that_recurs_are_no_back_pointers),
 		cmocka_unit_test(the_smallest_steps_become_one_and_keep_their_bytes),
 	};
 
