@@ -40,18 +40,26 @@ static void add_to_root(struct root_sums *sums, const struct holders *holders,
 		root->step = held->holder;
 }
 
-stack_holders holders_of_node(const struct profile *profile, const struct call_graph *graph,
-			      uint32_t node, bool with_callees)
+static bool is_chosen(const struct call_tree *tree, uint32_t leaf, struct stack_choice choice)
+{
+	return choice.with_callees ? passes_through(tree, leaf, choice.node)
+				   : blame_key(choice.blame, leaf, choice.by) ==
+					     blame_key(choice.blame, choice.node, choice.by);
+}
+
+stack_holders holders_of_stacks(const struct profile *profile, const struct call_graph *graph,
+				struct stack_choice choice)
 {
 	const struct holders *holders = &profile->holders;
 	struct root_sums sums = {0};
 
-	if (with_callees) {
+	if (choice.with_callees || choice.blame) {
 		vec_for_each (held, &holders->stacks)
-			if (passes_through(&graph->tree, graph->nodes[held->stack], node))
+			if (is_chosen(&graph->tree, graph->nodes[held->stack], choice))
 				add_to_root(&sums, holders, held);
 	} else if (graph->first_held) {
-		for (uint32_t at = graph->first_held[node]; at; at = graph->next_held[at - 1])
+		for (uint32_t at = graph->first_held[choice.node]; at;
+		     at = graph->next_held[at - 1])
 			add_to_root(&sums, holders, &holders->stacks.items[at - 1]);
 	}
 	map_free(&sums.bytes_of_step);
@@ -62,16 +70,29 @@ stack_holders holders_of_node(const struct profile *profile, const struct call_g
 	return sums.roots;
 }
 
+struct holder_location {
+	struct trace_location location;
+	struct trace_frame frame;
+	const struct holder *holder;
+};
+
 static struct trace_location *new_location(const struct holder *holder)
 {
-	struct trace_location *location = xmalloc(sizeof(*location) + sizeof(struct trace_frame));
-	struct trace_frame *frame = (struct trace_frame *)(location + 1);
+	struct holder_location *made = xmalloc(sizeof(*made));
 
-	*frame = (struct trace_frame){holder->name, holder->frame ? holder->frame->file : NULL,
-				      holder->frame ? holder->frame->line : 0};
-	*location = (struct trace_location){holder->location ? holder->location->module : "[root]",
-					    .frames = frame, .frame_count = 1};
-	return location;
+	*made = (struct holder_location){
+		{holder->location ? holder->location->module : "[root]", .frames = &made->frame,
+		 .frame_count = 1},
+		{holder->name, holder->frame ? holder->frame->file : NULL,
+		 holder->frame ? holder->frame->line : 0},
+		holder,
+	};
+	return &made->location;
+}
+
+const struct holder *holder_of_location(const struct trace_location *location)
+{
+	return ((const struct holder_location *)location)->holder;
 }
 
 struct holder_paths *holder_paths_new(const struct profile *profile, bool only_roots)

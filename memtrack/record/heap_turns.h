@@ -14,7 +14,7 @@ enum heap_turn {
 	TURN_RISE, // it has grown by half
 	TURN_DIP,  // it is about to fall a few percent from a new high, as it has before
 	TURN_FALL, // it is about to fall twice as far as ever before
-	TURN_EXIT, // the program is about to run its exit handlers
+	TURN_EXIT, // the program is about to run its exit handlers, or another program
 	HEAP_TURNS,
 };
 

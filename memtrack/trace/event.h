@@ -73,7 +73,7 @@ enum {
 enum trace_scan_occasion {
 	TRACE_SCAN_AT_HIGH,
 	TRACE_SCAN_BEFORE_FALL, // the program was about to free from a new high
-	TRACE_SCAN_BEFORE_EXIT, // and before its exit handlers
+	TRACE_SCAN_BEFORE_EXIT, // and to run its exit handlers, or another program
 	TRACE_SCAN_AT_END,
 	TRACE_SCAN_OCCASIONS,
 };

@@ -94,10 +94,12 @@ static const char *with_members(struct document *document, const char *detail, s
 }
 
 static const char *with_holders(struct evidence *evidence, const char *detail, uint32_t node,
-				bool with_callees)
+				size_t stacks, bool with_callees)
 {
-	const char *held_by = holders_held_by(evidence->document, evidence->profile,
-					      &evidence->graph, node, with_callees);
+	const struct stack_choice choice = {node, with_callees, stacks > 1 ? evidence->blame : NULL,
+					    grouping_of(evidence->document->view)};
+	const char *held_by =
+		holders_held_by(evidence->document, evidence->profile, &evidence->graph, choice);
 
 	return *held_by ? document_format(evidence->document, "%s; %s", detail, held_by) : detail;
 }
@@ -119,7 +121,7 @@ struct entry evidence_entry(struct evidence *evidence, const struct culprit *cul
 					     *facts ? "; " : "", facts);
 
 	if (metric != METRIC_UNREACHABLE && metric != METRIC_PINNED)
-		detail = with_holders(evidence, detail, culprit->node, false);
+		detail = with_holders(evidence, detail, culprit->node, culprit->stacks, false);
 	if (profile_has_estimates(evidence->profile) && culprit->variance)
 		detail = document_format(document, "%s; %s",
 					 amount_error(culprit->variance, metrics[metric].unit).text,
@@ -223,7 +225,7 @@ static struct entry growth_entry(struct evidence *evidence, const struct growing
 	if (command)
 		detail = document_format(document, "%s in %s (%s)", detail, processes,
 					 document_code(document, command));
-	detail = with_holders(evidence, detail, stack->node, stack->stacks > 1);
+	detail = with_holders(evidence, detail, stack->node, sum->members, stack->stacks > 1);
 	if (*remark)
 		detail = document_format(document, "%s; %s", detail, remark);
 	return (struct entry){

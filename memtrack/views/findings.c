@@ -100,7 +100,8 @@ static void say_growth(struct findings *findings, const struct growing_sum *sum,
 	struct amount rate = amount_rate(stack->bytes_per_second, UNIT_BYTES);
 	const char *held_by =
 		holders_held_by(findings->document, findings->profile, &findings->evidence->graph,
-				stack->node, stack->stacks > 1);
+				(struct stack_choice){stack->node, stack->stacks > 1,
+						      findings->evidence->blame, BLAME_LINE});
 
 	if (*held_by)
 		place = TEXT("%s, %s", place, held_by);

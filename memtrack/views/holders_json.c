@@ -108,12 +108,12 @@ void json_holders(struct json *json, const struct view *view, const struct profi
 }
 
 void json_held_by(struct json *json, const struct profile *profile, const struct call_graph *graph,
-		  uint32_t node, bool with_callees)
+		  struct stack_choice choice)
 {
 	if (!profile_has(profile, METRIC_HELD))
 		return;
 
-	stack_holders roots = holders_of_node(profile, graph, node, with_callees);
+	stack_holders roots = holders_of_stacks(profile, graph, choice);
 
 	json_open(json, "held_by", '[');
 	for (size_t i = 0; i < MIN(roots.count, MOST_OTHERS); i++) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "profile/diff.h"
+#include "profile/holder_stacks.h"
 #include "views/json.h"
 #include "views/view.h"
 
@@ -11,7 +12,7 @@
 void json_holders(struct json *json, const struct view *view, const struct profile *profile);
 // The key "held_by".
 void json_held_by(struct json *json, const struct profile *profile, const struct call_graph *graph,
-		  uint32_t node, bool with_callees);
+		  struct stack_choice choice);
 // The holders that changed most, or with a rule those that are to blame for it.
 void json_changed_holders(struct json *json, const char *key, struct diff *diff,
 			  const struct threshold *rule, size_t limit);

@@ -6,6 +6,8 @@
 #define TIMES " \xc3\x97 "
 #define ELLIPSIS "\xe2\x80\xa6"
 #define LOST "[lost]"
+#define OLDER "[before the attach]"
+#define REST "[smaller holders]"
 
 enum {
 	FEWEST_ROWS = 5,
@@ -39,8 +41,10 @@ char *holders_moment(const struct profile *profile)
 	const struct holders *holders = &profile->holders;
 
 	if (holders->process_count > 1)
-		return xasprintf("in one scan of each of %s processes",
-				 COUNT(holders->process_count));
+		return xasprintf("at %s, with a scan of %s more %s",
+				 DURATION(profile_elapsed(profile, holders->time_ns)),
+				 COUNT(holders->process_count - 1),
+				 holders->process_count > 2 ? "processes" : "process");
 	return xasprintf("at %s", DURATION(profile_elapsed(profile, holders->time_ns)));
 }
 
@@ -86,22 +90,25 @@ static const char *join_steps(struct document *document, const char *const *step
 	return text;
 }
 
-// A long path has places only at its ends.
+// The steps below `above`, down to `step`. A long path has places only at its ends.
 static const char *path_text(struct document *document, const struct holders *holders,
-			     uint32_t step)
+			     uint32_t above, uint32_t step)
 {
 	uint32_t path[TRACE_MAX_HOLDER_DEPTH];
 	const char *steps[TRACE_MAX_HOLDER_DEPTH];
-	size_t length = holders_path(holders, step, path);
+	size_t length = holders_path(holders, step, path), shown = 0;
 
 	for (size_t i = 0; i < length; i++) {
+		if (path[i] <= above)
+			continue;
+
 		AUTO_FREE char *text =
 			holder_text(holder_at(holders, path[i]),
-				    document->view->full || i < 3 || i + 1 == length);
+				    document->view->full || shown < 3 || i + 1 == length);
 
-		steps[i] = document_format(document, "%s", text);
+		steps[shown++] = document_format(document, "%s", text);
 	}
-	return join_steps(document, steps, length);
+	return join_steps(document, steps, shown);
 }
 
 static const char *root_name(struct document *document, const struct holders *holders,
@@ -135,9 +142,9 @@ static const char *list_roots(struct document *document, const struct holders *h
 }
 
 const char *holders_held_by(struct document *document, const struct profile *profile,
-			    const struct call_graph *graph, uint32_t node, bool with_callees)
+			    const struct call_graph *graph, struct stack_choice choice)
 {
-	stack_holders roots = holders_of_node(profile, graph, node, with_callees);
+	stack_holders roots = holders_of_stacks(profile, graph, choice);
 	uint64_t whole = 0;
 
 	vec_for_each (root, &roots)
@@ -151,19 +158,48 @@ const char *holders_held_by(struct document *document, const struct profile *pro
 			       list_roots(document, &profile->holders, roots, whole));
 }
 
-static void add_row(struct document *document, const struct holders *holders, uint32_t step,
-		    bool is_branch)
+static bool is_branch(const struct holders *holders, uint32_t step)
+{
+	return step && holder_at(holders, step)->bytes >
+			       holder_at(holders, HOLDERS_TOP)->bytes / BRANCH_SHARE;
+}
+
+// Follows the main path until it forks into large branches.
+static uint32_t end_of_row(const struct holders *holders, uint32_t step)
+{
+	const uint32_t end = holders_main_path(holders, step);
+
+	for (uint32_t child; step != end; step = child) {
+		child = holder_at(holders, step)->first_child;
+		if (is_branch(holders, holder_at(holders, child)->next_sibling))
+			break;
+	}
+	return step;
+}
+
+static void add_rows(struct document *document, const struct holders *holders, uint32_t step,
+		     int level, size_t *branches)
 {
 	const struct holder *holder = holder_at(holders, step);
 	const uint64_t shared = holder_shared_bytes(holder);
+	const uint32_t end =
+		*branches > 1 ? end_of_row(holders, step) : holders_main_path(holders, step);
+	// Markdown would drop spaces.
+	const char *indent = document_format(document, "%.*s", 2 * level,
+					     document->view->markdown ? ". . . . . . . . . . "
+								      : "                    ");
 
-	TABLE_CELLS(
-		document, BYTES(holder->bytes),
-		amount_percent(holder->bytes, holder_at(holders, HOLDERS_TOP)->bytes).text,
-		document_format(document, "%s%s", is_branch ? "  of which " : "",
-				path_text(document, holders, holders_main_path(holders, step))));
-	if (is_branch || !shared ||
-	    (shared < holder->bytes / SMALLEST_SHARE && !document->view->full))
+	TABLE_CELLS(document, BYTES(holder->bytes),
+		    amount_percent(holder->bytes, holder_at(holders, HOLDERS_TOP)->bytes).text,
+		    document_format(document, "%s%s%s", indent, level ? &ARROW[1] : "",
+				    path_text(document, holders, holder->parent, end)));
+	holders_for_each_child (child, holders, end) {
+		if (!*branches || !is_branch(holders, child))
+			break;
+		--*branches;
+		add_rows(document, holders, child, level + 1, branches);
+	}
+	if (level || !shared || (shared < holder->bytes / SMALLEST_SHARE && !document->view->full))
 		return;
 
 	const char *others = list_roots(document, holders, holders_sharing(holders, step), 0);
@@ -174,24 +210,13 @@ static void add_row(struct document *document, const struct holders *holders, ui
 				    *others ? " with " : "", others));
 }
 
-// What leaves a main path, if it is large.
-static void add_branches(struct document *document, const struct holders *holders, uint32_t step,
-			 size_t *rows)
+static bool is_worth_a_row(const struct view *view, const struct holders *holders, uint32_t root)
 {
-	const uint32_t end = holders_main_path(holders, step);
-
-	holders_for_each_child (child, holders, step) {
-		const bool continues = is_at_or_below(holders, end, child);
-
-		if (!*rows || holder_at(holders, child)->bytes <=
-				      holder_at(holders, HOLDERS_TOP)->bytes / BRANCH_SHARE)
-			return;
-		if (!continues) {
-			add_row(document, holders, child, true);
-			--*rows;
-		}
-		add_branches(document, holders, child, rows);
-	}
+	return view->top_was_chosen || view->full ||
+	       (strcmp(holder_at(holders, root)->name, REST) != 0 &&
+		(view->metric_was_chosen ||
+		 holder_at(holders, root)->bytes >=
+			 holder_at(holders, HOLDERS_TOP)->bytes / SMALLEST_SHARE));
 }
 
 static size_t count_roots(const struct holders *holders)
@@ -212,10 +237,7 @@ void report_holders(struct document *document, const struct profile *profile)
 	size_t shown = 0, branches = limit;
 
 	holders_for_each_child (root, holders, HOLDERS_TOP)
-		shown += shown < limit &&
-			 (view->top_was_chosen || view->full || view->metric_was_chosen ||
-			  holder_at(holders, root)->bytes >=
-				  holder_at(holders, HOLDERS_TOP)->bytes / SMALLEST_SHARE);
+		shown += shown < limit && is_worth_a_row(view, holders, root);
 	if (!shown)
 		return;
 
@@ -226,64 +248,98 @@ void report_holders(struct document *document, const struct profile *profile)
 	table_begin(document, "rrl");
 	TABLE_CELLS(document, "", "", "");
 	holders_for_each_child (root, holders, HOLDERS_TOP) {
-		if (!shown--)
-			break;
-		add_row(document, holders, root, false);
-		add_branches(document, holders, root, &branches);
+		if (!shown || !is_worth_a_row(view, holders, root))
+			continue;
+		add_rows(document, holders, root, 0, &branches);
+		shown--;
 	}
 	table_end(document);
 }
 
-static void say_growth(struct document *document, const struct profile *profile,
+// Names the root that has changed most: one that grew, unless far more has gone from another.
+static void say_change(struct document *document, const struct profile *profile, uint32_t largest,
 		       struct outline *outline)
 {
 	const struct holders *holders = &profile->holders;
-	const uint32_t largest = holder_at(holders, HOLDERS_TOP)->first_child;
-	uint32_t most = largest;
+	const struct holder *all = holder_at(holders, HOLDERS_TOP),
+			    *grown = holder_at(holders, largest), *shrunk = grown;
 
-	holders_for_each_child (root, holders, HOLDERS_TOP)
-		if (holder_growth(holder_at(holders, root)) >
-		    holder_growth(holder_at(holders, most)))
-			most = root;
+	vec_for_each (root, &holders->steps) {
+		if (root == all || root->parent != HOLDERS_TOP || !strcmp(root->name, REST))
+			continue;
+		grown = holder_growth(root) > holder_growth(grown) ? root : grown;
+		shrunk = holder_growth(root) < holder_growth(shrunk) ? root : shrunk;
+	}
 
-	const int64_t growth = holder_growth(holder_at(holders, most));
-	const uint32_t end = holders_growing_path(holders, most);
-	const bool is_new_path = !is_at_or_below(holders, holders_main_path(holders, largest), end);
+	const bool has_grown = holder_growth(grown) > -holder_growth(shrunk) / BRANCH_SHARE;
+	const struct holder *most = has_grown ? grown : shrunk;
+	const uint32_t end = holders_growing_path(holders, (uint32_t)(grown - all));
+	const bool is_new_path =
+		has_grown && !is_at_or_below(holders, holders_main_path(holders, largest), end);
 
-	if (!holders->earlier_ns || growth <= 0)
-		return;
-	vec_push(&outline->opening,
-		 {TONE_PLAIN,
-		  document_format(document,
-				  "Between the scans at %s and %s, %s grew most, by %s%s%s.",
-				  DURATION(profile_elapsed(profile, holders->earlier_ns)),
-				  DURATION(profile_elapsed(profile, holders->time_ns)),
-				  root_name(document, holders, most), BYTES(growth),
-				  is_new_path ? ": " : "",
-				  is_new_path ? path_text(document, holders, end) : "")});
+	if (holders->earlier_ns && holder_growth(most))
+		outline_say(
+			outline, TONE_PLAIN,
+			document_format(
+				document, "Between the scans at %s and %s, %s %s most, by %s%s%s.",
+				DURATION(profile_elapsed(profile, holders->earlier_ns)),
+				DURATION(profile_elapsed(profile, holders->time_ns)),
+				document_code(document, most->name), has_grown ? "grew" : "shrank",
+				BYTES(labs(holder_growth(most))), is_new_path ? ": " : "",
+				is_new_path ? path_text(document, holders, HOLDERS_TOP, end) : ""));
+}
+
+// A name such as that of a stack, or of a whole service, says little by itself.
+static const char *main_branch(struct document *document, const struct holders *holders,
+			       uint32_t root)
+{
+	const struct holder *holder = holder_at(holders, root);
+	const uint32_t fork = end_of_row(holders, root),
+		       branch = holder_at(holders, fork)->first_child;
+	const bool forks = is_branch(holders, branch) &&
+			   is_branch(holders, holder_at(holders, branch)->next_sibling);
+
+	if (!holder->first_child || (!forks && *holder->name != '['))
+		return "";
+
+	const struct holder *step = holder_at(holders, forks ? branch : holder->first_child);
+	AUTO_FREE char *text = holder_text(step, true);
+
+	return document_format(document, "; %s of that is through %s",
+			       step->bytes == holder->bytes ? "all" : BYTES(step->bytes),
+			       document_short(document, text, LONGEST_STEP));
 }
 
 void holders_outline(struct document *document, const struct profile *profile,
 		     struct outline *outline)
 {
 	const struct holders *holders = &profile->holders;
+	uint32_t largest = HOLDERS_TOP;
 
-	if (!holders->steps.count || !holder_at(holders, HOLDERS_TOP)->first_child)
+	if (profile->info->flags & TRACE_HAS_HOLDERS && !profile_has(profile, METRIC_HELD))
+		outline_say(outline, TONE_FAINT,
+			    "Holders are left out, since they cannot be selected by thread, "
+			    "region, size or age.");
+	holders_for_each_child (root, holders, HOLDERS_TOP)
+		if (!largest && strcmp(holder_at(holders, root)->name, REST) != 0)
+			largest = root;
+	if (!largest)
 		return;
 
-	const struct holder *all = holder_at(holders, HOLDERS_TOP),
-			    *first = holder_at(holders, all->first_child);
+	const struct holder *first = holder_at(holders, largest);
 	AUTO_FREE char *moment = holders_moment(profile);
-	const char *subject = !strcmp(first->name, LOST) ? "Nothing"
-			      : !strcmp(first->name, "[before the attach]")
-				      ? "Memory from before the attach"
-				      : document_code(document, first->name);
+	const char *subject = !strcmp(first->name, LOST) ? "Lost blocks are"
+			      : !strcmp(first->name, OLDER)
+				      ? "Containers from before the attach hold"
+				      : document_format(document, "%s holds",
+							document_code(document, first->name));
 
 	outline_say(outline, TONE_STRONG,
-		    document_format(document, "%s holds %s of the %s live %s.%s", subject,
-				    BYTES(first->bytes), BYTES(all->bytes), moment,
-				    strcmp(first->name, LOST) ? "" : " Those blocks are lost."));
-	say_growth(document, profile, outline);
+		    document_format(document, "%s %s of the %s live %s%s.", subject,
+				    BYTES(first->bytes),
+				    BYTES(holder_at(holders, HOLDERS_TOP)->bytes), moment,
+				    main_branch(document, holders, largest)));
+	say_change(document, profile, largest, outline);
 	outline_add_table(outline, report_holders);
 }
 
@@ -322,14 +378,10 @@ static const char *changed_path(struct document *document, const struct diff *pa
 		node++;
 	while (node < tree->nodes.count && length < ARRAY_SIZE(steps) &&
 	       (node = changed_child(tree, costs, node))) {
-		const struct call_node *step = &tree->nodes.items[node];
+		AUTO_FREE char *text =
+			holder_text(holder_of_location(tree->nodes.items[node].location), true);
 
-		steps[length++] =
-			step->frame && step->frame->file
-				? document_format(document, "%s (%s:%u)",
-						  call_node_name(tree, step),
-						  basename(step->frame->file), step->frame->line)
-				: call_node_name(tree, step);
+		steps[length++] = document_format(document, "%s", text);
 	}
 	return join_steps(document, steps, length);
 }

@@ -18,7 +18,7 @@ void holders_outline(struct document *document, const struct profile *profile,
 table_writer report_holders;
 // Such as "held by audit (98%) and cache" for a node of the graph, or "".
 const char *holders_held_by(struct document *document, const struct profile *profile,
-			    const struct call_graph *graph, uint32_t node, bool with_callees);
+			    const struct call_graph *graph, struct stack_choice choice);
 
 // The holders that changed most, or that are to blame for a rule.
 void changes_put_holders(struct document *document, struct diff *diff,

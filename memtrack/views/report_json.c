@@ -144,7 +144,7 @@ static void put_sites(struct json *json, const struct view *view, const struct p
 		json_open(json, NULL, '{');
 		json_costs(json, profile, &site->costs);
 		json_errors(json, profile, &variances, &site->costs);
-		json_held_by(json, profile, graph, site->node, false);
+		json_held_by(json, profile, graph, (struct stack_choice){site->node});
 		json_stack(json, &graph->tree, site->node);
 		json_close(json, '}');
 	}
@@ -196,7 +196,8 @@ static void put_growing(struct json *json, const struct profile *profile,
 		json_number(json, "processes", stack->lives);
 		json_number(json, "stacks", stack->stacks);
 		json_bool(json, "may_be_turnover", stack->kind != GROWTH_REAL);
-		json_held_by(json, profile, graph, stack->node, stack->stacks > 1);
+		json_held_by(json, profile, graph,
+			     (struct stack_choice){stack->node, stack->stacks > 1});
 		json_stack(json, &graph->tree, stack->node);
 		json_close(json, '}');
 	}

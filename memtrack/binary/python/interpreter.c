@@ -218,7 +218,7 @@ void interpreter_find(struct interpreter *interpreter, struct module *module)
 	if (!interpreter->is_present)
 		return;
 
-	int minor = minor_version(file, &exports);
+	int minor = interpreter->minor = minor_version(file, &exports);
 	const char *problem = "is a version that memtrack does not know" USE_MALLOC;
 
 	for (const struct version *version = versions; version < versions + ARRAY_SIZE(versions);

@@ -12,6 +12,7 @@ enum {
 // Addresses are the file's own.
 struct interpreter {
 	bool is_present;
+	int minor; // of its version
 	bool has_jit;
 	bool has_state_in_tls; // see `loader_start` in the layout
 	char *problem;         // NULL, or why its frames cannot be read

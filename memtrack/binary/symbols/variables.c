@@ -156,6 +156,19 @@ static bool is_in_rusts_library(struct variables *variables, Dwarf_Die *type)
 	return slot->value > 1;
 }
 
+// A library's container, such as Boost's, is one holder, whatever fields it has.
+static bool is_programs_own(struct variables *variables, Dwarf_Die *type)
+{
+	static const char *const folders[] = {"/usr/include/", "/usr/local/include/", "/boost/",
+					      "/absl/", "/folly/"};
+	const char *file = dwarf_decl_file(type) ?: "";
+
+	for (size_t i = 0; i < ARRAY_SIZE(folders); i++)
+		if (strstr(file, folders[i]))
+			return false;
+	return !is_in_rusts_library(variables, type);
+}
+
 struct field_search {
 	struct variables *variables;
 	char path[MAX_FIELD_PATH];
@@ -193,11 +206,11 @@ static void add_fields(struct field_search *search, Dwarf_Die *type, uint64_t of
 		if (name && (kind == DW_TAG_structure_type || kind == DW_TAG_class_type) &&
 		    strncmp(name, "_M_", 3) != 0 && strncmp(name, "__", 2) != 0 &&
 		    length + strlen(name) + 1 < MAX_FIELD_PATH &&
-		    !is_in_rusts_library(search->variables, type))
+		    is_programs_own(search->variables, type))
 			search->length += (size_t)sprintf(search->path + length, ".%s", name);
 		// Which member of a union is in use is not known.
 		if (kind != DW_TAG_union_type || !name || !strncmp(name, "_M_", 3) ||
-		    is_in_rusts_library(search->variables, type))
+		    !is_programs_own(search->variables, type))
 			add_fields(search, &inner, offset - start, depth + 1);
 	} while (search->length == length && !dwarf_siblingof(&member, &member));
 }

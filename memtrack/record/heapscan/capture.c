@@ -22,6 +22,7 @@ void capture_begin(struct capture *capture, const struct thread_roots *threads)
 	vec_reserve(&snapshot->first_pointers, count + 1);
 	snapshot->lost_name = capture_name(capture, "[lost]");
 	snapshot->garbage_name = capture_name(capture, "[Python's collector]");
+	snapshot->coroutine_name = capture_name(capture, "coroutine");
 	snapshot->pools_name = capture_name(capture, "[pools]");
 	snapshot->rest_name = capture_name(capture, "[smaller holders]");
 	module_data_find(&capture->modules, capture->survey->space, &capture->cache->files);
@@ -120,13 +121,21 @@ static bool is_thread_data(const struct capture *capture, uint64_t address)
 void capture_pointer(struct capture *capture, uint32_t source, uint64_t address, uint32_t target,
 		     uint64_t pointer)
 {
-	if (source == NO_BLOCK || is_thread_data(capture, address))
+	if (source == NO_BLOCK || is_thread_data(capture, address)) {
 		capture_add_root_pointer(capture, 0, address, target, pointer);
-	else
-		snapshot_add_pointer(
-			capture->snapshot, source,
-			pointer_to(capture, target, pointer, address,
-				   address - capture->survey->blocks.items[source].address));
+		return;
+	}
+
+	const uint64_t offset = address - capture->survey->blocks.items[source].address;
+	struct pointer found = pointer_to(capture, target, pointer, address, offset);
+
+	if (python_object_word(capture->snapshot->types[source]) != NOT_PYTHON) {
+		enum pointer_strength strength = python_weigh(capture, source, offset);
+
+		found.strength = MAX(found.strength, strength);
+	}
+	if (found.strength != POINTER_IGNORED)
+		snapshot_add_pointer(capture->snapshot, source, found);
 }
 
 void capture_container(struct capture *capture, uint64_t address, uint32_t target,
@@ -165,10 +174,11 @@ bool capture_read_name(const struct capture *capture, uint64_t address, char *na
 void capture_end(struct capture *capture, const struct thread_roots *threads)
 {
 	roots_name(capture, threads);
-	python_add_globals(capture);
+	python_add_roots(capture);
 	vec_free(&capture->modules);
 	vec_free(&capture->thread_data);
 	vec_free(&capture->python_modules);
+	vec_free(&capture->python_coroutines);
 	map_free(&capture->root_of_name);
 	map_free(&capture->types);
 	map_free(&capture->python_types);

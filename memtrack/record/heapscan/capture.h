@@ -39,6 +39,7 @@ struct capture {
 	uint64_t untyped_start, untyped_end; // memory in which the last look found no module
 	const struct module_data *python;    // or NULL
 	address_list python_modules;         // objects that may be modules
+	address_list python_coroutines;
 	uint64_t markers_end; // the words up to this address only mark places in a container
 	uint64_t bytes_read;
 };
@@ -89,8 +90,12 @@ enum {
 uint32_t class_of_vtable(struct capture *capture, uint64_t word);
 // The type of the Python object in a block, or 0. `words` has TYPED_WORDS, with 0 past its end.
 uint32_t python_type_of_block(struct capture *capture, uint32_t block, const uint64_t *words);
-// Makes a root of each module's global variables.
-void python_add_globals(struct capture *capture);
+// For a pointer that lies at `offset` in a Python object's block.
+enum pointer_strength python_weigh(const struct capture *capture, uint32_t source, uint64_t offset);
+// Makes a root of each module's global variables, and of each coroutine.
+void python_add_roots(struct capture *capture);
+// The function's name if the block is a code object, or NULL. The caller frees it.
+char *python_function_in(const struct capture *capture, uint32_t block);
 // Whether the address lies among the frames of running Python functions.
 bool python_is_in_frames(const struct capture *capture, uint64_t address);
 // Gives each root pointer its root.

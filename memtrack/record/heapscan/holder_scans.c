@@ -13,6 +13,7 @@
 
 enum {
 	TIME_SHARE = 20,
+	REST_FACTOR = 3,     // the time since the last scan, in its pauses, before most others
 	INTERVAL_SHARE = 16, // of the time so far, which must pass between two such scans
 	MOST_WAITING = 4,    // snapshots
 };
@@ -68,18 +69,23 @@ bool holder_scan_is_due(const struct holder_scans *scans, struct scan_history *h
 	const bool is_settled = now_ns - history->changed_ns >= SETTLING_NS;
 	const uint64_t waited_ns = now_ns - MAX(history->tried_ns, history->start_ns);
 
+	// However dear the stops are, as with many threads, the program has most of the time.
+	const bool is_rested = waited_ns >= REST_FACTOR * history->pause_ns;
+
 	switch (turn) {
 	case TURN_EXIT:
-		return true;
+		return is_cheap || rise >= cost / 256;
 	case TURN_FALL:
-		return is_cheap || (rise >= cost / 64 && size >= SMALLEST_SCANNED_RISE);
+		return is_cheap ||
+		       (size >= SMALLEST_SCANNED_RISE && rise >= cost / (is_rested ? 64 : 4));
 	case TURN_DIP:
-		return rise >= (is_cheap ? history->highest / 16 : cost / 4);
+		return is_cheap ? rise >= history->highest / 16 : is_rested && rise >= cost / 4;
 	case TURN_RISE:
-		return rise >= (is_cheap ? history->highest / 4 : 3 * cost);
+		return is_cheap ? rise >= history->highest / 4 : is_rested && rise >= 3 * cost;
 	default:
 		// Without the library no thread waits at a turn, but every call costs far more.
-		if (rise >= cost / (heap->gets_notes ? 4 : 8) && (is_settled || !heap->gets_notes))
+		if (is_rested && rise >= cost / (heap->gets_notes ? 4 : 8) &&
+		    (is_settled || !heap->gets_notes))
 			return true;
 		return is_cheap && waited_ns >= (now_ns - history->start_ns) / INTERVAL_SHARE &&
 		       (is_settled || (waited_ns >= SHORTEST_INTERVAL_NS && rise >= size / 100));

@@ -95,10 +95,15 @@ static uint64_t *weigh_steps(const struct holder_tree *tree)
 
 	vec_for_each (held, &tree->held)
 		weights[held->step] += held->bytes + 1;
-	vec_for_each (share, &tree->shares)
-		weights[tree->steps.items[share->other].root] += share->bytes;
 	for (size_t step = tree->steps.count; --step;)
 		weights[tree->steps.items[step].parent] += weights[step];
+	// A root that shares a large step keeps its name, even if it has nothing of its own.
+	vec_for_each (share, &tree->shares) {
+		uint64_t *root = &weights[tree->steps.items[share->other].root];
+
+		*root = MAX(*root, weights[share->step]);
+	}
+	weights[NO_STEP] = UINT64_MAX;
 	return weights;
 }
 
@@ -153,7 +158,8 @@ static void prune(struct holder_tree *kept, const struct holder_tree *whole, uin
 					 ? share->other
 					 : whole->steps.items[share->other].root;
 
-		if (weights[share->step] > least && weights[other] > least)
+		if (moved[share->step] && (weights[share->step] > least || share->bytes > least) &&
+		    weights[other] > least)
 			vec_push(&kept->shares,
 				 {moved[share->step], moved[other], share->bytes, share->blocks});
 	}

@@ -50,6 +50,18 @@ void holder_tree_free(struct holder_tree *tree);
 
 // The parts of that work.
 
+enum {
+	LINK_WORDS = 64 // links and back pointers lie among a block's first words
+};
+
+// A hash of three numbers. Among a few thousand, two are the same once in 2^40 scans.
+static inline uint64_t key_of(uint32_t first, uint32_t second, uint32_t third)
+{
+	uint64_t mixed = ((uint64_t)first << 32 | second) * 0x9e3779b97f4a7c15ULL;
+
+	return ((mixed ^ mixed >> 29) * 0xbf58476d1ce4e5b9ULL + third) ?: 1;
+}
+
 struct placement {
 	uint32_t *steps, *parents; // for each block; a root's blocks have the parent NO_BLOCK
 	uint32_t *order;           // the blocks, each after its parent
@@ -61,6 +73,9 @@ struct placement {
 void placement_make(struct placement *placement, struct holder_tree *tree,
 		    struct snapshot *snapshot, const struct holder_tree *former);
 void placement_free(struct placement *placement);
+// Returns whether any of them had placed a block.
+bool back_pointers_weaken(struct snapshot *snapshot, const struct holder_tree *tree,
+			  const struct placement *placement);
 // Returns each block's retainers, for the caller to free, and fills in the tree's shares.
 uint32_t *retention_find(struct holder_tree *tree, const struct snapshot *snapshot,
 			 const struct placement *placement);

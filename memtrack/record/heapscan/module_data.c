@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "binary/python/interpreter.h"
 #include "process/proc.h"
 
 enum {
@@ -55,6 +56,18 @@ static void find_thread_slots(struct file_data *data, const struct elf_file *fil
 	}
 }
 
+static void read_python(struct file_data *data, struct module *module)
+{
+	struct interpreter interpreter;
+
+	interpreter_find(&interpreter, module);
+	if (interpreter.is_present && !interpreter.problem)
+		data->module_type = elf_file_exported_object(module_file(module), "PyModule_Type");
+	data->python_minor = interpreter.minor;
+	data->python = interpreter.layout.offsets;
+	free(interpreter.problem);
+}
+
 static struct file_data *read_file(struct module *module)
 {
 	static const char *const c_libraries[] = {"libc.", "ld-", "libpthread.", "libstdc++.",
@@ -83,10 +96,8 @@ static struct file_data *read_file(struct module *module)
 	}
 	if (data->thread_data.p_memsz)
 		find_thread_slots(data, file);
-	if (data->type_type) {
-		data->module_type = elf_file_exported_object(file, "PyModule_Type");
-		data->version = elf_file_exported_object(file, "Py_Version");
-	}
+	if (data->type_type)
+		read_python(data, module);
 	data->variables = variables_open(module, !data->is_c_library && !data->type_type);
 	return data;
 }

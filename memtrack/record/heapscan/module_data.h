@@ -1,6 +1,7 @@
 // Where the data of a process's program and libraries lies, and what it is called.
 #pragma once
 
+#include "binary/python/layout.h"
 #include "binary/symbols/variables.h"
 #include "record/space.h"
 
@@ -15,7 +16,9 @@ struct file_data {
 	// the thread pointer plus `offset_addend`. Each may be 0.
 	uint64_t number_slot, offset_slot, offset_addend;
 	// If it is CPython.
-	uint64_t type_type, module_type, version;
+	uint64_t type_type, module_type; // the second is 0 for a version that is not known
+	int python_minor;
+	struct python_offsets python;
 };
 
 struct module_data {

@@ -8,13 +8,8 @@
 
 enum {
 	MOST_STEPS = 1 << 18, // after which a block joins its parent's
-	LINK_WORDS = 64,      // links lie among a block's first words
-	MOST_LINKS = 16,      // and its first pointers
-	FEWEST_BACK_POINTERS = 8,
-	ALWAYS_SAMPLED =
-		1 << 16, // blocks, in the search for back pointers; then one in SAMPLE_STEP
-	SAMPLE_STEP = 31,
-	LOOK_AHEAD = 6, // blocks
+	MOST_LINKS = 16,      // links are among a block's first pointers
+	LOOK_AHEAD = 6,       // blocks
 };
 
 struct placer {
@@ -31,19 +26,6 @@ struct placer {
 	const struct holder_tree *former;
 	VEC(uint32_t) pending;
 };
-
-// Three 32-bit numbers. Two of the few thousand keys of a table are the same once in 2^40 scans.
-static uint64_t key_of(uint32_t first, uint32_t second, uint32_t third)
-{
-	uint64_t mixed = ((uint64_t)first << 32 | second) * 0x9e3779b97f4a7c15ULL;
-
-	return ((mixed ^ mixed >> 29) * 0xbf58476d1ce4e5b9ULL + third) ?: 1;
-}
-
-static struct stack_site site_of(const struct snapshot *snapshot, uint32_t block)
-{
-	return stack_site_in(&snapshot->sites, snapshot->blocks.items[block].stack);
-}
 
 static uint32_t type_of(const struct snapshot *snapshot, uint32_t block)
 {
@@ -74,11 +56,17 @@ static uint32_t choose_step(struct placer *placer, uint32_t parent, uint32_t typ
 	const struct holder_step *steps = placer->tree->steps.items;
 	unsigned int repeats = 0;
 
-	for (uint32_t above = parent; steps[above].depth; above = steps[above].parent)
-		if (steps[above].name == type && steps[above].kind == stack_site_kind(site) &&
-		    (above == parent || repeats++ ||
-		     map_find(&placer->contexts, key_of(above, site.context, 0))))
+	for (uint32_t above = parent; steps[above].depth; above = steps[above].parent) {
+		if (steps[above].name != type || steps[above].kind != stack_site_kind(site))
+			continue;
+		// A buffer belongs to the type above it.
+		if (above != parent && !type && steps[above].depth > 1 &&
+		    steps[steps[above].parent].name != steps[parent].name)
+			continue;
+		if (above == parent || repeats++ ||
+		    map_find(&placer->contexts, key_of(above, site.context, 0)))
 			return above;
+	}
 	if (steps[parent].depth + 1 == TRACE_MAX_HOLDER_DEPTH ||
 	    placer->tree->steps.count >= MOST_STEPS)
 		return parent;
@@ -274,11 +262,11 @@ static bool may_only_borrow(struct placer *placer, const struct root_pointer *po
 
 	if (root->is_cursor && points_to_its_like(snapshot, block, LAST_POINTER_WORD))
 		return true;
-	if (!root->variable)
+	if (!root->variable || site_of(snapshot, block).container)
 		return false;
 
 	struct map_slot *slot =
-		map_slot(firsts, key_of(root->variable, type_of(snapshot, block),
+		map_slot(firsts, key_of(root->variable, stack_site_kind(site_of(snapshot, block)),
 					(uint32_t)requested_size(&snapshot->blocks.items[block])));
 
 	slot->value = slot->value ?: pointer->root + 1ULL;
@@ -406,76 +394,6 @@ static void place_all(struct placement *placement, struct holder_tree *tree,
 	vec_free(&placer.pending);
 }
 
-static uint64_t field_key(const struct snapshot *snapshot, uint32_t block, uint32_t word)
-{
-	return key_of(snapshot->types[block],
-		      snapshot->types[block] ? 0 : stack_site_kind(site_of(snapshot, block)), word);
-}
-
-static bool leads_up(const struct holder_tree *tree, const struct placement *placement,
-		     uint32_t block, uint32_t target)
-{
-	const uint32_t own = placement->steps[block], other = placement->steps[target];
-
-	// A structure that recurs leads on into a step above.
-	if (placement->parents[target] == block)
-		return false;
-	return placement->parents[block] == target ||
-	       (other < own &&
-		holder_tree_common_depth(tree, own, other) > tree->steps.items[other].depth);
-}
-
-// Counts, for each field, its pointers in the low half, and those that lead up in the high half.
-static struct map count_fields(const struct holder_tree *tree, const struct placement *placement,
-			       const struct snapshot *snapshot)
-{
-	struct map fields = {0};
-
-	for (uint32_t i = 0; i < placement->held_count; i += i < ALWAYS_SAMPLED ? 1 : SAMPLE_STEP) {
-		const uint32_t block = placement->order[i];
-
-		for_each_pointer (pointer, snapshot, block) {
-			if (pointer->word >= LINK_WORDS)
-				break;
-			if (pointer->strength == POINTER_STRONG)
-				map_slot(&fields, field_key(snapshot, block, pointer->word))
-					->value +=
-					1 +
-					((uint64_t)leads_up(tree, placement, block, pointer->target)
-					 << 32);
-		}
-	}
-	return fields;
-}
-
-// A field that nearly always leads up, as `parent` and `prev` do, owns nothing. Otherwise a pointer
-// to one element would seem to share its whole container. Returns whether any has placed a block.
-static bool weaken_back_pointers(const struct holder_tree *tree, const struct placement *placement,
-				 struct snapshot *snapshot)
-{
-	struct map fields = count_fields(tree, placement, snapshot), back_fields = {0};
-	bool has_misled = false;
-
-	map_for_each (slot, &fields)
-		if (slot->value >> 32 >= FEWEST_BACK_POINTERS &&
-		    (slot->value >> 32) * 4 >= (uint32_t)slot->value * 3ULL)
-			map_slot(&back_fields, slot->key);
-	for (uint32_t block = 0; back_fields.count && block < snapshot->blocks.count; block++) {
-		for_each_pointer (pointer, snapshot, block) {
-			if (pointer->word >= LINK_WORDS)
-				break;
-			if (pointer->strength != POINTER_STRONG ||
-			    !map_find(&back_fields, field_key(snapshot, block, pointer->word)))
-				continue;
-			pointer->strength = POINTER_WEAK;
-			has_misled |= placement->parents[pointer->target] == block;
-		}
-	}
-	map_free(&fields);
-	map_free(&back_fields);
-	return has_misled;
-}
-
 // Among variables that are equally near, a container's several pointers beat a lone one.
 static int compare_roots(const void *left, const void *right, void *context)
 {
@@ -520,7 +438,7 @@ void placement_make(struct placement *placement, struct holder_tree *tree,
 		.root_steps = xcalloc(snapshot->roots.count + 1, sizeof(uint32_t))};
 	sort_roots(snapshot);
 	place_all(placement, tree, snapshot, former);
-	if (!weaken_back_pointers(tree, placement, snapshot))
+	if (!back_pointers_weaken(snapshot, tree, placement))
 		return;
 	memset(placement->steps, 0, count * sizeof(uint32_t));
 	place_all(placement, tree, snapshot, former);

@@ -1,8 +1,9 @@
 // Names Python's objects by their types, and its modules' global variables. The fields that this
 // reads lie at the same places in every version that memtrack knows, unless it says otherwise.
+#include <ctype.h>
 #include <string.h>
 
-#include "binary/python/layout.h"
+#include "binary/python/text.h"
 #include "record/heapscan/capture.h"
 
 enum {
@@ -22,7 +23,9 @@ enum {
 	MOST_GLOBALS = 1 << 16,
 	FRAME_CHUNK = 16 << 10,
 	FIRST_WITH_KEY_KINDS = 11,
-	FIRST_WITH_SHORT_STRINGS = 12,
+	FIRST_WITH_OWN_FREE_BLOCKS = 11, // in each deque
+	DEQUE_BLOCK_ITEMS = 64,
+	MOST_FREE_BLOCKS = 16,
 };
 
 static uint64_t word_of(const struct capture *capture, uint64_t object, size_t index)
@@ -77,19 +80,71 @@ static uint32_t type_of_object(struct capture *capture, const uint64_t *object)
 	return (uint32_t)(map_slot(&capture->python_types, type)->value = name);
 }
 
-// A list's buffer may have unused room, and the pointers in a weak reference hold nothing.
-static void claim_used_words(struct capture *capture, uint32_t block, uint32_t name,
-			     const uint64_t *object)
+static void claim_words(struct capture *capture, uint64_t address, uint64_t first, uint64_t end)
+{
+	uint32_t block = graph_find(capture->graph, address);
+
+	if (block != NO_BLOCK)
+		containers_claim(capture->snapshot, block, first * WORD, end * WORD);
+}
+
+// Each of its blocks has a link, the items, and another link.
+static void claim_deque(struct capture *capture, uint64_t object)
+{
+	struct {
+		uint64_t head[3], left, right, left_index, right_index, state, longest;
+		uint64_t free_count, free_blocks[MOST_FREE_BLOCKS];
+	} deque = {0};
+	const bool has_free_blocks =
+		capture->python->file->python_minor >= FIRST_WITH_OWN_FREE_BLOCKS;
+
+	if (!capture_read(capture, object, &deque,
+			  has_free_blocks ? sizeof(deque)
+					  : offsetof(__typeof__(deque), free_count)))
+		return;
+	claim_words(capture, deque.left, deque.left_index + 1,
+		    (deque.left == deque.right ? deque.right_index : DEQUE_BLOCK_ITEMS) + 2);
+	if (deque.left != deque.right)
+		claim_words(capture, deque.right, 0, deque.right_index + 2);
+	for (size_t i = 0; i < MIN(deque.free_count, MOST_FREE_BLOCKS); i++)
+		claim_words(capture, deque.free_blocks[i], 0, 0);
+}
+
+// Lists and deques have unused room, and only a weak reference's callback is held by it.
+static void note_object(struct capture *capture, uint64_t address, uint32_t name,
+			const uint64_t *object)
 {
 	const char *text = string_table_text(&capture->cache->names, name);
-	uint32_t items = !strcmp(text, "list") ? graph_find(capture->graph, object[3]) : NO_BLOCK;
 
-	if (items != NO_BLOCK)
-		containers_claim(capture->snapshot, items, 0,
-				 object[PYTHON_OBJECT_SIZE / WORD] * WORD);
+	if (!strcmp(text, "list"))
+		claim_words(capture, object[3], 0, object[PYTHON_OBJECT_SIZE / WORD]);
+	else if (!strcmp(text, "collections.deque"))
+		claim_deque(capture, address);
 	else if (!strncmp(text, "weakref", strlen("weakref")) || !strcmp(text, "KeyedRef"))
-		containers_claim(capture->snapshot, block, (HEADER_WORDS + 3ULL) * WORD,
-				 (HEADER_WORDS + 4ULL) * WORD);
+		claim_words(capture, address, HEADER_WORDS + 3, HEADER_WORDS + 4);
+	else if (name == capture->snapshot->coroutine_name)
+		vec_push(&capture->python_coroutines, address);
+}
+
+// Numbers, text and bytecode often look like addresses in an interpreter that is not
+// position-independent. And an instance does not share what its class holds.
+enum pointer_strength python_weigh(const struct capture *capture, uint32_t source, uint64_t offset)
+{
+	const uint32_t type = capture->snapshot->types[source];
+	const struct python_offsets *offsets = &capture->python->file->python;
+	const char *name = string_table_text(&capture->cache->names, type & TYPE_NAME_MASK);
+
+	offset -= (uint64_t)python_object_word(type) * WORD;
+	if (offset == PYTHON_OBJECT_TYPE)
+		return POINTER_WEAK;
+	if (python_object_word(type)) // the collector follows it
+		return POINTER_STRONG;
+	return !strcmp(name, "int") || !strcmp(name, "float") || !strcmp(name, "bytes") ||
+			       (!strcmp(name, "str") && offset >= offsets->compact_size) ||
+			       (!strcmp(name, "code") && offsets->code_instructions &&
+				offset >= offsets->code_instructions)
+		       ? POINTER_IGNORED
+		       : POINTER_STRONG;
 }
 
 uint32_t python_type_of_block(struct capture *capture, uint32_t block, const uint64_t *words)
@@ -99,32 +154,44 @@ uint32_t python_type_of_block(struct capture *capture, uint32_t block, const uin
 
 		if (!name)
 			continue;
-		claim_used_words(capture, block, name, words + start);
+		note_object(capture, capture->survey->blocks.items[block].address + start * WORD,
+			    name, words + start);
 		return python_type(name, start);
 	}
 	return 0;
 }
 
-// Py_Version came with 3.11.
-static int minor_version(const struct capture *capture)
+// NULL unless it could be the name of a variable, a function or a module. The caller frees it.
+static char *read_identifier(const struct capture *capture, uint64_t string)
 {
-	const struct module_data *python = capture->python;
+	enum {
+		WIDTH_SHIFT = 2,
+		IS_COMPACT = 1 << 5,
+		IS_ASCII = 1 << 6,
+	};
+	const struct python_offsets *offsets = &capture->python->file->python;
+	uint64_t head[PYTHON_STRING_STATE / WORD + 1];
+	uint32_t characters[LONGEST_NAME];
 
-	return python->file->version
-		       ? (int)(word_of(capture, python->file->version + python->bias, 0) >> 16 &
-			       0xff)
-		       : FIRST_WITH_KEY_KINDS - 1;
-}
+	if (!capture_read(capture, string, head, sizeof(head)))
+		return NULL;
 
-// Only what could be the name of a variable or a module is taken.
-static bool read_identifier(const struct capture *capture, int minor, uint64_t string,
-			    char name[LONGEST_NAME])
-{
-	const uint64_t text = string + (minor >= FIRST_WITH_SHORT_STRINGS ? 5ULL : 6ULL) * WORD;
+	const uint64_t length = head[PYTHON_OBJECT_SIZE / WORD],
+		       state = head[PYTHON_STRING_STATE / WORD];
+	const size_t width = state >> WIDTH_SHIFT & 7;
+	AUTO_FREE char *name =
+		(state & IS_COMPACT) && length <= LONGEST_NAME && width <= sizeof(*characters) &&
+				capture_read(capture,
+					     string + (state & IS_ASCII ? offsets->ascii_size
+									: offsets->compact_size),
+					     characters, length * width)
+			? python_text(characters, length * width, width)
+			: NULL;
 
-	return capture_read_name(capture, text, name, LONGEST_NAME) &&
-	       !name[strspn(name,
-			    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.")];
+	for (const char *c = name; c && *c; c++)
+		if (isascii(*c) && !isalnum(*c) && !strchr("_.<>", *c))
+			return NULL;
+	return TAKE_PTR(name);
 }
 
 // The entries of a dict's table. Each ends with a key and a value.
@@ -132,13 +199,13 @@ struct entries {
 	uint64_t start, count, words;
 };
 
-static struct entries find_entries(const struct capture *capture, int minor, uint64_t table)
+static struct entries find_entries(const struct capture *capture, uint64_t table)
 {
 	uint64_t head[5];
 
 	if (!capture_read(capture, table, head, sizeof(head)))
 		return (struct entries){0};
-	if (minor >= FIRST_WITH_KEY_KINDS) {
+	if (capture->python->file->python_minor >= FIRST_WITH_KEY_KINDS) {
 		uint8_t index_bits = (uint8_t)(head[1] >> 8),
 			has_only_strings = (uint8_t)(head[1] >> 16);
 
@@ -174,31 +241,30 @@ static size_t find_blocks(const struct capture *capture, uint64_t object,
 	return count;
 }
 
-static void add_global(struct capture *capture, int minor, const char *module,
-		       const uint64_t *entry)
+static void add_global(struct capture *capture, const char *module, const uint64_t *entry)
 {
 	uint64_t found[OBJECT_WORDS];
 	size_t count = entry[1] ? find_blocks(capture, entry[1], found) : 0;
-	char key[LONGEST_NAME];
+	AUTO_FREE char *key = count ? read_identifier(capture, entry[0]) : NULL;
 
-	if (!count || !read_identifier(capture, minor, entry[0], key))
+	if (!key)
 		return;
 
 	AUTO_FREE char *name = xasprintf("%s.%s", module, key);
 	uint32_t root = capture_root(capture, (struct root){capture_name(capture, name)});
 
+	// In place of an address, it has its rank among equally near roots.
 	for (size_t i = 0; i < count; i++)
 		capture_add_root_pointer(capture, root, strcmp(module, "__main__") != 0,
 					 graph_find(capture->graph, found[i]), found[i]);
 }
 
 // A module's first variable is its name.
-static void add_module(struct capture *capture, int minor, uint64_t module)
+static void add_module(struct capture *capture, uint64_t module)
 {
 	const uint64_t table =
 		word_of(capture, word_of(capture, module, MODULE_DICT_WORD), DICT_KEYS_WORD);
-	const struct entries entries = find_entries(capture, minor, table);
-	char name[LONGEST_NAME];
+	const struct entries entries = find_entries(capture, table);
 
 	if (!entries.count || entries.count > MOST_GLOBALS)
 		return;
@@ -206,23 +272,66 @@ static void add_module(struct capture *capture, int minor, uint64_t module)
 	AUTO_FREE uint64_t *words = xcalloc(entries.count * entries.words, WORD);
 	const uint64_t *first = words + entries.words - 2;
 
-	if (!capture_read(capture, entries.start, words, entries.count * entries.words * WORD) ||
-	    !read_identifier(capture, minor, first[0], name) || strcmp(name, "__name__") != 0 ||
-	    !read_identifier(capture, minor, first[1], name))
+	if (!capture_read(capture, entries.start, words, entries.count * entries.words * WORD))
+		return;
+
+	AUTO_FREE char *key = read_identifier(capture, first[0]);
+	AUTO_FREE char *name = read_identifier(capture, first[1]);
+
+	if (!key || !name || strcmp(key, "__name__") != 0)
 		return;
 	for (uint64_t i = 1; i < entries.count; i++)
-		add_global(capture, minor, name, first + i * entries.words);
+		add_global(capture, name, first + i * entries.words);
 	// Every function points to its module's dict, and would otherwise share all that is in it.
-	if (graph_find(capture->graph, table) != NO_BLOCK)
-		containers_claim(capture->snapshot, graph_find(capture->graph, table), 0, 0);
+	claim_words(capture, table, 0, 0);
 }
 
-void python_add_globals(struct capture *capture)
+// A coroutine is a stack of its own. The event loop only passes it around.
+static void add_coroutine(struct capture *capture, uint64_t coroutine, struct map *roots)
 {
-	const int minor = capture->python ? minor_version(capture) : 0;
+	enum {
+		OLDEST = 9,
+		NAME_WORD_IN_OLDEST =
+			7, // it has moved down by one with each of the next three versions
+	};
+	const int moves = MIN(capture->python->file->python_minor - OLDEST, 3);
+	const uint64_t string = word_of(capture, coroutine, (size_t)(NAME_WORD_IN_OLDEST - moves));
+	struct map_slot *slot = map_slot(roots, string + 1);
+
+	if (!slot->value) {
+		AUTO_FREE char *function = read_identifier(capture, string);
+		AUTO_FREE char *name =
+			function ? xasprintf("[coroutine %s]", function) : xstrdup("[coroutine]");
+
+		slot->value = capture_root(capture, (struct root){capture_name(capture, name),
+								  .is_coroutine = true}) +
+			      1ULL;
+	}
+	capture_add_root_pointer(capture, (uint32_t)slot->value - 1, 2,
+				 graph_find(capture->graph, coroutine), coroutine);
+}
+
+void python_add_roots(struct capture *capture)
+{
+	CLEANUP(map_free) struct map roots = {0};
 
 	vec_for_each (module, &capture->python_modules)
-		add_module(capture, minor, *module);
+		add_module(capture, *module);
+	vec_for_each (coroutine, &capture->python_coroutines)
+		add_coroutine(capture, *coroutine, &roots);
+}
+
+char *python_function_in(const struct capture *capture, uint32_t block)
+{
+	const uint32_t type = capture->snapshot->types[block];
+
+	if (python_object_word(type) == NOT_PYTHON ||
+	    strcmp(string_table_text(&capture->cache->names, type & TYPE_NAME_MASK), "code") != 0)
+		return NULL;
+	return read_identifier(capture,
+			       word_of(capture, capture->survey->blocks.items[block].address,
+				       (size_t)python_object_word(type) +
+					       capture->python->file->python.code_name / WORD));
 }
 
 // From 3.11, frames lie in mapped chunks, whose second word is their size.

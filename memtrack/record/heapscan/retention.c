@@ -56,6 +56,16 @@ static void restrict_to(struct retention *retention, uint32_t target, uint32_t a
 	vec_push(&retention->changed, target);
 }
 
+// A standard container's node has one owner. What else points to it is an iterator.
+static bool is_node(const struct retention *retention, uint32_t block)
+{
+	const uint32_t step = retention->placement->steps[block];
+	const enum container container = retention->tree->steps.items[step].kind % CONTAINERS;
+
+	return container == CONTAINER_LIST || container == CONTAINER_TREE ||
+	       container == CONTAINER_HASH_TABLE;
+}
+
 static void follow_block(struct retention *retention, uint32_t block, bool is_first_time)
 {
 	const struct placement *placement = retention->placement;
@@ -64,7 +74,8 @@ static void follow_block(struct retention *retention, uint32_t block, bool is_fi
 		// A block starts with what its parent allows, so that matters only after a change.
 		if (placement->parents[pointer->target] == block
 			    ? is_first_time
-			    : pointer->strength != POINTER_STRONG)
+			    : pointer->strength != POINTER_STRONG ||
+				      is_node(retention, pointer->target))
 			continue;
 		restrict_to(retention, pointer->target,
 			    allowed_by(retention, placement->steps[block],

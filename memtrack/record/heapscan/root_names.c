@@ -11,6 +11,8 @@ struct namer {
 	struct map root_of_frame;      // its start -> a root, plus 1
 	uint64_t other_page;           // the last one outside modules and stacks, and its root
 	uint32_t other_root;
+	bool is_in_python;    // that page has the frames of Python functions
+	uint32_t python_root; // of the last of those, plus 1
 };
 
 static uint32_t named_root(struct capture *capture, const char *name, enum root_kind kind)
@@ -30,12 +32,16 @@ static bool names_cursor(const char *name)
 	return false;
 }
 
-// The interpreter's own variables lead to everything, so a Python program's come before them.
+// The variables of the interpreter and its extensions lead to everything, so a Python program's
+// come before them.
 static uint32_t root_in_module(struct capture *capture, const struct module_data *module,
 			       struct data_place place)
 {
 	const struct file_data *file = module->file;
-	const enum root_kind kind = module == capture->python ? ROOT_OTHER : ROOT_VARIABLE;
+	const enum root_kind kind =
+		module == capture->python || (capture->python && strstr(file->name, ".cpython-"))
+			? ROOT_OTHER
+			: ROOT_VARIABLE;
 	struct elf_symbol symbol;
 
 	if (!variables_find(file->variables, place, &symbol)) {
@@ -140,10 +146,25 @@ static uint32_t name_frame(struct capture *capture, const struct live_frame *fra
 	return named_root(capture, name, function ? ROOT_FRAME : ROOT_OTHER);
 }
 
-static uint32_t root_elsewhere(struct namer *namer, uint64_t address)
+// A frame points to its function's code just before its variables. Frames lie from the outermost
+// upwards, unlike native ones, so their addresses are turned round.
+static uint32_t root_in_python(struct namer *namer, struct root_pointer *pointer)
+{
+	AUTO_FREE char *function = python_function_in(namer->capture, pointer->pointer.target);
+
+	if (function || !namer->python_root) {
+		AUTO_FREE char *name = xasprintf("[stack of %s]", function ?: "Python");
+
+		namer->python_root = named_root(namer->capture, name, ROOT_FRAME) + 1;
+	}
+	pointer->address = ~pointer->address;
+	return namer->python_root - 1;
+}
+
+static uint32_t root_elsewhere(struct namer *namer, struct root_pointer *pointer)
 {
 	struct capture *capture = namer->capture;
-	const uint64_t page = (address & -(uint64_t)getpagesize()) + 1;
+	const uint64_t address = pointer->address, page = (address & -(uint64_t)getpagesize()) + 1;
 
 	if (address <= IN_SHARED_MEMORY)
 		return named_root(capture,
@@ -151,21 +172,21 @@ static uint32_t root_elsewhere(struct namer *namer, uint64_t address)
 				  ROOT_OTHER);
 	if (thread_stack_at(&capture->survey->stacks, address))
 		return named_root(capture, "[threads]", ROOT_OTHER);
-	if (TAKE(namer->other_page, page) == page)
-		return namer->other_root;
-	return namer->other_root =
-		       python_is_in_frames(capture, address)
-			       ? named_root(capture, "[stack of Python]", ROOT_FRAME)
-			       : named_root(capture,
-					    !capture->survey->heap->has_earlier_blocks
-						    ? "[other memory]"
-					    : capture->is_attached ? "[before the attach]"
-								   : "[before the fork]",
-					    ROOT_OTHER);
+	if (TAKE(namer->other_page, page) != page) {
+		namer->is_in_python = python_is_in_frames(capture, address);
+		namer->other_root =
+			named_root(capture,
+				   !capture->survey->heap->has_earlier_blocks ? "[other memory]"
+				   : capture->is_attached ? "[before the attach]"
+							  : "[before the fork]",
+				   ROOT_OTHER);
+	}
+	return namer->is_in_python ? root_in_python(namer, pointer) : namer->other_root;
 }
 
-static uint32_t root_at(struct namer *namer, uint64_t address)
+static uint32_t root_at(struct namer *namer, struct root_pointer *pointer)
 {
+	const uint64_t address = pointer->address;
 	struct capture *capture = namer->capture;
 	const struct module_data *module = module_data_at(&capture->modules, address);
 	size_t started = vec_count_up_to(&capture->thread_data, start, address);
@@ -178,7 +199,7 @@ static uint32_t root_at(struct namer *namer, uint64_t address)
 		return root_in_module(capture, module, (struct data_place){address - module->bias});
 	started = vec_count_up_to(&namer->frames, start, address);
 	if (!started || address >= namer->frames.items[started - 1].end)
-		return root_elsewhere(namer, address);
+		return root_elsewhere(namer, pointer);
 
 	struct map_slot *slot = map_slot(&namer->root_of_frame, started);
 
@@ -186,30 +207,33 @@ static uint32_t root_at(struct namer *namer, uint64_t address)
 	return (uint32_t)slot->value - 1;
 }
 
-// Without a symbol, neighbours that lead to one block or to one container's blocks are one
-// variable.
+// Without a symbol, neighbours are one variable if they lead to one block or to one container's
+// blocks. So are the elements of an array that one stack has filled.
 static bool continues_variable(const struct capture *capture, const struct root_pointer *pointer)
 {
 	enum {
-		FARTHEST = 32
+		FARTHEST_FIELD = 32,
+		FARTHEST_ELEMENT = 4096,
 	};
 	const struct root_pointer *last = pointer - 1;
+	const struct root *roots = capture->snapshot->roots.items;
 
 	if (pointer == capture->snapshot->root_pointers.items ||
-	    pointer->address - last->address > FARTHEST)
+	    roots[pointer->root].kind != ROOT_VARIABLE || roots[pointer->root].variable ||
+	    roots[last->root].kind != ROOT_VARIABLE || roots[last->root].variable)
 		return false;
 
-	const struct root *roots = capture->snapshot->roots.items;
-	const struct heap_block *blocks = capture->survey->blocks.items;
-	const struct stack_site own = stack_site_in(&capture->snapshot->sites,
-						    blocks[pointer->pointer.target].stack),
-				other = stack_site_in(&capture->snapshot->sites,
-						      blocks[last->pointer.target].stack);
+	const struct heap_block *own = &capture->survey->blocks.items[pointer->pointer.target],
+				*other = &capture->survey->blocks.items[last->pointer.target];
+	const struct stack_site site = stack_site_in(&capture->snapshot->sites, own->stack);
+	const uint64_t distance = pointer->address - last->address;
 
-	return roots[pointer->root].kind == ROOT_VARIABLE && !roots[pointer->root].variable &&
-	       roots[last->root].kind == ROOT_VARIABLE && !roots[last->root].variable &&
-	       (pointer->pointer.target == last->pointer.target ||
-		(own.container && stack_site_kind(own) == stack_site_kind(other)));
+	return (distance <= FARTHEST_ELEMENT && own->stack && own->stack == other->stack) ||
+	       (distance <= FARTHEST_FIELD &&
+		(own == other ||
+		 (site.container &&
+		  stack_site_kind(site) == stack_site_kind(stack_site_in(&capture->snapshot->sites,
+									 other->stack)))));
 }
 
 void roots_name(struct capture *capture, const struct thread_roots *threads)
@@ -218,7 +242,7 @@ void roots_name(struct capture *capture, const struct thread_roots *threads)
 
 	list_frames(&namer);
 	vec_for_each (pointer, &capture->snapshot->root_pointers) {
-		pointer->root = root_at(&namer, pointer->address);
+		pointer->root = root_at(&namer, pointer);
 		if (continues_variable(capture, pointer))
 			pointer->root = pointer[-1].root;
 	}

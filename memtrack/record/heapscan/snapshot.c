@@ -64,6 +64,35 @@ static void weigh_by_target(const struct snapshot *snapshot, struct pointer *poi
 		is_exact[pointer->target] = true;
 }
 
+static void weaken_if_to_coroutine(const struct snapshot *snapshot, struct pointer *pointer)
+{
+	if (pointer->strength == POINTER_STRONG &&
+	    (snapshot->types[pointer->target] & TYPE_NAME_MASK) == snapshot->coroutine_name)
+		pointer->strength = POINTER_WEAK;
+}
+
+// Each is a root by itself.
+static void weaken_pointers_to_coroutines(struct snapshot *snapshot)
+{
+	bool has_any = false;
+
+	vec_for_each (root, &snapshot->roots)
+		has_any |= root->is_coroutine;
+	if (!has_any)
+		return;
+	vec_for_each (pointer, &snapshot->pointers)
+		weaken_if_to_coroutine(snapshot, pointer);
+	vec_for_each (root, &snapshot->root_pointers)
+		if (!snapshot->roots.items[root->root].is_coroutine)
+			weaken_if_to_coroutine(snapshot, &root->pointer);
+}
+
+// An address that fits in 32 bits is as likely to be a number.
+static enum pointer_strength strength_into_middle(const struct snapshot *snapshot, uint32_t target)
+{
+	return snapshot->blocks.items[target].address >> 32 ? POINTER_WEAK : POINTER_STALE;
+}
+
 static bool are_alike(const struct snapshot *snapshot, uint32_t first, uint32_t second)
 {
 	const struct heap_block *a = &snapshot->blocks.items[first],
@@ -82,6 +111,7 @@ void snapshot_weigh_pointers(struct snapshot *snapshot)
 
 	if (snapshot->used.count)
 		mark_unused_room(snapshot);
+	weaken_pointers_to_coroutines(snapshot);
 	vec_for_each (pointer, &snapshot->pointers)
 		weigh_by_target(snapshot, pointer, is_exact);
 	vec_for_each (root, &snapshot->root_pointers)
@@ -93,11 +123,12 @@ void snapshot_weigh_pointers(struct snapshot *snapshot)
 			if (pointer->into && pointer->strength == POINTER_STRONG &&
 			    is_exact[pointer->target] &&
 			    !are_alike(snapshot, block, pointer->target))
-				pointer->strength = POINTER_WEAK;
+				pointer->strength = strength_into_middle(snapshot, pointer->target);
 	vec_for_each (root, &snapshot->root_pointers)
 		if (root->pointer.into && root->pointer.strength == POINTER_STRONG &&
 		    is_exact[root->pointer.target])
-			root->pointer.strength = POINTER_WEAK;
+			root->pointer.strength =
+				strength_into_middle(snapshot, root->pointer.target);
 }
 
 void snapshot_free(struct snapshot *snapshot)

@@ -38,6 +38,7 @@ struct root {
 	uint32_t variable; // equal for the fields of one; 0 if it is none
 	enum root_kind kind;
 	bool is_cursor; // its name says that it only points into a structure, as `tail` does
+	bool is_coroutine;
 };
 
 struct root_pointer {
@@ -80,7 +81,7 @@ struct snapshot {
 	VEC(struct root) roots;
 	VEC(struct root_pointer) root_pointers;
 	VEC(struct used_words) used;
-	uint32_t lost_name, garbage_name, pools_name, rest_name;
+	uint32_t lost_name, garbage_name, pools_name, rest_name, coroutine_name;
 	bool is_before_fall;
 };
 
@@ -94,6 +95,11 @@ struct snapshot {
 static inline uint64_t requested_size(const struct heap_block *block)
 {
 	return block->size - block->slack;
+}
+
+static inline struct stack_site site_of(const struct snapshot *snapshot, uint32_t block)
+{
+	return stack_site_in(&snapshot->sites, snapshot->blocks.items[block].stack);
 }
 
 // Calls must come in the order of `source`.

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "binary/python/text.h"
 enum {
 	LARGEST_PART = 16 << 20
 };
@@ -39,40 +40,10 @@ void python_codes_add(struct python_codes *codes, const struct python_piece *pie
 	code->first_line = piece->first_line;
 }
 
-// Python keeps a byte of a file name that is not UTF-8 as a lone surrogate; it becomes that byte.
-static char *put_character(char *end, uint32_t character)
-{
-	if (character < 0x80 || (character >= 0xdc80 && character <= 0xdcff)) {
-		*end = (char)character;
-		return end + 1;
-	}
-
-	int extra = character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
-
-	*end++ = (char)(0xff80 >> extra | (character >> 6 * extra & 0x3f >> extra));
-	while (extra--)
-		*end++ = (char)(0x80 | (character >> 6 * extra & 0x3f));
-	return end;
-}
-
 // NULL if it was not described.
 static char *text_of(const struct python_code *code, enum python_code_part part)
 {
-	size_t width = code->widths[part], size = code->parts[part].count;
-
-	if (!size || (width != 1 && width != 2 && width != 4))
-		return NULL;
-
-	char *text = xmalloc(size / width * 4 + 1), *end = text;
-
-	for (size_t at = 0; at + width <= size; at += width) {
-		uint32_t character = 0;
-
-		memcpy(&character, code->parts[part].items + at, width);
-		end = put_character(end, character);
-	}
-	*end = '\0';
-	return text;
+	return python_text(code->parts[part].items, code->parts[part].count, code->widths[part]);
 }
 
 static struct code_point *point_at(struct python_codes *codes, struct stacks *stacks, uint64_t id,

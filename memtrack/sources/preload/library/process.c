@@ -246,6 +246,9 @@ uint64_t handle_process_hook(struct caller *caller)
 
 	if (hook->kind == HOOK_POOL)
 		return python_handle_pool(caller);
+	if (starts_program(caller) && settings.tells_turns && !is_sandboxed &&
+	    session->state == SESSION_ON && SYSTEM(SYS_getpid) == session->own_pid)
+		turns_await(TURN_EXIT);
 	if (starts_program(caller))
 		return exec_run(caller);
 	if (hook->kind == HOOK_FIND_OBJECT)
