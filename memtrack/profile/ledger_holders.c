@@ -166,11 +166,11 @@ static enum container container_of(const struct profile *profile, const struct s
 				   uint32_t parent)
 {
 	const struct holder *above = holder_at(&profile->holders, parent);
+	const struct trace_location *site = trace_location(
+		profile->recorded_names, trace_stack(profile->recorded_names, step->site).location);
 	enum container container = CONTAINER_NONE;
 
-	if (profile->info->flags & TRACE_HAS_PYTHON && above->is_type &&
-	    (!strcmp(above->name, "list") || !strcmp(above->name, "dict") ||
-	     !strcmp(above->name, "set")))
+	if (above->is_type && site && site->kind == TRACE_FRAME_INTERPRETED)
 		return CONTAINER_OF_PYTHON;
 	trace_for_each_caller (node, profile->recorded_names, step->dearest_stack) {
 		struct location_role role =

@@ -20,7 +20,7 @@ enum container {
 	CONTAINER_RUST_HASH_TABLE,
 	CONTAINER_RUST_ARC,
 	CONTAINER_RUST_RC,
-	CONTAINER_OF_PYTHON, // a list's, a dict's or a set's; known by the step above it
+	CONTAINER_OF_PYTHON, // a Python object's items or attributes; known by the step above it
 	CONTAINERS,
 };
 

@@ -220,6 +220,14 @@ def test_sampling_is_refused_before_the_program_starts(tmp_path, flag):
     assert "--holders has to know every block" in said and not os.listdir(tmp_path)
 
 
+def test_a_program_is_scanned_before_it_starts_another():
+    assert held(recorded("exec"))[AUDIT] == pytest.approx(3000 * MESSAGE, rel=0.005)
+
+
+def test_a_stripped_array_is_one_root():
+    assert report(recorded("array", 1, stripped=True))["holders"][0]["retained_bytes"] == 100 * 5000
+
+
 def test_a_killed_program_has_its_last_scan():
     assert report(recorded("kill", status=137))["holders"][0]["path"][0] == "audit"
 
@@ -247,6 +255,30 @@ def test_shared_bytes_are_marked_and_their_other_holders_listed(save):
     assert (holder["retained_bytes"], holder["shared_bytes"]) == (1000, 24)
     assert holder["shared_with"] == ["cache"]
     assert holder["steps"][0]["retained_bytes"] == 1024
+
+
+def test_each_large_branch_has_a_row_with_its_own_size(save):
+    trace = Trace(HEAP | STACKS | HOLDERS)
+    trace.event("holder", trace.string("service"), 0, 0, 0, 0, 0)
+    for step, (name, size) in enumerate((("keys", 300), ("scripts", 700)), 2):
+        trace.event("holder", 0, trace.stack(f"main:1 {name}:2"), 1, 0, 0, 0)
+        trace.event("held", 0, trace.stack(f"main:1 {name}:2"), step, 0b11, size, 1)
+    trace.event("holder_scan", 0, 0, 3, 0, 1000, 0)
+    text = memtrack("report", save(trace)).stdout
+    assert "; 700 B of that is through scripts (app.c:2)." in text
+    assert re.search(r"1000 B .* service\n +700 B .* → scripts .*\n +300 B .* → keys ", text)
+
+
+def test_stacks_that_are_added_up_name_the_holders_of_them_all(save):
+    trace = Trace(HEAP | STACKS | HOLDERS)
+    sizes = (("cache", 400), ("audit", 300), ("audit", 300))
+    for line, (_, size) in enumerate(sizes):
+        trace.alloc(size, f"main:{line + 1} serve:5 make:7")
+    for line, (name, size) in enumerate(sizes):
+        trace.event("holder", trace.string(name), 0, 0, 0, 0, 0)
+        trace.event("held", 0, trace.stack(f"main:{line + 1} serve:5 make:7"), line + 1, 1, size, 1)
+    trace.event("holder_scan", 0, 0, 3, 0, 1000, 0)
+    assert "held by audit (60.0%) and cache" in memtrack("report", save(trace)).stdout
 
 
 def test_growth_is_from_the_scan_nearest_to_from(save):
@@ -286,7 +318,7 @@ def test_the_gate_sees_blocks_move_to_another_holder(save):
     base, head = save(scanned("audit")), save(scanned("later"))
     memtrack("diff", base, head, "--fail-on", "held>0")
     text = memtrack("diff", base, head, "--fail-on", "stack:held>900B", status=1).stdout
-    assert re.search(r"Holders to blame.*\n.*\n.*\+1000 B +later → make \(app.c:2\)\n", text)
+    assert re.search(r"Holders to blame.*\n.*\n.*\+1000 B +later → 2 × make \(app.c:2\)\n", text)
     changes = json.loads(memtrack("diff", base, head, "--format", "json").stdout)["holders"]
     assert {item["root"]: item["change_bytes"] for item in changes} == dict(later=1000, audit=-1000)
     assert ">later<" in memtrack("diff", base, head, "--format=svg", "--metric=held").stdout
@@ -333,7 +365,7 @@ def redis(folder):
 
 
 def first_holder_row(trace):
-    return re.search(r"Who holds.*\n(.*\n.*)", memtrack("report", trace).stdout)[1]
+    return re.search(r"Who holds.*\n(.*(\n.*% +→ .*)*)", memtrack("report", trace).stdout)[1]
 
 
 def test_redis_with_ever_new_scripts(tmp_path):
@@ -343,7 +375,7 @@ def test_redis_with_ever_new_scripts(tmp_path):
             client.write(b'EVAL "return %d --%s" 0\r\n' % (number, b"c" * 1000))
             client.readline()
     row = first_holder_row(tmp_path / "trace")
-    assert re.search(r" (lctx|server)\S* → .*luaCreateFunction", row)
+    assert re.search(r"% +lctx\b.*luaCreateFunction", row, re.S)
 
 
 def test_redis_with_a_stalled_client(tmp_path):
@@ -356,4 +388,4 @@ def test_redis_with_a_stalled_client(tmp_path):
             client.write(b"PING\r\n")
             client.readline()
     row = first_holder_row(tmp_path / "trace")
-    assert re.search(r" server\S* → .*createClient.*_addReplyProtoToList", row)
+    assert re.search(r"% +server\b.*createClient.*_addReplyProtoToList", row, re.S)

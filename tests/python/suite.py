@@ -422,11 +422,15 @@ class Holders(Case):
         freed = json.loads(run(*PYTHON, "-X", "tracemalloc", PROGRAMS / "owners.py").stdout)
         holders = record("--python --holders", "owners.py").report()["holders"]
         found = {holder["path"][0]: holder for holder in holders}
-        self.assertEqual(len(freed), 11)
+        self.assertEqual(len(freed), 15)
         for name, size in freed.items():
             # tracemalloc also sees the few objects of the loop that empties them.
             retained = found[f"__main__.{name}"]["retained_bytes"]
-            self.assertAlmostEqual(retained, size, delta=300, msg=name)
+            # The class itself stays, for its instance.
+            self.assertAlmostEqual(
+                retained, size, delta=3000 if name == "in_class" else 300, msg=name
+            )
+        self.assertGreater(found["[coroutine waiter]"]["retained_bytes"], 300 * 1000)
         self.assertIn("ValueError", found["__main__.in_exceptions"]["path"])
         self.assertIn("Order", found["__main__.in_objects"]["path"])
         self.assertEqual(found["__main__.in_deque"]["path"][1], "collections.deque")

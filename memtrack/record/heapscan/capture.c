@@ -40,6 +40,7 @@ void capture_begin(struct capture *capture, const struct thread_roots *threads)
 					{start, start + module->file->thread_data.p_memsz, module});
 		}
 	}
+	snapshot->has_python = capture->python;
 	if (capture->thread_data.count)
 		qsort(capture->thread_data.items, capture->thread_data.count,
 		      sizeof(struct thread_data), compare_thread_data);

@@ -22,6 +22,8 @@ enum {
 	OBJECT_WORDS = 6, // of a list, a dict or a set, up to the pointer to its buffer
 	MOST_GLOBALS = 1 << 16,
 	FRAME_CHUNK = 16 << 10,
+	OLDEST_MINOR = 9,
+	FIRST_WITH_INLINE_FRAMES = 11,
 	FIRST_WITH_KEY_KINDS = 11,
 	FIRST_WITH_OWN_FREE_BLOCKS = 11, // in each deque
 	DEQUE_BLOCK_ITEMS = 64,
@@ -56,12 +58,17 @@ static uint32_t name_type(struct capture *capture, uint64_t type)
 		       : 0;
 }
 
-static uint32_t type_of_object(struct capture *capture, const uint64_t *object)
+static bool has_old_frames(const struct capture *capture)
+{
+	return capture->python->file->python_minor < FIRST_WITH_INLINE_FRAMES;
+}
+
+static uint32_t type_of_object(struct capture *capture, const uint64_t *object, bool may_be_dead)
 {
 	const uint64_t type = object[PYTHON_OBJECT_TYPE / WORD];
 
-	if (!*object || (*object >= MOST_REFERENCES && (uint32_t)*object < 3U << 30) || !type ||
-	    type % WORD)
+	if ((!*object && !may_be_dead) ||
+	    (*object >= MOST_REFERENCES && (uint32_t)*object < 3U << 30) || !type || type % WORD)
 		return 0;
 
 	const struct map_slot *known = map_find(&capture->python_types, type);
@@ -110,6 +117,27 @@ static void claim_deque(struct capture *capture, uint64_t object)
 		claim_words(capture, deque.free_blocks[i], 0, 0);
 }
 
+// Before 3.11 a frame ends with a stack of values. A code object keeps its last frame, dead, for
+// the next call.
+static void claim_old_frame(struct capture *capture, uint64_t object)
+{
+	struct {
+		uint64_t references, head[7], values;
+		uint64_t top; // in 3.9; 0 while it runs
+		int depth;    // in 3.10; -1 while it runs
+	} frame;
+
+	if (!capture_read(capture, object, &frame, sizeof(frame)))
+		return;
+
+	const uint64_t end = capture->python->file->python_minor == OLDEST_MINOR
+				     ? MAX(frame.top, frame.values)
+				     : frame.values + (uint64_t)MAX(frame.depth, 0) * WORD;
+
+	claim_words(capture, object, 0,
+		    frame.references ? HEADER_WORDS + (end - object) / WORD : 0);
+}
+
 // Lists and deques have unused room, and only a weak reference's callback is held by it.
 static void note_object(struct capture *capture, uint64_t address, uint32_t name,
 			const uint64_t *object)
@@ -122,6 +150,8 @@ static void note_object(struct capture *capture, uint64_t address, uint32_t name
 		claim_deque(capture, address);
 	else if (!strncmp(text, "weakref", strlen("weakref")) || !strcmp(text, "KeyedRef"))
 		claim_words(capture, address, HEADER_WORDS + 3, HEADER_WORDS + 4);
+	else if (!strcmp(text, "frame") && has_old_frames(capture))
+		claim_old_frame(capture, address);
 	else if (name == capture->snapshot->coroutine_name)
 		vec_push(&capture->python_coroutines, address);
 }
@@ -150,9 +180,12 @@ enum pointer_strength python_weigh(const struct capture *capture, uint32_t sourc
 uint32_t python_type_of_block(struct capture *capture, uint32_t block, const uint64_t *words)
 {
 	for (size_t start = 0; start <= MOST_HEADER_WORDS; start += HEADER_WORDS) {
-		uint32_t name = type_of_object(capture, words + start);
+		uint32_t name = type_of_object(capture, words + start,
+					       start == HEADER_WORDS && has_old_frames(capture));
 
-		if (!name)
+		if (!name ||
+		    (!words[start] &&
+		     strcmp(string_table_text(&capture->cache->names, name), "frame") != 0))
 			continue;
 		note_object(capture, capture->survey->blocks.items[block].address + start * WORD,
 			    name, words + start);
@@ -290,11 +323,10 @@ static void add_module(struct capture *capture, uint64_t module)
 static void add_coroutine(struct capture *capture, uint64_t coroutine, struct map *roots)
 {
 	enum {
-		OLDEST = 9,
 		NAME_WORD_IN_OLDEST =
 			7, // it has moved down by one with each of the next three versions
 	};
-	const int moves = MIN(capture->python->file->python_minor - OLDEST, 3);
+	const int moves = MIN(capture->python->file->python_minor - OLDEST_MINOR, 3);
 	const uint64_t string = word_of(capture, coroutine, (size_t)(NAME_WORD_IN_OLDEST - moves));
 	struct map_slot *slot = map_slot(roots, string + 1);
 

@@ -69,12 +69,16 @@ static bool is_node(const struct retention *retention, uint32_t block)
 static void follow_block(struct retention *retention, uint32_t block, bool is_first_time)
 {
 	const struct placement *placement = retention->placement;
+	// Python's own tables and caches point to much that they do not keep alive.
+	const bool only_borrows =
+		retention->snapshot->has_python &&
+		retention->tree->steps.items[placement->steps[block]].root_kind == ROOT_OTHER;
 
 	for_each_pointer (pointer, retention->snapshot, block) {
 		// A block starts with what its parent allows, so that matters only after a change.
 		if (placement->parents[pointer->target] == block
 			    ? is_first_time
-			    : pointer->strength != POINTER_STRONG ||
+			    : pointer->strength != POINTER_STRONG || only_borrows ||
 				      is_node(retention, pointer->target))
 			continue;
 		restrict_to(retention, pointer->target,

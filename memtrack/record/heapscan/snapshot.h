@@ -82,7 +82,7 @@ struct snapshot {
 	VEC(struct root_pointer) root_pointers;
 	VEC(struct used_words) used;
 	uint32_t lost_name, garbage_name, pools_name, rest_name, coroutine_name;
-	bool is_before_fall;
+	bool is_before_fall, has_python;
 };
 
 #define for_each_pointer(pointer, snapshot, block)                                                 \

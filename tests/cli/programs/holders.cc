@@ -88,6 +88,13 @@ int main(int, char **argv)
 		fill(later, 2 * count);
 	} else if (is("library")) {
 		keep(calloc(1, 123456));
+	} else if (is("exec")) {
+		execlp("true", "true", nullptr);
+	} else if (is("array")) {
+		static void *volatile array[100];
+
+		for (auto &element : array)
+			element = malloc(5000);
 	} else if (is("stop")) {
 		dprintf(1, "%d\n", getpid());
 		raise(SIGSTOP);
