@@ -63,6 +63,13 @@ def test_a_container_in_a_cgroup_is_taken_in(results):
     assert "warning" not in results("container.said")
 
 
+def test_a_kill_before_the_attach_is_counted(results):
+    assert "killed for memory before it could be attached to" in results("early.said")
+    (kill,) = json.loads(results("early.json"))["memory_kills"]
+    assert (kill["pid"], kill["limit_bytes"]) == (None, 8 * MIB)
+    assert results("early.txt").startswith("A process that had not yet been attached to was")
+
+
 def test_record_says_so_too(results):
     assert "killed for memory: its cgroup's limit is 96.0 MiB" in results("alone.said")
     (kill,) = json.loads(results("alone.json"))["memory_kills"]

@@ -67,6 +67,17 @@ static bool has_ended(const struct top *top)
 	       !(top->replay->profile.outcome->goes_on && top->recorder && top->recorder->pid);
 }
 
+// Its `watch` has died. Another may yet carry on.
+static bool is_abandoned(const struct top *top)
+{
+	return top->folder >= 0 && !has_ended(top) && !trace_reader_has_writer(top->replay->reader);
+}
+
+static const char *state_of(const struct top *top)
+{
+	return has_ended(top) ? "ended" : is_abandoned(top) ? "no `memtrack watch` is running" : "";
+}
+
 // NULL unless the recording is a series of files, and has a newer one than that being read.
 static struct trace_reader *open_newer_file(struct top *top)
 {
@@ -120,7 +131,8 @@ static bool update(struct top *top)
 	uint64_t now_ns = monotonic_ns(),
 		 event_ns = profile_elapsed(profile, profile->outcome->end_ns);
 	// A program that is idle writes no events, but its rates must still fall.
-	bool is_idle = top->last_update_ns && event_ns == top->last_event_ns && !has_ended(top);
+	bool is_idle = top->last_update_ns && event_ns == top->last_event_ns && !has_ended(top) &&
+		       !is_abandoned(top);
 
 	activity_update(&top->activity, profile,
 			is_idle ? top->activity.now_ns + now_ns - top->last_update_ns : event_ns);
@@ -149,7 +161,7 @@ static void print_tables(struct top *top)
 		if (wait_ns && (!top->recorder || top_recorder_is_running(top->recorder))) {
 			usleep((useconds_t)(MIN(wait_ns, READING_SLICE_NS) / 1000));
 		} else if (update(top)) {
-			top->view.state = has_ended(top) ? "ended" : "";
+			top->view.state = state_of(top);
 			activity_rank(&top->activity, top->view.order);
 			top_write_header(stdout, &top->view);
 			top_write_table(stdout, &top->view, 0, top->rows);
@@ -168,7 +180,7 @@ static void run_screen(struct top *top, struct top_screen *screen)
 		top->view.state = has_ended(top)      ? "ended"
 				  : screen->is_paused ? "paused"
 				  : is_behind         ? "reading"
-						      : "";
+						      : state_of(top);
 		activity_rank(&top->activity, top->view.order);
 		top_screen_draw(screen, &top->view);
 		top_screen_take_key(screen, &top->view,

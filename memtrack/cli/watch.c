@@ -46,6 +46,14 @@ static bool check_options(const struct watch *watch)
 	const struct record_options *options = &watch->options;
 	int targets = !!options->command + !!options->pids.count + !!watch->unit + !!watch->cgroup;
 
+	vec_for_each (folder, &options->debug_search.folders) {
+		if (!access(*folder, R_OK))
+			continue;
+		log_error(
+			"cannot read --debug-dir %s: %m; name the folder that has the debug files",
+			*folder);
+		return false;
+	}
 	if (!targets)
 		log_error("there is nothing to watch; give --unit, --cgroup, --pid, or a command "
 			  "after --");

@@ -40,15 +40,7 @@ struct site {
 	int next_file; // not read yet, or -1
 	int spare_fd;  // so that there is room for a file, however many clients there are
 	struct replay *replay;
-	struct activity activity;
 };
-
-static void drop_replay(struct site *site)
-{
-	replay_free(TAKE_PTR(site->replay));
-	activity_free(&site->activity);
-	site->activity = (struct activity){0};
-}
 
 static void receive_files(MAYBE_UNUSED evutil_socket_t fd, MAYBE_UNUSED short what, void *context)
 {
@@ -58,7 +50,7 @@ static void receive_files(MAYBE_UNUSED evutil_socket_t fd, MAYBE_UNUSED short wh
 	for (int file; (file = file_channel_receive(CHANNEL_FD)) != -EAGAIN;) {
 		if (file < 0) // the recorder has gone
 			_exit(EXIT_SUCCESS);
-		drop_replay(site);
+		replay_free(TAKE_PTR(site->replay));
 		cleanup_close(&site->next_file);
 		site->next_file = file;
 	}
@@ -112,7 +104,7 @@ static void reply_in_words(struct evhttp_request *request, int code, const char 
 static void reply_with_scrape(struct site *site, struct evhttp_request *request, const char *shown)
 {
 	struct scrape scrape = {
-		&site->replay->profile, &site->activity,
+		&site->replay->profile,
 		.kills = __atomic_load_n(&site->counts->kills, __ATOMIC_RELAXED),
 		.lost_events = __atomic_load_n(&site->counts->lost_events, __ATOMIC_RELAXED)};
 	struct text_buffer body;
@@ -124,8 +116,6 @@ static void reply_with_scrape(struct site *site, struct evhttp_request *request,
 		reply(request, HTTP_OK, "application/octet-stream", &body);
 		return;
 	}
-	activity_update(&site->activity, scrape.profile, 0);
-	activity_rank(&site->activity, ORDER_BY_LIVE);
 	scrape_write_metrics(text_buffer_open(&body), &scrape);
 	reply(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", &body);
 }

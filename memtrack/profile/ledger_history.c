@@ -1,6 +1,7 @@
 // The summary that begins a file of a rotated recording. It lists the live blocks as ordinary
 // allocations. Of the others it has only totals, for each process and stack, from time to time.
-// Those count towards the process's first thread, and a filter that picks blocks leaves them out.
+// Those count towards the process's first thread, and a filter that picks among them leaves them
+// out.
 #include "profile/ledger_state.h"
 
 static double square(uint64_t error)
@@ -72,19 +73,49 @@ static void note_process(struct ledger *ledger, uint32_t site, uint32_t process)
 		ledger_note_process(ledger, site, process);
 }
 
+// Whether the filter selects every block of the history.
+static bool selects_all(const struct filter *filter, const struct trace_history *history)
+{
+	return !filter->tid && !filter->region && !filter_has_ages(filter) &&
+	       history->smallest >= filter->min_size &&
+	       history->largest <= (filter->max_size ?: UINT64_MAX);
+}
+
+static bool selects_none(const struct filter *filter, const struct trace_history *history)
+{
+	return history->largest < filter->min_size ||
+	       history->smallest > (filter->max_size ?: UINT64_MAX);
+}
+
+static void leave_undecided(struct ledger *ledger, struct process_state *state, uint32_t site,
+			    const struct trace_history *history)
+{
+	uint64_t *bytes = &map_slot(&state->undecided, site + 1ULL)->value;
+
+	if (ledger->phase == AFTER_WINDOW)
+		return;
+	ledger->profile->undecided_live_bytes +=
+		history->live_bytes - TAKE(*bytes, history->live_bytes);
+	ledger->profile->has_undecided_blocks = true;
+}
+
 bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct trace_event *event)
 {
 	const struct filter *filter = ledger->profile->filter;
 	const struct trace_history *history = event->history;
-	uint32_t site = ledger->processes.items[process].selected && !filter_picks_blocks(filter)
+	struct process_state *state = &ledger->processes.items[process];
+	uint32_t site = state->selected && !selects_none(filter, history)
 				? ledger_site(ledger, event->stack, 0)
 				: NOT_SELECTED;
 
 	if (site == NOT_SELECTED)
 		return false;
+	if (!selects_all(filter, history) && !map_find(&state->history, site + 1ULL)) {
+		leave_undecided(ledger, state, site, history);
+		return false;
+	}
 
 	uint32_t thread = ledger_thread_in(ledger, process, event->pid);
-	struct process_state *state = &ledger->processes.items[process];
 
 	if (filter->splits_threads)
 		site = ledger_split_site(ledger, site, thread);
@@ -125,7 +156,13 @@ bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct 
 void ledger_empty_history(struct ledger *ledger, uint32_t process, bool blocks_leak)
 {
 	struct map history = TAKE(ledger->processes.items[process].history, (struct map){0});
+	struct map *undecided = &ledger->processes.items[process].undecided;
 
+	// What the last process held at its exit counts as live.
+	if (ledger->phase != AFTER_WINDOW && ledger->running_processes)
+		map_for_each (slot, undecided)
+			ledger->profile->undecided_live_bytes -= slot->value;
+	map_free(undecided);
 	map_for_each (slot, &history) {
 		AUTO_FREE struct held_history *held = slot->pointer;
 		uint32_t site = (uint32_t)(slot->key - 1);
@@ -188,7 +225,7 @@ void ledger_apply_summary_mark(struct ledger *ledger, const struct trace_event *
 	} else if (event->size == TRACE_SUMMARY_PEAK) {
 		if (ledger->awaits_peak)
 			take_peak(ledger);
-	} else {
+	} else if (event->size == TRACE_SUMMARY_ENDS) {
 		if (TAKE(ledger->awaits_peak, false))
 			cap_at_peak(profile);
 		if (profile->processes.count)

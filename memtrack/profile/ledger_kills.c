@@ -1,10 +1,12 @@
 // Kills for memory, each with the heap of its process at that moment.
 #include "profile/ledger_state.h"
 
-static void add_bytes(struct map *bytes_of_site, uint32_t site, uint64_t bytes)
+static void add_bytes(struct memory_kill *kill, struct map *bytes_of_site, uint32_t site,
+		      struct estimate estimate)
 {
-	if (site != NOT_SELECTED && bytes)
-		map_slot(bytes_of_site, site + 1ULL)->value += bytes;
+	if (estimate.bytes)
+		map_slot(bytes_of_site, site + 1ULL)->value += estimate.bytes;
+	kill->heap_variance += estimate.variance;
 }
 
 static void note_kill(struct ledger *ledger, uint32_t process, struct trace_pressure pressure)
@@ -19,14 +21,14 @@ static void note_kill(struct ledger *ledger, uint32_t process, struct trace_pres
 		     index = ledger->pool.blocks.items[index].next) {
 			const struct block *block = &ledger->pool.blocks.items[index];
 
-			add_bytes(&bytes_of_site, block->site,
-				  ledger->has_estimates && block->site != NOT_SELECTED
-					  ? ledger_estimate(ledger, block).bytes
-					  : block->size);
+			if (block->site != NOT_SELECTED)
+				add_bytes(&kill, &bytes_of_site, block->site,
+					  ledger->has_estimates ? ledger_estimate(ledger, block)
+								: (struct estimate){block->size});
 		}
 	map_for_each (slot, &state->history)
-		add_bytes(&bytes_of_site, (uint32_t)(slot->key - 1),
-			  ((const struct held_history *)slot->pointer)->all.bytes);
+		add_bytes(&kill, &bytes_of_site, (uint32_t)(slot->key - 1),
+			  ((const struct held_history *)slot->pointer)->all);
 	map_for_each (slot, &bytes_of_site) {
 		vec_push(&kill.stacks, {(uint32_t)(slot->key - 1), slot->value});
 		kill.heap_bytes += slot->value;

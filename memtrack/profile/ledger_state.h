@@ -87,7 +87,8 @@ struct process_state {
 	struct holder_scans *holder_scans; // or NULL
 	struct open_life *life;            // or NULL
 	struct map history;                // a site + 1 -> struct held_history
-	struct trace_pressure *pressure;   // while it is close to its limit; or NULL
+	struct map undecided;            // likewise, to the live bytes that the filter cannot judge
+	struct trace_pressure *pressure; // while it is close to its limit; or NULL
 	// With a leak check: the blocks that it held at its exit, and that a child may yet lose.
 	struct block_table bequest;
 	uint64_t last_life_end_ns;

@@ -147,6 +147,7 @@ struct failure {
 struct memory_kill {
 	uint32_t process;
 	uint64_t time_ns, heap_bytes;
+	double heap_variance;
 	struct trace_pressure pressure;
 	VEC(struct stack_at_kill {
 		uint32_t stack;
@@ -213,6 +214,9 @@ struct profile {
 	VEC(struct thread_costs) threads;
 	VEC(struct suppression_hits) suppressed;
 	VEC(struct failure) failures;
+	// A summary adds up some blocks that the filter would have to judge one by one.
+	bool has_undecided_blocks;
+	uint64_t undecided_live_bytes;
 	VEC(struct memory_kill) kills; // in order of time
 	uint64_t summary_end_ns; // before which most blocks are known only by their stacks' totals;
 				 // or 0

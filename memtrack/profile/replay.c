@@ -64,9 +64,10 @@ static bool find_window(const char *path, const struct window_request *times, st
 	}
 
 	uint64_t length_ns = end_ns - MIN(end_ns, trace_reader_info(reader)->start_ns);
+	uint64_t start_unix_ns = trace_reader_info(reader)->start_unix_ns;
 
 	trace_reader_free(reader);
-	return window_resolve(window, times, path, length_ns);
+	return window_resolve(window, times, path, length_ns, start_unix_ns);
 }
 
 static struct replay *start(struct trace_reader *reader, const char *path,

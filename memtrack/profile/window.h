@@ -23,4 +23,4 @@ static inline bool window_is_requested(const struct window_request *request)
 
 // Fits the request to a trace. If it does not fit, logs why, with the trace's length.
 bool window_resolve(struct window *window, const struct window_request *request, const char *path,
-		    uint64_t length_ns);
+		    uint64_t length_ns, uint64_t start_unix_ns);

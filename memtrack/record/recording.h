@@ -29,6 +29,8 @@ bool recording_has_failed(const struct recording *recording);
 bool recording_has_begun(const struct recording *recording);
 // Whether the trace has reached --max-size, and takes no more events.
 bool recording_is_full(const struct recording *recording);
+// How many recorded processes have been killed for memory, or are dying of that.
+uint64_t recording_kill_count(const struct recording *recording);
 // True outside a region, where allocations are not wanted.
 bool recording_is_paused(const struct recording *recording);
 bool recording_writes_to(const struct recording *recording, int fd);

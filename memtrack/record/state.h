@@ -56,6 +56,7 @@ struct footprints {
 struct pressures {
 	struct memory_group *machine; // NULL until a process has a group
 	VEC(struct memory_group *) groups;
+	uint64_t claimed_kills;
 	uint64_t refreshed_ns, refresh_cost_ns;
 };
 

@@ -204,7 +204,11 @@ size_t trace_chain_read(struct trace_chain *chain, struct trace_event *events, s
 			if (count)
 				return count;
 		} else if (chain->next == chain->files.count) {
+			uint64_t end_ns =
+				chain->outcome->end_ns; // the last file may be cut in its summary
+
 			*chain->outcome = *outcome;
+			chain->outcome->end_ns = end_ns;
 			// What became of its processes is in the later files.
 			chain->outcome->is_cut_short &= !chain->stops_early;
 			end_chain(chain,

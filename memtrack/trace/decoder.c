@@ -267,7 +267,7 @@ static __attribute__((noinline)) void take_details(struct decoder *decoder,
 		break;
 	case TRACE_SUMMARY:
 		event->size = cursor_varint(in);
-		decoder->malformed |= event->size > TRACE_SUMMARY_ENDS;
+		decoder->malformed |= event->size > TRACE_SUMMARY_CLOCK;
 		break;
 	case TRACE_PRESSURE:
 		event->pressure = take_figures(in, &decoder->pressure, sizeof(decoder->pressure));

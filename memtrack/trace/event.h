@@ -78,10 +78,17 @@ enum trace_scan_occasion {
 	TRACE_SCAN_OCCASIONS,
 };
 
+enum {
+	// Stands for a process that was killed before anything was known of it. No real pid is so
+	// high.
+	TRACE_UNKNOWN_PID = (1 << 23) - 1
+};
+
 enum trace_summary_mark {
 	TRACE_SUMMARY_BEGINS,
 	TRACE_SUMMARY_PEAK, // the heap was at its highest here
 	TRACE_SUMMARY_ENDS,
+	TRACE_SUMMARY_CLOCK, // outside a summary: nothing has happened, but the recording goes on
 };
 
 // The blocks of one process and stack that are no longer listed one by one. In a sampled trace the
@@ -108,6 +115,7 @@ struct trace_pressure {
 	uint64_t limit, is_of_machine; // or else of a cgroup
 	uint64_t own, others;          // the anonymous memory of this process, and of the rest
 	uint64_t page_cache, shared, kernel;
+	uint64_t age_ns; // of these figures
 };
 
 // What a process's resident pages hold. Each byte is in exactly one part.

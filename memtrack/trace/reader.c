@@ -250,6 +250,11 @@ void trace_reader_follow(struct trace_reader *reader, bool follows)
 	reader->follows = follows;
 }
 
+bool trace_reader_has_writer(const struct trace_reader *reader)
+{
+	return reader->file && sink_is_being_written(fileno(reader->file));
+}
+
 bool trace_reader_has_ended(const struct trace_reader *reader)
 {
 	return reader->ended;

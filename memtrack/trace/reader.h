@@ -45,6 +45,8 @@ static inline bool trace_reader_next(struct trace_reader *reader, struct trace_e
 // For a recording in progress: at the end of the file, reading gives 0 events without ending the
 // trace, and a later call carries on from there.
 void trace_reader_follow(struct trace_reader *reader, bool follows);
+// Whether a recorder has the file open.
+bool trace_reader_has_writer(const struct trace_reader *reader);
 bool trace_reader_has_ended(const struct trace_reader *reader);
 
 // The time at which the trace ends, if its index gives that without reading the events.

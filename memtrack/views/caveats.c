@@ -130,6 +130,16 @@ static void put_gaps(struct document *document, const struct profile *profile, c
 	if (!profile_is_complete(profile))
 		document_paragraph(document, TONE_BAD, "%s is incomplete: %s.", name,
 				   profile->outcome->incomplete);
+	if (profile->has_undecided_blocks)
+		document_paragraph(
+			document, TONE_BAD,
+			"%s has only totals for some older blocks, so this filter leaves them out: "
+			"those that were freed before %s%s. A larger --keep has room for more.",
+			name, DURATION(profile_elapsed(profile, profile->summary_end_ns)),
+			profile->undecided_live_bytes
+				? document_format(document, ", and %s that are still live",
+						  BYTES(profile->undecided_live_bytes))
+				: "");
 	remark_on_processes(document, profile, name, is_unseen, say_unseen,
 			    "Allocations are also missing for");
 	remark_on_processes(document, profile, name, is_unscanned, say_unscanned,
@@ -197,11 +207,8 @@ void caveats_write_notes(struct document *document, const struct profile *profil
 		document_paragraph(
 			document, TONE_PLAIN,
 			"%s is read from a summary up to %s. Its totals and its peak are whole, "
-			"but %s.",
-			name, DURATION(profile_elapsed(profile, profile->summary_end_ns)),
-			filter_picks_blocks(profile->filter)
-				? "this filter leaves out the blocks that were freed by then"
-				: "times are coarse there");
+			"but the times of changes are rough there, most of all for small stacks.",
+			name, DURATION(profile_elapsed(profile, profile->summary_end_ns)));
 	if (profile->totals.peak_rss_is_at_least)
 		document_paragraph(document, TONE_PLAIN,
 				   "%s gives as peak RSS the highest that memtrack read, so a "

@@ -291,7 +291,7 @@ static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 		break;
 	case TRACE_SUMMARY:
 		fprintf(out, ",\"mark\":\"%s\"",
-			(const char *[]){"begins", "peak", "ends"}[event->size]);
+			(const char *[]){"begins", "peak", "ends", "clock"}[event->size]);
 		break;
 	case TRACE_PRESSURE:
 		put_pressure(out, event->pressure);

@@ -102,6 +102,20 @@ static bool has_reading(const struct memory_kill *kill)
 	return kill->pressure.own;
 }
 
+static bool is_unknown(const struct profile *profile, const struct memory_kill *kill)
+{
+	return profile->processes.items[kill->process].pid == TRACE_UNKNOWN_PID;
+}
+
+// The last of which anything is known.
+static const struct memory_kill *leading_kill(const struct profile *profile)
+{
+	for (size_t i = profile->kills.count; i--;)
+		if (!is_unknown(profile, &profile->kills.items[i]))
+			return &profile->kills.items[i];
+	return &profile->kills.items[profile->kills.count - 1];
+}
+
 static uint64_t unix_ns_of(const struct profile *profile, const struct memory_kill *kill)
 {
 	return profile->info->start_unix_ns + profile_elapsed(profile, kill->time_ns);
@@ -128,8 +142,11 @@ const char *kill_sentence(struct document *document, const struct profile *profi
 	const struct process *process = &profile->processes.items[kill->process];
 
 	return document_format(
-		document, "Process %u (%s) was %skilled for memory at %s, with %s %s%s.",
-		process->pid, document_command(document, process),
+		document, "%s was %skilled for memory at %s, with %s %s%s.",
+		is_unknown(profile, kill)
+			? "A process that had not yet been attached to"
+			: document_format(document, "Process %u (%s)", process->pid,
+					  document_command(document, process)),
 		is_presumed(kill) ? "probably " : "", date_of(document, profile, kill),
 		kill->pressure.is_of_machine ? "no limit but the machine's" : "a cgroup limit of",
 		BYTES(kill->pressure.limit),
@@ -141,11 +158,15 @@ static const char *heap_sentence(struct evidence *evidence, struct outline *outl
 {
 	struct document *document = evidence->document;
 	const struct holder_at_kill *first = heap->stacks.count ? heap->stacks.items : NULL;
-	const char *about = profile_is_sampled(evidence->profile) ? "about " : "";
+	const struct process *process = &evidence->profile->processes.items[kill->process];
+	const char *statement = document_format(
+		document, "Its heap%s was then %s%s%s",
+		process->attached && !process->has_execed ? " since the attach" : "",
+		BYTES(kill->heap_bytes), kill->heap_variance >= 1 ? " " : "",
+		kill->heap_variance >= 1 ? amount_error(kill->heap_variance, UNIT_BYTES).text : "");
 
 	if (!first || !evidence->has_stacks)
-		return document_format(document, "Its recorded heap was then %s%s.", about,
-				       BYTES(kill->heap_bytes));
+		return document_format(document, "%s.", statement);
 
 	uint64_t key = blame_key(evidence->blame, first->node, BLAME_LINE);
 	struct holder_at_kill line = {0};
@@ -159,8 +180,8 @@ static const char *heap_sentence(struct evidence *evidence, struct outline *outl
 		members++;
 	}
 	return document_format(
-		document, "Its heap was then %s%s; %s of it was allocated %s%s.", about,
-		BYTES(kill->heap_bytes), amount_percent(line.bytes, kill->heap_bytes).text,
+		document, "%s; %s of it was allocated %s%s.", statement,
+		amount_percent(line.bytes, kill->heap_bytes).text,
 		place_of_line(document, outline, &evidence->graph.tree,
 			      blame_line(evidence->blame, first->node), members == 1),
 		has_grown(heap, &line)
@@ -172,13 +193,38 @@ static const char *heap_sentence(struct evidence *evidence, struct outline *outl
 static const char *company_sentence(struct document *document,
 				    const struct trace_pressure *pressure)
 {
+	uint64_t all = pressure->own + pressure->others + pressure->page_cache + pressure->shared +
+		       pressure->kernel;
+
 	return document_format(
 		document,
-		"Just before, it had %s resident; the %s also held %s of other processes, %s of "
-		"page cache, %s of shared memory and %s for the kernel.",
-		BYTES(pressure->own), pressure->is_of_machine ? "machine" : "cgroup",
-		BYTES(pressure->others), BYTES(pressure->page_cache), BYTES(pressure->shared),
-		BYTES(pressure->kernel));
+		"At the last reading, %s before, it had %s resident; the %s also held %s of other "
+		"processes, %s of "
+		"page cache, %s of shared memory and %s for the kernel.%s",
+		DURATION(pressure->age_ns), BYTES(pressure->own),
+		pressure->is_of_machine ? "machine" : "cgroup", BYTES(pressure->others),
+		BYTES(pressure->page_cache), BYTES(pressure->shared), BYTES(pressure->kernel),
+		all < pressure->limit / 4 * 3 ? " The rest of the limit was taken after that."
+					      : "");
+}
+
+// NULL if the heap explains most of what was resident.
+static const char *remainder_sentence(struct document *document, const struct profile *profile,
+				      const struct memory_kill *kill)
+{
+	const struct process *process = &profile->processes.items[kill->process];
+	uint64_t own = kill->pressure.own;
+
+	if (kill->heap_bytes >= own / 3 * 2 || filter_narrows_processes(profile->filter))
+		return NULL;
+	return document_format(
+		document, "So %s of its memory is not explained: it %sis not in live heap blocks.",
+		BYTES(own - kill->heap_bytes),
+		process->attached && !process->has_execed
+			? document_format(
+				  document, "is older than the attach, %s before the kill, or ",
+				  DURATION(kill->time_ns - MIN(kill->time_ns, process->start_ns)))
+			: "");
 }
 
 static struct section section_of(struct evidence *evidence, const struct memory_kill *kill,
@@ -232,7 +278,8 @@ static void write_table(struct document *document, const struct profile *profile
 
 		TABLE_CELLS(
 			document, date_of(document, profile, kill),
-			document_format(document, "%u", process->pid),
+			is_unknown(profile, kill) ? "?"
+						  : document_format(document, "%u", process->pid),
 			DURATION(kill->time_ns - MIN(kill->time_ns, process->start_ns)),
 			BYTES(kill->pressure.limit), BYTES(kill->heap_bytes),
 			is_known ? BYTES(kill->pressure.own) : "?",
@@ -256,18 +303,27 @@ void kills_outline(struct evidence *evidence, struct outline *outline, size_t mo
 	if (!profile->kills.count)
 		return;
 
-	const struct memory_kill *kill = &profile->kills.items[profile->kills.count - 1];
+	const struct memory_kill *kill = leading_kill(profile);
 	CLEANUP(heap_at_kill_free)
 	struct heap_at_kill heap = heap_at(profile, &evidence->graph, kill);
 	const char *sentence = kill_sentence(document, profile, kill);
 
 	if (profile->kills.count > 1)
-		sentence = document_format(document, "%s It is the last of %zu such kills.",
-					   sentence, profile->kills.count);
+		sentence = document_format(document, "%s It is %s of %zu such kills.", sentence,
+					   kill == &profile->kills.items[profile->kills.count - 1]
+						   ? "the last"
+						   : "one",
+					   profile->kills.count);
 	outline_say(outline, TONE_BAD, sentence);
-	outline_say(outline, TONE_STRONG, heap_sentence(evidence, outline, kill, &heap));
+	if (!is_unknown(profile, kill))
+		outline_say(outline, TONE_STRONG, heap_sentence(evidence, outline, kill, &heap));
 	if (has_reading(kill))
 		outline_say(outline, TONE_PLAIN, company_sentence(document, &kill->pressure));
+
+	const char *remainder = remainder_sentence(document, profile, kill);
+
+	if (remainder)
+		outline_say(outline, TONE_BAD, remainder);
 	outline_add_table(outline, write_table);
 	vec_push(&outline->sections, section_of(evidence, kill, &heap, most_entries));
 }
@@ -279,7 +335,7 @@ void kills_write(struct evidence *evidence, size_t most_entries)
 	if (!profile->kills.count)
 		return;
 
-	const struct memory_kill *kill = &profile->kills.items[profile->kills.count - 1];
+	const struct memory_kill *kill = leading_kill(profile);
 	CLEANUP(heap_at_kill_free)
 	struct heap_at_kill heap = heap_at(profile, &evidence->graph, kill);
 
@@ -305,13 +361,14 @@ void kills_write_json(struct json *json, const struct view *view, const struct p
 		CLEANUP(heap_at_kill_free) struct heap_at_kill heap = heap_at(profile, graph, kill);
 
 		json_open(json, NULL, '{');
-		json_number(json, "pid", process->pid);
+		put_known(json, "pid", !is_unknown(profile, kill), process->pid);
 		json_put_argv(json_value(json, "argv"), process->argv, process->argv_size);
 		json_number(json, "at_ns", profile_elapsed(profile, kill->time_ns));
 		put_known(json, "unix_ns", profile->info->start_unix_ns, unix_ns_of(profile, kill));
 		json_bool(json, "certain", !is_presumed(kill));
 		json_string(json, "limit_of", pressure->is_of_machine ? "machine" : "cgroup");
 		json_number(json, "limit_bytes", pressure->limit);
+		put_known(json, "reading_age_ns", has_reading(kill), pressure->age_ns);
 		put_known(json, "anon_bytes", has_reading(kill), pressure->own);
 		put_known(json, "other_processes_bytes", has_reading(kill), pressure->others);
 		put_known(json, "page_cache_bytes", has_reading(kill), pressure->page_cache);

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "profile/blame.h"
 #include "views/scrape.h"
 #include "views/text.h"
 
@@ -22,41 +23,81 @@ static void put_metric(FILE *out, const char *name, uint64_t value, const char *
 	fprintf(out, "memtrack_%s %" PRIu64 "\n", name, value);
 }
 
-static void put_function(FILE *out, const char *label, uint64_t bytes)
+struct series_of_function {
+	uint32_t labels; // the id of their text
+	uint64_t bytes;
+};
+
+static void put_label(FILE *out, const char *name, const char *value)
 {
-	fputs("memtrack_function_live_bytes{function=\"", out);
-	for (; *label; label++)
-		fprintf(out, *label == '"' || *label == '\\' ? "\\%c" : "%c", *label);
-	fprintf(out, "\"} %" PRIu64 "\n", bytes);
+	struct text_buffer buffer;
+
+	text_put_short(text_buffer_open(&buffer), value, TEXT_PLAIN, MOST_LABEL_CHARACTERS);
+
+	AUTO_FREE char *shown = text_buffer_close(&buffer);
+
+	fprintf(out, "%s=\"", name);
+	for (const char *c = shown; *c; c++)
+		fprintf(out, *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
+	fputc('"', out);
 }
 
-// Two functions may have one label, and a series may be listed only once.
-static void put_functions(FILE *out, const struct scrape *scrape, uint64_t live)
+// The caller frees them.
+static char *labels_of(const struct call_tree *tree, uint32_t index)
 {
-	const struct activity *activity = scrape->activity;
+	const struct call_node *node = &tree->nodes.items[index];
+	AUTO_FREE char *name =
+		node->frame ? call_frame_name(MERGE_BY_FUNCTION, node->location, node->frame)
+			    : xstrdup("[no stack]");
+	struct text_buffer buffer;
+	FILE *out = text_buffer_open(&buffer);
+
+	put_label(out, "function", name);
+	fputc(',', out);
+	put_label(out, "file",
+		  node->frame ? basename(node->frame->file ?: node->location->module) : "");
+	return text_buffer_close(&buffer);
+}
+
+static int largest_first(const void *left, const void *right)
+{
+	const struct series_of_function *a = left, *b = right;
+
+	return (a->bytes < b->bytes) - (a->bytes > b->bytes)
+		       ?: (a->labels > b->labels) - (a->labels < b->labels);
+}
+
+// A stack counts towards the function that a report would name for it, past the allocator's
+// wrappers.
+static void put_functions(FILE *out, const struct profile *profile, uint64_t live)
+{
+	AUTO_CALL_GRAPH struct call_graph graph = call_graph_new(profile, MERGE_BY_LINE);
+	struct blame *blame = blame_new(profile, &graph);
 	CLEANUP(string_table_free) struct string_table labels = {0};
-	uint64_t bytes[MOST_FUNCTIONS + 2] = {[1] = live};
+	AUTO_FREE struct series_of_function *all = xcalloc(graph.sites.count + 1, sizeof(*all));
 
-	string_table_id(&labels, "[other functions]");
-	for (size_t i = 0; live && i < MIN(activity->ranking.count, MOST_FUNCTIONS); i++) {
-		const struct function_activity *function =
-			&activity->functions.items[activity->ranking.items[i]];
-		struct text_buffer buffer;
+	vec_for_each (site, &graph.sites) {
+		if (!live || !site->costs.of[METRIC_LIVE])
+			continue;
 
-		if (!function->now.live)
-			break;
-		text_put_short(text_buffer_open(&buffer), function->name, TEXT_PLAIN,
-			       MOST_LABEL_CHARACTERS);
+		AUTO_FREE char *text =
+			labels_of(&graph.tree, blame_line(blame, site->node).node ?: site->node);
+		uint32_t id = string_table_id(&labels, text);
 
-		AUTO_FREE char *label = text_buffer_close(&buffer);
-
-		bytes[string_table_id(&labels, label)] += function->now.live;
-		bytes[1] -= function->now.live;
+		all[id - 1].labels = id;
+		all[id - 1].bytes += site->costs.of[METRIC_LIVE];
 	}
+	blame_free(blame);
+	qsort(all, labels.strings.count, sizeof(*all), largest_first);
 	put_family(out, "function_live_bytes",
 		   "Live heap bytes of the 20 functions that hold most, and of all the others.");
-	for (uint32_t id = 1; id <= labels.strings.count; id++)
-		put_function(out, string_table_text(&labels, id), bytes[id]);
+	for (size_t i = 0; i < MIN(labels.strings.count, MOST_FUNCTIONS); i++) {
+		fprintf(out, "memtrack_function_live_bytes{%s} %" PRIu64 "\n",
+			string_table_text(&labels, all[i].labels), all[i].bytes);
+		live -= all[i].bytes;
+	}
+	fprintf(out, "memtrack_function_live_bytes{function=\"[other functions]\"} %" PRIu64 "\n",
+		live);
 }
 
 void scrape_write_metrics(FILE *out, const struct scrape *scrape)
@@ -84,5 +125,5 @@ void scrape_write_metrics(FILE *out, const struct scrape *scrape)
 	put_metric(out, "oom_kills_total", scrape->kills, "Processes killed for memory.");
 	put_metric(out, "lost_events_total", scrape->lost_events,
 		   "Events dropped because memtrack fell behind.");
-	put_functions(out, scrape, live);
+	put_functions(out, profile, live);
 }

@@ -146,6 +146,18 @@ static char *describe_allocations(const struct profile *profile)
 			 BYTES(bytes - MIN(bytes, profile->regrown_bytes)), frees.text);
 }
 
+// Processes that ran one after the other may leave more than the heap ever was.
+static const char *describe_leaving(const struct profile *profile)
+{
+	const uint64_t *costs = profile->totals.costs.of;
+
+	if (costs[METRIC_LEAKED] > costs[METRIC_PEAK])
+		return ", summed over processes that ended at different times";
+	if (!profile_still_runs(profile))
+		return "";
+	return profile->outcome->is_being_written ? ", so far" : ", when the recording ended";
+}
+
 static void add_heap(summary *rows, const struct profile *profile)
 {
 	const struct totals *totals = &profile->totals;
@@ -161,8 +173,7 @@ static void add_heap(summary *rows, const struct profile *profile)
 	add_metric(rows, profile, profile_still_runs(profile) ? "Live at end" : "Live at exit",
 		   METRIC_LEAKED,
 		   xasprintf("in %s%s%s", amount_of(totals->leaked_allocations, "allocation").text,
-			     has_window ? " from the window" : "",
-			     profile_still_runs(profile) ? ", when the recording ended" : ""));
+			     has_window ? " from the window" : "", describe_leaving(profile)));
 	if (!has_window)
 		add_live(rows, profile);
 	if (profile->filter->suppressions)

@@ -3,15 +3,18 @@
 import os
 import re
 import resource
+import signal
 import subprocess
+import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from profiling import NOBODY, THROUGH_SUDO, needs_root, public_folder
 from recording import installed, status_of, traces_siblings, wait_until
-from support import MEMTRACK, MIB, events, functions, memtrack, refusal, report, run
-from tracefile import Trace
+from support import MEMTRACK, MIB, events, folded, functions, memtrack, refusal, report, run
+from tracefile import ATTACHED, HEAP, STACKS, Trace
 from watching import (
     LEAK_LINE,
     SESSION,
@@ -176,6 +179,78 @@ def test_a_program_that_cannot_reach_memtrack_is_attached_to(tmp_path, obstacle)
     assert by_function(tmp_path / "folder")["remember_session"] == 3 * SESSION
 
 
+def test_a_file_that_a_crash_left_full_of_zeros_is_passed_over(twins, tmp_path):
+    run("cp", "-r", twins[0], tmp_path / "copy")
+    newest = files(tmp_path / "copy")[-1]
+    newest.write_bytes(bytes(newest.stat().st_size))
+    memtrack("watch", "-o", tmp_path / "copy", *SURE, "--", tenant(), "settings 1")
+    assert by_function(tmp_path / "copy", "allocated")["load_settings"] == 9 * MIB
+
+
+def test_a_window_may_be_given_as_dates(twins):
+    def date(seconds):
+        return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))
+
+    last_write = files(twins[0])[-1].stat().st_mtime
+    assert by_function(twins[0], "live", "--at", date(last_write - 1))["load_settings"] == 8 * MIB
+    assert "which starts at 2" in refusal("report", twins[0], "--from", date(last_write - 86400))
+
+
+def test_the_clock_of_an_idle_recording_runs_on_until_its_watch_dies(tmp_path):
+    with watching(tmp_path, "--", tenant()) as process:
+        tell(process, "settings 8")
+        wait_until(lambda: files(tmp_path) and report(tmp_path)["wall_ns"] > 3e9)
+        assert "so far" in memtrack("report", tmp_path).stdout
+    assert "no `memtrack watch` is running" in memtrack("top", tmp_path, "--count", 1).stdout
+
+
+def test_a_stopped_watch_is_soon_no_longer_waited_for(tmp_path):
+    """A program that is started without the library has no recorder to wait for."""
+    script = "while read -r _; do grep -c libmemtrack /proc/self/maps; done"
+    with watching(tmp_path, "--", "bash", "-c", script) as process:
+
+        def has_library():
+            print(file=process.stdin, flush=True)
+            return process.stdout.readline() != "0\n"
+
+        wait_until(has_library)
+        process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: not has_library())
+        process.send_signal(signal.SIGCONT)
+        wait_until(has_library)
+        end(process, status=0)
+
+
+NEW_CODE = """
+import os, sys
+def keep():
+    return bytes(4 << 20)
+kept = []
+for line in sys.stdin:
+    for _ in range(20):
+        for _ in range(100):
+            name = os.urandom(500).hex()
+            exec(compile(f"def f{name}(): bytes(1 << 20)\\nf{name}()", name, "exec"), {})
+        os.fork() or os._exit(0)  # this waits for the recorder
+        os.wait()
+    kept.append(keep())
+    print("done", flush=True)
+"""
+
+
+def test_python_code_that_has_gone_takes_no_memory(tmp_path):
+    """Each batch has 2,000 functions, whose names would take over 10 MiB if they stayed."""
+    flags = ["--python", "--keep", "1M", "--sample", "128K"]
+    with watching(tmp_path, *flags, "--", sys.executable, "-c", NEW_CODE) as process:
+        tell(process, *"abcd")
+        before = anonymous_kib(process.pid)
+        tell(process, *"efgh")
+        assert anonymous_kib(process.pid) - before < 20 << 10
+        end(process)
+    stacks = folded(tmp_path, "--metric", "peak")
+    assert sum(size for stack, size in stacks.items() if "keep" in stack) >= 7 * 4 * MIB
+
+
 def test_it_exits_as_the_command_does(tmp_path):
     memtrack("watch", "--", "sh", "-c", "exit 7", status=7, cwd=tmp_path)
     memtrack("watch", "--", "sh", "-c", "kill -9 $$", status=137, cwd=tmp_path)
@@ -229,6 +304,7 @@ def test_under_sudo_the_folder_is_the_users():
         (["--listen", "port"], "--listen is 'port'"),
         (["--listen", "127.0.0.1:70000"], "--listen is"),
         (["-o", "/dev/null/folder"], "Not a directory"),
+        (["--debug-dir", "nowhere"], "cannot read --debug-dir"),
         (["-o", "-"], "name one with -o"),
     ],
 )
@@ -307,3 +383,15 @@ def test_a_sampled_top_moves_to_new_files_and_keeps_its_totals():
         order("leak 160")
         last_table = top.communicate(timeout=60)[0].strip().split("\n\n")[-1]
     assert "ended" in last_table and re.search(r"20.0 MiB .* remember_session", last_table)
+
+
+def test_a_kill_after_an_attach_says_what_the_heap_does_not_explain(save):
+    trace = Trace(HEAP | STACKS | ATTACHED)
+    trace.alloc(4 * MIB, "main:3 remember:8")
+    trace.event("pressure", 2, 100 * MIB, 0, 50 * MIB, MIB, 2 * MIB, 0, 0, 1_500_000_000)
+    trace.event("exit", 137 + (9 << 32))
+    opening = " ".join(memtrack("report", save(trace)).stdout.splitlines()[:4])
+    assert "was killed for memory" in opening and "cgroup limit of 100 MiB" in opening
+    assert "Its heap since the attach was then 4.00 MiB" in opening and "remember" in opening
+    assert "1.50 s before, it had 50.0 MiB resident" in opening and "taken after that" in opening
+    assert "46.0 MiB of its memory is not explained: it is older than the attach" in opening

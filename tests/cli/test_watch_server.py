@@ -33,7 +33,8 @@ def metrics(address):
 
 
 def sessions(address):
-    return metrics(address).get('function_live_bytes{function="remember_session"}', 0) / SESSION
+    name = 'function_live_bytes{function="remember_session",file="tenant.c"}'
+    return metrics(address).get(name, 0) / SESSION
 
 
 def serving(folder, *words):
@@ -135,8 +136,23 @@ def test_the_series_are_bounded_and_names_stay_text(tmp_path):
         shown = {k: v for k, v in metrics(address).items() if k.startswith("function")}
         end(process)
     assert len(shown) == 21
-    assert shown[r'function_live_bytes{function="a\"b\\c}\\x0ad"}'] == 9 * MIB
+    assert shown[r'function_live_bytes{function="a\"b\\c}\\x0ad",file="many"}'] == 9 * MIB
     assert shown['function_live_bytes{function="[other functions]"}'] == 11 * MIB
+
+
+def test_a_wrapper_of_the_allocator_is_not_named_for_its_callers(tmp_path):
+    (tmp_path / "app.c").write_text("""#include <stdlib.h>
+        #include <unistd.h>
+        void *xmalloc(size_t size) { return malloc(size); }
+        void *load(void) { return xmalloc(3 << 20); }
+        void *parse(void) { return xmalloc(1 << 20); }
+        int main(void) { load(); parse(); return read(0, 0, 1) > 0; }""")
+    run("cc", "-g", "-fno-builtin", tmp_path / "app.c", "-o", tmp_path / "app")
+    with serving(tmp_path / "folder", tmp_path / "app") as process:
+        address = address_of(process)
+        wait_until(lambda: metrics(address)["live_bytes"] == 4 * MIB)
+        assert metrics(address)['function_live_bytes{function="load",file="app.c"}'] == 3 * MIB
+        end(process)
 
 
 def test_the_server_has_no_privileges(service):

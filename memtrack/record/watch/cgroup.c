@@ -10,9 +10,8 @@
 #include <sys/vfs.h>
 #include <sys/wait.h>
 
+#include "record/memory_group.h"
 #include "util/log.h"
-
-#define CGROUPS "/sys/fs/cgroup"
 
 // Where names are looked up: version 2, and then the usual places on a machine with version 1.
 static const char *const hierarchies[] = {CGROUPS, CGROUPS "/unified", CGROUPS "/systemd",

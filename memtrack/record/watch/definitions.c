@@ -1,8 +1,9 @@
 #include "record/watch/definitions.h"
 
 enum {
-	MOST_STACK_BYTES = 12, // of one definition in a file
-	MOST_FRAME_BYTES = 48, // likewise, without its strings
+	STACKS_PER_LOCATION = 16, // that take as much memory, with what the sources keep for it
+	MOST_STACK_BYTES = 12,    // of one definition in a file
+	MOST_FRAME_BYTES = 48,    // likewise, without its strings
 };
 
 void definitions_init(struct definitions *definitions)
@@ -83,7 +84,7 @@ static uint32_t add_location(struct definitions *definitions, const struct trace
 	uint32_t id = definitions->spare_locations.items[--definitions->spare_locations.count];
 
 	definitions->locations.items[id] = (struct defined_location){copy_location(location)};
-	definitions->made++;
+	definitions->made += STACKS_PER_LOCATION;
 	return id;
 }
 

@@ -26,7 +26,7 @@ struct definitions {
 	VEC(struct defined_stack) stacks;
 	VEC(uint32_t) spare_locations, spare_stacks, path;
 	struct map location_by_hash, stack_by_step;
-	size_t made; // locations and stacks, since the last sweep
+	size_t made; // since the last sweep, in stacks or their worth
 
 	struct trace_writer *file;
 	size_t given;       // how many the file has been told of

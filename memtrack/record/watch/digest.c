@@ -139,9 +139,15 @@ static uint64_t step_end_ns(const struct digest *digest, const struct digest_sit
 	return start_ns + ((MAX(time_ns, start_ns) - start_ns) / step_ns + 1) * step_ns - 1;
 }
 
+struct period digest_period_at(const struct digest *digest, uint64_t time_ns, struct holding change)
+{
+	return (struct period){time_ns, time_ns, time_ns,
+			       (double)change.bytes * (double)(time_ns - digest->start_ns), change};
+}
+
 void digest_add_period(struct digest *digest, struct digest_site *site, struct period period)
 {
-	period.end_ns = step_end_ns(digest, site, period.end_ns);
+	period.end_ns = step_end_ns(digest, site, period.last_ns);
 
 	size_t index = vec_count_up_to(&site->periods, end_ns, period.end_ns);
 
@@ -149,6 +155,9 @@ void digest_add_period(struct digest *digest, struct digest_site *site, struct p
 	if (index && site->periods.items[index - 1].end_ns == period.end_ns) {
 		struct period *known = &site->periods.items[index - 1];
 
+		known->first_ns = MIN(known->first_ns, period.first_ns);
+		known->last_ns = MAX(known->last_ns, period.last_ns);
+		known->moment += period.moment;
 		holding_add(&known->change, period.change, 1);
 		holding_add(&known->allocated, period.allocated, 1);
 		known->blocks_variance += period.blocks_variance;
@@ -170,15 +179,17 @@ static void unlist(struct digest *digest, struct digest_block *block)
 {
 	struct digest_site *site = block->site;
 	struct holding holding = digest_block_holding(block);
+	struct period period = digest_period_at(digest, block->time_ns, holding);
 
 	if (!TAKE(block->is_listed, false))
 		return;
 	digest_note_peak(digest, site);
 	if (block->peak_number != digest->peak_number)
 		holding_add(&site->at_peak, holding, 1);
-	digest_add_period(digest, site,
-			  (struct period){block->time_ns, holding, holding,
-					  holding.blocks * (holding.blocks - 1), 1});
+	period.allocated = holding;
+	period.blocks_variance = holding.blocks * (holding.blocks - 1);
+	period.samples = 1;
+	digest_add_period(digest, site, period);
 	site->listed_bytes -= holding.bytes;
 	digest->listed_count--;
 }
@@ -199,12 +210,12 @@ static const struct digest_site *free_block(struct digest *digest, struct digest
 		return NULL;
 
 	AUTO_FREE struct digest_block *block = slot->pointer;
-	struct period period = {digest->now_ns};
+	struct period period = digest_period_at(digest, digest->now_ns,
+						holding_negated(digest_block_holding(block)));
 	bool was_listed = block->is_listed;
 
 	map_remove_slot(&process->blocks, slot);
 	unlist(digest, block);
-	holding_add(&period.change, digest_block_holding(block), -1);
 	digest_note_peak(digest, block->site);
 	digest_add_period(digest, block->site, period);
 	block->site->block_count--;
@@ -257,16 +268,18 @@ static void take_history(struct digest *digest, struct digest_process *process,
 {
 	const struct trace_history *history = event->history;
 	struct digest_site *site = digest_site(digest, process, event->stack);
-	struct period period = {
-		event->time_ns,
-		holding_of(history->live_bytes, history->live_blocks, history->live_error),
-		holding_of(history->allocated_bytes, history->allocated_blocks,
-			   history->allocated_error),
-		(double)history->blocks_error * (double)history->blocks_error, history->samples};
+	struct holding change =
+		holding_of(history->live_bytes, history->live_blocks, history->live_error);
 
-	if (history->samples)
-		digest_note_sizes(site, history->smallest, history->largest);
-	holding_add(&period.change, site->held, -1);
+	holding_add(&change, site->held, -1);
+
+	struct period period = digest_period_at(digest, event->time_ns, change);
+
+	period.allocated = holding_of(history->allocated_bytes, history->allocated_blocks,
+				      history->allocated_error);
+	period.blocks_variance = (double)history->blocks_error * (double)history->blocks_error;
+	period.samples = history->samples;
+	digest_note_sizes(site, history->smallest, history->largest);
 	digest_note_peak(digest, site);
 	digest_add_period(digest, site, period);
 	holding_add(
@@ -284,6 +297,8 @@ struct trace_event digest_history_event(const struct digest_site *site, struct h
 		*history = (struct trace_history){(uint64_t)MAX(held.bytes, 0),
 						  (uint64_t)llround(fmax(held.blocks, 1)),
 						  (uint64_t)llround(sqrt(fmax(held.variance, 0)))};
+	history->smallest = site->smallest;
+	history->largest = site->largest;
 	return (struct trace_event){TRACE_HISTORY,        site->process->pid, site->process->pid,
 				    .stack = site->stack, .time_ns = time_ns, .history = history};
 }
@@ -433,7 +448,7 @@ const struct digest_site *digest_take(struct digest *digest, struct trace_event 
 	// A summary is sorted by time, which must therefore tell what came before the peak, and
 	// what came in a process's life. Readings are stamped ahead of the events around them.
 	if (is_call || type == TRACE_FORK || type == TRACE_EXEC || type == TRACE_EXIT ||
-	    type == TRACE_SUMMARY)
+	    (type == TRACE_SUMMARY && event->size != TRACE_SUMMARY_CLOCK))
 		event->time_ns = digest->now_ns =
 			MAX(event->time_ns,
 			    digest->now_ns + (type != TRACE_HISTORY && type != TRACE_SUMMARY &&

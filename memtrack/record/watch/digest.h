@@ -26,7 +26,9 @@ struct holding {
 
 // What happened at a site during one step.
 struct period {
-	uint64_t end_ns;
+	uint64_t end_ns;            // of the step
+	uint64_t first_ns, last_ns; // of what happened
+	double moment; // the sum of each change in bytes, times its time from the start
 	struct holding change, allocated;
 	double blocks_variance; // of `allocated`
 	uint64_t samples;
@@ -117,6 +119,11 @@ static inline void holding_add(struct holding *sum, struct holding more, int sig
 	sum->variance += sign * more.variance;
 }
 
+static inline struct holding holding_negated(struct holding holding)
+{
+	return (struct holding){-holding.bytes, -holding.blocks, -holding.variance};
+}
+
 static inline bool digest_is_group(const struct digest_process *process)
 {
 	return process->pid >= FIRST_GROUP_PID;
@@ -145,5 +152,8 @@ struct digest_site *digest_site(struct digest *digest, struct digest_process *pr
 void digest_free_site(struct digest *digest, struct digest_site *site);
 // Brings its share of the peak up to date. Call this before `held` changes.
 void digest_note_peak(const struct digest *digest, struct digest_site *site);
-// Adds to the period that has the time `period.end_ns`.
+// A change at one time.
+struct period digest_period_at(const struct digest *digest, uint64_t time_ns,
+			       struct holding change);
+// Adds it to the step that has its last time.
 void digest_add_period(struct digest *digest, struct digest_site *site, struct period period);

@@ -16,8 +16,7 @@ enum {
 
 static const char group_suffix[] = "[earlier processes]";
 
-// Adds all of one site to another, and frees it. Its life ends at `end_ns`, if that is earlier than
-// some period's end.
+// Adds all of one site to another, and frees it. Its life ends at `end_ns`.
 static void merge_site(struct digest *digest, struct digest_site *heir, struct digest_site *site,
 		       uint64_t end_ns)
 {
@@ -25,10 +24,8 @@ static void merge_site(struct digest *digest, struct digest_site *heir, struct d
 	digest_note_peak(digest, site);
 	if (digest->peak_ns <= end_ns)
 		holding_add(&heir->at_peak, site->at_peak, 1);
-	vec_for_each (period, &site->periods) {
-		period->end_ns = MIN(period->end_ns, end_ns);
+	vec_for_each (period, &site->periods)
 		digest_add_period(digest, heir, *period);
-	}
 	holding_add(&heir->leaked, site->leaked, 1);
 	digest_note_sizes(heir, site->smallest, site->largest);
 	heir->block_count += site->block_count;
@@ -71,9 +68,9 @@ void digest_join_group(struct digest *digest, struct digest_process *process, ui
 	map_for_each (slot, &process->sites) {
 		struct digest_site *site = slot->pointer;
 		struct digest_site *heir = digest_site(digest, group, site->stack);
-		struct period ending = {end_ns};
+		struct period ending =
+			digest_period_at(digest, end_ns, holding_negated(site->held));
 
-		holding_add(&ending.change, site->held, -1);
 		holding_add(&heir->leaked, site->held, blocks_leak);
 		merge_site(digest, heir, site, end_ns);
 		digest_add_period(digest, heir, ending);
@@ -187,10 +184,8 @@ static void set_coarseness(struct digest *digest, struct digest_site *site, uint
 	digest_note_peak(digest, site);
 	site->held = (struct holding){0};
 	site->coarseness = coarseness;
-	vec_for_each (period, &old) {
-		period->end_ns = MIN(period->end_ns, digest_last_ns(digest, site->process));
+	vec_for_each (period, &old)
 		digest_add_period(digest, site, *period);
-	}
 	vec_free(&old);
 }
 

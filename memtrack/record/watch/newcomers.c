@@ -5,6 +5,7 @@
 
 #include "record/lifecycle.h"
 #include "record/watch/cgroup.h"
+#include "record/watch/early_kills.h"
 #include "util/log.h"
 
 // A process is left alone until the second look that finds it running the same program. By then
@@ -24,7 +25,8 @@ struct newcomers {
 	struct source source;
 	struct recording *recording;
 	const char *cgroup;
-	struct map candidates; // by pid
+	struct early_kills *early_kills; // with a cgroup
+	struct map candidates;           // by pid
 	tid_list pids;
 	uint64_t looks, due_ns;
 };
@@ -146,6 +148,8 @@ static void look(struct newcomers *newcomers, uint64_t now_ns)
 			consider(newcomers, *pid, now_ns);
 	}
 	forget_the_gone(newcomers);
+	if (newcomers->early_kills)
+		early_kills_look(newcomers->early_kills);
 }
 
 static uint64_t work(void *context)
@@ -174,8 +178,10 @@ struct newcomers *newcomers_open(struct recording *recording, const char *cgroup
 {
 	struct newcomers *newcomers = xmalloc(sizeof(*newcomers));
 
-	*newcomers = (struct newcomers){
-		{newcomers, work, catch_up, expects_processes}, recording, cgroup};
+	*newcomers = (struct newcomers){{newcomers, work, catch_up, expects_processes},
+					recording,
+					cgroup,
+					cgroup ? early_kills_open(recording, cgroup) : NULL};
 	loop_add_source(recording, &newcomers->source);
 	return newcomers;
 }
@@ -185,6 +191,7 @@ void newcomers_close(struct newcomers *newcomers)
 	loop_remove_source(newcomers->recording, &newcomers->source);
 	map_for_each (slot, &newcomers->candidates)
 		free(slot->pointer);
+	early_kills_close(newcomers->early_kills);
 	map_free(&newcomers->candidates);
 	vec_free(&newcomers->pids);
 	free(newcomers);

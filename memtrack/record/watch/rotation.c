@@ -8,6 +8,8 @@
 #include "util/log.h"
 
 #define RETRY_NS NS_PER_SECOND
+// So long may the end of an idle recording lag.
+#define CLOCK_INTERVAL_NS (2 * NS_PER_SECOND)
 
 enum {
 	// A file's detail is this share of --keep, within bounds, and no less than its summary.
@@ -340,11 +342,11 @@ static uint32_t define_string(void *context, const char *text)
 	return string_table_id(&((struct rotation *)context)->definitions.strings, text);
 }
 
-// The recording can be told to forget a location in a file's code, but not the other kinds.
+// The recording can be told to forget a location, unless it is in generated code.
 static uint32_t define_location(void *context, const struct trace_location *location)
 {
 	return definitions_location(&((struct rotation *)context)->definitions, location,
-				    location->kind != TRACE_FRAME_NATIVE);
+				    location->kind == TRACE_FRAME_JIT);
 }
 
 static void name_late(void *context, uint32_t location, const char *name)
@@ -378,9 +380,8 @@ static bool has_location(const void *definitions, uint32_t id)
 }
 
 // Between the sources' rounds, when none of them is in the middle of a stack.
-static void sweep_if_due(void *context)
+static void sweep_if_due(struct rotation *rotation)
 {
-	struct rotation *rotation = context;
 	struct definitions *definitions = &rotation->definitions;
 
 	if (definitions->made < rotation->sweep_at || !recording_forget_stacks(rotation->recording))
@@ -390,6 +391,17 @@ static void sweep_if_due(void *context)
 	definitions_sweep(definitions);
 	recording_forget_locations(rotation->recording, has_location, definitions);
 	rotation->sweep_at = definitions->stack_by_step.count / 2 + SWEEP_AFTER_DEFINITIONS;
+}
+
+static void tend(void *context)
+{
+	struct rotation *rotation = context;
+	uint64_t now_ns = monotonic_ns() + rotation->clock_offset_ns;
+
+	if (now_ns > rotation->latest_ns + CLOCK_INTERVAL_NS)
+		take(rotation, (struct trace_event){TRACE_SUMMARY, .time_ns = now_ns,
+						    .size = TRACE_SUMMARY_CLOCK});
+	sweep_if_due(rotation);
 }
 
 static void start_digest(struct rotation *rotation)
@@ -511,7 +523,7 @@ struct rotation *rotation_new(struct shelf *shelf, struct rotation_listener list
 	struct rotation *rotation = xmalloc(sizeof(*rotation));
 
 	*rotation = (struct rotation){
-		.store = {rotation, begin, sweep_if_due},
+		.store = {rotation, begin, tend},
 		.relay = {rotation, define_string, define_location, name_late, define_stack,
 			  take_event, flush, finish},
 		.shelf = shelf,

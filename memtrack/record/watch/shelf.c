@@ -52,7 +52,8 @@ static int take_folder(struct shelf *shelf)
 	return 0;
 }
 
-// A crash of the machine may leave one of our files empty, and a kill may cut the draft anywhere.
+// A crash of the machine may leave one of our files empty or full of zeros, and a kill may cut the
+// draft anywhere.
 static bool is_ours(const struct shelf *shelf, const char *name, struct stat *status)
 {
 	uint64_t number = trace_file_number(name);
@@ -62,9 +63,11 @@ static bool is_ours(const struct shelf *shelf, const char *name, struct stat *st
 	char magic[TRACE_MAGIC_SIZE];
 	ssize_t size = fd < 0 || fstat(fd, status) ? -1 : read(fd, magic, sizeof(magic));
 
+	if (size >= 0 && !memcmp(magic, (char[TRACE_MAGIC_SIZE]){0}, (size_t)size))
+		return true;
 	if (size < 0 || memcmp(magic, TRACE_MAGIC, (size_t)size) != 0)
 		return false;
-	if (is_draft || !size)
+	if (is_draft)
 		return true;
 
 	struct trace_reader *reader = trace_folder_open_file(shelf->folder, number);

@@ -1,5 +1,4 @@
 // Writes a digest as events in order of time, so that a reader takes it much like any other trace.
-#include <assert.h>
 #include <math.h>
 
 #include "record/watch/digest.h"
@@ -35,8 +34,9 @@ struct summary {
 	struct digest *digest;
 	struct definitions *definitions;
 	VEC(struct item) items;
-	VEC(struct frame) frames; // each site's are together, and in order
-	struct map written;       // the processes that run at the present time, by pid
+	VEC(struct frame) frames;   // each site's are together, and in order
+	VEC(struct period) periods; // of one site, with the times of their frames as their ends
+	struct map written;         // the processes that run at the present time, by pid
 };
 
 static void add_item(struct summary *summary, uint64_t time_ns, enum turn turn, void *subject)
@@ -54,46 +54,73 @@ static void add_frame(struct summary *summary, struct digest_site *site, uint64_
 {
 	int64_t before =
 		site->frames++ ? summary->frames.items[summary->frames.count - 1].held.bytes : 0;
+	enum turn turn = fall + (frame.held.bytes >= before);
+	const struct item *last =
+		site->frames > 1 ? &summary->items.items[summary->items.count - 1] : NULL;
 
-	add_item(summary, time_ns, fall + (frame.held.bytes >= before), site);
+	// The frames of one site must stay in their order.
+	add_item(summary, time_ns, last && last->time_ns == time_ns ? MAX(turn, last->turn) : turn,
+		 site);
 	vec_push(&summary->frames, frame);
 }
 
-// The periods from `*next` up to a time, as one frame.
-static struct frame take_periods(const struct digest_site *site, size_t *next, uint64_t until_ns,
-				 struct holding *held, double *blocks)
+// A period's changes are shown as one. Its time keeps the integral of the bytes over time, so what
+// a program allocates as it starts stays there, however long the step and whatever comes and goes.
+static uint64_t time_of(const struct digest *digest, const struct period *period)
 {
-	struct period sum = {0};
+	double mean_ns = period->moment / (double)(period->change.bytes ?: 1);
+	double late_ns = mean_ns - (double)(period->first_ns - digest->start_ns);
 
-	for (; *next < site->periods.count && site->periods.items[*next].end_ns <= until_ns;
-	     ++*next) {
-		const struct period *period = &site->periods.items[*next];
+	if (!period->change.bytes)
+		return period->first_ns + (period->last_ns - period->first_ns) / 2;
+	return late_ns < (double)(period->last_ns - period->first_ns)
+		       ? period->first_ns + (uint64_t)fmax(late_ns, 0)
+		       : period->last_ns;
+}
 
-		holding_add(held, period->change, 1);
-		holding_add(&sum.allocated, period->allocated, 1);
-		sum.blocks_variance += period->blocks_variance;
-		sum.samples += period->samples;
-	}
+static int earliest_period_first(const void *left, const void *right)
+{
+	const struct period *a = left, *b = right;
 
+	return (a->end_ns > b->end_ns) - (a->end_ns < b->end_ns);
+}
+
+// `held` and `blocks` are running sums.
+static struct frame frame_after(const struct period *period, struct holding *held, double *blocks)
+{
 	// Rounding the running sum leaves no bias.
-	long long counted = llround(TAKE(*blocks, *blocks + sum.allocated.blocks));
+	long long counted = llround(TAKE(*blocks, *blocks + period->allocated.blocks));
 
+	holding_add(held, period->change, 1);
 	return (struct frame){*held,
-			      {.allocated_bytes = (uint64_t)sum.allocated.bytes,
+			      {.allocated_bytes = (uint64_t)period->allocated.bytes,
 			       .allocated_blocks = (uint64_t)(llround(*blocks) - counted),
-			       .allocated_error = error_of(sum.allocated.variance),
-			       .blocks_error = error_of(sum.blocks_variance),
-			       .samples = sum.samples,
-			       .smallest = sum.samples ? site->smallest : 0,
-			       .largest = sum.samples ? site->largest : 0}};
+			       .allocated_error = error_of(period->allocated.variance),
+			       .blocks_error = error_of(period->blocks_variance),
+			       .samples = period->samples}};
+}
+
+// The exact figure at the peak. Unless it lies on the way to the next frame, it holds only for that
+// moment. `next` is NULL if there are no more.
+static void add_peak(struct summary *summary, struct digest_site *site, struct holding held,
+		     const struct period *next)
+{
+	uint64_t peak_ns = summary->digest->peak_ns;
+	int64_t rise = site->at_peak.bytes - held.bytes, change = next ? next->change.bytes : 0;
+
+	// A listed block may lower what is shown; see put_block().
+	if (!rise && !(site->listed_bytes && next))
+		return;
+	add_frame(summary, site, peak_ns, TURN_FALL_TO_PEAK, (struct frame){site->at_peak});
+	if (rise < MIN(change, 0) || rise > MAX(change, 0))
+		add_frame(summary, site, peak_ns + 1, TURN_FALL, (struct frame){held});
 }
 
 static void add_history(struct summary *summary, struct digest_site *site)
 {
 	const struct digest *digest = summary->digest;
 	const struct digest_process *process = site->process;
-	uint64_t last_ns = digest_last_ns(digest, process);
-	bool has_peak = digest->peak_number && digest->peak_ns < last_ns &&
+	bool has_peak = digest->peak_number && digest->peak_ns <= digest_last_ns(digest, process) &&
 			digest->peak_ns >= MAX(process->start_ns, process->exec_ns);
 	struct holding held = {0};
 	double blocks = 0;
@@ -102,17 +129,22 @@ static void add_history(struct summary *summary, struct digest_site *site)
 	site->next_frame = summary->frames.count;
 	site->frames = 0;
 	site->shown = (struct holding){0};
-	for (size_t next = 0; next < site->periods.count;) {
-		uint64_t end_ns = site->periods.items[next].end_ns;
-
-		if (end_ns > digest->peak_ns && TAKE(has_peak, false) &&
-		    (site->at_peak.bytes != held.bytes || site->listed_bytes))
-			add_frame(summary, site, digest->peak_ns, TURN_FALL_TO_PEAK,
-				  (struct frame){site->at_peak});
-		add_frame(summary, site, MIN(end_ns, last_ns), TURN_FALL,
-			  take_periods(site, &next, end_ns < last_ns ? end_ns : UINT64_MAX, &held,
-				       &blocks));
+	summary->periods.count = 0;
+	vec_for_each (period, &site->periods) {
+		vec_push(&summary->periods, *period);
+		summary->periods.items[summary->periods.count - 1].end_ns = time_of(digest, period);
 	}
+	if (summary->periods.count)
+		qsort(summary->periods.items, summary->periods.count, sizeof(struct period),
+		      earliest_period_first);
+	vec_for_each (period, &summary->periods) {
+		if (period->end_ns > digest->peak_ns && TAKE(has_peak, false))
+			add_peak(summary, site, held, period);
+		add_frame(summary, site, period->end_ns, TURN_FALL,
+			  frame_after(period, &held, &blocks));
+	}
+	if (has_peak)
+		add_peak(summary, site, held, NULL);
 	if (!site->frames)
 		return;
 
@@ -210,6 +242,8 @@ static void put_frame(struct summary *summary, struct digest_site *site, struct 
 	frame.counts.live_bytes = live.live_bytes;
 	frame.counts.live_blocks = live.live_blocks;
 	frame.counts.live_error = live.live_error;
+	frame.counts.smallest = live.smallest;
+	frame.counts.largest = live.largest;
 	event.history = &frame.counts;
 	site->shown = frame.held;
 	put(summary, event, time_ns);
@@ -261,8 +295,6 @@ static void put_item(struct summary *summary, const struct item *item)
 	} else {
 		struct digest_site *site = item->subject;
 
-		assert(site->frames && site->next_frame < summary->frames.count &&
-		       summary->frames.items);
 		site->frames--;
 		put_frame(summary, site, summary->frames.items[site->next_frame++], item->time_ns);
 	}
@@ -272,6 +304,7 @@ void digest_write_summary(struct digest *digest, struct definitions *definitions
 {
 	struct summary summary = {digest, definitions};
 
+	vec_reserve(&summary.frames, digest->period_count + 1);
 	vec_for_each (process, &digest->processes)
 		add_process(&summary, *process, end_ns);
 	if (digest->peak_number)
@@ -288,5 +321,6 @@ void digest_write_summary(struct digest *digest, struct definitions *definitions
 	put_mark(&summary, TRACE_SUMMARY_ENDS, end_ns);
 	vec_free(&summary.items);
 	vec_free(&summary.frames);
+	vec_free(&summary.periods);
 	map_free(&summary.written);
 }

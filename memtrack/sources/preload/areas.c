@@ -87,8 +87,8 @@ void memory_report_losses(struct collector *collector, struct memory *memory)
 	static const char *const causes[LOSS_KINDS] = {
 		[LOSS_FULL_RING] = "memtrack was stopped or cannot keep up, and the program was "
 				   "not to be held; "
-				   "keep memtrack running, and use a larger --sample or leave "
-				   "--never-block and --sample out",
+				   "keep memtrack running, and use a larger --sample. `record` "
+				   "loses nothing without --never-block and --sample",
 		[LOSS_NO_MEMORY] =
 			"a thread has no room for memtrack's shared memory; raise ulimit -v, "
 			"ulimit -f or vm.max_map_count, or use sudo and --engine bpf",
@@ -250,8 +250,12 @@ void memory_map_new_rings(struct collector *collector, struct memory *memory)
 
 		struct stream *stream = xmalloc(sizeof(*stream));
 
-		*stream = (struct stream){ring, (const uint8_t *)ring + layout.bytes_offset,
-					  layout.capacity, layout.size, memory};
+		*stream = (struct stream){ring,
+					  (const uint8_t *)ring + layout.bytes_offset,
+					  layout.capacity,
+					  layout.size,
+					  memory,
+					  size};
 		memory->file_used += layout.size;
 		vec_push(&memory->streams, stream);
 	}

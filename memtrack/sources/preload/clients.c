@@ -74,6 +74,9 @@ static const char *obstacle_reason(const struct collector *collector, enum exec_
 	if (obstacle == EXEC_NO_LIBRARY || obstacle == EXEC_PRIVILEGED_ELSEWHERE)
 		return "it cannot read memtrack's library, as in another root or as another user; "
 		       "record it with sudo and --engine bpf";
+	if (!obstacle && recording_options(collector->recording)->never_block)
+		return "memtrack did not answer it in time, as on a busy machine; or else it is in "
+		       "another network namespace, or under a tight ulimit -n or -v";
 	return "the preload engine cannot reach a static or setuid program, one in another network "
 	       "namespace, or one under a tight ulimit -n or -v; record it with sudo and --engine "
 	       "bpf";
@@ -164,6 +167,7 @@ void client_expect_hello(struct client *client, const char *arguments, size_t si
 {
 	free(client->pending_arguments);
 	client->obstacle = obstacle;
+	client->has_given_up = false;
 	client->pending_since_ns = monotonic_ns();
 	client->pending_arguments = memcpy(xcalloc(1, size + 1), arguments, size);
 	client->pending_size = size + (size && client->pending_arguments[size - 1]);
@@ -237,7 +241,7 @@ static bool is_past_hello(const struct collector *collector, const struct client
 	return monotonic_ns() - client->pending_since_ns > HELLO_PATIENCE_NS &&
 	       (!(maps &&
 		  (strstr(maps, collector->library_path) || strstr(maps, "/memfd:memtrack"))) ||
-		is_in_other_network(collector, client->pid));
+		client->has_given_up || is_in_other_network(collector, client->pid));
 }
 
 // One that a signal killed that early has run none of its own code.

@@ -42,6 +42,7 @@ struct client {
 	size_t pending_size;
 	uint64_t pending_since_ns;
 	enum exec_obstacle obstacle;
+	bool has_given_up;     // waiting for an answer to that hello
 	bool exec_is_reported; // by the tracer
 	bool lacked_library;   // at the last look
 
@@ -57,6 +58,7 @@ struct stream {
 	const uint8_t *bytes;
 	size_t capacity, size;
 	struct memory *memory;
+	uint8_t size_class;    // as for ring_layout_of()
 	struct client *client; // NULL until the ring has an owner
 	pid_t tid, own_pid;    // the latter as the owner numbers itself
 	uint64_t tail, head, published_tail;
@@ -274,6 +276,8 @@ void planner_help_library(struct collector *collector, struct memory *memory);
 
 // Tells the library of the interpreter among the mappings, if there is one and --python is given.
 void python_publish(struct collector *collector, struct memory *memory);
+// For a store, which may withdraw the ids of locations.
+void python_forget_codes(struct collector *collector, struct memory *memory);
 void python_warn_if_absent(const struct collector *collector);
 void python_add_piece(struct memory *memory, const struct message *message, size_t length);
 // All three lists are innermost first.

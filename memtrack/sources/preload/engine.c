@@ -123,6 +123,7 @@ size_t collector_run_round(struct collector *collector)
 		if (events[i].data.u64 & SOURCE_CHANNEL)
 			greeter_serve(collector, (pid_t)events[i].data.u64);
 	greeter_read_notices(collector);
+	__atomic_store_n(&collector->doorbell.control->round_ns, monotonic_ns(), __ATOMIC_RELAXED);
 	__atomic_fetch_add(&collector->doorbell.control->rounds, 1, __ATOMIC_RELAXED);
 	return messages;
 }
@@ -142,10 +143,12 @@ static void catch_up(void *engine, bool paused)
 
 static void forget_stacks(void *context)
 {
-	const struct collector *collector = context;
+	struct collector *collector = context;
 
-	vec_for_each (memory, &collector->memories)
+	vec_for_each (memory, &collector->memories) {
 		memory_forget_stacks(*memory);
+		python_forget_codes(collector, *memory);
+	}
 }
 
 static void inspect_processes(struct collector *collector)

@@ -198,8 +198,11 @@ void greeter_answer(struct collector *collector, int channel)
 	    hello.protocol != PRELOAD_PROTOCOL)
 		return;
 	// It may have given up waiting.
-	if (!recv(channel, &(char){0}, 1, MSG_DONTWAIT | MSG_PEEK))
+	if (!recv(channel, &(char){0}, 1, MSG_DONTWAIT | MSG_PEEK)) {
+		if (client_find(collector, pid) && !hello.parent_pid)
+			client_find(collector, pid)->has_given_up = true;
 		return;
+	}
 
 	uint64_t clock_offset_ns = clock_offset_of(pid, &hello);
 	struct client *client = identify(collector, pid, hello.parent_pid);
@@ -312,8 +315,7 @@ static const char *absence_reason(int error)
 		       "or record it with sudo and --engine bpf";
 	if (error == ETIMEDOUT)
 		return "memtrack did not answer it in time, and it was not to be held; keep "
-		       "memtrack "
-		       "running, or leave --never-block and --sample out";
+		       "memtrack running. `record` waits without --never-block and --sample";
 	return "it could not reach memtrack, as from another network namespace; record it with "
 	       "sudo "
 	       "and --engine bpf";

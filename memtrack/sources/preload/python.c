@@ -80,6 +80,23 @@ void python_publish(struct collector *collector, struct memory *memory)
 			 found->bias);
 }
 
+// The threads are made to describe again the codes that they go on to use. A message that is under
+// way may still name one of the others, so those stay until the next time.
+void python_forget_codes(struct collector *collector, struct memory *memory)
+{
+	if (!memory->has_python)
+		return;
+	for (size_t i = 0; i < memory->streams.count; i++) {
+		struct ring_layout layout = ring_layout_of(collector_max_frames(collector),
+							   memory->streams.items[i]->size_class);
+		uint64_t *words = (uint64_t *)memory->streams.items[i]->ring;
+
+		for (size_t at = layout.sent_offset / 8; at < layout.frames_offset / 8; at++)
+			__atomic_store_n(&words[at], 0, __ATOMIC_RELAXED);
+	}
+	python_codes_forget_old(&memory->python_codes);
+}
+
 void python_warn_if_absent(const struct collector *collector)
 {
 	if (recording_options(collector->recording)->python && !collector->saw_python)

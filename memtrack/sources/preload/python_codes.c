@@ -11,6 +11,7 @@ struct python_code {
 	VEC(uint8_t) parts[PYTHON_CODE_PARTS];
 	uint8_t widths[PYTHON_CODE_PARTS];
 	uint32_t first_line;
+	bool is_old;
 	line_table lines; // decoded when it is first needed
 };
 
@@ -19,6 +20,7 @@ static struct python_code *code_with_id(struct python_codes *codes, uint64_t id)
 	struct map_slot *slot = map_slot(&codes->by_id, id);
 
 	slot->pointer = slot->pointer ?: xcalloc(1, sizeof(struct python_code));
+	((struct python_code *)slot->pointer)->is_old = false;
 	return slot->pointer;
 }
 
@@ -92,16 +94,35 @@ struct code_point *python_codes_point(struct python_codes *codes, struct stacks 
 	return point;
 }
 
-void python_codes_free(struct python_codes *codes)
+static void free_code(struct python_code *code)
 {
-	map_for_each (slot, &codes->by_id) {
+	for (int part = 0; part < PYTHON_CODE_PARTS; part++)
+		vec_free(&code->parts[part]);
+	vec_free(&code->lines);
+	free(code);
+}
+
+void python_codes_forget_old(struct python_codes *codes)
+{
+	struct map all = TAKE(codes->by_id, (struct map){0});
+
+	map_for_each (slot, &all) {
 		struct python_code *code = slot->pointer;
 
-		for (int part = 0; part < PYTHON_CODE_PARTS; part++)
-			vec_free(&code->parts[part]);
-		vec_free(&code->lines);
-		free(code);
+		if (TAKE(code->is_old, true))
+			free_code(code);
+		else
+			map_slot(&codes->by_id, slot->key)->pointer = code;
 	}
+	map_free(&all);
+	map_free(&codes->by_frame);
+	code_points_free(&codes->points);
+}
+
+void python_codes_free(struct python_codes *codes)
+{
+	map_for_each (slot, &codes->by_id)
+		free_code(slot->pointer);
 	map_free(&codes->by_id);
 	map_free(&codes->by_frame);
 	code_points_free(&codes->points);

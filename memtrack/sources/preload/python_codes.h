@@ -25,4 +25,6 @@ void python_codes_add(struct python_codes *codes, const struct python_piece *pie
 // A point that has only a location, for a word with FRAME_PYTHON. NULL for a frame without code.
 struct code_point *python_codes_point(struct python_codes *codes, struct stacks *stacks,
 				      uint64_t frame);
+// Frees the points, and the codes that have been neither described nor used since the last call.
+void python_codes_forget_old(struct python_codes *codes);
 void python_codes_free(struct python_codes *codes);

@@ -104,7 +104,7 @@ struct trace_event next_event(struct event_source *source)
 		event.history = &history;
 	} else if (event.type == TRACE_PRESSURE) {
 		static const struct trace_pressure pressure = {
-			TRACE_PRESSURE_KILLED, UINT64_MAX, 1, 4, 5, 6, 7, 8};
+			TRACE_PRESSURE_KILLED, UINT64_MAX, 1, 4, 5, 6, 7, 8, 9};
 
 		event.pressure = &pressure;
 	} else if (event.type >= TRACE_HOLDER && event.type <= TRACE_HOLDER_SCAN) {

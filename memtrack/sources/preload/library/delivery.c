@@ -16,15 +16,24 @@ void ring_doorbell(void)
 		SYSTEM(SYS_futex, &mailbox->doorbell, FUTEX_WAKE, 1);
 }
 
-bool recorder_is_stalled(void)
-{
-	return LOAD(has_stalled) && LOAD(stalled_round) == LOAD(control->rounds);
-}
-
 // How long a thread waits for a recorder that does nothing; 0 for ever.
 static uint64_t patience_ns(void)
 {
 	return settings.never_block ? 200 * NS_PER_MS : settings.is_attached ? NS_PER_SECOND : 0;
+}
+
+bool recorder_is_silent(void)
+{
+	uint64_t round_ns = control && patience_ns() ? LOAD(control->round_ns) : 0;
+
+	return round_ns && clock_ordered_ns() > round_ns + 2 * NS_PER_SECOND &&
+	       session_has_recorder();
+}
+
+bool recorder_is_stalled(void)
+{
+	return (LOAD(has_stalled) && LOAD(stalled_round) == LOAD(control->rounds)) ||
+	       recorder_is_silent();
 }
 
 struct wait wait_begin(void)

@@ -84,3 +84,5 @@ bool wait_goes_on(struct wait *wait);
 void ring_doorbell(void);
 // Whether the recorder has done nothing since a thread last gave up waiting for it.
 bool recorder_is_stalled(void);
+// Whether it has done nothing for so long that a process which may not be held need not even try.
+bool recorder_is_silent(void);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "sources/preload/library/announce.h"
+#include "sources/preload/library/delivery.h"
 #include "sources/preload/library/fatal_signals.h"
 #include "sources/preload/library/hello.h"
 #include "sources/preload/library/session.h"
@@ -202,8 +203,8 @@ uint64_t exec_run(struct caller *caller)
 	struct survey survey = survey_environment(environment);
 	enum exec_obstacle obstacle = is_sandboxed ? EXEC_NO_LIBRARY : find_obstacle(&call);
 	// The loader of a 32-bit program would complain of the library, as would one that cannot
-	// read it.
-	bool keeps_library = !obstacle || obstacle >= EXEC_STATIC;
+	// read it. A new program cannot tell that the recorder is stuck, and would wait for it.
+	bool keeps_library = (!obstacle || obstacle >= EXEC_STATIC) && !recorder_is_silent();
 	bool needs_change = !keeps_library
 				    ? survey.has_library
 				    : is_recorded && !(survey.has_library && survey.has_socket);

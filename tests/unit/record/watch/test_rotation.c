@@ -228,6 +228,64 @@ static void stacks_that_do_not_fit_keep_their_totals(MAYBE_UNUSED void **state)
 	check_scene((struct scene){4, 60000, 20000, 2000, 5000, false});
 }
 
+// One stack fills the summary with blocks. Many small ones each allocate at the start, and then
+// only churn.
+static void record_start_up_and_churn(void)
+{
+	enum {
+		SMALL_STACKS = 300,
+		BLOCKS = 20000,
+		ROUNDS = 200
+	};
+	struct shelf shelf;
+
+	assert_true(shelf_open(&shelf, rotated, SMALLEST_KEEP, &(struct user){0}));
+
+	struct rotation *rotation = rotation_new(&shelf, (struct rotation_listener){0});
+	const struct trace_store *store = rotation_store(rotation);
+	struct play play = {.writer = store->begin(store->context, NULL, &info),
+			    .now_ns = info.start_ns};
+	CLEANUP(map_free) struct map stacks = {0};
+
+	put(&play, FIRST_PID, (struct trace_event){TRACE_EXEC, .argv = {"app", 4}});
+	for (uint32_t i = 1; i <= BLOCKS; i++)
+		put(&play, FIRST_PID,
+		    (struct trace_event){
+			    TRACE_ALLOC,
+			    .stack = stack_numbered(&play, &stacks, i <= SMALL_STACKS ? i : 0),
+			    .addr = 16ULL * i, .size = 1 << 20});
+	for (uint32_t i = 0; i < ROUNDS * SMALL_STACKS; i++) {
+		play.now_ns += NS_PER_MS;
+		put(&play, FIRST_PID,
+		    (struct trace_event){
+			    TRACE_ALLOC,
+			    .stack = stack_numbered(&play, &stacks, 1 + i % SMALL_STACKS),
+			    .addr = 8, .size = 1 << 20});
+		put(&play, FIRST_PID, (struct trace_event){TRACE_FREE, .addr = 8});
+	}
+	assert_int_equal(trace_writer_finish(play.writer, TRACE_ENDED_WHOLE, play.now_ns), 0);
+	rotation_free(rotation);
+	shelf_close(&shelf);
+}
+
+static void long_steps_invent_no_growth_and_filters_say_what_they_lack(MAYBE_UNUSED void **state)
+{
+	record_start_up_and_churn();
+
+	// Start-up takes a second, and the churn over a minute.
+	AUTO_FREE char *newest =
+		xasprintf("%s/%s", rotated, trace_file_name(record_rotated(NULL)).text);
+	static const struct filter filters[] = {
+		{.times = {.from = "3s", .to = "50s"}}, {.min_size = 1000}, {.min_age_ns = 1}};
+	AUTO_REPLAY struct replay *later = replay_open(newest, &filters[0]);
+	AUTO_REPLAY struct replay *large = replay_open(newest, &filters[1]);
+	AUTO_REPLAY struct replay *old = replay_open(newest, &filters[2]);
+
+	assert_int_equal(replay_finish(later)->totals.costs.of[METRIC_GROWTH], 0);
+	assert_int_equal(replay_finish(large)->totals.costs.of[METRIC_LIVE], 20000ULL << 20);
+	assert_int_equal(replay_finish(old)->undecided_live_bytes, 20000ULL << 20);
+}
+
 static int make_folder(MAYBE_UNUSED void **state)
 {
 	snprintf(folder, sizeof(folder), "/tmp/memtrack-rotation.XXXXXX");
@@ -258,6 +316,7 @@ int main(void)
 		TEST(many_ended_processes_keep_their_totals),
 		TEST(blocks_that_do_not_fit_keep_their_totals),
 		TEST(stacks_that_do_not_fit_keep_their_totals),
+		TEST(long_steps_invent_no_growth_and_filters_say_what_they_lack),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
