@@ -191,9 +191,9 @@ static inline void move_live(struct ledger *ledger, uint32_t site_index, uint32_
 }
 
 void ledger_move_live(struct ledger *ledger, uint32_t site, uint32_t thread, uint64_t bytes,
-		      uint64_t blocks)
+		      uint64_t blocks, bool allocated)
 {
-	move_live(ledger, site, thread, bytes, blocks, (int64_t)bytes >= 0);
+	move_live(ledger, site, thread, bytes, blocks, allocated);
 	timeline_raise(&ledger->profile->timeline, SERIES_HEAP, bytes);
 }
 

@@ -27,14 +27,14 @@ static void count_as_left(struct ledger *ledger, uint32_t site, uint32_t thread,
 }
 
 static void set_held(struct ledger *ledger, uint32_t site, struct held_history *held,
-		     struct estimate now)
+		     struct estimate now, bool allocated)
 {
 	struct estimate before = TAKE(held->all, now);
 
 	if (ledger->has_estimates)
 		ledger_move_variance(ledger, site, now.variance - before.variance);
 	ledger_move_live(ledger, site, held->thread, now.bytes - before.bytes,
-			 now.count - before.count);
+			 now.count - before.count, allocated);
 	held->bytes_before_window = ledger->phase == BEFORE_WINDOW
 					    ? now.bytes
 					    : MIN(held->bytes_before_window, now.bytes);
@@ -132,7 +132,8 @@ bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct 
 	held->thread = thread;
 	set_held(ledger, site, held,
 		 (struct estimate){history->live_bytes, history->live_blocks,
-				   square(history->live_error)});
+				   square(history->live_error)},
+		 history->live_bytes >= before.bytes);
 	if (state->life) // the move itself has counted as one sample, if it was no fall
 		state->life->totals[LIFE_ALLOCATIONS] +=
 			history->samples - (history->live_bytes >= before.bytes);
@@ -172,7 +173,7 @@ void ledger_empty_history(struct ledger *ledger, uint32_t process, bool blocks_l
 
 		if (!all.bytes && !all.count)
 			continue;
-		set_held(ledger, site, held, (struct estimate){0});
+		set_held(ledger, site, held, (struct estimate){0}, false);
 		if (blocks_leak)
 			count_as_left(
 				ledger, site, held->thread,

@@ -196,7 +196,7 @@ struct held_history {
 // ledger.c
 // The changes are in two's complement.
 void ledger_move_live(struct ledger *ledger, uint32_t site, uint32_t thread, uint64_t bytes,
-		      uint64_t blocks);
+		      uint64_t blocks, bool allocated);
 // After live bytes have risen.
 void ledger_raise_peaks(struct ledger *ledger, uint32_t thread);
 // The site of a stack whatever the thread, or NOT_SELECTED. `fn` is the allocator's name.
