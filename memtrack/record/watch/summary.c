@@ -36,6 +36,7 @@ struct summary {
 	VEC(struct item) items;
 	VEC(struct frame) frames;   // each site's are together, and in order
 	VEC(struct period) periods; // of one site, with the times of their frames as their ends
+	struct item last_frame;     // that was added
 	struct map written;         // the processes that run at the present time, by pid
 };
 
@@ -52,15 +53,14 @@ static uint64_t error_of(double variance)
 static void add_frame(struct summary *summary, struct digest_site *site, uint64_t time_ns,
 		      enum turn fall, struct frame frame)
 {
-	int64_t before =
-		site->frames++ ? summary->frames.items[summary->frames.count - 1].held.bytes : 0;
-	enum turn turn = fall + (frame.held.bytes >= before);
-	const struct item *last =
-		site->frames > 1 ? &summary->items.items[summary->items.count - 1] : NULL;
+	enum turn turn = fall + (frame.held.bytes >= site->shown.bytes);
 
 	// The frames of one site must stay in their order.
-	add_item(summary, time_ns, last && last->time_ns == time_ns ? MAX(turn, last->turn) : turn,
-		 site);
+	if (site->frames++ && summary->last_frame.time_ns == time_ns)
+		turn = MAX(turn, summary->last_frame.turn);
+	summary->last_frame = (struct item){time_ns, turn};
+	site->shown = frame.held;
+	add_item(summary, time_ns, turn, site);
 	vec_push(&summary->frames, frame);
 }
 
@@ -145,6 +145,7 @@ static void add_history(struct summary *summary, struct digest_site *site)
 	}
 	if (has_peak)
 		add_peak(summary, site, held, NULL);
+	site->shown = (struct holding){0};
 	if (!site->frames)
 		return;
 
@@ -304,7 +305,7 @@ void digest_write_summary(struct digest *digest, struct definitions *definitions
 {
 	struct summary summary = {digest, definitions};
 
-	vec_reserve(&summary.frames, digest->period_count + 1);
+	vec_reserve(&summary.frames, 1);
 	vec_for_each (process, &digest->processes)
 		add_process(&summary, *process, end_ns);
 	if (digest->peak_number)
