@@ -64,8 +64,9 @@ static struct stopped_threads catch_up_with(struct tracker *tracker,
 					  .lacks_some = process->lacks_threads};
 
 	decode_ring(tracker);
+	// The end of a process takes a thread that was ending by itself out of its last stop.
 	vec_for_each (thread, &process->threads)
-		if ((*thread)->is_gathered) {
+		if ((*thread)->is_gathered && tracee_state((*thread)->tid).pc) {
 			vec_push(&threads.tids, (*thread)->tid);
 			vec_push(&threads.signal_stacks,
 				 (*thread)->state ? (*thread)->state->signal_stack : 0);
