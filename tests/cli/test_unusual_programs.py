@@ -152,6 +152,7 @@ def test_a_small_program_stays_small_enough_to_lock(tmp_path):
         getrlimit(RLIMIT_MEMLOCK, &limit);
         limit.rlim_cur = limit.rlim_max < 8 << 20 ? limit.rlim_max : 8 << 20;
         setrlimit(RLIMIT_MEMLOCK, &limit);
+        if (!getuid() && setuid(65534)) return 1;
         started();
         echo();
     }"""
@@ -281,3 +282,32 @@ def test_a_child_that_memtrack_hears_of_late_is_not_charged_its_parents_rss(tmp_
         recorder.send_signal(signal.SIGCONT)
         assert recorder.wait(timeout=60) == 0
     assert report(trace)["processes"][1]["peak_rss_bytes"] < 10 * MIB
+
+
+def test_no_program_waits_for_a_sampling_recorder_that_has_long_been_stopped(tmp_path):
+    script = "echo started 0; read line; sh -c 'echo \"[$LD_PRELOAD]\"'; read line"
+    trace = tmp_path / "trace"
+    with echoing(record_command("auto", trace, "--sample", "4K", "sh", "-c", script)) as recorder:
+        recorder.send_signal(signal.SIGSTOP)
+        wait_until(lambda: status_of(recorder.pid)["State"].startswith("T"))
+        time.sleep(2.2)
+        print(file=recorder.stdin, flush=True)
+        assert recorder.stdout.readline() == "[]\n"
+        recorder.send_signal(signal.SIGCONT)
+        recorder.stdin.close()
+        said = recorder.stderr.read()
+    assert "did not answer it in time" in said and "unseen" in kinds(trace)
+
+
+@needs_root
+def test_a_process_whose_threads_end_as_it_exits_is_checked_for_leaks(tmp_path):
+    source = """#include <thread>
+        int main() {
+            for (int i = 0; i < 4; i++)
+                std::thread([] { for (;;) std::thread([] {}).join(); }).detach();
+            usleep(3000);
+            exit(0);
+        }"""
+    command = record_command("bpf", tmp_path / "trace", "--leak-check", built(tmp_path, source))
+    for _ in range(20):
+        assert "not checked" not in run(*command).stderr

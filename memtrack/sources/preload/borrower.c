@@ -1,7 +1,6 @@
 #include "sources/preload/borrower.h"
 
 #include <errno.h>
-#include <sys/resource.h>
 
 #include "sources/preload/inject/filters.h"
 #include "sources/preload/installed.h"
@@ -36,23 +35,15 @@ static void watch_for_hello(void *context, const uint64_t *call)
 		borrower->hello_error = ask_memtrack(borrower, BORROWER_SAYS_HELLO, (int)call[2]);
 }
 
-// mlockall fails if all that a process maps exceeds its limit on locked memory.
-static bool could_lock_all(pid_t pid)
-{
-	struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-
-	prlimit(pid, RLIMIT_MEMLOCK, NULL, &limit);
-	return limit.rlim_cur != RLIM_INFINITY &&
-	       proc_status_field(pid, "VmSize") << 10 <= limit.rlim_cur + ROOM_FOR_LIBRARY;
-}
-
 static uint64_t flags_for(const struct borrowing *borrowing)
 {
 	pid_t pid = borrowing->pid;
 
 	return (borrowing->is_forced ? INJECTED_FORCED : 0) |
-	       (program_has_little_address_space(pid) || could_lock_all(pid) ? INJECTED_CRAMPED
-									     : 0) |
+	       (program_has_little_address_space(pid) ||
+				program_could_lock_all(pid, ROOM_FOR_LIBRARY)
+			? INJECTED_CRAMPED
+			: 0) |
 	       (proc_status_field(pid, "Seccomp") ? 0 : INJECTED_UNFILTERED);
 }
 

@@ -2,8 +2,8 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "binary/symbols/elf_file.h"
@@ -162,8 +162,18 @@ void program_drop_library(pid_t pid, const char *library_path)
 
 bool program_has_little_address_space(pid_t pid)
 {
-	struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+	AUTO_FREE char *limits = proc_read(pid, "limits", NULL);
 
-	prlimit(pid, RLIMIT_AS, NULL, &limit);
-	return limit.rlim_cur < LEAST_ADDRESS_SPACE;
+	return limit_in(limits, "Max address space") < LEAST_ADDRESS_SPACE;
+}
+
+// mlockall fails if all that a process maps exceeds its limit on locked memory.
+bool program_could_lock_all(pid_t pid, uint64_t own_bytes)
+{
+	AUTO_FREE char *limits = proc_read(pid, "limits", NULL);
+	AUTO_FREE char *status = proc_read(pid, "status", NULL);
+	uint64_t limit = limit_in(limits, "Max locked memory");
+
+	return limit != UINT64_MAX && !(proc_field(status, "CapEff", 16) >> CAP_IPC_LOCK & 1) &&
+	       proc_field(status, "VmSize", 10) << 10 <= limit + own_bytes;
 }

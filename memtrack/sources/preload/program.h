@@ -11,3 +11,5 @@ enum exec_obstacle program_obstacle_at_start(pid_t pid, const char *library_path
 // Takes the library out of the process's LD_PRELOAD, at that same moment.
 void program_drop_library(pid_t pid, const char *library_path);
 bool program_has_little_address_space(pid_t pid);
+// Whether it is small enough for its limit on mlockall; `own_bytes` of it are memtrack's.
+bool program_could_lock_all(pid_t pid, uint64_t own_bytes);

@@ -9,7 +9,7 @@ enum {
 	MAX_GUESTS = 256,
 	MAX_PROBES = 256,
 	TABLE_BITS = 16,
-	CRAMPED_TABLE_BITS = 13,
+	CRAMPED_TABLE_BITS = 14,
 	// libc's record of a thread lies within this many bytes of the thread pointer.
 	THREAD_RECORD_REACH = 2048,
 };
