@@ -1,5 +1,7 @@
 """Steps a hundred damped springs through time. Most of its time goes to making small arrays."""
 
+# numpy may be installed or not.
+# mypy: no-warn-unused-ignores
 import numpy  # type: ignore
 
 position, velocity = numpy.random.default_rng(1).normal(size=(2, 100, 3))

@@ -1,5 +1,7 @@
 """Clusters points by k-means, in batches. Most of its time goes to arithmetic."""
 
+# numpy may be installed or not.
+# mypy: no-warn-unused-ignores
 import numpy  # type: ignore
 
 random = numpy.random.default_rng(1)
