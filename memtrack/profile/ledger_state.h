@@ -241,7 +241,7 @@ struct estimate ledger_estimate(const struct ledger *ledger, const struct block 
 // These also keep the variances. The first decides how the block's weight is rounded.
 struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block, uint32_t interval);
 struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *block);
-void ledger_move_variance(struct ledger *ledger, uint32_t site, double change);
+void ledger_move_variance(struct ledger *ledger, uint32_t index, double change);
 void ledger_read_variances(struct ledger *ledger);
 void ledger_sum_variances(struct ledger *ledger);
 
