@@ -11,7 +11,7 @@
 enum {
 	// How much detail is read before the part that is asked for. A file has only so many
 	// processes, so a limit on files keeps those within what a reader takes.
-	USUAL_BYTES = 12 << 20,
+	USUAL_BYTES = 6 << 20,
 	USUAL_FILES = 16,
 	MOST_FILES = 200,
 	MOST_ATTEMPTS = 20, // files may be deleted between listing and opening them
