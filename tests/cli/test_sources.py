@@ -188,4 +188,5 @@ def test_filters_are_checked_against_every_system_call_of_the_library():
     folder = REPO / "memtrack/sources/preload"
     code = "".join(path.read_text() for path in [*folder.glob("library/*"), folder / "obstacle.c"])
     listed = re.findall(r"\bCALL\((\w+),", (folder / "inject/filters.c").read_text())
-    assert set(re.findall(r"SYSTEM\(SYS_(\w+)", code)) <= set(listed)
+    only_without_filter = {"prctl"}  # see INJECTED_UNFILTERED
+    assert set(re.findall(r"SYSTEM\(SYS_(\w+)", code)) <= set(listed) | only_without_filter
