@@ -41,6 +41,8 @@ void capture_begin(struct capture *capture, const struct thread_roots *threads)
 		}
 	}
 	snapshot->has_python = capture->python;
+	if (capture->python)
+		snapshot->has_one_owner = xcalloc(count + 1, sizeof(bool));
 	if (capture->thread_data.count)
 		qsort(capture->thread_data.items, capture->thread_data.count,
 		      sizeof(struct thread_data), compare_thread_data);

@@ -189,6 +189,7 @@ uint32_t python_type_of_block(struct capture *capture, uint32_t block, const uin
 			continue;
 		note_object(capture, capture->survey->blocks.items[block].address + start * WORD,
 			    name, words + start);
+		capture->snapshot->has_one_owner[block] = words[start] == 1;
 		return python_type(name, start);
 	}
 	return 0;

@@ -56,9 +56,13 @@ static void restrict_to(struct retention *retention, uint32_t target, uint32_t a
 	vec_push(&retention->changed, target);
 }
 
-// A standard container's node has one owner. What else points to it is an iterator.
-static bool is_node(const struct retention *retention, uint32_t block)
+// What else points to a standard container's node is an iterator. What else points to a Python
+// object with one reference is left over from an earlier object, or is a number.
+static bool has_one_owner(const struct retention *retention, uint32_t block)
 {
+	if (retention->snapshot->has_one_owner && retention->snapshot->has_one_owner[block])
+		return true;
+
 	const uint32_t step = retention->placement->steps[block];
 	const enum container container = retention->tree->steps.items[step].kind % CONTAINERS;
 
@@ -79,7 +83,7 @@ static void follow_block(struct retention *retention, uint32_t block, bool is_fi
 		if (placement->parents[pointer->target] == block
 			    ? is_first_time
 			    : pointer->strength != POINTER_STRONG || only_borrows ||
-				      is_node(retention, pointer->target))
+				      has_one_owner(retention, pointer->target))
 			continue;
 		restrict_to(retention, pointer->target,
 			    allowed_by(retention, placement->steps[block],

@@ -137,6 +137,7 @@ void snapshot_free(struct snapshot *snapshot)
 	vec_free(&snapshot->pools);
 	vec_free(&snapshot->sites);
 	free(TAKE_PTR(snapshot->types));
+	free(TAKE_PTR(snapshot->has_one_owner));
 	vec_free(&snapshot->pointers);
 	vec_free(&snapshot->first_pointers);
 	vec_free(&snapshot->roots);

@@ -76,6 +76,7 @@ struct snapshot {
 	block_list pools;  // those that it counts, but that hold other blocks
 	stack_site_list sites; // by stack
 	uint32_t *types;       // for each block; 0 if it is not known
+	bool *has_one_owner;   // for each block of a Python, by its count of references; or NULL
 	VEC(struct pointer) pointers;
 	VEC(uint32_t) first_pointers; // for each block, and one more
 	VEC(struct root) roots;
