@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include "sources/preload/borrower.h"
@@ -31,7 +32,8 @@ struct attachment {
 	bool is_forced, has_fallback;
 	bool suits_probes; // the refusal, if any, would not stop the tracer
 	int plans;
-	char *refusal; // the cause and the fix
+	struct block_queue *queue; // while a helper borrows a thread
+	char *refusal;             // the cause and the fix
 };
 
 static PRINTF_LIKE(2) int refuse(struct attachment *attachment, const char *format, ...)
@@ -163,6 +165,7 @@ static int write_hooks(struct attachment *attachment)
 
 	if (!memory)
 		return -ENOMEM;
+	attachment->installed.queue = attachment->queue;
 	planner_write_blocks(collector, memory, &attachment->installed);
 	memory_refresh(memory, attachment->pid);
 	return ++attachment->plans < MOST_PLANS &&
@@ -239,10 +242,18 @@ static int try_attaching(struct attachment *attachment)
 	if (error)
 		return error;
 
+	struct block_queue *queue = mmap(NULL, sizeof(*queue), PROT_READ | PROT_WRITE,
+					 MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (queue == MAP_FAILED)
+		return -errno;
+	attachment->queue = queue;
+
 	struct borrowing_outcome outcome = borrower_start_library(
 		&(struct borrowing){attachment->pid, attachment->library, attachment->is_forced,
-				    answer_borrower, attachment});
+				    answer_borrower, attachment, queue});
 
+	munmap(TAKE_PTR(attachment->queue), sizeof(*queue));
 	log_debug("process %d was paused for %lu microseconds", attachment->pid,
 		  outcome.pause_ns / 1000);
 	return judge_outcome(attachment, outcome);

@@ -60,12 +60,16 @@ static int ask_library(struct borrower *borrower, struct remote *remote, int req
 
 static int start_library(struct borrower *borrower, struct remote *remote)
 {
+	struct block_queue *queue = borrower->borrowing->queue;
+
 	for (int request = INJECTED_PREPARE;;) {
 		int error = request < 0 ? request : ask_library(borrower, remote, request);
 
 		if (error || request == INJECTED_BEGIN)
 			return error;
 		request = ask_memtrack(borrower, BORROWER_NEXT_REQUEST, 0);
+		if (request >= 0 && queue && !installed_write_queue(&borrower->installed, queue))
+			return -EACCES;
 	}
 }
 
@@ -81,7 +85,7 @@ static int use_thread(struct borrower *borrower, struct stopped_thread *thread)
 	}
 
 	int error = ask_memtrack(borrower, BORROWER_MAY_START, 0)
-			    ?: installed_open(installed, borrowing->pid);
+			    ?: installed_open(installed, thread->tid);
 
 	if (error)
 		return error;

@@ -18,6 +18,7 @@ struct borrowing {
 	bool is_forced; // see INJECTED_FORCED
 	int (*answer)(void *context, const struct helper *helper, struct helper_question question);
 	void *context;
+	struct block_queue *queue; // which an answer to BORROWER_NEXT_REQUEST may fill; or NULL
 };
 
 struct borrowing_outcome {

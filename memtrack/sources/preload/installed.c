@@ -181,9 +181,28 @@ static bool write_block(const struct installed *installed, const struct hook_blo
 bool installed_add_block(const struct installed *installed, const struct hook_block *block)
 {
 	const struct code_access code = {installed->memory, get, put};
+	struct block_queue *queue = installed->queue;
 
 	for (uint32_t i = 0; i < block->hook_count; i++)
 		if (!can_patch(installed, &code, &block->hooks[i]))
 			return false;
-	return write_block(installed, block) && patch_write_all(&code, block);
+	if (!queue)
+		return write_block(installed, block) && patch_write_all(&code, block);
+	if (block->size > sizeof(queue->bytes) - queue->used)
+		return false;
+	memcpy(queue->bytes + queue->used, block, block->size);
+	queue->used += block->size;
+	return true;
+}
+
+bool installed_write_queue(const struct installed *installed, struct block_queue *queue)
+{
+	for (size_t at = 0, end = TAKE(queue->used, 0); at < end;) {
+		const struct hook_block *block = (const struct hook_block *)(queue->bytes + at);
+
+		if (!installed_add_block(installed, block))
+			return false;
+		at += block->size;
+	}
+	return true;
 }

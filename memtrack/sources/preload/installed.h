@@ -8,10 +8,18 @@
 #include "sources/preload/inject/image.h"
 #include "sources/preload/protocol.h"
 
+// Blocks on their way to a process's tracer, in memory that is shared with it. Some kernels let
+// nobody else write code (CONFIG_PROC_MEM_FORCE_PTRACE).
+struct block_queue {
+	size_t used;
+	_Alignas(8) uint8_t bytes[4 << 20];
+};
+
 struct installed {
 	int memory;                // the process's /proc/PID/mem
 	struct image_header image; // of this build's library; zeroed if it is not there
 	VEC(struct hook_block *) blocks;
+	struct block_queue *queue; // if set, installed_add_block() leaves the writing to its reader
 };
 
 // These hold for the program that the process runs now. `installed_open` returns 0 or a negative
@@ -29,3 +37,5 @@ void installed_restore_stopped_code(const struct installed *installed);
 // and patches its functions. False, with the module left alone, if another tool has changed one of
 // them.
 bool installed_add_block(const struct installed *installed, const struct hook_block *block);
+// Writes the queue's blocks, and empties it.
+bool installed_write_queue(const struct installed *installed, struct block_queue *queue);
