@@ -311,3 +311,18 @@ def test_a_process_whose_threads_end_as_it_exits_is_checked_for_leaks(tmp_path):
     command = record_command("bpf", tmp_path / "trace", "--leak-check", built(tmp_path, source))
     for _ in range(20):
         assert "not checked" not in run(*command).stderr
+
+
+@needs_root
+def test_another_recorders_return_probes_cut_no_stack(tmp_path):
+    source = """#include <new>
+        int main() { started(); for (size_t size; scanf("%zu", &size) == 1;) {
+            operator new(size, std::align_val_t(64));
+            printf("took %zu\\n", size);
+        } }"""
+    program, trace = built(tmp_path, source), tmp_path / "trace"
+    with echoing(record_command("bpf", tmp_path / "other", program)):
+        command = record_command("bpf", trace, "--fallback=exit-probes", program)
+        subprocess.run(command, input=b"6400\n", check=True)
+    (site,) = report(trace, "--min-size", "6400", "--max-size", "6400")["sites"]
+    assert not site["truncated"]

@@ -204,12 +204,14 @@ static uint32_t caller_stack(struct tracker *tracker, struct thread *thread,
 {
 	// Another tool's return probe on the same function replaces return addresses here too.
 	uint64_t caller = unwind_strip_signature(record->returns[0]);
+	uint64_t hijacked[] = {unwind_strip_signature(record->returns[1]) ?: caller, caller};
 
-	return decode_stack(tracker, thread, record,
-			    (struct stack_sample){.first_return = caller,
-						  .hijacked = &caller,
-						  .hijacked_count = caller != 0,
-						  .skipped_frames = is_at_own_exit(record)});
+	return decode_stack(
+		tracker, thread, record,
+		(struct stack_sample){.first_return = caller,
+				      .hijacked = hijacked,
+				      .hijacked_count = caller ? 1 + (hijacked[0] != caller) : 0,
+				      .skipped_frames = is_at_own_exit(record)});
 }
 
 static void decode_failure(struct tracker *tracker, struct thread *thread,

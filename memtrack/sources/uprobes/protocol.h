@@ -231,7 +231,7 @@ struct call_record {
 		__u64 heap;     // that the call has named, or 0
 	};
 	__u64 pc, sp, fp, spare;
-	__u64 returns[MAX_HIJACKED]; // an allocation's first_return, or a mapping's hijacked ones
+	__u64 returns[MAX_HIJACKED]; // hijacked ones; an allocation's start with its first_return
 	__u64 stack_size;
 	__u8 stack[];
 };

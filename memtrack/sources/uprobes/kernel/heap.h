@@ -370,6 +370,12 @@ __noinline int report_call(struct pt_regs *regs, __u32 tid, __u32 index, __u64 b
 		.returns = {needs_return_address(call->flags) ? call->return_address : 0},
 	};
 
+	// This may be the exit of a function that the call forwards to, with a return probe on it.
+	if (!(flags & RECORD_AT_RETURN) && record.returns[0]) {
+		struct task_struct *task = current_task();
+
+		record.returns[1] = BPF_CORE_READ(task, utask, return_instances, orig_ret_vaddr);
+	}
 	if (call->kind == SITE_STRING)
 		measure_string(&record);
 	if (!block || (record.head.flags & RECORD_UNMEASURED) || is_sampled(thread, record.size))
