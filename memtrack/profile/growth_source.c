@@ -6,21 +6,33 @@ struct line_gain {
 };
 
 // A common caller may be a whole function, which one of its lines stands for.
-static bool is_below(const struct call_tree *tree, uint32_t leaf, const struct call_node *caller)
+static bool *find_nodes_below(const struct call_tree *tree, const struct call_node *caller)
 {
-	call_tree_for_each_caller (node, tree, leaf)
-		if (node->parent == caller->parent)
-			return node->function == caller->function;
-	return false;
+	bool *is_below = xcalloc(tree->nodes.count, sizeof(bool));
+
+	// A node comes after its parent.
+	for (size_t i = caller->parent + 1; i < tree->nodes.count; i++) {
+		const struct call_node *node = &tree->nodes.items[i];
+
+		is_below[i] = node->parent == caller->parent ? node->function == caller->function
+							     : is_below[node->parent];
+	}
+	return is_below;
+}
+
+static uint64_t live_at(const struct trail *trail, size_t step)
+{
+	size_t points = trail->points.count;
+
+	while (points && trail->points.items[points - 1].step > step)
+		points--;
+	return points ? trail->points.items[points - 1].live : trail->first;
 }
 
 // From the first quarter of what was judged, to leave out what a stack set up at the start.
 static uint64_t gain_of(const struct trail *trail, size_t last)
 {
-	struct full_trail full;
-
-	trail_expand(trail, &full);
-	return full.live[last] - MIN(full.live[last], full.live[last / 4]);
+	return live_at(trail, last) - MIN(live_at(trail, last), live_at(trail, last / 4));
 }
 
 uint32_t growth_source(struct blame *blame, const struct call_graph *graph,
@@ -33,6 +45,8 @@ uint32_t growth_source(struct blame *blame, const struct call_graph *graph,
 	CLEANUP(map_free) struct map listed = {0};
 	CLEANUP(map_free) struct map index_of_line = {0};
 	AUTO_FREE struct line_gain *lines = xcalloc(life->trails.count + 1, sizeof(*lines));
+	AUTO_FREE bool *is_below =
+		find_nodes_below(&graph->tree, &graph->tree.nodes.items[caller->node]);
 	const struct line_gain *best = lines; // the first stays empty
 	uint64_t all = 0;
 
@@ -42,8 +56,7 @@ uint32_t growth_source(struct blame *blame, const struct call_graph *graph,
 	for (size_t i = LIFE_TOTALS; i < life->trails.count; i++) {
 		uint32_t leaf = graph->nodes[life->trails.items[i].stack];
 
-		if (map_find(&listed, leaf + 1ULL) ||
-		    !is_below(&graph->tree, leaf, &graph->tree.nodes.items[caller->node]))
+		if (!is_below[leaf] || map_find(&listed, leaf + 1ULL))
 			continue;
 
 		uint64_t gain = gain_of(&life->trails.items[i].trail, last);
