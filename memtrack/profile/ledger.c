@@ -531,10 +531,10 @@ bool ledger_apply(struct ledger *ledger, struct trace_event *event)
 }
 
 // Guesses that a later event is in the same address space as the last.
-static inline void prefetch(const struct ledger *ledger, const struct trace_event *event)
+static inline void expect_event(const struct ledger *ledger, const struct trace_event *event)
 {
 	if (ledger->last.valid && ledger->last.space->blocks.capacity)
-		__builtin_prefetch(block_bucket(&ledger->last.space->blocks, event->addr));
+		prefetch(block_bucket(&ledger->last.space->blocks, event->addr));
 }
 
 __attribute__((flatten)) void ledger_apply_all(struct ledger *ledger, struct trace_event *events,
@@ -542,7 +542,7 @@ __attribute__((flatten)) void ledger_apply_all(struct ledger *ledger, struct tra
 {
 	for (size_t i = 0; i < count; i++) {
 		if (i + PREFETCH_EVENTS < count)
-			prefetch(ledger, &events[i + PREFETCH_EVENTS]);
+			expect_event(ledger, &events[i + PREFETCH_EVENTS]);
 		ledger_apply(ledger, &events[i]);
 	}
 }

@@ -243,9 +243,9 @@ void recording_set_observer(struct recording *recording, struct recording_observ
 	recording->order.observer = observer.context;
 }
 
-void *recording_observer_context(const struct recording *recording)
+const struct recording_observer *recording_observer(const struct recording *recording)
 {
-	return recording->observer.context;
+	return &recording->observer;
 }
 
 void recording_region(struct recording *recording, pid_t pid, const char *name, bool start)

@@ -103,10 +103,11 @@ struct recording_observer {
 	void (*on_event)(void *context, const struct trace_event *event);
 	void (*on_wait)(void *context, uint64_t now_ns);
 	void *context;
+	void (*expect_free)(void *context, uint64_t address); // a hint, which may be wrong
 };
 
 void recording_set_observer(struct recording *recording, struct recording_observer observer);
-void *recording_observer_context(const struct recording *recording);
+const struct recording_observer *recording_observer(const struct recording *recording);
 
 // Starts or stops a region, after everything that has happened so far. The caller keeps these
 // balanced. Without a name, it leaves no mark in the trace.

@@ -63,8 +63,8 @@ static void prefetch_frames(const struct frame_ends *ends, const struct stack_me
 
 		// Saved registers lie just below the return address, and may be in the line before.
 		if (offset - SAVED_BYTES < memory->size) {
-			__builtin_prefetch(memory->bytes + offset - SAVED_BYTES);
-			__builtin_prefetch(memory->bytes + offset - 8);
+			prefetch(memory->bytes + offset - SAVED_BYTES);
+			prefetch(memory->bytes + offset - 8);
 		}
 	}
 }

@@ -355,7 +355,7 @@ uint32_t trace_writer_stack(struct trace_writer *writer, uint32_t caller, uint32
 
 void trace_writer_expect(struct trace_writer *writer, uint64_t addr)
 {
-	__builtin_prefetch(encoder_recent_slot(&writer->encoder, addr));
+	prefetch(encoder_recent_slot(&writer->encoder, addr));
 }
 
 void trace_writer_event(struct trace_writer *writer, const struct trace_event *event)

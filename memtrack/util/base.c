@@ -1,10 +1,16 @@
 #include "util/base.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 
 #include "util/log.h"
+
+enum {
+	SMALLEST_ON_HUGE_PAGES = 8 << 20
+};
 
 void exit_out_of_memory(void)
 {
@@ -19,19 +25,32 @@ static void *or_exit(void *block)
 	return block;
 }
 
+// Large arrays are read all over. The advice covers the whole mapping, or realloc could not move
+// it.
+static void *with_huge_pages(void *block, size_t size)
+{
+	if (size >= SMALLEST_ON_HUGE_PAGES) {
+		const size_t offset = (uintptr_t)block % (size_t)getpagesize();
+
+		madvise((char *)block - offset, offset + malloc_usable_size(block), MADV_HUGEPAGE);
+	}
+	return block;
+}
+
 void *xmalloc(size_t size)
 {
-	return or_exit(malloc(size ? size : 1));
+	return with_huge_pages(or_exit(malloc(size ? size : 1)), size);
 }
 
 void *xcalloc(size_t count, size_t size)
 {
-	return or_exit(calloc(count ? count : 1, size ? size : 1));
+	return with_huge_pages(or_exit(calloc(count ? count : 1, size ? size : 1)), count * size);
 }
 
 void *xreallocarray(void *block, size_t count, size_t size)
 {
-	return or_exit(reallocarray(block, count ? count : 1, size ? size : 1));
+	return with_huge_pages(or_exit(reallocarray(block, count ? count : 1, size ? size : 1)),
+			       count * size);
 }
 
 char *xstrdup(const char *text)

@@ -61,3 +61,10 @@ static inline void cleanup_fclose(FILE **file)
 	})
 #define TAKE_PTR(pointer) TAKE(pointer, NULL)
 #define TAKE_FD(fd) TAKE(fd, -1)
+
+// GCC drops every call of a function that does nothing but __builtin_prefetch.
+static inline void prefetch(const void *address)
+{
+	__builtin_prefetch(address);
+	__asm__ volatile("");
+}

@@ -39,7 +39,7 @@ static inline struct map_slot *map_find(const struct map *map, uint64_t key)
 static inline void map_prefetch(const struct map *map, uint64_t key)
 {
 	if (map->count)
-		__builtin_prefetch(&map->slots[map_home(map, key)]);
+		prefetch(&map->slots[map_home(map, key)]);
 }
 
 static inline void *map_pointer(const struct map *map, uint64_t key)

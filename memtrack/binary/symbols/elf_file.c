@@ -280,7 +280,7 @@ void elf_file_each_export(const struct elf_file *file,
 		// Names lie in no order, and a large library's are mostly not in the CPU's cache.
 		if (read_entry(&symbols, i + PREFETCHED_NAMES, &ahead, sizeof(ahead)) &&
 		    ahead.st_name < strings.size)
-			__builtin_prefetch(strings.bytes + ahead.st_name);
+			prefetch(strings.bytes + ahead.st_name);
 		if (!is_defined(&raw, STT_FUNC))
 			continue;
 

@@ -7,6 +7,8 @@
 
 #define REGION_SIZE (1ULL << REGION_BITS)
 #define LARGEST_REMEMBERED (1ULL << 32)
+// The size of an entry that has lost its block. It stays until its room is needed.
+#define VACANT ((1ULL << SIZE_BITS) - 1)
 
 enum {
 	BUCKET_BITS = 12,
@@ -15,6 +17,7 @@ enum {
 	WORD = 8,
 	BYTES_PER_MASK = 64 * WORD,
 	MASKS = REGION_SIZE / BYTES_PER_MASK,
+	NEARBY = 3, // entries
 };
 
 struct __attribute__((packed, aligned(4))) entry {
@@ -23,7 +26,7 @@ struct __attribute__((packed, aligned(4))) entry {
 };
 
 struct bucket {
-	uint32_t count, capacity;
+	uint16_t count, capacity, vacant;
 	struct entry entries[];
 };
 
@@ -86,13 +89,24 @@ static struct bucket **bucket_of(const struct region *region, uint64_t address)
 	return &region->buckets[(address >> BUCKET_BITS) % BUCKETS];
 }
 
+// Blocks tend to fill a page evenly.
+static uint32_t likely_position(const struct bucket *bucket, uint64_t address)
+{
+	return (uint32_t)(address % (1U << BUCKET_BITS)) * bucket->count >> BUCKET_BITS;
+}
+
 // Where the entry for `address` is, or would go.
 static uint32_t position_of(const struct bucket *bucket, uint64_t address)
 {
 	uint32_t offset = address % (1U << BUCKET_BITS), low = 0, high = bucket->count;
+	const uint32_t guess = likely_position(bucket, address);
 
-	if (high && bucket->entries[high - 1].offset < offset)
+	if (guess + NEARBY < high && bucket->entries[guess + NEARBY].offset >= offset)
+		high = guess + NEARBY;
+	else if (high && bucket->entries[high - 1].offset < offset)
 		return high;
+	if (guess > NEARBY && bucket->entries[guess - NEARBY].offset < offset)
+		low = guess - NEARBY;
 	while (low < high) {
 		uint32_t middle = (low + high) / 2;
 
@@ -115,11 +129,18 @@ static struct bucket *with_room(struct bucket *bucket)
 	if (bucket && bucket->count < bucket->capacity)
 		return bucket;
 
-	uint32_t count = bucket ? bucket->count : 0, capacity = MAX(2 * count, 2);
+	uint16_t count = 0, capacity = bucket ? bucket->capacity : 0;
 
-	bucket = xreallocarray(bucket, 1, bucket_size(capacity));
+	for (uint32_t i = 0; i < capacity; i++)
+		if (bucket->entries[i].size != VACANT)
+			bucket->entries[count++] = bucket->entries[i];
+	if (4 * count >= 3 * capacity) {
+		capacity = MAX(2 * capacity, 2);
+		bucket = xreallocarray(bucket, 1, bucket_size(capacity));
+	}
 	bucket->count = count;
 	bucket->capacity = capacity;
+	bucket->vacant = 0;
 	return bucket;
 }
 
@@ -136,12 +157,15 @@ void block_table_add(struct block_table *table, struct heap_block block)
 		memmove(bucket->entries + position + 1, bucket->entries + position,
 			(bucket->count++ - position) * sizeof(struct entry));
 		table->count++;
+	} else if (bucket->entries[position].size == VACANT) {
+		bucket->vacant--;
+		table->count++;
 	} else {
 		table->bytes -= bucket->entries[position].size;
 	}
 	bucket->entries[position] =
 		(struct entry){block.address % (1U << BUCKET_BITS), block.generation,
-			       block.is_roomy, block.size, block.stack};
+			       block.is_roomy, MIN(block.size, VACANT - 1), block.stack};
 	table->bytes += bucket->entries[position].size;
 }
 
@@ -186,7 +210,42 @@ static struct entry *find_entry(struct block_table *table, uint64_t address, str
 
 	uint32_t position = *bucket ? position_of(*bucket, address) : 0;
 
-	return *bucket && is_at(*bucket, position, address) ? &(*bucket)->entries[position] : NULL;
+	return *bucket && is_at(*bucket, position, address) &&
+			       (*bucket)->entries[position].size != VACANT
+		       ? &(*bucket)->entries[position]
+		       : NULL;
+}
+
+// NULL if no block has started in its region.
+static struct bucket **find_slot(const struct block_table *table, uint64_t address)
+{
+	const struct region *region = find_region(table, address);
+
+	return region && region->buckets ? bucket_of(region, address) : NULL;
+}
+
+// Each hint fetches one link of the way to its entry, and the next links for two earlier hints.
+void block_table_expect_free(struct block_table *table, uint64_t address)
+{
+	const struct region *region = find_region(table, address);
+	const unsigned int turn = table->expected_count++;
+	const uint64_t older = table->expected[(turn + EXPECTED_FREES / 2) % EXPECTED_FREES],
+		       oldest = TAKE(table->expected[turn % EXPECTED_FREES], address);
+	struct bucket **slot;
+
+	if (region && region->buckets)
+		prefetch(bucket_of(region, address));
+	if (region && region->freed)
+		prefetch(&region->freed[address % REGION_SIZE / BYTES_PER_MASK]);
+	if ((slot = find_slot(table, older)))
+		prefetch(*slot);
+	if ((slot = find_slot(table, oldest)) && *slot) {
+		const char *entry = (char *)((*slot)->entries + likely_position(*slot, oldest));
+
+		prefetch(entry - NEARBY * sizeof(struct entry));
+		prefetch(entry);
+		prefetch(entry + NEARBY * sizeof(struct entry));
+	}
 }
 
 static bool take_entry(struct block_table *table, uint64_t address, uint64_t *size)
@@ -197,8 +256,9 @@ static bool take_entry(struct block_table *table, uint64_t address, uint64_t *si
 	if (!entry)
 		return false;
 	*size = entry->size;
-	memmove(entry, entry + 1,
-		(size_t)(bucket->entries + --bucket->count - entry) * sizeof(*entry));
+	entry->size = VACANT;
+	if (++bucket->vacant == bucket->count)
+		bucket->vacant = bucket->count = 0;
 	table->count--;
 	table->bytes -= *size;
 	return true;
@@ -232,7 +292,7 @@ uint64_t block_table_resize(struct block_table *table, uint64_t address, uint64_
 
 	if (!entry)
 		return 0;
-	entry->size = size;
+	entry->size = MIN(size, VACANT - 1);
 	entry->slack = size - former <= MOST_SLACK ? size - former : 0;
 	table->bytes += entry->size - former;
 	return former;
@@ -349,11 +409,12 @@ static void list_bucket(const struct bucket *bucket, uint64_t start, block_list 
 	const struct entry *entry = bucket->entries, *end = entry + bucket->count;
 	struct heap_block *block = list->items + list->count;
 
-	list->count += bucket->count;
+	list->count += bucket->count - bucket->vacant;
 	for (; entry < end; entry++)
-		*block++ =
-			(struct heap_block){start + entry->offset, entry->size,     entry->stack,
-					    entry->generation,     entry->is_roomy, entry->slack};
+		if (entry->size != VACANT)
+			*block++ = (struct heap_block){start + entry->offset, entry->size,
+						       entry->stack,          entry->generation,
+						       entry->is_roomy,       entry->slack};
 }
 
 void block_table_list(const struct block_table *table, block_list *list)

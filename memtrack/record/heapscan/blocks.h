@@ -11,6 +11,7 @@ enum {
 	GENERATION_UNLISTED = 0,
 	SLACK_BITS = 6,
 	MOST_SLACK = (1 << SLACK_BITS) - 1,
+	EXPECTED_FREES = 16,
 };
 
 struct heap_block {
@@ -31,6 +32,8 @@ struct block_table {
 	struct map regions;
 	size_t count;
 	uint64_t bytes;
+	uint64_t expected[EXPECTED_FREES];
+	unsigned int expected_count;
 };
 
 // Replaces a block at the same address.
@@ -38,6 +41,8 @@ void block_table_add(struct block_table *table, struct heap_block block);
 // These two return false for an unknown address. The second leaves no history.
 bool block_table_free_block(struct block_table *table, uint64_t address);
 bool block_table_remove(struct block_table *table, uint64_t address);
+// A hint for the cache, best given a little over EXPECTED_FREES frees ahead.
+void block_table_expect_free(struct block_table *table, uint64_t address);
 // Returns the former size, or 0 for an unknown address.
 uint64_t block_table_resize(struct block_table *table, uint64_t address, uint64_t size);
 // The two tables share their memory until one of them changes it.

@@ -5,6 +5,8 @@
 
 enum {
 	STEP_BITS = 9,
+	CACHE_LINE = 64,
+	LINES_OF_A_STEP = 5,  // that its blocks take in the list, if they are small
 	WIDEST_GAP = 32 << 10 // within a run; so the index takes at most 512 bytes a block
 };
 
@@ -57,13 +59,14 @@ void graph_close(struct graph *graph)
 	free(graph->is_in_cycle);
 }
 
-uint32_t graph_find(const struct graph *graph, uint64_t address)
+// NULL if the address is in no run.
+static inline const uint32_t *index_entry(const struct graph *graph, uint64_t address)
 {
 	const struct block_run *runs = graph->runs.items;
 	size_t low = 0, high = graph->runs.count - 1;
 
 	if (address < runs[0].start || !high || address >= runs[high - 1].end)
-		return NO_BLOCK;
+		return NULL;
 	while (low < high) {
 		size_t middle = (low + high) / 2;
 
@@ -73,11 +76,33 @@ uint32_t graph_find(const struct graph *graph, uint64_t address)
 			high = middle;
 	}
 	if (address < runs[low].start)
+		return NULL;
+	return &graph->index.items[MIN(runs[low].first_entry +
+					       ((address - runs[low].start) >> STEP_BITS),
+				       runs[low + 1].first_entry - 1)];
+}
+
+void graph_expect_later(const struct graph *graph, uint64_t address)
+{
+	prefetch(index_entry(graph, address));
+}
+
+void graph_expect_soon(const struct graph *graph, uint64_t address)
+{
+	const uint32_t *entry = index_entry(graph, address);
+
+	for (size_t line = 0; entry && line < LINES_OF_A_STEP; line++)
+		prefetch((const char *)&graph->blocks->items[*entry] + line * CACHE_LINE);
+}
+
+uint32_t graph_find(const struct graph *graph, uint64_t address)
+{
+	const uint32_t *entry = index_entry(graph, address);
+
+	if (!entry)
 		return NO_BLOCK;
 
-	uint32_t block = graph->index.items[MIN(runs[low].first_entry +
-							((address - runs[low].start) >> STEP_BITS),
-						runs[low + 1].first_entry - 1)];
+	uint32_t block = *entry;
 
 	while (end_of(&graph->blocks->items[block]) <= address)
 		block++;

@@ -43,6 +43,9 @@ static inline bool graph_may_hold(const struct graph *graph, uint64_t address)
 
 // The block that starts at or holds `address`, or NO_BLOCK.
 uint32_t graph_find(const struct graph *graph, uint64_t address);
+// Hints for the cache, in this order, before that call.
+void graph_expect_later(const struct graph *graph, uint64_t address);
+void graph_expect_soon(const struct graph *graph, uint64_t address);
 // The block that ends just before `address`, or NO_BLOCK.
 uint32_t graph_find_end(const struct graph *graph, uint64_t address);
 void graph_add_root(struct graph *graph, uint32_t block);

@@ -125,6 +125,14 @@ static void note_event(void *context, const struct trace_event *event)
 		note_exit(inspection, process, (pid_t)event->pid);
 }
 
+static void expect_free(void *context, uint64_t address)
+{
+	const struct inspection *inspection = context;
+
+	if (inspection->last_pid && inspection->last_process)
+		block_table_expect_free(&inspection->last_process->heap->blocks, address);
+}
+
 bool inspection_survey(struct inspection *inspection, struct survey *survey,
 		       const struct inspected_process *process, pid_t pid, pid_t tid)
 {
@@ -246,13 +254,13 @@ void inspection_open(struct recording *recording)
 
 	inspection->recording = recording;
 	inspection->holders = options->holders ? holder_scans_open(recording) : NULL;
-	recording_set_observer(recording,
-			       (struct recording_observer){note_event, tend, inspection});
+	recording_set_observer(
+		recording, (struct recording_observer){note_event, tend, inspection, expect_free});
 }
 
 void inspection_close(struct recording *recording)
 {
-	AUTO_FREE struct inspection *inspection = recording_observer_context(recording);
+	AUTO_FREE struct inspection *inspection = recording_observer(recording)->context;
 
 	if (!inspection)
 		return;
@@ -273,7 +281,7 @@ static bool has_own_blocks(const struct inspected_process *process)
 // The process as all events so far leave it, or NULL if it is unknown or has had its last look.
 static struct inspected_process *current_process(struct recording *recording, pid_t pid)
 {
-	const struct inspection *inspection = recording_observer_context(recording);
+	const struct inspection *inspection = recording_observer(recording)->context;
 
 	if (inspection)
 		recording_write_waiting(recording);
@@ -306,7 +314,7 @@ void inspection_expect_notes(struct recording *recording, pid_t pid, bool are_se
 
 void inspection_give_up(struct recording *recording, pid_t pid, pid_t tid, const char *reason)
 {
-	struct inspection *inspection = recording_observer_context(recording);
+	struct inspection *inspection = recording_observer(recording)->context;
 	struct inspected_process *process = current_process(recording, pid);
 
 	if (!process)
@@ -409,7 +417,7 @@ static void report_unknown_blocks(struct recording *recording, pid_t pid, uint64
 void inspection_finish_stopped(struct recording *recording, pid_t pid,
 			       const struct stopped_threads *threads)
 {
-	struct inspection *inspection = recording_observer_context(recording);
+	struct inspection *inspection = recording_observer(recording)->context;
 	struct inspected_process *process = current_process(recording, pid);
 
 	if (!process || !threads->tids.count)
@@ -495,7 +503,7 @@ void inspection_finish(struct recording *recording, pid_t pid, struct ending end
 
 	if (!current_process(recording, pid))
 		return;
-	holders_prepare(recording_observer_context(recording), pid);
+	holders_prepare(recording_observer(recording)->context, pid);
 	while (options_scan_heap(recording_options(recording)) &&
 	       (error = stop_all_threads(pid, look_at_stopped, &look)) == -EAGAIN &&
 	       look.tries_left < MOST_STOPS)

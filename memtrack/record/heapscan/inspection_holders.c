@@ -44,7 +44,7 @@ void holders_take_last_scan(struct inspection *inspection, struct inspected_proc
 void inspection_look_at_stopped(struct recording *recording, pid_t pid,
 				const struct stopped_threads *threads)
 {
-	struct inspection *inspection = recording_observer_context(recording);
+	struct inspection *inspection = recording_observer(recording)->context;
 
 	recording_catch_up(recording);
 
@@ -134,7 +134,7 @@ static bool is_due(const struct inspection *inspection, struct inspected_process
 
 void inspection_note_turn(struct recording *recording, pid_t pid, enum heap_turn turn)
 {
-	struct inspection *inspection = recording_observer_context(recording);
+	struct inspection *inspection = recording_observer(recording)->context;
 
 	if (inspection && inspection->holders &&
 	    is_due(inspection, inspected_process_of(inspection, pid), turn))

@@ -25,6 +25,7 @@ struct placer {
 	struct map former_steps; // a stack -> the former tree's step that had most of it
 	const struct holder_tree *former;
 	VEC(uint32_t) pending;
+	const uint64_t *may_be_mutual; // see find_mutual_links()
 };
 
 static uint32_t type_of(const struct snapshot *snapshot, uint32_t block)
@@ -131,6 +132,25 @@ static bool is_link(struct placer *placer, uint32_t source, const struct pointer
 	       map_slot(&placer->linked_lines, key);
 }
 
+// A bit for each block, which is clear if none of its targets points back to it. Finding that out
+// in the order of the addresses spares the search two jumps for each block.
+static uint64_t *find_mutual_links(const struct snapshot *snapshot)
+{
+	const uint32_t count = (uint32_t)snapshot->blocks.count;
+	AUTO_FREE uint32_t *sources =
+		xcalloc(count + 1, sizeof(*sources)); // a bit for each, hashed
+	uint64_t *bits = xcalloc(count / 64 + 1, sizeof(*bits));
+
+	for (uint32_t block = 0; block < count; block++)
+		for_each_pointer (pointer, snapshot, block)
+			sources[pointer->target] |= 1U << block % 31;
+	for (uint32_t block = 0; block < count; block++)
+		for_each_pointer (pointer, snapshot, block)
+			bits[block / 64] |= (sources[block] >> pointer->target % 31 & 1ULL)
+					    << block % 64;
+	return bits;
+}
+
 static void put(struct placer *placer, uint32_t block, uint32_t parent, uint32_t step)
 {
 	placer->placement->steps[block] = step;
@@ -145,6 +165,8 @@ static void place(struct placer *placer, uint32_t block, uint32_t parent, uint32
 	const struct snapshot *snapshot = placer->snapshot;
 
 	put(placer, block, parent, step);
+	if (!(placer->may_be_mutual[block / 64] >> block % 64 & 1))
+		return;
 	for (;; block = placer->pending.items[--placer->pending.count]) {
 		for_each_pointer (pointer, snapshot, block) {
 			if (pointer->word >= LINK_WORDS)
@@ -165,11 +187,11 @@ static void place(struct placer *placer, uint32_t block, uint32_t parent, uint32
 
 static void expect_block(const struct placer *placer, uint32_t block)
 {
-	__builtin_prefetch(&placer->placement->steps[block]);
-	__builtin_prefetch(&placer->placement->parents[block]);
-	__builtin_prefetch(&placer->snapshot->blocks.items[block]);
-	__builtin_prefetch(&placer->snapshot->types[block]);
-	__builtin_prefetch(&placer->snapshot->first_pointers.items[block]);
+	prefetch(&placer->placement->steps[block]);
+	prefetch(&placer->placement->parents[block]);
+	prefetch(&placer->snapshot->blocks.items[block]);
+	prefetch(&placer->snapshot->types[block]);
+	prefetch(&placer->snapshot->first_pointers.items[block]);
 }
 
 // In a hash table the search jumps all over the heap, and would mostly wait for memory.
@@ -183,7 +205,7 @@ static void look_ahead(const struct placer *placer)
 	if (placer->placed - placer->followed <= 3 * LOOK_AHEAD)
 		return;
 	expect_block(placer, next[3L * LOOK_AHEAD]);
-	__builtin_prefetch(snapshot->pointers.items + firsts[next[2L * LOOK_AHEAD]]);
+	prefetch(snapshot->pointers.items + firsts[next[2L * LOOK_AHEAD]]);
 	for_each_pointer (pointer, snapshot, next[LOOK_AHEAD]) {
 		if (!left--)
 			break;
@@ -193,19 +215,25 @@ static void look_ahead(const struct placer *placer)
 
 static void follow(struct placer *placer, enum pointer_strength weakest)
 {
+	const struct snapshot *snapshot = placer->snapshot;
 	const uint32_t *steps = placer->placement->steps;
 
 	while (placer->followed < placer->placed) {
 		look_ahead(placer);
 
 		const uint32_t block = placer->placement->order[placer->followed++];
+		const struct pointer *end =
+			snapshot->pointers.items + snapshot->first_pointers.items[block + 1];
 
-		for_each_pointer (pointer, placer->snapshot, block)
+		for_each_pointer (pointer, snapshot, block) {
+			if (end - pointer > MOST_LINKS)
+				expect_block(placer, pointer[MOST_LINKS].target);
 			if (pointer->strength <= weakest && !steps[pointer->target])
 				place(placer, pointer->target, block,
 				      is_link(placer, block, pointer)
 					      ? steps[block]
 					      : step_below(placer, steps[block], pointer->target));
+		}
 	}
 }
 
@@ -365,7 +393,9 @@ static void place_lost(struct placer *placer)
 static void place_all(struct placement *placement, struct holder_tree *tree,
 		      struct snapshot *snapshot, const struct holder_tree *former)
 {
-	struct placer placer = {placement, tree, snapshot, .former = former};
+	AUTO_FREE uint64_t *may_be_mutual = find_mutual_links(snapshot);
+	struct placer placer = {placement, tree, snapshot, .former = former,
+				.may_be_mutual = may_be_mutual};
 
 	tree->steps.count = 0;
 	vec_push(&tree->steps, {0});

@@ -19,6 +19,8 @@ enum {
 	// A thread's table of its thread-local blocks is pointed to at its second entry.
 	TLS_TABLE_OFFSET = 2 * WORD,
 	MOST_FAULTED_BYTES = 256 << 10,
+	LOOK_AHEAD = 32,   // words
+	NEARBY = 64 << 10, // bytes
 };
 
 struct scan {
@@ -271,6 +273,20 @@ static size_t read_pages(struct scan *scan, uint64_t start, uint64_t size)
 	return got < 0 ? 0 : (size_t)got;
 }
 
+static inline bool leads_far(const struct scan *scan, uint64_t word, uint64_t address)
+{
+	return graph_may_hold(scan->graph, word) && word - address + NEARBY > 2ULL * NEARBY;
+}
+
+// A hash table's pointers lead all over the heap, and finding them would mostly wait for memory.
+static inline void look_ahead(const struct scan *scan, const uint64_t *word, uint64_t address)
+{
+	if (leads_far(scan, word[2L * LOOK_AHEAD], address))
+		graph_expect_later(scan->graph, word[2L * LOOK_AHEAD]);
+	if (leads_far(scan, word[LOOK_AHEAD], address))
+		graph_expect_soon(scan->graph, word[LOOK_AHEAD]);
+}
+
 static void search_words(struct scan *scan, uint64_t start, size_t count)
 {
 	bool has_own_state = false;
@@ -278,6 +294,9 @@ static void search_words(struct scan *scan, uint64_t start, size_t count)
 	if (scan->capture)
 		capture_words(scan->capture, start, scan->buffer, count);
 	for (size_t i = 0; i < count; i++) {
+		if (i + 2L * LOOK_AHEAD < count)
+			look_ahead(scan, scan->buffer + i, start + i * WORD);
+
 		uint64_t pointer = scan->buffer[i];
 		uint32_t target = find_target(scan, &pointer);
 

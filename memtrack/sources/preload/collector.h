@@ -62,6 +62,7 @@ struct stream {
 	struct client *client; // NULL until the ring has an owner
 	pid_t tid, own_pid;    // the latter as the owner numbers itself
 	uint64_t tail, head, published_tail;
+	uint64_t foreseen; // the observer has had hints of the frees before this
 	// Of the message at the tail, while it is due in this round.
 	bool is_due;
 	uint64_t sort_key;
@@ -146,6 +147,7 @@ struct collector {
 	VEC(struct request) requests;
 	struct code_file *library_file;
 	struct trace_writer *writer;
+	const struct recording_observer *observer;
 	struct doorbell doorbell;
 	int listener, events;
 	int highest_spare_fd;

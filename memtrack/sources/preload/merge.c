@@ -14,6 +14,7 @@
 
 enum {
 	PREFETCH_DISTANCE = 1024,
+	FORESIGHT = 640, // bytes
 	SHORTEST_MESSAGE = MESSAGE_UP_TO(address)
 };
 
@@ -54,6 +55,21 @@ static void look_ahead(struct collector *collector, const struct stream *stream,
 	map_prefetch(&stream->memory->stacks, message->kind == MESSAGE_FREE ? 0 : message->stack);
 }
 
+// A program that frees a large table jumps all over the observer's copy of its heap.
+static void foresee_frees(const struct recording_observer *observer, struct stream *stream)
+{
+	const uint64_t end = MIN(stream->tail + FORESIGHT, stream->head);
+
+	for (stream->foreseen = MAX(stream->foreseen, stream->tail); stream->foreseen < end;) {
+		const size_t offset = offset_in(stream, stream->foreseen);
+		const struct message *message = (const struct message *)(stream->bytes + offset);
+
+		if (message->kind == MESSAGE_FREE && stream->capacity - offset >= SHORTEST_MESSAGE)
+			observer->expect_free(observer->context, message->address);
+		stream->foreseen += MAX(message->length & ~7U, 8);
+	}
+}
+
 // Finds the next message that is due in this round. If there is none, the stream is done with.
 static bool advance(struct collector *collector, struct stream *stream)
 {
@@ -74,10 +90,12 @@ static bool advance(struct collector *collector, struct stream *stream)
 			collector->has_later_messages = true;
 			break;
 		} else {
-			__builtin_prefetch(stream->bytes +
-					   offset_in(stream, MIN(stream->tail + PREFETCH_DISTANCE,
-								 stream->head - 1)));
+			prefetch(stream->bytes +
+				 offset_in(stream, MIN(stream->tail + PREFETCH_DISTANCE,
+						       stream->head - 1)));
 			look_ahead(collector, stream, stream->tail + length);
+			if (collector->observer->expect_free && message->kind == MESSAGE_FREE)
+				foresee_frees(collector->observer, stream);
 			stream->length = length;
 			stream->sort_key =
 				message->time_ns * 2 + (message->kind >= MESSAGE_ALLOC &&
@@ -163,6 +181,7 @@ size_t merge_rings(struct collector *collector)
 
 	recording_stacks(collector->recording)->batch++;
 	collector->writer = recording_stacks(collector->recording)->writer;
+	collector->observer = recording_observer(collector->recording);
 	collector->has_later_messages = false;
 	gather_streams(collector);
 	if (collector->has_ended_processes)

@@ -64,9 +64,9 @@ static bool index_types(struct excerpt *excerpt, const uint32_t *at, const uint3
 		if (tail < 0 || tail > end - at - HEAD_WORDS)
 			return false;
 		// Nothing here is in a cache, and waiting for memory is most of the work.
-		__builtin_prefetch(at + PREFETCH_WORDS);
+		prefetch(at + PREFETCH_WORDS);
 		if (can_be_relocated(type)) {
-			__builtin_prefetch(excerpt->kernel_strings + type->name_off);
+			prefetch(excerpt->kernel_strings + type->name_off);
 			vec_push(&excerpt->named, (uint32_t)excerpt->kernel_types.count);
 		}
 		vec_push(&excerpt->kernel_types, type);

@@ -144,7 +144,7 @@ uint64_t ring_drain(struct ring *ring, uint64_t at_least, uint64_t time_ns,
 		// The bytes are in another CPU's cache, and a walk would wait for each in turn.
 		for (fetched = MAX(fetched, position);
 		     fetched < MIN(position + PREFETCH_DISTANCE, end); fetched += CACHE_LINE)
-			__builtin_prefetch(ring->data + (fetched & (RING_SIZE - 1)));
+			prefetch(ring->data + (fetched & (RING_SIZE - 1)));
 		if (entry.record)
 			visit(context, entry.record);
 		if (position - published >= PUBLISH_STEP || position == end)
