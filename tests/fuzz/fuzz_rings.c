@@ -90,6 +90,17 @@ struct stacks *recording_stacks(struct recording *r)
 	return &stacks;
 }
 
+static void expect_free(void *context, uint64_t address)
+{
+}
+
+const struct recording_observer *recording_observer(const struct recording *r)
+{
+	static const struct recording_observer observer = {.expect_free = expect_free};
+
+	return &observer;
+}
+
 struct walk *recording_walk(struct recording *r)
 {
 	return &walk;

@@ -132,6 +132,9 @@ void capture_pointer(struct capture *capture, uint32_t source, uint64_t address,
 	const uint64_t offset = address - capture->survey->blocks.items[source].address;
 	struct pointer found = pointer_to(capture, target, pointer, address, offset);
 
+	// Where the allocator has not said how large a block is, this may be its link in the next.
+	if (offset + WORD > capture->survey->blocks.items[source].size)
+		found.strength = MAX(found.strength, POINTER_WEAK);
 	if (python_object_word(capture->snapshot->types[source]) != NOT_PYTHON) {
 		enum pointer_strength strength = python_weigh(capture, source, offset);
 

@@ -189,7 +189,8 @@ static void expect_block(const struct placer *placer, uint32_t block)
 {
 	prefetch(&placer->placement->steps[block]);
 	prefetch(&placer->placement->parents[block]);
-	prefetch(&placer->snapshot->blocks.items[block]);
+	prefetch(&placer->snapshot->blocks.items[block].size);
+	prefetch(&placer->snapshot->blocks.items[block].slack);
 	prefetch(&placer->snapshot->types[block]);
 	prefetch(&placer->snapshot->first_pointers.items[block]);
 }

@@ -4,7 +4,8 @@
 #include "record/heapscan/holder_tree.h"
 
 enum {
-	MOST_SHARES = 1 << 14
+	MOST_SHARES = 1 << 14,
+	LOOK_AHEAD = 16, // blocks
 };
 
 struct retention {
@@ -123,6 +124,21 @@ static void follow_held_blocks(struct retention *retention)
 			follow_block(retention, block, true);
 }
 
+// The search's order jumps all over the heap.
+static void look_ahead(const struct retention *retention, const uint32_t *next)
+{
+	const struct placement *placement = retention->placement;
+	const uint32_t later = next[2L * LOOK_AHEAD], parent = placement->parents[next[LOOK_AHEAD]];
+
+	prefetch(&placement->parents[later]);
+	prefetch(&placement->steps[later]);
+	prefetch(&retention->retainers[later]);
+	if (parent == NO_BLOCK)
+		return;
+	prefetch(&placement->steps[parent]);
+	prefetch(&retention->retainers[parent]);
+}
+
 uint32_t *retention_find(struct holder_tree *tree, const struct snapshot *snapshot,
 			 const struct placement *placement)
 {
@@ -132,6 +148,8 @@ uint32_t *retention_find(struct holder_tree *tree, const struct snapshot *snapsh
 	for (uint32_t i = 0; i < snapshot->blocks.count; i++) {
 		const uint32_t block = placement->order[i], parent = placement->parents[block];
 
+		if (i + 2UL * LOOK_AHEAD < snapshot->blocks.count)
+			look_ahead(&retention, placement->order + i);
 		retention.retainers[block] =
 			parent == NO_BLOCK
 				? allowed_by(&retention, placement->steps[block], UINT32_MAX, block)

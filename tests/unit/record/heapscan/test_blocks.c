@@ -24,6 +24,54 @@ static void lists_live_blocks_in_order(MAYBE_UNUSED void **state)
 	block_table_free(&table);
 }
 
+// Each round crowds another part of two pages, so that freed entries are reused and squeezed out.
+static void blocks_agree_with_an_array(MAYBE_UNUSED void **state)
+{
+	enum {
+		START = 0x5000,
+		PLACES = 8192
+	};
+	static uint64_t sizes[PLACES];
+	struct block_table table = {0};
+	unsigned int seed = 1;
+
+	for (int round = 0; round < 200; round++) {
+		const int width = 1 << rand_r(&seed) % 14,
+			  first = rand_r(&seed) % (PLACES - width + 1);
+		block_list list = {0};
+		size_t listed = 0;
+		uint64_t bytes = 0;
+
+		for (int i = 0; i < 3000; i++) {
+			const int place = first + rand_r(&seed) % width;
+
+			block_table_expect_free(&table, START + place);
+			if (rand_r(&seed) % 4 < round % 4) {
+				sizes[place] = 1 + rand_r(&seed) % 100;
+				block_table_add(&table,
+						(struct heap_block){START + place, sizes[place]});
+			} else {
+				assert_int_equal(block_table_free_block(&table, START + place),
+						 TAKE(sizes[place], 0) != 0);
+			}
+		}
+		block_table_list(&table, &list);
+		for (int place = 0; place < PLACES; place++) {
+			if (!sizes[place])
+				continue;
+			assert_true(listed < list.count);
+			assert_int_equal(list.items[listed].address, START + place);
+			assert_int_equal(list.items[listed++].size, sizes[place]);
+			bytes += sizes[place];
+		}
+		assert_int_equal(list.count, listed);
+		assert_int_equal(table.count, listed);
+		assert_int_equal(table.bytes, bytes);
+		vec_free(&list);
+	}
+	block_table_free(&table);
+}
+
 static void remembers_exactly_the_freed_words(MAYBE_UNUSED void **state)
 {
 	const uint64_t start = 7 * MIB + 16, size = 5 * MIB + 3;
@@ -95,6 +143,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(lists_live_blocks_in_order),
+		cmocka_unit_test(blocks_agree_with_an_array),
 		cmocka_unit_test(remembers_exactly_the_freed_words),
 		cmocka_unit_test(a_copy_and_its_original_change_apart),
 		cmocka_unit_test(ranges_agree_with_an_array),
