@@ -74,6 +74,15 @@ static bool is_fatal_call(const struct code_image *image, const struct instructi
 	return aborts;
 }
 
+static bool is_within(const struct function_body *body, const struct code_image *image,
+		      uint64_t address)
+{
+	uint64_t start, end;
+
+	return image->function_bounds(image->context, address, &start, &end) &&
+	       start == body->instructions.items->address;
+}
+
 static void link_node(graph *nodes, const struct function_body *body,
 		      const struct code_image *image, struct node *node)
 {
@@ -92,6 +101,8 @@ static void link_node(graph *nodes, const struct function_body *body,
 
 		if (next)
 			node->next[way] = &nodes->items[next - body->instructions.items];
+		else if (goes[way] && is_within(body, image, address))
+			node->escapes = true; // no decoded instruction starts there
 		else if (goes[way] && flow == FLOW_JUMP)
 			node->hands_over = !never_returns(image, address);
 		else if (goes[way])

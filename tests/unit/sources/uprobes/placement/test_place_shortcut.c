@@ -70,6 +70,9 @@ static void leaves_a_slow_path_in_another_function_to_a_return_probe(MAYBE_UNUSE
 	      EXITS({11, EXIT_ALWAYS, IF_EQUAL, X86_RAX, 8}));
 	// Here a call may hand over after it has been entered.
 	check_refused(X86_TWO(LOAD_RAX TEST_RAX JE "\x02" JMP "\x01" RET, HELPER));
+	// A jump into the middle of the function's own load is no handover.
+	check_refused(
+		X86_TWO(LOAD_RAX TEST_RAX JE "\x06" TEST_RAX JE "\x00" RET JMP "\xf1", HELPER));
 }
 
 static void needs_the_size_on_every_way_to_an_entry(MAYBE_UNUSED void **state)
