@@ -19,13 +19,19 @@ static int64_t cpu_ns(clockid_t clock)
 	return time.tv_sec * (int64_t)NS_PER_SECOND + time.tv_nsec;
 }
 
+void doorbell_beat(struct doorbell *doorbell)
+{
+	__atomic_store_n(&doorbell->control->beat_ns, monotonic_ns(), __ATOMIC_RELAXED);
+	__atomic_fetch_add(&doorbell->control->rounds, 1, __ATOMIC_RELAXED);
+}
+
 // Reading a large file makes a round long, which must not pass for a stopped recorder.
-static void beat_if_working(struct control *control, int64_t *worked_ns)
+static void beat_if_working(struct doorbell *doorbell, int64_t *worked_ns)
 {
 	int64_t now_ns = cpu_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns(CLOCK_THREAD_CPUTIME_ID);
 
 	if (now_ns - TAKE(*worked_ns, now_ns) > (int64_t)NS_PER_MS)
-		__atomic_fetch_add(&control->rounds, 1, __ATOMIC_RELAXED);
+		doorbell_beat(doorbell);
 }
 
 static void *listen_for_rings(void *context)
@@ -39,7 +45,7 @@ static void *listen_for_rings(void *context)
 		if (__atomic_exchange_n(word, 0, __ATOMIC_SEQ_CST))
 			eventfd_write(doorbell->event_fd, 1);
 		else if (syscall(SYS_futex, word, FUTEX_WAIT, 0, &patience, NULL, 0))
-			beat_if_working(doorbell->control, &worked_ns);
+			beat_if_working(doorbell, &worked_ns);
 	return NULL;
 }
 

@@ -16,5 +16,7 @@ struct doorbell {
 bool doorbell_open(struct doorbell *doorbell);
 // Call this before reading the rings.
 void doorbell_reset(struct doorbell *doorbell);
+// Tells the processes that the recorder is at work, so that they go on waiting for it.
+void doorbell_beat(struct doorbell *doorbell);
 // Tells the processes that nothing more is recorded.
 void doorbell_close(struct doorbell *doorbell);

@@ -92,6 +92,8 @@ size_t collector_run_round(struct collector *collector)
 	int count = epoll_wait(collector->events, events, ARRAY_SIZE(events), 0);
 	bool has_new_channels = false;
 
+	// A process that is welcomed in this round must be able to tell if the round never ends.
+	doorbell_beat(&collector->doorbell);
 	for (int i = 0; i < count; i++) {
 		if (events[i].data.u64 == SOURCE_DOORBELL)
 			doorbell_reset(&collector->doorbell);
@@ -123,8 +125,7 @@ size_t collector_run_round(struct collector *collector)
 		if (events[i].data.u64 & SOURCE_CHANNEL)
 			greeter_serve(collector, (pid_t)events[i].data.u64);
 	greeter_read_notices(collector);
-	__atomic_store_n(&collector->doorbell.control->round_ns, monotonic_ns(), __ATOMIC_RELAXED);
-	__atomic_fetch_add(&collector->doorbell.control->rounds, 1, __ATOMIC_RELAXED);
+	doorbell_beat(&collector->doorbell);
 	return messages;
 }
 

@@ -102,7 +102,7 @@ struct control {
 	uint32_t closed, paused;
 	_Alignas(64) uint32_t rounds; // advances for as long as the recorder is working
 	uint32_t is_polling;          // so it needs no doorbell, and answers within microseconds
-	uint64_t round_ns;            // when the last round ended, or 0
+	uint64_t beat_ns;             // when `rounds` last advanced, or 0
 };
 
 // Every process writes this. The recorder does not depend on it.

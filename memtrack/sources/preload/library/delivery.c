@@ -24,9 +24,9 @@ static uint64_t patience_ns(void)
 
 bool recorder_is_silent(void)
 {
-	uint64_t round_ns = control && patience_ns() ? LOAD(control->round_ns) : 0;
+	uint64_t beat_ns = control && patience_ns() ? LOAD(control->beat_ns) : 0;
 
-	return round_ns && clock_ordered_ns() > round_ns + 2 * NS_PER_SECOND &&
+	return beat_ns && clock_ordered_ns() > beat_ns + 2 * NS_PER_SECOND &&
 	       session_has_recorder();
 }
 
