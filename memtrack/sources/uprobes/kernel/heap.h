@@ -341,6 +341,18 @@ static __always_inline __u32 leave_call(struct thread_state *thread, __u32 tid, 
 	return origin;
 }
 
+// An exit may be that of a function that the call forwards to, with a return probe on it. This is
+// global, so that the verifier does not follow the rest of its caller once for each branch here.
+__noinline __u64 displaced_return(__u32 flags, __u64 return_address)
+{
+	if ((flags & RECORD_AT_RETURN) || !return_address)
+		return 0;
+
+	struct task_struct *task = current_task();
+
+	return BPF_CORE_READ(task, utask, return_instances, orig_ret_vaddr);
+}
+
 // Reports the call at `index`, which has just ended with `block`, or failed. The stack is taken
 // here and not on entry, since it has no trampoline in it now.
 __noinline int report_call(struct pt_regs *regs, __u32 tid, __u32 index, __u64 block, __u32 flags)
@@ -370,12 +382,7 @@ __noinline int report_call(struct pt_regs *regs, __u32 tid, __u32 index, __u64 b
 		.returns = {needs_return_address(call->flags) ? call->return_address : 0},
 	};
 
-	// This may be the exit of a function that the call forwards to, with a return probe on it.
-	if (!(flags & RECORD_AT_RETURN) && record.returns[0]) {
-		struct task_struct *task = current_task();
-
-		record.returns[1] = BPF_CORE_READ(task, utask, return_instances, orig_ret_vaddr);
-	}
+	record.returns[1] = displaced_return(flags, record.returns[0]);
 	if (call->kind == SITE_STRING)
 		measure_string(&record);
 	if (!block || (record.head.flags & RECORD_UNMEASURED) || is_sampled(thread, record.size))
