@@ -214,5 +214,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	vec_free(&collector.memories);
 	vec_free(&collector.heap);
 	vec_free(&collector.exiting);
+	vec_free(&collector.turns);
 	return 0;
 }
