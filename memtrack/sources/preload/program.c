@@ -49,7 +49,7 @@ static char *find_variable(char *environment, size_t size, const char *prefix)
 
 static char *find_library(char *environment, size_t size, const char *library_path)
 {
-	const char *preloads = find_variable(environment, size, PRELOAD);
+	char *preloads = find_variable(environment, size, PRELOAD);
 
 	return preloads ? strstr(preloads, library_path) : NULL;
 }
