@@ -67,7 +67,7 @@ static void note_symbol(void *context, const struct elf_symbol *symbol)
 			finder->libc_functions[i] = symbol->address;
 	if (!strcmp(name, "__libc_start_main"))
 		finder->is_libc = true;
-	else if (!strcmp(name, "gnu_get_libc_version"))
+	else if (!strcmp(name, "__libc_init_first")) // which even a static program has
 		finder->is_glibc = true;
 	else if (!strcmp(name, "__vdso_clock_gettime") || !strcmp(name, "__kernel_clock_gettime"))
 		plan->clock_gettime = symbol->address;
