@@ -225,12 +225,15 @@ static bool add_thread(struct thread_roots *roots, const struct survey *survey, 
 // A stack without a thread is dead only if its thread is known to have ended by itself.
 static void drop_ended_thread(struct thread_roots *roots, const struct thread_stack *stack)
 {
-	if (stack->state != STACK_IN_USE)
-		range_set_add(&roots->dead, stack->start, stack->frames_end, 0);
-	if (stack->state == STACK_SPARE) {
-		range_set_add(&roots->dead, stack->frames_end, stack->end, 0);
-		range_set_add(&roots->spare, stack->frames_end, stack->end, 0);
-	}
+	if (stack->state == STACK_IN_USE)
+		return;
+
+	// Until it is joined, its result counts. On arm64, its own variables lie beyond that.
+	uint64_t unused = stack->state == STACK_SPARE ? stack->frames_end : stack->fields_end;
+
+	range_set_add(&roots->dead, stack->start, stack->frames_end, 0);
+	range_set_add(&roots->dead, unused, stack->end, 0);
+	range_set_add(&roots->spare, unused, stack->end, 0);
 }
 
 bool thread_roots_find(struct thread_roots *roots, const struct survey *survey,

@@ -56,6 +56,7 @@ static bool read_glibc_descriptor(const struct memory_map *map, struct thread_st
 			is_users = words[i + FLAGS_WORD] & FLAG_IS_USERS_STACK;
 			stack->result = list + (uint64_t)RESULT_WORD * WORD;
 			stack->function = words[i + FUNCTION_WORD];
+			stack->fields_end = list + (uint64_t)STACK_WORD * WORD;
 		}
 		stack->frames_end = list - DESCRIPTOR_OFFSET;
 		if (!is_users && state <= UINT8_MAX && (state & STATE_IS_EXITING))
@@ -74,9 +75,11 @@ static uint64_t find_stack_below(thread_stack_list *stacks, const struct memory_
 		SEARCHED = 32 << 10,
 		STEP = 4096,
 	};
-	uint64_t words[STEP / WORD];
+	uint64_t words[STEP / WORD], start = 0;
+	struct thread_stack found;
 
-	for (uint64_t at = end - STEP; end - at <= SEARCHED && at >= area->start; at -= STEP) {
+	for (uint64_t at = end - STEP; !start && end - at <= SEARCHED && at >= area->start;
+	     at -= STEP) {
 		if (!memory_map_peek(map, at, words, sizeof(words)))
 			continue;
 		for (size_t i = 0; i + 1 < ARRAY_SIZE(words); i++) {
@@ -85,16 +88,38 @@ static uint64_t find_stack_below(thread_stack_list *stacks, const struct memory_
 				continue;
 
 			struct thread_stack stack = {MAX(words[i], area->start),
-						     at + i * WORD - MOST_BEFORE_FIELDS, end};
+						     at + i * WORD - MOST_BEFORE_FIELDS, end,
+						     .fields_end = end};
 			bool has_guard = is_guard(map, area, words[i]);
 
-			if (read_glibc_descriptor(map, &stack, has_guard) || has_guard) {
-				vec_push(stacks, stack);
-				return words[i];
+			// A dead frame may hold the same two words, so the search goes on to
+			// glibc's.
+			bool is_glibcs = read_glibc_descriptor(map, &stack, has_guard);
+
+			if (is_glibcs || (has_guard && !start)) {
+				found = stack;
+				start = words[i];
 			}
+			if (is_glibcs)
+				break;
 		}
 	}
-	return 0;
+	if (start)
+		vec_push(stacks, found);
+	return start;
+}
+
+// From the bottom up, for those that lie under some other mapping.
+static void find_usual_stacks(thread_stack_list *stacks, const struct memory_map *map,
+			      const struct area *area, uint64_t limit)
+{
+	for (uint64_t at = area->start; limit - at > USUAL_STACK_SIZE;) {
+		for (uint64_t most = at + LARGEST_GUARD; at < most && is_guard(map, area, at);)
+			at += (uint64_t)getpagesize();
+		at += USUAL_STACK_SIZE;
+		if (at >= limit || !find_stack_below(stacks, map, area, at))
+			return;
+	}
 }
 
 static int compare_stacks(const void *left, const void *right)
@@ -121,8 +146,8 @@ void thread_stacks_find(thread_stack_list *stacks, const struct memory_map *map,
 	}
 	while (end > area->start)
 		end = find_stack_below(stacks, map, area, searched = end);
-	if (!end && searched - area->start > USUAL_STACK_SIZE)
-		find_stack_below(stacks, map, area, area->start + USUAL_STACK_SIZE);
+	if (!end)
+		find_usual_stacks(stacks, map, area, searched);
 	if (stacks->count > first)
 		qsort(stacks->items + first, stacks->count - first, sizeof(*stacks->items),
 		      compare_stacks);

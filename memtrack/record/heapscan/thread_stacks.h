@@ -16,6 +16,7 @@ struct thread_stack {
 	uint64_t result; // the address of what it returned, or 0; `function` is what it was started
 			 // on
 	uint64_t function;
+	uint64_t fields_end; // past its result and argument, or `end` if their place is not known
 	enum stack_state state;
 	bool is_main;
 };
