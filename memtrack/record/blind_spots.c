@@ -4,6 +4,7 @@
 // allocations out on purpose, so there is no warning.
 #include "record/blind_spots.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 #include "binary/allocators/functions.h"
@@ -19,6 +20,7 @@ enum {
 	// Picks miss a third of the stretches, and an allocator rounds sizes up.
 	MOST_GROWTH_PER_BYTE = 3,
 	MAX_NAMED_CALLERS = 8,
+	HUGE_PAGE = 2 << 20,
 };
 
 // glibc gives a large block a mapping of its own, whose pages move with it.
@@ -92,6 +94,19 @@ void blind_spots_note_libraries(struct watched_process *process, const struct sp
 	process->data_bytes = MAX(process->data_bytes, data_bytes_of(space));
 }
 
+// Where the kernel gives huge pages unasked, a thread's first block takes two: one in its arena,
+// and one for the allocator's records of that.
+static uint64_t first_pages_of(const struct watched_process *process)
+{
+	AUTO_CLOSE int file =
+		open("/sys/kernel/mm/transparent_hugepage/enabled", O_RDONLY | O_CLOEXEC);
+	char setting[sizeof("[always]")] = "";
+
+	if (read(file, setting, sizeof(setting) - 1) < 0 || strcmp(setting, "[always]") != 0)
+		return 0;
+	return (uint64_t)__builtin_popcountll(process->thread_bits) * 2 * HUGE_PAGE;
+}
+
 static void judge_growth(struct recording *recording, pid_t pid,
 			 const struct watched_process *process)
 {
@@ -99,6 +114,8 @@ static void judge_growth(struct recording *recording, pid_t pid,
 	uint64_t growth = process->most_anon - process->first_anon;
 
 	growth -= MIN(growth, process->data_bytes);
+	if (growth >= LEAST_GROWTH / 2)
+		growth -= MIN(growth, first_pages_of(process));
 
 	// Such a trace shows the growth in another way, or leaves allocations out on purpose.
 	if (options->mmap || options->rss || options->resident || options->regions ||

@@ -19,7 +19,8 @@ struct watched_process {
 	struct map stretches; // of the address space, which picked blocks have covered
 	struct map mappings;  // the address of a block with a mapping of its own -> its bytes
 	uint64_t covered_bytes;
-	uint64_t data_bytes; // of its files, when it had `mapping_count` mappings of code
+	uint64_t thread_bits; // one for each thread that has allocated, by the low bits of its id
+	uint64_t data_bytes;  // of its files, when it had `mapping_count` mappings of code
 	size_t mapping_count;
 	bool bypasses_entry_points;
 };
@@ -59,6 +60,7 @@ static inline void blind_spots_count(const struct recording *recording, struct b
 
 	if (!process)
 		return;
+	process->thread_bits |= 1ULL << event->tid % 64;
 	if (space && space->mappings.count != process->mapping_count)
 		blind_spots_note_libraries(process, space);
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from profiling import program, recorder_words
+from profiling import needs_root, program, recorder_words
 from recording import attached, both_engines, compiled, echoing, record_command, sizes, take
 from support import MEMTRACK, events, functions, report, run
 
@@ -78,6 +78,30 @@ def test_growth_without_allocations_is_marked(tmp_path, engine, flags):
     named = [*flags, "--allocator", "get:alloc(size)"]
     result, said = recorded(tmp_path, engine, *named, "--", own_heap(*UNKNOWN), blocks=20_000)
     assert not partly_seen(result) and not said
+
+
+@needs_root
+@pytest.mark.parametrize("text, marks", [("[always] madvise", 0), ("always [madvise]", 1)])
+def test_the_first_huge_pages_of_each_thread_are_no_blind_spot(tmp_path, text, marks):
+    """Each thread fills what a new arena would be given. Only this namespace sees the setting."""
+    setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    if not setting.exists():
+        pytest.skip("this kernel has no transparent huge pages")
+    source = """#include <cstdlib>
+        #include <sys/mman.h>
+        #include <thread>
+        int main() {
+            for (int i = 0; i < 8; i++) std::thread([] {
+                malloc(1);
+                mmap(0, 4 << 20, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+            }).join();
+        }"""
+    threaded = compiled(tmp_path, source, "-fno-builtin", "-w")
+    (tmp_path / "setting").write_text(f"{text} never\n")
+    script = f'mount --bind "$0" {setting} && exec "$@"'
+    command = record_command("preload", tmp_path / "trace", threaded)
+    run("unshare", "--mount", "sh", "-c", script, tmp_path / "setting", *command)
+    assert len(partly_seen(report(tmp_path / "trace"))) == marks
 
 
 @pytest.mark.parametrize("keeps, marks", [("mapped", 1), ("allocated", 0)])
