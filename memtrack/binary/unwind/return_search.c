@@ -66,12 +66,25 @@ static bool is_plausible_return(const struct search_path *path, bool from_call)
 	return path->popped >= 0 && (!from_call || path->popped % 16 == 8);
 }
 
+// musl's clone ends a thread so on arm64, where it leaves it its parent's frame pointer.
+static bool ends_thread(const struct code *code, uint64_t pc)
+{
+	const uint64_t exit_call = 0xd4000001d2800ba8; // mov x8, #93; svc #0
+	uint64_t words = 0;
+
+	if (code->architecture == ARCH_ARM64 && code_contains(code, pc, sizeof(words)))
+		__builtin_memcpy(&words, code->bytes + (pc - code->address), sizeof(words));
+	return words == exit_call;
+}
+
 struct unwind_rule return_search_run(const struct return_search *search, const struct code *code,
 				     uint64_t pc, bool is_return_address)
 {
 	struct visited visited = {pc - NEAR_BYTES / 2};
 	size_t count = 0;
 
+	if (is_return_address && ends_thread(code, pc))
+		return (struct unwind_rule){.kind = RULE_OUTERMOST};
 	// arm64's ABI keeps frame records in practice.
 	if (code->architecture == ARCH_X86_64 &&
 	    !(is_return_address && prologue_keeps_frame_pointer(code, pc)))

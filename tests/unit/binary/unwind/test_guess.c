@@ -36,6 +36,14 @@ static void falls_back_to_the_frame_pointer(MAYBE_UNUSED void **state)
 	assert_int_equal(guess(X86(JMP "\xfe")).kind, RULE_FRAME_POINTER);
 }
 
+static void ends_where_an_arm64_thread_exits(MAYBE_UNUSED void **state)
+{
+	const uint32_t selects_exit = 0xd2800ba8, selects_clone = 0xd2801b88;
+
+	assert_int_equal(guess(ARM64(selects_exit, A64_SVC)).kind, RULE_OUTERMOST);
+	assert_int_equal(guess(ARM64(selects_clone, A64_SVC)).kind, RULE_FRAME_POINTER);
+}
+
 // The call lies 16 bytes after the given start, which lies 16 bytes after the given ending.
 #define AFTER(ending, start) X86(NOPS_12 ending start NOPS_12 CALL_NEXT POP_RBX RET NOPS_12 NOPS_12)
 #define NOPS_12 "\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90"
@@ -93,6 +101,7 @@ int main(void)
 		cmocka_unit_test(adds_up_what_the_epilogue_pops),
 		cmocka_unit_test(is_not_misled_by_a_call_that_never_returns),
 		cmocka_unit_test(falls_back_to_the_frame_pointer),
+		cmocka_unit_test(ends_where_an_arm64_thread_exits),
 		cmocka_unit_test(trusts_only_the_calling_functions_own_prologue),
 		cmocka_unit_test(judges_a_file_by_many_functions_that_have_no_tables),
 	};
