@@ -326,3 +326,15 @@ def test_another_recorders_return_probes_cut_no_stack(tmp_path):
         subprocess.run(command, input=b"6400\n", check=True)
     (site,) = report(trace, "--min-size", "6400", "--max-size", "6400")["sites"]
     assert not site["truncated"]
+
+
+@needs_root
+def test_mlockall_leaves_little_of_memtracks_memory_locked(tmp_path):
+    source = """int main() {
+        free(malloc(1));
+        return mlockall(MCL_CURRENT) || system("grep VmLck /proc/$PPID/status");
+    }"""
+    locker = built(tmp_path, source)
+    recorded = record_command("auto", tmp_path / "trace", "--keep-root", locker)
+    bare_kib, recorded_kib = (int(run(*words).stdout.split()[1]) for words in ([locker], recorded))
+    assert recorded_kib <= bare_kib + 128

@@ -273,6 +273,10 @@ uint64_t handle_process_hook(struct caller *caller)
 		return run_housekeeping(caller);
 	case HOOK_FORK:
 		return run_fork(caller);
+	case HOOK_LOCK_ALL:
+		call_original(caller, hook->original, 0);
+		session_unlock_memory();
+		return CALL_IS_DONE;
 	case HOOK_STATISTICS:
 		if (current_thread())
 			quarantine_empty(current_thread(), caller);

@@ -33,6 +33,27 @@ void session_set_apart(void *address, size_t size)
 	SYSTEM(SYS_madvise, address, size, MADV_DONTDUMP);
 }
 
+void session_unlock_memory(void)
+{
+	struct thread *thread = current_thread();
+
+	SYSTEM(SYS_munlock, library_start, own_image_size());
+	if (thread_table)
+		SYSTEM(SYS_munlock, thread_table, sizeof(struct thread) << thread_table_bits);
+	if (!thread)
+		return;
+
+	// No ring is unmapped while a lane is taken.
+	struct lane lane = lane_take_for(thread, false);
+
+	if (lane.ring) {
+		SYSTEM(SYS_munlock, session->area, AREA_SIZE);
+		for (struct ring *ring = LOAD(session->rings); ring; ring = ring->next)
+			SYSTEM(SYS_munlock, ring, ring->size);
+	}
+	lane_give_back(thread, lane);
+}
+
 static int make_session(void)
 {
 	struct session *made = map_private(sizeof(*made));

@@ -52,3 +52,5 @@ bool session_has_recorder(void);
 void session_count_loss(enum loss loss);
 // Keeps the recorder's memory out of forked children, core dumps and the limit on locked memory.
 void session_set_apart(void *address, size_t size);
+// After mlockall, so that the library's memory does not count against the program's limit.
+void session_unlock_memory(void);

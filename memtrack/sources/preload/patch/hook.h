@@ -44,6 +44,7 @@ enum hook_kind {
 	HOOK_PRCTL,
 	HOOK_SYSCALL,
 	HOOK_PTRACE,
+	HOOK_LOCK_ALL,
 	HOOK_SIGALTSTACK, // this and the next seven are for scans of the heap
 	HOOK_SHUTDOWN,    // exit handlers and destructors are about to run
 	HOOK_SIGACTION,

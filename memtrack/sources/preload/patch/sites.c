@@ -31,6 +31,7 @@ static const struct libc_hook {
 	{"prctl", HOOK_PRCTL},
 	{"syscall", HOOK_SYSCALL},
 	{"ptrace", HOOK_PTRACE},
+	{"mlockall", HOOK_LOCK_ALL},
 	{"sigaltstack", HOOK_SIGALTSTACK},
 	{"__libc_sigaction", HOOK_SIGACTION},
 	{"sigaction", HOOK_SIGACTION},
