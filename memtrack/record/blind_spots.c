@@ -114,13 +114,13 @@ static void judge_growth(struct recording *recording, pid_t pid,
 	uint64_t growth = process->most_anon - process->first_anon;
 
 	growth -= MIN(growth, process->data_bytes);
-	if (growth >= LEAST_GROWTH / 2)
-		growth -= MIN(growth, first_pages_of(process));
 
 	// Such a trace shows the growth in another way, or leaves allocations out on purpose.
 	if (options->mmap || options->rss || options->resident || options->regions ||
 	    recording->is_full || recording->lifecycle.lost)
 		return;
+	if (growth >= LEAST_GROWTH / 2)
+		growth -= MIN(growth, first_pages_of(process));
 
 	uint64_t seen = growth < LEAST_GROWTH
 				? process->allocated_bytes

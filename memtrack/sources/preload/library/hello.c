@@ -30,8 +30,7 @@ static long send_hello(long channel, enum hello_way way)
 			   (uintptr_t)thread_table, thread_table_bits},
 		.own = {{(uintptr_t)library_start, own_image_size()},
 			{(uintptr_t)session, sizeof(*session)},
-			{(uintptr_t)thread_table,
-			 thread_table ? sizeof(struct thread) << thread_table_bits : 0}},
+			{(uintptr_t)thread_table, thread_table ? thread_table_size() : 0}},
 	};
 
 	if (!thread_table)

@@ -39,7 +39,7 @@ void session_unlock_memory(void)
 
 	SYSTEM(SYS_munlock, library_start, own_image_size());
 	if (thread_table)
-		SYSTEM(SYS_munlock, thread_table, sizeof(struct thread) << thread_table_bits);
+		SYSTEM(SYS_munlock, thread_table, thread_table_size());
 	if (!thread)
 		return;
 

@@ -129,7 +129,7 @@ bool threads_make_table(bool is_cramped)
 		return true;
 	thread_table_bits = is_cramped ? CRAMPED_TABLE_BITS : TABLE_BITS;
 
-	size_t size = sizeof(struct thread) << thread_table_bits;
+	size_t size = thread_table_size();
 
 	thread_table = map_private(size);
 	// Only the pages of the slots in use are to take memory.

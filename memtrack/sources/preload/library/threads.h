@@ -101,4 +101,10 @@ static inline struct thread *current_thread(void)
 bool thread_has_ended(int32_t pid, int32_t tid);
 // These two are for a library that was put into a running process.
 bool threads_make_table(bool is_cramped);
+
+static inline size_t thread_table_size(void)
+{
+	return sizeof(struct thread) << thread_table_bits;
+}
+
 bool threads_are_idle(void);
