@@ -92,6 +92,7 @@ void blind_spots_note_libraries(struct watched_process *process, const struct sp
 {
 	process->mapping_count = space->mappings.count;
 	process->data_bytes = MAX(process->data_bytes, data_bytes_of(space));
+	process->has_aligned_arenas |= heaps_support_in(space).families != 0;
 }
 
 // Where the kernel gives huge pages unasked, a thread's first block takes two: one in its arena,
@@ -119,7 +120,7 @@ static void judge_growth(struct recording *recording, pid_t pid,
 	if (options->mmap || options->rss || options->resident || options->regions ||
 	    recording->is_full || recording->lifecycle.lost)
 		return;
-	if (growth >= LEAST_GROWTH / 2)
+	if (process->has_aligned_arenas && growth >= LEAST_GROWTH / 2)
 		growth -= MIN(growth, first_pages_of(process));
 
 	uint64_t seen = growth < LEAST_GROWTH

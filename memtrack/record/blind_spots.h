@@ -23,6 +23,7 @@ struct watched_process {
 	uint64_t data_bytes;  // of its files, when it had `mapping_count` mappings of code
 	size_t mapping_count;
 	bool bypasses_entry_points;
+	bool has_aligned_arenas; // it has jemalloc or mimalloc
 };
 
 struct blind_spots {

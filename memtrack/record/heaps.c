@@ -9,6 +9,7 @@
 // MALLOCX_ARENA flag, or else from the thread's last mi_heap_set_default, mi_theap_set_default or
 // thread.arena. If a thread chose its heap before the attach, that is learnt when it chooses
 // another, from the former value that the call gives back.
+
 #include "binary/allocators/arenas.h"
 #include "binary/allocators/functions.h"
 #include "record/state.h"
@@ -58,7 +59,7 @@ static void *record_in(struct map *map, uint64_t key, size_t size)
 	return slot->pointer;
 }
 
-static struct heap_support support_in(const struct space *space)
+struct heap_support heaps_support_in(const struct space *space)
 {
 	struct heap_support all = {0};
 
@@ -81,7 +82,7 @@ static struct heaps *heaps_of(const struct recording *recording, struct space *s
 	bool may_have_missed = !recording->options->command && !space->needs_no_heaps;
 
 	if (!space->heaps && (is_named || may_have_missed)) {
-		struct heap_support support = support_in(space);
+		struct heap_support support = heaps_support_in(space);
 		unsigned int missed = may_have_missed ? support.families : 0;
 
 		if (is_named || missed) {

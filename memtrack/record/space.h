@@ -60,6 +60,8 @@ void space_release(struct space *space);
 // NULL if there are none.
 struct heaps *heaps_fork(const struct heaps *parent);
 void heaps_free(struct heaps *heaps);
+// What the allocators that are mapped offer together.
+struct heap_support heaps_support_in(const struct space *space);
 
 // Takes a descriptor of the process's /proc/PID/maps. Once a process forbids core dumps, nobody but
 // root and the process itself can open that file.

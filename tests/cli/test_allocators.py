@@ -81,8 +81,15 @@ def test_growth_without_allocations_is_marked(tmp_path, engine, flags):
 
 
 @needs_root
-@pytest.mark.parametrize("text, marks", [("[always] madvise", 0), ("always [madvise]", 1)])
-def test_the_first_huge_pages_of_each_thread_are_no_blind_spot(tmp_path, text, marks):
+@pytest.mark.parametrize(
+    "text, library, marks",
+    [
+        ("[always] madvise", "-ljemalloc", 0),
+        ("always [madvise]", "-ljemalloc", 1),
+        ("[always] madvise", "-lc", 1),
+    ],
+)
+def test_the_first_huge_pages_of_each_thread_are_no_blind_spot(tmp_path, text, library, marks):
     """Each thread fills what a new arena would be given. Only this namespace sees the setting."""
     setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
     if not setting.exists():
@@ -96,7 +103,7 @@ def test_the_first_huge_pages_of_each_thread_are_no_blind_spot(tmp_path, text, m
                 mmap(0, 4 << 20, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
             }).join();
         }"""
-    threaded = compiled(tmp_path, source, "-fno-builtin", "-w")
+    threaded = compiled(tmp_path, source, "-fno-builtin", "-w", "-Wl,--no-as-needed", library)
     (tmp_path / "setting").write_text(f"{text} never\n")
     script = f'mount --bind "$0" {setting} && exec "$@"'
     command = record_command("preload", tmp_path / "trace", threaded)
