@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tracefile import HEAP, MMAP, RSS, SAMPLES, STACKS, Trace
 
+JEMALLOC_LINKED_IN = "-Wl,--whole-archive,-l:libjemalloc_pic.a,--no-whole-archive"
 REPO = Path(__file__).resolve().parents[2]
 MEMTRACK = os.path.abspath(os.environ.get("MEMTRACK", REPO / "build/bin/memtrack"))
 LINUX = tuple(map(int, os.uname().release.split(".")[:2]))

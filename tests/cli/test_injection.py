@@ -26,10 +26,10 @@ from recording import (
     wait_until,
     worker,
 )
-from support import events, refusal, report, run
+from support import JEMALLOC_LINKED_IN, events, refusal, report, run
 
 CYCLES = int(os.environ.get("ATTACH_CYCLES", "12"))
-LINKED_IN = ("-Wl,--whole-archive,-l:libjemalloc_pic.a,--no-whole-archive", "-lstdc++", "-lm")
+LINKED_IN = (JEMALLOC_LINKED_IN, "-lstdc++", "-lm")
 # Some that a detach restores. Jumps in padding, and the hooks for the unwinder, stay.
 HOOKED = {"malloc", "calloc", "realloc", "free", "vfork", "execve", "prctl", "syscall"}
 both_links = pytest.mark.parametrize("link", [(), LINKED_IN], ids=["shared", "linked-in"])

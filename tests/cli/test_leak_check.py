@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from profiling import program
 from recording import both_engines, compiled, record_command
-from support import events, memtrack, report, run
+from support import JEMALLOC_LINKED_IN, events, memtrack, report, run
 
 ALLOCATORS = ["-lc", "-ljemalloc", "-lmimalloc", "-ltcmalloc_minimal", "-l:libtbbmalloc_proxy.so.2"]
 
@@ -118,6 +118,34 @@ def test_a_pointer_that_is_also_saved_to_its_file_still_holds(tmp_path):
             printf("%d", write(file, saved, 8) != 8);
         }"""
     check(tmp_path / "trace", compiled(tmp_path, source, "-no-pie"), tmp_path / "saved")
+
+
+@both_engines
+@pytest.mark.parametrize("library", ["-ljemalloc", JEMALLOC_LINKED_IN], ids=["shared", "linked-in"])
+def test_jemallocs_rounded_addresses_hide_nothing(tmp_path, library, engine):
+    """jemalloc keeps addresses rounded down, to at most a GiB. The lost block lies across an odd
+    multiple of that, since a pointer whose low half was cleared could lead to an even one."""
+    source = """#include <cstdio>
+        #include <cstdlib>
+        #include <cstring>
+        const size_t SIZE = 3 << 20, GIB = 1 << 30;
+        char *volatile held[8000];
+        static bool lose_one() {
+            for (auto &block : held) {
+                block = (char *)malloc(SIZE);
+                size_t to_odd = (GIB - (size_t)block) % (2 * GIB);
+                if (to_odd && to_odd < SIZE) return block = 0, true;
+            }
+            return false;
+        }
+        static void wipe() { char dead[16 << 10]; explicit_bzero(dead, sizeof(dead)); }
+        int main() {
+            if (!lose_one()) return 1;
+            printf("%zu", SIZE);
+            wipe();
+        }"""
+    built = compiled(tmp_path, source, "-Wl,--no-as-needed", library, "-lm")
+    check(tmp_path / "trace", built, engine=engine)
 
 
 def test_a_tunable_that_moves_the_heap_hides_nothing(tmp_path):

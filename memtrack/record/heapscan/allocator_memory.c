@@ -65,6 +65,7 @@ static void find_jemalloc_bases(struct survey *survey, const struct area *area)
 		    words[1] % REGION_SIZE == 0 && words[3] - at <= words[0]) {
 			add_within(&survey->heaps, area, at, at + words[0]);
 			add_within(&survey->allocator_only, area, at, at + words[0]);
+			add_within(&survey->jemalloc_bases, area, at, at + words[0]);
 		}
 }
 

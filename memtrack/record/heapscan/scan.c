@@ -112,6 +112,17 @@ static bool is_end_of_freed_batch(const struct survey *survey, uint64_t address,
 	       range_set_find(&survey->heaps, other_end);
 }
 
+// Each thread caches parts of jemalloc's tree of extents: the round address at which a leaf's range
+// starts, and then the leaf. Any block may lie across that address.
+static bool is_key_of_extent_tree(const struct survey *survey, uint64_t address, uint64_t pointer)
+{
+	uint64_t leaf;
+
+	return survey->jemalloc_bases.count && pointer % (1ULL << REGION_BITS) == 0 &&
+	       memory_map_peek(&survey->map, address + WORD, &leaf, sizeof(leaf)) &&
+	       range_set_find(&survey->jemalloc_bases, leaf);
+}
+
 static bool is_allocators_link(const struct survey *survey, uint64_t address, uint64_t pointer,
 			       const struct heap_block *target)
 {
@@ -120,7 +131,8 @@ static bool is_allocators_link(const struct survey *survey, uint64_t address, ui
 	if (may_be_chunk_header(target, pointer) && heap_knows_all_blocks(survey->heap) &&
 	    range_set_find(&survey->glibc_heaps, address))
 		return true;
-	return is_end_of_freed_batch(survey, address, pointer);
+	return is_end_of_freed_batch(survey, address, pointer) ||
+	       is_key_of_extent_tree(survey, address, pointer);
 }
 
 static bool is_in_pool(struct scan *scan, uint64_t address)

@@ -59,6 +59,7 @@ void survey_free(struct survey *survey)
 	vec_free(&survey->allocator_only);
 	vec_free(&survey->glibc_heaps);
 	vec_free(&survey->glibc_bins);
+	vec_free(&survey->jemalloc_bases);
 }
 
 void survey_cache_free(struct survey_cache *cache)

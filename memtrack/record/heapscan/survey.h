@@ -28,6 +28,7 @@ struct survey {
 	range_set allocator_only; // the parts of that where only known blocks are the program's
 	range_set glibc_heaps;
 	range_set glibc_bins; // in its main arena
+	range_set jemalloc_bases;
 };
 
 // False, with errno set, if the process cannot be read. The survey must be freed either way.
