@@ -1,7 +1,6 @@
 #include "record/heapscan/allocator_memory.h"
 
 #define MIB (1ULL << 20)
-#define REGION_SIZE (1ULL << REGION_BITS)
 #define GLIBC_HEAP_SIZE (64 * MIB)
 #define MIMALLOC_SEGMENT_SIZE (32 * MIB)
 

@@ -5,7 +5,6 @@
 
 #include <string.h>
 
-#define REGION_SIZE (1ULL << REGION_BITS)
 #define LARGEST_REMEMBERED (1ULL << 32)
 // The size of an entry that has lost its block. It stays until its room is needed.
 #define VACANT ((1ULL << SIZE_BITS) - 1)

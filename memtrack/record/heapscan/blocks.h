@@ -13,6 +13,7 @@ enum {
 	MOST_SLACK = (1 << SLACK_BITS) - 1,
 	EXPECTED_FREES = 16,
 };
+#define REGION_SIZE (1ULL << REGION_BITS)
 
 struct heap_block {
 	uint64_t address, size;

@@ -118,7 +118,7 @@ static bool is_key_of_extent_tree(const struct survey *survey, uint64_t address,
 {
 	uint64_t leaf;
 
-	return survey->jemalloc_bases.count && pointer % (1ULL << REGION_BITS) == 0 &&
+	return survey->jemalloc_bases.count && pointer % REGION_SIZE == 0 &&
 	       memory_map_peek(&survey->map, address + WORD, &leaf, sizeof(leaf)) &&
 	       range_set_find(&survey->jemalloc_bases, leaf);
 }
