@@ -76,11 +76,10 @@ bool holder_scan_is_due(const struct holder_scans *scans, struct scan_history *h
 	case TURN_EXIT:
 		return is_cheap || rise >= cost / 256;
 	case TURN_FALL:
-		// A scan on the way up must not take the place of the one at the top.
+		// A scan on the way up, as at a dip, must not take the place of the one at the top.
 		return is_cheap ||
 		       (size >= SMALLEST_SCANNED_RISE &&
-			rise >= cost / (is_rested || history->occasion == TRACE_SCAN_AT_HIGH ? 64
-											     : 4));
+			rise >= cost / (is_rested || history->turn != TURN_FALL ? 64 : 4));
 	case TURN_DIP:
 		return is_cheap ? rise >= history->highest / 16 : is_rested && rise >= cost / 4;
 	case TURN_RISE:

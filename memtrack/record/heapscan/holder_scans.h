@@ -13,6 +13,7 @@ struct scan_history {
 	uint64_t start_ns, tried_ns, pause_ns;
 	uint64_t polled, changed_ns; // the size at the last poll, and since when it has been that
 	enum trace_scan_occasion occasion; // of the last scan
+	enum heap_turn turn;               // at which that was due
 };
 
 struct holder_scans;

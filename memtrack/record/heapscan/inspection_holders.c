@@ -128,9 +128,12 @@ static void scan_in_passing(struct inspection *inspection, pid_t pid,
 static bool is_due(const struct inspection *inspection, struct inspected_process *process,
 		   enum heap_turn turn)
 {
-	return process && !process->is_finished && process->has_allocated &&
-	       process->heap->users == 1 &&
-	       holder_scan_is_due(inspection->holders, &process->history, process->heap, turn);
+	if (!process || process->is_finished || !process->has_allocated ||
+	    process->heap->users != 1 ||
+	    !holder_scan_is_due(inspection->holders, &process->history, process->heap, turn))
+		return false;
+	process->history.turn = turn;
+	return true;
 }
 
 void inspection_note_turn(struct recording *recording, pid_t pid, enum heap_turn turn)
