@@ -120,14 +120,31 @@ def test_a_pointer_that_is_also_saved_to_its_file_still_holds(tmp_path):
     check(tmp_path / "trace", compiled(tmp_path, source, "-no-pie"), tmp_path / "saved")
 
 
+@pytest.mark.parametrize(
+    ("link", "engine"), [("-pie", "preload"), ("-pie", "bpf"), ("-static-pie", "bpf")]
+)
+def test_the_frames_that_call_main_hide_nothing(tmp_path, link, engine):
+    """They lie where the constructors' frames were, and leave some slots unset."""
+    source = """#include <cstdio>
+        #include <cstdlib>
+        __attribute__((constructor)) static void lose() {
+            void *volatile copies[64], *block = malloc(4321);
+            for (auto &copy : copies) copy = block;
+        }
+        int main() { printf("4321"); }"""
+    check(tmp_path / "trace", compiled(tmp_path, source, link), engine=engine)
+
+
 @both_engines
+@pytest.mark.parametrize("stack", ["usual", "from-malloc"])
 @pytest.mark.parametrize("library", ["-ljemalloc", JEMALLOC_LINKED_IN], ids=["shared", "linked-in"])
-def test_jemallocs_rounded_addresses_hide_nothing(tmp_path, library, engine):
+def test_jemallocs_rounded_addresses_hide_nothing(tmp_path, library, stack, engine):
     """jemalloc keeps addresses rounded down, to at most a GiB. The lost block lies across an odd
     multiple of that, since a pointer whose low half was cleared could lead to an even one."""
     source = """#include <cstdio>
         #include <cstdlib>
         #include <cstring>
+        #include <pthread.h>
         const size_t SIZE = 3 << 20, GIB = 1 << 30;
         char *volatile held[8000];
         static bool lose_one() {
@@ -139,13 +156,23 @@ def test_jemallocs_rounded_addresses_hide_nothing(tmp_path, library, engine):
             return false;
         }
         static void wipe() { char dead[16 << 10]; explicit_bzero(dead, sizeof(dead)); }
-        int main() {
-            if (!lose_one()) return 1;
+        static void *lose_and_exit(void *) {
+            if (!lose_one()) exit(1);
             printf("%zu", SIZE);
             wipe();
+            exit(0);
+        }
+        int main(int, char **arguments) {
+            if (!strcmp(arguments[1], "usual")) lose_and_exit(0);
+            pthread_t thread;
+            pthread_attr_t attributes;
+            pthread_attr_init(&attributes);
+            pthread_attr_setstack(&attributes, malloc(1 << 20), 1 << 20);
+            pthread_create(&thread, &attributes, lose_and_exit, 0);
+            pthread_join(thread, 0);
         }"""
-    built = compiled(tmp_path, source, "-Wl,--no-as-needed", library, "-lm")
-    check(tmp_path / "trace", built, engine=engine)
+    built = compiled(tmp_path, source, "-pthread", "-Wl,--no-as-needed", library, "-lm")
+    check(tmp_path / "trace", built, stack, engine=engine)
 
 
 def test_a_tunable_that_moves_the_heap_hides_nothing(tmp_path):

@@ -211,9 +211,10 @@ static void note_pointer(struct scan *scan, uint64_t address, uint64_t pointer, 
 	bool is_in_block;
 	uint32_t source = find_source(scan, address, &is_in_block);
 
-	// A stack may be a block.
+	// A stack may be a block, and has its thread's own variables in it.
 	if (is_in_block && source != NO_BLOCK) {
-		if (!scan->threads.dead.count || !range_set_find(&scan->threads.dead, address))
+		if ((!scan->threads.dead.count || !range_set_find(&scan->threads.dead, address)) &&
+		    !is_key_of_extent_tree(scan->survey, address, pointer))
 			add_link(scan, source, address, target, pointer);
 		return;
 	}

@@ -137,6 +137,15 @@ static void drop_ending_frames(struct thread_roots *roots, const struct frames *
 			    frames->ending_points[i]);
 }
 
+// libc's frames that call main hold nothing of the program's. They lie where the constructors'
+// were, and their unset slots still have those functions' pointers, or the top halves of them.
+static void drop_callers_of_main(struct thread_roots *roots, const struct survey *survey)
+{
+	vec_for_each (frame, &roots->frames)
+		if (range_set_find(&survey->found.callers_of_main, frame->pc - 1))
+			range_set_add(&roots->dead, frame->start, frame->end, 0);
+}
+
 // The stack that the thread was started on.
 static const struct thread_stack *home_of(const struct survey *survey,
 					  const struct stopped_state *state)
@@ -256,6 +265,7 @@ bool thread_roots_find(struct thread_roots *roots, const struct survey *survey,
 			has_thread[home - survey->stacks.items] = true;
 		has_main_ended &= *tid != first_tid;
 	}
+	drop_callers_of_main(roots, survey);
 	vec_for_each (stack, &survey->stacks) {
 		if (has_thread[stack - survey->stacks.items])
 			continue;

@@ -2,6 +2,10 @@
 
 #include <string.h>
 
+enum {
+	MOST_OF_START_CALL_MAIN = 512, // bytes
+};
+
 static bool ends_with(const char *text, const char *end)
 {
 	return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
@@ -30,6 +34,10 @@ static void note_symbol(void *context, const struct elf_symbol *symbol)
 		if (!strcmp(symbol->name, endings[i].name))
 			range_set_add(&traits->ending_functions, symbol->address,
 				      symbol->address + symbol->size, endings[i].kind);
+	if (!strcmp(symbol->name, "__libc_start_main") ||
+	    !strcmp(symbol->name, "__libc_start_call_main"))
+		range_set_add(&traits->callers_of_main, symbol->address,
+			      symbol->address + symbol->size, 0);
 }
 
 static void note_variable(void *context, const struct elf_symbol *symbol)
@@ -45,9 +53,13 @@ static struct traits *read_file(const struct elf_file *file)
 {
 	struct traits *traits = xcalloc(1, sizeof(*traits));
 	const char *soname = elf_file_soname(file);
+	const bool is_shared_libc = !strncmp(soname, "libc.", strlen("libc."));
 	GElf_Phdr segment;
 
 	elf_file_each_function(file, note_symbol, traits);
+	// There, __libc_start_call_main has no symbol. It lies just before __libc_start_main.
+	if (is_shared_libc && traits->has_glibc && traits->callers_of_main.count)
+		traits->callers_of_main.items[0].start -= MOST_OF_START_CALL_MAIN;
 	if (traits->has_tcmalloc)
 		elf_file_each_variable(file, note_variable, traits);
 	for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++) {
@@ -55,7 +67,7 @@ static struct traits *read_file(const struct elf_file *file)
 
 		if (segment.p_type != PT_LOAD)
 			continue;
-		if ((segment.p_flags & PF_X) && !strncmp(soname, "libc.", strlen("libc.")))
+		if ((segment.p_flags & PF_X) && is_shared_libc)
 			range_set_add(&traits->shared_libc_code, start, end, 0);
 		if ((segment.p_flags & PF_W) && traits->has_glibc)
 			range_set_add(&traits->glibc_data, start, start + segment.p_filesz, 0);
@@ -89,6 +101,7 @@ void traits_read(struct traits *traits, const struct space *space, struct map *c
 		traits->has_mimalloc |= files->has_mimalloc;
 		traits->has_tcmalloc |= files->has_tcmalloc;
 		add_moved(&traits->ending_functions, &files->ending_functions, mapping->bias);
+		add_moved(&traits->callers_of_main, &files->callers_of_main, mapping->bias);
 		add_moved(&traits->shared_libc_code, &files->shared_libc_code, mapping->bias);
 		add_moved(&traits->glibc_data, &files->glibc_data, mapping->bias);
 		add_moved(&traits->tcmalloc_data, &files->tcmalloc_data, mapping->bias);
@@ -98,6 +111,7 @@ void traits_read(struct traits *traits, const struct space *space, struct map *c
 void traits_free(struct traits *traits)
 {
 	vec_free(&traits->ending_functions);
+	vec_free(&traits->callers_of_main);
 	vec_free(&traits->shared_libc_code);
 	vec_free(&traits->glibc_data);
 	vec_free(&traits->tcmalloc_data);
