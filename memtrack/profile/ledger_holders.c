@@ -11,6 +11,10 @@
 // A failed scan matters only if no other has this share of the process's peak.
 #define NEAR_PEAK 0.75
 
+enum {
+	SMALLEST_MISSED_PEAK = 64 << 10, // above the highest scan
+};
+
 struct scan_step {
 	uint32_t parent, depth; // a root's depth is 0
 	uint32_t name, site;
@@ -266,10 +270,19 @@ static bool ran_in_window(const struct profile *profile, const struct process *p
 	       (!window->has_end || profile_elapsed(profile, process->start_ns) <= window->to_ns);
 }
 
+// A container that moves to a larger buffer has both for a moment, so half of the peak will do.
+static bool is_peak_between_scans(const struct profile *profile, uint64_t peak, uint64_t highest)
+{
+	return peak / 2 > highest &&
+	       peak - highest >
+		       MAX(SMALLEST_MISSED_PEAK, profile->totals.costs.of[METRIC_PEAK] / 4);
+}
+
 static void note_if_unscanned(const struct profile *profile, struct process *process,
 			      const struct holder_scans *scans)
 {
 	const char *problem = scans->problem;
+	const uint64_t peak = process->totals.costs.of[METRIC_PEAK];
 	uint64_t highest = 0;
 
 	vec_for_each (scan, &scans->all)
@@ -281,7 +294,9 @@ static void note_if_unscanned(const struct profile *profile, struct process *pro
 				  ? "the trace had reached --max-size; raise that, or end the run "
 				    "sooner"
 				  : "it ended before it could be scanned";
-	if (problem && (double)highest < NEAR_PEAK * (double)process->totals.costs.of[METRIC_PEAK])
+	if (!problem && is_peak_between_scans(profile, peak, highest))
+		problem = "the peak came and went between two scans; have the program pause there";
+	if (problem && (double)highest < NEAR_PEAK * (double)peak)
 		process->holders_problem = problem;
 }
 

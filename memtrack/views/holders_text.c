@@ -41,10 +41,8 @@ char *holders_moment(const struct profile *profile)
 	const struct holders *holders = &profile->holders;
 
 	if (holders->process_count > 1)
-		return xasprintf("at %s, with a scan of %s more %s",
-				 DURATION(profile_elapsed(profile, holders->time_ns)),
-				 COUNT(holders->process_count - 1),
-				 holders->process_count > 2 ? "processes" : "process");
+		return xasprintf("in %s processes, each at its own moment",
+				 COUNT(holders->process_count));
 	return xasprintf("at %s", DURATION(profile_elapsed(profile, holders->time_ns)));
 }
 

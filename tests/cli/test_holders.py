@@ -141,6 +141,7 @@ def test_a_child_counts_only_its_own_blocks():
     assert held(trace)[AUDIT] == pytest.approx(3000 * MESSAGE, rel=0.005)
     assert held(trace)["later;fill;Message"] == pytest.approx(6000 * MESSAGE, rel=0.005)
     assert AUDIT in held(trace, "--pid", parent) and AUDIT not in held(trace, "--pid", child)
+    assert "live in 2 processes, each at its own moment" in memtrack("report", trace).stdout
 
 
 def test_at_chooses_among_the_scans():
@@ -303,6 +304,14 @@ def test_a_process_that_was_not_scanned_is_marked(save):
     )
     assert report(trace)["holder_scan"]["unscanned"][0]["pid"] == 100
     assert "cannot be judged" in memtrack("report", trace, "--fail-on=held>1MiB", status=2).stderr
+
+
+@pytest.mark.parametrize(("burst", "status"), [(900_000, 0), (1_100_000, 2)])
+def test_a_peak_of_over_twice_the_highest_scan_is_marked(save, burst, status):
+    trace = scanned(size=1_000_000)
+    trace.free(trace.alloc(burst, "main:3"))
+    done = memtrack("report", save(trace), "--fail-on=held>1MiB", status=status)
+    assert ("between two scans" in done.stderr) == bool(status)
 
 
 def test_a_scan_whose_steps_are_out_of_order_is_marked(save):

@@ -81,7 +81,9 @@ bool holder_scan_is_due(const struct holder_scans *scans, struct scan_history *h
 		       (size >= SMALLEST_SCANNED_RISE &&
 			rise >= cost / (is_rested || history->turn != TURN_FALL ? 64 : 4));
 	case TURN_DIP:
-		return is_cheap ? rise >= history->highest / 16 : is_rested && rise >= cost / 4;
+		// It may be the last turn at this high.
+		return is_cheap ? rise >= history->highest / 16
+				: rise >= cost / (is_rested ? 4 : 1);
 	case TURN_RISE:
 		return is_cheap ? rise >= history->highest / 4 : is_rested && rise >= 3 * cost;
 	default:
