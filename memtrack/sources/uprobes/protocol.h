@@ -147,12 +147,11 @@ struct thread_state {
 	__u32 tid;
 	__u8 is_loose;       // it is no longer traced, so it cannot be held
 	__u8 hold_on_return; // once it is out of the allocator
+	__u16 resident_slot; // of its address space
 	__u64 layout, stack_top;
 	// Both add to and take from these: rmap changes for which the ring had no room.
 	__s64 owed_pages[3];
 	// These are the kernel's.
-	__s64 reported_pages[3];
-	__s32 uncounted_pages[3]; // what the running counts lacked when they were last summed
 	__u64 random;
 	__u64 asleep_since_ns;
 	__u64 signal_stack;         // when it last left the CPU
@@ -176,6 +175,12 @@ enum loss {
 	LOSS_KINDS
 };
 
+// An address space's, since its pages are charged to one thread after another.
+struct resident_counts {
+	__s64 reported_pages[3];
+	__s32 uncounted_pages[3]; // what the running counts lacked when they were last summed
+};
+
 struct shared_state {
 	__u64 lost[LOSS_KINDS];
 	__u64 parked_stacks;
@@ -186,6 +191,7 @@ struct shared_state {
 	__u16 slot_hints[SLOT_HINTS];
 	struct cached_site cached_sites[1 << SITE_CACHE_BITS];
 	char scratch[MAX_MEASURED_STRING]; // written to measure strings, and never read
+	struct resident_counts resident[MAX_THREADS];
 };
 
 enum record_kind {

@@ -30,7 +30,18 @@ void tables_close(struct tables *tables)
 		munmap(tables->threads, THREADS_SIZE);
 	if (tables->shared)
 		munmap(tables->shared, sizeof(*tables->shared));
-	vec_free(&tables->free_slots);
+	vec_free(&tables->of_threads.free);
+	vec_free(&tables->of_spaces.free);
+}
+
+static int take_slot(struct slots *slots)
+{
+	if (slots->free.count)
+		return slots->free.items[--slots->free.count];
+	if (slots->used < MAX_THREADS)
+		return (int)slots->used++;
+	errno = E2BIG;
+	return -1;
 }
 
 // The hash map is only for threads whose hint is taken. It is slower, and while a task that changes
@@ -42,26 +53,24 @@ static struct thread_state *hinted_thread(const struct tables *tables, __u32 tid
 
 struct thread_state *tables_add_thread(struct tables *tables, struct thread_state initial)
 {
-	if (!tables->free_slots.count && tables->slots_used == MAX_THREADS) {
-		errno = E2BIG;
-		return NULL;
-	}
-	if (!tables->free_slots.count)
-		vec_push(&tables->free_slots, tables->slots_used++);
+	int slot = take_slot(&tables->of_threads);
 
-	uint32_t slot = tables->free_slots.items[tables->free_slots.count - 1];
+	if (slot < 0)
+		return NULL;
+
 	uint32_t tid = TAKE(initial.tid, 0);
 	struct thread_state *state = &tables->threads[slot];
 	const struct thread_state *hinted = hinted_thread(tables, tid);
 	bool has_hint = !hinted->tid || hinted->tid % SLOT_HINTS != tid % SLOT_HINTS;
 
 	*state = initial;
-	if (!has_hint && bpf_map_update_elem(tables->thread_slots, &tid, &slot, BPF_ANY))
+	if (!has_hint && bpf_map_update_elem(tables->thread_slots, &tid, &slot, BPF_ANY)) {
+		vec_push(&tables->of_threads.free, (uint16_t)slot);
 		return NULL;
+	}
 	__atomic_store_n(&state->tid, tid, __ATOMIC_RELEASE);
 	if (has_hint)
 		tables->shared->slot_hints[tid % SLOT_HINTS] = (__u16)slot;
-	tables->free_slots.count--;
 	return state;
 }
 
@@ -70,7 +79,21 @@ void tables_remove_thread(struct tables *tables, struct thread_state *state)
 	if (hinted_thread(tables, state->tid) != state)
 		bpf_map_delete_elem(tables->thread_slots, &state->tid);
 	state->tid = 0;
-	vec_push(&tables->free_slots, (uint32_t)(state - tables->threads));
+	vec_push(&tables->of_threads.free, (uint16_t)(state - tables->threads));
+}
+
+int tables_add_space(struct tables *tables)
+{
+	int slot = take_slot(&tables->of_spaces);
+
+	if (slot >= 0)
+		tables->shared->resident[slot] = (struct resident_counts){0};
+	return slot;
+}
+
+void tables_remove_space(struct tables *tables, int slot)
+{
+	vec_push(&tables->of_spaces.free, (uint16_t)slot);
 }
 
 bool tables_find_stopped_call(const struct tables *tables, pid_t tid, struct stopped_call *call)

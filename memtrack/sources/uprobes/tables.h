@@ -6,12 +6,16 @@
 #include "sources/uprobes/protocol.h"
 #include "util/vec.h"
 
+struct slots {
+	VEC(uint16_t) free;
+	uint32_t used;
+};
+
 struct tables {
 	int thread_slots, sites, stopped_calls;
 	struct shared_state *shared;
 	struct thread_state *threads;
-	VEC(uint32_t) free_slots;
-	uint32_t slots_used;
+	struct slots of_threads, of_spaces;
 };
 
 // False, with errno set, if they cannot be mapped.
@@ -22,6 +26,10 @@ void tables_close(struct tables *tables);
 // E2BIG means that MAX_THREADS are there already.
 struct thread_state *tables_add_thread(struct tables *tables, struct thread_state initial);
 void tables_remove_thread(struct tables *tables, struct thread_state *state);
+
+// The `resident_slot` for the threads of a new address space; or -1, with errno set to E2BIG.
+int tables_add_space(struct tables *tables);
+void tables_remove_space(struct tables *tables, int slot);
 
 // Only on arm64. False if nothing is known of the thread's last stop.
 bool tables_find_stopped_call(const struct tables *tables, pid_t tid, struct stopped_call *call);

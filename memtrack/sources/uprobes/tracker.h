@@ -36,6 +36,7 @@ struct probed_memory {
 	struct layout *layout;
 	uint64_t program_break;
 	unsigned int users;
+	int resident_slot; // -1 until a thread is recorded
 };
 
 // What this source keeps for a process: its PART_UPROBES.

@@ -56,24 +56,28 @@ static void stop_recording_thread(struct tracker *tracker, struct thread *thread
 void tree_record_thread(struct tracker *tracker, struct thread *thread)
 {
 	struct traced_process *process = thread->process;
+	struct probed_memory *memory = process->memory;
+	struct tables *tables = &tracker->programs.tables;
 
-	if (!process->memory)
+	if (!memory)
 		return;
+	if (memory->resident_slot < 0)
+		memory->resident_slot = tables_add_space(tables);
 
 	// Each thread's random numbers start far from every other's.
 	uint64_t random = (recording_options(tracker->recording)->sample_seed +
 			   (++tracker->threads_recorded << 32)) *
 			  0xd1342543de82ef95ULL;
+	struct thread_state initial = {
+		.tid = (__u32)thread->tid,
+		.resident_slot = (__u16)memory->resident_slot,
+		.layout = layout_id(memory->layout),
+		.stack_top = memory->space->runs_go ? 0 : thread->stack_top,
+		.random = random,
+		// One that is attached to may have been asleep for longer, which nothing tells.
+		.asleep_since_ns = monotonic_ns()};
 
-	// One that is attached to may have been asleep for longer, which nothing tells.
-	thread->state = tables_add_thread(
-		&tracker->programs.tables,
-		(struct thread_state){
-			.tid = (__u32)thread->tid,
-			.layout = layout_id(process->memory->layout),
-			.stack_top = process->memory->space->runs_go ? 0 : thread->stack_top,
-			.random = random,
-			.asleep_since_ns = monotonic_ns()});
+	thread->state = memory->resident_slot < 0 ? NULL : tables_add_thread(tables, initial);
 	if (!thread->state)
 		tree_release(tracker, process,
 			     errno == E2BIG
@@ -85,7 +89,8 @@ static struct probed_memory *new_memory(struct space *space, struct layout *layo
 {
 	struct probed_memory *memory = xmalloc(sizeof(*memory));
 
-	*memory = (struct probed_memory){.space = space_share(space), .layout = layout, .users = 1};
+	*memory = (struct probed_memory){
+		.space = space_share(space), .layout = layout, .users = 1, .resident_slot = -1};
 	return memory;
 }
 
@@ -98,6 +103,8 @@ static void leave_memory(struct tracker *tracker, struct traced_process *process
 
 	if (!memory || --memory->users)
 		return;
+	if (memory->resident_slot >= 0)
+		tables_remove_space(&tracker->programs.tables, memory->resident_slot);
 	layout_release(tracker, memory->layout);
 	recording_release_space(tracker->recording, memory->space);
 	free(memory);

@@ -55,10 +55,12 @@ static __always_inline int report_counters(struct mm_struct *mm, int exact_membe
 	const int members[] = {MM_ANONPAGES, MM_FILEPAGES, MM_SHMEMPAGES};
 	__u32 tid = owner_tid(mm);
 	struct thread_state *thread = find_thread(tid);
+	struct shared_state *state = shared_state();
 
-	if (!thread)
+	if (!thread || !state)
 		return 0;
 
+	struct resident_counts *counts = &state->resident[thread->resident_slot % MAX_THREADS];
 	struct pages_record record = {.head = {RECORD_RSS, .tid = tid}};
 	__u64 step = REPORT_STEP_BYTES / settings.page_size;
 	bool changed = false;
@@ -68,14 +70,14 @@ static __always_inline int report_counters(struct mm_struct *mm, int exact_membe
 		__s64 count = running_count(mm, members[i]);
 
 		if (members[i] == exact_member)
-			thread->uncounted_pages[i] = exact_bytes / settings.page_size - count;
-		record.pages[i] = count + thread->uncounted_pages[i];
-		changed |= (__u64)(record.pages[i] - thread->reported_pages[i] + step) > 2 * step;
+			counts->uncounted_pages[i] = exact_bytes / settings.page_size - count;
+		record.pages[i] = count + counts->uncounted_pages[i];
+		changed |= (__u64)(record.pages[i] - counts->reported_pages[i] + step) > 2 * step;
 	}
 	if (!changed)
 		return 0;
 	for (int i = 0; i < 3; i++)
-		thread->reported_pages[i] = record.pages[i];
+		counts->reported_pages[i] = record.pages[i];
 	record.head.time_ns = bpf_ktime_get_ns();
 	output(&record, sizeof(record));
 	return 0;

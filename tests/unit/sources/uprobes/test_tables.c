@@ -46,7 +46,7 @@ static void a_thread_past_the_limit_is_refused_until_one_ends(MAYBE_UNUSED void 
 	assert_null(add(&tables, 100002));
 	for (__u32 slot = 0; slot < DOCUMENTED_LIMIT; slot++)
 		assert_int_equal(threads[slot].tid, slot == 7 ? 100001 : slot + 1);
-	vec_free(&tables.free_slots);
+	vec_free(&tables.of_threads.free);
 }
 
 int main(void)
