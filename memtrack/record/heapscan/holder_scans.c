@@ -251,7 +251,7 @@ const char *holder_scans_take(struct holder_scans *scans, struct holder_scan_req
 	history->last = survey->heap->blocks.bytes;
 	history->highest = MAX(history->highest, history->last);
 	history->bytes_read = capture.bytes_read;
-	history->occasion = request.occasion;
+	history->turn = request.turn;
 	scans->spent_ns += job->pause_ns = history->pause_ns = monotonic_ns() - request.stopped_ns;
 	job->request = request;
 	while (*end)

@@ -12,8 +12,7 @@ struct scan_history {
 	uint64_t bytes_read;    // by the last
 	uint64_t start_ns, tried_ns, pause_ns;
 	uint64_t polled, changed_ns; // the size at the last poll, and since when it has been that
-	enum trace_scan_occasion occasion; // of the last scan
-	enum heap_turn turn;               // at which that was due
+	enum heap_turn turn;         // at which the last scan was due
 };
 
 struct holder_scans;
@@ -35,6 +34,7 @@ struct holder_scan_request {
 	enum trace_scan_occasion occasion;
 	uint64_t stopped_ns;
 	struct scan_history *history;
+	enum heap_turn turn;
 };
 
 // Takes the survey's blocks. Returns NULL, or why the scan failed.

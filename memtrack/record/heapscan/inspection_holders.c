@@ -33,9 +33,8 @@ void holders_take_last_scan(struct inspection *inspection, struct inspected_proc
 	const struct holder_scan_request request = {pid, TRACE_SCAN_AT_END, monotonic_ns(),
 						    history};
 
-	if (inspection->holders &&
-	    !(history->occasion == TRACE_SCAN_BEFORE_EXIT && size <= history->last &&
-	      size >= history->last - history->last / 100))
+	if (inspection->holders && !(history->turn == TURN_EXIT && size <= history->last &&
+				     size >= history->last - history->last / 100))
 		holders_report_problem(
 			inspection, pid,
 			inspection_scan(inspection, process, pid, threads, &request));
@@ -96,9 +95,13 @@ static bool has_thread_that_cannot_stop(pid_t pid)
 	return found;
 }
 
-static void scan_in_passing(struct inspection *inspection, pid_t pid,
-			    enum trace_scan_occasion occasion)
+static void scan_in_passing(struct inspection *inspection, pid_t pid, enum heap_turn turn)
 {
+	static const enum trace_scan_occasion occasions[HEAP_TURNS] = {
+		[TURN_NONE] = TRACE_SCAN_AT_HIGH,     [TURN_RISE] = TRACE_SCAN_AT_HIGH,
+		[TURN_DIP] = TRACE_SCAN_BEFORE_FALL,  [TURN_FALL] = TRACE_SCAN_BEFORE_FALL,
+		[TURN_EXIT] = TRACE_SCAN_BEFORE_EXIT,
+	};
 	struct recording *recording = inspection->recording;
 	struct inspected_process *process;
 	int error = 0;
@@ -108,8 +111,8 @@ static void scan_in_passing(struct inspection *inspection, pid_t pid,
 	     tries <= MOST_STOPS && (process = inspected_process_of(inspection, pid)); tries++) {
 		inspection->is_last_try = tries == MOST_STOPS;
 		inspection->must_try_again = has_thread_that_cannot_stop(pid);
-		inspection->request = (struct holder_scan_request){pid, occasion, monotonic_ns(),
-								   &process->history};
+		inspection->request = (struct holder_scan_request){
+			pid, occasions[turn], monotonic_ns(), &process->history, turn};
 		if (!inspection->must_try_again && !recording_look_at_tracee(recording, pid))
 			error = stop_all_threads(pid, look_at_own_tracee, inspection);
 		if (error || !inspection->must_try_again)
@@ -128,12 +131,9 @@ static void scan_in_passing(struct inspection *inspection, pid_t pid,
 static bool is_due(const struct inspection *inspection, struct inspected_process *process,
 		   enum heap_turn turn)
 {
-	if (!process || process->is_finished || !process->has_allocated ||
-	    process->heap->users != 1 ||
-	    !holder_scan_is_due(inspection->holders, &process->history, process->heap, turn))
-		return false;
-	process->history.turn = turn;
-	return true;
+	return process && !process->is_finished && process->has_allocated &&
+	       process->heap->users == 1 &&
+	       holder_scan_is_due(inspection->holders, &process->history, process->heap, turn);
 }
 
 void inspection_note_turn(struct recording *recording, pid_t pid, enum heap_turn turn)
@@ -142,10 +142,7 @@ void inspection_note_turn(struct recording *recording, pid_t pid, enum heap_turn
 
 	if (inspection && inspection->holders &&
 	    is_due(inspection, inspected_process_of(inspection, pid), turn))
-		scan_in_passing(inspection, pid,
-				turn == TURN_EXIT   ? TRACE_SCAN_BEFORE_EXIT
-				: turn == TURN_RISE ? TRACE_SCAN_AT_HIGH
-						    : TRACE_SCAN_BEFORE_FALL);
+		scan_in_passing(inspection, pid, turn);
 }
 
 void holders_poll(struct inspection *inspection, uint64_t now_ns)
@@ -161,6 +158,6 @@ void holders_poll(struct inspection *inspection, uint64_t now_ns)
 			vec_push(&due, row->pid);
 	vec_for_each (pid, &due)
 		if (inspected_process_of(inspection, *pid))
-			scan_in_passing(inspection, *pid, TRACE_SCAN_AT_HIGH);
+			scan_in_passing(inspection, *pid, TURN_NONE);
 	vec_free(&due);
 }
