@@ -135,6 +135,29 @@ def test_the_frames_that_call_main_hide_nothing(tmp_path, link, engine):
     check(tmp_path / "trace", compiled(tmp_path, source, link), engine=engine)
 
 
+@pytest.mark.parametrize(("link", "engine"), [("-pie", "preload"), ("-static-pie", "bpf")])
+@pytest.mark.parametrize("call", ["err(3,", "error(3, 0,", 'error_at_line(3, 0, "f", 1,'])
+def test_leaving_with_a_message_hides_nothing_and_keeps_what_it_prints(
+    tmp_path, call, link, engine
+):
+    source = """#include <cstdio>
+        #include <cstdlib>
+        #include <err.h>
+        #include <error.h>
+        __attribute__((noinline)) static void lose() {
+            void *volatile copies[64], *block = malloc(4321);
+            for (auto &copy : copies) copy = block;
+        }
+        int main() {
+            lose();
+            CALL "%p%d%d%d", malloc(1234), 0, 0, 0);
+        }""".replace("CALL", call)
+    built = compiled(tmp_path, source, "-O2", link)
+    command = record_command(engine, tmp_path / "trace", "--leak-check", built)
+    run(*command, status=3)
+    assert report(tmp_path / "trace")["unreachable_bytes"] == 4321
+
+
 @both_engines
 @pytest.mark.parametrize("stack", ["usual", "from-malloc"])
 @pytest.mark.parametrize("library", ["-ljemalloc", JEMALLOC_LINKED_IN], ids=["shared", "linked-in"])

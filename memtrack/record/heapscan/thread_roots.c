@@ -1,5 +1,6 @@
 #include "record/heapscan/thread_roots.h"
 
+#include "record/heapscan/frame_slots.h"
 #include "record/heapscan/thread_state.h"
 
 enum {
@@ -11,10 +12,8 @@ enum {
 	MAIN_ENTRY_REACH = 256, // the first thread's outermost frame is this near to its arguments
 #ifdef __aarch64__
 	RED_ZONE = 0,
-	SAVE_AREA = 96, // the frame record and x19 to x28, at the bottom of a frame
 #else
 	RED_ZONE = 128,
-	MOST_SAVED = 6, // registers, which lie under the return address at the top of a frame
 #endif
 };
 
@@ -27,6 +26,7 @@ struct frames {
 	uint64_t ending_edges[MAX_ENDING_FRAMES + 1];
 	const struct code_point *ending_points[MAX_ENDING_FRAMES];
 	size_t ending_count;
+	uint32_t named_arguments; // of the last, if that is errx() or its like
 };
 
 static bool read_word(void *tid, uint64_t address, uint64_t *word)
@@ -58,6 +58,8 @@ static struct frames read_frames(struct thread_roots *roots, const struct survey
 			space_point(survey->space, tid, 0, frame.pc, frame.at_return_address);
 		const struct address_range *function = range_set_find(
 			&survey->found.ending_functions, frame.pc - frame.at_return_address);
+		const struct address_range *complaint = range_set_find(
+			&survey->found.complaints, frame.pc - frame.at_return_address);
 
 		if (home && frame.sp >= home->start && frame.sp < home->end)
 			frames.lowest_sp = MIN(frames.lowest_sp, frame.sp);
@@ -90,51 +92,25 @@ static struct frames read_frames(struct thread_roots *roots, const struct survey
 		}
 		if (may_be_ending && function && function->tag == ending_kind)
 			frames.ending_count = count;
+		if (may_be_ending && frames.ending_count && complaint) {
+			frames.ending_count = count;
+			frames.named_arguments = complaint->tag;
+			may_be_ending = false;
+		}
 	}
 	return frames;
 }
 
-#ifdef __aarch64__
-static void drop_locals(struct thread_roots *roots, uint64_t bottom, uint64_t top,
-			MAYBE_UNUSED const struct code_point *point)
-{
-	range_set_add(&roots->dead, bottom + SAVE_AREA, top, 0);
-}
-#else
-// Never too few: a part that the compiler has moved out of its function pushes nothing itself.
-static uint64_t count_saved_registers(const struct code_point *point)
-{
-	uint64_t start, end, count = 0;
-	struct instruction instruction;
-
-	if (!point->file ||
-	    !module_function_bounds(point->file->module, point->address, &start, &end))
-		return MOST_SAVED;
-
-	struct code code = elf_file_code_at(module_file(point->file->module), start);
-
-	for (uint64_t at = start; at < end && code_decode(&code, at, &instruction);
-	     at = instruction.next)
-		count += instruction.next - at <= 2 &&
-			 (code.bytes[instruction.next - 1 - code.address] & 0xf8) == 0x50;
-	return count || point->rule.cfa_offset <= 16 ? MIN(count, MOST_SAVED) : MOST_SAVED;
-}
-
-static void drop_locals(struct thread_roots *roots, uint64_t bottom, uint64_t top,
-			const struct code_point *point)
-{
-	range_set_add(&roots->dead, bottom,
-		      top - (count_saved_registers(point) + 1) * sizeof(uint64_t), 0);
-}
-#endif
-
 // exit() and what it calls lie where main's callees were, and their unused slots still hold those
-// functions' pointers. Only the registers that they have saved are the program's.
+// functions' pointers. Only the registers that they have saved are the program's, and the values
+// that errx() or its like has printed.
 static void drop_ending_frames(struct thread_roots *roots, const struct frames *frames)
 {
 	for (size_t i = 0; i < frames->ending_count; i++)
-		drop_locals(roots, frames->ending_edges[i], frames->ending_edges[i + 1],
-			    frames->ending_points[i]);
+		frame_slots_add_unsaved(&roots->dead, frames->ending_edges[i],
+					frames->ending_edges[i + 1], frames->ending_points[i],
+					i + 1 == frames->ending_count ? frames->named_arguments
+								      : 0);
 }
 
 // libc's frames that call main hold nothing of the program's. They lie where the constructors'

@@ -40,6 +40,44 @@ static void note_symbol(void *context, const struct elf_symbol *symbol)
 			      symbol->address + symbol->size, 0);
 }
 
+// A static program may have an error() of its own. glibc's is linked along with its companion.
+static const struct {
+	const char *name, *companion;
+	uint32_t named_arguments;
+} complaints[] = {
+	{"err", "verr", 2},
+	{"errx", "verrx", 2},
+	{"error", "error_at_line", 3},
+	{"error_at_line", "error", 5},
+};
+
+struct complaint_search {
+	uint64_t start, end;
+	bool has_companion;
+};
+
+static void note_complaint(void *context, const struct elf_symbol *symbol)
+{
+	struct complaint_search *found = context;
+
+	for (size_t i = 0; i < ARRAY_SIZE(complaints); i++) {
+		found[i].has_companion |= !strcmp(symbol->name, complaints[i].companion);
+		if (!symbol->is_local && !strcmp(symbol->name, complaints[i].name))
+			found[i].end = (found[i].start = symbol->address) + symbol->size;
+	}
+}
+
+static void find_complaints(struct traits *traits, const struct elf_file *file)
+{
+	struct complaint_search found[ARRAY_SIZE(complaints)] = {0};
+
+	elf_file_each_function(file, note_complaint, found);
+	for (size_t i = 0; i < ARRAY_SIZE(complaints); i++)
+		if (found[i].has_companion)
+			range_set_add(&traits->complaints, found[i].start, found[i].end,
+				      complaints[i].named_arguments);
+}
+
 static void note_variable(void *context, const struct elf_symbol *symbol)
 {
 	struct traits *traits = context;
@@ -57,6 +95,8 @@ static struct traits *read_file(const struct elf_file *file)
 	GElf_Phdr segment;
 
 	elf_file_each_function(file, note_symbol, traits);
+	if (traits->has_glibc)
+		find_complaints(traits, file);
 	// There, __libc_start_call_main has no symbol. It lies just before __libc_start_main.
 	if (is_shared_libc && traits->has_glibc && traits->callers_of_main.count)
 		traits->callers_of_main.items[0].start -= MOST_OF_START_CALL_MAIN;
@@ -101,6 +141,7 @@ void traits_read(struct traits *traits, const struct space *space, struct map *c
 		traits->has_mimalloc |= files->has_mimalloc;
 		traits->has_tcmalloc |= files->has_tcmalloc;
 		add_moved(&traits->ending_functions, &files->ending_functions, mapping->bias);
+		add_moved(&traits->complaints, &files->complaints, mapping->bias);
 		add_moved(&traits->callers_of_main, &files->callers_of_main, mapping->bias);
 		add_moved(&traits->shared_libc_code, &files->shared_libc_code, mapping->bias);
 		add_moved(&traits->glibc_data, &files->glibc_data, mapping->bias);
@@ -111,6 +152,7 @@ void traits_read(struct traits *traits, const struct space *space, struct map *c
 void traits_free(struct traits *traits)
 {
 	vec_free(&traits->ending_functions);
+	vec_free(&traits->complaints);
 	vec_free(&traits->callers_of_main);
 	vec_free(&traits->shared_libc_code);
 	vec_free(&traits->glibc_data);
