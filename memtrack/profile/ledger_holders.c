@@ -293,7 +293,7 @@ static void note_if_unscanned(const struct profile *profile, struct process *pro
 		problem = profile->outcome->reached_size_limit
 				  ? "the trace had reached --max-size; raise that, or end the run "
 				    "sooner"
-				  : "it ended before it could be scanned";
+				  : "it ended, or ran another program, before it could be scanned";
 	if (!problem && is_peak_between_scans(profile, peak, highest))
 		problem = "the peak came and went between two scans; have the program pause there";
 	if (problem && (double)highest < NEAR_PEAK * (double)peak)

@@ -274,14 +274,18 @@ static void say_change(struct document *document, const struct profile *profile,
 	const uint32_t end = holders_growing_path(holders, (uint32_t)(grown - all));
 	const bool is_new_path =
 		has_grown && !is_at_or_below(holders, holders_main_path(holders, largest), end);
+	const char *when =
+		holders->process_count > 1
+			? "two scans of each process"
+			: document_format(document, "the scans at %s and %s",
+					  DURATION(profile_elapsed(profile, holders->earlier_ns)),
+					  DURATION(profile_elapsed(profile, holders->time_ns)));
 
 	if (holders->earlier_ns && holder_growth(most))
 		outline_say(
 			outline, TONE_PLAIN,
 			document_format(
-				document, "Between the scans at %s and %s, %s %s most, by %s%s%s.",
-				DURATION(profile_elapsed(profile, holders->earlier_ns)),
-				DURATION(profile_elapsed(profile, holders->time_ns)),
+				document, "Between %s, %s %s most, by %s%s%s.", when,
 				document_code(document, most->name), has_grown ? "grew" : "shrank",
 				BYTES(labs(holder_growth(most))), is_new_path ? ": " : "",
 				is_new_path ? path_text(document, holders, HOLDERS_TOP, end) : ""));

@@ -141,7 +141,9 @@ def test_a_child_counts_only_its_own_blocks():
     assert held(trace)[AUDIT] == pytest.approx(3000 * MESSAGE, rel=0.005)
     assert held(trace)["later;fill;Message"] == pytest.approx(6000 * MESSAGE, rel=0.005)
     assert AUDIT in held(trace, "--pid", parent) and AUDIT not in held(trace, "--pid", child)
-    assert "live in 2 processes, each at its own moment" in memtrack("report", trace).stdout
+    text = memtrack("report", trace).stdout
+    assert "live in 2 processes, each at its own moment" in text
+    assert "Between the scans at" not in text
 
 
 def test_at_chooses_among_the_scans():
