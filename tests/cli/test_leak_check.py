@@ -158,6 +158,15 @@ def test_leaving_with_a_message_hides_nothing_and_keeps_what_it_prints(
     assert report(tmp_path / "trace")["unreachable_bytes"] == 4321
 
 
+def test_a_static_programs_own_err_keeps_its_variables(tmp_path):
+    source = """#include <cstdio>
+        #include <cstdlib>
+        extern "C" void verr() { exit(0); }
+        extern "C" void err() { void *volatile held[32]; held[1] = malloc(400); verr(); }
+        int main() { printf("0"); err(); }"""
+    check(tmp_path / "trace", compiled(tmp_path, source, "-O0", "-static"), engine="bpf")
+
+
 @both_engines
 @pytest.mark.parametrize("stack", ["usual", "from-malloc"])
 @pytest.mark.parametrize("library", ["-ljemalloc", JEMALLOC_LINKED_IN], ids=["shared", "linked-in"])

@@ -24,7 +24,7 @@ struct frames {
 	bool is_in_start_function;
 	// The edges of the frames from the innermost to that of a call of exit() or abort().
 	uint64_t ending_edges[MAX_ENDING_FRAMES + 1];
-	const struct code_point *ending_points[MAX_ENDING_FRAMES];
+	const struct code_point *ending_points[MAX_ENDING_FRAMES]; // NULL for the program's own
 	size_t ending_count;
 	uint32_t named_arguments; // of the last, if that is errx() or its like
 };
@@ -56,19 +56,17 @@ static struct frames read_frames(struct thread_roots *roots, const struct survey
 	for (size_t count = 1; result == UNWIND_MORE && count <= MAX_WALKED_FRAMES; count++) {
 		const struct code_point *point =
 			space_point(survey->space, tid, 0, frame.pc, frame.at_return_address);
-		const struct address_range *function = range_set_find(
-			&survey->found.ending_functions, frame.pc - frame.at_return_address);
-		const struct address_range *complaint = range_set_find(
-			&survey->found.complaints, frame.pc - frame.at_return_address);
+		const uint64_t pc = frame.pc - frame.at_return_address;
+		const struct address_range *function =
+			range_set_find(&survey->found.ending_functions, pc);
+		const struct address_range *on_path = range_set_find(&survey->found.exit_paths, pc);
 
 		if (home && frame.sp >= home->start && frame.sp < home->end)
 			frames.lowest_sp = MIN(frames.lowest_sp, frame.sp);
 		if (!point)
 			break;
-		frames.is_in_start_function =
-			frames.is_in_start_function ||
-			(home && is_in_function(survey, frame.pc - frame.at_return_address,
-						home->function));
+		frames.is_in_start_function = frames.is_in_start_function ||
+					      (home && is_in_function(survey, pc, home->function));
 
 		struct live_frame live = {frame.sp - (count == 1 ? RED_ZONE : 0), 0, frame.pc,
 					  point, tid};
@@ -87,14 +85,19 @@ static struct frames read_frames(struct thread_roots *roots, const struct survey
 				!frame.sp_is_estimate &&
 				frame.sp - frames.ending_edges[0] <= MOST_OF_OWN_STACK;
 		if (may_be_ending) {
+			// An exit handler may end the process, and its variables still count.
+			bool is_programs = ending_kind == ENDS_BY_EXIT && !function && !on_path &&
+					   !space_is_own_code(survey->space, pc) &&
+					   !range_set_find(&survey->found.shared_libc_code, pc);
+
 			frames.ending_edges[count] = frame.sp;
-			frames.ending_points[count - 1] = point;
+			frames.ending_points[count - 1] = is_programs ? NULL : point;
 		}
 		if (may_be_ending && function && function->tag == ending_kind)
 			frames.ending_count = count;
-		if (may_be_ending && frames.ending_count && complaint) {
+		if (may_be_ending && frames.ending_count && on_path && on_path->tag) {
 			frames.ending_count = count;
-			frames.named_arguments = complaint->tag;
+			frames.named_arguments = on_path->tag;
 			may_be_ending = false;
 		}
 	}
@@ -107,10 +110,11 @@ static struct frames read_frames(struct thread_roots *roots, const struct survey
 static void drop_ending_frames(struct thread_roots *roots, const struct frames *frames)
 {
 	for (size_t i = 0; i < frames->ending_count; i++)
-		frame_slots_add_unsaved(&roots->dead, frames->ending_edges[i],
-					frames->ending_edges[i + 1], frames->ending_points[i],
-					i + 1 == frames->ending_count ? frames->named_arguments
-								      : 0);
+		if (frames->ending_points[i])
+			frame_slots_add_unsaved(
+				&roots->dead, frames->ending_edges[i], frames->ending_edges[i + 1],
+				frames->ending_points[i],
+				i + 1 == frames->ending_count ? frames->named_arguments : 0);
 }
 
 // libc's frames that call main hold nothing of the program's. They lie where the constructors'

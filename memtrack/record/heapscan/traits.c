@@ -40,42 +40,50 @@ static void note_symbol(void *context, const struct elf_symbol *symbol)
 			      symbol->address + symbol->size, 0);
 }
 
-// A static program may have an error() of its own. glibc's is linked along with its companion.
+// glibc's other functions on the way to the exit. A static program may have its own of such a name,
+// so there one counts only beside its companion.
 static const struct {
 	const char *name, *companion;
-	uint32_t named_arguments;
-} complaints[] = {
-	{"err", "verr", 2},
-	{"errx", "verrx", 2},
-	{"error", "error_at_line", 3},
-	{"error_at_line", "error", 5},
+	uint32_t named_arguments; // if it takes a variable number
+} exit_paths[] = {
+	{"__run_exit_handlers", "__run_exit_handlers", 0},
+	{"err", "__vwarn_internal", 2},
+	{"errx", "__vwarn_internal", 2},
+	{"verr", "__vwarn_internal", 0},
+	{"verrx", "__vwarn_internal", 0},
+	{"error", "__error_internal", 3},
+	{"error_at_line", "__error_internal", 5},
+	{"error_tail", "__error_internal", 0},
+	{"__error_internal", "__error_internal", 0},
+	{"__error_at_line_internal", "__error_internal", 0},
 };
 
-struct complaint_search {
+struct exit_path_search {
 	uint64_t start, end;
 	bool has_companion;
 };
 
-static void note_complaint(void *context, const struct elf_symbol *symbol)
+static void note_exit_path(void *context, const struct elf_symbol *symbol)
 {
-	struct complaint_search *found = context;
+	struct exit_path_search *found = context;
 
-	for (size_t i = 0; i < ARRAY_SIZE(complaints); i++) {
-		found[i].has_companion |= !strcmp(symbol->name, complaints[i].companion);
-		if (!symbol->is_local && !strcmp(symbol->name, complaints[i].name))
+	for (size_t i = 0; i < ARRAY_SIZE(exit_paths); i++) {
+		found[i].has_companion |= !strcmp(symbol->name, exit_paths[i].companion);
+		// Local symbols come first, so a global one wins.
+		if (!strcmp(symbol->name, exit_paths[i].name))
 			found[i].end = (found[i].start = symbol->address) + symbol->size;
 	}
 }
 
-static void find_complaints(struct traits *traits, const struct elf_file *file)
+static void find_exit_paths(struct traits *traits, const struct elf_file *file, bool is_shared_libc)
 {
-	struct complaint_search found[ARRAY_SIZE(complaints)] = {0};
+	struct exit_path_search found[ARRAY_SIZE(exit_paths)] = {0};
 
-	elf_file_each_function(file, note_complaint, found);
-	for (size_t i = 0; i < ARRAY_SIZE(complaints); i++)
-		if (found[i].has_companion)
-			range_set_add(&traits->complaints, found[i].start, found[i].end,
-				      complaints[i].named_arguments);
+	elf_file_each_function(file, note_exit_path, found);
+	for (size_t i = 0; i < ARRAY_SIZE(exit_paths); i++)
+		if (is_shared_libc || found[i].has_companion)
+			range_set_add(&traits->exit_paths, found[i].start, found[i].end,
+				      exit_paths[i].named_arguments);
 }
 
 static void note_variable(void *context, const struct elf_symbol *symbol)
@@ -96,7 +104,7 @@ static struct traits *read_file(const struct elf_file *file)
 
 	elf_file_each_function(file, note_symbol, traits);
 	if (traits->has_glibc)
-		find_complaints(traits, file);
+		find_exit_paths(traits, file, is_shared_libc);
 	// There, __libc_start_call_main has no symbol. It lies just before __libc_start_main.
 	if (is_shared_libc && traits->has_glibc && traits->callers_of_main.count)
 		traits->callers_of_main.items[0].start -= MOST_OF_START_CALL_MAIN;
@@ -141,7 +149,7 @@ void traits_read(struct traits *traits, const struct space *space, struct map *c
 		traits->has_mimalloc |= files->has_mimalloc;
 		traits->has_tcmalloc |= files->has_tcmalloc;
 		add_moved(&traits->ending_functions, &files->ending_functions, mapping->bias);
-		add_moved(&traits->complaints, &files->complaints, mapping->bias);
+		add_moved(&traits->exit_paths, &files->exit_paths, mapping->bias);
 		add_moved(&traits->callers_of_main, &files->callers_of_main, mapping->bias);
 		add_moved(&traits->shared_libc_code, &files->shared_libc_code, mapping->bias);
 		add_moved(&traits->glibc_data, &files->glibc_data, mapping->bias);
@@ -152,7 +160,7 @@ void traits_read(struct traits *traits, const struct space *space, struct map *c
 void traits_free(struct traits *traits)
 {
 	vec_free(&traits->ending_functions);
-	vec_free(&traits->complaints);
+	vec_free(&traits->exit_paths);
 	vec_free(&traits->callers_of_main);
 	vec_free(&traits->shared_libc_code);
 	vec_free(&traits->glibc_data);

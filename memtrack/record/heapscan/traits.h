@@ -14,7 +14,7 @@ struct traits {
 	bool has_glibc, has_jemalloc, has_mimalloc, has_tcmalloc;
 	range_set
 		ending_functions; // such as exit() and abort(); tagged with their enum ending_kind
-	range_set complaints; // errx() and its like; tagged with their number of named arguments
+	range_set exit_paths;     // such as errx(); a variadic one's tag counts its named arguments
 	range_set callers_of_main;
 	range_set shared_libc_code;
 	range_set glibc_data;
