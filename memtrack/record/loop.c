@@ -120,6 +120,7 @@ bool loop_run(struct recording *recording)
 
 void loop_await_command(struct recording *recording)
 {
+	recording_set_end(recording, monotonic_ns());
 	for (lifecycle_reap(recording); !lifecycle_command_has_ended(recording);
 	     lifecycle_reap(recording))
 		wait_and_tend(recording, COMMAND_POLL_NS);

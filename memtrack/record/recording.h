@@ -34,8 +34,8 @@ uint64_t recording_kill_count(const struct recording *recording);
 // True outside a region, where allocations are not wanted.
 bool recording_is_paused(const struct recording *recording);
 bool recording_writes_to(const struct recording *recording, int fd);
-// For an engine that reads events well after they happen: when the last process ended. The
-// first call counts.
+// For a trace that is closed well after its last process ended or was let go. The first call
+// counts.
 void recording_set_end(struct recording *recording, uint64_t time_ns);
 
 const struct record_options *recording_options(const struct recording *recording);

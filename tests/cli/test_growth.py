@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 from profiling import program, recorder_words
-from support import MIB, assert_has, folded, functions, memtrack, report
+from recording import both_engines, compiled, record_command
+from support import MIB, assert_has, folded, functions, memtrack, report, run
 from tracefile import ATTACHED, HEAP, STACKS, Trace
 
 
@@ -102,6 +103,19 @@ def test_an_attached_service_has_two_leaks(tmp_path):
         finally:
             service.kill()
     assert growing_functions(path) == ["leak_session", "leak_label"]
+
+
+@both_engines
+def test_the_time_that_a_command_runs_on_after_the_duration_is_not_judged(tmp_path, engine):
+    source = """#include <cstdlib>
+        #include <unistd.h>
+        int main() {
+            for (int i = 0; i < 250; i++, usleep(10000)) { void *volatile lost = malloc(1000); }
+        }"""
+    path = tmp_path / "trace"
+    run(*record_command(engine, path, "--duration", "1s", compiled(tmp_path, source)))
+    assert growing_functions(path) == ["main"]
+    assert report(path)["wall_ns"] < 2.5e9
 
 
 def grow(trace, start, seconds, stack="main enrol"):
