@@ -70,6 +70,17 @@ stack_holders holders_sharing(const struct holders *holders, uint32_t step)
 	return others;
 }
 
+// The name of a function's static variable comes after all the parameters.
+static const char *short_step(struct document *document, const char *step)
+{
+	const size_t before = strcspn(step, "(");
+	const char *after = strrchr(step + before, ')');
+
+	if (strlen(step) > LONGEST_STEP && after && strstr(after, "::"))
+		step = document_format(document, "%.*s(" ELLIPSIS "%s", (int)before, step, after);
+	return document_short(document, step, LONGEST_STEP);
+}
+
 static const char *join_steps(struct document *document, const char *const *steps, size_t length)
 {
 	const bool is_cut = length > MOST_STEPS && !document->view->full;
@@ -80,10 +91,9 @@ static const char *join_steps(struct document *document, const char *const *step
 			is_cut && i >= MOST_STEPS / 2 && i < length - MOST_STEPS / 2;
 
 		if (!is_left_out || i == MOST_STEPS / 2)
-			text = document_format(
-				document, "%s%s%s", text, i ? ARROW : "",
-				is_left_out ? ELLIPSIS
-					    : document_short(document, steps[i], LONGEST_STEP));
+			text = document_format(document, "%s%s%s", text, i ? ARROW : "",
+					       is_left_out ? ELLIPSIS
+							   : short_step(document, steps[i]));
 	}
 	return text;
 }

@@ -12,7 +12,15 @@ from pathlib import Path
 
 import pytest
 from profiling import shared_folder
-from recording import attached, both_engines, record_command, status_of, traces_siblings, wait_until
+from recording import (
+    attached,
+    both_engines,
+    compiled,
+    record_command,
+    status_of,
+    traces_siblings,
+    wait_until,
+)
 from support import (
     HOSTILE,
     HOSTILE_AS_JSON,
@@ -133,6 +141,16 @@ def test_a_stripped_program_has_offsets_and_still_its_classes():
     root, line, kind = report(recorded("exit", stripped=True))["holders"][0]["path"]
     assert (root, kind) == (f"[stripped+0x{address}]", "Message")
     assert line.startswith("[stripped+0x")
+
+
+def test_a_long_list_of_parameters_does_not_hide_a_static_variable(tmp_path):
+    source = """#include <cstdlib>
+        struct a_type_with_a_long_name {};
+        using type = a_type_with_a_long_name;
+        void get(type, type, type, type, type) { static void *volatile seen; seen = malloc(99999); }
+        int main() { get({}, {}, {}, {}, {}); }"""
+    run(*record_command("preload", tmp_path / "t", "--holders", compiled(tmp_path, source)))
+    assert "get(…)::seen →" in memtrack("report", tmp_path / "t").stdout
 
 
 def test_a_child_counts_only_its_own_blocks():
