@@ -6,7 +6,7 @@ enum {
 	WORD = sizeof(uint64_t),
 #ifdef __aarch64__
 	ARGUMENT_REGISTERS = 8,
-	MOST_SAVED = 12, // the frame record and x19 to x28, at the bottom of a frame
+	MOST_SAVED = 12, // the frame record and x19 to x28
 #else
 	ARGUMENT_REGISTERS = 6,
 	MOST_SAVED = 6, // under the return address, at the top of a frame
@@ -64,7 +64,12 @@ void frame_slots_add_unsaved(range_set *set, uint64_t bottom, uint64_t top,
 #ifdef __aarch64__
 	const uint64_t arguments_end = top;
 
-	range_set_add(set, bottom + saved * WORD, top, 0);
+	// The frame record comes first. With a stack protector, the variables lie under it.
+	const uint64_t record =
+		point->rule.fp_saved == SAVED_AT_CFA ? top + point->rule.fp_offset : bottom;
+
+	range_set_add(set, bottom, top, 0);
+	range_set_remove(set, record, record + saved * WORD);
 #else
 	const uint64_t locals_end = top - (saved + 1) * WORD;
 	const uint64_t arguments_end = (locals_end & ~15ULL) - SAVED_VECTORS_SIZE;
