@@ -140,5 +140,5 @@ def test_bpf_counts_the_pages_that_each_cpu_has_yet_to_add():
     if LINUX < (6, 16):
         pytest.skip("before Linux 6.16, /proc may leave those pages out too")
     conform = Path(MEMTRACK).with_name("memtrack-conform")
-    fixtures = ["rss/anonymous:glibc-dynamic", "rss/main_thread_exits", "rss/spike"]
+    fixtures = ["rss/anonymous:glibc-dynamic", "rss/exec", "rss/main_thread_exits", "rss/spike"]
     run(conform, "--engine=bpf", "--strict", "--rss-tolerance=100K", *fixtures)

@@ -97,7 +97,8 @@ int on_rss_event(struct trace_event_raw_rss_stat *event)
 {
 	struct task_struct *task = current_task();
 
-	if (!event->curr)
+	// In exec, a vfork child already has its new memory, but still its parent's counts.
+	if (!event->curr || BPF_CORE_READ_BITFIELD_PROBED(task, in_execve))
 		return 0;
 	return report_counters(BPF_CORE_READ(task, mm), event->member, event->size);
 }

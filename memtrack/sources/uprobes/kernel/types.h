@@ -93,6 +93,7 @@ struct task_struct {
 	void *stack;
 	struct vm_struct *stack_vm_area;
 	unsigned int flags, ptrace;
+	unsigned int in_execve : 1;
 	int pid;
 	struct task_struct *parent;
 	struct mm_struct *mm;
