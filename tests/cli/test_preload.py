@@ -159,6 +159,35 @@ def test_a_stopped_recorder_holds_up_no_fork_dlopen_or_exit_when_sampling(tmp_pa
         assert "did not answer it in time" in recorder.communicate(timeout=60)[1]
 
 
+@pytest.mark.parametrize("at_once", [1, 4, 40])
+def test_short_threads_lose_no_samples_while_the_recorder_is_behind(tmp_path, at_once):
+    source = """#include <cstdio>
+        #include <cstdlib>
+        #include <initializer_list>
+        #include <thread>
+        static void run_threads(int count) {
+            for (; count; count -= AT_ONCE) {
+                std::thread threads[AT_ONCE];
+                for (auto &thread : threads) thread = std::thread([] { free(malloc(99001)); });
+                for (auto &thread : threads) thread.join();
+            }
+        }
+        int main() {
+            for (int count : {40, 4000}) {
+                run_threads(count);
+                puts("done 0"), fflush(stdout), getchar();
+            }
+        }"""
+    program, trace = compiled(tmp_path, source, f"-DAT_ONCE={at_once}"), tmp_path / "trace"
+    with echoing(record_command("preload", trace, "--sample", "1K", program)) as recorder:
+        recorder.send_signal(signal.SIGSTOP)
+        print(file=recorder.stdin, flush=True)
+        assert recorder.stdout.readline() == "done 0\n"
+        recorder.send_signal(signal.SIGCONT)
+        assert "lost" not in recorder.communicate(timeout=60)[1]
+    assert sizes(trace).count(99001) == 4040
+
+
 @pytest.mark.parametrize("flags", [[], ["-static"]])
 def test_auto_samples_in_the_process(tmp_path, recorder, flags):
     trace = tmp_path / "trace"

@@ -6,7 +6,8 @@
 #include "sources/preload/library/delivery.h"
 
 enum {
-	RINGS_CHECKED = 8,
+	RINGS_SEEN = 128,
+	OWNERS_CHECKED = 8, // each takes a system call
 	// Under a limit on address space, large rings may take this fraction of it.
 	LIMIT_SHARE = 128,
 	// What all of a process's rings may hold beyond a small one for each thread. With the
@@ -15,18 +16,28 @@ enum {
 	SAMPLED_BUDGET = 3 << 20,
 };
 
+// A thread that may wait gets the whole ring in the end.
+static size_t room_in(const struct ring *ring)
+{
+	return ring->capacity - (settings.never_block ? LOAD(ring->head) - LOAD(ring->tail) : 0);
+}
+
 // A thread frees memory after its last destructor has run, so its ring is taken over only once the
 // kernel says that it has gone.
 static struct ring *take_over_ring(int32_t tid, size_t least_capacity)
 {
 	struct ring *first = LOAD(session->next_to_check) ?: LOAD(session->rings), *ring = first;
 
-	for (int i = 0; ring && i < RINGS_CHECKED && (!i || ring != first); i++) {
+	for (int seen = 0, checked = 0;
+	     ring && seen < RINGS_SEEN && checked < OWNERS_CHECKED && (!seen || ring != first);
+	     seen++) {
 		int32_t owner = LOAD(ring->owner_tid), pid = LOAD(ring->owner_pid);
+		bool suits = pid && ring->capacity >= least_capacity &&
+			     room_in(ring) >= least_capacity / 2;
 
 		STORE(session->next_to_check, ring->next);
-		if (pid && ring->capacity >= least_capacity &&
-		    (pid == RING_HAS_NO_OWNER || thread_has_ended(pid, owner)) &&
+		checked += suits;
+		if (suits && (pid == RING_HAS_NO_OWNER || thread_has_ended(pid, owner)) &&
 		    SWAP_IF(ring->owner_pid, pid, 0)) {
 			if (LOAD(ring->owner_tid) == owner) {
 				STORE(ring->owner_tid, tid);
@@ -157,6 +168,20 @@ static enum ring_size size_after(const struct ring *ring)
 									   : RING_LARGE;
 }
 
+// Short-lived threads would each add to the backlog of the same ring, and end before they had moved
+// to a larger one.
+static struct ring *get_first_ring(int32_t tid)
+{
+	struct ring *ring = take_over_ring(tid, 0) ?: map_new_ring(tid, RING_SMALL);
+	struct ring *roomier = ring && room_in(ring) < MIN(ring->capacity, MEDIUM_RING_BYTES) / 2
+				       ? get_larger_ring(tid, RING_MEDIUM, 0)
+				       : NULL;
+
+	if (roomier)
+		STORE(ring->owner_pid, RING_HAS_NO_OWNER);
+	return roomier ?: ring;
+}
+
 static bool has_joined(const struct thread *thread)
 {
 	return thread->epoch == session->epoch;
@@ -189,7 +214,7 @@ static bool renew_ring(struct thread *thread, uint8_t number, int32_t pid)
 		if (ring)
 			STORE(former->owner_pid, RING_HAS_NO_OWNER);
 	} else if (!ring) {
-		ring = take_over_ring(thread->tid, 0) ?: map_new_ring(thread->tid, RING_SMALL);
+		ring = get_first_ring(thread->tid);
 	}
 	if (!ring)
 		return false;
