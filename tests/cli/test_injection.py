@@ -3,6 +3,7 @@
 ATTACH_CYCLES=500 makes the long run.
 """
 
+import math
 import os
 import random
 import signal
@@ -307,3 +308,32 @@ def test_the_right_to_trace_is_needed_and_is_enough():
             allowed = not yama.exists() or yama.read_text() == "0\n"
             run(*command, target.pid, status=0 if allowed else 125, **nobody)
             take(target, 111)
+
+
+@pytest.mark.parametrize("children", [0, 2000])
+def test_new_threads_are_sampled_fairly_after_an_attach(tmp_path, children):
+    """Each thread has the last one's stack, in the same process or in a forked child."""
+    source = """#include <cstdio>
+        #include <cstdlib>
+        #include <sys/wait.h>
+        #include <thread>
+        #include <unistd.h>
+        void *volatile kept;
+        static void in_new_thread(size_t size) { std::thread([=] { kept = malloc(size); }).join(); }
+        int main() {
+            printf("started %d\\n", getpid()), fflush(stdout), getchar();
+            in_new_thread(1);
+            for (int i = 0; i < 2000; i++)
+                if (i >= CHILDREN) in_new_thread(50001);
+                else if (fork()) wait(nullptr);
+                else in_new_thread(50001), _exit(0);
+            puts("done"), fflush(stdout), getchar();
+        }"""
+    trace = tmp_path / "trace"
+    with echoing([compiled(tmp_path, source, f"-DCHILDREN={children}")]) as target:
+        with attached("preload", trace, "--pid", target.worker_pid, "--sample", "128K"):
+            print(file=target.stdin, flush=True)
+            assert target.stdout.readline() == "done\n"
+    chance = 1 - math.exp(-50001 / (128 << 10))
+    error = math.sqrt(2000 * chance * (1 - chance))
+    assert abs(sizes(trace).count(50001) - 2000 * chance) < 5 * error

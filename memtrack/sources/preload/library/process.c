@@ -72,12 +72,12 @@ static uint64_t run_fork(struct caller *caller)
 
 	if (thread)
 		rings_after_fork(thread, !pid);
-	if (!pid && thread)
-		thread->countdown = 0;
-	if (!pid)
+	if (!pid) {
+		threads_drop_countdowns();
 		resume_in_child();
-	else if (pid > 0)
+	} else if (pid > 0) {
 		announce((struct announcement){MESSAGE_CHILD, (uint64_t)pid, time_ns});
+	}
 	if (pid && thread && settings.checks_leaks)
 		note_send(thread, NOTE_FORK_ENDS, 0, 0);
 	return CALL_IS_DONE;

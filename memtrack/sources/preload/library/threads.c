@@ -10,6 +10,7 @@ enum {
 	MAX_PROBES = 256,
 	TABLE_BITS = 16,
 	CRAMPED_TABLE_BITS = 14,
+	GROUP_SLOTS = 32,
 	// libc's record of a thread lies within this many bytes of the thread pointer.
 	THREAD_RECORD_REACH = 2048,
 };
@@ -19,6 +20,8 @@ struct thread *thread_table;
 uint32_t thread_table_bits;
 
 static struct thread guests[MAX_GUESTS];
+// So that a forked child need not touch the whole table.
+static bool is_group_used[(1 << TABLE_BITS) / GROUP_SLOTS];
 
 bool thread_has_ended(int32_t pid, int32_t tid)
 {
@@ -50,7 +53,14 @@ static struct thread *occupy(struct thread *thread, uintptr_t pointer)
 	uint64_t signals = block_signals();
 	int32_t tid = (int32_t)SYSTEM(SYS_gettid);
 
-	*thread = (struct thread){.pointer = thread->pointer, .tid = tid};
+	// A trampoline cannot tell a new thread from the last one at its pointer, and may have come
+	// here because this call has passed that one's countdown. So the sampler carries on.
+	*thread = (struct thread){.pointer = thread->pointer,
+				  .countdown = settings.sample_bytes ? thread->countdown : 0,
+				  .random = thread->random,
+				  .random_epoch = thread->random_epoch,
+				  .tid = tid};
+	STORE(is_group_used[(thread - thread_table) / GROUP_SLOTS], true);
 	thread->tid_word = find_tid_word(pointer, tid) ?: &thread->tid;
 	STORE(thread->pointer, pointer);
 	restore_signals(signals);
@@ -140,19 +150,28 @@ bool threads_make_table(bool is_cramped)
 	return thread_table;
 }
 
-// Also makes each thread's next allocation leave the shortcut, to draw a countdown.
+void threads_drop_countdowns(void)
+{
+	if (!thread_table) {
+		local_thread.countdown = 0;
+		return;
+	}
+	for (size_t group = 0; group < ARRAY_SIZE(is_group_used); group++)
+		for (size_t i = 0; is_group_used[group] && i < GROUP_SLOTS; i++)
+			thread_table[group * GROUP_SLOTS + i].countdown = 0;
+}
+
 bool threads_are_idle(void)
 {
 	int32_t pid = (int32_t)SYSTEM(SYS_getpid);
 	bool idle = true;
 
+	threads_drop_countdowns();
 	for (size_t i = 0; i < (size_t)1 << thread_table_bits; i++) {
 		struct thread *thread = &thread_table[i];
 
-		if (!thread->pointer)
-			continue;
-		thread->countdown = 0;
-		idle &= !thread->busy_lanes || thread_has_ended(pid, thread->tid);
+		if (thread->pointer)
+			idle &= !thread->busy_lanes || thread_has_ended(pid, thread->tid);
 	}
 	return idle;
 }

@@ -99,6 +99,8 @@ static inline struct thread *current_thread(void)
 }
 
 bool thread_has_ended(int32_t pid, int32_t tid);
+// For a new session: makes each thread's next allocation leave the shortcut, to draw a countdown.
+void threads_drop_countdowns(void);
 // These two are for a library that was put into a running process.
 bool threads_make_table(bool is_cramped);
 
@@ -107,4 +109,5 @@ static inline size_t thread_table_size(void)
 	return sizeof(struct thread) << thread_table_bits;
 }
 
+// Also drops their countdowns.
 bool threads_are_idle(void);
