@@ -7,7 +7,16 @@ from contextlib import contextmanager
 
 import pytest
 from profiling import program
-from recording import both_engines, echoing, record_command, status_of, take, wait_until, worker
+from recording import (
+    both_engines,
+    compiled,
+    echoing,
+    record_command,
+    status_of,
+    take,
+    wait_until,
+    worker,
+)
 from support import MIB, events, folded, memtrack, refusal, report, run
 
 
@@ -155,6 +164,21 @@ def test_a_program_that_runs_past_the_recording_is_scanned(tmp_path, engine):
         take(recorder, 4444)
         recorder.communicate(timeout=60)
     assert recorder.returncode == 0 and report(trace)["unreachable_bytes"] == 2222
+
+
+def test_blocks_are_not_looked_for_in_the_program_that_replaces_theirs(tmp_path):
+    """The new program is static, so the library never tells that the exec has succeeded."""
+    source = """#include <cstdlib>
+        #include <unistd.h>
+        void *volatile kept;
+        int main(int count, char **words) {
+            kept = malloc(10);
+            return count > 1 ? execl(words[1], words[1], nullptr) : sleep(2);
+        }"""
+    static = compiled(tmp_path, source, "-static").rename(tmp_path / "static")
+    flags = ["--leak-check", "--duration", "700ms", compiled(tmp_path, source), static]
+    run(*record_command("preload", tmp_path / "trace", *flags))
+    assert "unreachable" not in {event["type"] for event in events(tmp_path / "trace")}
 
 
 def test_a_sampled_leak_check_is_refused_before_the_program_starts(tmp_path):

@@ -33,6 +33,7 @@ DOES_NOTHING(void, recording_describe, struct recording *r, pid_t pid, pid_t tid
 DOES_NOTHING(void, trace_writer_expect, struct trace_writer *writer, uint64_t addr)
 DOES_NOTHING(uint32_t, recording_function_id, struct recording *r, size_t entry_point)
 DOES_NOTHING(void, inspection_exclude, struct recording *r, pid_t pid, uint64_t start, uint64_t end)
+DOES_NOTHING(void, inspection_expect_exec, struct recording *r, pid_t pid, bool is_under_way)
 DOES_NOTHING(void, recording_note, struct recording *r, pid_t pid, enum note_kind kind,
 	     uint64_t address, uint64_t size)
 DOES_NOTHING(void, recording_place_block, struct recording *r, struct space *space,

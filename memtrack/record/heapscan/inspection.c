@@ -151,7 +151,7 @@ static void take_reading(struct inspection *inspection, pid_t pid, pid_t tid)
 	struct inspected_process *process = inspected_process_of(inspection, pid);
 	struct survey survey;
 
-	if (!process || !recording_options(inspection->recording)->resident)
+	if (!process || process->is_in_exec || !recording_options(inspection->recording)->resident)
 		return;
 	// From before the reading, so that a change during it calls for another.
 	process->read_rss = proc_status_field(tid, "VmRSS") << 10;
@@ -297,6 +297,14 @@ void inspection_expect_notes(struct recording *recording, pid_t pid, bool are_se
 		!are_sent && may_hide_blocks(recording_options(recording));
 }
 
+void inspection_expect_exec(struct recording *recording, pid_t pid, bool is_under_way)
+{
+	struct inspected_process *process = current_process(recording, pid);
+
+	if (process)
+		process->is_in_exec = is_under_way;
+}
+
 void inspection_give_up(struct recording *recording, pid_t pid, pid_t tid, const char *reason)
 {
 	struct inspection *inspection = recording_observer(recording)->context;
@@ -362,6 +370,8 @@ const char *inspection_scan(struct inspection *inspection, struct inspected_proc
 		    : !has_own_blocks(process) &&
 			      !(heap->blocks.count && heap_judges_inherited_blocks(heap)))
 		return NULL;
+	if (process->is_in_exec)
+		return "it was in the middle of an exec; record for longer";
 	if (lifecycle_lost_count(inspection->recording))
 		return "events were lost, so its blocks are not known";
 	if (recording_is_full(inspection->recording))

@@ -18,6 +18,8 @@ void inspection_close(struct recording *recording);
 void inspection_exclude(struct recording *recording, pid_t pid, uint64_t start, uint64_t end);
 // Says whether the process's present program sends notes from here on; see record/note.h.
 void inspection_expect_notes(struct recording *recording, pid_t pid, bool are_sent);
+// For an engine that hears of an exec only later: says that one has begun, or has failed.
+void inspection_expect_exec(struct recording *recording, pid_t pid, bool is_under_way);
 
 // For a process that waits at a turn of its heap: scans it for holders, if that is due. As with
 // inspection_finish(), do not call it from inside the engine's catch-up.

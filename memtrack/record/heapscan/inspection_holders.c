@@ -53,7 +53,7 @@ void inspection_look_at_stopped(struct recording *recording, pid_t pid,
 	if (!process || process->is_finished || process->heap->users > 1)
 		return;
 	inspection->must_try_again =
-		recording_has_waiting(recording) ||
+		recording_has_waiting(recording) || process->is_in_exec ||
 		(recording_has_moves(recording, pid) && !inspection->is_last_try);
 	if (inspection->must_try_again)
 		return;

@@ -14,6 +14,7 @@ enum {
 struct inspected_process {
 	struct heap *heap;
 	bool is_finished, has_changed, has_allocated;
+	bool is_in_exec; // so its memory may already be another program's
 	uint64_t highest_read_rss, read_rss, read_ns;
 	struct scan_history history; // with --holders
 };

@@ -344,9 +344,11 @@ static void handle_lifecycle(struct collector *collector, struct stream *stream,
 		footprint_note_usage(collector->recording, client->pid, message->size, false);
 		client_expect_hello(client, (const char *)message->payload,
 				    arguments_size(message, length), message->address);
+		inspection_expect_exec(collector->recording, client->pid, true);
 		handover_at_exec(collector, stream, message->address);
 	} else if (kind == MESSAGE_EXEC_FAILED) {
 		free(TAKE_PTR(client->pending_arguments));
+		inspection_expect_exec(collector->recording, client->pid, false);
 		handover_at_failed_exec(collector, stream);
 	} else {
 		note_ending(collector, stream, kind == MESSAGE_DYING ? message->address : 0);
