@@ -166,6 +166,23 @@ def test_a_program_that_runs_past_the_recording_is_scanned(tmp_path, engine):
     assert recorder.returncode == 0 and report(trace)["unreachable_bytes"] == 2222
 
 
+@both_engines
+def test_a_freed_block_is_not_taken_for_spare_room_in_the_one_before(tmp_path, engine):
+    source = """#include <cstdlib>
+        void *volatile kept;
+        __attribute__((noinline)) static void lose() {
+            void *lost = malloc(7001);
+            kept = malloc(5000);
+            void *volatile *next = (void **)malloc(5000);
+            *next = lost;
+            free((void *)next);
+        }
+        int main() { lose(); }"""
+    command = ["--leak-check", compiled(tmp_path, source, "-O1")]
+    run(*record_command(engine, tmp_path / "trace", *command))
+    assert report(tmp_path / "trace")["unreachable_bytes"] == 7001
+
+
 def test_blocks_are_not_looked_for_in_the_program_that_replaces_theirs(tmp_path):
     """The new program is static, so the library never tells that the exec has succeeded."""
     source = """#include <cstdlib>

@@ -40,6 +40,11 @@ struct scan {
 	bool is_gone, has_secret_pages;
 };
 
+static uint64_t least_glibc_chunk(const struct heap_block *block)
+{
+	return roundup(MAX(block->size, 3 * WORD) + WORD, CHUNK_ALIGNMENT);
+}
+
 // Whether the allocator has said how large the block is.
 static bool has_exact_size(const struct survey *survey, const struct heap_block *block)
 {
@@ -61,10 +66,23 @@ static uint64_t usable_end(const struct survey *survey, const struct heap_block 
 	if (has_exact_size(survey, block))
 		return block->address + block->size;
 	if (range_set_find(&survey->glibc_heaps, block->address))
-		return block->address + roundup(size + WORD, CHUNK_ALIGNMENT) + WORD;
+		return block->address + least_glibc_chunk(block) + WORD;
 	if (block->is_roomy)
 		return block->address + 2 * (size + (block->address & -block->address));
 	return block->address + roundup(block->size ?: 1, step);
+}
+
+// The chunk's header tells whether it has those 16 bytes. If not, they begin the next chunk, where
+// a freed one has a link or an old pointer.
+static bool is_in_next_glibc_chunk(const struct survey *survey, const struct heap_block *block,
+				   uint64_t address)
+{
+	uint64_t header;
+
+	return address + WORD >= block->address + least_glibc_chunk(block) &&
+	       range_set_find(&survey->glibc_heaps, block->address) &&
+	       memory_map_peek(&survey->map, block->address - WORD, &header, sizeof(header)) &&
+	       header - header % CHUNK_ALIGNMENT == least_glibc_chunk(block);
 }
 
 // glibc points to a free chunk by its header, whose first word is the last of the block before it.
@@ -221,7 +239,8 @@ static void note_pointer(struct scan *scan, uint64_t address, uint64_t pointer, 
 	if (scan->graph->fates[target] == BLOCK_REACHABLE ||
 	    is_allocators_link(scan->survey, address, pointer, block))
 		return;
-	if (source != NO_BLOCK)
+	if (source != NO_BLOCK &&
+	    !is_in_next_glibc_chunk(scan->survey, &scan->survey->blocks.items[source], address))
 		add_link(scan, source, address, target, pointer);
 	if (is_root(scan, address)) {
 		log_debug("the word at %#lx points %lu bytes into the block at %#lx, of %lu bytes",
