@@ -188,6 +188,34 @@ def test_short_threads_lose_no_samples_while_the_recorder_is_behind(tmp_path, at
     assert sizes(trace).count(99001) == 4040
 
 
+@pytest.mark.parametrize("interval", ["64K", "512K"])
+def test_many_busy_threads_lose_no_samples_while_the_recorder_is_behind(tmp_path, interval):
+    source = """#include <cstdio>
+        #include <cstdlib>
+        #include <initializer_list>
+        #include <thread>
+        static void work() { for (int i = 0; i < 1000; i++) free(malloc(500000)); }
+        int main() {
+            for (int rounds : {1, 9}) {
+                while (rounds--) {
+                    std::thread threads[200];
+                    for (auto &thread : threads) thread = std::thread(work);
+                    for (auto &thread : threads) thread.join();
+                }
+                puts("done 0"), fflush(stdout), getchar();
+            }
+        }"""
+    program, trace = compiled(tmp_path, source), tmp_path / "trace"
+    with echoing(record_command("preload", trace, "--sample", interval, program)) as recorder:
+        recorder.send_signal(signal.SIGSTOP)
+        print(file=recorder.stdin, flush=True)
+        assert recorder.stdout.readline() == "done 0\n"
+        recorder.send_signal(signal.SIGCONT)
+        assert "lost" not in recorder.communicate(timeout=60)[1]
+    # Even one sample in each GiB would give a standard error of only 3.3%.
+    assert report(trace)["allocated_bytes"] == pytest.approx(2000 * 1000 * 500000, rel=0.17)
+
+
 @pytest.mark.parametrize("flags", [[], ["-static"]])
 def test_auto_samples_in_the_process(tmp_path, recorder, flags):
     trace = tmp_path / "trace"

@@ -55,6 +55,11 @@ static COLD bool send_sampled(struct thread *thread, struct ring *ring, enum mes
 			      const struct caller *caller, uint64_t block,
 			      const struct request *request)
 {
+	uint8_t thinning = sampler_thinning(ring);
+
+	if (!sampler_survives(thread, request->size, thinning))
+		return false;
+
 	struct walked_stack stack = stack_of(thread, ring, caller, NULL);
 	uint32_t count = stack.hash && settings.max_frames >= ALLOCATOR_DEPTH
 				 ? stack.count
@@ -68,7 +73,7 @@ static COLD bool send_sampled(struct thread *thread, struct ring *ring, enum mes
 		session_count_loss(LOSS_NO_MEMORY);
 		return false;
 	}
-	if (!send_call(ring, kind, caller, stack, block, request, thread->thinning)) {
+	if (!send_call(ring, kind, caller, stack, block, request, thinning)) {
 		sampler_forget(block);
 		return false;
 	}

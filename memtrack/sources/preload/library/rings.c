@@ -22,6 +22,12 @@ static size_t room_in(const struct ring *ring)
 	return ring->capacity - (settings.never_block ? LOAD(ring->head) - LOAD(ring->tail) : 0);
 }
 
+// A little over half, so that a short thread does not make a ring grow that others have filled.
+static bool has_room_of(const struct ring *ring, size_t capacity)
+{
+	return ring->capacity >= capacity && room_in(ring) >= capacity / 16 * 9;
+}
+
 // A thread frees memory after its last destructor has run, so its ring is taken over only once the
 // kernel says that it has gone.
 static struct ring *take_over_ring(int32_t tid, size_t least_capacity)
@@ -32,8 +38,7 @@ static struct ring *take_over_ring(int32_t tid, size_t least_capacity)
 	     ring && seen < RINGS_SEEN && checked < OWNERS_CHECKED && (!seen || ring != first);
 	     seen++) {
 		int32_t owner = LOAD(ring->owner_tid), pid = LOAD(ring->owner_pid);
-		bool suits = pid && ring->capacity >= least_capacity &&
-			     room_in(ring) >= least_capacity / 2;
+		bool suits = pid && has_room_of(ring, least_capacity);
 
 		STORE(session->next_to_check, ring->next);
 		checked += suits;
@@ -173,10 +178,13 @@ static enum ring_size size_after(const struct ring *ring)
 static struct ring *get_first_ring(int32_t tid)
 {
 	struct ring *ring = take_over_ring(tid, 0) ?: map_new_ring(tid, RING_SMALL);
-	struct ring *roomier = ring && room_in(ring) < MIN(ring->capacity, MEDIUM_RING_BYTES) / 2
-				       ? get_larger_ring(tid, RING_MEDIUM, 0)
-				       : NULL;
+	struct ring *roomier = NULL;
 
+	// Once the budget is spent, one with twice the room will do.
+	if (ring && !has_room_of(ring, MIN(ring->capacity, MEDIUM_RING_BYTES)))
+		roomier = get_larger_ring(tid, RING_MEDIUM, 0)
+				  ?: take_over_ring(tid,
+						    4 * (room_in(ring) + sizeof(struct message)));
 	if (roomier)
 		STORE(ring->owner_pid, RING_HAS_NO_OWNER);
 	return roomier ?: ring;

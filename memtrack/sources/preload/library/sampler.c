@@ -9,6 +9,7 @@ enum {
 	FIRST_LEVEL_BITS = 9,
 	LOG_FRACTION_BITS = 24,
 	FILTER_STUCK = UINT8_MAX,
+	MOST_THINNING = UINT8_MAX >> MESSAGE_THINNING_SHIFT,
 };
 
 static uint64_t next_random(uint64_t *state)
@@ -47,31 +48,30 @@ uint64_t sampler_draw(uint64_t *random, uint64_t interval)
 			  (LOG_FRACTION_BITS + 32));
 }
 
-// 0 up to a half-full ring, which is where a ring that can grow does so. Then one more for each
-// further sixteenth.
-static uint8_t thinning_for(const struct thread *thread)
+// A ring that can grow does so when it is half full. This is the number of whole thirty-seconds
+// beyond that.
+uint8_t sampler_thinning(const struct ring *ring)
 {
-	const struct ring *ring = thread->epoch == session->epoch ? thread->rings[0] : NULL;
+	uint64_t steps = (ring->head - LOAD(ring->tail)) * 32 / ring->capacity;
 
-	if (!ring || !settings.may_thin || ring->may_grow)
-		return 0;
-
-	uint64_t sixteenths = MIN((ring->head - LOAD(ring->tail)) * 16 / ring->capacity, 15);
-
-	return sixteenths < 8 ? 0 : (uint8_t)(sixteenths - 7);
+	return settings.may_thin ? (uint8_t)MIN(excess_over(steps, 16), MOST_THINNING) : 0;
 }
 
 // Keeping each picked byte with a fixed chance is the same as sampling at a longer interval. The
-// block stays if its first picked byte is kept, or any later one.
-static bool survives_thinning(struct thread *thread, uint64_t bytes_after_pick)
+// block stays if its first picked byte is kept, or any later one. An exponential distance has no
+// memory, so a new one, taken modulo the size, lies as the first picked byte does.
+bool sampler_survives(struct thread *thread, uint64_t size, uint8_t thinning)
 {
-	thread->thinning = thinning_for(thread);
+	uint64_t *random = &thread->random;
+	uint64_t interval = thinned_interval(settings.sample_bytes, thinning);
 
-	uint64_t interval = thinned_interval(settings.sample_bytes, thread->thinning);
+	size += !size;
+	if (!thinning || next_random(random) % interval < settings.sample_bytes)
+		return true;
 
-	return !thread->thinning ||
-	       next_random(&thread->random) % interval < settings.sample_bytes ||
-	       sampler_draw(&thread->random, interval) < bytes_after_pick;
+	uint64_t bytes_after_pick = size - sampler_draw(random, settings.sample_bytes) % size;
+
+	return sampler_draw(random, interval) < bytes_after_pick;
 }
 
 COLD bool sampler_passed_zero(struct thread *thread, uint64_t size)
@@ -83,7 +83,6 @@ COLD bool sampler_passed_zero(struct thread *thread, uint64_t size)
 		uint64_t mixer = __atomic_add_fetch(&session->seeds_taken, 1, __ATOMIC_SEQ_CST);
 
 		thread->random = settings.seed ^ next_random(&mixer);
-		thread->thinning = 0;
 		// Python's pool is wrapped from inside a hook, so until then no call may pass the
 		// hooks by. A new draw for each call gives it the same chance.
 		if (settings.python && !python_pool_is_wrapped &&
@@ -98,11 +97,8 @@ COLD bool sampler_passed_zero(struct thread *thread, uint64_t size)
 			return false;
 		}
 	}
-
-	uint64_t bytes_after_pick = excess_over(size, thread->countdown);
-
 	thread->countdown = sampler_draw(&thread->random, settings.sample_bytes);
-	return survives_thinning(thread, bytes_after_pick);
+	return true;
 }
 
 static unsigned int level_bits(int level)

@@ -2,8 +2,8 @@
 // distribution, and the call that passes zero is sampled. So a block of size s is sampled with
 // probability 1 - exp(-s / interval), whatever was allocated before it.
 //
-// A thread whose ring is filling up and cannot grow *thins* its samples: it doubles the interval up
-// to eight times, and says so with each block, whose weight grows to match.
+// A thread whose ring is filling up and cannot grow *thins* its samples: it doubles the interval
+// again and again, and says so with each block, whose weight grows to match.
 //
 // The sampled blocks are kept in an exact table, behind a filter that trampolines test by
 // themselves. Any thread, or a signal handler, may call these at any time: none takes a lock.
@@ -24,6 +24,11 @@ static inline bool sampler_takes(struct thread *thread, uint64_t size)
 	thread->countdown -= size;
 	return false;
 }
+
+// How many times the interval is doubled for the ring's next block, and whether a sampled block
+// stays one then.
+uint8_t sampler_thinning(const struct ring *ring);
+bool sampler_survives(struct thread *thread, uint64_t size, uint8_t thinning);
 
 // False if there is no memory for it.
 bool sampler_remember(uint64_t block);

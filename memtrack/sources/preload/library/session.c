@@ -130,6 +130,7 @@ int session_prepare_injected(enum injected_flags flags)
 	// seen.
 	if (control)
 		SYSTEM(SYS_ppoll, 0, 0, &(struct timespec){.tv_nsec = 50000});
+	threads_drop_countdowns();
 	if (!control || threads_are_idle())
 		unmap_rings();
 	else if (!(flags & INJECTED_FORCED))

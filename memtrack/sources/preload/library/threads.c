@@ -164,14 +164,13 @@ void threads_drop_countdowns(void)
 bool threads_are_idle(void)
 {
 	int32_t pid = (int32_t)SYSTEM(SYS_getpid);
-	bool idle = true;
 
-	threads_drop_countdowns();
 	for (size_t i = 0; i < (size_t)1 << thread_table_bits; i++) {
-		struct thread *thread = &thread_table[i];
+		const struct thread *thread = &thread_table[i];
 
-		if (thread->pointer)
-			idle &= !thread->busy_lanes || thread_has_ended(pid, thread->tid);
+		if (is_group_used[i / GROUP_SLOTS] && thread->pointer && thread->busy_lanes &&
+		    !thread_has_ended(pid, thread->tid))
+			return false;
 	}
-	return idle;
+	return true;
 }

@@ -47,7 +47,6 @@ struct thread {
 	uint64_t random;
 	uint64_t last_block;   // of its latest allocator call; see python_pool.c and notes.c
 	uint16_t random_epoch; // the low bits
-	uint8_t thinning;      // of its latest sample; see sampler.h
 	int32_t tid;
 	const int32_t *tid_word; // where libc keeps the id; tells a new thread at the same pointer
 };
@@ -109,5 +108,4 @@ static inline size_t thread_table_size(void)
 	return sizeof(struct thread) << thread_table_bits;
 }
 
-// Also drops their countdowns.
 bool threads_are_idle(void);

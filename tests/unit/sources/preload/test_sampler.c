@@ -43,6 +43,25 @@ static void a_first_block_has_the_same_chance_as_any(MAYBE_UNUSED void **state)
 	assert_in_range(taken, 632121 - MARGIN, 632121 + MARGIN);
 }
 
+static void thinning_is_sampling_at_a_longer_interval(MAYBE_UNUSED void **state)
+{
+	// 1 - exp(-x), in millionths, for x of 1/64, 1/4, and 4.
+	const uint64_t sizes[] = {INTERVAL / 16, INTERVAL, INTERVAL * 16UL};
+	const int expected[] = {15504, 221199, 981684};
+	struct thread thread = {0};
+
+	settings.sample_bytes = INTERVAL;
+	session->epoch = 1;
+	for (int s = 0; s < 3; s++) {
+		int kept = 0;
+
+		for (int i = 0; i < DRAWS; i++)
+			kept += sampler_takes(&thread, sizes[s]) &&
+				sampler_survives(&thread, sizes[s], 2);
+		assert_in_range(kept, expected[s] - MARGIN, expected[s] + MARGIN);
+	}
+}
+
 // So many that the filter lets nearly every address through, and the table has several levels.
 static void the_table_is_exact(MAYBE_UNUSED void **state)
 {
@@ -73,6 +92,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(distances_are_exponential),
 		cmocka_unit_test(a_first_block_has_the_same_chance_as_any),
+		cmocka_unit_test(thinning_is_sampling_at_a_longer_interval),
 		cmocka_unit_test(the_table_is_exact),
 		cmocka_unit_test(a_full_count_hides_no_block),
 	};
