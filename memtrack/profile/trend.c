@@ -307,7 +307,8 @@ static double rise_by_doubling(const struct history *history)
 	    (double)history->last - top->step > 1.25 * height(top) / rate + 2 ||
 	    !only_climbs(history, floor, first))
 		return 0;
-	return rate;
+	// The last two stairs may be close by chance.
+	return fmin(rate, (top->before - first->before) / (top->step - first->step));
 }
 
 double trend_rise(const struct full_trail *trail, size_t last, double block_size)

@@ -119,7 +119,7 @@ static void say_growth(struct findings *findings, const struct growing_sum *sum,
 				  place));
 }
 
-// Growth that is over adds nothing to a loss or a peak at the same line.
+// Unless it is the fastest, growth that is over adds nothing to a loss or a peak at the same line.
 static bool is_old_news(struct findings *findings, const struct growing_stack *stack)
 {
 	return has_ended_well(stack) &&
@@ -136,7 +136,7 @@ static void find_growth(struct findings *findings)
 		growing_sums sums = evidence_sum_growth(findings->evidence, kind, BLAME_LINE);
 
 		for (size_t i = 0; i < sums.count && named <= MOST_LINES_NAMED; i++)
-			if (!is_old_news(findings, &sums.items[i].sum))
+			if (!named || !is_old_news(findings, &sums.items[i].sum))
 				say_growth(findings, &sums.items[i], !named++);
 		vec_free(&sums);
 		findings_add_section(findings, evidence_of_growth(findings->evidence, kind,
@@ -173,7 +173,12 @@ static void find_change(struct findings *findings)
 static void find_peak(struct findings *findings)
 {
 	wide peak = findings_total_of(findings, METRIC_PEAK);
+	double variance = findings->profile->variances.of[METRIC_PEAK];
+	const char *figure = findings_figure(findings, peak, METRIC_PEAK);
 
+	// One heavy sample can make a peak by itself.
+	if (findings_is_noise(findings, peak, variance))
+		figure = TEXT("%s %s", figure, amount_error(variance, UNIT_BYTES).text);
 	if (!peak && !findings_total_of(findings, METRIC_COUNT))
 		findings_say(findings, TONE_STRONG, false, "No allocation was recorded.");
 	else
@@ -181,7 +186,7 @@ static void find_peak(struct findings *findings)
 			findings, TONE_STRONG,
 			TEXT("The heap %speaks at %s",
 			     profile_is_attached(findings->profile) ? "since the attach " : "",
-			     findings_figure(findings, peak, METRIC_PEAK)),
+			     figure),
 			METRIC_PEAK);
 }
 
@@ -299,7 +304,8 @@ static void say_busiest_line(struct findings *findings)
 
 	if (!first ||
 	    first->costs.of[METRIC_COUNT] < MAX(culprits.whole * 3 / 4, FEWEST_WORTH_A_SENTENCE) ||
-	    !findings_is_own(findings, first) || findings_is_noise(findings, first, METRIC_COUNT))
+	    !findings_is_own(findings, first) ||
+	    findings_is_noise(findings, cost_of(&first->costs, METRIC_COUNT), first->variance))
 		return;
 	findings->just_named.process = NO_PROCESS;
 	findings_say(findings, TONE_PLAIN, true,

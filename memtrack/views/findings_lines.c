@@ -117,12 +117,9 @@ bool findings_is_own(struct findings *findings, const struct culprit *culprit)
 	return blame_line(findings->evidence->blame, culprit->node).standing >= STANDING_OWN;
 }
 
-bool findings_is_noise(const struct findings *findings, const struct culprit *culprit,
-		       enum metric metric)
+bool findings_is_noise(const struct findings *findings, wide cost, double variance)
 {
-	double cost = (double)cost_of(&culprit->costs, metric);
-
-	return profile_is_sampled(findings->profile) && cost * cost < 4 * culprit->variance;
+	return profile_is_sampled(findings->profile) && (double)cost * (double)cost < 4 * variance;
 }
 
 // The blocks that are lost directly are the ones to free.
@@ -156,7 +153,8 @@ static void say_further_lines(struct findings *findings, const struct culprits *
 		bool is_large =
 			named < MOST_LINES_NAMED && cost > (is_loss ? 0 : culprits->whole / 8);
 
-		if ((!is_first_own && !is_large) || findings_is_noise(findings, next, metric))
+		if ((!is_first_own && !is_large) ||
+		    findings_is_noise(findings, cost_of(&next->costs, metric), next->variance))
 			continue;
 		named++;
 		has_own_line |= is_first_own;
@@ -188,7 +186,7 @@ void findings_say_lines(struct findings *findings, enum tone tone, const char *s
 		findings_say(findings, tone, false, TEXT("%s.", statement));
 		return;
 	}
-	if (findings_is_noise(findings, first, metric)) {
+	if (findings_is_noise(findings, cost_of(&first->costs, metric), first->variance)) {
 		findings_say(findings, tone, false,
 			     TEXT("%s; there are too few samples to say where.", statement));
 		return;

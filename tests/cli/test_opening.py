@@ -93,6 +93,7 @@ def test_a_few_samples_blame_no_line(save, samples, blames):
         trace.alloc(64, "main:1 parse:9")
     first = opening(save(trace))[0]
     assert ("app.c:9" in first, "too few samples" in first) == (blames, not blames)
+    assert ("±" in first) == (not blames)
 
 
 def test_a_trace_of_regions_does_not_speak_for_the_rest(save):
@@ -159,6 +160,30 @@ def test_the_start_up_of_a_finished_job_comes_after_its_peak(save):
     trace.exit()
     first, second = opening(save(trace))
     assert "app.c:4 (join)" in first and re.match(r"The heap grew .* app.c:2 ", second)
+
+
+def test_the_fastest_growth_is_said_although_the_peak_names_its_line(save):
+    trace = Trace()
+    for tick in range(1000):
+        trace.at(tick / 1000)
+        trace.alloc(9000, "main:1 remember:2")
+        trace.alloc(100, "main:3 count:4")
+    trace.exit()
+    peak, fastest, slower = opening(save(trace))
+    assert re.match(r"The heap peaks .* app.c:2 ", peak)
+    assert re.match(r"The heap grew by 8.5\d MiB/s at app.c:2 ", fastest)
+    assert re.match(r"It also grew .* app.c:4 ", slower)
+
+
+def test_two_blocks_close_together_do_not_set_the_rate(save):
+    trace = Trace()
+    for tick in range(1000):
+        trace.at(tick / 100)
+        trace.free(trace.alloc(8, "main:1 scratch:7"))
+        if tick in (0, 10, 20, 30, 40, 500, 965, 985):
+            trace.alloc(16000, "main:1 remember:2")
+    (growing,) = report(save(trace))["growing"]
+    assert growing["bytes_per_second"] <= 8 * 16000 / 10
 
 
 def test_a_wrapper_is_named_beside_its_caller(save):
