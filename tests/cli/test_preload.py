@@ -159,6 +159,32 @@ def test_a_stopped_recorder_holds_up_no_fork_dlopen_or_exit_when_sampling(tmp_pa
         assert "did not answer it in time" in recorder.communicate(timeout=60)[1]
 
 
+def test_forks_do_not_sleep_for_a_recorder_that_has_long_been_stopped(tmp_path):
+    source = """#include <cstdio>
+        #include <sys/resource.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        int main() {
+            puts("started 0"), fflush(stdout), getchar(), sleep(3);
+            int sleepers = 0, status;
+            for (int i = 0; i < 10; i++) {
+                rusage usage;
+                if (!fork()) getrusage(RUSAGE_SELF, &usage), _exit(usage.ru_nvcsw > 0);
+                sleepers += wait(&status) < 0 || status;
+            }
+            printf("%d\\n", sleepers), fflush(stdout), getchar();
+        }"""
+    flags = ["--sample", "512K", compiled(tmp_path, source)]
+    with echoing(record_command("preload", tmp_path / "trace", *flags)) as recorder:
+        recorder.send_signal(signal.SIGSTOP)
+        print(file=recorder.stdin, flush=True)
+        sleepers = int(recorder.stdout.readline())
+        recorder.send_signal(signal.SIGCONT)
+        recorder.communicate(timeout=60)
+    # A page fault may put one to sleep.
+    assert sleepers < 5
+
+
 @pytest.mark.parametrize("at_once", [1, 4, 40])
 def test_short_threads_lose_no_samples_while_the_recorder_is_behind(tmp_path, at_once):
     source = """#include <cstdio>

@@ -111,6 +111,8 @@ static long await_welcome(long channel, int waits)
 	uint32_t round = control ? LOAD(control->rounds) : 0;
 	struct pollfd readable = {(int)channel, POLLIN, 0};
 
+	if (!waits)
+		return -ETIMEDOUT;
 	for (int i = 0; i < MOST_YIELDS && waits < 0 &&
 			!SYSTEM(SYS_ppoll, &readable, 1, &(struct timespec){0});
 	     i++)
