@@ -198,6 +198,15 @@ def test_blocks_are_not_looked_for_in_the_program_that_replaces_theirs(tmp_path)
     assert "unreachable" not in {event["type"] for event in events(tmp_path / "trace")}
 
 
+def test_a_program_that_is_still_being_loaded_is_not_called_stripped(tmp_path):
+    """Its loader waits to open a pipe, in the place of its first library."""
+    os.mkfifo(pipe := tmp_path / "library.so")
+    script = f"(sleep 1.5; : > {pipe}) & sleep 0.85; LD_PRELOAD={pipe} exec /bin/true"
+    flags = ["--duration", "1s", "sh", "-c", script]
+    said = run(*record_command("bpf", tmp_path / "trace", *flags)).stderr
+    assert "no allocator was found" not in said
+
+
 def test_a_sampled_leak_check_is_refused_before_the_program_starts(tmp_path):
     flags = ["--leak-check", "--sample", "1M", "touch", "started"]
     assert "every block" in refusal("record", *flags, status=125, cwd=tmp_path)

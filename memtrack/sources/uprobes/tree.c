@@ -145,13 +145,18 @@ void tree_forked(struct tracker *tracker, struct traced_process *child,
 // Only now is it sure that no allocator was going to be loaded.
 static void check_for_allocator(struct tracker *tracker, struct traced_process *process)
 {
-	if (process->memory && process->is_probed && !process->has_allocator)
+	if (!process->memory || !process->is_probed || process->has_allocator)
+		return;
+	// Its loader may still be at work.
+	if (process->is_being_released && monotonic_ns() < process->executed_ns + NS_PER_SECOND / 2)
+		tree_mark_unseen(tracker, process,
+				 "its recording ended before it had loaded an allocator");
+	else
 		tree_mark_unseen(
 			tracker, process,
 			"no allocator was found; if it is a stripped static program, keep its "
-			"symbols, "
-			"or name its allocator with --allocator. 32-bit programs and Go's own heap "
-			"cannot be recorded");
+			"symbols, or name its allocator with --allocator. 32-bit programs and Go's "
+			"own heap cannot be recorded");
 }
 
 static void note_program(struct traced_process *process)
@@ -250,6 +255,7 @@ void tree_executed(struct tracker *tracker, struct thread *thread, const struct 
 	    (!tracker->programs.settings.multi && proc_runs_setuid(process->pid)))
 		probing_stop(tracker, process);
 	process->anchor = process->pid;
+	process->executed_ns = monotonic_ns();
 	thread->is_exiting = false;
 	start_program(tracker, process, has_probes);
 }
