@@ -51,13 +51,17 @@ double profile_stated_variance(const struct profile *profile, enum metric metric
 			       bool may_lack_samples)
 {
 	enum {
-		SMALLEST_USUAL_BLOCK = 16
+		SMALLEST_USUAL_BLOCK = 16,
+		LARGEST_SMALL_BLOCK = 64
 	};
-	double unseen = (double)profile->info->sample_bytes /
-			(metrics[metric].unit == UNIT_COUNT ? SMALLEST_USUAL_BLOCK : 1);
+	bool is_count = metrics[metric].unit == UNIT_COUNT;
+	double interval = (double)profile->info->sample_bytes;
+	double unseen = interval / (is_count ? SMALLEST_USUAL_BLOCK : 1);
+	// A single sample of a small block would have given a count this much.
+	bool shows_small_blocks = is_count && sqrt(variance) >= interval / LARGEST_SMALL_BLOCK;
 
 	return may_lack_samples && !(metrics[metric].trace_flags & TRACE_HAS_MMAP) &&
-			       (metrics[metric].unit == UNIT_BYTES || variance < 1)
+			       !shows_small_blocks
 		       ? fmax(variance, unseen * unseen)
 		       : variance;
 }

@@ -96,6 +96,13 @@ def test_a_figure_without_samples_has_an_error(save):
     assert_has(errors, allocated_bytes=0, leaked_bytes=INTERVAL)
 
 
+def test_a_count_of_large_blocks_allows_for_small_ones_that_were_not_sampled(save):
+    trace = Trace(sample_bytes=INTERVAL)
+    for _ in range(10):
+        trace.alloc(INTERVAL)
+    assert_has(report(save(trace))["standard_errors"], allocations=INTERVAL // 16)
+
+
 def test_a_sampled_trace_does_not_guess_at_pinned_pages(save):
     trace = Trace(HEAP | STACKS | RESIDENCY, sample_bytes=INTERVAL)
     trace.alloc(MIB, "main small")
