@@ -34,6 +34,37 @@ def test_a_pointer_to_a_freed_block_does_not_hold_the_next_one(tmp_path):
     check(tmp_path / "trace", leaky(), "dangle")
 
 
+@pytest.mark.parametrize(("low_half", "is_lost"), [(10, True), (-1, True), (1 << 20, False)])
+def test_an_int_over_half_of_an_old_pointer_holds_nothing(tmp_path, low_half, is_lost):
+    source = """#include <cstdint>
+        #include <cstdlib>
+        const uint64_t SIZE = 300 << 20, MARGIN = 2 << 20;
+        // Returns the upper half of an address in a block that lies across a multiple of 4 GiB.
+        __attribute__((noinline)) uint32_t lose_block() {
+            static void *volatile others[100];
+            for (auto &other : others) {
+                uint64_t start = (uint64_t)(other = malloc(SIZE));
+                if ((start + MARGIN) >> 32 != (start + SIZE - MARGIN) >> 32) {
+                    other = 0;
+                    return (start >> 32) + (LOW_HALF >= 0);
+                }
+            }
+            abort();
+        }
+        __attribute__((noinline)) void wipe() {
+            volatile char dead[32 << 10];
+            for (auto &byte : dead) byte = 0;
+        }
+        int main() {
+            alignas(8) volatile uint32_t word[2] = {(uint32_t)LOW_HALF, lose_block()};
+            wipe();
+            exit(!word[1]);
+        }"""
+    app = compiled(tmp_path, source, f"-DLOW_HALF={low_half}")
+    run(*record_command("auto", tmp_path / "trace", "--leak-check", app))
+    assert report(tmp_path / "trace")["unreachable_bytes"] == is_lost * (300 << 20)
+
+
 @pytest.mark.parametrize("is_daemon", [0, 1])
 def test_children_lose_a_block_of_their_parents_once(tmp_path, is_daemon):
     source = """#include <cstdlib>
