@@ -204,7 +204,14 @@ def test_a_program_that_is_still_being_loaded_is_not_called_stripped(tmp_path):
     script = f"(sleep 1.5; : > {pipe}) & sleep 0.85; LD_PRELOAD={pipe} exec /bin/true"
     flags = ["--duration", "1s", "sh", "-c", script]
     said = run(*record_command("bpf", tmp_path / "trace", *flags)).stderr
-    assert "no allocator was found" not in said
+    assert "ended before it had loaded an allocator" in said and "stripped" not in said
+
+
+def test_a_stripped_static_program_is_called_so_however_short_the_recording(tmp_path):
+    app = compiled(tmp_path, "#include <unistd.h>\nint main() { sleep(1); }", "-static", "-s")
+    command = record_command("bpf", tmp_path / "trace", "--duration", "300ms", app)
+    said = run(*command, status=125).stderr
+    assert "stripped static program" in said
 
 
 def test_a_sampled_leak_check_is_refused_before_the_program_starts(tmp_path):

@@ -60,8 +60,7 @@ struct traced_process {
 	fd_list links;
 
 	char *program; // its path
-	uint64_t executed_ns;
-	bool has_allocator;
+	bool has_allocator, has_loader;
 	// While its threads are being gathered for the last look: since when, and who called _exit.
 	uint64_t gathering_since_ns, checked_ns;
 	pid_t exiting_tid;

@@ -147,8 +147,7 @@ static void check_for_allocator(struct tracker *tracker, struct traced_process *
 {
 	if (!process->memory || !process->is_probed || process->has_allocator)
 		return;
-	// Its loader may still be at work.
-	if (process->is_being_released && monotonic_ns() < process->executed_ns + NS_PER_SECOND / 2)
+	if (process->is_being_released && process->has_loader)
 		tree_mark_unseen(tracker, process,
 				 "its recording ended before it had loaded an allocator");
 	else
@@ -167,7 +166,8 @@ static void note_program(struct traced_process *process)
 
 	free(process->program);
 	process->program = length > 0 ? xasprintf("%.*s", (int)length, path) : xstrdup("?");
-	process->has_allocator = process->is_ending = process->was_looked_at = false;
+	process->has_allocator = process->has_loader = false;
+	process->is_ending = process->was_looked_at = false;
 }
 
 // From here on the tracer reports the process's events, and with `is_probed` those of its heap.
@@ -255,7 +255,6 @@ void tree_executed(struct tracker *tracker, struct thread *thread, const struct 
 	    (!tracker->programs.settings.multi && proc_runs_setuid(process->pid)))
 		probing_stop(tracker, process);
 	process->anchor = process->pid;
-	process->executed_ns = monotonic_ns();
 	thread->is_exiting = false;
 	start_program(tracker, process, has_probes);
 }
