@@ -150,27 +150,32 @@ bool threads_make_table(bool is_cramped)
 	return thread_table;
 }
 
+// The first slot from this one on that a thread may have used, or NULL. It touches no other page.
+static struct thread *used_slot_from(struct thread *thread)
+{
+	for (size_t i = (size_t)(thread - thread_table); i < (size_t)1 << thread_table_bits;
+	     i += GROUP_SLOTS)
+		if (is_group_used[i / GROUP_SLOTS])
+			return &thread_table[i];
+	return NULL;
+}
+
 void threads_drop_countdowns(void)
 {
 	if (!thread_table) {
 		local_thread.countdown = 0;
 		return;
 	}
-	for (size_t group = 0; group < ARRAY_SIZE(is_group_used); group++)
-		for (size_t i = 0; is_group_used[group] && i < GROUP_SLOTS; i++)
-			thread_table[group * GROUP_SLOTS + i].countdown = 0;
+	for (struct thread *thread = thread_table; (thread = used_slot_from(thread)); thread++)
+		thread->countdown = 0;
 }
 
 bool threads_are_idle(void)
 {
 	int32_t pid = (int32_t)SYSTEM(SYS_getpid);
 
-	for (size_t i = 0; i < (size_t)1 << thread_table_bits; i++) {
-		const struct thread *thread = &thread_table[i];
-
-		if (is_group_used[i / GROUP_SLOTS] && thread->pointer && thread->busy_lanes &&
-		    !thread_has_ended(pid, thread->tid))
+	for (struct thread *thread = thread_table; (thread = used_slot_from(thread)); thread++)
+		if (thread->pointer && thread->busy_lanes && !thread_has_ended(pid, thread->tid))
 			return false;
-	}
 	return true;
 }
