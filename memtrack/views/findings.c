@@ -173,10 +173,10 @@ static void find_change(struct findings *findings)
 static void find_peak(struct findings *findings)
 {
 	wide peak = findings_total_of(findings, METRIC_PEAK);
-	double variance = findings->profile->variances.of[METRIC_PEAK];
+	double variance = profile_stated_variance(
+		findings->profile, METRIC_PEAK, findings->profile->variances.of[METRIC_PEAK], true);
 	const char *figure = findings_figure(findings, peak, METRIC_PEAK);
 
-	// One heavy sample can make a peak by itself.
 	if (findings_is_noise(findings, peak, variance))
 		figure = TEXT("%s %s", figure, amount_error(variance, UNIT_BYTES).text);
 	if (!peak && !findings_total_of(findings, METRIC_COUNT))
@@ -304,8 +304,7 @@ static void say_busiest_line(struct findings *findings)
 
 	if (!first ||
 	    first->costs.of[METRIC_COUNT] < MAX(culprits.whole * 3 / 4, FEWEST_WORTH_A_SENTENCE) ||
-	    !findings_is_own(findings, first) ||
-	    findings_is_noise(findings, cost_of(&first->costs, METRIC_COUNT), first->variance))
+	    !findings_is_own(findings, first) || findings_is_chance(findings, first, METRIC_COUNT))
 		return;
 	findings->just_named.process = NO_PROCESS;
 	findings_say(findings, TONE_PLAIN, true,

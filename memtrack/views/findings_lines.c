@@ -122,6 +122,12 @@ bool findings_is_noise(const struct findings *findings, wide cost, double varian
 	return profile_is_sampled(findings->profile) && (double)cost * (double)cost < 4 * variance;
 }
 
+bool findings_is_chance(const struct findings *findings, const struct culprit *culprit,
+			enum metric metric)
+{
+	return findings_is_noise(findings, cost_of(&culprit->costs, metric), culprit->variance);
+}
+
 // The blocks that are lost directly are the ones to free.
 static void lead_with_direct_loss(struct culprits *culprits)
 {
@@ -153,8 +159,7 @@ static void say_further_lines(struct findings *findings, const struct culprits *
 		bool is_large =
 			named < MOST_LINES_NAMED && cost > (is_loss ? 0 : culprits->whole / 8);
 
-		if ((!is_first_own && !is_large) ||
-		    findings_is_noise(findings, cost_of(&next->costs, metric), next->variance))
+		if ((!is_first_own && !is_large) || findings_is_chance(findings, next, metric))
 			continue;
 		named++;
 		has_own_line |= is_first_own;
@@ -186,7 +191,7 @@ void findings_say_lines(struct findings *findings, enum tone tone, const char *s
 		findings_say(findings, tone, false, TEXT("%s.", statement));
 		return;
 	}
-	if (findings_is_noise(findings, cost_of(&first->costs, metric), first->variance)) {
+	if (findings_is_chance(findings, first, metric)) {
 		findings_say(findings, tone, false,
 			     TEXT("%s; there are too few samples to say where.", statement));
 		return;

@@ -35,8 +35,11 @@ const char *findings_share_of(struct findings *findings, const struct culprit *c
 const char *findings_share_clause(struct findings *findings, const struct culprit *culprit,
 				  enum metric metric, const char *share);
 bool findings_is_own(struct findings *findings, const struct culprit *culprit);
-// A few samples could have fallen on any line.
+// Whether an estimate is within two errors of zero.
 bool findings_is_noise(const struct findings *findings, wide cost, double variance);
+// A few samples could have fallen on any line.
+bool findings_is_chance(const struct findings *findings, const struct culprit *culprit,
+			enum metric metric);
 // Finishes a statement about a metric's total with the lines that most of it comes from.
 void findings_say_lines(struct findings *findings, enum tone tone, const char *statement,
 			enum metric metric);
