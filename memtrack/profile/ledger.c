@@ -274,14 +274,15 @@ static inline void count_allocation(struct ledger *ledger, uint32_t site, uint32
 	struct profile *profile = ledger->profile;
 	struct habits *habits = &profile->habits.items[site];
 	struct size_class *class = &profile->sizes[size_class_of(size)];
+	uint64_t bytes = estimate.bytes + estimate.held_back;
 
 	ledger->sites.items[site].count += estimate.count;
-	ledger->sites.items[site].allocated += estimate.bytes;
+	ledger->sites.items[site].allocated += bytes;
 	charge_thread(ledger, thread_index, METRIC_COUNT, estimate.count);
-	charge_thread(ledger, thread_index, METRIC_ALLOCATED, estimate.bytes);
+	charge_thread(ledger, thread_index, METRIC_ALLOCATED, bytes);
 	profile->truncated_calls += ledger->sites.items[site].truncated * estimate.count;
 	class->allocations += estimate.count;
-	class->bytes += estimate.bytes;
+	class->bytes += bytes;
 	habits->smallest = MIN(habits->smallest, size);
 	habits->largest = MAX(habits->largest, size);
 	habits->most_blocks = MAX(habits->most_blocks, ledger->sites.items[site].blocks);
@@ -583,6 +584,7 @@ void ledger_finish(struct ledger *ledger)
 	vec_free(&ledger->births);
 	vec_free(&ledger->region_sets);
 	vec_free(&ledger->samples);
+	vec_free(&ledger->probation.samples);
 	highest_free(&ledger->rss);
 	trail_book_free(&ledger->trails);
 	map_free(&ledger->site_of_thread);

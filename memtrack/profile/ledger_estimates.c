@@ -9,12 +9,21 @@ static double weight_of(const struct ledger *ledger, const struct block *block)
 	return fmin(sample_weight(block->size, ledger_sample(ledger, block)->interval), 0x1p62);
 }
 
+static uint64_t thinned_bytes_of(const struct ledger *ledger, const struct block *block)
+{
+	return thinned_bytes(block->size, ledger_sample(ledger, block)->interval,
+			     ledger->sample_bytes);
+}
+
 struct estimate ledger_estimate(const struct ledger *ledger, const struct block *block)
 {
 	double weight = weight_of(ledger, block), bytes = (double)block->size * weight;
+	uint64_t held_back =
+		ledger_sample(ledger, block)->is_on_probation ? thinned_bytes_of(ledger, block) : 0;
 
 	return (struct estimate){
-		.bytes = bytes < 0x1p63 ? (uint64_t)llround(bytes) : block->size,
+		.bytes = (bytes < 0x1p63 ? (uint64_t)llround(bytes) : block->size) - held_back,
+		.held_back = held_back,
 		.count = (uint64_t)weight + block->rounds_up,
 		.variance = bytes * bytes * (1 - 1 / weight),
 	};
@@ -43,11 +52,41 @@ static void add_to_peak_trials(struct ledger *ledger, const struct block *block,
 			  ledger->profile->timeline.now[SERIES_HEAP] + estimate.bytes);
 }
 
+static void begin_probation(struct ledger *ledger, const struct block *block)
+{
+	uint64_t bytes = thinned_bytes_of(ledger, block);
+
+	if (!bytes)
+		return;
+	ledger_sample(ledger, block)->is_on_probation =
+		probation_begin(&ledger->probation, block_index(&ledger->pool, block), bytes,
+				ledger->profile->timeline.now[SERIES_HEAP], ledger->now_ns);
+	ledger->next_tick_ns = MIN(ledger->next_tick_ns, probation_next_end_ns(&ledger->probation));
+}
+
+void ledger_end_probation(struct ledger *ledger, struct held_sample ended)
+{
+	const struct block *block = &ledger->pool.blocks.items[ended.block];
+	uint32_t process = ledger->threads.items[block->thread].process;
+	// A life that has ended must not begin again, as it would for an allocation.
+	bool has_life = ledger->processes.items[process].life;
+
+	ledger_sample(ledger, block)->is_on_probation = false;
+	add_to_peak_trials(ledger, block,
+			   (struct estimate){ended.bytes,
+					     .variance = ledger_estimate(ledger, block).variance});
+	ledger_raise_regions(ledger, block, ended.bytes);
+	ledger_move_live(ledger, block->site, block->thread, ended.bytes, 0, has_life);
+	if (ledger->phase == IN_WINDOW)
+		ledger_raise_peaks(ledger, block->thread);
+}
+
 struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block, uint32_t interval)
 {
 	while (ledger->samples.count < ledger->pool.blocks.count)
 		vec_push(&ledger->samples, {0});
-	ledger_sample(ledger, block)->interval = interval;
+	*ledger_sample(ledger, block) = (struct sample){interval};
+	begin_probation(ledger, block);
 
 	struct site_estimate *site = &ledger->estimates.items[block->site];
 	struct variances *variances = &ledger->profile->stack_variances.items[block->site];
@@ -62,8 +101,13 @@ struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block, 
 	struct estimate estimate = ledger_estimate(ledger, block);
 
 	save_share_of_peak(ledger, site);
-	add_to_peak_trials(ledger, block, estimate);
+	if (!estimate.held_back)
+		add_to_peak_trials(ledger, block, estimate);
 	site->live += estimate.variance;
+	if (ledger->probation.bytes)
+		ledger->peak_with_held = MAX(ledger->peak_with_held,
+					     ledger->profile->timeline.now[SERIES_HEAP] +
+						     estimate.bytes + ledger->probation.bytes);
 	if (block->in_window) {
 		site->growth += estimate.variance;
 		variances->of[METRIC_ALLOCATED] += estimate.variance;
@@ -80,8 +124,11 @@ struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *
 	struct estimate estimate = ledger_estimate(ledger, block);
 
 	save_share_of_peak(ledger, site);
-	peak_bias_move(&ledger->peak_bias, ledger_sample(ledger, block)->coins,
-		       -sqrt(estimate.variance));
+	if (estimate.held_back)
+		probation_cancel(&ledger->probation, block_index(&ledger->pool, block));
+	else
+		peak_bias_move(&ledger->peak_bias, ledger_sample(ledger, block)->coins,
+			       -sqrt(estimate.variance));
 	site->live -= estimate.variance;
 	// Growth is made of the blocks that are live at only one of the window's edges.
 	if (ledger->phase == IN_WINDOW)
@@ -123,6 +170,15 @@ static void add_peak_bias(struct ledger *ledger)
 	}
 }
 
+// Samples that were held back may have stood for a real, short rise. Two errors reach that high.
+static void allow_for_probation(struct ledger *ledger)
+{
+	uint64_t peak = ledger->profile->totals.costs.of[METRIC_PEAK];
+	double error = (double)excess_over(ledger->peak_with_held, peak) / 2;
+
+	ledger->peak_covariance += error * error;
+}
+
 void ledger_read_variances(struct ledger *ledger)
 {
 	for (size_t i = 0; i < ledger->estimates.count; i++) {
@@ -135,6 +191,7 @@ void ledger_read_variances(struct ledger *ledger)
 		variances->of[METRIC_GROWTH] = site->growth;
 	}
 	add_peak_bias(ledger);
+	allow_for_probation(ledger);
 }
 
 void ledger_sum_variances(struct ledger *ledger)

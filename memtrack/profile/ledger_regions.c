@@ -27,6 +27,17 @@ static void note_thread(const struct ledger *ledger, struct region *region, uint
 	region->last_thread = thread;
 }
 
+void ledger_raise_regions(struct ledger *ledger, const struct block *block, uint64_t bytes)
+{
+	region_set set = set_of(ledger, block);
+
+	for (struct region *region; (region = regions_next_in(&ledger->profile->regions, &set));) {
+		region->live += bytes;
+		if (ledger->phase == IN_WINDOW && region->live > region->costs.of[METRIC_PEAK])
+			note_peak(region);
+	}
+}
+
 void ledger_enter_regions(struct ledger *ledger, const struct block *block,
 			  struct estimate estimate)
 {
@@ -38,18 +49,16 @@ void ledger_enter_regions(struct ledger *ledger, const struct block *block,
 		vec_push(&ledger->region_sets, 0);
 	ledger->region_sets.items[block_index(&ledger->pool, block)] = set;
 	for (struct region *region; (region = regions_next_in(regions, &set));) {
-		region->live += estimate.bytes;
 		region->live_variance += estimate.variance;
 		if (!block->in_window)
 			continue;
 		note_thread(ledger, region, block->thread);
 		region->costs.of[METRIC_COUNT] += estimate.count;
 		region->variances.of[METRIC_COUNT] += estimate.variance / (size * size);
-		region->costs.of[METRIC_ALLOCATED] += estimate.bytes;
+		region->costs.of[METRIC_ALLOCATED] += estimate.bytes + estimate.held_back;
 		region->variances.of[METRIC_ALLOCATED] += estimate.variance;
-		if (region->live > region->costs.of[METRIC_PEAK])
-			note_peak(region);
 	}
+	ledger_raise_regions(ledger, block, estimate.bytes);
 }
 
 void ledger_leave_regions(struct ledger *ledger, const struct block *block,

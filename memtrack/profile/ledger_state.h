@@ -21,6 +21,7 @@
 #include "profile/mappings.h"
 #include "profile/peak_bias.h"
 #include "profile/selection.h"
+#include "trace/probation.h"
 
 // Keeps a rare case out of the loop over events.
 #define COLD __attribute__((noinline, cold))
@@ -70,6 +71,7 @@ struct site_estimate {
 struct sample {
 	uint32_t interval; // 0 for an exact block
 	uint16_t coins;    // for the peak's bias
+	bool is_on_probation;
 };
 
 struct address_space {
@@ -156,6 +158,8 @@ struct ledger {
 	VEC(struct sample) samples; // likewise, beside the pool's blocks
 	uint64_t tosses;
 	double peak_covariance; // what the bias adds to the total's variance beyond the sites'
+	struct probation probation;
+	uint64_t peak_with_held; // what the peak would be without probation
 
 	VEC(region_set) region_sets; // beside the pool's blocks, once a region has started
 
@@ -183,7 +187,8 @@ static inline void gauge_move(struct gauge *gauge, uint64_t peak_number, uint64_
 // What a block stands for: itself in an exact trace.
 struct estimate {
 	uint64_t bytes, count;
-	double variance; // of the bytes
+	double variance;    // of the bytes
+	uint64_t held_back; // more bytes that it was allocated with, but that are not live yet
 };
 
 // The blocks of a site that a summary does not list.
@@ -241,6 +246,8 @@ struct estimate ledger_estimate(const struct ledger *ledger, const struct block 
 // These also keep the variances. The first decides how the block's weight is rounded.
 struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block, uint32_t interval);
 struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *block);
+// Makes the bytes that were held back live.
+void ledger_end_probation(struct ledger *ledger, struct held_sample ended);
 void ledger_move_variance(struct ledger *ledger, uint32_t index, double change);
 void ledger_read_variances(struct ledger *ledger);
 void ledger_sum_variances(struct ledger *ledger);
@@ -251,6 +258,7 @@ void ledger_enter_regions(struct ledger *ledger, const struct block *block,
 			  struct estimate estimate);
 void ledger_leave_regions(struct ledger *ledger, const struct block *block,
 			  struct estimate estimate);
+void ledger_raise_regions(struct ledger *ledger, const struct block *block, uint64_t bytes);
 // Without a block, it charges the regions that are open.
 void ledger_charge_regions(struct ledger *ledger, const struct block *block, enum metric metric,
 			   uint64_t amount, double variance);

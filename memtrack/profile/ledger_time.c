@@ -44,6 +44,7 @@ static void open_window(struct ledger *ledger)
 	ledger_restart_lives(ledger);
 	ledger_restart_region_peaks(ledger);
 	ledger_restart_habits(ledger, window_start(profile));
+	ledger->peak_with_held = 0;
 	peak_bias_restart(&ledger->peak_bias, profile->timeline.now[SERIES_HEAP]);
 	profile->totals.costs.of[METRIC_PEAK] = profile->timeline.now[SERIES_HEAP];
 	profile->totals.costs.of[METRIC_MAPPED] = profile->timeline.now[SERIES_MAPPED];
@@ -72,7 +73,7 @@ void ledger_start_time(struct ledger *ledger)
 		open_window(ledger);
 }
 
-void ledger_tick(struct ledger *ledger, uint64_t time_ns)
+static void move_clock(struct ledger *ledger, uint64_t time_ns)
 {
 	const struct profile *profile = ledger->profile;
 	uint64_t start_ns = window_start(profile), end_ns = window_end(profile);
@@ -90,6 +91,20 @@ void ledger_tick(struct ledger *ledger, uint64_t time_ns)
 		ledger->next_tick_ns = MIN(profile->timeline.last_point_end_ns, end_ns + 1);
 	else
 		ledger->next_tick_ns = ledger->phase == BEFORE_WINDOW ? start_ns + 1 : UINT64_MAX;
+}
+
+void ledger_tick(struct ledger *ledger, uint64_t time_ns)
+{
+	uint64_t now_ns = ledger->now_ns;
+
+	for (struct held_sample ended; probation_end(&ledger->probation, time_ns, &ended);) {
+		move_clock(ledger, ended.end_ns);
+		ledger->now_ns = ended.end_ns;
+		ledger_end_probation(ledger, ended);
+	}
+	ledger->now_ns = now_ns;
+	move_clock(ledger, time_ns);
+	ledger->next_tick_ns = MIN(ledger->next_tick_ns, probation_next_end_ns(&ledger->probation));
 }
 
 static bool is_among_last_exits(const struct ledger *ledger, uint64_t time_ns)

@@ -54,6 +54,39 @@ def test_estimates_are_unbiased_and_their_errors_are_honest(save):
             assert statistics.stdev(values) == pytest.approx(error, rel=0.25), key
 
 
+def thinned(samples, seconds):
+    """Beside a block of 8 MiB, some samples that each stand for 64 MiB live for a while."""
+    trace = Trace(sample_bytes=INTERVAL)
+    trace.alloc(8 * MIB, "main steady")
+    blocks = [trace.alloc(64, "main thinned", interval=64 * MIB) for _ in range(samples)]
+    trace.at(seconds)
+    for block in blocks:
+        trace.free(block)
+    trace.at(3)
+    trace.exit()
+    return trace
+
+
+@pytest.mark.parametrize("samples", [1, 4])
+def test_a_few_brief_thinned_samples_make_no_peak(save, samples):
+    path = save(thinned(samples, 0.5))
+    result, whole = report(path), (8 + 64 * samples) * MIB
+    assert result["peak_bytes"] == pytest.approx(8 * MIB + samples * INTERVAL, abs=200)
+    assert result["processes"][0]["peak_bytes"] == result["peak_bytes"]
+    assert result["peak_bytes"] + 2 * result["standard_errors"]["peak_bytes"] >= whole
+    assert result["allocated_bytes"] == pytest.approx(whole, abs=200)
+    assert result["leaked_bytes"] == result["live_bytes"] == 8 * MIB
+
+
+@pytest.mark.parametrize(("samples", "seconds"), [(1, 2), (10, 0.5), (25, 0.5)])
+def test_thinned_samples_that_last_or_are_many_count_in_full(save, samples, seconds):
+    path = save(thinned(samples, seconds))
+    result = report(path)
+    assert result["peak_bytes"] == pytest.approx((8 + 64 * samples) * MIB, abs=1000)
+    assert sum(folded(path, "--metric", "peak").values()) == result["peak_bytes"]
+    assert result["leaked_bytes"] == result["live_bytes"] == 8 * MIB
+
+
 def test_temporaries_are_not_counted_among_sampled_python_objects(save):
     trace = Trace(HEAP | STACKS | PYTHON | POOL_SAMPLES)
     trace.free(trace.alloc(1000))

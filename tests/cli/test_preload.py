@@ -214,8 +214,10 @@ def test_short_threads_lose_no_samples_while_the_recorder_is_behind(tmp_path, at
     assert sizes(trace).count(99001) == 4040
 
 
-@pytest.mark.parametrize("interval", ["64K", "512K"])
-def test_many_busy_threads_lose_no_samples_while_the_recorder_is_behind(tmp_path, interval):
+@pytest.mark.parametrize(
+    "how", ["record --sample 64K", "record --sample 512K", "watch --keep 1M --sample 512K"]
+)
+def test_many_busy_threads_lose_no_samples_while_the_recorder_is_behind(tmp_path, how):
     source = """#include <cstdio>
         #include <cstdlib>
         #include <initializer_list>
@@ -232,14 +234,17 @@ def test_many_busy_threads_lose_no_samples_while_the_recorder_is_behind(tmp_path
             }
         }"""
     program, trace = compiled(tmp_path, source), tmp_path / "trace"
-    with echoing(record_command("preload", trace, "--sample", interval, program)) as recorder:
+    with echoing([MEMTRACK, *how.split(), "-o", trace, "--", program]) as recorder:
         recorder.send_signal(signal.SIGSTOP)
         print(file=recorder.stdin, flush=True)
         assert recorder.stdout.readline() == "done 0\n"
         recorder.send_signal(signal.SIGCONT)
         assert "lost" not in recorder.communicate(timeout=60)[1]
+    result = report(trace)
     # Even one sample in each GiB would give a standard error of only 3.3%.
-    assert report(trace)["allocated_bytes"] == pytest.approx(2000 * 1000 * 500000, rel=0.17)
+    assert result["allocated_bytes"] == pytest.approx(2000 * 1000 * 500000, rel=0.17)
+    # Each thread holds one block at most.
+    assert result["peak_bytes"] < 201 * 500000
 
 
 @pytest.mark.parametrize("flags", [[], ["-static"]])

@@ -93,7 +93,8 @@ struct holding digest_block_holding(const struct digest_block *block)
 	// No real block is larger, and so sums do not overflow.
 	double bytes = fmin((double)block->size * weight, 0x1p48);
 
-	return (struct holding){llround(bytes), weight, bytes * bytes * (1 - 1 / weight)};
+	return (struct holding){llround(bytes) - block->held_back, weight,
+				bytes * bytes * (1 - 1 / weight)};
 }
 
 struct digest_site *digest_site(struct digest *digest, struct digest_process *process,
@@ -187,6 +188,7 @@ static void unlist(struct digest *digest, struct digest_block *block)
 	if (block->peak_number != digest->peak_number)
 		holding_add(&site->at_peak, holding, 1);
 	period.allocated = holding;
+	period.allocated.bytes += block->held_back;
 	period.blocks_variance = holding.blocks * (holding.blocks - 1);
 	period.samples = 1;
 	digest_add_period(digest, site, period);
@@ -199,6 +201,14 @@ void digest_unlist(struct digest *digest)
 	vec_for_each (process, &digest->processes)
 		map_for_each (slot, &(*process)->blocks)
 			unlist(digest, slot->pointer);
+}
+
+static void retire(struct digest *digest, struct digest_block *block)
+{
+	unlist(digest, block);
+	block->site->block_count--;
+	if (block->held_back)
+		probation_cancel(&digest->probation, (uintptr_t)block);
 }
 
 static const struct digest_site *free_block(struct digest *digest, struct digest_process *process,
@@ -215,10 +225,9 @@ static const struct digest_site *free_block(struct digest *digest, struct digest
 	bool was_listed = block->is_listed;
 
 	map_remove_slot(&process->blocks, slot);
-	unlist(digest, block);
+	retire(digest, block);
 	digest_note_peak(digest, block->site);
 	digest_add_period(digest, block->site, period);
-	block->site->block_count--;
 	digest->live_bytes += period.change.bytes;
 	return was_listed ? NULL : block->site;
 }
@@ -228,6 +237,42 @@ static void set_peak(struct digest *digest)
 	digest->peak_bytes = digest->live_bytes;
 	digest->peak_ns = digest->now_ns;
 	digest->peak_number++;
+}
+
+static void raise_live(struct digest *digest, int64_t bytes)
+{
+	digest->live_bytes += bytes;
+	if (digest->live_bytes > digest->peak_bytes && !digest->is_in_summary)
+		set_peak(digest);
+}
+
+static void begin_probation(struct digest *digest, struct digest_block *block)
+{
+	uint64_t bytes = thinned_bytes(block->size, block->interval, digest->sample_bytes);
+
+	if (bytes && probation_begin(&digest->probation, (uintptr_t)block, bytes,
+				     (uint64_t)MAX(digest->live_bytes, 0), digest->now_ns))
+		block->held_back = (int64_t)bytes;
+}
+
+static void end_probations(struct digest *digest, uint64_t time_ns)
+{
+	for (struct held_sample ended; probation_end(&digest->probation, time_ns, &ended);) {
+		struct digest_block *block = (struct digest_block *)ended.block;
+		struct holding rise = {TAKE(block->held_back, 0)};
+
+		digest->now_ns = MAX(digest->now_ns + !digest->is_in_summary, ended.end_ns);
+		// Its full weight was no part of an earlier peak.
+		block->peak_number = digest->peak_number;
+		if (block->is_listed) {
+			block->site->listed_bytes += rise.bytes;
+		} else {
+			digest_note_peak(digest, block->site);
+			digest_add_period(digest, block->site,
+					  digest_period_at(digest, digest->now_ns, rise));
+		}
+		raise_live(digest, rise.bytes);
+	}
 }
 
 static void allocate(struct digest *digest, struct digest_process *process,
@@ -240,11 +285,13 @@ static void allocate(struct digest *digest, struct digest_process *process,
 				       event->size,
 				       event->time_ns,
 				       digest->peak_number,
+				       0,
 				       event->tid,
 				       event->fn,
 				       event->sample_bytes ?: digest->sample_bytes,
 				       true};
 	map_slot(&process->blocks, event->addr)->pointer = block;
+	begin_probation(digest, block);
 
 	int64_t bytes = digest_block_holding(block).bytes;
 
@@ -252,9 +299,7 @@ static void allocate(struct digest *digest, struct digest_process *process,
 	block->site->block_count++;
 	block->site->listed_bytes += bytes;
 	digest->listed_count++;
-	digest->live_bytes += bytes;
-	if (digest->live_bytes > digest->peak_bytes && !digest->is_in_summary)
-		set_peak(digest);
+	raise_live(digest, bytes);
 }
 
 static struct holding holding_of(uint64_t bytes, uint64_t blocks, uint64_t error)
@@ -309,8 +354,7 @@ static void leave_memory(struct digest *digest, struct digest_process *process)
 	map_for_each (slot, &process->blocks) {
 		AUTO_FREE struct digest_block *block = slot->pointer;
 
-		unlist(digest, block);
-		block->site->block_count--;
+		retire(digest, block);
 	}
 	map_free(&process->blocks);
 	map_for_each (slot, &process->sites)
@@ -448,11 +492,13 @@ const struct digest_site *digest_take(struct digest *digest, struct trace_event 
 	// A summary is sorted by time, which must therefore tell what came before the peak, and
 	// what came in a process's life. Readings are stamped ahead of the events around them.
 	if (is_call || type == TRACE_FORK || type == TRACE_EXEC || type == TRACE_EXIT ||
-	    (type == TRACE_SUMMARY && event->size != TRACE_SUMMARY_CLOCK))
+	    (type == TRACE_SUMMARY && event->size != TRACE_SUMMARY_CLOCK)) {
+		end_probations(digest, MAX(event->time_ns, digest->now_ns));
 		event->time_ns = digest->now_ns =
 			MAX(event->time_ns,
 			    digest->now_ns + (type != TRACE_HISTORY && type != TRACE_SUMMARY &&
 					      !digest->is_in_summary));
+	}
 	if (is_call)
 		return take_call(digest, event);
 	if (type == TRACE_FORK)
@@ -503,4 +549,5 @@ void digest_free(struct digest *digest)
 		digest_free_process(digest, *process);
 	vec_free(&digest->processes);
 	map_free(&digest->running);
+	vec_free(&digest->probation.samples);
 }

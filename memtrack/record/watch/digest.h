@@ -11,6 +11,7 @@
 #pragma once
 
 #include "record/watch/definitions.h"
+#include "trace/probation.h"
 
 enum {
 	// The processes that ended long ago are added up, by program, under ids from here on. No
@@ -57,6 +58,7 @@ struct digest_block {
 	struct digest_site *site;
 	uint64_t size, time_ns;
 	uint64_t peak_number; // before it was allocated
+	int64_t held_back;    // while it is on probation
 	uint32_t tid, fn, interval;
 	bool is_listed; // or else there was no room for it, and it is in the history already
 };
@@ -87,6 +89,7 @@ struct digest {
 
 	int64_t live_bytes, peak_bytes;
 	uint64_t peak_ns, peak_number;
+	struct probation probation;
 	bool is_in_summary; // of an earlier file, which is being read back
 };
 
