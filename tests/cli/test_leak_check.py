@@ -34,35 +34,34 @@ def test_a_pointer_to_a_freed_block_does_not_hold_the_next_one(tmp_path):
     check(tmp_path / "trace", leaky(), "dangle")
 
 
-@pytest.mark.parametrize(("low_half", "is_lost"), [(10, True), (-1, True), (1 << 20, False)])
-def test_an_int_over_half_of_an_old_pointer_holds_nothing(tmp_path, low_half, is_lost):
-    source = """#include <cstdint>
-        #include <cstdlib>
-        const uint64_t SIZE = 300 << 20, MARGIN = 2 << 20;
-        // Returns the upper half of an address in a block that lies across a multiple of 4 GiB.
-        __attribute__((noinline)) uint32_t lose_block() {
+@pytest.mark.parametrize("compiler", ["cc", "musl-gcc"])
+@pytest.mark.parametrize("is_held", [0, 1])
+def test_a_block_across_a_multiple_of_4_gib_is_like_any_other(tmp_path, compiler, is_held):
+    """A small int that is stored over half of an old pointer seems to point there."""
+    source = """#include <stdint.h>
+        #include <stdlib.h>
+        __attribute__((noinline)) uint32_t upper_half(void) {
             static void *volatile others[100];
-            for (auto &other : others) {
-                uint64_t start = (uint64_t)(other = malloc(SIZE));
-                if ((start + MARGIN) >> 32 != (start + SIZE - MARGIN) >> 32) {
-                    other = 0;
-                    return (start >> 32) + (LOW_HALF >= 0);
-                }
+            for (int i = 0;; i++) {
+                uint64_t start = (uint64_t)(others[i] = malloc(300 << 20));
+                if (start >> 32 != (start + (300 << 20)) >> 32)
+                    return others[i] = 0, (start >> 32) + 1;
             }
-            abort();
         }
-        __attribute__((noinline)) void wipe() {
+        __attribute__((noinline)) void wipe(void) {
             volatile char dead[32 << 10];
-            for (auto &byte : dead) byte = 0;
+            for (int i = 0; i < 32 << 10; i++) dead[i] = 0;
         }
-        int main() {
-            alignas(8) volatile uint32_t word[2] = {(uint32_t)LOW_HALF, lose_block()};
+        int main(void) {
+            volatile uint64_t cursor = (uint64_t)upper_half() << 32 * IS_HELD;
             wipe();
-            exit(!word[1]);
+            exit(!cursor);
         }"""
-    app = compiled(tmp_path, source, f"-DLOW_HALF={low_half}")
-    run(*record_command("auto", tmp_path / "trace", "--leak-check", app))
-    assert report(tmp_path / "trace")["unreachable_bytes"] == is_lost * (300 << 20)
+    app = tmp_path / "app"
+    run(compiler, "-O1", f"-DIS_HELD={is_held}", "-x", "c", "-", "-o", app, input=source)
+    for _ in range(20):  # what is left on the stack differs from run to run
+        run(*record_command("auto", tmp_path / "trace", "--leak-check", app))
+        assert report(tmp_path / "trace")["unreachable_bytes"] == (0 if is_held else 300 << 20)
 
 
 @pytest.mark.parametrize("is_daemon", [0, 1])

@@ -22,8 +22,6 @@ enum {
 	MOST_FAULTED_BYTES = 256 << 10,
 	LOOK_AHEAD = 32,   // words
 	NEARBY = 64 << 10, // bytes
-	LARGEST_SMALL_INT = UINT16_MAX,
-	LARGEST_HEADER = 4096, // of a block whose owner keeps only a pointer past that
 };
 
 struct scan {
@@ -155,18 +153,6 @@ static bool is_allocators_link(const struct survey *survey, uint64_t address, ui
 	       is_key_of_extent_tree(survey, address, pointer);
 }
 
-// A small int that is stored over half of an old pointer leaves the other half as its padding. The
-// word then lies next to a multiple of 4 GiB, and any large block may lie across that.
-static bool is_torn_pointer(const struct scan *scan, uint64_t address, uint64_t pointer,
-			    const struct heap_block *target)
-{
-	return pointer > UINT32_MAX &&
-	       (uint32_t)(pointer + LARGEST_SMALL_INT) <= 2 * LARGEST_SMALL_INT &&
-	       pointer - target->address > LARGEST_HEADER &&
-	       (thread_stack_at(&scan->survey->stacks, address) ||
-		range_set_find(&scan->threads.live, address));
-}
-
 static bool is_in_pool(struct scan *scan, uint64_t address)
 {
 	const block_list *pools = &scan->survey->pools;
@@ -251,8 +237,7 @@ static void note_pointer(struct scan *scan, uint64_t address, uint64_t pointer, 
 		return;
 	}
 	if (scan->graph->fates[target] == BLOCK_REACHABLE ||
-	    is_allocators_link(scan->survey, address, pointer, block) ||
-	    is_torn_pointer(scan, address, pointer, block))
+	    is_allocators_link(scan->survey, address, pointer, block))
 		return;
 	if (source != NO_BLOCK &&
 	    !is_in_next_glibc_chunk(scan->survey, &scan->survey->blocks.items[source], address))

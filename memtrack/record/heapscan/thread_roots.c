@@ -93,6 +93,10 @@ static struct frames read_frames(struct thread_roots *roots, const struct survey
 			frames.ending_edges[count] = frame.sp;
 			frames.ending_points[count - 1] = is_programs ? NULL : point;
 		}
+		// memtrack's own frames are on the way out, even if libc's cannot be unwound.
+		if (may_be_ending && ending_kind == ENDS_BY_EXIT &&
+		    frames.ending_count == count - 1 && space_is_own_code(survey->space, pc))
+			frames.ending_count = count;
 		if (may_be_ending && function && function->tag == ending_kind)
 			frames.ending_count = count;
 		if (may_be_ending && frames.ending_count && on_path && on_path->tag) {
