@@ -4,6 +4,9 @@
 #include "binary/allocators/entry_points.h"
 #include "record/state.h"
 
+// More than an idle recorder waits between two looks at the library's buffers.
+#define MOST_LEAD_NS (20 * NS_PER_MS)
+
 uint32_t recording_string(struct recording *recording, const char *text)
 {
 	return trace_writer_string(recording->writer, text);
@@ -109,11 +112,23 @@ void recording_note(struct recording *recording, pid_t pid, enum note_kind kind,
 		    0);
 }
 
+// A reader's clock never goes back. So while memtrack is behind, what it reads from /proc must not
+// be stamped far ahead of the calls that it has yet to write, or they would all fall at that time.
+static uint64_t time_for(const struct recording *recording, enum trace_event_type type)
+{
+	bool is_reading = type == TRACE_FOOTPRINT || type == TRACE_RSS || type == TRACE_USAGE ||
+			  type == TRACE_THREAD_NAME || type == TRACE_TITLE;
+	uint64_t unread_ns =
+		is_reading && recording->library ? ASK(recording->library, unread_from_ns) : 0;
+
+	return MIN(monotonic_ns(), unread_ns ? unread_ns + MOST_LEAD_NS : UINT64_MAX);
+}
+
 static __attribute__((noinline)) void
 take_any_event(struct recording *recording, const struct space *space, struct trace_event *event)
 {
 	if (!event->time_ns)
-		event->time_ns = monotonic_ns();
+		event->time_ns = time_for(recording, event->type);
 	blind_spots_note(recording, space, event);
 	heaps_note(space, event);
 	if (event->type == TRACE_EXEC || event->type == TRACE_FORK || event->type == TRACE_EXIT) {

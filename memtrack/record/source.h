@@ -53,6 +53,8 @@ struct library_source {
 
 	// Reports what has happened so far, with the tracer's events in between.
 	void (*read_events)(void *context);
+	// The time from which it may have events yet to report, or 0 before it has read any.
+	uint64_t (*unread_from_ns)(void *context);
 	// These two are for a process that the tracer holds at the start of a new program. The
 	// first says whether the library suits it, unless it `has_probes`. If not, it keeps the
 	// loader from loading the library. The second comes after the exec event, and may fail.

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 from recording import compiled, echoing, record_command, sizes, take, wait_until, worker
@@ -245,6 +246,32 @@ def test_many_busy_threads_lose_no_samples_while_the_recorder_is_behind(tmp_path
     assert result["allocated_bytes"] == pytest.approx(2000 * 1000 * 500000, rel=0.17)
     # Each thread holds one block at most.
     assert result["peak_bytes"] < 201 * 500000
+
+
+def test_calls_keep_their_times_while_the_recorder_is_behind(tmp_path):
+    source = """#include <cstdio>
+        #include <cstdlib>
+        #include <cstring>
+        #include <sys/prctl.h>
+        #include <unistd.h>
+        int main() {
+            puts("done 0"), fflush(stdout), getchar();
+            free(malloc(99001));
+            prctl(PR_SET_NAME, "renamed"), memset(malloc(20 << 20), 1, 20 << 20);
+            sleep(2), puts("done 0"), fflush(stdout), getchar();
+        }"""
+    program, trace = compiled(tmp_path, source, "-fno-builtin"), tmp_path / "trace"
+    with echoing(record_command("preload", trace, "--sample", "1K", program)) as recorder:
+        time.sleep(0.3)  # until it is idle
+        recorder.send_signal(signal.SIGSTOP)
+        print(file=recorder.stdin, flush=True)
+        assert recorder.stdout.readline() == "done 0\n"
+        recorder.send_signal(signal.SIGCONT)
+        time.sleep(0.1)
+        recorder.communicate(timeout=60)
+    first = next(event["time_ns"] for event in events(trace))
+    then = next(event["time_ns"] for event in events(trace) if event.get("size") == 99001)
+    assert report(trace, "--to", f"{(then - first) / 1e9 + 1:.3f}")["allocated_bytes"] > 20 << 20
 
 
 @pytest.mark.parametrize("flags", [[], ["-static"]])

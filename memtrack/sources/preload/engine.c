@@ -134,6 +134,13 @@ static void read_events(void *context)
 	collector_run_round(context);
 }
 
+static uint64_t unread_from_ns(void *context)
+{
+	const struct collector *collector = context;
+
+	return collector->heap.count ? collector->heap.items[0]->sort_key / 2 : collector->round_ns;
+}
+
 static void catch_up(void *engine, bool paused)
 {
 	struct collector *collector = engine;
@@ -422,6 +429,7 @@ void library_open(struct recording *recording, struct heap_sources *sources)
 			   .finish = finish,
 			   .close = close_collector,
 			   .read_events = read_events,
+			   .unread_from_ns = unread_from_ns,
 			   .suits_program = handover_suits_program,
 			   .start_in_program = handover_start_in_program,
 			   .forget = handover_forget,
