@@ -58,6 +58,8 @@ static void begin_probation(struct ledger *ledger, const struct block *block)
 
 	if (!bytes)
 		return;
+	ledger->profile->thinnest_interval =
+		MAX(ledger->profile->thinnest_interval, ledger_sample(ledger, block)->interval);
 	ledger_sample(ledger, block)->is_on_probation =
 		probation_begin(&ledger->probation, block_index(&ledger->pool, block), bytes,
 				ledger->profile->timeline.now[SERIES_HEAP], ledger->now_ns);
@@ -79,6 +81,20 @@ void ledger_end_probation(struct ledger *ledger, struct held_sample ended)
 	ledger_move_live(ledger, block->site, block->thread, ended.bytes, 0, has_life);
 	if (ledger->phase == IN_WINDOW)
 		ledger_raise_peaks(ledger, block->thread);
+}
+
+void ledger_end_probations(struct ledger *ledger, struct address_space *space)
+{
+	vec_for_each (sample, &ledger->probation.samples) {
+		uint64_t addr = ledger->pool.blocks.items[sample->block].addr;
+		const uint32_t *link =
+			space ? block_find(&space->blocks, &ledger->pool, addr) : NULL;
+
+		if (!space || (link && *link == sample->block))
+			sample->end_ns = 0;
+	}
+	for (struct held_sample ended; probation_end(&ledger->probation, 0, &ended);)
+		ledger_end_probation(ledger, ended);
 }
 
 struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block, uint32_t interval)

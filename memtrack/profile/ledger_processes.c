@@ -68,6 +68,7 @@ static void end_process(struct ledger *ledger, uint32_t process, uint64_t time_n
 	ledger->profile->processes.items[process].end_ns = time_ns;
 	ledger->running_processes--;
 	check_last_reading(ledger, process);
+	ledger_end_probations(ledger, ledger->processes.items[process].space);
 	ledger_end_life(ledger, process, LIFE_EXITED);
 	ledger_note_exit(ledger);
 	leave_space(ledger, process, true);

@@ -102,6 +102,7 @@ void ledger_end_tests(struct ledger *ledger, const struct trace_event *event)
 	struct address_space *space =
 		ledger->processes.items[ledger->threads.items[thread].process].space;
 
+	ledger_end_probations(ledger, space);
 	ledger_empty_space(ledger, space, true);
 	space->blocks = (struct block_table){0};
 }

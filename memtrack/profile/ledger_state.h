@@ -248,6 +248,8 @@ struct estimate ledger_estimate_new(struct ledger *ledger, struct block *block, 
 struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *block);
 // Makes the bytes that were held back live.
 void ledger_end_probation(struct ledger *ledger, struct held_sample ended);
+// Does so now for the blocks of one address space, or with NULL for all.
+void ledger_end_probations(struct ledger *ledger, struct address_space *space);
 void ledger_move_variance(struct ledger *ledger, uint32_t index, double change);
 void ledger_read_variances(struct ledger *ledger);
 void ledger_sum_variances(struct ledger *ledger);

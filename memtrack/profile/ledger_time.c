@@ -36,6 +36,7 @@ static void open_window(struct ledger *ledger)
 {
 	struct profile *profile = ledger->profile;
 
+	ledger_end_probations(ledger, NULL);
 	ledger->phase = IN_WINDOW;
 	ledger->trails.step = 0;
 	ledger->heap_peaks++;
@@ -97,10 +98,14 @@ void ledger_tick(struct ledger *ledger, uint64_t time_ns)
 {
 	uint64_t now_ns = ledger->now_ns;
 
-	for (struct held_sample ended; probation_end(&ledger->probation, time_ns, &ended);) {
-		move_clock(ledger, ended.end_ns);
-		ledger->now_ns = ended.end_ns;
-		ledger_end_probation(ledger, ended);
+	while (ledger->probation.bytes && probation_next_end_ns(&ledger->probation) <= time_ns) {
+		uint64_t end_ns = probation_next_end_ns(&ledger->probation);
+		struct held_sample ended;
+
+		// If that passes an edge of the window, none is left.
+		move_clock(ledger, ledger->now_ns = end_ns);
+		if (probation_end(&ledger->probation, end_ns, &ended))
+			ledger_end_probation(ledger, ended);
 	}
 	ledger->now_ns = now_ns;
 	move_clock(ledger, time_ns);
@@ -227,6 +232,7 @@ void ledger_close_window(struct ledger *ledger)
 {
 	if (ledger->phase == BEFORE_WINDOW)
 		open_window(ledger);
+	ledger_end_probations(ledger, NULL);
 	if (ledger->phase == IN_WINDOW)
 		read_gauges(ledger);
 	ledger_end_lives(ledger);

@@ -201,11 +201,12 @@ struct profile {
 
 	struct totals totals;
 	struct variances variances;
-	uint64_t peak_ns;         // when the heap first reached its peak
-	uint64_t live_ns;         // the moment that METRIC_LIVE describes
-	uint64_t regrown_bytes;   // the part of METRIC_ALLOCATED that a realloc only carried over
-	uint64_t truncated_calls; // allocations or samples whose stacks stop short
-	bool thread_seen;         // filter->tid had an event
+	uint64_t peak_ns;           // when the heap first reached its peak
+	uint64_t live_ns;           // the moment that METRIC_LIVE describes
+	uint64_t regrown_bytes;     // the part of METRIC_ALLOCATED that a realloc only carried over
+	uint32_t thinnest_interval; // the longest at which a thread that fell behind sampled, or 0
+	uint64_t truncated_calls;   // allocations or samples whose stacks stop short
+	bool thread_seen;           // filter->tid had an event
 	VEC(struct stack_costs) stacks;
 	VEC(struct habits) habits;             // beside `stacks`
 	VEC(struct variances) stack_variances; // beside `stacks`, if it has estimates

@@ -3,7 +3,8 @@
 //
 // So a thinned sample that would be over a tenth of the heap is put on *probation*, during which it
 // adds to the live bytes only what an unthinned one would. That ends once the block has lived for a
-// second, or when enough others like it are live to make up nine tenths.
+// second, or when enough others like it are live to make up nine tenths. It also ends with its
+// process, and at each edge of a report's window, so that the totals there stay unbiased.
 #pragma once
 
 #include "util/base.h"

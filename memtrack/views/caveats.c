@@ -223,6 +223,11 @@ void caveats_write_notes(struct document *document, const struct profile *profil
 				   "%s was sampled about once in every %s, so its heap figures are "
 				   "estimates. A figure after \xc2\xb1 is one standard error.",
 				   name, BYTES(profile->info->sample_bytes));
+	if (profile->thinnest_interval)
+		document_paragraph(document, TONE_PLAIN,
+				   "%s has wider errors because memtrack fell behind: for a while, "
+				   "a thread was sampled only once in %s.",
+				   name, BYTES(profile->thinnest_interval));
 	if (profile->info->flags & TRACE_HAS_POOL_SAMPLES)
 		document_paragraph(document, TONE_PLAIN,
 				   "%s samples Python's small objects, so their bytes and counts "

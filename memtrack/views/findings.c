@@ -97,7 +97,8 @@ static void say_growth(struct findings *findings, const struct growing_sum *sum,
 			? TEXT(" %s%s", stack->stacks > 1 ? "in the calls made " : "",
 			       findings_place_of(findings, stack->node, sum->members == 1, where))
 			: place_of_process(findings->document, findings->profile, where);
-	struct amount rate = amount_rate(stack->bytes_per_second, UNIT_BYTES);
+	const char *rate = TEXT("%s%s", profile_is_sampled(findings->profile) ? "about " : "",
+				amount_rate(stack->bytes_per_second, UNIT_BYTES).text);
 	const char *held_by =
 		holders_held_by(findings->document, findings->profile, &findings->evidence->graph,
 				(struct stack_choice){stack->node, stack->stacks > 1,
@@ -110,12 +111,12 @@ static void say_growth(struct findings *findings, const struct growing_sum *sum,
 			findings, TONE_PLAIN, !is_first,
 			TEXT("The heap rises by %s%s; record for longer to see whether that only "
 			     "replaces older blocks.",
-			     rate.text, place));
+			     rate, place));
 	else
 		findings_say(findings, is_first && !has_ended_well(stack) ? TONE_BAD : TONE_PLAIN,
 			     !is_first,
 			     TEXT("%s %s by %s%s.", is_first ? "The heap" : "It also",
-				  stack->life->ending == LIFE_GOES_ON ? "grows" : "grew", rate.text,
+				  stack->life->ending == LIFE_GOES_ON ? "grows" : "grew", rate,
 				  place));
 }
 

@@ -193,7 +193,9 @@ void findings_say_lines(struct findings *findings, enum tone tone, const char *s
 	}
 	if (findings_is_chance(findings, first, metric)) {
 		findings_say(findings, tone, false,
-			     TEXT("%s; there are too few samples to say where.", statement));
+			     TEXT("%s; there are too few samples to say where. Record for longer, "
+				  "or with a smaller --sample.",
+				  statement));
 		return;
 	}
 

@@ -87,6 +87,23 @@ def test_thinned_samples_that_last_or_are_many_count_in_full(save, samples, seco
     assert result["leaked_bytes"] == result["live_bytes"] == 8 * MIB
 
 
+def test_a_thinned_sample_counts_in_full_at_an_exit_and_at_a_windows_edges(save):
+    trace = Trace(sample_bytes=INTERVAL)
+    trace.alloc(64, interval=64 * MIB)
+    trace.at(0.5)
+    trace.exit()
+    path, whole = save(trace), pytest.approx(64 * MIB, abs=64)
+    assert_has(report(path), leaked_bytes=whole, live_bytes=whole, peak_bytes=whole)
+    assert_has(report(path, "--to", 0.2), live_bytes=whole, growth_bytes=whole)
+    assert_has(report(path, "--from", 0.2), live_bytes=whole, growth_bytes=0)
+
+
+def test_a_leak_that_thinning_may_have_missed_is_within_the_error(save):
+    path = save(thinned(1, 0.5))
+    assert_has(report(path)["standard_errors"], leaked_bytes=64 * MIB, live_bytes=64 * MIB)
+    assert "sampled only once in 64.0 MiB" in " ".join(memtrack("report", path).stdout.split())
+
+
 def test_temporaries_are_not_counted_among_sampled_python_objects(save):
     trace = Trace(HEAP | STACKS | PYTHON | POOL_SAMPLES)
     trace.free(trace.alloc(1000))

@@ -275,6 +275,13 @@ static void end_probations(struct digest *digest, uint64_t time_ns)
 	}
 }
 
+static void expire_probations(struct digest *digest, const struct digest_process *process)
+{
+	vec_for_each (sample, &digest->probation.samples)
+		if (((const struct digest_block *)sample->block)->site->process == process)
+			sample->end_ns = 0;
+}
+
 static void allocate(struct digest *digest, struct digest_process *process,
 		     const struct trace_event *event)
 {
@@ -493,6 +500,8 @@ const struct digest_site *digest_take(struct digest *digest, struct trace_event 
 	// what came in a process's life. Readings are stamped ahead of the events around them.
 	if (is_call || type == TRACE_FORK || type == TRACE_EXEC || type == TRACE_EXIT ||
 	    (type == TRACE_SUMMARY && event->size != TRACE_SUMMARY_CLOCK)) {
+		if (type == TRACE_EXIT)
+			expire_probations(digest, find_running(digest, event->pid));
 		end_probations(digest, MAX(event->time_ns, digest->now_ns));
 		event->time_ns = digest->now_ns =
 			MAX(event->time_ns,
