@@ -152,13 +152,14 @@ struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *
 	return estimate;
 }
 
-void ledger_move_variance(struct ledger *ledger, uint32_t index, double change)
+void ledger_move_variance(struct ledger *ledger, uint32_t index, double change, double earlier_gone)
 {
 	struct site_estimate *site = &ledger->estimates.items[index];
 
 	save_share_of_peak(ledger, site);
 	site->live += change;
-	site->growth += ledger->phase == IN_WINDOW ? change : 0;
+	// Earlier blocks that go are live at only one edge, so theirs adds to the growth's.
+	site->growth += ledger->phase == IN_WINDOW ? change + 2 * earlier_gone : 0;
 }
 
 // How much of a site's variance at the peak is that of blocks which come and go.

@@ -2,6 +2,8 @@
 // allocations. Of the others it has only totals, for each process and stack, from time to time.
 // Those count towards the process's first thread, and a filter that picks among them leaves them
 // out.
+#include <math.h>
+
 #include "profile/ledger_state.h"
 
 static double square(uint64_t error)
@@ -30,9 +32,13 @@ static void set_held(struct ledger *ledger, uint32_t site, struct held_history *
 		     struct estimate now, bool allocated)
 {
 	struct estimate before = TAKE(held->all, now);
+	double earlier_gone = fmax(held->variance_before_window - now.variance, 0);
 
+	held->variance_before_window = ledger->phase == BEFORE_WINDOW
+					       ? now.variance
+					       : held->variance_before_window - earlier_gone;
 	if (ledger->has_estimates)
-		ledger_move_variance(ledger, site, now.variance - before.variance);
+		ledger_move_variance(ledger, site, now.variance - before.variance, earlier_gone);
 	ledger_move_live(ledger, site, held->thread, now.bytes - before.bytes,
 			 now.count - before.count, allocated);
 	held->bytes_before_window = ledger->phase == BEFORE_WINDOW
@@ -173,6 +179,8 @@ void ledger_empty_history(struct ledger *ledger, uint32_t process, bool blocks_l
 
 		if (!all.bytes && !all.count)
 			continue;
+		if (blocks_leak) // they still count as live, as remnants
+			held->variance_before_window = 0;
 		set_held(ledger, site, held, (struct estimate){0}, false);
 		if (blocks_leak)
 			count_as_left(

@@ -194,7 +194,8 @@ struct estimate {
 // The blocks of a site that a summary does not list.
 struct held_history {
 	struct estimate all;
-	uint64_t bytes_before_window; // as far as they may still be live
+	uint64_t bytes_before_window;  // as far as they may still be live
+	double variance_before_window; // likewise
 	uint32_t thread;
 };
 
@@ -250,7 +251,9 @@ struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *
 void ledger_end_probation(struct ledger *ledger, struct held_sample ended);
 // Does so now for the blocks of one address space, or with NULL for all.
 void ledger_end_probations(struct ledger *ledger, struct address_space *space);
-void ledger_move_variance(struct ledger *ledger, uint32_t index, double change);
+// `earlier_gone` is the part of a fall that is of blocks from before the window.
+void ledger_move_variance(struct ledger *ledger, uint32_t index, double change,
+			  double earlier_gone);
 void ledger_read_variances(struct ledger *ledger);
 void ledger_sum_variances(struct ledger *ledger);
 

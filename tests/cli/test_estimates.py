@@ -104,6 +104,21 @@ def test_a_leak_that_thinning_may_have_missed_is_within_the_error(save):
     assert "sampled only once in 64.0 MiB" in " ".join(memtrack("report", path).stdout.split())
 
 
+def test_a_fall_in_a_summary_has_the_error_of_the_rise(save):
+    trace = Trace(sample_bytes=INTERVAL)
+    stack, blocks = trace.stack("main cache"), (30 * MIB, 30 * 1024)
+    trace.at(1)
+    trace.event("history", stack, *blocks, 5 * MIB, *blocks, 5 * MIB, 5120, 36, 0, 0, 0, 1024, 1024)
+    trace.at(3)
+    trace.event("history", stack, *[0] * 11, 1024, 1024)
+    trace.at(5)
+    path = save(trace)
+    for start, end, growth in (0.5, 2, 30 * MIB), (2, 4, -30 * MIB), (0.5, 4, 0):
+        result = report(path, "--from", start, "--to", end)
+        assert result["growth_bytes"] == growth
+        assert result["standard_errors"]["growth_bytes"] == (5 * MIB if growth else INTERVAL)
+
+
 def test_temporaries_are_not_counted_among_sampled_python_objects(save):
     trace = Trace(HEAP | STACKS | PYTHON | POOL_SAMPLES)
     trace.free(trace.alloc(1000))
