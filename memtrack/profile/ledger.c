@@ -31,12 +31,6 @@ struct ledger *ledger_new(struct profile *profile, struct age_verdicts *ages)
 	return ledger;
 }
 
-void ledger_listen(struct ledger *ledger, block_listener *listener, void *context)
-{
-	ledger->listener = listener;
-	ledger->listener_context = context;
-}
-
 static uint32_t add_site(struct ledger *ledger, uint32_t stack, uint32_t thread,
 			 uint32_t suppression)
 {
@@ -156,13 +150,11 @@ static inline bool raise_peak(struct costs *costs, enum metric metric, uint64_t 
 	return true;
 }
 
-static inline void tell_listener(struct ledger *ledger, const struct block *block, uint64_t count,
-				 bool allocated)
+static inline void tell_listener(struct ledger *ledger, const struct block *block,
+				 struct estimate estimate, bool allocated)
 {
 	if (ledger->listener && block->in_window)
-		ledger->listener(ledger->listener_context,
-				 ledger->profile->stacks.items[block->site].stack, block->addr,
-				 block->size, count, allocated);
+		ledger_tell_change(ledger, block, estimate, allocated);
 }
 
 // The changes, in bytes and in blocks, are in two's complement.
@@ -241,12 +233,12 @@ static inline bool free_block(struct ledger *ledger, uint32_t process, uint64_t 
 		return false;
 
 	struct thread_state *owner = &ledger->threads.items[block->thread];
-	uint64_t count = drop_block(ledger, index, block).count;
+	struct estimate estimate = drop_block(ledger, index, block);
 
-	tell_listener(ledger, block, count, false);
+	tell_listener(ledger, block, estimate, false);
 	if (ledger->phase != IN_WINDOW)
 		return false;
-	ledger->profile->threads.items[block->thread].frees += count;
+	ledger->profile->threads.items[block->thread].frees += estimate.count;
 	// Across a pause, or between samples, the thread may have allocated without a record of it.
 	if (owner->last_block != index) {
 		note_replacement(ledger, owner, block);
@@ -265,7 +257,7 @@ static COLD void forget_block(struct ledger *ledger, struct address_space *space
 	const struct block *block = block_remove(&space->blocks, &ledger->pool, link);
 
 	if (block->site != NOT_SELECTED)
-		tell_listener(ledger, block, drop_block(ledger, index, block).count, false);
+		tell_listener(ledger, block, drop_block(ledger, index, block), false);
 }
 
 static inline void count_allocation(struct ledger *ledger, uint32_t site, uint32_t thread_index,
@@ -298,7 +290,7 @@ void ledger_raise_peaks(struct ledger *ledger, uint32_t thread_index)
 	raise_peak(&profile->threads.items[thread_index].costs, METRIC_PEAK, thread->live);
 	raise_peak(&totals_of(ledger, thread->process)->costs, METRIC_PEAK,
 		   ledger->processes.items[thread->process].live);
-	if (!ledger->awaits_peak &&
+	if (!ledger->is_past_peak &&
 	    raise_peak(&profile->totals.costs, METRIC_PEAK, profile->timeline.now[SERIES_HEAP])) {
 		ledger->heap_peaks++;
 		profile->peak_ns = ledger->now_ns;
@@ -353,7 +345,7 @@ static inline bool allocate(struct ledger *ledger, uint32_t thread_index,
 	if (!in_window)
 		return false;
 	thread->last_block = block_index(&ledger->pool, block);
-	tell_listener(ledger, block, estimate.count, true);
+	tell_listener(ledger, block, estimate, true);
 	count_allocation(ledger, site, thread_index, event->size, estimate);
 	return true;
 }
@@ -441,7 +433,7 @@ void ledger_empty_space(struct ledger *ledger, struct address_space *space, bool
 		struct estimate estimate = drop_block(ledger, index, block);
 
 		if (!blocks_leak)
-			tell_listener(ledger, block, estimate.count, false);
+			tell_listener(ledger, block, estimate, false);
 		if (blocks_leak && block->in_window)
 			ledger_count_leak(ledger, block, estimate);
 		if (blocks_leak && ledger->phase == IN_WINDOW)
@@ -503,6 +495,8 @@ static __attribute__((noinline)) bool apply_other(struct ledger *ledger,
 				  (profile->info->flags & TRACE_HAS_REGIONS);
 	} else if (event->type == TRACE_SUMMARY) {
 		ledger_apply_summary_mark(ledger, event);
+	} else if (event->type == TRACE_UNCERTAINTY) {
+		ledger_apply_uncertainty(ledger, event);
 	} else if (event->type != TRACE_LOST && !ledger_apply_process_event(ledger, event)) {
 		return false;
 	}

@@ -12,10 +12,16 @@ enum {
 
 struct ledger;
 
-// Hears of each block of the window that becomes live or stops being so. A leak stays live. In a
-// sampled trace, the block stands for `count` of its size.
-typedef void block_listener(void *context, uint32_t stack, uint64_t addr, uint64_t size,
-			    uint64_t count, bool allocated);
+// A block of the window becomes live or stops being so. A leak stays live. In a sampled trace, the
+// block stands for many of its size, and the change is to `count` of those, from the `first` on.
+struct block_change {
+	uint32_t stack, pid, tid;
+	uint64_t time_ns, addr, size, first, count;
+	bool allocated;
+	bool was_held_back; // by probation, so no event of the trace goes with the change
+};
+
+typedef void block_listener(void *context, const struct block_change *change);
 
 // A block's age is known only when it ends, so a filter by age takes two ledgers in turn. The
 // first notes here, in one bit for each allocation, which ones have the wanted age.

@@ -37,16 +37,12 @@ static void save_share_of_peak(const struct ledger *ledger, struct site_estimate
 	}
 }
 
-// The same trace must give the same figures, so the coins are a hash of a count.
 static void add_to_peak_trials(struct ledger *ledger, const struct block *block,
 			       struct estimate estimate)
 {
 	struct sample *sample = ledger_sample(ledger, block);
-	uint64_t mixed = ++ledger->tosses * 0x9e3779b97f4a7c15ULL;
 
-	mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9ULL;
-	mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111ebULL;
-	sample->coins = (uint16_t)(mixed >> 48);
+	sample->coins = peak_bias_toss(&ledger->peak_bias);
 	peak_bias_move(&ledger->peak_bias, sample->coins, sqrt(estimate.variance));
 	peak_bias_observe(&ledger->peak_bias,
 			  ledger->profile->timeline.now[SERIES_HEAP] + estimate.bytes);
@@ -60,9 +56,10 @@ static void begin_probation(struct ledger *ledger, const struct block *block)
 		return;
 	ledger->profile->thinnest_interval =
 		MAX(ledger->profile->thinnest_interval, ledger_sample(ledger, block)->interval);
-	ledger_sample(ledger, block)->is_on_probation =
-		probation_begin(&ledger->probation, block_index(&ledger->pool, block), bytes,
-				ledger->profile->timeline.now[SERIES_HEAP], ledger->now_ns);
+	ledger_sample(ledger, block)->is_on_probation = probation_begin(
+		&ledger->probation,
+		(struct held_sample){block_index(&ledger->pool, block), ledger->last.space, bytes},
+		ledger->profile->timeline.now[SERIES_HEAP], ledger->now_ns);
 	ledger->next_tick_ns = MIN(ledger->next_tick_ns, probation_next_end_ns(&ledger->probation));
 }
 
@@ -73,6 +70,8 @@ void ledger_end_probation(struct ledger *ledger, struct held_sample ended)
 	// A life that has ended must not begin again, as it would for an allocation.
 	bool has_life = ledger->processes.items[process].life;
 
+	if (ledger->listener && block->in_window)
+		ledger_tell_release(ledger, block, ledger_estimate(ledger, block));
 	ledger_sample(ledger, block)->is_on_probation = false;
 	add_to_peak_trials(ledger, block,
 			   (struct estimate){ended.bytes,
@@ -83,16 +82,9 @@ void ledger_end_probation(struct ledger *ledger, struct held_sample ended)
 		ledger_raise_peaks(ledger, block->thread);
 }
 
-void ledger_end_probations(struct ledger *ledger, struct address_space *space)
+void ledger_end_probations(struct ledger *ledger, const struct address_space *space)
 {
-	vec_for_each (sample, &ledger->probation.samples) {
-		uint64_t addr = ledger->pool.blocks.items[sample->block].addr;
-		const uint32_t *link =
-			space ? block_find(&space->blocks, &ledger->pool, addr) : NULL;
-
-		if (!space || (link && *link == sample->block))
-			sample->end_ns = 0;
-	}
+	probation_expire(&ledger->probation, space);
 	for (struct held_sample ended; probation_end(&ledger->probation, 0, &ended);)
 		ledger_end_probation(ledger, ended);
 }

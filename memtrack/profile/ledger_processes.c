@@ -88,8 +88,7 @@ static void apply_filter(struct ledger *ledger, uint32_t index)
 	process->listed |= ledger->processes.items[index].selected;
 }
 
-// The latest process to have the pid, whether or not it has ended.
-static uint32_t find_process(const struct ledger *ledger, uint32_t pid)
+uint32_t ledger_find_process(const struct ledger *ledger, uint32_t pid)
 {
 	const struct map_slot *slot = map_find(&ledger->process_of_pid, pid + 1ULL);
 
@@ -112,7 +111,7 @@ static uint32_t place_process(struct ledger *ledger)
 
 	memmove(ledger->ended.items, ledger->ended.items + 1,
 		--ledger->ended.count * sizeof(index));
-	if (find_process(ledger, old->pid) == index)
+	if (ledger_find_process(ledger, old->pid) == index)
 		map_remove(&ledger->process_of_pid, old->pid + 1ULL);
 	free(old->rss);
 	return index;
@@ -122,7 +121,7 @@ static uint32_t start_process(struct ledger *ledger, const struct trace_event *e
 			      uint32_t parent)
 {
 	struct profile *profile = ledger->profile;
-	uint32_t earlier = find_process(ledger, event->pid);
+	uint32_t earlier = ledger_find_process(ledger, event->pid);
 	struct process process = {.pid = event->pid, .parent = parent, .start_ns = event->time_ns};
 	struct address_space *space = NULL;
 
@@ -155,7 +154,7 @@ static uint32_t start_process(struct ledger *ledger, const struct trace_event *e
 
 static uint32_t running_process(struct ledger *ledger, const struct trace_event *event)
 {
-	uint32_t index = find_process(ledger, event->pid);
+	uint32_t index = ledger_find_process(ledger, event->pid);
 
 	if (index != NO_PROCESS && ledger->processes.items[index].space)
 		return index;
@@ -341,11 +340,12 @@ static void note_text(struct ledger *ledger, uint32_t index, const struct trace_
 bool ledger_apply_process_event(struct ledger *ledger, const struct trace_event *event)
 {
 	struct profile *profile = ledger->profile;
-	uint32_t index = find_process(ledger, event->pid);
+	uint32_t index = ledger_find_process(ledger, event->pid);
 
 	// Readings may trail a process's exit; only a fork or an exec means that its pid is reused.
 	if (event->type == TRACE_FORK)
-		index = start_process(ledger, event, find_process(ledger, event->fork.parent_pid));
+		index = start_process(ledger, event,
+				      ledger_find_process(ledger, event->fork.parent_pid));
 	else if (event->type == TRACE_EXEC || event->type == TRACE_HISTORY || index == NO_PROCESS)
 		index = running_process(ledger, event);
 

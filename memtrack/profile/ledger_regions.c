@@ -27,15 +27,19 @@ static void note_thread(const struct ledger *ledger, struct region *region, uint
 	region->last_thread = thread;
 }
 
+static void raise_region(const struct ledger *ledger, struct region *region, uint64_t bytes)
+{
+	region->live += bytes;
+	if (ledger->phase == IN_WINDOW && region->live > region->costs.of[METRIC_PEAK])
+		note_peak(region);
+}
+
 void ledger_raise_regions(struct ledger *ledger, const struct block *block, uint64_t bytes)
 {
 	region_set set = set_of(ledger, block);
 
-	for (struct region *region; (region = regions_next_in(&ledger->profile->regions, &set));) {
-		region->live += bytes;
-		if (ledger->phase == IN_WINDOW && region->live > region->costs.of[METRIC_PEAK])
-			note_peak(region);
-	}
+	for (struct region *region; (region = regions_next_in(&ledger->profile->regions, &set));)
+		raise_region(ledger, region, bytes);
 }
 
 void ledger_enter_regions(struct ledger *ledger, const struct block *block,
@@ -50,6 +54,7 @@ void ledger_enter_regions(struct ledger *ledger, const struct block *block,
 	ledger->region_sets.items[block_index(&ledger->pool, block)] = set;
 	for (struct region *region; (region = regions_next_in(regions, &set));) {
 		region->live_variance += estimate.variance;
+		raise_region(ledger, region, estimate.bytes);
 		if (!block->in_window)
 			continue;
 		note_thread(ledger, region, block->thread);
@@ -58,7 +63,6 @@ void ledger_enter_regions(struct ledger *ledger, const struct block *block,
 		region->costs.of[METRIC_ALLOCATED] += estimate.bytes + estimate.held_back;
 		region->variances.of[METRIC_ALLOCATED] += estimate.variance;
 	}
-	ledger_raise_regions(ledger, block, estimate.bytes);
 }
 
 void ledger_leave_regions(struct ledger *ledger, const struct block *block,

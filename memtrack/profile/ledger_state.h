@@ -19,8 +19,8 @@
 #include "profile/ledger.h"
 #include "profile/ledger_lives.h"
 #include "profile/mappings.h"
-#include "profile/peak_bias.h"
 #include "profile/selection.h"
+#include "trace/peak_bias.h"
 #include "trace/probation.h"
 
 // Keeps a rare case out of the loop over events.
@@ -94,6 +94,7 @@ struct process_state {
 	// With a leak check: the blocks that it held at its exit, and that a child may yet lose.
 	struct block_table bequest;
 	uint64_t last_life_end_ns;
+	uint64_t marked_peak; // by the summary that is being read, or 0
 	bool selected, has_forked;
 };
 
@@ -149,15 +150,14 @@ struct ledger {
 	VEC(struct remnant) remnants; // oldest first
 	uint64_t last_exit_ns;
 
-	bool awaits_peak; // a summary is being read, which marks where the heap was highest
+	bool is_past_peak; // a summary is being read, and has marked where the heap was highest
 	// With `forgets_ended`.
 	VEC(uint32_t) ended; // processes, oldest first, whose entries may be used again
 	struct map text_by_hash;
 
 	struct peak_bias peak_bias; // in a sampled trace
 	VEC(struct sample) samples; // likewise, beside the pool's blocks
-	uint64_t tosses;
-	double peak_covariance; // what the bias adds to the total's variance beyond the sites'
+	double peak_covariance;     // what the bias adds to the total's variance beyond the sites'
 	struct probation probation;
 	uint64_t peak_with_held; // what the peak would be without probation
 
@@ -218,6 +218,8 @@ void ledger_restart_habits(struct ledger *ledger, uint64_t start_ns);
 void ledger_read_habits(struct ledger *ledger);
 
 // ledger_processes.c
+// The latest process to have the pid, whether or not it has ended.
+uint32_t ledger_find_process(const struct ledger *ledger, uint32_t pid);
 uint32_t ledger_thread_in(struct ledger *ledger, uint32_t process, uint32_t tid);
 uint32_t ledger_find_thread(struct ledger *ledger, const struct trace_event *event);
 bool ledger_apply_process_event(struct ledger *ledger, const struct trace_event *event);
@@ -250,7 +252,7 @@ struct estimate ledger_estimate_gone(struct ledger *ledger, const struct block *
 // Makes the bytes that were held back live.
 void ledger_end_probation(struct ledger *ledger, struct held_sample ended);
 // Does so now for the blocks of one address space, or with NULL for all.
-void ledger_end_probations(struct ledger *ledger, struct address_space *space);
+void ledger_end_probations(struct ledger *ledger, const struct address_space *space);
 // `earlier_gone` is the part of a fall that is of blocks from before the window.
 void ledger_move_variance(struct ledger *ledger, uint32_t index, double change,
 			  double earlier_gone);
@@ -272,8 +274,19 @@ void ledger_restart_region_peaks(struct ledger *ledger);
 
 // ledger_history.c
 bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct trace_event *event);
-void ledger_apply_summary_mark(struct ledger *ledger, const struct trace_event *event);
 void ledger_empty_history(struct ledger *ledger, uint32_t process, bool blocks_leak);
+
+// ledger_marks.c
+void ledger_apply_summary_mark(struct ledger *ledger, const struct trace_event *event);
+void ledger_apply_uncertainty(struct ledger *ledger, const struct trace_event *event);
+
+// ledger_listener.c
+// For a ledger with a listener, and a block of the window.
+void ledger_tell_change(struct ledger *ledger, const struct block *block, struct estimate estimate,
+			bool allocated);
+// The same as a block's probation ends.
+void ledger_tell_release(struct ledger *ledger, const struct block *block,
+			 struct estimate estimate);
 
 // ledger_kills.c
 void ledger_apply_pressure(struct ledger *ledger, uint32_t process,

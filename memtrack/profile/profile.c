@@ -57,7 +57,7 @@ double profile_stated_variance(const struct profile *profile, enum metric metric
 	bool is_count = metrics[metric].unit == UNIT_COUNT;
 	double interval = (double)profile->info->sample_bytes;
 	double unseen = is_count ? interval / SMALLEST_USUAL_BLOCK
-				 : fmax(interval, profile->thinnest_interval);
+				 : fmax(interval, (double)profile->thinnest_interval);
 	// A single sample of a small block would have given a count this much.
 	bool shows_small_blocks = is_count && sqrt(variance) >= interval / LARGEST_SMALL_BLOCK;
 

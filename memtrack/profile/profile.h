@@ -204,7 +204,7 @@ struct profile {
 	uint64_t peak_ns;           // when the heap first reached its peak
 	uint64_t live_ns;           // the moment that METRIC_LIVE describes
 	uint64_t regrown_bytes;     // the part of METRIC_ALLOCATED that a realloc only carried over
-	uint32_t thinnest_interval; // the longest at which a thread that fell behind sampled, or 0
+	uint64_t thinnest_interval; // the longest at which a thread that fell behind sampled, or 0
 	uint64_t truncated_calls;   // allocations or samples whose stacks stop short
 	bool thread_seen;           // filter->tid had an event
 	VEC(struct stack_costs) stacks;
@@ -219,8 +219,9 @@ struct profile {
 	bool has_undecided_blocks;
 	uint64_t undecided_live_bytes;
 	VEC(struct memory_kill) kills; // in order of time
-	uint64_t summary_end_ns; // before which most blocks are known only by their stacks' totals;
-				 // or 0
+	// Before this, most blocks are known only by their stacks' totals; or 0.
+	uint64_t summary_end_ns;
+	bool summary_has_peak; // it marks the peak of what is selected
 	struct size_class sizes[SIZE_CLASSES];
 	struct timeline timeline;          // of the window
 	VEC(struct life) lives;            // with `keeps_lives`, in no order

@@ -269,6 +269,11 @@ static __attribute__((noinline)) void take_details(struct decoder *decoder,
 		event->size = cursor_varint(in);
 		decoder->malformed |= event->size > TRACE_SUMMARY_CLOCK;
 		break;
+	case TRACE_UNCERTAINTY:
+		event->uncertainty.thinnest_interval = cursor_varint(in);
+		event->uncertainty.hidden_bytes = cursor_varint(in);
+		event->uncertainty.bias_bytes = cursor_varint(in);
+		break;
 	case TRACE_PRESSURE:
 		event->pressure = take_figures(in, &decoder->pressure, sizeof(decoder->pressure));
 		decoder->malformed |= event->pressure->state >= TRACE_PRESSURE_STATES;

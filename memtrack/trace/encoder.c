@@ -234,6 +234,10 @@ static __attribute__((noinline)) void put_details(byte_buffer *out, const struct
 	case TRACE_SUMMARY:
 		PUT_NUMBERS(out, event->size);
 		break;
+	case TRACE_UNCERTAINTY:
+		PUT_NUMBERS(out, event->uncertainty.thinnest_interval,
+			    event->uncertainty.hidden_bytes, event->uncertainty.bias_bytes);
+		break;
 	case TRACE_HISTORY:
 		PUT_NUMBERS(out, event->stack);
 		put_figures(out, event->history, sizeof(*event->history));

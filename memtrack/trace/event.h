@@ -62,6 +62,8 @@ enum trace_event_type {
 	TRACE_HELD,        // stack, held
 	TRACE_SHARED,      // holder: the step `other` also points to `blocks` blocks of `step`
 	TRACE_HOLDER_SCAN, // holder_scan; fn: why the process was not scanned, or 0
+
+	TRACE_UNCERTAINTY, // uncertainty; follows a summary's mark of a peak, and has its pid
 	TRACE_EVENT_TYPES,
 };
 
@@ -86,7 +88,8 @@ enum {
 
 enum trace_summary_mark {
 	TRACE_SUMMARY_BEGINS,
-	TRACE_SUMMARY_PEAK, // the heap was at its highest here
+	TRACE_SUMMARY_PEAK, // the heap of its process, or with pid 0 of all, was at its highest
+			    // here
 	TRACE_SUMMARY_ENDS,
 	TRACE_SUMMARY_CLOCK, // outside a summary: nothing has happened, but the recording goes on
 };
@@ -213,6 +216,12 @@ struct trace_event {
 			uint32_t occasion, unused;
 			uint64_t bytes, pause_ns;
 		} holder_scan;
+		// What a reader would have learnt from the samples that a summary does not list.
+		struct {
+			uint64_t thinnest_interval; // or 0 if none was thinned
+			uint64_t hidden_bytes;      // how much higher the peak is without probation
+			uint64_t bias_bytes;        // of the peak
+		} uncertainty;
 		const struct trace_history *history;
 		const struct trace_pressure *pressure;
 		const char *text; // also the bytes of the two above

@@ -17,24 +17,32 @@ uint64_t thinned_bytes(uint64_t size, uint64_t interval, uint64_t usual_interval
 			       0));
 }
 
-bool probation_begin(struct probation *probation, uintptr_t block, uint64_t bytes, uint64_t heap,
+bool probation_begin(struct probation *probation, struct held_sample sample, uint64_t heap,
 		     uint64_t now_ns)
 {
-	uint64_t support = bytes;
+	uint64_t bytes = sample.bytes, support = bytes;
 
 	// A heavier sample is no better evidence than an equal one.
-	vec_for_each (sample, &probation->samples)
-		support += MIN(sample->bytes, bytes);
+	vec_for_each (other, &probation->samples)
+		support += MIN(other->bytes, bytes);
 	if (heap < excess_over(bytes * SAMPLES_IN_HEAP, support)) {
-		vec_push(&probation->samples, {block, bytes, now_ns + PROBATION_NS});
+		sample.end_ns = now_ns + PROBATION_NS;
+		vec_push(&probation->samples, sample);
 		probation->bytes += bytes;
 		return true;
 	}
 	// Those of the same interval differ a little in their bytes.
-	vec_for_each (sample, &probation->samples)
-		if (sample->bytes <= bytes + bytes / 2)
-			sample->end_ns = MIN(sample->end_ns, now_ns);
+	vec_for_each (other, &probation->samples)
+		if (other->bytes <= bytes + bytes / 2)
+			other->end_ns = MIN(other->end_ns, now_ns);
 	return false;
+}
+
+void probation_expire(struct probation *probation, const void *owner)
+{
+	vec_for_each (sample, &probation->samples)
+		if (!owner || sample->owner == owner)
+			sample->end_ns = 0;
 }
 
 static void take_out(struct probation *probation, struct held_sample *sample)

@@ -11,8 +11,9 @@
 #include "util/vec.h"
 
 struct held_sample {
-	uintptr_t block; // the caller's name for it
-	uint64_t bytes;  // that are held back
+	uintptr_t block;   // the caller's name for it
+	const void *owner; // of the block's memory
+	uint64_t bytes;    // that are held back
 	uint64_t end_ns;
 };
 
@@ -25,8 +26,11 @@ struct probation {
 // The bytes that a sample owes to thinning. `usual_interval` is the trace's own.
 uint64_t thinned_bytes(uint64_t size, uint64_t interval, uint64_t usual_interval);
 // Whether a new sample must wait. `heap` is the live bytes without those that are held back.
-bool probation_begin(struct probation *probation, uintptr_t block, uint64_t bytes, uint64_t heap,
+// The sample's end is set here.
+bool probation_begin(struct probation *probation, struct held_sample sample, uint64_t heap,
 		     uint64_t now_ns);
+// Makes those of one owner end at once, or with NULL all.
+void probation_expire(struct probation *probation, const void *owner);
 // For a block on probation that is gone.
 void probation_cancel(struct probation *probation, uintptr_t block);
 // UINT64_MAX if it is empty.

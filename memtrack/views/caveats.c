@@ -210,9 +210,11 @@ void caveats_write_notes(struct document *document, const struct profile *profil
 	if (profile->summary_end_ns > profile->info->start_ns + profile->window.from_ns)
 		document_paragraph(
 			document, TONE_PLAIN,
-			"%s is read from a summary up to %s. Its totals and its peak are whole, "
-			"but the times of changes are rough there, most of all for small stacks.",
-			name, DURATION(profile_elapsed(profile, profile->summary_end_ns)));
+			"%s is read from a summary up to %s. Its totals %s, "
+			"but the times of changes are rough there, most of all for small stacks%s.",
+			name, DURATION(profile_elapsed(profile, profile->summary_end_ns)),
+			profile->summary_has_peak ? "and its peak are whole" : "are whole",
+			profile->summary_has_peak ? "" : ", and its peak may miss a brief spike");
 	if (profile->totals.peak_rss_is_at_least)
 		document_paragraph(document, TONE_PLAIN,
 				   "%s gives as peak RSS the highest that memtrack read, so a "

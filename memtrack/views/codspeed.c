@@ -108,12 +108,34 @@ static void put_call(struct codspeed *codspeed, const struct trace_event *event,
 	put_number(codspeed, "size", event->size);
 }
 
-static void note_weight(void *context, MAYBE_UNUSED uint32_t stack, uint64_t addr,
-			MAYBE_UNUSED uint64_t size, uint64_t count, bool allocated)
+// The first copy has the true address. The others are spread over all 64 bits, so that they meet
+// neither real blocks nor other copies.
+static uint64_t address_of_copy(uint64_t addr, uint64_t copy)
+{
+	return addr + copy * 0x9e3779b97f4a7c10ULL;
+}
+
+static void put_held_copies(struct codspeed *codspeed, const struct block_change *change)
+{
+	for (uint64_t i = 0; i < change->count && !ferror(codspeed->view->out); i++)
+		put_call(codspeed,
+			 &(struct trace_event){
+				 change->allocated ? TRACE_ALLOC : TRACE_FREE, change->pid,
+				 change->tid, .time_ns = change->time_ns,
+				 .addr = address_of_copy(change->addr, change->first + i),
+				 .size = change->size},
+			 "Malloc");
+}
+
+static void note_change(void *context, const struct block_change *change)
 {
 	struct codspeed *codspeed = context;
 
-	*(allocated ? &codspeed->allocated : &codspeed->freed) = (struct weight){addr, count};
+	if (change->was_held_back)
+		put_held_copies(codspeed, change);
+	else
+		*(change->allocated ? &codspeed->allocated : &codspeed->freed) =
+			(struct weight){change->addr, change->count};
 }
 
 static uint64_t take_count(struct weight *latest, uint64_t addr)
@@ -121,13 +143,6 @@ static uint64_t take_count(struct weight *latest, uint64_t addr)
 	struct weight weight = TAKE(*latest, (struct weight){0});
 
 	return weight.count && weight.addr == addr ? weight.count : 1;
-}
-
-// The first copy has the true address. The others are spread over all 64 bits, so that they meet
-// neither real blocks nor other copies.
-static uint64_t address_of_copy(uint64_t addr, uint64_t copy)
-{
-	return addr + copy * 0x9e3779b97f4a7c10ULL;
 }
 
 // The format has no weights, so a sampled block is written as all that it stands for. The two
@@ -189,7 +204,8 @@ void export_codspeed(const struct view *view, struct replay *replay)
 
 	if (profile_has_estimates(&replay->profile))
 		log_note("the trace is sampled, so the totals of the export are estimates");
-	ledger_listen(replay->ledger, note_weight, &codspeed);
+	if (!view->without_heap)
+		ledger_listen(replay->ledger, note_change, &codspeed);
 	msgpack_packer_init(&codspeed.packer, &codspeed.frame, append);
 	for (struct trace_event event; replay_next(replay, &event);) {
 		if (event.type <= TRACE_REALLOC && !view->without_heap)

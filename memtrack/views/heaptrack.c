@@ -68,10 +68,11 @@ static void put_new_definitions(struct heaptrack *heaptrack)
 	}
 }
 
-static void put_block(void *context, uint32_t stack, MAYBE_UNUSED uint64_t addr, uint64_t size,
-		      uint64_t count, bool allocated)
+static void put_block(void *context, const struct block_change *change)
 {
 	struct heaptrack *heaptrack = context;
+	uint64_t size = change->size, count = change->count;
+	uint32_t stack = change->stack;
 	struct map_slot *size_id = map_slot(&heaptrack->size_ids, MAX(size + 1, size));
 
 	if (!size_id->value)
@@ -86,7 +87,8 @@ static void put_block(void *context, uint32_t stack, MAYBE_UNUSED uint64_t addr,
 	}
 	// The format has no weights, so a sampled block is written as all that it stands for.
 	while (count-- && !ferror(heaptrack->out))
-		fprintf(heaptrack->out, "%c %" PRIx64 "\n", allocated ? '+' : '-', kind->value - 1);
+		fprintf(heaptrack->out, "%c %" PRIx64 "\n", change->allocated ? '+' : '-',
+			kind->value - 1);
 }
 
 static void put_clock(struct heaptrack *heaptrack, uint64_t time_ns, uint64_t least_step_ms)

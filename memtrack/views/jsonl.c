@@ -51,6 +51,7 @@ static const char *const type_names[] = {
 	[TRACE_HELD] = "held",
 	[TRACE_SHARED] = "shared",
 	[TRACE_HOLDER_SCAN] = "holder_scan",
+	[TRACE_UNCERTAINTY] = "uncertainty",
 };
 
 static const char *const member_names[] = {
@@ -292,6 +293,11 @@ static void put_details(struct jsonl *jsonl, const struct trace_event *event)
 	case TRACE_SUMMARY:
 		fprintf(out, ",\"mark\":\"%s\"",
 			(const char *[]){"begins", "peak", "ends", "clock"}[event->size]);
+		break;
+	case TRACE_UNCERTAINTY:
+		PUT_NUMBER(out, "thinnest_interval", event->uncertainty.thinnest_interval);
+		PUT_NUMBER(out, "hidden_bytes", event->uncertainty.hidden_bytes);
+		PUT_NUMBER(out, "bias_bytes", event->uncertainty.bias_bytes);
 		break;
 	case TRACE_PRESSURE:
 		put_pressure(out, event->pressure);

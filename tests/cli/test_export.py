@@ -4,6 +4,7 @@ import gzip
 import io
 import math
 import re
+from itertools import accumulate
 from xml.etree import ElementTree
 
 import msgpack
@@ -187,6 +188,26 @@ def test_codspeed_has_each_block_that_a_sample_stands_for(save, export):
     for size in 10, 100, 1000, 2000, 200:
         assert sizes.count(size) == pytest.approx(1 / (1 - math.exp(-size / 4096)), abs=1)
     assert sorted(live.values()) == sorted(size for size in sizes if size in (200, 1000))
+
+
+@pytest.mark.parametrize(("seconds", "peak"), [(0.5, 4096), (2, MIB)])
+def test_a_thinned_sample_has_the_reports_peak_and_count_in_lists_of_blocks(
+    save, export, seconds, peak
+):
+    trace = Trace(sample_bytes=4096)
+    block = trace.alloc(64, interval=MIB)
+    trace.at(seconds)
+    trace.free(block)
+    path, live, codspeed = save(trace), set(), []
+    for event in codspeed_frames(export(path, "codspeed"))[0]:
+        assert (event["addr"] in live) == (event["type"] == "Free")
+        live ^= {event["addr"]}
+        codspeed.append(64 if "size" in event else -64)
+    lines = export(path, "heaptrack").read_text().splitlines()
+    heaptrack = [int(line[0] + "64") for line in lines if line[0] in "+-"]
+    for changes in codspeed, heaptrack:
+        assert changes.count(64) == changes.count(-64) == pytest.approx(MIB / 64, abs=1)
+        assert peak <= max(accumulate(changes)) <= peak + 4096 + 256
 
 
 def test_codspeed_gives_an_rmap_event_its_address(save, export):

@@ -85,6 +85,14 @@ def test_the_history_reaches_back_to_the_start(twins):
     assert then["cache_reply"] > 256 * 1000
 
 
+def test_a_summary_says_when_it_may_lack_the_peak(twins):
+    def text(*flags):
+        return " ".join(memtrack("report", files(twins[0])[-1], *flags).stdout.split())
+
+    assert "its peak are whole" in text()
+    assert "may miss a brief spike" in text("--function", "parse_request")
+
+
 def test_every_view_reads_a_folder(twins, tmp_path):
     folder, trace = twins
     assert f"tenant.c:{LEAK_LINE}" in memtrack("report", folder, "--metric", "live").stdout

@@ -17,7 +17,9 @@ static void take(struct digest *digest, const uint8_t *bytes, uint64_t time_ns)
 	const struct trace_history history = {bytes[4], bytes[5], bytes[6],
 					      bytes[4], bytes[5], .samples = bytes[6]};
 	const struct trace_pressure pressure = {bytes[4] % TRACE_PRESSURE_STATES};
-	struct trace_event event = {bytes[0] % (TRACE_PRESSURE + 1), pid, pid, .time_ns = time_ns};
+	enum trace_event_type type = bytes[0] % (TRACE_PRESSURE + 2);
+	struct trace_event event = {type > TRACE_PRESSURE ? TRACE_UNCERTAINTY : type, pid, pid,
+				    .time_ns = time_ns};
 	size_t size;
 	const char **text = trace_event_text(&event, &size);
 
@@ -33,6 +35,10 @@ static void take(struct digest *digest, const uint8_t *bytes, uint64_t time_ns)
 					     .addr = bytes[4] % 16,
 					     .old_addr = bytes[5] % 16,
 					     .size = (uint64_t)bytes[6] << bytes[7] % 57};
+	if (event.type == TRACE_UNCERTAINTY)
+		event.uncertainty = (__typeof__(event.uncertainty)){
+			bytes[4], (uint64_t)bytes[5] << bytes[7] % 57,
+			(uint64_t)bytes[6] << bytes[7] % 57};
 	if (event.type == TRACE_FORK)
 		event.fork = (__typeof__(event.fork)){bytes[4] % 4, bytes[5] & 1};
 	if (event.type == TRACE_HISTORY)

@@ -92,9 +92,10 @@ struct holding digest_block_holding(const struct digest_block *block)
 	double weight = sample_weight(block->size, block->interval);
 	// No real block is larger, and so sums do not overflow.
 	double bytes = fmin((double)block->size * weight, 0x1p48);
+	struct holding holding = {llround(bytes), weight, bytes * bytes * (1 - 1 / weight)};
 
-	return (struct holding){llround(bytes) - block->held_back, weight,
-				bytes * bytes * (1 - 1 / weight)};
+	holding_add(&holding, digest_held_back(block), -1);
+	return holding;
 }
 
 struct digest_site *digest_site(struct digest *digest, struct digest_process *process,
@@ -105,7 +106,7 @@ struct digest_site *digest_site(struct digest *digest, struct digest_process *pr
 	if (!slot->pointer) {
 		struct digest_site *site = slot->pointer = xmalloc(sizeof(*site));
 
-		*site = (struct digest_site){process, stack, .peak_number = digest->peak_number,
+		*site = (struct digest_site){process, stack, .peaks_noted = digest->peak_count,
 					     .smallest = UINT64_MAX};
 		digest->site_count++;
 	}
@@ -118,12 +119,6 @@ void digest_free_site(struct digest *digest, struct digest_site *site)
 	digest->site_count--;
 	vec_free(&site->periods);
 	free(site);
-}
-
-void digest_note_peak(const struct digest *digest, struct digest_site *site)
-{
-	if (TAKE(site->peak_number, digest->peak_number) != digest->peak_number)
-		site->at_peak = site->held;
 }
 
 static uint64_t step_end_ns(const struct digest *digest, const struct digest_site *site,
@@ -184,12 +179,13 @@ static void unlist(struct digest *digest, struct digest_block *block)
 
 	if (!TAKE(block->is_listed, false))
 		return;
-	digest_note_peak(digest, site);
-	if (block->peak_number != digest->peak_number)
-		holding_add(&site->at_peak, holding, 1);
+	digest_note_peaks(digest, site);
+	for_each_scope (scope)
+		if (digest_heap(digest, site->process, scope)->peak_number > block->peaks_before)
+			holding_add(&site->at_peak[scope], holding, 1);
 	period.allocated = holding;
-	period.allocated.bytes += block->held_back;
-	period.blocks_variance = holding.blocks * (holding.blocks - 1);
+	holding_add(&period.allocated, digest_held_back(block), 1);
+	period.blocks_variance = period.allocated.blocks * (period.allocated.blocks - 1);
 	period.samples = 1;
 	digest_add_period(digest, site, period);
 	site->listed_bytes -= holding.bytes;
@@ -207,8 +203,7 @@ static void retire(struct digest *digest, struct digest_block *block)
 {
 	unlist(digest, block);
 	block->site->block_count--;
-	if (block->held_back)
-		probation_cancel(&digest->probation, (uintptr_t)block);
+	digest_forget_sample(digest, block);
 }
 
 static const struct digest_site *free_block(struct digest *digest, struct digest_process *process,
@@ -226,60 +221,10 @@ static const struct digest_site *free_block(struct digest *digest, struct digest
 
 	map_remove_slot(&process->blocks, slot);
 	retire(digest, block);
-	digest_note_peak(digest, block->site);
+	digest_note_peaks(digest, block->site);
 	digest_add_period(digest, block->site, period);
-	digest->live_bytes += period.change.bytes;
+	digest_move_heaps(digest, process, period.change.bytes);
 	return was_listed ? NULL : block->site;
-}
-
-static void set_peak(struct digest *digest)
-{
-	digest->peak_bytes = digest->live_bytes;
-	digest->peak_ns = digest->now_ns;
-	digest->peak_number++;
-}
-
-static void raise_live(struct digest *digest, int64_t bytes)
-{
-	digest->live_bytes += bytes;
-	if (digest->live_bytes > digest->peak_bytes && !digest->is_in_summary)
-		set_peak(digest);
-}
-
-static void begin_probation(struct digest *digest, struct digest_block *block)
-{
-	uint64_t bytes = thinned_bytes(block->size, block->interval, digest->sample_bytes);
-
-	if (bytes && probation_begin(&digest->probation, (uintptr_t)block, bytes,
-				     (uint64_t)MAX(digest->live_bytes, 0), digest->now_ns))
-		block->held_back = (int64_t)bytes;
-}
-
-static void end_probations(struct digest *digest, uint64_t time_ns)
-{
-	for (struct held_sample ended; probation_end(&digest->probation, time_ns, &ended);) {
-		struct digest_block *block = (struct digest_block *)ended.block;
-		struct holding rise = {TAKE(block->held_back, 0)};
-
-		digest->now_ns = MAX(digest->now_ns + !digest->is_in_summary, ended.end_ns);
-		// Its full weight was no part of an earlier peak.
-		block->peak_number = digest->peak_number;
-		if (block->is_listed) {
-			block->site->listed_bytes += rise.bytes;
-		} else {
-			digest_note_peak(digest, block->site);
-			digest_add_period(digest, block->site,
-					  digest_period_at(digest, digest->now_ns, rise));
-		}
-		raise_live(digest, rise.bytes);
-	}
-}
-
-static void expire_probations(struct digest *digest, const struct digest_process *process)
-{
-	vec_for_each (sample, &digest->probation.samples)
-		if (((const struct digest_block *)sample->block)->site->process == process)
-			sample->end_ns = 0;
 }
 
 static void allocate(struct digest *digest, struct digest_process *process,
@@ -291,22 +236,16 @@ static void allocate(struct digest *digest, struct digest_process *process,
 	*block = (struct digest_block){digest_site(digest, process, event->stack),
 				       event->size,
 				       event->time_ns,
-				       digest->peak_number,
-				       0,
-				       event->tid,
-				       event->fn,
-				       event->sample_bytes ?: digest->sample_bytes,
-				       true};
+				       .tid = event->tid,
+				       .fn = event->fn,
+				       .interval = event->sample_bytes ?: digest->sample_bytes,
+				       .is_listed = true};
 	map_slot(&process->blocks, event->addr)->pointer = block;
-	begin_probation(digest, block);
-
-	int64_t bytes = digest_block_holding(block).bytes;
-
+	digest_enter_heaps(digest, block);
 	digest_note_sizes(block->site, block->size, block->size);
 	block->site->block_count++;
-	block->site->listed_bytes += bytes;
+	block->site->listed_bytes += digest_block_holding(block).bytes;
 	digest->listed_count++;
-	raise_live(digest, bytes);
 }
 
 static struct holding holding_of(uint64_t bytes, uint64_t blocks, uint64_t error)
@@ -332,13 +271,13 @@ static void take_history(struct digest *digest, struct digest_process *process,
 	period.blocks_variance = (double)history->blocks_error * (double)history->blocks_error;
 	period.samples = history->samples;
 	digest_note_sizes(site, history->smallest, history->largest);
-	digest_note_peak(digest, site);
+	digest_note_peaks(digest, site);
 	digest_add_period(digest, site, period);
 	holding_add(
 		&site->leaked,
 		holding_of(history->leaked_bytes, history->leaked_blocks, history->leaked_error),
 		1);
-	digest->live_bytes += period.change.bytes;
+	digest_move_heaps(digest, process, period.change.bytes);
 }
 
 struct trace_event digest_history_event(const struct digest_site *site, struct holding held,
@@ -364,8 +303,7 @@ static void leave_memory(struct digest *digest, struct digest_process *process)
 		retire(digest, block);
 	}
 	map_free(&process->blocks);
-	map_for_each (slot, &process->sites)
-		digest->live_bytes -= ((struct digest_site *)slot->pointer)->held.bytes;
+	digest_move_heaps(digest, process, -process->heap.live);
 	process->host_pid = 0;
 }
 
@@ -436,6 +374,7 @@ static void take_exec(struct digest *digest, const struct trace_event *event)
 		if (process->sites.count && !digest_is_group(process))
 			digest_join_group(digest, process, digest->now_ns, false);
 		process->exec_ns = digest->now_ns;
+		process->heap = (struct digest_heap){0};
 		process->readings.count = 0;
 		for (size_t i = process->notes.count; i--;)
 			if (process->notes.items[i].type == TRACE_TITLE)
@@ -491,6 +430,14 @@ static void take_note(struct digest *digest, struct digest_process *process,
 	}
 }
 
+static void take_peak(struct digest *digest, const struct trace_event *event)
+{
+	struct digest_process *process = find_running(digest, event->pid);
+
+	if (!event->pid || process)
+		digest_restore_peak(digest, event->pid ? &process->heap : &digest->heap, event);
+}
+
 const struct digest_site *digest_take(struct digest *digest, struct trace_event *event)
 {
 	enum trace_event_type type = event->type;
@@ -500,9 +447,9 @@ const struct digest_site *digest_take(struct digest *digest, struct trace_event 
 	// what came in a process's life. Readings are stamped ahead of the events around them.
 	if (is_call || type == TRACE_FORK || type == TRACE_EXEC || type == TRACE_EXIT ||
 	    (type == TRACE_SUMMARY && event->size != TRACE_SUMMARY_CLOCK)) {
-		if (type == TRACE_EXIT)
-			expire_probations(digest, find_running(digest, event->pid));
-		end_probations(digest, MAX(event->time_ns, digest->now_ns));
+		if (type == TRACE_EXIT && find_running(digest, event->pid))
+			probation_expire(&digest->probation, find_running(digest, event->pid));
+		digest_end_probations(digest, MAX(event->time_ns, digest->now_ns));
 		event->time_ns = digest->now_ns =
 			MAX(event->time_ns,
 			    digest->now_ns + (type != TRACE_HISTORY && type != TRACE_SUMMARY &&
@@ -516,8 +463,9 @@ const struct digest_site *digest_take(struct digest *digest, struct trace_event 
 		take_exec(digest, event);
 	else if (type == TRACE_LOST)
 		digest->lost_events += event->lost;
-	else if (type == TRACE_SUMMARY && event->size == TRACE_SUMMARY_PEAK)
-		set_peak(digest);
+	else if (type == TRACE_UNCERTAINTY ||
+		 (type == TRACE_SUMMARY && event->size == TRACE_SUMMARY_PEAK))
+		take_peak(digest, event);
 	else if (type == TRACE_SUMMARY)
 		digest->is_in_summary = event->size == TRACE_SUMMARY_BEGINS;
 	else if (find_running(digest, event->pid))

@@ -6,11 +6,13 @@
 // blocks that had been allocated by then.
 //
 //   digest.c         takes events
+//   digest_heaps.c   follows the live bytes and their peaks
 //   digest_limits.c  keeps the history within a budget
 //   summary.c        writes it all as events
 #pragma once
 
 #include "record/watch/definitions.h"
+#include "trace/peak_bias.h"
 #include "trace/probation.h"
 
 enum {
@@ -23,6 +25,21 @@ enum {
 struct holding {
 	int64_t bytes;
 	double blocks, variance;
+};
+
+// Each block is in two heaps.
+enum heap_scope {
+	OF_ALL,
+	OF_PROCESS,
+	HEAP_SCOPES
+};
+
+struct digest_heap {
+	int64_t live, peak;
+	uint64_t peak_ns, peak_number;     // the latter is 0 until there is a peak
+	int64_t held_back, peak_with_held; // see probation.h
+	uint64_t thinnest_interval;
+	struct peak_bias bias;
 };
 
 // What happened at a site during one step.
@@ -40,12 +57,12 @@ struct digest_site {
 	uint32_t stack;
 	uint8_t coarseness; // its steps are 2 to this power times as long as its process's
 	VEC(struct period) periods;
-	struct holding held;    // the sum of their changes
-	struct holding at_peak; // what the history held at the peak with this number
-	uint64_t peak_number;
-	struct holding leaked;      // by the members of a group
-	uint64_t smallest, largest; // of its blocks
-	size_t block_count;         // live ones, listed or not
+	struct holding held;                 // the sum of their changes
+	struct holding at_peak[HEAP_SCOPES]; // what the history held then
+	uint64_t peaks_noted;                // those with higher numbers are not in `at_peak` yet
+	struct holding leaked;               // by the members of a group
+	uint64_t smallest, largest;          // of its blocks
+	size_t block_count;                  // live ones, listed or not
 	int64_t listed_bytes;
 
 	double importance;         // for digest_limits.c
@@ -57,9 +74,10 @@ struct digest_site {
 struct digest_block {
 	struct digest_site *site;
 	uint64_t size, time_ns;
-	uint64_t peak_number; // before it was allocated
-	int64_t held_back;    // while it is on probation
+	uint64_t peaks_before; // its allocation
+	int64_t held_back;     // while it is on probation
 	uint32_t tid, fn, interval;
+	uint16_t coins; // for the peaks' bias
 	bool is_listed; // or else there was no room for it, and it is in the history already
 };
 
@@ -72,10 +90,11 @@ struct digest_process {
 	int status, signal;
 	bool was_killed; // for memory
 	struct trace_event program;
-	event_list notes;    // its title, its threads' names, why it is unseen, and the like
-	event_list readings; // of its RSS
-	struct map sites;    // by stack + 1
-	struct map blocks;   // by address
+	event_list notes;        // its title, its threads' names, why it is unseen, and the like
+	event_list readings;     // of its RSS
+	struct map sites;        // by stack + 1
+	struct map blocks;       // by address
+	struct digest_heap heap; // since its last exec
 };
 
 struct digest {
@@ -87,8 +106,8 @@ struct digest {
 	struct map running; // by pid
 	size_t period_count, site_count, listed_count;
 
-	int64_t live_bytes, peak_bytes;
-	uint64_t peak_ns, peak_number;
+	struct digest_heap heap;
+	uint64_t peak_count; // in any heap
 	struct probation probation;
 	bool is_in_summary; // of an earlier file, which is being read back
 };
@@ -139,12 +158,28 @@ static inline uint64_t digest_last_ns(const struct digest *digest,
 	return process->end_ns ?: digest->now_ns;
 }
 
+#define for_each_scope(name) for (enum heap_scope name = 0; (name) < HEAP_SCOPES; (name)++)
+
+static inline struct digest_heap *digest_heap(struct digest *digest, struct digest_process *process,
+					      enum heap_scope scope)
+{
+	return scope == OF_ALL ? &digest->heap : &process->heap;
+}
+
 static inline void digest_note_sizes(struct digest_site *site, uint64_t smallest, uint64_t largest)
 {
 	site->smallest = MIN(site->smallest, smallest);
 	site->largest = MAX(site->largest, largest);
 }
 
+// What probation holds back of a block.
+static inline struct holding digest_held_back(const struct digest_block *block)
+{
+	return (struct holding){block->held_back,
+				(double)block->held_back / (double)MAX(block->size, 1)};
+}
+
+// Without that.
 struct holding digest_block_holding(const struct digest_block *block);
 struct digest_process *digest_add_process(struct digest *digest, uint32_t pid, uint64_t start_ns);
 void digest_set_program(struct digest_process *process, const char *argv, size_t size);
@@ -153,10 +188,22 @@ void digest_free_process(struct digest *digest, struct digest_process *process);
 struct digest_site *digest_site(struct digest *digest, struct digest_process *process,
 				uint32_t stack);
 void digest_free_site(struct digest *digest, struct digest_site *site);
-// Brings its share of the peak up to date. Call this before `held` changes.
-void digest_note_peak(const struct digest *digest, struct digest_site *site);
 // A change at one time.
 struct period digest_period_at(const struct digest *digest, uint64_t time_ns,
 			       struct holding change);
 // Adds it to the step that has its last time.
 void digest_add_period(struct digest *digest, struct digest_site *site, struct period period);
+
+// digest_heaps.c
+// Brings its shares of the peaks up to date. Call this before `held` changes.
+void digest_note_peaks(struct digest *digest, struct digest_site *site);
+void digest_move_heaps(struct digest *digest, struct digest_process *process, int64_t bytes);
+// A new block becomes live, but may be put on probation.
+void digest_enter_heaps(struct digest *digest, struct digest_block *block);
+// For a block that goes. Its bytes are the caller's to take away.
+void digest_forget_sample(struct digest *digest, const struct digest_block *block);
+// Ends those that are due by then.
+void digest_end_probations(struct digest *digest, uint64_t time_ns);
+// A summary's mark of a peak, or the uncertainty after it, as it is read back.
+void digest_restore_peak(struct digest *digest, struct digest_heap *heap,
+			 const struct trace_event *event);

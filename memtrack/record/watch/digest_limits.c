@@ -20,10 +20,12 @@ static const char group_suffix[] = "[earlier processes]";
 static void merge_site(struct digest *digest, struct digest_site *heir, struct digest_site *site,
 		       uint64_t end_ns)
 {
-	digest_note_peak(digest, heir);
-	digest_note_peak(digest, site);
-	if (digest->peak_ns <= end_ns)
-		holding_add(&heir->at_peak, site->at_peak, 1);
+	digest_note_peaks(digest, heir);
+	digest_note_peaks(digest, site);
+	if (digest->heap.peak_ns <= end_ns)
+		holding_add(&heir->at_peak[OF_ALL], site->at_peak[OF_ALL], 1);
+	if (heir->process == site->process)
+		holding_add(&heir->at_peak[OF_PROCESS], site->at_peak[OF_PROCESS], 1);
 	vec_for_each (period, &site->periods)
 		digest_add_period(digest, heir, *period);
 	holding_add(&heir->leaked, site->leaked, 1);
@@ -142,7 +144,7 @@ static double importance_of(const struct digest *digest, const struct digest_sit
 		most = MAX(most, held);
 		allocated += (double)period->allocated.bytes;
 	}
-	return (double)(most + site->listed_bytes) / (double)(digest->peak_bytes + 1) *
+	return (double)(most + site->listed_bytes) / (double)(digest->heap.peak + 1) *
 		       (site->process->was_killed ? KILL_IMPORTANCE : 1) +
 	       allocated / (all_allocated + 1) / 16;
 }
@@ -181,7 +183,7 @@ static void set_coarseness(struct digest *digest, struct digest_site *site, uint
 
 	memset(&site->periods, 0, sizeof(site->periods));
 	digest->period_count -= old.count;
-	digest_note_peak(digest, site);
+	digest_note_peaks(digest, site);
 	site->held = (struct holding){0};
 	site->coarseness = coarseness;
 	vec_for_each (period, &old)

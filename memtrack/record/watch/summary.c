@@ -21,7 +21,8 @@ struct item {
 	uint64_t time_ns;
 	enum turn turn;
 	uint32_t number; // keeps the order of those that are otherwise equal
-	void *subject;   // a process, a site, a note, or the slot of a block
+	void *subject;   // a process, a site, a note, or the slot of a block; NULL for the peak of
+			 // all
 };
 
 // What a site's history holds at one time, and what it has counted since the frame before.
@@ -100,32 +101,56 @@ static struct frame frame_after(const struct period *period, struct holding *hel
 			       .samples = period->samples}};
 }
 
-// The exact figure at the peak. Unless it lies on the way to the next frame, it holds only for that
-// moment. `next` is NULL if there are no more.
-static void add_peak(struct summary *summary, struct digest_site *site, struct holding held,
-		     const struct period *next)
+// What a site's history held when one of its heaps was highest.
+struct share {
+	uint64_t peak_ns;
+	struct holding held;
+};
+
+// Returns how many there are. The latest is first.
+static size_t find_shares(struct digest *digest, struct digest_site *site,
+			  struct share shares[HEAP_SCOPES])
 {
-	uint64_t peak_ns = summary->digest->peak_ns;
-	int64_t rise = site->at_peak.bytes - held.bytes, change = next ? next->change.bytes : 0;
+	struct digest_process *process = site->process;
+	size_t count = 0;
+
+	digest_note_peaks(digest, site);
+	for_each_scope (scope) {
+		const struct digest_heap *heap = digest_heap(digest, process, scope);
+
+		if (heap->peak_number && heap->peak_ns <= digest_last_ns(digest, process) &&
+		    heap->peak_ns >= MAX(process->start_ns, process->exec_ns) &&
+		    !(count && shares->peak_ns == heap->peak_ns))
+			shares[count++] = (struct share){heap->peak_ns, site->at_peak[scope]};
+	}
+	if (count > 1 && shares[0].peak_ns < shares[1].peak_ns)
+		shares[0] = TAKE(shares[1], shares[0]);
+	return count;
+}
+
+// The exact figure at a peak. Unless it lies on the way to the next frame, it holds only for that
+// moment. `next` is NULL if there are no more.
+static void add_peak(struct summary *summary, struct digest_site *site, struct share share,
+		     struct holding held, const struct period *next)
+{
+	int64_t rise = share.held.bytes - held.bytes, change = next ? next->change.bytes : 0;
 
 	// A listed block may lower what is shown; see put_block().
-	if (!rise && !(site->listed_bytes && next))
+	if (!rise && site->shown.bytes == held.bytes && !(site->listed_bytes && next))
 		return;
-	add_frame(summary, site, peak_ns, TURN_FALL_TO_PEAK, (struct frame){site->at_peak});
+	add_frame(summary, site, share.peak_ns, TURN_FALL_TO_PEAK, (struct frame){share.held});
 	if (rise < MIN(change, 0) || rise > MAX(change, 0))
-		add_frame(summary, site, peak_ns + 1, TURN_FALL, (struct frame){held});
+		add_frame(summary, site, share.peak_ns + 1, TURN_FALL, (struct frame){held});
 }
 
 static void add_history(struct summary *summary, struct digest_site *site)
 {
-	const struct digest *digest = summary->digest;
-	const struct digest_process *process = site->process;
-	bool has_peak = digest->peak_number && digest->peak_ns <= digest_last_ns(digest, process) &&
-			digest->peak_ns >= MAX(process->start_ns, process->exec_ns);
+	struct digest *digest = summary->digest;
+	struct share shares[HEAP_SCOPES];
+	size_t peaks = find_shares(digest, site, shares);
 	struct holding held = {0};
 	double blocks = 0;
 
-	digest_note_peak(digest, site);
 	site->next_frame = summary->frames.count;
 	site->frames = 0;
 	site->shown = (struct holding){0};
@@ -138,13 +163,13 @@ static void add_history(struct summary *summary, struct digest_site *site)
 		qsort(summary->periods.items, summary->periods.count, sizeof(struct period),
 		      earliest_period_first);
 	vec_for_each (period, &summary->periods) {
-		if (period->end_ns > digest->peak_ns && TAKE(has_peak, false))
-			add_peak(summary, site, held, period);
+		while (peaks && period->end_ns > shares[peaks - 1].peak_ns)
+			add_peak(summary, site, shares[--peaks], held, period);
 		add_frame(summary, site, period->end_ns, TURN_FALL,
 			  frame_after(period, &held, &blocks));
 	}
-	if (has_peak)
-		add_peak(summary, site, held, NULL);
+	while (peaks)
+		add_peak(summary, site, shares[--peaks], held, NULL);
 	site->shown = (struct holding){0};
 	if (!site->frames)
 		return;
@@ -178,6 +203,8 @@ static void add_process(struct summary *summary, struct digest_process *process,
 		add_item(summary, process->exec_ns, TURN_EXEC, process);
 	if (process->end_ns)
 		add_item(summary, process->end_ns, TURN_EXIT, process);
+	if (process->heap.peak_number)
+		add_item(summary, process->heap.peak_ns, TURN_PEAK, process);
 	add_notes(summary, process, &process->notes, process->end_ns ?: end_ns);
 	add_notes(summary, process, &process->readings, process->end_ns ?: end_ns);
 	map_for_each (slot, &process->sites)
@@ -279,6 +306,23 @@ static void put_mark(struct summary *summary, enum trace_summary_mark mark, uint
 	put(summary, (struct trace_event){TRACE_SUMMARY, .size = mark}, time_ns);
 }
 
+// Without a process, it is the peak of all.
+static void put_peak(struct summary *summary, const struct digest_process *process)
+{
+	const struct digest_heap *heap = process ? &process->heap : &summary->digest->heap;
+	uint32_t pid = process ? process->pid : 0;
+	uint64_t hidden = excess_over((uint64_t)heap->peak_with_held, (uint64_t)heap->peak);
+	uint64_t bias = (uint64_t)llround(peak_bias_bytes(&heap->bias));
+
+	put(summary, (struct trace_event){TRACE_SUMMARY, pid, pid, .size = TRACE_SUMMARY_PEAK},
+	    heap->peak_ns);
+	if (heap->thinnest_interval || bias)
+		put(summary,
+		    (struct trace_event){TRACE_UNCERTAINTY, pid, pid,
+					 .uncertainty = {heap->thinnest_interval, hidden, bias}},
+		    heap->peak_ns);
+}
+
 static void put_item(struct summary *summary, const struct item *item)
 {
 	if (item->turn == TURN_BIRTH) {
@@ -288,7 +332,7 @@ static void put_item(struct summary *summary, const struct item *item)
 	} else if (item->turn == TURN_BLOCK) {
 		put_block(summary, item->subject);
 	} else if (item->turn == TURN_PEAK) {
-		put_mark(summary, TRACE_SUMMARY_PEAK, item->time_ns);
+		put_peak(summary, item->subject);
 	} else if (item->turn == TURN_NOTE) {
 		put(summary, *(struct trace_event *)item->subject, item->time_ns);
 	} else if (item->turn == TURN_EXIT) {
@@ -308,8 +352,8 @@ void digest_write_summary(struct digest *digest, struct definitions *definitions
 	vec_reserve(&summary.frames, 1);
 	vec_for_each (process, &digest->processes)
 		add_process(&summary, *process, end_ns);
-	if (digest->peak_number)
-		add_item(&summary, digest->peak_ns, TURN_PEAK, NULL);
+	if (digest->heap.peak_number)
+		add_item(&summary, digest->heap.peak_ns, TURN_PEAK, NULL);
 	if (summary.items.count)
 		qsort(summary.items.items, summary.items.count, sizeof(struct item),
 		      earliest_first);

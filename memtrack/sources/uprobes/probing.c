@@ -234,8 +234,7 @@ void probing_update(struct tracker *tracker, struct traced_process *process)
 				"recorded; use Go's heap profiler for that");
 		if (!plan || !plan->probes.count)
 			continue;
-		vec_for_each (probe, &plan->probes)
-			process->has_loader |= probe->purpose == PROBE_LOADER;
+		process->has_loader |= plan->has_loader;
 		if (mapping->is_copy && plan->has_allocator)
 			tree_mark_unseen(tracker, process, copied_code);
 		if (!layout_has(memory->layout, mapping))

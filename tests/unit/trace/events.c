@@ -115,6 +115,10 @@ struct trace_event next_event(struct event_source *source)
 		event.holder.blocks = any_width(random);
 	} else if (event.type == TRACE_SUMMARY) {
 		event.size = seeded_below(random, TRACE_SUMMARY_ENDS + 1);
+	} else if (event.type == TRACE_UNCERTAINTY) {
+		event.uncertainty.thinnest_interval = any_width(random);
+		event.uncertainty.hidden_bytes = any_width(random);
+		event.uncertainty.bias_bytes = any_width(random);
 	} else if (event.type == TRACE_RSS_PART) {
 		event.part.kind = seeded_below(random, TRACE_RSS_PARTS);
 		event.part.bytes = any_width(random);

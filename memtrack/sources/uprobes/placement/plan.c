@@ -180,6 +180,7 @@ static void add_function(struct planner *planner, const struct allocator_functio
 		probe->result = result;
 		break;
 	default:
+		planner->plan->has_loader |= function->role == ROLE_OF_LOADER;
 		add_entry_probe(planner, function->address,
 				function->role >= ROLE_OF_PTRACE ? 3 : 0, false, NO_ARGUMENT)
 			->purpose = (enum probe_purpose)function->role;

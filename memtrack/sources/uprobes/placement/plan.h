@@ -38,7 +38,7 @@ struct probe {
 
 struct probe_plan {
 	VEC(struct probe) probes;
-	bool has_allocator;
+	bool has_allocator, has_loader;
 	bool has_leak_sanitizer; // it uses ptrace on its own threads
 	bool has_go_allocator;   // the user named a function of Go's, which cannot be probed
 };

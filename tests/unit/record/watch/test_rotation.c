@@ -1,6 +1,7 @@
 // The same events go to one ordinary trace and to a rotated folder. Both must read alike.
 #include <fcntl.h>
 #include <ftw.h>
+#include <math.h>
 #include <sys/stat.h>
 
 #include "profile/replay.h"
@@ -166,6 +167,8 @@ static void assert_reads_alike(const char *path, const struct scene *scene, bool
 	assert_string_equal(actual->outcome->incomplete, "");
 	assert_same_costs(&actual->totals.costs, &expected->totals.costs, has_live);
 	assert_int_equal(actual->peak_ns, expected->peak_ns);
+	assert_int_equal(actual->processes.items->totals.costs.of[METRIC_PEAK],
+			 expected->processes.items->totals.costs.of[METRIC_PEAK]);
 	// Counts are rounded for each stack, and at other moments.
 	assert_in_range(actual->totals.costs.of[METRIC_COUNT], count - count / 100,
 			count + count / 100);
@@ -230,51 +233,63 @@ static void stacks_that_do_not_fit_keep_their_totals(MAYBE_UNUSED void **state)
 
 // One stack fills the summary with blocks. Many small ones each allocate at the start, and then
 // only churn.
-static void record_start_up_and_churn(void)
+static void start_up_and_churn(struct play *play, struct map *stacks)
 {
 	enum {
 		SMALL_STACKS = 300,
 		BLOCKS = 20000,
 		ROUNDS = 200
 	};
+
+	for (uint32_t i = 1; i <= BLOCKS; i++)
+		put(play, FIRST_PID,
+		    (struct trace_event){
+			    TRACE_ALLOC,
+			    .stack = stack_numbered(play, stacks, i <= SMALL_STACKS ? i : 0),
+			    .addr = 16ULL * i, .size = 1 << 20});
+	for (uint32_t i = 0; i < ROUNDS * SMALL_STACKS; i++) {
+		play->now_ns += NS_PER_MS;
+		put(play, FIRST_PID,
+		    (struct trace_event){TRACE_ALLOC,
+					 .stack =
+						 stack_numbered(play, stacks, 1 + i % SMALL_STACKS),
+					 .addr = 8, .size = 1 << 20});
+		put(play, FIRST_PID, (struct trace_event){TRACE_FREE, .addr = 8});
+	}
+}
+
+typedef void script(struct play *play, struct map *stacks);
+
+static void play_script(script *script, struct trace_writer *writer)
+{
+	struct play play = {.writer = writer, .now_ns = info.start_ns};
+	CLEANUP(map_free) struct map stacks = {0};
+
+	put(&play, FIRST_PID, (struct trace_event){TRACE_EXEC, .argv = {"app", 4}});
+	script(&play, &stacks);
+	assert_int_equal(trace_writer_finish(writer, TRACE_ENDED_WHOLE, play.now_ns), 0);
+}
+
+// Returns the path of a file that has it all as a summary, which has been read back once.
+static char *summarize(script *script)
+{
 	struct shelf shelf;
 
 	assert_true(shelf_open(&shelf, rotated, SMALLEST_KEEP, &(struct user){0}));
 
 	struct rotation *rotation = rotation_new(&shelf, (struct rotation_listener){0});
 	const struct trace_store *store = rotation_store(rotation);
-	struct play play = {.writer = store->begin(store->context, NULL, &info),
-			    .now_ns = info.start_ns};
-	CLEANUP(map_free) struct map stacks = {0};
 
-	put(&play, FIRST_PID, (struct trace_event){TRACE_EXEC, .argv = {"app", 4}});
-	for (uint32_t i = 1; i <= BLOCKS; i++)
-		put(&play, FIRST_PID,
-		    (struct trace_event){
-			    TRACE_ALLOC,
-			    .stack = stack_numbered(&play, &stacks, i <= SMALL_STACKS ? i : 0),
-			    .addr = 16ULL * i, .size = 1 << 20});
-	for (uint32_t i = 0; i < ROUNDS * SMALL_STACKS; i++) {
-		play.now_ns += NS_PER_MS;
-		put(&play, FIRST_PID,
-		    (struct trace_event){
-			    TRACE_ALLOC,
-			    .stack = stack_numbered(&play, &stacks, 1 + i % SMALL_STACKS),
-			    .addr = 8, .size = 1 << 20});
-		put(&play, FIRST_PID, (struct trace_event){TRACE_FREE, .addr = 8});
-	}
-	assert_int_equal(trace_writer_finish(play.writer, TRACE_ENDED_WHOLE, play.now_ns), 0);
+	play_script(script, store->begin(store->context, NULL, &info));
 	rotation_free(rotation);
 	shelf_close(&shelf);
+	return xasprintf("%s/%s", rotated, trace_file_name(record_rotated(NULL)).text);
 }
 
 static void long_steps_invent_no_growth_and_filters_say_what_they_lack(MAYBE_UNUSED void **state)
 {
-	record_start_up_and_churn();
-
 	// Start-up takes a second, and the churn over a minute.
-	AUTO_FREE char *newest =
-		xasprintf("%s/%s", rotated, trace_file_name(record_rotated(NULL)).text);
+	AUTO_FREE char *newest = summarize(start_up_and_churn);
 	static const struct filter filters[] = {
 		{.times = {.from = "3s", .to = "50s"}}, {.min_size = 1000}, {.min_age_ns = 1}};
 	AUTO_REPLAY struct replay *later = replay_open(newest, &filters[0]);
@@ -284,6 +299,111 @@ static void long_steps_invent_no_growth_and_filters_say_what_they_lack(MAYBE_UNU
 	assert_int_equal(replay_finish(later)->totals.costs.of[METRIC_GROWTH], 0);
 	assert_int_equal(replay_finish(large)->totals.costs.of[METRIC_LIVE], 20000ULL << 20);
 	assert_int_equal(replay_finish(old)->undecided_live_bytes, 20000ULL << 20);
+}
+
+enum {
+	MIB = 1 << 20,
+	WORKER = FIRST_PID + 1,
+};
+
+static void put_block(struct play *play, struct map *stacks, uint32_t pid, uint32_t number,
+		      uint64_t size)
+{
+	put(play, pid,
+	    (struct trace_event){TRACE_ALLOC, .stack = stack_numbered(play, stacks, number),
+				 .addr = 16ULL * number, .size = size});
+}
+
+static void put_free(struct play *play, uint32_t pid, uint32_t number)
+{
+	put(play, pid, (struct trace_event){TRACE_FREE, .addr = 16ULL * number});
+}
+
+// Small blocks are replaced at random, so that the heap stays level and the files rotate.
+static void churn(struct play *play, struct map *stacks)
+{
+	for (uint32_t i = 0; i < 60000; i++) {
+		uint64_t addr = 4096 + 16 * seeded_below(&play->random, 400);
+
+		put(play, FIRST_PID, (struct trace_event){TRACE_FREE, .addr = addr});
+		if (seeded_below(&play->random, 2))
+			put(play, FIRST_PID,
+			    (struct trace_event){TRACE_ALLOC,
+						 .stack = stack_numbered(play, stacks, 0),
+						 .addr = addr, .size = 64});
+	}
+}
+
+static void a_worker_spikes(struct play *play, struct map *stacks)
+{
+	put(play, WORKER, (struct trace_event){TRACE_FORK, .fork = {FIRST_PID}});
+	put_block(play, stacks, WORKER, 1, MIB);
+	put_block(play, stacks, WORKER, 2, 30 * MIB);
+	put_free(play, WORKER, 2);
+	put_block(play, stacks, FIRST_PID, 3, 100 * MIB);
+	churn(play, stacks);
+}
+
+static void a_process_keeps_a_brief_peak_of_its_own(MAYBE_UNUSED void **state)
+{
+	AUTO_FREE char *newest = summarize(a_worker_spikes);
+	static const struct filter filters[] = {{0}, {.pid = WORKER}};
+	AUTO_REPLAY struct replay *all = replay_open(newest, &filters[0]);
+	AUTO_REPLAY struct replay *worker = replay_open(newest, &filters[1]);
+
+	assert_int_equal(replay_finish(all)->processes.items[1].totals.costs.of[METRIC_PEAK],
+			 31 * MIB);
+	assert_int_equal(replay_finish(worker)->totals.costs.of[METRIC_PEAK], 31 * MIB);
+	assert_int_equal(worker->profile.stacks.count, 2);
+	vec_for_each (stack, &worker->profile.stacks)
+		assert_int_equal(stack->costs.of[METRIC_PEAK], stack->costs.of[METRIC_ALLOCATED]);
+}
+
+static void fall_behind(struct play *play, struct map *stacks)
+{
+	for (uint32_t i = 1; i <= 4; i++)
+		put(play, FIRST_PID,
+		    (struct trace_event){TRACE_ALLOC, .stack = stack_numbered(play, stacks, 1),
+					 .sample_bytes = 64 * MIB, .addr = 16ULL * i, .size = 64});
+	for (uint32_t i = 1; i <= 4; i++)
+		put_free(play, FIRST_PID, i);
+	churn(play, stacks);
+}
+
+static double stated_error(const struct profile *profile, enum metric metric)
+{
+	return sqrt(profile_stated_variance(profile, metric, profile->variances.of[metric], true));
+}
+
+static void assert_errors_stay(script *script)
+{
+	static const struct filter filters[] = {{0}, {.pid = FIRST_PID}, {.process = "app"}};
+	AUTO_FREE char *newest = summarize(script);
+
+	play_script(script, trace_writer_new(creat(plain, 0600), &info));
+	for (size_t i = 0; i < ARRAY_SIZE(filters); i++) {
+		AUTO_REPLAY struct replay *whole = replay_open(plain, &filters[i]);
+		AUTO_REPLAY struct replay *summary = replay_open(newest, &filters[i]);
+		const struct profile *expected = replay_finish(whole),
+				     *actual = replay_finish(summary);
+
+		assert_int_equal(actual->thinnest_interval, expected->thinnest_interval);
+		for_each_metric (metric) {
+			double error = stated_error(expected, metric);
+
+			assert_in_range(stated_error(actual, metric), error * 0.9, error * 1.1);
+		}
+	}
+}
+
+static void errors_stay_as_wide_as_thinning_made_them(MAYBE_UNUSED void **state)
+{
+	assert_errors_stay(fall_behind);
+}
+
+static void the_error_of_a_level_heaps_peak_keeps_its_bias(MAYBE_UNUSED void **state)
+{
+	assert_errors_stay(churn);
 }
 
 static int make_folder(MAYBE_UNUSED void **state)
@@ -317,6 +437,9 @@ int main(void)
 		TEST(blocks_that_do_not_fit_keep_their_totals),
 		TEST(stacks_that_do_not_fit_keep_their_totals),
 		TEST(long_steps_invent_no_growth_and_filters_say_what_they_lack),
+		TEST(a_process_keeps_a_brief_peak_of_its_own),
+		TEST(errors_stay_as_wide_as_thinning_made_them),
+		TEST(the_error_of_a_level_heaps_peak_keeps_its_bias),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -17,16 +17,21 @@ enum {
 
 // A zeroed one is ready for use.
 struct peak_bias {
+	uint64_t tosses;
 	double noise[PEAK_TRIALS];
 	struct trial_peak {
 		double bytes, noise;
 	} peaks[PEAK_TRIALS][2];
 };
 
-// Adds a block's error, or takes it away if that is negative. `coins` has a bit for each trial.
+// The coins of a new block: a bit for each trial.
+uint16_t peak_bias_toss(struct peak_bias *bias);
+// Adds a block's error, or takes it away if that is negative.
 void peak_bias_move(struct peak_bias *bias, uint16_t coins, double error);
 // Call it with the estimate of all live bytes after each rise.
 void peak_bias_observe(struct peak_bias *bias, uint64_t live);
 // Forgets the peaks so far.
 void peak_bias_restart(struct peak_bias *bias, uint64_t live);
+// Replaces the peaks so far by ones that give that bias.
+void peak_bias_resume(struct peak_bias *bias, uint64_t peak, uint64_t bias_bytes);
 double peak_bias_bytes(const struct peak_bias *bias);

@@ -1,6 +1,16 @@
-#include "profile/peak_bias.h"
+#include "trace/peak_bias.h"
 
 #include <math.h>
+
+// The same trace must give the same figures, so the coins are a hash of a count.
+uint16_t peak_bias_toss(struct peak_bias *bias)
+{
+	uint64_t mixed = ++bias->tosses * 0x9e3779b97f4a7c15ULL;
+
+	mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9ULL;
+	mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111ebULL;
+	return (uint16_t)(mixed >> 48);
+}
 
 void peak_bias_move(struct peak_bias *bias, uint16_t coins, double error)
 {
@@ -29,6 +39,15 @@ void peak_bias_observe(struct peak_bias *bias, uint64_t live)
 void peak_bias_restart(struct peak_bias *bias, uint64_t live)
 {
 	observe(bias, live, true);
+}
+
+void peak_bias_resume(struct peak_bias *bias, uint64_t peak, uint64_t bias_bytes)
+{
+	double noise = (double)bias_bytes / M_SQRT2;
+
+	for (int trial = 0; trial < PEAK_TRIALS; trial++)
+		for (int side = 0; side < 2; side++)
+			bias->peaks[trial][side] = (struct trial_peak){(double)peak + noise, noise};
 }
 
 // A trial's peak is chosen by two equal noises, and picks up the square root of 2 times as much as
