@@ -154,6 +154,14 @@ void ledger_move_variance(struct ledger *ledger, uint32_t index, double change, 
 	site->growth += ledger->phase == IN_WINDOW ? change + 2 * earlier_gone : 0;
 }
 
+void ledger_add_roughness(struct ledger *ledger, uint32_t index, double live, double growth)
+{
+	ledger->estimates.items[index].rough_live += live;
+	ledger->estimates.items[index].rough_growth += growth;
+	ledger->profile->stack_variances.items[index].of[METRIC_LIVE] += live;
+	ledger->profile->stack_variances.items[index].of[METRIC_GROWTH] += growth;
+}
+
 // How much of a site's variance at the peak is that of blocks which come and go.
 static double changing_variance(const struct variances *variances)
 {
@@ -179,11 +187,13 @@ static void add_peak_bias(struct ledger *ledger)
 	}
 }
 
-// Samples that were held back may have stood for a real, short rise. Two errors reach that high.
+// Samples that were held back may have stood for a real, short rise. Two errors reach that high,
+// and beyond it by two of those samples' own.
 static void allow_for_probation(struct ledger *ledger)
 {
 	uint64_t peak = ledger->profile->totals.costs.of[METRIC_PEAK];
-	double error = (double)excess_over(ledger->peak_with_held, peak) / 2;
+	double hidden = (double)excess_over(ledger->peak_with_held, peak);
+	double error = hidden / 2 + sqrt(hidden * (double)ledger->profile->thinnest_interval);
 
 	ledger->peak_covariance += error * error;
 }
@@ -196,8 +206,8 @@ void ledger_read_variances(struct ledger *ledger)
 
 		save_share_of_peak(ledger, site);
 		variances->of[METRIC_PEAK] = site->at_peak;
-		variances->of[METRIC_LIVE] = site->live;
-		variances->of[METRIC_GROWTH] = site->growth;
+		variances->of[METRIC_LIVE] = site->live + site->rough_live;
+		variances->of[METRIC_GROWTH] = site->growth + site->rough_growth;
 	}
 	add_peak_bias(ledger);
 	allow_for_probation(ledger);
@@ -215,4 +225,11 @@ void ledger_sum_variances(struct ledger *ledger)
 			variances->of[metric] = fmax(variances->of[metric], 0);
 		variances_add(&profile->variances, variances);
 	}
+
+	double at_start = pow(ledger->error_at_start, 2), at_end = pow(ledger->error_at_end, 2);
+
+	profile->variances.of[METRIC_LIVE] += at_end;
+	profile->variances.of[METRIC_GROWTH] += at_start + at_end;
+	profile->variances.of[METRIC_PEAK] +=
+		profile->summary_has_peak ? 0 : fmax(at_start, at_end);
 }

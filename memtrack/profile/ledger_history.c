@@ -46,31 +46,95 @@ static void set_held(struct ledger *ledger, uint32_t site, struct held_history *
 					    : MIN(held->bytes_before_window, now.bytes);
 }
 
+// How much of the time that a history sums up had passed at an edge of the window.
+static double share_before(const struct trace_event *event, uint64_t edge_ns)
+{
+	uint64_t first_ns = trace_history_first_ns(event), last_ns = trace_history_last_ns(event);
+
+	return fmin((double)excess_over(edge_ns, first_ns) / (double)(last_ns - first_ns), 1);
+}
+
+static double share_in_window(const struct ledger *ledger, const struct trace_event *event)
+{
+	if (trace_history_first_ns(event) == trace_history_last_ns(event))
+		return ledger->phase == IN_WINDOW;
+	return share_before(event, window_end(ledger->profile)) -
+	       share_before(event, window_start(ledger->profile));
+}
+
+// A step does not tell when in it something happened. At worst, all of it did at one moment.
+static double variance_of_part(double amount, double share)
+{
+	return amount * amount * share * (1 - share);
+}
+
+static uint64_t part_of(uint64_t amount, double share)
+{
+	return share < 1 ? (uint64_t)((double)amount * share + 0.5) : amount;
+}
+
+// Of a step that an edge of the window cuts, an even share is counted.
 static void count_allocations(struct ledger *ledger, uint32_t site, uint32_t thread,
-			      const struct trace_history *history)
+			      const struct trace_history *history, double share)
 {
 	struct profile *profile = ledger->profile;
-	struct costs added = {.of = {[METRIC_COUNT] = history->allocated_blocks,
-				     [METRIC_ALLOCATED] = history->allocated_bytes}};
+	uint64_t blocks = part_of(history->allocated_blocks, share);
+	uint64_t bytes = part_of(history->allocated_bytes, share);
+	struct costs added = {.of = {[METRIC_COUNT] = blocks, [METRIC_ALLOCATED] = bytes}};
 	struct habits *habits = &profile->habits.items[site];
 
-	if (!history->samples)
+	if (!history->samples || !share)
 		return;
 	habits->smallest = MIN(habits->smallest, history->smallest);
 	habits->largest = MAX(habits->largest, history->largest);
 	// They may all have been live at once.
-	habits->most_blocks = MAX(habits->most_blocks,
-				  ledger->sites.items[site].blocks + history->allocated_blocks);
-	ledger->sites.items[site].count += history->allocated_blocks;
-	ledger->sites.items[site].allocated += history->allocated_bytes;
+	habits->most_blocks = MAX(habits->most_blocks, ledger->sites.items[site].blocks + blocks);
+	ledger->sites.items[site].count += blocks;
+	ledger->sites.items[site].allocated += bytes;
+	if (ledger->phase == AFTER_WINDOW) // the sites have been read
+		costs_add(&profile->stacks.items[site].costs, &added);
 	costs_add(&profile->threads.items[thread].costs, &added);
 	costs_add(&profile->totals.costs, &added);
-	profile->truncated_calls += ledger->sites.items[site].truncated * history->allocated_blocks;
+	profile->threads.items[thread].frees += blocks;
+	profile->truncated_calls += ledger->sites.items[site].truncated * blocks;
 	if (!ledger->has_estimates)
 		return;
 	profile->stack_variances.items[site].of[METRIC_ALLOCATED] +=
-		square(history->allocated_error);
-	profile->stack_variances.items[site].of[METRIC_COUNT] += square(history->blocks_error);
+		square(history->allocated_error) * share +
+		variance_of_part((double)history->allocated_bytes, share);
+	profile->stack_variances.items[site].of[METRIC_COUNT] +=
+		square(history->blocks_error) * share +
+		variance_of_part((double)history->allocated_blocks, share);
+}
+
+// At an edge that cuts a step, its change may be shown on the wrong side, and a rise and a fall
+// may have cancelled out. Returns the site's variance from that, and adds to the error of all
+// sites, which often err alike.
+static double roughness_at(const struct trace_event *event, double change, uint64_t edge_ns,
+			   double *common_error)
+{
+	double share = share_before(event, edge_ns);
+	// An error of twice their mean covers most such swings, whatever their shape.
+	double swing = 2 * (double)(int64_t)unzigzag(event->history->unshown_bytes);
+
+	if (share <= 0 || share >= 1)
+		return 0;
+	*common_error += swing + change * (share - (event->time_ns <= edge_ns));
+	return swing * swing + variance_of_part(change, share);
+}
+
+static void allow_for_step(struct ledger *ledger, uint32_t site, const struct trace_event *event,
+			   double change)
+{
+	if (!ledger->has_estimates || trace_history_first_ns(event) == trace_history_last_ns(event))
+		return;
+
+	double at_start =
+		roughness_at(event, change, window_start(ledger->profile), &ledger->error_at_start);
+	double at_end =
+		roughness_at(event, change, window_end(ledger->profile), &ledger->error_at_end);
+
+	ledger_add_roughness(ledger, site, at_end, at_start + at_end);
 }
 
 static void note_process(struct ledger *ledger, uint32_t site, uint32_t process)
@@ -94,15 +158,26 @@ static bool selects_none(const struct filter *filter, const struct trace_history
 }
 
 static void leave_undecided(struct ledger *ledger, struct process_state *state, uint32_t site,
-			    const struct trace_history *history)
+			    const struct trace_event *event)
 {
 	uint64_t *bytes = &map_slot(&state->undecided, site + 1ULL)->value;
+	uint64_t live = event->history->live_bytes;
 
-	if (ledger->phase == AFTER_WINDOW)
-		return;
-	ledger->profile->undecided_live_bytes +=
-		history->live_bytes - TAKE(*bytes, history->live_bytes);
-	ledger->profile->has_undecided_blocks = true;
+	if (ledger->phase != AFTER_WINDOW)
+		ledger->profile->undecided_live_bytes += live - TAKE(*bytes, live);
+	ledger->profile->has_undecided_blocks |=
+		ledger->phase != AFTER_WINDOW || share_in_window(ledger, event);
+}
+
+// Whether the filter asks for frames of a stack that has lost them.
+static bool lacks_wanted_frames(const struct ledger *ledger, uint32_t stack)
+{
+	const struct profile *profile = ledger->profile;
+	const struct trace_names *names = profile->recorded_names;
+
+	return (profile->filter->function || profile->filter->module) && stack > TRACE_STACK_CUT &&
+	       trace_frame_is_other_stacks(
+		       trace_location(names, trace_stack(names, stack).location)->frames);
 }
 
 bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct trace_event *event)
@@ -110,14 +185,19 @@ bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct 
 	const struct filter *filter = ledger->profile->filter;
 	const struct trace_history *history = event->history;
 	struct process_state *state = &ledger->processes.items[process];
-	uint32_t site = state->selected && !selects_none(filter, history)
-				? ledger_site(ledger, event->stack, 0)
-				: NOT_SELECTED;
 
-	if (site == NOT_SELECTED)
+	if (!state->selected || selects_none(filter, history))
 		return false;
+
+	uint32_t site = ledger_site(ledger, event->stack, 0);
+
+	if (site == NOT_SELECTED) {
+		if (lacks_wanted_frames(ledger, event->stack))
+			leave_undecided(ledger, state, site, event);
+		return false;
+	}
 	if (!selects_all(filter, history) && !map_find(&state->history, site + 1ULL)) {
-		leave_undecided(ledger, state, site, history);
+		leave_undecided(ledger, state, site, event);
 		return false;
 	}
 
@@ -129,12 +209,18 @@ bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct 
 	struct map_slot *slot = map_slot(&state->history, site + 1ULL);
 	struct held_history *held = slot->pointer = slot->pointer ?: xcalloc(1, sizeof(*held));
 	struct estimate before = held->all;
+	double share = share_in_window(ledger, event);
 
+	if (ledger->phase == AFTER_WINDOW ? share > 0
+					  : history->live_bytes > before.bytes || history->samples)
+		note_process(ledger, site, process);
+	count_allocations(ledger, site, thread, history, share);
+	allow_for_step(ledger, site, event,
+		       (double)history->live_bytes -
+			       (double)TAKE(held->stated_bytes, history->live_bytes));
 	// After the window, only the frees matter.
 	if (ledger->phase == AFTER_WINDOW && history->live_bytes >= before.bytes)
 		return false;
-	if (history->live_bytes > before.bytes || history->samples)
-		note_process(ledger, site, process);
 	held->thread = thread;
 	set_held(ledger, site, held,
 		 (struct estimate){history->live_bytes, history->live_blocks,
@@ -145,12 +231,8 @@ bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct 
 			history->samples - (history->live_bytes >= before.bytes);
 	if (ledger->phase != IN_WINDOW)
 		return false;
-
-	uint64_t *frees = &ledger->profile->threads.items[thread].frees;
-	uint64_t gone = *frees + before.count + history->allocated_blocks;
-
-	*frees = excess_over(gone, history->live_blocks + history->leaked_blocks);
-	count_allocations(ledger, site, thread, history);
+	ledger->profile->threads.items[thread].frees +=
+		before.count - history->live_blocks - history->leaked_blocks;
 	ledger_raise_peaks(ledger, thread);
 	if (history->leaked_blocks)
 		count_as_left(ledger, site, thread,

@@ -433,7 +433,8 @@ void ledger_sum_processes(struct ledger *ledger)
 	vec_for_each (thread, &profile->threads) {
 		struct totals *totals = &profile->processes.items[thread->process].totals;
 
-		totals->frees += thread->frees;
+		// In a summary, a window may have a rise without the allocations that made it.
+		totals->frees += (uint64_t)MAX((int64_t)thread->frees, 0);
 		for (size_t i = 0; i < ARRAY_SIZE(summed); i++)
 			totals->costs.of[summed[i]] += thread->costs.of[summed[i]];
 	}

@@ -63,6 +63,7 @@ struct site_extra {
 // The same for the variances of a sampled trace.
 struct site_estimate {
 	double live, at_peak, growth;
+	double rough_live, rough_growth; // what a summary's long steps add at the window's edges
 	double carry; // what rounding has added to its count of allocations so far
 	uint64_t peak_number;
 };
@@ -158,6 +159,7 @@ struct ledger {
 	struct peak_bias peak_bias; // in a sampled trace
 	VEC(struct sample) samples; // likewise, beside the pool's blocks
 	double peak_covariance;     // what the bias adds to the total's variance beyond the sites'
+	double error_at_start, error_at_end; // of the live bytes, from a summary's long steps
 	struct probation probation;
 	uint64_t peak_with_held; // what the peak would be without probation
 
@@ -194,6 +196,7 @@ struct estimate {
 // The blocks of a site that a summary does not list.
 struct held_history {
 	struct estimate all;
+	uint64_t stated_bytes;         // by the last event, even if that came after the window
 	uint64_t bytes_before_window;  // as far as they may still be live
 	double variance_before_window; // likewise
 	uint32_t thread;
@@ -229,6 +232,8 @@ void ledger_sum_processes(struct ledger *ledger);
 const char *ledger_keep_text(struct ledger *ledger, const char *text, size_t size);
 
 // ledger_time.c
+uint64_t window_start(const struct profile *profile);
+uint64_t window_end(const struct profile *profile);
 void ledger_start_time(struct ledger *ledger);
 void ledger_tick(struct ledger *ledger, uint64_t time_ns);
 void ledger_close_window(struct ledger *ledger);
@@ -256,6 +261,8 @@ void ledger_end_probations(struct ledger *ledger, const struct address_space *sp
 // `earlier_gone` is the part of a fall that is of blocks from before the window.
 void ledger_move_variance(struct ledger *ledger, uint32_t index, double change,
 			  double earlier_gone);
+// Also after the window has closed.
+void ledger_add_roughness(struct ledger *ledger, uint32_t index, double live, double growth);
 void ledger_read_variances(struct ledger *ledger);
 void ledger_sum_variances(struct ledger *ledger);
 

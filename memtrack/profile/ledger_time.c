@@ -6,12 +6,12 @@
 // to be just before the last exits: those that came within this time of the very last.
 #define LAST_EXITS_NS (250 * NS_PER_MS)
 
-static uint64_t window_start(const struct profile *profile)
+uint64_t window_start(const struct profile *profile)
 {
 	return profile->info->start_ns + profile->window.from_ns;
 }
 
-static uint64_t window_end(const struct profile *profile)
+uint64_t window_end(const struct profile *profile)
 {
 	return profile->window.has_end ? profile->info->start_ns + profile->window.to_ns
 				       : UINT64_MAX - 1;

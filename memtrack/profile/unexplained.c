@@ -1,5 +1,7 @@
 #include "profile/unexplained.h"
 
+#include <math.h>
+
 enum {
 	LEAST_BYTES = 32 << 20,
 	// A large program's own code can be this much.
@@ -28,7 +30,10 @@ static struct unexplained examine(const struct profile *profile, const struct pr
 	// Sampling sees too few blocks to count them, so it assumes small ones.
 	uint64_t overhead = profile_is_sampled(profile) ? costs[METRIC_PEAK]
 							: rss->most_blocks * BLOCK_OVERHEAD;
-	uint64_t allowed = 2 * (explained + overhead);
+	// Thinned samples may have missed a short rise.
+	double missed =
+		profile->thinnest_interval ? 2 * sqrt(profile->variances.of[METRIC_PEAK]) : 0;
+	uint64_t allowed = 2 * (explained + overhead + (uint64_t)fmin(missed, 0x1p48));
 	struct unexplained found = {process, excess_over(rss->highest_anon, before), explained,
 				    true};
 

@@ -86,6 +86,9 @@ enum {
 	TRACE_UNKNOWN_PID = (1 << 23) - 1
 };
 
+// The one frame of the stack under which a summary adds up those that it has no room for.
+#define TRACE_OTHER_STACKS "[other stacks]"
+
 enum trace_summary_mark {
 	TRACE_SUMMARY_BEGINS,
 	TRACE_SUMMARY_PEAK, // the heap of its process, or with pid 0 of all, was at its highest
@@ -102,6 +105,11 @@ struct trace_history {
 	uint64_t allocated_bytes, allocated_blocks, allocated_error, blocks_error, samples;
 	uint64_t leaked_bytes, leaked_blocks, leaked_error;
 	uint64_t smallest, largest; // no block that was allocated lies outside these sizes
+	// What it sums up happened from so long before the event's time until so long after.
+	uint64_t before_ms, after_ms;
+	// How much more was live in that time than the events show, on average. It is in zigzag
+	// form.
+	uint64_t unshown_bytes;
 };
 
 enum trace_pressure_state {
@@ -228,6 +236,16 @@ struct trace_event {
 		uint64_t lost;
 	};
 };
+
+static inline uint64_t trace_history_first_ns(const struct trace_event *event)
+{
+	return excess_over(event->time_ns, event->history->before_ms * NS_PER_MS);
+}
+
+static inline uint64_t trace_history_last_ns(const struct trace_event *event)
+{
+	return MAX(event->time_ns, event->time_ns + event->history->after_ms * NS_PER_MS);
+}
 
 // The field through which an event borrows text, or NULL if it borrows none. Whoever keeps the
 // event must copy `*size` bytes.

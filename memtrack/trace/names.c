@@ -147,6 +147,11 @@ uint64_t trace_location_hash(const struct trace_location *location)
 	return hash ?: 1;
 }
 
+bool trace_frame_is_other_stacks(const struct trace_frame *frame)
+{
+	return frame->function && !strcmp(frame->function, TRACE_OTHER_STACKS);
+}
+
 const char *trace_module_name(const struct trace_location *location)
 {
 	const char *slash = strrchr(location->module, '/');

@@ -53,5 +53,6 @@ static inline bool trace_location_awaits_name(const struct trace_location *locat
 	return location->kind == TRACE_FRAME_JIT && !location->frames[0].function;
 }
 
+bool trace_frame_is_other_stacks(const struct trace_frame *frame);
 // The last part of a module's path.
 const char *trace_module_name(const struct trace_location *location);

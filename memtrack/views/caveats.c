@@ -210,11 +210,13 @@ void caveats_write_notes(struct document *document, const struct profile *profil
 	if (profile->summary_end_ns > profile->info->start_ns + profile->window.from_ns)
 		document_paragraph(
 			document, TONE_PLAIN,
-			"%s is read from a summary up to %s. Its totals %s, "
-			"but the times of changes are rough there, most of all for small stacks%s.",
+			"%s is read from a summary up to %s. The times of changes are rough there, "
+			"most of all for small stacks, %s.%s",
 			name, DURATION(profile_elapsed(profile, profile->summary_end_ns)),
-			profile->summary_has_peak ? "and its peak are whole" : "are whole",
-			profile->summary_has_peak ? "" : ", and its peak may miss a brief spike");
+			profile->summary_has_peak ? "but the peak is whole"
+						  : "and the peak may miss a spike",
+			profile->filter->pid ? " It has a process only from its last exec on."
+					     : "");
 	if (profile->totals.peak_rss_is_at_least)
 		document_paragraph(document, TONE_PLAIN,
 				   "%s gives as peak RSS the highest that memtrack read, so a "

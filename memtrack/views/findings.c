@@ -158,6 +158,18 @@ static void say_why_nothing_grows(struct findings *findings, bool was_asked)
 			     TEXT("%s%s", is_unjudged ? "Growth: " : "", conclusion));
 }
 
+// With its error, if it could well be zero.
+static const char *total_figure(struct findings *findings, wide size, enum metric metric)
+{
+	double variance = profile_stated_variance(findings->profile, metric,
+						  findings->profile->variances.of[metric], true);
+	const char *figure = findings_figure(findings, size, metric);
+
+	return findings_is_noise(findings, size, variance)
+		       ? TEXT("%s %s", figure, amount_error(variance, UNIT_BYTES).text)
+		       : figure;
+}
+
 static void find_change(struct findings *findings)
 {
 	wide change = findings_total_of(findings, METRIC_GROWTH);
@@ -167,19 +179,15 @@ static void find_change(struct findings *findings)
 			   TEXT("From %s to %s the heap %s by %s", DURATION(window->from_ns),
 				window->has_end ? DURATION(window->to_ns) : "the end",
 				change < 0 ? "shrank" : "grew",
-				findings_figure(findings, MAX(change, -change), METRIC_GROWTH)),
+				total_figure(findings, MAX(change, -change), METRIC_GROWTH)),
 			   METRIC_GROWTH);
 }
 
 static void find_peak(struct findings *findings)
 {
 	wide peak = findings_total_of(findings, METRIC_PEAK);
-	double variance = profile_stated_variance(
-		findings->profile, METRIC_PEAK, findings->profile->variances.of[METRIC_PEAK], true);
-	const char *figure = findings_figure(findings, peak, METRIC_PEAK);
+	const char *figure = total_figure(findings, peak, METRIC_PEAK);
 
-	if (findings_is_noise(findings, peak, variance))
-		figure = TEXT("%s %s", figure, amount_error(variance, UNIT_BYTES).text);
 	if (!peak && !findings_total_of(findings, METRIC_COUNT))
 		findings_say(findings, TONE_STRONG, false, "No allocation was recorded.");
 	else

@@ -53,6 +53,8 @@ const char *place_of_line(struct document *document, struct outline *outline,
 
 	if (!node->frame)
 		return "at a place that was not recorded";
+	if (trace_frame_is_other_stacks(node->frame))
+		return "at many small places that the summary has added up";
 	if (frame_is_python_interpreter(node->location, node->frame))
 		return "by Python itself";
 	if (!node->frame->function && frame_is_runtime(node->location, node->frame))

@@ -74,6 +74,8 @@ def test_a_few_brief_thinned_samples_make_no_peak(save, samples):
     assert result["peak_bytes"] == pytest.approx(8 * MIB + samples * INTERVAL, abs=200)
     assert result["processes"][0]["peak_bytes"] == result["peak_bytes"]
     assert result["peak_bytes"] + 2 * result["standard_errors"]["peak_bytes"] >= whole
+    # The samples may have been fewer than usual, by two of their own errors.
+    assert 2 * result["standard_errors"]["peak_bytes"] >= (samples + 1.99 * samples**0.5) * 64 * MIB
     assert result["allocated_bytes"] == pytest.approx(whole, abs=200)
     assert result["leaked_bytes"] == result["live_bytes"] == 8 * MIB
 
@@ -104,19 +106,50 @@ def test_a_leak_that_thinning_may_have_missed_is_within_the_error(save):
     assert "sampled only once in 64.0 MiB" in " ".join(memtrack("report", path).stdout.split())
 
 
+def test_rss_that_thinning_may_have_hidden_is_not_blamed_on_another_allocator(save):
+    def text(samples):
+        trace = Trace(sample_bytes=INTERVAL)
+        for block in [trace.alloc(64, interval=64 * MIB) for _ in range(samples)]:
+            trace.free(block)
+        trace.event("footprint", 128 * MIB, 0, 0)
+        return " ".join(memtrack("report", save(trace)).stdout.split())
+
+    assert "does not explain" in text(0)
+    assert "does not explain" not in text(2)
+
+
+def test_a_change_that_may_be_noise_opens_with_its_error(save):
+    trace = Trace(sample_bytes=INTERVAL)
+    trace.at(2)
+    trace.alloc(64)
+    assert re.match(
+        r"From .* grew by about 4.03 KiB ± ", memtrack("report", save(trace), "--from", 1).stdout
+    )
+
+
 def test_a_fall_in_a_summary_has_the_error_of_the_rise(save):
     trace = Trace(sample_bytes=INTERVAL)
     stack, blocks = trace.stack("main cache"), (30 * MIB, 30 * 1024)
     trace.at(1)
-    trace.event("history", stack, *blocks, 5 * MIB, *blocks, 5 * MIB, 5120, 36, 0, 0, 0, 1024, 1024)
+    sizes_and_span = 1024, 1024, 0, 0, 0
+    trace.event(
+        "history", stack, *blocks, 5 * MIB, *blocks, 5 * MIB, 5120, 36, 0, 0, 0, *sizes_and_span
+    )
     trace.at(3)
-    trace.event("history", stack, *[0] * 11, 1024, 1024)
+    trace.event("history", stack, *[0] * 11, *sizes_and_span)
     trace.at(5)
     path = save(trace)
     for start, end, growth in (0.5, 2, 30 * MIB), (2, 4, -30 * MIB), (0.5, 4, 0):
         result = report(path, "--from", start, "--to", end)
         assert result["growth_bytes"] == growth
         assert result["standard_errors"]["growth_bytes"] == (5 * MIB if growth else INTERVAL)
+
+
+def test_the_stacks_that_a_summary_added_up_are_not_taken_for_a_line(save):
+    trace = Trace(sample_bytes=INTERVAL)
+    stack = trace.stack(["[memtrack]![other stacks]"])
+    trace.event("history", stack, *[30 * MIB, 30, 0] * 2, 0, 30, 0, 0, 0, MIB, MIB, 0, 0, 0)
+    assert "at many small places" in memtrack("report", save(trace)).stdout.splitlines()[0]
 
 
 def test_temporaries_are_not_counted_among_sampled_python_objects(save):

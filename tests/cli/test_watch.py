@@ -89,8 +89,8 @@ def test_a_summary_says_when_it_may_lack_the_peak(twins):
     def text(*flags):
         return " ".join(memtrack("report", files(twins[0])[-1], *flags).stdout.split())
 
-    assert "its peak are whole" in text()
-    assert "may miss a brief spike" in text("--function", "parse_request")
+    assert "the peak is whole" in text()
+    assert "may miss a spike" in text("--function", "parse_request")
 
 
 def test_every_view_reads_a_folder(twins, tmp_path):

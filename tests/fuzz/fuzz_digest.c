@@ -14,8 +14,15 @@ enum {
 static void take(struct digest *digest, const uint8_t *bytes, uint64_t time_ns)
 {
 	uint32_t pid = bytes[1] % 4 + (bytes[1] & 4 ? FIRST_GROUP_PID : 0);
-	const struct trace_history history = {bytes[4], bytes[5], bytes[6],
-					      bytes[4], bytes[5], .samples = bytes[6]};
+	const struct trace_history history = {bytes[4],
+					      bytes[5],
+					      bytes[6],
+					      bytes[4],
+					      bytes[5],
+					      .samples = bytes[6],
+					      .before_ms = bytes[7] & 15,
+					      .after_ms = bytes[7] >> 4,
+					      .unshown_bytes = bytes[5]};
 	const struct trace_pressure pressure = {bytes[4] % TRACE_PRESSURE_STATES};
 	enum trace_event_type type = bytes[0] % (TRACE_PRESSURE + 2);
 	struct trace_event event = {type > TRACE_PRESSURE ? TRACE_UNCERTAINTY : type, pid, pid,

@@ -266,6 +266,10 @@ static void take_history(struct digest *digest, struct digest_process *process,
 
 	struct period period = digest_period_at(digest, event->time_ns, change);
 
+	period.first_ns = MAX(trace_history_first_ns(event), digest->start_ns);
+	period.last_ns = trace_history_last_ns(event);
+	period.moment -= (double)(int64_t)unzigzag(history->unshown_bytes) *
+			 (double)(period.last_ns - period.first_ns);
 	period.allocated = holding_of(history->allocated_bytes, history->allocated_blocks,
 				      history->allocated_error);
 	period.blocks_variance = (double)history->blocks_error * (double)history->blocks_error;

@@ -132,21 +132,24 @@ static void group_ended_processes(struct digest *digest, size_t budget)
 	vec_free(&ended);
 }
 
-// Its share of the highest heap, or else a lesser weight for its share of all that was allocated.
+// Its share of the highest heap, or else a lesser weight for its shares of the bytes and the
+// blocks that were allocated.
 static double importance_of(const struct digest *digest, const struct digest_site *site,
-			    double all_allocated)
+			    struct holding all_allocated)
 {
 	int64_t held = 0, most = 0;
-	double allocated = 0;
+	struct holding allocated = {0};
 
 	vec_for_each (period, &site->periods) {
 		held += period->change.bytes;
 		most = MAX(most, held);
-		allocated += (double)period->allocated.bytes;
+		holding_add(&allocated, period->allocated, 1);
 	}
 	return (double)(most + site->listed_bytes) / (double)(digest->heap.peak + 1) *
 		       (site->process->was_killed ? KILL_IMPORTANCE : 1) +
-	       allocated / (all_allocated + 1) / 16;
+	       ((double)allocated.bytes / (double)(all_allocated.bytes + 1) +
+		allocated.blocks / (all_allocated.blocks + 1)) /
+		       16;
 }
 
 static int most_important_first(const void *left, const void *right)
@@ -161,14 +164,14 @@ typedef VEC(struct digest_site *) site_list;
 static site_list rank_sites(const struct digest *digest)
 {
 	site_list sites = {0};
-	double allocated = 0;
+	struct holding allocated = {0};
 
 	vec_for_each (process, &digest->processes)
 		map_for_each (slot, &(*process)->sites)
 			vec_push(&sites, slot->pointer);
 	vec_for_each (site, &sites)
 		vec_for_each (period, &(*site)->periods)
-			allocated += (double)period->allocated.bytes;
+			holding_add(&allocated, period->allocated, 1);
 	vec_for_each (site, &sites)
 		(*site)->importance = importance_of(digest, *site, allocated);
 	if (sites.count)

@@ -406,7 +406,7 @@ static void tend(void *context)
 
 static void start_digest(struct rotation *rotation)
 {
-	static const struct trace_frame frame = {.function = "[other stacks]"};
+	static const struct trace_frame frame = {.function = TRACE_OTHER_STACKS};
 	uint32_t location = definitions_location(
 		&rotation->definitions, &(struct trace_location){"[memtrack]", 0, &frame, 1}, true);
 

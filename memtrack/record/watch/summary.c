@@ -21,8 +21,7 @@ struct item {
 	uint64_t time_ns;
 	enum turn turn;
 	uint32_t number; // keeps the order of those that are otherwise equal
-	void *subject;   // a process, a site, a note, or the slot of a block; NULL for the peak of
-			 // all
+	void *subject;   // a process, a site, a note, the slot of a block, or NULL
 };
 
 // What a site's history holds at one time, and what it has counted since the frame before.
@@ -86,8 +85,18 @@ static int earliest_period_first(const void *left, const void *right)
 	return (a->end_ns > b->end_ns) - (a->end_ns < b->end_ns);
 }
 
+// What its time cannot keep of that integral, as a mean over the period.
+static int64_t unshown_bytes(const struct digest *digest, const struct period *period)
+{
+	double shown = (double)period->change.bytes * (double)(period->end_ns - digest->start_ns);
+	uint64_t span_ns = period->last_ns - period->first_ns;
+
+	return span_ns < NS_PER_MS ? 0 : llround((shown - period->moment) / (double)span_ns);
+}
+
 // `held` and `blocks` are running sums.
-static struct frame frame_after(const struct period *period, struct holding *held, double *blocks)
+static struct frame frame_after(const struct digest *digest, const struct period *period,
+				struct holding *held, double *blocks)
 {
 	// Rounding the running sum leaves no bias.
 	long long counted = llround(TAKE(*blocks, *blocks + period->allocated.blocks));
@@ -98,7 +107,10 @@ static struct frame frame_after(const struct period *period, struct holding *hel
 			       .allocated_blocks = (uint64_t)(llround(*blocks) - counted),
 			       .allocated_error = error_of(period->allocated.variance),
 			       .blocks_error = error_of(period->blocks_variance),
-			       .samples = period->samples}};
+			       .samples = period->samples,
+			       .before_ms = (period->end_ns - period->first_ns) / NS_PER_MS,
+			       .after_ms = (period->last_ns - period->end_ns) / NS_PER_MS,
+			       .unshown_bytes = zigzag(unshown_bytes(digest, period))}};
 }
 
 // What a site's history held when one of its heaps was highest.
@@ -166,7 +178,7 @@ static void add_history(struct summary *summary, struct digest_site *site)
 		while (peaks && period->end_ns > shares[peaks - 1].peak_ns)
 			add_peak(summary, site, shares[--peaks], held, period);
 		add_frame(summary, site, period->end_ns, TURN_FALL,
-			  frame_after(period, &held, &blocks));
+			  frame_after(digest, period, &held, &blocks));
 	}
 	while (peaks)
 		add_peak(summary, site, shares[--peaks], held, NULL);

@@ -354,6 +354,7 @@ static void a_process_keeps_a_brief_peak_of_its_own(MAYBE_UNUSED void **state)
 	assert_int_equal(replay_finish(all)->processes.items[1].totals.costs.of[METRIC_PEAK],
 			 31 * MIB);
 	assert_int_equal(replay_finish(worker)->totals.costs.of[METRIC_PEAK], 31 * MIB);
+	assert_int_equal(worker->profile.totals.frees, 1);
 	assert_int_equal(worker->profile.stacks.count, 2);
 	vec_for_each (stack, &worker->profile.stacks)
 		assert_int_equal(stack->costs.of[METRIC_PEAK], stack->costs.of[METRIC_ALLOCATED]);
@@ -406,6 +407,80 @@ static void the_error_of_a_level_heaps_peak_keeps_its_bias(MAYBE_UNUSED void **s
 	assert_errors_stay(churn);
 }
 
+// 3,000 stacks take turns to allocate, once a millisecond. Every tenth block stays for good.
+static void work_steadily(struct play *play, struct map *stacks)
+{
+	for (uint32_t i = 1; i <= 300000; i++) {
+		play->now_ns = info.start_ns + i * NS_PER_MS;
+		put(play, FIRST_PID,
+		    (struct trace_event){TRACE_ALLOC,
+					 .stack = stack_numbered(play, stacks, i % 3000),
+					 .addr = 16ULL * i, .size = MIB});
+		if (i % 10)
+			put_free(play, FIRST_PID, i);
+	}
+}
+
+static void assert_within_error(const struct profile *profile, enum metric metric, double truth)
+{
+	double error = stated_error(profile, metric);
+
+	assert_in_range(profile->totals.costs.of[metric], fmax(truth - 2 * error, 0),
+			truth + 2 * error);
+}
+
+static void a_window_inside_long_steps_is_within_its_errors(MAYBE_UNUSED void **state)
+{
+	AUTO_FREE char *newest = summarize(work_steadily);
+
+	for (int from = 10; from < 280; from += 45) {
+		AUTO_FREE char *start = xasprintf("%ds", from), *end = xasprintf("%ds", from + 20);
+		const struct filter filter = {.times = {.from = start, .to = end}};
+		AUTO_REPLAY struct replay *replay = replay_open(newest, &filter);
+		const struct profile *profile = replay_finish(replay);
+		uint64_t count = 0;
+
+		assert_within_error(profile, METRIC_COUNT, 20000);
+		assert_within_error(profile, METRIC_ALLOCATED, 20000.0 * MIB);
+		assert_within_error(profile, METRIC_GROWTH, 2000.0 * MIB);
+		assert_within_error(profile, METRIC_LIVE, (from + 20) * 100.0 * MIB);
+		vec_for_each (stack, &profile->stacks)
+			count += stack->costs.of[METRIC_COUNT];
+		assert_int_equal(count, profile->totals.costs.of[METRIC_COUNT]);
+	}
+
+	AUTO_REPLAY struct replay *whole = replay_open(newest, &(const struct filter){0});
+	AUTO_REPLAY struct replay *named =
+		replay_open(newest, &(const struct filter){.function = "f7_*"});
+
+	assert_int_equal(replay_finish(whole)->totals.frees, 270000);
+	assert_true(replay_finish(named)->has_undecided_blocks);
+}
+
+// In the second of every four seconds, 2,048 stacks each hold a block.
+static void swing_together(struct play *play, struct map *stacks)
+{
+	for (uint64_t round = 0; round < 20; round++) {
+		play->now_ns = info.start_ns + (round * 4 + 1) * NS_PER_SECOND;
+		for (uint32_t i = 1; i <= 2048; i++)
+			put_block(play, stacks, FIRST_PID, i, MIB);
+		play->now_ns = info.start_ns + (round * 4 + 2) * NS_PER_SECOND;
+		for (uint32_t i = 1; i <= 2048; i++)
+			put_free(play, FIRST_PID, i);
+	}
+}
+
+static void swings_that_cancel_out_in_a_step_are_within_the_errors(MAYBE_UNUSED void **state)
+{
+	AUTO_FREE char *newest = summarize(swing_together);
+	const struct filter filter = {.times = {.from = "28.5s", .to = "29.5s"}};
+	AUTO_REPLAY struct replay *replay = replay_open(newest, &filter);
+
+	assert_within_error(replay_finish(replay), METRIC_LIVE, 2048.0 * MIB);
+	assert_within_error(&replay->profile, METRIC_GROWTH, 2048.0 * MIB);
+	assert_within_error(&replay->profile, METRIC_PEAK, 2048.0 * MIB);
+}
+
 static int make_folder(MAYBE_UNUSED void **state)
 {
 	snprintf(folder, sizeof(folder), "/tmp/memtrack-rotation.XXXXXX");
@@ -440,6 +515,8 @@ int main(void)
 		TEST(a_process_keeps_a_brief_peak_of_its_own),
 		TEST(errors_stay_as_wide_as_thinning_made_them),
 		TEST(the_error_of_a_level_heaps_peak_keeps_its_bias),
+		TEST(a_window_inside_long_steps_is_within_its_errors),
+		TEST(swings_that_cancel_out_in_a_step_are_within_the_errors),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
