@@ -46,6 +46,11 @@ static void set_held(struct ledger *ledger, uint32_t site, struct held_history *
 					    : MIN(held->bytes_before_window, now.bytes);
 }
 
+static bool is_instant(const struct trace_event *event)
+{
+	return trace_history_first_ns(event) == trace_history_last_ns(event);
+}
+
 // How much of the time that a history sums up had passed at an edge of the window.
 static double share_before(const struct trace_event *event, uint64_t edge_ns)
 {
@@ -56,7 +61,7 @@ static double share_before(const struct trace_event *event, uint64_t edge_ns)
 
 static double share_in_window(const struct ledger *ledger, const struct trace_event *event)
 {
-	if (trace_history_first_ns(event) == trace_history_last_ns(event))
+	if (is_instant(event))
 		return ledger->phase == IN_WINDOW;
 	return share_before(event, window_end(ledger->profile)) -
 	       share_before(event, window_start(ledger->profile));
@@ -126,7 +131,7 @@ static double roughness_at(const struct trace_event *event, double change, uint6
 static void allow_for_step(struct ledger *ledger, uint32_t site, const struct trace_event *event,
 			   double change)
 {
-	if (!ledger->has_estimates || trace_history_first_ns(event) == trace_history_last_ns(event))
+	if (!ledger->has_estimates || is_instant(event))
 		return;
 
 	double at_start =

@@ -8,6 +8,12 @@ static bool sees_whole_processes(const struct ledger *ledger)
 	return ledger->phase == IN_WINDOW && !filter_narrows_processes(ledger->profile->filter);
 }
 
+// Whether the heap of that pid, or with 0 that of all, is just what the filter selects.
+static bool is_whole_selection(const struct ledger *ledger, uint32_t pid)
+{
+	return pid == ledger->profile->filter->pid && !ledger->profile->filter->process;
+}
+
 static void take_peak(struct ledger *ledger)
 {
 	struct profile *profile = ledger->profile;
@@ -23,13 +29,12 @@ static void take_peak(struct ledger *ledger)
 
 static void mark_peak(struct ledger *ledger, uint32_t pid)
 {
-	const struct filter *filter = ledger->profile->filter;
 	uint32_t process = pid ? ledger_find_process(ledger, pid) : NO_PROCESS;
 
 	if (process != NO_PROCESS)
 		ledger->processes.items[process].marked_peak =
 			ledger->processes.items[process].live;
-	if (pid == filter->pid && !filter->process)
+	if (is_whole_selection(ledger, pid))
 		take_peak(ledger);
 }
 
@@ -70,11 +75,10 @@ void ledger_apply_summary_mark(struct ledger *ledger, const struct trace_event *
 
 static bool is_of_selection(const struct ledger *ledger, uint32_t pid)
 {
-	const struct filter *filter = ledger->profile->filter;
 	uint32_t process = ledger_find_process(ledger, pid);
 
-	if (!pid || !filter->process)
-		return pid == filter->pid && !filter->process;
+	if (!pid || !ledger->profile->filter->process)
+		return is_whole_selection(ledger, pid);
 	return process != NO_PROCESS && ledger->processes.items[process].selected;
 }
 

@@ -241,10 +241,9 @@ static void allocate(struct digest *digest, struct digest_process *process,
 				       .interval = event->sample_bytes ?: digest->sample_bytes,
 				       .is_listed = true};
 	map_slot(&process->blocks, event->addr)->pointer = block;
-	digest_enter_heaps(digest, block);
+	block->site->listed_bytes += digest_enter_heaps(digest, block);
 	digest_note_sizes(block->site, block->size, block->size);
 	block->site->block_count++;
-	block->site->listed_bytes += digest_block_holding(block).bytes;
 	digest->listed_count++;
 }
 

@@ -198,8 +198,8 @@ void digest_add_period(struct digest *digest, struct digest_site *site, struct p
 // Brings its shares of the peaks up to date. Call this before `held` changes.
 void digest_note_peaks(struct digest *digest, struct digest_site *site);
 void digest_move_heaps(struct digest *digest, struct digest_process *process, int64_t bytes);
-// A new block becomes live, but may be put on probation.
-void digest_enter_heaps(struct digest *digest, struct digest_block *block);
+// A new block becomes live, but may be put on probation. Returns the bytes that are live.
+int64_t digest_enter_heaps(struct digest *digest, struct digest_block *block);
 // For a block that goes. Its bytes are the caller's to take away.
 void digest_forget_sample(struct digest *digest, const struct digest_block *block);
 // Ends those that are due by then.

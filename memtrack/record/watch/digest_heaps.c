@@ -25,16 +25,17 @@ static void set_peak(struct digest *digest, struct digest_heap *heap)
 	heap->peak_number = ++digest->peak_count;
 }
 
+// What it adds to the trials of a peak's bias.
 static double error_of(const struct digest_block *block)
 {
-	return sqrt(digest_block_holding(block).variance);
+	return block->held_back ? 0 : sqrt(digest_block_holding(block).variance);
 }
 
 // `held_back` is the change in those bytes.
 static void raise_heaps(struct digest *digest, struct digest_block *block, int64_t bytes,
 			int64_t held_back)
 {
-	double error = block->held_back ? 0 : error_of(block);
+	double error = error_of(block);
 
 	if (!block->held_back)
 		block->coins = peak_bias_toss(&digest->heap.bias);
@@ -71,16 +72,20 @@ static void begin_probation(struct digest *digest, struct digest_block *block)
 		block->held_back = (int64_t)bytes;
 }
 
-void digest_enter_heaps(struct digest *digest, struct digest_block *block)
+int64_t digest_enter_heaps(struct digest *digest, struct digest_block *block)
 {
 	block->peaks_before = digest->peak_count;
 	begin_probation(digest, block);
-	raise_heaps(digest, block, digest_block_holding(block).bytes, block->held_back);
+
+	int64_t bytes = digest_block_holding(block).bytes;
+
+	raise_heaps(digest, block, bytes, block->held_back);
+	return bytes;
 }
 
 void digest_forget_sample(struct digest *digest, const struct digest_block *block)
 {
-	double error = block->held_back ? 0 : error_of(block);
+	double error = error_of(block);
 
 	if (block->held_back)
 		probation_cancel(&digest->probation, (uintptr_t)block);
