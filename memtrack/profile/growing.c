@@ -237,6 +237,19 @@ static void find_unrecorded(const struct profile *profile, const struct life *li
 }
 
 // Says whether finding nothing means that nothing grows.
+// A summary shows each long step's rise at one moment, which hides a trend in a short window.
+static uint64_t summarized_gain(const struct profile *profile)
+{
+	wide gain = cost_of(&profile->totals.costs, METRIC_GROWTH);
+	double variance = profile_stated_variance(profile, METRIC_GROWTH,
+						  profile->variances.of[METRIC_GROWTH], true);
+
+	return profile->window.from_ns && profile_reads_summary(profile) &&
+			       (double)gain > 2 * sqrt(variance)
+		       ? (uint64_t)gain
+		       : 0;
+}
+
 static void explain_nothing(const struct profile *profile, struct growth *growth)
 {
 	const struct life *longest = NULL, *busiest = NULL;
@@ -271,6 +284,9 @@ static void explain_nothing(const struct profile *profile, struct growth *growth
 	else if (!growth->stacks.count && !profile->filter->suppressions &&
 		 (growth->gained = late_gain(longest, ends.working)))
 		growth->verdict = GROWTH_TOO_FEW_RISES;
+	else if (!growth->stacks.count && !profile->filter->suppressions &&
+		 (growth->gained = summarized_gain(profile)))
+		growth->verdict = GROWTH_TOO_ROUGH;
 	else
 		growth->verdict = GROWTH_NONE;
 }

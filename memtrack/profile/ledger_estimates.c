@@ -213,6 +213,11 @@ void ledger_read_variances(struct ledger *ledger)
 	allow_for_probation(ledger);
 }
 
+static double variance_at(struct edge_error error)
+{
+	return error.too_low * error.too_low + error.too_high * error.too_high;
+}
+
 void ledger_sum_variances(struct ledger *ledger)
 {
 	struct profile *profile = ledger->profile;
@@ -226,7 +231,8 @@ void ledger_sum_variances(struct ledger *ledger)
 		variances_add(&profile->variances, variances);
 	}
 
-	double at_start = pow(ledger->error_at_start, 2), at_end = pow(ledger->error_at_end, 2);
+	double at_start = variance_at(ledger->error_at_start);
+	double at_end = variance_at(ledger->error_at_end);
 
 	profile->variances.of[METRIC_LIVE] += at_end;
 	profile->variances.of[METRIC_GROWTH] += at_start + at_end;

@@ -100,7 +100,6 @@ static void count_allocations(struct ledger *ledger, uint32_t site, uint32_t thr
 		costs_add(&profile->stacks.items[site].costs, &added);
 	costs_add(&profile->threads.items[thread].costs, &added);
 	costs_add(&profile->totals.costs, &added);
-	profile->threads.items[thread].frees += blocks;
 	profile->truncated_calls += ledger->sites.items[site].truncated * blocks;
 	if (!ledger->has_estimates)
 		return;
@@ -116,7 +115,7 @@ static void count_allocations(struct ledger *ledger, uint32_t site, uint32_t thr
 // may have cancelled out. Returns the site's variance from that, and adds to the error of all
 // sites, which often err alike.
 static double roughness_at(const struct trace_event *event, double change, uint64_t edge_ns,
-			   double *common_error)
+			   struct edge_error *common)
 {
 	double share = share_before(event, edge_ns);
 	// An error of twice their mean covers most such swings, whatever their shape.
@@ -124,7 +123,10 @@ static double roughness_at(const struct trace_event *event, double change, uint6
 
 	if (share <= 0 || share >= 1)
 		return 0;
-	*common_error += swing + change * (share - (event->time_ns <= edge_ns));
+
+	double missing = swing + change * (share - (event->time_ns <= edge_ns));
+
+	*(missing > 0 ? &common->too_low : &common->too_high) += fabs(missing);
 	return swing * swing + variance_of_part(change, share);
 }
 
@@ -140,6 +142,22 @@ static void allow_for_step(struct ledger *ledger, uint32_t site, const struct tr
 		roughness_at(event, change, window_end(ledger->profile), &ledger->error_at_end);
 
 	ledger_add_roughness(ledger, site, at_end, at_start + at_end);
+}
+
+static void count_step(struct ledger *ledger, uint32_t site, struct held_history *held,
+		       const struct trace_event *event)
+{
+	const struct trace_history *history = event->history;
+	double share = share_in_window(ledger, event);
+	uint64_t bytes = TAKE(held->step_bytes, history->live_bytes);
+	uint64_t blocks = TAKE(held->step_blocks, history->live_blocks);
+	// Rounding, or a step that was read back, can make this less than none.
+	int64_t freed = (int64_t)(blocks + history->allocated_blocks - history->live_blocks);
+
+	count_allocations(ledger, site, held->thread, history, share);
+	ledger->profile->threads.items[held->thread].frees +=
+		(uint64_t)llround((double)freed * share);
+	allow_for_step(ledger, site, event, (double)history->live_bytes - (double)bytes);
 }
 
 static void note_process(struct ledger *ledger, uint32_t site, uint32_t process)
@@ -214,19 +232,16 @@ bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct 
 	struct map_slot *slot = map_slot(&state->history, site + 1ULL);
 	struct held_history *held = slot->pointer = slot->pointer ?: xcalloc(1, sizeof(*held));
 	struct estimate before = held->all;
-	double share = share_in_window(ledger, event);
 
-	if (ledger->phase == AFTER_WINDOW ? share > 0
+	if (ledger->phase == AFTER_WINDOW ? share_in_window(ledger, event) > 0
 					  : history->live_bytes > before.bytes || history->samples)
 		note_process(ledger, site, process);
-	count_allocations(ledger, site, thread, history, share);
-	allow_for_step(ledger, site, event,
-		       (double)history->live_bytes -
-			       (double)TAKE(held->stated_bytes, history->live_bytes));
+	held->thread = thread;
+	if (!history->is_passing)
+		count_step(ledger, site, held, event);
 	// After the window, only the frees matter.
 	if (ledger->phase == AFTER_WINDOW && history->live_bytes >= before.bytes)
 		return false;
-	held->thread = thread;
 	set_held(ledger, site, held,
 		 (struct estimate){history->live_bytes, history->live_blocks,
 				   square(history->live_error)},
@@ -236,8 +251,7 @@ bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct 
 			history->samples - (history->live_bytes >= before.bytes);
 	if (ledger->phase != IN_WINDOW)
 		return false;
-	ledger->profile->threads.items[thread].frees +=
-		before.count - history->live_blocks - history->leaked_blocks;
+	ledger->profile->threads.items[thread].frees -= history->leaked_blocks;
 	ledger_raise_peaks(ledger, thread);
 	if (history->leaked_blocks)
 		count_as_left(ledger, site, thread,

@@ -118,6 +118,13 @@ struct birth {
 	uint64_t time_ns, number;
 };
 
+// How far a summary's long steps may put the live bytes of all sites off, at an edge of the window.
+// The sites often err alike, so their errors add up. Those of opposite signs must not cancel out,
+// since each is only a guess.
+struct edge_error {
+	double too_low, too_high;
+};
+
 struct ledger {
 	struct profile *profile;
 	struct selection selection;
@@ -159,7 +166,7 @@ struct ledger {
 	struct peak_bias peak_bias; // in a sampled trace
 	VEC(struct sample) samples; // likewise, beside the pool's blocks
 	double peak_covariance;     // what the bias adds to the total's variance beyond the sites'
-	double error_at_start, error_at_end; // of the live bytes, from a summary's long steps
+	struct edge_error error_at_start, error_at_end;
 	struct probation probation;
 	uint64_t peak_with_held; // what the peak would be without probation
 
@@ -196,9 +203,9 @@ struct estimate {
 // The blocks of a site that a summary does not list.
 struct held_history {
 	struct estimate all;
-	uint64_t stated_bytes;         // by the last event, even if that came after the window
-	uint64_t bytes_before_window;  // as far as they may still be live
-	double variance_before_window; // likewise
+	uint64_t step_bytes, step_blocks; // after the last step, even if that came after the window
+	uint64_t bytes_before_window;     // as far as they may still be live
+	double variance_before_window;    // likewise
 	uint32_t thread;
 };
 

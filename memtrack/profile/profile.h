@@ -232,6 +232,12 @@ struct profile {
 	VEC(char *) owned_text;
 };
 
+// Whether any of the window is in a summary.
+static inline bool profile_reads_summary(const struct profile *profile)
+{
+	return profile->summary_end_ns > profile->info->start_ns + profile->window.from_ns;
+}
+
 static inline bool profile_is_sampled(const struct profile *profile)
 {
 	return profile->info->sample_bytes;

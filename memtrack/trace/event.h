@@ -110,6 +110,7 @@ struct trace_history {
 	// How much more was live in that time than the events show, on average. It is in zigzag
 	// form.
 	uint64_t unshown_bytes;
+	uint64_t is_passing; // it only gives the live figures of one moment between two steps
 };
 
 enum trace_pressure_state {

@@ -207,7 +207,7 @@ void caveats_write_notes(struct document *document, const struct profile *profil
 			    "A signal also killed");
 	if (profile_is_attached(profile))
 		put_attachment(document, profile, name);
-	if (profile->summary_end_ns > profile->info->start_ns + profile->window.from_ns)
+	if (profile_reads_summary(profile))
 		document_paragraph(
 			document, TONE_PLAIN,
 			"%s is read from a summary up to %s. The times of changes are rough there, "

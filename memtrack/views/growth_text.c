@@ -40,6 +40,12 @@ static void put_verdict(FILE *out, const struct profile *profile, const struct g
 			"a trend yet. Record for longer, or see --metric growth with --from.",
 			BYTES(growth->gained));
 		break;
+	case GROWTH_TOO_ROUGH:
+		fprintf(out,
+			"Too sparse to judge: the heap gained %s, but the summary is too rough "
+			"here to show a trend. Choose a longer window.",
+			BYTES(growth->gained));
+		break;
 	case GROWTH_NO_ALLOCATIONS:
 		fputs("Too sparse to judge: there are no allocations.", out);
 		break;
@@ -118,6 +124,7 @@ const char *growth_verdict_key(enum growth_verdict verdict)
 		[GROWTH_TOO_SHORT] = "too-short",
 		[GROWTH_TOO_FEW_SAMPLES] = "too-sparse",
 		[GROWTH_TOO_FEW_RISES] = "too-sparse",
+		[GROWTH_TOO_ROUGH] = "too-sparse",
 		[GROWTH_NO_ALLOCATIONS] = "too-sparse",
 		[GROWTH_OUTSIDE_HEAP] = "outside-heap",
 	};

@@ -131,7 +131,7 @@ def test_a_fall_in_a_summary_has_the_error_of_the_rise(save):
     trace = Trace(sample_bytes=INTERVAL)
     stack, blocks = trace.stack("main cache"), (30 * MIB, 30 * 1024)
     trace.at(1)
-    sizes_and_span = 1024, 1024, 0, 0, 0
+    sizes_and_span = 1024, 1024, 0, 0, 0, 0
     trace.event(
         "history", stack, *blocks, 5 * MIB, *blocks, 5 * MIB, 5120, 36, 0, 0, 0, *sizes_and_span
     )
@@ -148,8 +148,52 @@ def test_a_fall_in_a_summary_has_the_error_of_the_rise(save):
 def test_the_stacks_that_a_summary_added_up_are_not_taken_for_a_line(save):
     trace = Trace(sample_bytes=INTERVAL)
     stack = trace.stack(["[memtrack]![other stacks]"])
-    trace.event("history", stack, *[30 * MIB, 30, 0] * 2, 0, 30, 0, 0, 0, MIB, MIB, 0, 0, 0)
+    trace.event("history", stack, *[30 * MIB, 30, 0] * 2, 0, 30, 0, 0, 0, MIB, MIB, 0, 0, 0, 0)
     assert "at many small places" in memtrack("report", save(trace)).stdout.splitlines()[0]
+
+
+def long_step(trace, stack, before, after):
+    """A stack goes from one number of 1 MiB blocks to another, at some time from 1 s to 9 s."""
+    rise = max(after - before, 0)
+    figures = after * MIB, after, 0, rise * MIB, rise, 0, 0, rise, 0, 0, 0, MIB, MIB
+    trace.at(5)
+    trace.event("history", trace.stack(stack), *figures, 4000, 4000, 0, 0)
+
+
+def test_a_window_that_cuts_a_step_of_a_leak_has_no_frees(save):
+    trace = Trace(sample_bytes=INTERVAL)
+    long_step(trace, "main leak", 0, 80)
+    trace.at(10)
+    path = save(trace)
+    for start in 2, 4.5, 7:
+        assert_has(report(path, "--from", start, "--to", start + 1), allocations=10, frees=0)
+
+
+def test_a_leak_in_one_long_step_is_not_said_not_to_grow(save):
+    trace = Trace(sample_bytes=INTERVAL)
+    trace.event("summary", 0)
+    long_step(trace, "main leak", 0, 8000)
+    for number in range(100):
+        trace.at(5.1 + number / 4)
+        trace.free(trace.alloc(MIB, "main churn"))
+    trace.event("summary", 2)
+    path = save(trace)
+    assert report(path, "--from", 0.5)["growth_verdict"] == "too-sparse"
+    assert "too rough here" in memtrack("report", path, "--from", 0.5).stdout
+
+
+def test_the_errors_of_rising_and_falling_steps_do_not_cancel_out(save):
+    trace = Trace(sample_bytes=INTERVAL)
+    for number in range(100):
+        stack = trace.stack(f"main burst{number}")
+        trace.event("history", stack, *[8 * MIB, 8, 0] * 2, 0, 8, 0, 0, 0, MIB, MIB, 0, 0, 0, 0)
+    for number in range(100):
+        long_step(trace, f"main leak{number}", 0, 8)
+        long_step(trace, f"main burst{number}", 8, 0)
+    trace.at(10)
+    # By 4 s the leaks have reached 300 MiB, and the bursts may all still be live.
+    result = report(save(trace), "--to", 4)
+    assert result["live_bytes"] + 2 * result["standard_errors"]["live_bytes"] >= 1100 * MIB
 
 
 def test_temporaries_are_not_counted_among_sampled_python_objects(save):

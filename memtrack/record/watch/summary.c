@@ -113,6 +113,11 @@ static struct frame frame_after(const struct digest *digest, const struct period
 			       .unshown_bytes = zigzag(unshown_bytes(digest, period))}};
 }
 
+static struct frame passing_frame(struct holding held)
+{
+	return (struct frame){held, {.is_passing = true}};
+}
+
 // What a site's history held when one of its heaps was highest.
 struct share {
 	uint64_t peak_ns;
@@ -150,9 +155,9 @@ static void add_peak(struct summary *summary, struct digest_site *site, struct s
 	// A listed block may lower what is shown; see put_block().
 	if (!rise && site->shown.bytes == held.bytes && !(site->listed_bytes && next))
 		return;
-	add_frame(summary, site, share.peak_ns, TURN_FALL_TO_PEAK, (struct frame){share.held});
+	add_frame(summary, site, share.peak_ns, TURN_FALL_TO_PEAK, passing_frame(share.held));
 	if (rise < MIN(change, 0) || rise > MAX(change, 0))
-		add_frame(summary, site, share.peak_ns + 1, TURN_FALL, (struct frame){held});
+		add_frame(summary, site, share.peak_ns + 1, TURN_FALL, passing_frame(held));
 }
 
 static void add_history(struct summary *summary, struct digest_site *site)
@@ -302,7 +307,7 @@ static void put_block(struct summary *summary, const struct map_slot *slot)
 
 		holding_add(&held, digest_block_holding(block), -1);
 		put_frame(summary, site,
-			  (struct frame){held.bytes > next->held.bytes ? held : next->held},
+			  passing_frame(held.bytes > next->held.bytes ? held : next->held),
 			  block->time_ns);
 	}
 	put(summary,

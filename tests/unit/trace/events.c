@@ -97,8 +97,8 @@ struct trace_event next_event(struct event_source *source)
 		event.stack =
 			event.unreachable.is_inherited ? seeded_below(random, EVENT_STACKS) : 0;
 	} else if (event.type == TRACE_HISTORY) {
-		static const struct trace_history history = {1, 2,  3,  UINT64_MAX, 5,  6,  7,  8,
-							     9, 10, 11, 12,         13, 14, 15, 16};
+		static const struct trace_history history = {
+			1, 2, 3, UINT64_MAX, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17};
 
 		event.stack = seeded_below(random, EVENT_STACKS);
 		event.history = &history;
