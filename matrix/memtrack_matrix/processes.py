@@ -1,6 +1,7 @@
 """A long-running child whose output is passed on line by line, and which has a deadline."""
 
 import contextlib
+import itertools
 import subprocess
 import threading
 import weakref
@@ -35,11 +36,17 @@ class Watched:
         for line in self._process.stdout or ():
             show(line)
 
-    def wait(self, deadline: Optional[int]) -> Optional[int]:
+    def wait(
+        self, deadline: Optional[int], is_stuck: Callable[[], bool] = lambda: False
+    ) -> Optional[int]:
         """Returns its status, or None if it had to be stopped."""
+        seconds = itertools.count() if deadline is None else range(deadline)
         try:
-            return self._process.wait(deadline)
-        except subprocess.TimeoutExpired:
+            for _ in seconds:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    return self._process.wait(1)
+                if is_stuck():
+                    break
             return None
         finally:
             self.stop()

@@ -15,6 +15,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ KERNEL_OPTIONS = (
 )
 BOOTED = "matrix: booted"  # guest/supervise logs it
 BOOT_TRIES = 3
+BOOT_SILENCE_SECONDS = 45  # a whole boot takes about 5 on an idle host
 # Our terminal becomes the guest's /dev/hvc0. Ctrl-C goes to the guest, and Ctrl-] x ends QEMU.
 TERMINAL = (
     "-chardev null,id=output -chardev stdio,id=terminal,mux=on,signal=off -echr 0x1d "
@@ -173,15 +175,27 @@ def start(machine: Machine, folder: Path, words: Iterable[str], show: Show) -> W
 def run_guest(
     machine: Machine, folder: Path, words: Sequence[str], deadline: Optional[int], show: Show
 ) -> Guest:
-    """QEMU has a race that now and then aborts it while the guest's kernel sets up its devices.
-    That says nothing about the cell, so such a boot is tried again."""
-    for tries_left in reversed(range(BOOT_TRIES)):
-        status = start(machine, folder, words, show).wait(deadline)
-        log = read_text(folder / "serial").replace("\r", "") + "\n"
-        if status not in (-signal.SIGABRT, -signal.SIGSEGV) or BOOTED in log or not tries_left:
+    """QEMU has races that now and then abort it or hang the guest during a boot. That says nothing
+    about the cell, so such a boot is tried again. The last try gets until the deadline, since the
+    kernel may only be slow."""
+    serial = folder / "serial"
+
+    def is_stuck() -> bool:
+        silence = time.time() - serial.stat().st_mtime if serial.exists() else 0
+        return silence > BOOT_SILENCE_SECONDS and BOOTED not in read_text(serial)
+
+    for _ in range(BOOT_TRIES - 1):
+        status = start(machine, folder, words, show).wait(deadline, is_stuck)
+        if status in (-signal.SIGABRT, -signal.SIGSEGV) and BOOTED not in read_text(serial):
+            say("QEMU crashed before the guest had booted; trying again")
+        elif status is None and is_stuck():
+            say("the guest hung before it had booted; trying again")
+        else:
             break
-        say("QEMU crashed before the guest had booted; trying again")
         shutil.rmtree(folder)
+    else:
+        status = start(machine, folder, words, show).wait(deadline)
+    log = read_text(serial).replace("\r", "") + "\n"
     (folder / "results").mkdir()
     output_of("tar", "-xf", "../results.img", "--no-same-owner", cwd=folder / "results")
     # Links would lead to the host's files, and the guest may have made a folder unreadable.
