@@ -236,7 +236,6 @@ static void find_unrecorded(const struct profile *profile, const struct life *li
 		*most = (struct unrecorded_growth){life, gain, heap_gain};
 }
 
-// Says whether finding nothing means that nothing grows.
 // A summary shows each long step's rise at one moment, which hides a trend in a short window.
 static uint64_t summarized_gain(const struct profile *profile)
 {
@@ -250,6 +249,7 @@ static uint64_t summarized_gain(const struct profile *profile)
 		       : 0;
 }
 
+// Says whether finding nothing means that nothing grows.
 static void explain_nothing(const struct profile *profile, struct growth *growth)
 {
 	const struct life *longest = NULL, *busiest = NULL;

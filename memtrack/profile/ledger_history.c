@@ -6,11 +6,6 @@
 
 #include "profile/ledger_state.h"
 
-static double square(uint64_t error)
-{
-	return (double)error * (double)error;
-}
-
 // The ledger counts leaks by their blocks, so it is lent one.
 static void count_as_left(struct ledger *ledger, uint32_t site, uint32_t thread,
 			  struct estimate leaked, const struct estimate *remnant)
@@ -46,120 +41,6 @@ static void set_held(struct ledger *ledger, uint32_t site, struct held_history *
 					    : MIN(held->bytes_before_window, now.bytes);
 }
 
-static bool is_instant(const struct trace_event *event)
-{
-	return trace_history_first_ns(event) == trace_history_last_ns(event);
-}
-
-// How much of the time that a history sums up had passed at an edge of the window.
-static double share_before(const struct trace_event *event, uint64_t edge_ns)
-{
-	uint64_t first_ns = trace_history_first_ns(event), last_ns = trace_history_last_ns(event);
-
-	return fmin((double)excess_over(edge_ns, first_ns) / (double)(last_ns - first_ns), 1);
-}
-
-static double share_in_window(const struct ledger *ledger, const struct trace_event *event)
-{
-	if (is_instant(event))
-		return ledger->phase == IN_WINDOW;
-	return share_before(event, window_end(ledger->profile)) -
-	       share_before(event, window_start(ledger->profile));
-}
-
-// A step does not tell when in it something happened. At worst, all of it did at one moment.
-static double variance_of_part(double amount, double share)
-{
-	return amount * amount * share * (1 - share);
-}
-
-static uint64_t part_of(uint64_t amount, double share)
-{
-	return share < 1 ? (uint64_t)((double)amount * share + 0.5) : amount;
-}
-
-// Of a step that an edge of the window cuts, an even share is counted.
-static void count_allocations(struct ledger *ledger, uint32_t site, uint32_t thread,
-			      const struct trace_history *history, double share)
-{
-	struct profile *profile = ledger->profile;
-	uint64_t blocks = part_of(history->allocated_blocks, share);
-	uint64_t bytes = part_of(history->allocated_bytes, share);
-	struct costs added = {.of = {[METRIC_COUNT] = blocks, [METRIC_ALLOCATED] = bytes}};
-	struct habits *habits = &profile->habits.items[site];
-
-	if (!history->samples || !share)
-		return;
-	habits->smallest = MIN(habits->smallest, history->smallest);
-	habits->largest = MAX(habits->largest, history->largest);
-	// They may all have been live at once.
-	habits->most_blocks = MAX(habits->most_blocks, ledger->sites.items[site].blocks + blocks);
-	ledger->sites.items[site].count += blocks;
-	ledger->sites.items[site].allocated += bytes;
-	if (ledger->phase == AFTER_WINDOW) // the sites have been read
-		costs_add(&profile->stacks.items[site].costs, &added);
-	costs_add(&profile->threads.items[thread].costs, &added);
-	costs_add(&profile->totals.costs, &added);
-	profile->truncated_calls += ledger->sites.items[site].truncated * blocks;
-	if (!ledger->has_estimates)
-		return;
-	profile->stack_variances.items[site].of[METRIC_ALLOCATED] +=
-		square(history->allocated_error) * share +
-		variance_of_part((double)history->allocated_bytes, share);
-	profile->stack_variances.items[site].of[METRIC_COUNT] +=
-		square(history->blocks_error) * share +
-		variance_of_part((double)history->allocated_blocks, share);
-}
-
-// At an edge that cuts a step, its change may be shown on the wrong side, and a rise and a fall
-// may have cancelled out. Returns the site's variance from that, and adds to the error of all
-// sites, which often err alike.
-static double roughness_at(const struct trace_event *event, double change, uint64_t edge_ns,
-			   struct edge_error *common)
-{
-	double share = share_before(event, edge_ns);
-	// An error of twice their mean covers most such swings, whatever their shape.
-	double swing = 2 * (double)(int64_t)unzigzag(event->history->unshown_bytes);
-
-	if (share <= 0 || share >= 1)
-		return 0;
-
-	double missing = swing + change * (share - (event->time_ns <= edge_ns));
-
-	*(missing > 0 ? &common->too_low : &common->too_high) += fabs(missing);
-	return swing * swing + variance_of_part(change, share);
-}
-
-static void allow_for_step(struct ledger *ledger, uint32_t site, const struct trace_event *event,
-			   double change)
-{
-	if (!ledger->has_estimates || is_instant(event))
-		return;
-
-	double at_start =
-		roughness_at(event, change, window_start(ledger->profile), &ledger->error_at_start);
-	double at_end =
-		roughness_at(event, change, window_end(ledger->profile), &ledger->error_at_end);
-
-	ledger_add_roughness(ledger, site, at_end, at_start + at_end);
-}
-
-static void count_step(struct ledger *ledger, uint32_t site, struct held_history *held,
-		       const struct trace_event *event)
-{
-	const struct trace_history *history = event->history;
-	double share = share_in_window(ledger, event);
-	uint64_t bytes = TAKE(held->step_bytes, history->live_bytes);
-	uint64_t blocks = TAKE(held->step_blocks, history->live_blocks);
-	// Rounding, or a step that was read back, can make this less than none.
-	int64_t freed = (int64_t)(blocks + history->allocated_blocks - history->live_blocks);
-
-	count_allocations(ledger, site, held->thread, history, share);
-	ledger->profile->threads.items[held->thread].frees +=
-		(uint64_t)llround((double)freed * share);
-	allow_for_step(ledger, site, event, (double)history->live_bytes - (double)bytes);
-}
-
 static void note_process(struct ledger *ledger, uint32_t site, uint32_t process)
 {
 	if (ledger->profile->habits.items[site].latest.process != process)
@@ -189,7 +70,7 @@ static void leave_undecided(struct ledger *ledger, struct process_state *state, 
 	if (ledger->phase != AFTER_WINDOW)
 		ledger->profile->undecided_live_bytes += live - TAKE(*bytes, live);
 	ledger->profile->has_undecided_blocks |=
-		ledger->phase != AFTER_WINDOW || share_in_window(ledger, event);
+		ledger->phase != AFTER_WINDOW || ledger_share_in_window(ledger, event);
 }
 
 // Whether the filter asks for frames of a stack that has lost them.
@@ -233,18 +114,18 @@ bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct 
 	struct held_history *held = slot->pointer = slot->pointer ?: xcalloc(1, sizeof(*held));
 	struct estimate before = held->all;
 
-	if (ledger->phase == AFTER_WINDOW ? share_in_window(ledger, event) > 0
+	if (ledger->phase == AFTER_WINDOW ? ledger_share_in_window(ledger, event) > 0
 					  : history->live_bytes > before.bytes || history->samples)
 		note_process(ledger, site, process);
 	held->thread = thread;
 	if (!history->is_passing)
-		count_step(ledger, site, held, event);
+		ledger_count_step(ledger, site, held, event);
 	// After the window, only the frees matter.
 	if (ledger->phase == AFTER_WINDOW && history->live_bytes >= before.bytes)
 		return false;
 	set_held(ledger, site, held,
 		 (struct estimate){history->live_bytes, history->live_blocks,
-				   square(history->live_error)},
+				   pow((double)history->live_error, 2)},
 		 history->live_bytes >= before.bytes);
 	if (state->life) // the move itself has counted as one sample, if it was no fall
 		state->life->totals[LIFE_ALLOCATIONS] +=
@@ -256,7 +137,7 @@ bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct 
 	if (history->leaked_blocks)
 		count_as_left(ledger, site, thread,
 			      (struct estimate){history->leaked_bytes, history->leaked_blocks,
-						square(history->leaked_error)},
+						pow((double)history->leaked_error, 2)},
 			      NULL);
 	return true;
 }

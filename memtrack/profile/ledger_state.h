@@ -10,8 +10,11 @@
 //   ledger_holders.c    the scans for holders, and the choice among them
 //   ledger_own_peaks.c  each stack's share of its own process's and thread's peaks
 //   ledger_history.c    the summary that begins a file of a rotated recording
+//   ledger_steps.c      the share of a summary's steps that is in the window
+//   ledger_marks.c      what a summary says of its peaks and their errors
 //   ledger_kills.c      kills for memory
 //   ledger_findings.c   leak scans, resident pages and failed calls
+//   ledger_listener.c   telling an export of each change
 #pragma once
 
 #include "profile/blocks.h"
@@ -239,8 +242,8 @@ void ledger_sum_processes(struct ledger *ledger);
 const char *ledger_keep_text(struct ledger *ledger, const char *text, size_t size);
 
 // ledger_time.c
-uint64_t window_start(const struct profile *profile);
-uint64_t window_end(const struct profile *profile);
+uint64_t ledger_window_start(const struct profile *profile);
+uint64_t ledger_window_end(const struct profile *profile);
 void ledger_start_time(struct ledger *ledger);
 void ledger_tick(struct ledger *ledger, uint64_t time_ns);
 void ledger_close_window(struct ledger *ledger);
@@ -289,6 +292,11 @@ void ledger_restart_region_peaks(struct ledger *ledger);
 // ledger_history.c
 bool ledger_apply_history(struct ledger *ledger, uint32_t process, const struct trace_event *event);
 void ledger_empty_history(struct ledger *ledger, uint32_t process, bool blocks_leak);
+
+// ledger_steps.c
+double ledger_share_in_window(const struct ledger *ledger, const struct trace_event *event);
+void ledger_count_step(struct ledger *ledger, uint32_t site, struct held_history *held,
+		       const struct trace_event *event);
 
 // ledger_marks.c
 void ledger_apply_summary_mark(struct ledger *ledger, const struct trace_event *event);

@@ -6,12 +6,12 @@
 // to be just before the last exits: those that came within this time of the very last.
 #define LAST_EXITS_NS (250 * NS_PER_MS)
 
-uint64_t window_start(const struct profile *profile)
+uint64_t ledger_window_start(const struct profile *profile)
 {
 	return profile->info->start_ns + profile->window.from_ns;
 }
 
-uint64_t window_end(const struct profile *profile)
+uint64_t ledger_window_end(const struct profile *profile)
 {
 	return profile->window.has_end ? profile->info->start_ns + profile->window.to_ns
 				       : UINT64_MAX - 1;
@@ -41,10 +41,10 @@ static void open_window(struct ledger *ledger)
 	ledger->trails.step = 0;
 	ledger->heap_peaks++;
 	ledger->mapped_peaks++;
-	timeline_init(&profile->timeline, profile->peak_ns = window_start(profile));
+	timeline_init(&profile->timeline, profile->peak_ns = ledger_window_start(profile));
 	ledger_restart_lives(ledger);
 	ledger_restart_region_peaks(ledger);
-	ledger_restart_habits(ledger, window_start(profile));
+	ledger_restart_habits(ledger, ledger_window_start(profile));
 	ledger->peak_with_held = 0;
 	peak_bias_restart(&ledger->peak_bias, profile->timeline.now[SERIES_HEAP]);
 	profile->totals.costs.of[METRIC_PEAK] = profile->timeline.now[SERIES_HEAP];
@@ -77,7 +77,7 @@ void ledger_start_time(struct ledger *ledger)
 static void move_clock(struct ledger *ledger, uint64_t time_ns)
 {
 	const struct profile *profile = ledger->profile;
-	uint64_t start_ns = window_start(profile), end_ns = window_end(profile);
+	uint64_t start_ns = ledger_window_start(profile), end_ns = ledger_window_end(profile);
 
 	if (ledger->phase == BEFORE_WINDOW && time_ns > start_ns)
 		open_window(ledger);
@@ -274,7 +274,7 @@ void ledger_note_death(struct ledger *ledger, uint32_t block)
 {
 	const struct filter *filter = ledger->profile->filter;
 	struct birth birth = ledger->births.items[block];
-	uint64_t end_ns = MIN(ledger->now_ns, window_end(ledger->profile));
+	uint64_t end_ns = MIN(ledger->now_ns, ledger_window_end(ledger->profile));
 	uint64_t age_ns = excess_over(end_ns, birth.time_ns);
 
 	if (age_ns < filter->min_age_ns || age_ns > (filter->max_age_ns ?: UINT64_MAX))

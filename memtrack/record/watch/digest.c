@@ -173,12 +173,13 @@ void digest_add_period(struct digest *digest, struct digest_site *site, struct p
 
 static void unlist(struct digest *digest, struct digest_block *block)
 {
+	if (!TAKE(block->is_listed, false))
+		return;
+
 	struct digest_site *site = block->site;
 	struct holding holding = digest_block_holding(block);
 	struct period period = digest_period_at(digest, block->time_ns, holding);
 
-	if (!TAKE(block->is_listed, false))
-		return;
 	digest_note_peaks(digest, site);
 	for_each_scope (scope)
 		if (digest_heap(digest, site->process, scope)->peak_number > block->peaks_before)
