@@ -2,14 +2,12 @@
 
 #include <math.h>
 
+#include "util/splitmix.h"
+
 // The same trace must give the same figures, so the coins are a hash of a count.
 uint16_t peak_bias_toss(struct peak_bias *bias)
 {
-	uint64_t mixed = ++bias->tosses * 0x9e3779b97f4a7c15ULL;
-
-	mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9ULL;
-	mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111ebULL;
-	return (uint16_t)(mixed >> 48);
+	return (uint16_t)(splitmix(++bias->tosses * SPLITMIX_STEP) >> 48);
 }
 
 void peak_bias_move(struct peak_bias *bias, uint16_t coins, double error)

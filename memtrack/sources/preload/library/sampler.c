@@ -1,6 +1,7 @@
 #include "sources/preload/library/sampler.h"
 
 #include "sources/preload/library/python.h"
+#include "util/splitmix.h"
 
 // The table has levels, each four times the size of the last. A block goes in the first level that
 // has room in its bucket, so nothing ever moves, and a removal leaves no trace.
@@ -14,11 +15,7 @@ enum {
 
 static uint64_t next_random(uint64_t *state)
 {
-	uint64_t value = *state += 0x9e3779b97f4a7c15ULL;
-
-	value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9ULL;
-	value = (value ^ value >> 27) * 0x94d049bb133111ebULL;
-	return value ^ value >> 31;
+	return splitmix(*state += SPLITMIX_STEP);
 }
 
 // The library may not touch floating-point registers. Squaring a number doubles its logarithm, so

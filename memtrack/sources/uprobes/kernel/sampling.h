@@ -3,6 +3,7 @@
 #pragma once
 
 #include "sources/uprobes/kernel/threads.h"
+#include "util/splitmix.h"
 
 enum {
 	CERTAIN_INTERVALS = 32,
@@ -26,14 +27,9 @@ static __always_inline __u64 chance_of(__u64 size)
 	return chance;
 }
 
-// SplitMix64.
 static __always_inline __u64 random_fraction(struct thread_state *thread)
 {
-	__u64 bits = thread->random += 0x9e3779b97f4a7c15ULL;
-
-	bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ULL;
-	bits = (bits ^ bits >> 27) * 0x94d049bb133111ebULL;
-	return (bits ^ bits >> 31) % SAMPLE_ONE;
+	return splitmix(thread->random += SPLITMIX_STEP) % SAMPLE_ONE;
 }
 
 // An empty block counts as one byte.
