@@ -237,16 +237,14 @@ static void find_unrecorded(const struct profile *profile, const struct life *li
 }
 
 // A summary shows each long step's rise at one moment, which hides a trend in a short window.
-static uint64_t summarized_gain(const struct profile *profile)
+static bool gains_in_summary(const struct profile *profile)
 {
 	wide gain = cost_of(&profile->totals.costs, METRIC_GROWTH);
 	double variance = profile_stated_variance(profile, METRIC_GROWTH,
 						  profile->variances.of[METRIC_GROWTH], true);
 
 	return profile->window.from_ns && profile_reads_summary(profile) &&
-			       (double)gain > 2 * sqrt(variance)
-		       ? (uint64_t)gain
-		       : 0;
+	       (double)gain > 2 * sqrt(variance);
 }
 
 // Says whether finding nothing means that nothing grows.
@@ -273,20 +271,20 @@ static void explain_nothing(const struct profile *profile, struct growth *growth
 
 	struct life_ends ends = life_find_ends(longest);
 	size_t idle = life_find_ends(busiest).idle;
+	// Turnover or a suppressed stack would account for a gain.
+	bool is_unexplained = !growth->stacks.count && !profile->filter->suppressions;
 
 	growth->idle_ns = idle ? life_step_end_ns(busiest, idle) : 0;
 	if (life_step_end_ns(longest, ends.working) - longest->scale.start_ns < SHORTEST_LIFE_NS)
 		growth->verdict = GROWTH_TOO_SHORT;
 	else if (growth->unrecorded.life)
 		growth->verdict = GROWTH_OUTSIDE_HEAP;
+	else if (profile_is_blurred(profile) || (is_unexplained && gains_in_summary(profile)))
+		growth->verdict = GROWTH_TOO_ROUGH;
 	else if (profile_is_sampled(profile) && samples < FEWEST_SAMPLES)
 		growth->verdict = GROWTH_TOO_FEW_SAMPLES;
-	else if (!growth->stacks.count && !profile->filter->suppressions &&
-		 (growth->gained = late_gain(longest, ends.working)))
+	else if (is_unexplained && (growth->gained = late_gain(longest, ends.working)))
 		growth->verdict = GROWTH_TOO_FEW_RISES;
-	else if (!growth->stacks.count && !profile->filter->suppressions &&
-		 (growth->gained = summarized_gain(profile)))
-		growth->verdict = GROWTH_TOO_ROUGH;
 	else
 		growth->verdict = GROWTH_NONE;
 }

@@ -35,7 +35,7 @@ enum growth_verdict {
 	GROWTH_TOO_SHORT,
 	GROWTH_TOO_FEW_SAMPLES,
 	GROWTH_TOO_FEW_RISES, // the heap did grow, but at too few moments to show a trend
-	GROWTH_TOO_ROUGH,     // it did grow, but in a summary's long steps
+	GROWTH_TOO_ROUGH,     // a summary's long steps may hide a trend
 	GROWTH_NO_ALLOCATIONS,
 	GROWTH_OUTSIDE_HEAP, // no stack grows, but resident memory does
 };
@@ -50,7 +50,7 @@ struct growth {
 	} unrecorded;
 	// If nothing was found:
 	uint64_t idle_ns; // from when the life that allocated most was idle, or 0
-	uint64_t gained;  // the bytes behind GROWTH_TOO_FEW_RISES or GROWTH_TOO_ROUGH
+	uint64_t gained;  // the bytes behind GROWTH_TOO_FEW_RISES
 };
 
 // The profile must have been read with `keeps_lives`, and the graph merged by line.

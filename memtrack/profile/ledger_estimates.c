@@ -230,12 +230,7 @@ void ledger_sum_variances(struct ledger *ledger)
 			variances->of[metric] = fmax(variances->of[metric], 0);
 		variances_add(&profile->variances, variances);
 	}
-
-	double at_start = variance_at(ledger->error_at_start);
-	double at_end = variance_at(ledger->error_at_end);
-
-	profile->variances.of[METRIC_LIVE] += at_end;
-	profile->variances.of[METRIC_GROWTH] += at_start + at_end;
-	profile->variances.of[METRIC_PEAK] +=
-		profile->summary_has_peak ? 0 : fmax(at_start, at_end);
+	if (!profile->summary_has_peak)
+		profile->variances.of[METRIC_PEAK] +=
+			fmax(variance_at(ledger->cuts.at_start), variance_at(ledger->cuts.at_end));
 }

@@ -121,11 +121,15 @@ struct birth {
 	uint64_t time_ns, number;
 };
 
-// How far a summary's long steps may put the live bytes of all sites off, at an edge of the window.
-// The sites often err alike, so their errors add up. Those of opposite signs must not cancel out,
-// since each is only a guess.
+// How far the steps that an edge of the window cuts may put the live bytes of all sites off. Errors
+// of opposite signs must not cancel out, since each is only a guess.
 struct edge_error {
 	double too_low, too_high;
+};
+
+struct cut_errors {
+	struct edge_error at_start, at_end;
+	double allocated, count;
 };
 
 struct ledger {
@@ -169,7 +173,7 @@ struct ledger {
 	struct peak_bias peak_bias; // in a sampled trace
 	VEC(struct sample) samples; // likewise, beside the pool's blocks
 	double peak_covariance;     // what the bias adds to the total's variance beyond the sites'
-	struct edge_error error_at_start, error_at_end;
+	struct cut_errors cuts;
 	struct probation probation;
 	uint64_t peak_with_held; // what the peak would be without probation
 
@@ -207,8 +211,10 @@ struct estimate {
 struct held_history {
 	struct estimate all;
 	uint64_t step_bytes, step_blocks; // after the last step, even if that came after the window
-	uint64_t bytes_before_window;     // as far as they may still be live
-	double variance_before_window;    // likewise
+	double step_variance;             // likewise
+	double replaced_variance;      // of the earlier samples that the window may have replaced
+	uint64_t bytes_before_window;  // as far as they may still be live
+	double variance_before_window; // likewise
 	uint32_t thread;
 };
 

@@ -26,9 +26,18 @@ double ledger_share_in_window(const struct ledger *ledger, const struct trace_ev
 }
 
 // A step does not tell when in it something happened. At worst, all of it did at one moment.
-static double variance_of_part(double amount, double share)
+static double error_of_part(double amount, double share)
 {
-	return amount * amount * share * (1 - share);
+	return fabs(amount) * sqrt(share * (1 - share));
+}
+
+// The steps of many sites often err alike, as in a burst, so their errors add up and not their
+// variances. Returns what this one adds to the square of that sum. Any set of sites then has at
+// least the variance of its own sum.
+static double add_alike(double *sum, double error)
+{
+	*sum += error;
+	return error * (2 * *sum - error);
 }
 
 static uint64_t part_of(uint64_t amount, double share)
@@ -63,17 +72,18 @@ static void count_allocations(struct ledger *ledger, uint32_t site, uint32_t thr
 		return;
 	profile->stack_variances.items[site].of[METRIC_ALLOCATED] +=
 		pow((double)history->allocated_error, 2) * share +
-		variance_of_part((double)history->allocated_bytes, share);
+		add_alike(&ledger->cuts.allocated,
+			  error_of_part((double)history->allocated_bytes, share));
 	profile->stack_variances.items[site].of[METRIC_COUNT] +=
 		pow((double)history->blocks_error, 2) * share +
-		variance_of_part((double)history->allocated_blocks, share);
+		add_alike(&ledger->cuts.count,
+			  error_of_part((double)history->allocated_blocks, share));
 }
 
 // At an edge that cuts a step, its change may be shown on the wrong side, and a rise and a fall
-// may have cancelled out. Returns the site's variance from that, and adds to the error of all
-// sites, which often err alike.
-static double roughness_at(const struct trace_event *event, double change, uint64_t edge_ns,
-			   struct edge_error *common)
+// may have cancelled out. Returns the site's variance from that.
+static double roughness_at(struct ledger *ledger, const struct trace_event *event, double change,
+			   uint64_t edge_ns, struct edge_error *common)
 {
 	double share = share_before(event, edge_ns);
 	// An error of twice their mean covers most such swings, whatever their shape.
@@ -84,22 +94,37 @@ static double roughness_at(const struct trace_event *event, double change, uint6
 
 	double missing = swing + change * (share - (event->time_ns <= edge_ns));
 
-	*(missing > 0 ? &common->too_low : &common->too_high) += fabs(missing);
-	return swing * swing + variance_of_part(change, share);
+	ledger->profile->misplaced_byte_ns +=
+		fabs(missing) *
+		(double)(trace_history_last_ns(event) - trace_history_first_ns(event));
+	return swing * swing + pow(error_of_part(change, share), 2) +
+	       add_alike(missing > 0 ? &common->too_low : &common->too_high, fabs(missing));
 }
 
-static void allow_for_step(struct ledger *ledger, uint32_t site, const struct trace_event *event,
-			   double change)
+static void allow_for_edges(struct ledger *ledger, uint32_t site, const struct trace_event *event,
+			    double change)
 {
-	if (!ledger->has_estimates || is_instant(event))
-		return;
-
-	double at_start = roughness_at(event, change, ledger_window_start(ledger->profile),
-				       &ledger->error_at_start);
-	double at_end = roughness_at(event, change, ledger_window_end(ledger->profile),
-				     &ledger->error_at_end);
+	double at_start = roughness_at(ledger, event, change, ledger_window_start(ledger->profile),
+				       &ledger->cuts.at_start);
+	double at_end = roughness_at(ledger, event, change, ledger_window_end(ledger->profile),
+				     &ledger->cuts.at_end);
 
 	ledger_add_roughness(ledger, site, at_end, at_start + at_end);
+}
+
+// New samples may have taken the place of those that were live as the window opened. That shows no
+// change, but each is live at only one edge, so both add to the variance of the growth.
+static void allow_for_turnover(struct ledger *ledger, uint32_t site, struct held_history *held,
+			       const struct trace_history *history, double share)
+{
+	double after = pow((double)history->live_error, 2);
+	double before = TAKE(held->step_variance, after);
+	double replacing = pow((double)history->allocated_error, 2) - fmax(after - before, 0);
+	double replaced =
+		fmax(fmin(replacing * share, fmin(before, after) - held->replaced_variance), 0);
+
+	held->replaced_variance += replaced;
+	ledger_add_roughness(ledger, site, 0, 2 * replaced);
 }
 
 void ledger_count_step(struct ledger *ledger, uint32_t site, struct held_history *held,
@@ -115,5 +140,10 @@ void ledger_count_step(struct ledger *ledger, uint32_t site, struct held_history
 	count_allocations(ledger, site, held->thread, history, share);
 	ledger->profile->threads.items[held->thread].frees +=
 		(uint64_t)llround((double)freed * share);
-	allow_for_step(ledger, site, event, (double)history->live_bytes - (double)bytes);
+	if (!ledger->has_estimates)
+		return;
+	if (ledger->profile->window.from_ns)
+		allow_for_turnover(ledger, site, held, history, share);
+	if (!is_instant(event))
+		allow_for_edges(ledger, site, event, (double)history->live_bytes - (double)bytes);
 }

@@ -67,6 +67,15 @@ double profile_stated_variance(const struct profile *profile, enum metric metric
 		       : variance;
 }
 
+bool profile_is_blurred(const struct profile *profile)
+{
+	double interval = (double)profile->info->sample_bytes;
+	double live = fmax((double)profile->totals.costs.of[METRIC_LIVE], interval);
+
+	return profile->misplaced_byte_ns >
+	       sqrt(live * interval) * (double)profile_wall_ns(profile);
+}
+
 bool profile_require(const struct profile *profile, enum metric metric)
 {
 	if (!was_recorded(profile, metric))

@@ -221,6 +221,9 @@ struct profile {
 	VEC(struct memory_kill) kills; // in order of time
 	// Before this, most blocks are known only by their stacks' totals; or 0.
 	uint64_t summary_end_ns;
+	// For the steps that the window's edges cut: the bytes that may be shown at the wrong time,
+	// times the length of their step.
+	double misplaced_byte_ns;
 	bool summary_has_peak; // it marks the peak of what is selected
 	struct size_class sizes[SIZE_CLASSES];
 	struct timeline timeline;          // of the window
@@ -288,6 +291,8 @@ bool profile_withholds(const struct profile *profile, enum metric metric);
 // The variance to show for a figure. Any total may lack samples, and so does a figure of zero.
 double profile_stated_variance(const struct profile *profile, enum metric metric, double variance,
 			       bool may_lack_samples);
+// Whether a summary's long steps blur the window more than sampling does.
+bool profile_is_blurred(const struct profile *profile);
 // Logs how to record the metric when the trace lacks it.
 bool profile_require(const struct profile *profile, enum metric metric);
 enum metric profile_default_metric(const struct profile *profile);

@@ -16,6 +16,7 @@ enum {
 struct pile {
 	struct trail trail;
 	double bytes, blocks; // that they allocated, for the mean size
+	double variance;      // of their growth, in a blurred window only
 	uint32_t stacks;
 	uint32_t parts; // the piles that it was made of since it was last judged
 };
@@ -80,6 +81,7 @@ static void pile_add(struct pile *sum, const struct pile *pile)
 	trail_sum(&sum->trail, &pile->trail);
 	sum->bytes += pile->bytes;
 	sum->blocks += pile->blocks;
+	sum->variance += pile->variance;
 	sum->stacks += pile->stacks;
 	sum->parts++;
 }
@@ -151,6 +153,10 @@ static bool list_if_rising(struct walk *walk, const struct pile *pile, uint32_t 
 	if (pile->trail.points.count < TREND_FEWEST_CHANGES)
 		return false;
 	trail_expand(&pile->trail, &trail);
+	// Steps that are shown at the wrong time can make a trend too.
+	if ((double)excess_over(trail.live[ends.last], pile->trail.first) <
+	    2 * sqrt(pile->variance))
+		return false;
 
 	bool goes_on = life->ending == LIFE_GOES_ON;
 	double block_size =
@@ -313,6 +319,12 @@ static double recorded_blocks(const struct profile *profile, const struct stack_
 	return count * count / (count + profile->stack_variances.items[index].of[METRIC_COUNT]);
 }
 
+static double blurred_variance(const struct profile *profile, uint32_t stack)
+{
+	return profile_is_blurred(profile) ? profile->stack_variances.items[stack].of[METRIC_GROWTH]
+					   : 0;
+}
+
 static void add_stack(struct walk *walk, const struct life_trail *entry)
 {
 	const struct rising_search *search = walk->search;
@@ -334,6 +346,7 @@ static void add_stack(struct walk *walk, const struct life_trail *entry)
 		 &(struct pile){.trail = entry->trail,
 				.bytes = (double)(costs[METRIC_ALLOCATED] ?: costs[METRIC_LIVE]),
 				.blocks = recorded_blocks(search->profile, stack),
+				.variance = blurred_variance(search->profile, entry->stack),
 				.stacks = 1});
 }
 

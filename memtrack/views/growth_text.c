@@ -29,8 +29,7 @@ static void put_verdict(FILE *out, const struct profile *profile, const struct g
 		break;
 	case GROWTH_TOO_FEW_SAMPLES:
 		fputs("Too sparse to judge: there are too few samples. Record for longer, or with "
-		      "a "
-		      "smaller --sample.",
+		      "a smaller --sample.",
 		      out);
 		break;
 	case GROWTH_TOO_FEW_RISES:
@@ -41,10 +40,9 @@ static void put_verdict(FILE *out, const struct profile *profile, const struct g
 			BYTES(growth->gained));
 		break;
 	case GROWTH_TOO_ROUGH:
-		fprintf(out,
-			"Too sparse to judge: the heap gained %s, but the summary is too rough "
-			"here to show a trend. Choose a longer window.",
-			BYTES(growth->gained));
+		fputs("Too sparse to judge: the summary is too rough here to show a trend. Choose "
+		      "a longer window, or watch with a larger --keep.",
+		      out);
 		break;
 	case GROWTH_NO_ALLOCATIONS:
 		fputs("Too sparse to judge: there are no allocations.", out);

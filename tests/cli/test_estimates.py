@@ -196,6 +196,51 @@ def test_the_errors_of_rising_and_falling_steps_do_not_cancel_out(save):
     assert result["live_bytes"] + 2 * result["standard_errors"]["live_bytes"] >= 1100 * MIB
 
 
+def test_a_burst_in_many_stacks_is_within_the_errors_of_the_total_and_of_its_rows(save):
+    trace = Trace(sample_bytes=INTERVAL)
+    trace.at(5)
+    for number in range(100):
+        figures = 0, 0, 0, 8 * MIB, 8, 0, 0, 8, 0, 0, 0, MIB, MIB
+        trace.event("history", trace.stack(f"main path{number} burst"), *figures, 4000, 4000, 0, 0)
+    trace.at(10)
+    # Nearly all of the 800 blocks may have come in this second.
+    result = report(save(trace), "--from", 4, "--to", 5, "--metric", "allocated", "--top", 100)
+    errors = result["standard_errors"]
+    assert result["allocations"] + 3 * errors["allocations"] >= 800
+    assert result["allocated_bytes"] + 3 * errors["allocated_bytes"] >= 800 * MIB
+    rows = [site["standard_errors"]["allocated_bytes"] for site in result["sites"]]
+    assert 50 * MIB + 3 * math.hypot(*sorted(rows)[:50]) >= 400 * MIB
+
+
+def test_a_cache_that_replaces_its_samples_has_the_error_of_both_edges(save):
+    trace = Trace(sample_bytes=INTERVAL)
+    cache = 4 * MIB, 8192, 128 << 10  # bytes, blocks and the error of a thousand samples
+    for second in range(1, 10):
+        trace.at(second)
+        figures = *cache, *cache, 256, 1024, 0, 0, 0, 512, 512
+        trace.event("history", trace.stack("main cache"), *figures, 0, 0, 0, 0)
+    trace.at(10)
+    errors = report(save(trace), "--from", 2.5, "--to", 7.5)["standard_errors"]
+    assert errors["growth_bytes"] == pytest.approx(math.sqrt(2) * cache[2], rel=0.01)
+
+
+@pytest.mark.parametrize("rises_are_shown", ["in the window", "before it"])
+def test_a_window_far_shorter_than_the_steps_gets_no_verdict(save, rises_are_shown):
+    """Each stack rose at some time from 1 s to 9 s: perhaps all before the window, or all in it."""
+    trace = Trace(sample_bytes=INTERVAL)
+    start_ms = 4000 if rises_are_shown == "in the window" else 2000
+    for number in range(200):
+        now_ms = start_ms + 5 * number
+        trace.at(now_ms / 1000)
+        figures = MIB, 1, 0, MIB, 1, 0, 0, 1, 0, 0, 0, MIB, MIB, now_ms - 1000, 9000 - now_ms
+        trace.event("history", trace.stack(f"main path{number} cache"), *figures, 0, 0)
+    for number in range(200):
+        trace.at(max(start_ms / 1000 + 1, 4) + number / 200)
+        trace.free(trace.alloc(MIB, "main churn"))
+    trace.at(10)
+    assert report(save(trace), "--from", 4, "--to", 5)["growth_verdict"] == "too-sparse"
+
+
 def test_temporaries_are_not_counted_among_sampled_python_objects(save):
     trace = Trace(HEAP | STACKS | PYTHON | POOL_SAMPLES)
     trace.free(trace.alloc(1000))

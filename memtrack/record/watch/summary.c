@@ -28,6 +28,7 @@ struct item {
 struct frame {
 	struct holding held;
 	struct trace_history counts; // its live figures are unused
+	uint64_t since_ns;           // the change that leads to it began no earlier
 };
 
 struct summary {
@@ -110,7 +111,8 @@ static struct frame frame_after(const struct digest *digest, const struct period
 			       .samples = period->samples,
 			       .before_ms = (period->end_ns - period->first_ns) / NS_PER_MS,
 			       .after_ms = (period->last_ns - period->end_ns) / NS_PER_MS,
-			       .unshown_bytes = zigzag(unshown_bytes(digest, period))}};
+			       .unshown_bytes = zigzag(unshown_bytes(digest, period))},
+			      period->first_ns};
 }
 
 static struct frame passing_frame(struct holding held)
@@ -155,7 +157,11 @@ static void add_peak(struct summary *summary, struct digest_site *site, struct s
 	// A listed block may lower what is shown; see put_block().
 	if (!rise && site->shown.bytes == held.bytes && !(site->listed_bytes && next))
 		return;
-	add_frame(summary, site, share.peak_ns, TURN_FALL_TO_PEAK, passing_frame(share.held));
+
+	struct frame frame = passing_frame(share.held);
+
+	frame.since_ns = next && next->first_ns <= share.peak_ns ? next->first_ns : 0;
+	add_frame(summary, site, share.peak_ns, TURN_FALL_TO_PEAK, frame);
 	if (rise < MIN(change, 0) || rise > MAX(change, 0))
 		add_frame(summary, site, share.peak_ns + 1, TURN_FALL, passing_frame(held));
 }
@@ -294,7 +300,7 @@ static void put_frame(struct summary *summary, struct digest_site *site, struct 
 	put(summary, event, time_ns);
 }
 
-// If the site's history is about to fall, the block is taken to replace a part of it. Otherwise a
+// If the site's history has begun to fall, the block is taken to replace a part of it. Otherwise a
 // cache whose entries are all replaced within one step would seem to double.
 static void put_block(struct summary *summary, const struct map_slot *slot)
 {
@@ -302,7 +308,7 @@ static void put_block(struct summary *summary, const struct map_slot *slot)
 	struct digest_site *site = block->site;
 	const struct frame *next = site->frames ? &summary->frames.items[site->next_frame] : NULL;
 
-	if (next && next->held.bytes < site->shown.bytes) {
+	if (next && next->held.bytes < site->shown.bytes && block->time_ns >= next->since_ns) {
 		struct holding held = site->shown;
 
 		holding_add(&held, digest_block_holding(block), -1);

@@ -481,6 +481,32 @@ static void swings_that_cancel_out_in_a_step_are_within_the_errors(MAYBE_UNUSED 
 	assert_within_error(&replay->profile, METRIC_PEAK, 2048.0 * MIB);
 }
 
+// A queue is filled at once, and its older half is freed after ten seconds. The peak comes later.
+static void drain_a_queue(struct play *play, struct map *stacks)
+{
+	const uint64_t base = 1 << 20;
+
+	for (uint64_t i = 0; i < 200; i++)
+		put(play, FIRST_PID,
+		    (struct trace_event){TRACE_ALLOC, .stack = stack_numbered(play, stacks, 1),
+					 .addr = base + 16 * i, .size = MIB});
+	play->now_ns = info.start_ns + 10 * NS_PER_SECOND;
+	for (uint64_t i = 0; i < 100; i++)
+		put(play, FIRST_PID, (struct trace_event){TRACE_FREE, .addr = base + 16 * i});
+	play->now_ns = info.start_ns + 20 * NS_PER_SECOND;
+	put_block(play, stacks, FIRST_PID, 2, 500ULL * MIB);
+	churn(play, stacks);
+}
+
+static void a_block_replaces_nothing_that_is_freed_much_later(MAYBE_UNUSED void **state)
+{
+	AUTO_FREE char *newest = summarize(drain_a_queue);
+	AUTO_REPLAY struct replay *replay =
+		replay_open(newest, &(const struct filter){.times = {.to = "5s"}});
+
+	assert_int_equal(replay_finish(replay)->totals.costs.of[METRIC_LIVE], 200 * MIB);
+}
+
 static int make_folder(MAYBE_UNUSED void **state)
 {
 	snprintf(folder, sizeof(folder), "/tmp/memtrack-rotation.XXXXXX");
@@ -517,6 +543,7 @@ int main(void)
 		TEST(the_error_of_a_level_heaps_peak_keeps_its_bias),
 		TEST(a_window_inside_long_steps_is_within_its_errors),
 		TEST(swings_that_cancel_out_in_a_step_are_within_the_errors),
+		TEST(a_block_replaces_nothing_that_is_freed_much_later),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
