@@ -71,7 +71,7 @@ static void judge_life(struct rising_search *search, const struct life *life, do
 {
 	CLEANUP(rising_free) struct rising rising = rising_find(search, life);
 
-	turnover_mark(search, life, rss_gain, &rising);
+	turnover_mark(search->profile, life, rss_gain, &rising);
 	vec_for_each (stack, &rising.stacks)
 		vec_push(found, *stack);
 }

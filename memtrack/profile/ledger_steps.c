@@ -82,8 +82,8 @@ static void count_allocations(struct ledger *ledger, uint32_t site, uint32_t thr
 
 // At an edge that cuts a step, its change may be shown on the wrong side, and a rise and a fall
 // may have cancelled out. Returns the site's variance from that.
-static double roughness_at(struct ledger *ledger, const struct trace_event *event, double change,
-			   uint64_t edge_ns, struct edge_error *common)
+static double roughness_at(struct ledger *ledger, uint32_t site, const struct trace_event *event,
+			   double change, uint64_t edge_ns, struct edge_error *common)
 {
 	double share = share_before(event, edge_ns);
 	// An error of twice their mean covers most such swings, whatever their shape.
@@ -93,10 +93,11 @@ static double roughness_at(struct ledger *ledger, const struct trace_event *even
 		return 0;
 
 	double missing = swing + change * (share - (event->time_ns <= edge_ns));
+	double misplaced = (fabs(change) + fabs(swing)) *
+			   (double)(trace_history_last_ns(event) - trace_history_first_ns(event));
 
-	ledger->profile->misplaced_byte_ns +=
-		fabs(missing) *
-		(double)(trace_history_last_ns(event) - trace_history_first_ns(event));
+	ledger->profile->stacks.items[site].misplaced_byte_ns += misplaced;
+	ledger->profile->misplaced_byte_ns += misplaced;
 	return swing * swing + pow(error_of_part(change, share), 2) +
 	       add_alike(missing > 0 ? &common->too_low : &common->too_high, fabs(missing));
 }
@@ -104,10 +105,11 @@ static double roughness_at(struct ledger *ledger, const struct trace_event *even
 static void allow_for_edges(struct ledger *ledger, uint32_t site, const struct trace_event *event,
 			    double change)
 {
-	double at_start = roughness_at(ledger, event, change, ledger_window_start(ledger->profile),
-				       &ledger->cuts.at_start);
-	double at_end = roughness_at(ledger, event, change, ledger_window_end(ledger->profile),
-				     &ledger->cuts.at_end);
+	double at_start =
+		roughness_at(ledger, site, event, change, ledger_window_start(ledger->profile),
+			     &ledger->cuts.at_start);
+	double at_end = roughness_at(ledger, site, event, change,
+				     ledger_window_end(ledger->profile), &ledger->cuts.at_end);
 
 	ledger_add_roughness(ledger, site, at_end, at_start + at_end);
 }

@@ -120,8 +120,9 @@ struct stack_costs {
 	uint32_t stack;
 	uint32_t thread; // with `splits_threads`; otherwise NO_THREAD
 	bool suppressed;
-	uint64_t live_blocks; // that hold METRIC_LIVE
-	struct trail trail;   // has points only with `splits_threads`
+	uint64_t live_blocks;     // that hold METRIC_LIVE
+	double misplaced_byte_ns; // its part of the profile's
+	struct trail trail;       // has points only with `splits_threads`
 };
 
 // What a stack held when a peak was first reached.

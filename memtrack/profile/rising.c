@@ -5,6 +5,7 @@
 
 #include <math.h>
 
+#include "profile/line_gain.h"
 #include "profile/trend.h"
 
 // A stack that changes in fewer steps than this may rise too seldom to be found alone.
@@ -15,8 +16,10 @@ enum {
 // Stacks that are judged as a whole.
 struct pile {
 	struct trail trail;
-	double bytes, blocks; // that they allocated, for the mean size
-	double variance;      // of their growth, in a blurred window only
+	double bytes, blocks;  // that they allocated, for the mean size
+	double misplaced;      // by a summary's steps
+	double gain;           // after the first eighth of the work
+	struct line_gain line; // the most of that which is known to be on one line
 	uint32_t stacks;
 	uint32_t parts; // the piles that it was made of since it was last judged
 };
@@ -50,6 +53,7 @@ struct walk {
 	VEC(struct branch) branches;
 	VEC(struct callee) callees;
 	struct map callee_numbers; // by the key of a function
+	struct map crowds;
 };
 
 // What is judged: a node's own stack, all below a node, or all below a function's lines.
@@ -68,6 +72,11 @@ static uint64_t key_of_function(const struct call_node *node)
 	return (node->parent + 1ULL) << 32 | node->function;
 }
 
+static uint32_t label_of(const struct rising_search *search, uint32_t node)
+{
+	return search->graph->tree.nodes.items[node].label;
+}
+
 static void pile_free(struct pile *pile)
 {
 	trail_free(&pile->trail);
@@ -81,7 +90,9 @@ static void pile_add(struct pile *sum, const struct pile *pile)
 	trail_sum(&sum->trail, &pile->trail);
 	sum->bytes += pile->bytes;
 	sum->blocks += pile->blocks;
-	sum->variance += pile->variance;
+	sum->misplaced += pile->misplaced;
+	sum->gain += pile->gain;
+	line_gain_add(&sum->line, &pile->line);
 	sum->stacks += pile->stacks;
 	sum->parts++;
 }
@@ -133,13 +144,42 @@ static size_t step_before_destruction(const struct full_trail *trail, size_t las
 		       : 0;
 }
 
-static bool frees_often(const struct full_trail *trail, size_t last)
+static bool frees_often(const struct trail *trail, size_t last)
 {
+	uint64_t live = trail->first;
 	size_t dips = 0;
 
-	for (size_t step = 1; step <= last; step++)
-		dips += trail->low[step] < trail->live[step - 1];
+	vec_for_each (point, &trail->points) {
+		dips += point->step && point->step <= last && point->low < live;
+		live = point->live;
+	}
 	return dips >= 3;
+}
+
+// A summary's long steps can show a rise at the wrong time, or hide the fall of the older entries
+// that it replaces. A fall that slows down hides up to four times as much as a steady one.
+static bool may_be_blur(const struct walk *walk, const struct pile *pile, uint64_t live)
+{
+	const struct profile *profile = walk->search->profile;
+
+	return profile_is_blurred(profile) &&
+	       (double)excess_over(live, pile->trail.first) * (double)profile_wall_ns(profile) <
+		       4 * fmax(pile->misplaced,
+				walk->search->misplaced_by_label[pile->line.label]);
+}
+
+// Gives the entry the line that accounts for the pile's gain, if one does.
+static void note_line(const struct walk *walk, const struct pile *pile, struct growing_stack *entry)
+{
+	const struct line_gain *line = &pile->line;
+	size_t last = walk->result.ends.working, steps = last - last / 8;
+
+	if (line->blocks <= 0 || fabs(line->bytes - pile->gain) >= pile->gain / 5)
+		return;
+	entry->line = line->label;
+	entry->blocks_per_second = entry->bytes_per_second * line->blocks / line->bytes;
+	entry->crowd_blocks_per_second =
+		per_second(walk->life, crowd_gain(&walk->crowds, line) / (double)steps);
 }
 
 // Lists the pile if it rises up to any of the moments at which its work may have ended.
@@ -153,10 +193,6 @@ static bool list_if_rising(struct walk *walk, const struct pile *pile, uint32_t 
 	if (pile->trail.points.count < TREND_FEWEST_CHANGES)
 		return false;
 	trail_expand(&pile->trail, &trail);
-	// Steps that are shown at the wrong time can make a trend too.
-	if ((double)excess_over(trail.live[ends.last], pile->trail.first) <
-	    2 * sqrt(pile->variance))
-		return false;
 
 	bool goes_on = life->ending == LIFE_GOES_ON;
 	double block_size =
@@ -177,11 +213,13 @@ static bool list_if_rising(struct walk *walk, const struct pile *pile, uint32_t 
 		bool ended_early =
 			last < ends.last - ends.last / 16 || final < trail.live[last] / 2;
 
-		if (!rate || (goes_on && final < trail.live[last] / 2))
+		if (!rate || (goes_on && final < trail.live[last] / 2) ||
+		    may_be_blur(walk, pile, trail.live[last]))
 			continue;
 		vec_push(&walk->result.stacks,
 			 (struct growing_stack){.node = node,
 						.stacks = is_caller ? pile->stacks : 1,
+						.line = label_of(walk->search, node),
 						.bytes_per_second = rate,
 						.blocks_per_second = rate / mean_size(pile),
 						.live = ended_early ? trail.live[last] : final,
@@ -189,9 +227,10 @@ static bool list_if_rising(struct walk *walk, const struct pile *pile, uint32_t 
 								    ? life_step_end_ns(life, last)
 								    : life->end_ns,
 						.ended_early = ended_early,
-						.frees_blocks = frees_often(&trail, last),
+						.frees_blocks = frees_often(&pile->trail, last),
 						.life = life,
 						.lives = 1});
+		note_line(walk, pile, &walk->result.stacks.items[walk->result.stacks.count - 1]);
 		return true;
 	}
 	return false;
@@ -233,9 +272,9 @@ static bool note_if_falling(struct walk *walk, const struct branch *branch)
 	double rate = per_second(walk->life, trend_fall(&trail, walk->result.ends.working));
 
 	if (rate)
-		vec_push(
-			&walk->result.falling,
-			(struct falling_stack){branch->node, rate, rate / mean_size(&branch->own)});
+		vec_push(&walk->result.falling,
+			 (struct falling_stack){label_of(walk->search, branch->node), rate,
+						rate / mean_size(&branch->own)});
 	return rate;
 }
 
@@ -319,35 +358,38 @@ static double recorded_blocks(const struct profile *profile, const struct stack_
 	return count * count / (count + profile->stack_variances.items[index].of[METRIC_COUNT]);
 }
 
-static double blurred_variance(const struct profile *profile, uint32_t stack)
-{
-	return profile_is_blurred(profile) ? profile->stack_variances.items[stack].of[METRIC_GROWTH]
-					   : 0;
-}
-
 static void add_stack(struct walk *walk, const struct life_trail *entry)
 {
 	const struct rising_search *search = walk->search;
 	const struct stack_costs *stack = &search->profile->stacks.items[entry->stack];
 	const uint64_t *costs = stack->costs.of;
 	uint32_t leaf = search->graph->nodes[entry->stack];
-	size_t points = entry->trail.points.count;
+	size_t points = entry->trail.points.count, last = walk->result.ends.working;
 
 	// What was settled in the first eighth adds the same to every later step.
-	if (stack->suppressed || !points ||
-	    entry->trail.points.items[points - 1].step < walk->result.ends.working / 8)
+	if (stack->suppressed || !points || entry->trail.points.items[points - 1].step < last / 8)
 		return;
 	for (uint32_t node = leaf; !search->slot_of_node[node];
 	     node = search->graph->tree.nodes.items[node].parent) {
 		vec_push(&walk->branches, (struct branch){.node = node});
 		search->slot_of_node[node] = (uint32_t)walk->branches.count;
 	}
-	pile_add(&branch_at(walk, leaf)->own,
-		 &(struct pile){.trail = entry->trail,
-				.bytes = (double)(costs[METRIC_ALLOCATED] ?: costs[METRIC_LIVE]),
-				.blocks = recorded_blocks(search->profile, stack),
-				.variance = blurred_variance(search->profile, entry->stack),
-				.stacks = 1});
+
+	struct pile pile = {.trail = entry->trail,
+			    .bytes = (double)(costs[METRIC_ALLOCATED] ?: costs[METRIC_LIVE]),
+			    .blocks = recorded_blocks(search->profile, stack),
+			    .misplaced = stack->misplaced_byte_ns,
+			    .gain = (double)trail_at(&entry->trail, last) -
+				    (double)trail_at(&entry->trail, last / 8),
+			    .stacks = 1};
+	double blocks = pile.gain / mean_size(&pile);
+
+	pile.line = (struct line_gain){.label = label_of(search, leaf),
+				       .bytes = pile.gain,
+				       .blocks = blocks,
+				       .top = {blocks, frees_often(&entry->trail, last)}};
+	crowds_add(&walk->crowds, &pile.line);
+	pile_add(&branch_at(walk, leaf)->own, &pile);
 }
 
 static int callees_first(const void *left, const void *right)
@@ -375,6 +417,7 @@ struct rising rising_find(struct rising_search *search, const struct life *life)
 	vec_free(&walk.branches);
 	vec_free(&walk.callees);
 	map_free(&walk.callee_numbers);
+	map_free(&walk.crowds);
 	return walk.result;
 }
 
@@ -387,14 +430,23 @@ void rising_free(struct rising *rising)
 struct rising_search rising_search_new(const struct profile *profile,
 				       const struct call_graph *graph)
 {
-	return (struct rising_search){.profile = profile,
-				      .graph = graph,
-				      .slot_of_node =
-					      xcalloc(graph->tree.nodes.count, sizeof(uint32_t))};
+	struct rising_search search = {
+		.profile = profile,
+		.graph = graph,
+		.slot_of_node = xcalloc(graph->tree.nodes.count, sizeof(uint32_t)),
+		.misplaced_by_label =
+			xcalloc(graph->tree.labels.strings.count + 1, sizeof(double))};
+
+	for (size_t i = 0; i < profile->stacks.count; i++)
+		if (profile->stacks.items[i].misplaced_byte_ns)
+			search.misplaced_by_label[label_of(&search, graph->nodes[i])] +=
+				profile->stacks.items[i].misplaced_byte_ns;
+	return search;
 }
 
 void rising_search_free(struct rising_search *search)
 {
 	free(search->slot_of_node);
+	free(search->misplaced_by_label);
 	map_free(&search->listed);
 }

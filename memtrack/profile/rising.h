@@ -5,7 +5,7 @@
 
 // A stack that falls steadily, as the old entries of a cache do while new ones replace them.
 struct falling_stack {
-	uint32_t node;
+	uint32_t line; // its label
 	double bytes_per_second, blocks_per_second;
 };
 
@@ -19,9 +19,10 @@ struct rising {
 struct rising_search {
 	const struct profile *profile;
 	const struct call_graph *graph;
-	uint32_t *slot_of_node; // for the search's own use; zero between lives
-	struct map listed;      // the stacks and callers that have been found
-	bool skips_listed;      // leaves those out, with all that is below them
+	uint32_t *slot_of_node;     // for the search's own use; zero between lives
+	double *misplaced_by_label; // the sum over the stacks that allocate on each line
+	struct map listed;          // the stacks and callers that have been found
+	bool skips_listed;          // leaves those out, with all that is below them
 };
 
 struct rising_search rising_search_new(const struct profile *profile,

@@ -71,6 +71,15 @@ struct trail trail_rescaled(const struct trail *trail, struct time_scale from, s
 	return result;
 }
 
+uint64_t trail_at(const struct trail *trail, size_t step)
+{
+	size_t count = trail->points.count;
+
+	while (count && trail->points.items[count - 1].step > step)
+		count--;
+	return count ? trail->points.items[count - 1].live : trail->first;
+}
+
 void trail_expand(const struct trail *trail, struct full_trail *full)
 {
 	struct trail_reader reader = {trail, 0, trail->first};

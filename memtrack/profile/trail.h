@@ -34,6 +34,8 @@ void trail_sum(struct trail *sum, const struct trail *trail);
 // A copy in other steps, which start no later and are no shorter. The caller frees it.
 struct trail trail_rescaled(const struct trail *trail, struct time_scale from,
 			    struct time_scale to);
+// The value at the end of a step.
+uint64_t trail_at(const struct trail *trail, size_t step);
 void trail_expand(const struct trail *trail, struct full_trail *full);
 
 static inline void trail_free(struct trail *trail)

@@ -22,15 +22,19 @@ enum {
 	MOST_TRIES = 16,
 };
 
-// While a full cache is being replaced, the stack of its new entries rises. It gains blocks about
-// as fast as the old ones go, which a slow leak beside it does not.
+// While a full cache is being replaced, the stack of its new entries rises, or a crowd of them. It
+// gains blocks about as fast as the old ones go, which a slow leak beside it does not.
 static bool replaces(const struct growing_stack *stack, struct loss *loss)
 {
-	if (stack->blocks_per_second < loss->total / 10 ||
-	    loss->left < stack->blocks_per_second * 0.6 ||
+	double own = stack->blocks_per_second, crowd = stack->crowd_blocks_per_second;
+	bool matches_alone = own >= loss->total / 10 && loss->left >= own * 0.6;
+	bool matches_in_crowd =
+		crowd >= 4 * own && crowd >= loss->total / 4 && loss->total >= crowd * 0.6;
+
+	if (!(matches_alone || matches_in_crowd) ||
 	    (loss->bytes && stack->bytes_per_second > MOST_SIZE_FACTOR * loss->bytes))
 		return false;
-	loss->left -= stack->blocks_per_second;
+	loss->left -= own;
 	return true;
 }
 
@@ -58,24 +62,21 @@ static int likeliest_cache_first(const void *left, const void *right)
 }
 
 // The old entries are from before the life began, or from the same line under other callers.
-static void mark_by_frees(const struct call_tree *tree, const struct life *life,
-			  struct rising *rising)
+static void mark_by_frees(const struct life *life, struct rising *rising)
 {
 	struct loss earlier = earlier_loss(life, rising->ends.working);
 	AUTO_FREE struct loss *losses = xcalloc(rising->falling.count + 1, sizeof(*losses));
 	struct map loss_of_label = {0}; // counts from 1, since losses[0] stays empty
 
 	vec_for_each (falling, &rising->falling) {
-		struct map_slot *slot =
-			map_slot(&loss_of_label, tree->nodes.items[falling->node].label + 1ULL);
+		struct map_slot *slot = map_slot(&loss_of_label, falling->line + 1ULL);
 
 		slot->value = slot->value ?: loss_of_label.count;
 		losses[slot->value].left = losses[slot->value].total += falling->blocks_per_second;
 		losses[slot->value].bytes += falling->bytes_per_second;
 	}
 	vec_for_each (stack, &rising->stacks) {
-		const struct map_slot *slot =
-			map_find(&loss_of_label, tree->nodes.items[stack->node].label + 1ULL);
+		const struct map_slot *slot = map_find(&loss_of_label, stack->line + 1ULL);
 
 		stack->kind = replaces(stack, &losses[slot ? slot->value : 0]) ||
 					      (!stack->shows_in_rss && replaces(stack, &earlier))
@@ -94,8 +95,7 @@ static double distance_from_rss(const growing_stacks *stacks, double rss_gain)
 
 // The sizes of earlier blocks are unknown, so a leak may match their number by chance. But turnover
 // leaves RSS where it was. So a stack is growing after all if that explains RSS much better.
-static void check_against_rss(const struct call_tree *tree, const struct life *life,
-			      struct rising *rising, double rss_gain)
+static void check_against_rss(const struct life *life, struct rising *rising, double rss_gain)
 {
 	size_t tries = 0;
 
@@ -107,9 +107,9 @@ static void check_against_rss(const struct call_tree *tree, const struct life *l
 		double distance = distance_from_rss(&rising->stacks, rss_gain);
 
 		stack->shows_in_rss = true;
-		mark_by_frees(tree, life, rising);
+		mark_by_frees(life, rising);
 		stack->shows_in_rss = distance_from_rss(&rising->stacks, rss_gain) < distance / 2;
-		mark_by_frees(tree, life, rising);
+		mark_by_frees(life, rising);
 	}
 }
 
@@ -156,19 +156,18 @@ double turnover_rss_gain(const struct process *process)
 	return fmax((double)rss->last.anon - (double)rss->first.anon, 0);
 }
 
-void turnover_mark(const struct rising_search *search, const struct life *life, double rss_gain,
+void turnover_mark(const struct profile *profile, const struct life *life, double rss_gain,
 		   struct rising *rising)
 {
-	const struct profile *profile = search->profile;
 	const struct process *process = &profile->processes.items[life->process];
 
 	if (!rising->stacks.count)
 		return;
 	qsort(rising->stacks.items, rising->stacks.count, sizeof(struct growing_stack),
 	      likeliest_cache_first);
-	mark_by_frees(&search->graph->tree, life, rising);
+	mark_by_frees(life, rising);
 	if (process->attached && rss_gain > 0)
-		check_against_rss(&search->graph->tree, life, rising, rss_gain);
+		check_against_rss(life, rising, rss_gain);
 	if (profile_is_sampled(profile) && process->attached && !process->has_execed)
 		mark_by_rss(&rising->stacks, rss_gain, (double)profile->info->sample_bytes);
 }

@@ -224,21 +224,32 @@ def test_a_cache_that_replaces_its_samples_has_the_error_of_both_edges(save):
     assert errors["growth_bytes"] == pytest.approx(math.sqrt(2) * cache[2], rel=0.01)
 
 
-@pytest.mark.parametrize("rises_are_shown", ["in the window", "before it"])
-def test_a_window_far_shorter_than_the_steps_gets_no_verdict(save, rises_are_shown):
-    """Each stack rose at some time from 1 s to 9 s: perhaps all before the window, or all in it."""
+@pytest.mark.parametrize("shown_ms", [4000, 2000])
+def test_a_window_far_shorter_than_the_steps_gets_no_verdict(save, shown_ms):
+    """Each stack rose at some time up to 9 s: perhaps all before the window, or all in it."""
     trace = Trace(sample_bytes=INTERVAL)
-    start_ms = 4000 if rises_are_shown == "in the window" else 2000
     for number in range(200):
-        now_ms = start_ms + 5 * number
+        now_ms = shown_ms + 5 * number + 1
         trace.at(now_ms / 1000)
         figures = MIB, 1, 0, MIB, 1, 0, 0, 1, 0, 0, 0, MIB, MIB, now_ms - 1000, 9000 - now_ms
         trace.event("history", trace.stack(f"main path{number} cache"), *figures, 0, 0)
     for number in range(200):
-        trace.at(max(start_ms / 1000 + 1, 4) + number / 200)
+        trace.at(max(shown_ms / 1000 + 1, 4) + number / 200)
         trace.free(trace.alloc(MIB, "main churn"))
     trace.at(10)
     assert report(save(trace), "--from", 4, "--to", 5)["growth_verdict"] == "too-sparse"
+
+
+@pytest.mark.parametrize("function, verdict", [("entry", "too-sparse"), ("leak", "growing")])
+def test_a_rise_may_replace_what_a_step_of_the_same_line_hides(save, function, verdict):
+    """A cache of 100 MiB is filled at once, and its entries go one by one in a step of 10 s."""
+    trace = Trace(sample_bytes=INTERVAL)
+    figures = 0, 0, 0, 100 * MIB, 100, 0, 0, 100, 0, 0, 0, MIB, MIB, 0, 10000, 2 * 50 * MIB, 0
+    trace.event("history", trace.stack("main fill entry"), *figures)
+    for number in range(100):
+        trace.at(number / 10)
+        trace.alloc(MIB, f"main serve {function}")
+    assert report(save(trace), "--from", 1, "--to", 6)["growth_verdict"] == verdict
 
 
 def test_temporaries_are_not_counted_among_sampled_python_objects(save):

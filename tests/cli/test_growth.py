@@ -222,6 +222,27 @@ def test_a_forked_child_that_replaces_its_parents_cache_does_not_grow(save):
     assert (result["growing"], functions(result["turnover"][0])[0]) == ([], "refresh")
 
 
+def refilled_cache(callers, turns, leaks):
+    """4,000 entries are overwritten at random, `turns` times over, from `callers` stacks."""
+    dice, trace = random.Random(1), Trace()
+    entries = [trace.alloc(1000, "main fill entry") for _ in range(4000)]
+    for tick in range(4000 * turns):
+        trace.at(tick / 100)
+        key = dice.randrange(len(entries))
+        trace.free(entries[key])
+        entries[key] = trace.alloc(1000, f"main serve route{dice.randrange(callers)} entry")
+        if leaks and tick % 100 == 0:
+            trace.alloc(1000, leaks)
+    return trace
+
+
+@pytest.mark.parametrize("leaks", [None, "main log entry", "main log copy"])
+@pytest.mark.parametrize("callers, turns", [(1, 1), (1, 3), (30, 1), (30, 3), (2000, 1)])
+def test_a_cache_that_other_stacks_refill_does_not_grow(save, callers, turns, leaks):
+    growing = report(save(refilled_cache(callers, turns, leaks)))["growing"]
+    assert [functions(entry)[1] for entry in growing] == ["log"] * bool(leaks)
+
+
 def sampled_cache(oldest_first):
     """An attach to a full cache of 60 MB, of which half is overwritten while 20 MB leak."""
     dice, trace = random.Random(1), Trace(HEAP | STACKS | ATTACHED, sample_bytes=100_000)
