@@ -27,11 +27,11 @@ enum {
 static bool replaces(const struct growing_stack *stack, struct loss *loss)
 {
 	double own = stack->blocks_per_second, crowd = stack->crowd_blocks_per_second;
-	bool matches_alone = own >= loss->total / 10 && loss->left >= own * 0.6;
-	bool matches_in_crowd =
-		crowd >= 4 * own && crowd >= loss->total / 4 && loss->total >= crowd * 0.6;
+	// The rates of a crowd's members are too rough to use up the loss exactly.
+	bool is_covered =
+		loss->left >= own * 0.6 || (crowd >= 4 * own && loss->total >= crowd * 0.6);
 
-	if (!(matches_alone || matches_in_crowd) ||
+	if (fmax(own, crowd) < loss->total / 10 || !is_covered ||
 	    (loss->bytes && stack->bytes_per_second > MOST_SIZE_FACTOR * loss->bytes))
 		return false;
 	loss->left -= own;
