@@ -15,15 +15,16 @@ enum growth_kind {
 struct growing_stack {
 	uint32_t node;
 	uint32_t stacks; // 1, or the number of stacks below `node` that rise only as a whole
-	uint32_t line;   // the label of the line that allocates what it gains, or else the node's
 	enum growth_kind kind;
-	double bytes_per_second, blocks_per_second;
-	double crowd_blocks_per_second; // of it and the stacks that look like it; see line_gain.h
-	uint64_t live;                  // at `until_ns`
-	uint64_t until_ns;              // the end of what was judged
-	bool ended_early;               // the process then stalled or began to shut down
-	bool frees_blocks;              // it often frees blocks that it has held for a while
-	bool shows_in_rss;              // which turnover would not
+	uint32_t line; // the node's label
+	double bytes_per_second;
+	double blocks_per_second, block_size; // in the second half, as a fall is measured
+	uint64_t live;                        // at `until_ns`
+	uint64_t until_ns;                    // the end of what was judged
+	bool ended_early;                     // the process then stalled or began to shut down
+	bool frees_blocks;                    // it often frees blocks that it has held for a while
+	bool is_offset;                       // by what other stacks lose; see balance.h
+	bool shows_in_rss;                    // which turnover would not
 
 	const struct life *life; // the last in which it grows
 	uint32_t lives;          // in which it does. The rate and `live` add up those that overlap

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-#include "profile/line_gain.h"
+#include "profile/balance.h"
 #include "profile/trend.h"
 
 // A stack that changes in fewer steps than this may rise too seldom to be found alone.
@@ -16,10 +16,9 @@ enum {
 // Stacks that are judged as a whole.
 struct pile {
 	struct trail trail;
-	double bytes, blocks;  // that they allocated, for the mean size
-	double misplaced;      // by a summary's steps
-	double gain;           // after the first eighth of the work
-	struct line_gain line; // the most of that which is known to be on one line
+	double bytes, blocks; // that they allocated, for the mean size
+	double misplaced;     // by a summary's steps
+	struct gain gain;
 	uint32_t stacks;
 	uint32_t parts; // the piles that it was made of since it was last judged
 };
@@ -53,7 +52,7 @@ struct walk {
 	VEC(struct branch) branches;
 	VEC(struct callee) callees;
 	struct map callee_numbers; // by the key of a function
-	struct map crowds;
+	struct balances balances;
 };
 
 // What is judged: a node's own stack, all below a node, or all below a function's lines.
@@ -91,8 +90,7 @@ static void pile_add(struct pile *sum, const struct pile *pile)
 	sum->bytes += pile->bytes;
 	sum->blocks += pile->blocks;
 	sum->misplaced += pile->misplaced;
-	sum->gain += pile->gain;
-	line_gain_add(&sum->line, &pile->line);
+	gain_add(&sum->gain, &pile->gain);
 	sum->stacks += pile->stacks;
 	sum->parts++;
 }
@@ -125,6 +123,12 @@ static double mean_size(const struct pile *pile)
 	return fmax(pile->bytes / fmax(pile->blocks, 1), 1);
 }
 
+// What one block, or one sample, adds to the pile's trail.
+static double size_of_step(const struct walk *walk, const struct pile *pile)
+{
+	return fmax(mean_size(pile), (double)walk->search->profile->info->sample_bytes);
+}
+
 static double per_second(const struct life *life, double per_step)
 {
 	return per_step * 1e9 / (double)life->scale.step_ns;
@@ -144,18 +148,6 @@ static size_t step_before_destruction(const struct full_trail *trail, size_t las
 		       : 0;
 }
 
-static bool frees_often(const struct trail *trail, size_t last)
-{
-	uint64_t live = trail->first;
-	size_t dips = 0;
-
-	vec_for_each (point, &trail->points) {
-		dips += point->step && point->step <= last && point->low < live;
-		live = point->live;
-	}
-	return dips >= 3;
-}
-
 // A summary's long steps can show a rise at the wrong time, or hide the fall of the older entries
 // that it replaces. A fall that slows down hides up to four times as much as a steady one.
 static bool may_be_blur(const struct walk *walk, const struct pile *pile, uint64_t live)
@@ -164,22 +156,7 @@ static bool may_be_blur(const struct walk *walk, const struct pile *pile, uint64
 
 	return profile_is_blurred(profile) &&
 	       (double)excess_over(live, pile->trail.first) * (double)profile_wall_ns(profile) <
-		       4 * fmax(pile->misplaced,
-				walk->search->misplaced_by_label[pile->line.label]);
-}
-
-// Gives the entry the line that accounts for the pile's gain, if one does.
-static void note_line(const struct walk *walk, const struct pile *pile, struct growing_stack *entry)
-{
-	const struct line_gain *line = &pile->line;
-	size_t last = walk->result.ends.working, steps = last - last / 8;
-
-	if (line->blocks <= 0 || fabs(line->bytes - pile->gain) >= pile->gain / 5)
-		return;
-	entry->line = line->label;
-	entry->blocks_per_second = entry->bytes_per_second * line->blocks / line->bytes;
-	entry->crowd_blocks_per_second =
-		per_second(walk->life, crowd_gain(&walk->crowds, line) / (double)steps);
+		       4 * fmax(pile->misplaced, walk->search->misplaced_by_label[pile->gain.line]);
 }
 
 // Lists the pile if it rises up to any of the moments at which its work may have ended.
@@ -195,8 +172,7 @@ static bool list_if_rising(struct walk *walk, const struct pile *pile, uint32_t 
 	trail_expand(&pile->trail, &trail);
 
 	bool goes_on = life->ending == LIFE_GOES_ON;
-	double block_size =
-		fmax(mean_size(pile), (double)walk->search->profile->info->sample_bytes);
+	double block_size = size_of_step(walk, pile);
 	size_t lasts[] = {
 		ends.busy,
 		ends.busy < ends.working ? ends.working : 0,
@@ -216,21 +192,28 @@ static bool list_if_rising(struct walk *walk, const struct pile *pile, uint32_t 
 		if (!rate || (goes_on && final < trail.live[last] / 2) ||
 		    may_be_blur(walk, pile, trail.live[last]))
 			continue;
+
+		size_t half = last / 2;
+		double late_rate =
+			per_second(life, (double)excess_over(trail.live[last], trail.live[half]) /
+						 (double)(last - half));
+
 		vec_push(&walk->result.stacks,
-			 (struct growing_stack){.node = node,
-						.stacks = is_caller ? pile->stacks : 1,
-						.line = label_of(walk->search, node),
-						.bytes_per_second = rate,
-						.blocks_per_second = rate / mean_size(pile),
-						.live = ended_early ? trail.live[last] : final,
-						.until_ns = ended_early
-								    ? life_step_end_ns(life, last)
-								    : life->end_ns,
-						.ended_early = ended_early,
-						.frees_blocks = frees_often(&pile->trail, last),
-						.life = life,
-						.lives = 1});
-		note_line(walk, pile, &walk->result.stacks.items[walk->result.stacks.count - 1]);
+			 (struct growing_stack){
+				 .node = node,
+				 .stacks = is_caller ? pile->stacks : 1,
+				 .line = label_of(walk->search, node),
+				 .bytes_per_second = rate,
+				 .blocks_per_second = late_rate / mean_size(pile),
+				 .block_size = mean_size(pile),
+				 .live = ended_early ? trail.live[last] : final,
+				 .until_ns =
+					 ended_early ? life_step_end_ns(life, last) : life->end_ns,
+				 .ended_early = ended_early,
+				 .frees_blocks = trail_often_dips(&pile->trail, last),
+				 .is_offset = balances_offset(&walk->balances, &pile->gain),
+				 .life = life,
+				 .lives = 1});
 		return true;
 	}
 	return false;
@@ -364,10 +347,11 @@ static void add_stack(struct walk *walk, const struct life_trail *entry)
 	const struct stack_costs *stack = &search->profile->stacks.items[entry->stack];
 	const uint64_t *costs = stack->costs.of;
 	uint32_t leaf = search->graph->nodes[entry->stack];
-	size_t points = entry->trail.points.count, last = walk->result.ends.working;
+	size_t points = entry->trail.points.count;
 
 	// What was settled in the first eighth adds the same to every later step.
-	if (stack->suppressed || !points || entry->trail.points.items[points - 1].step < last / 8)
+	if (stack->suppressed || !points ||
+	    entry->trail.points.items[points - 1].step < walk->result.ends.working / 8)
 		return;
 	for (uint32_t node = leaf; !search->slot_of_node[node];
 	     node = search->graph->tree.nodes.items[node].parent) {
@@ -379,16 +363,10 @@ static void add_stack(struct walk *walk, const struct life_trail *entry)
 			    .bytes = (double)(costs[METRIC_ALLOCATED] ?: costs[METRIC_LIVE]),
 			    .blocks = recorded_blocks(search->profile, stack),
 			    .misplaced = stack->misplaced_byte_ns,
-			    .gain = (double)trail_at(&entry->trail, last) -
-				    (double)trail_at(&entry->trail, last / 8),
 			    .stacks = 1};
-	double blocks = pile.gain / mean_size(&pile);
 
-	pile.line = (struct line_gain){.label = label_of(search, leaf),
-				       .bytes = pile.gain,
-				       .blocks = blocks,
-				       .top = {blocks, frees_often(&entry->trail, last)}};
-	crowds_add(&walk->crowds, &pile.line);
+	pile.gain = balances_add(&walk->balances, label_of(search, leaf), &pile.trail,
+				 size_of_step(walk, &pile));
 	pile_add(&branch_at(walk, leaf)->own, &pile);
 }
 
@@ -403,6 +381,7 @@ struct rising rising_find(struct rising_search *search, const struct life *life)
 {
 	struct walk walk = {.search = search, .life = life, .result.ends = life_find_ends(life)};
 
+	walk.balances.last = walk.result.ends.working;
 	for (size_t i = LIFE_TOTALS; i < life->trails.count; i++)
 		add_stack(&walk, &life->trails.items[i]);
 	if (walk.branches.count)
@@ -417,7 +396,7 @@ struct rising rising_find(struct rising_search *search, const struct life *life)
 	vec_free(&walk.branches);
 	vec_free(&walk.callees);
 	map_free(&walk.callee_numbers);
-	map_free(&walk.crowds);
+	balances_free(&walk.balances);
 	return walk.result;
 }
 

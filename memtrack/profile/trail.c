@@ -80,6 +80,18 @@ uint64_t trail_at(const struct trail *trail, size_t step)
 	return count ? trail->points.items[count - 1].live : trail->first;
 }
 
+bool trail_often_dips(const struct trail *trail, size_t last)
+{
+	uint64_t live = trail->first;
+	size_t dips = 0;
+
+	vec_for_each (point, &trail->points) {
+		dips += point->step && point->step <= last && point->low < live;
+		live = point->live;
+	}
+	return dips >= 3;
+}
+
 void trail_expand(const struct trail *trail, struct full_trail *full)
 {
 	struct trail_reader reader = {trail, 0, trail->first};

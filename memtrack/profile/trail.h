@@ -36,6 +36,8 @@ struct trail trail_rescaled(const struct trail *trail, struct time_scale from,
 			    struct time_scale to);
 // The value at the end of a step.
 uint64_t trail_at(const struct trail *trail, size_t step);
+// Whether it falls below what it held before in several of the steps up to `last`.
+bool trail_often_dips(const struct trail *trail, size_t last);
 void trail_expand(const struct trail *trail, struct full_trail *full);
 
 static inline void trail_free(struct trail *trail)

@@ -322,23 +322,13 @@ double trend_rise(const struct full_trail *trail, size_t last, double block_size
 		       ?: rise_by_doubling(&history);
 }
 
-static double steady_fall(const uint64_t *live, size_t first, size_t last, size_t parts)
-{
-	for (size_t part = 0; part < parts; part++)
-		if (live[first + (last - first) * (part + 1) / parts] >=
-		    live[first + (last - first) * part / parts])
-			return 0;
-	return (double)(live[first] - live[last]) / (double)(last - first);
-}
-
-// Measured over both stretches over which a rise is, since entries that are replaced at random go
-// ever more slowly.
 double trend_fall(const struct full_trail *trail, size_t last)
 {
-	double rate = steady_fall(trail->live, last / 2, last, PARTS);
+	size_t first = last / 2;
 
-	for (size_t step = last / 8; step < last; step++)
-		if (trail->live[step + 1] > trail->live[step])
-			return rate;
-	return fmax(rate, steady_fall(trail->live, last / 8, last, PARTS - 1));
+	for (size_t part = 0; part < PARTS; part++)
+		if (trail->live[first + (last - first) * (part + 1) / PARTS] >=
+		    trail->live[first + (last - first) * part / PARTS])
+			return 0;
+	return (double)(trail->live[first] - trail->live[last]) / (double)(last - first);
 }

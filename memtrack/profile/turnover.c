@@ -13,7 +13,15 @@
 // The blocks a second that older entries of a cache lose, and how much of that is unaccounted for.
 struct loss {
 	double total, left;
-	double bytes; // a second; 0 if their sizes are not known
+	double bytes;                      // a second; 0 if their sizes are not known
+	double gain_on_line, gain_in_size; // of the stacks that may be replacing them
+};
+
+// Of the stacks that fall, by their lines.
+struct losses {
+	struct loss *of; // counts from 1, since the first stays empty
+	struct map number_of_line;
+	VEC(struct loss *) largest;
 };
 
 enum {
@@ -22,19 +30,16 @@ enum {
 	MOST_TRIES = 16,
 };
 
-// While a full cache is being replaced, the stack of its new entries rises, or a crowd of them. It
-// gains blocks about as fast as the old ones go, which a slow leak beside it does not.
+// While a full cache is being replaced, the stack of its new entries rises. It gains blocks about
+// as fast as the old ones go, which a slow leak beside it does not.
 static bool replaces(const struct growing_stack *stack, struct loss *loss)
 {
-	double own = stack->blocks_per_second, crowd = stack->crowd_blocks_per_second;
-	// The rates of a crowd's members are too rough to use up the loss exactly.
-	bool is_covered =
-		loss->left >= own * 0.6 || (crowd >= 4 * own && loss->total >= crowd * 0.6);
-
-	if (fmax(own, crowd) < loss->total / 10 || !is_covered ||
-	    (loss->bytes && stack->bytes_per_second > MOST_SIZE_FACTOR * loss->bytes))
+	if (stack->blocks_per_second <= loss->total / 10 ||
+	    loss->left < stack->blocks_per_second * 0.6 ||
+	    (loss->bytes &&
+	     stack->blocks_per_second * stack->block_size > MOST_SIZE_FACTOR * loss->bytes))
 		return false;
-	loss->left -= own;
+	loss->left -= stack->blocks_per_second;
 	return true;
 }
 
@@ -48,7 +53,7 @@ static struct loss earlier_loss(const struct life *life, size_t last)
 	double rate = (double)(frees.live[last] - frees.live[half]) * 1e9 /
 		      (double)((last - half) * life->scale.step_ns);
 
-	return (struct loss){rate, rate, 0};
+	return (struct loss){.total = rate, .left = rate};
 }
 
 // A cache also overwrites entries that it has made since, and a leak frees nothing.
@@ -61,29 +66,91 @@ static int likeliest_cache_first(const void *left, const void *right)
 				  (a->blocks_per_second > b->blocks_per_second);
 }
 
-// The old entries are from before the life began, or from the same line under other callers.
+static bool has_size_of(const struct growing_stack *stack, const struct loss *loss)
+{
+	return fabs(log(stack->block_size * loss->total / loss->bytes)) < log(1.5);
+}
+
+static int most_bytes_first(const void *left, const void *right)
+{
+	const struct loss *a = *(struct loss *const *)left, *b = *(struct loss *const *)right;
+
+	return (a->bytes < b->bytes) - (a->bytes > b->bytes);
+}
+
+static struct loss *loss_on_line(const struct losses *losses, const struct growing_stack *stack)
+{
+	const struct map_slot *slot = map_find(&losses->number_of_line, stack->line + 1ULL);
+
+	return &losses->of[slot ? slot->value : 0];
+}
+
+static struct losses find_losses(const struct rising *rising)
+{
+	struct losses losses = {.of = xcalloc(rising->falling.count + 1, sizeof(struct loss))};
+
+	vec_for_each (falling, &rising->falling) {
+		struct map_slot *slot = map_slot(&losses.number_of_line, falling->line + 1ULL);
+
+		if (!slot->value) {
+			slot->value = losses.number_of_line.count;
+			vec_push(&losses.largest, &losses.of[slot->value]);
+		}
+
+		struct loss *loss = &losses.of[slot->value];
+
+		loss->left = loss->total += falling->blocks_per_second;
+		loss->bytes += falling->bytes_per_second;
+	}
+	if (losses.largest.count)
+		qsort(losses.largest.items, losses.largest.count, sizeof(struct loss *),
+		      most_bytes_first);
+	losses.largest.count = MIN(losses.largest.count, MOST_TRIES);
+	vec_for_each (stack, &rising->stacks) {
+		loss_on_line(&losses, stack)->gain_on_line += stack->blocks_per_second;
+		vec_for_each (loss, &losses.largest)
+			if (has_size_of(stack, *loss))
+				(*loss)->gain_in_size += stack->blocks_per_second;
+	}
+	return losses;
+}
+
+// A queue that drains is no cache: little takes the place of its entries.
+static bool replaces_on_line(const struct growing_stack *stack, struct losses *losses)
+{
+	struct loss *loss = loss_on_line(losses, stack);
+
+	return (stack->frees_blocks || loss->gain_on_line >= loss->total / 3) &&
+	       replaces(stack, loss);
+}
+
+// With no line in common, new entries must be as large as the old ones, and replace most of them.
+static bool replaces_in_size(const struct growing_stack *stack, struct losses *losses)
+{
+	vec_for_each (loss, &losses->largest)
+		if (has_size_of(stack, *loss) && (*loss)->gain_in_size >= (*loss)->total * 0.6 &&
+		    replaces(stack, *loss))
+			return true;
+	return false;
+}
+
+// The old entries are from before the life began, or from a stack that falls.
 static void mark_by_frees(const struct life *life, struct rising *rising)
 {
 	struct loss earlier = earlier_loss(life, rising->ends.working);
-	AUTO_FREE struct loss *losses = xcalloc(rising->falling.count + 1, sizeof(*losses));
-	struct map loss_of_label = {0}; // counts from 1, since losses[0] stays empty
+	struct losses losses = find_losses(rising);
 
-	vec_for_each (falling, &rising->falling) {
-		struct map_slot *slot = map_slot(&loss_of_label, falling->line + 1ULL);
-
-		slot->value = slot->value ?: loss_of_label.count;
-		losses[slot->value].left = losses[slot->value].total += falling->blocks_per_second;
-		losses[slot->value].bytes += falling->bytes_per_second;
-	}
 	vec_for_each (stack, &rising->stacks) {
-		const struct map_slot *slot = map_find(&loss_of_label, stack->line + 1ULL);
+		bool is_turnover = replaces_on_line(stack, &losses) ||
+				   (!stack->shows_in_rss && (replaces(stack, &earlier) ||
+							     replaces_in_size(stack, &losses))) ||
+				   stack->is_offset;
 
-		stack->kind = replaces(stack, &losses[slot ? slot->value : 0]) ||
-					      (!stack->shows_in_rss && replaces(stack, &earlier))
-				      ? GROWTH_TURNOVER
-				      : GROWTH_REAL;
+		stack->kind = is_turnover ? GROWTH_TURNOVER : GROWTH_REAL;
 	}
-	map_free(&loss_of_label);
+	free(losses.of);
+	map_free(&losses.number_of_line);
+	vec_free(&losses.largest);
 }
 
 static double distance_from_rss(const growing_stacks *stacks, double rss_gain)

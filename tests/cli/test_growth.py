@@ -222,25 +222,53 @@ def test_a_forked_child_that_replaces_its_parents_cache_does_not_grow(save):
     assert (result["growing"], functions(result["turnover"][0])[0]) == ([], "refresh")
 
 
-def refilled_cache(callers, turns, leaks):
-    """4,000 entries are overwritten at random, `turns` times over, from `callers` stacks."""
+def refilled_cache(callers=1, turns=1, oldest_first=False, line="entry", leak=None):
+    """4,000 entries are overwritten `turns` times over. With no callers, they are only freed."""
     dice, trace = random.Random(1), Trace()
     entries = [trace.alloc(1000, "main fill entry") for _ in range(4000)]
-    for tick in range(4000 * turns):
+    leak_line, every, leak_callers = leak or (None, 0, 0)
+    for tick in range(int(4000 * turns)):
         trace.at(tick / 100)
-        key = dice.randrange(len(entries))
+        key = tick % len(entries) if oldest_first else dice.randrange(len(entries))
         trace.free(entries[key])
-        entries[key] = trace.alloc(1000, f"main serve route{dice.randrange(callers)} entry")
-        if leaks and tick % 100 == 0:
-            trace.alloc(1000, leaks)
+        if callers:
+            entries[key] = trace.alloc(1000, f"main serve route{dice.randrange(callers)} {line}")
+        if leak and tick % every == 0:
+            trace.alloc(1000, f"main log{dice.randrange(leak_callers)} {leak_line}")
     return trace
 
 
-@pytest.mark.parametrize("leaks", [None, "main log entry", "main log copy"])
+def growing_callers(path):
+    return [functions(entry)[1] for entry in report(path)["growing"]]
+
+
+@pytest.mark.parametrize("leak", [None, ("entry", 100, 1), ("copy", 100, 1)])
+@pytest.mark.parametrize("line", ["entry", "clone"])
 @pytest.mark.parametrize("callers, turns", [(1, 1), (1, 3), (30, 1), (30, 3), (2000, 1)])
-def test_a_cache_that_other_stacks_refill_does_not_grow(save, callers, turns, leaks):
-    growing = report(save(refilled_cache(callers, turns, leaks)))["growing"]
-    assert [functions(entry)[1] for entry in growing] == ["log"] * bool(leaks)
+def test_a_cache_that_other_stacks_refill_does_not_grow(save, callers, turns, line, leak):
+    path = save(refilled_cache(callers, turns, line=line, leak=leak))
+    assert growing_callers(path) == ["log0"] * bool(leak)
+
+
+@pytest.mark.parametrize("leak_line", ["entry", "copy"])
+@pytest.mark.parametrize(
+    "cache",
+    [
+        {"turns": 1.25},
+        {"callers": 2, "line": "clone"},
+        {"callers": 0, "oldest_first": True},
+    ],
+)
+def test_a_leak_is_told_from_a_cache_or_queue_six_times_as_fast(save, cache, leak_line):
+    assert growing_callers(save(refilled_cache(**cache, leak=(leak_line, 6, 1)))) == ["log0"]
+
+
+@pytest.mark.parametrize("callers", [0, 1, 32, 2000])
+def test_a_leak_from_many_callers_is_found_on_the_line_of_a_cache(save, callers):
+    trace = refilled_cache(callers, 0.75, oldest_first=True, leak=("entry", 6, 32))
+    growing = report(save(trace))["growing"]
+    leaks = [entry for entry in growing if any("log" in name for name in functions(entry))]
+    assert sum(entry["bytes_per_second"] for entry in leaks) >= 1e5 / 6 / 2
 
 
 def sampled_cache(oldest_first):

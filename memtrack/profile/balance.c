@@ -1,0 +1,99 @@
+#include "profile/balance.h"
+
+#include <math.h>
+
+// Ranks are a factor of two apart.
+static uint64_t key_of_rank(const struct gain *gain, bool frees_blocks)
+{
+	uint64_t rank = (uint64_t)ilogb(fmax(gain->top.bytes, 8));
+
+	return (uint64_t)gain->line << 32 | (uint64_t)frees_blocks << 31 | rank;
+}
+
+// It reaches further down than up, since the stacks that show a trend are a crowd's fastest.
+static double gain_of_crowd(const struct balances *balances, const struct gain *gain)
+{
+	uint64_t own = key_of_rank(gain, gain->top.frees_blocks), bytes = 0;
+
+	for (uint64_t key = own - 2; key <= own + 1; key++) {
+		const struct map_slot *slot = map_find(&balances->crowds, key);
+
+		bytes += slot ? slot->value : 0;
+	}
+	return (double)bytes;
+}
+
+static void balance_add(struct balance *sum, const uint64_t *live, double block_size)
+{
+	for (size_t i = 0; i < BALANCE_MOMENTS; i++) {
+		sum->live[i] += (double)live[i];
+		sum->variance += (double)live[i] * block_size / BALANCE_MOMENTS;
+	}
+}
+
+struct gain balances_add(struct balances *balances, uint32_t line, const struct trail *trail,
+			 double block_size)
+{
+	size_t last = balances->last;
+	uint64_t live[BALANCE_MOMENTS] = {trail_at(trail, last / 8), trail_at(trail, last / 2),
+					  trail_at(trail, last)};
+	double bytes = (double)live[2] - (double)live[0];
+	struct gain gain = {bytes, line, bytes, {bytes, trail_often_dips(trail, last)}};
+	struct map_slot *number = map_slot(&balances->line_numbers, line + 1ULL);
+
+	if (!number->value) {
+		vec_push(&balances->lines, (struct balance){0});
+		number->value = balances->lines.count;
+	}
+	balance_add(&balances->lines.items[number->value - 1], live, block_size);
+	balance_add(&balances->heap, live, block_size);
+	map_slot(&balances->crowds, key_of_rank(&gain, true))->value +=
+		excess_over(live[2], live[0]);
+	if (!gain.top.frees_blocks)
+		map_slot(&balances->crowds, key_of_rank(&gain, false))->value +=
+			excess_over(live[2], live[0]);
+	return gain;
+}
+
+void gain_add(struct gain *sum, const struct gain *gain)
+{
+	double all = sum->all + gain->all;
+
+	if (sum->line == gain->line) {
+		sum->on_line += gain->on_line;
+		if (gain->top.bytes > sum->top.bytes)
+			sum->top = gain->top;
+	} else if (fabs(gain->on_line) >= fabs(sum->on_line)) {
+		*sum = *gain;
+	}
+	sum->all = all;
+}
+
+static bool stays_level_despite(const struct balance *balance, double gain)
+{
+	double chance = 3 * sqrt(balance->variance);
+
+	for (size_t i = 0; i < BALANCE_MOMENTS; i++)
+		if (fabs(balance->live[i] - balance->live[(i + 1) % BALANCE_MOMENTS]) > chance)
+			return false;
+	return gain > 2 * chance;
+}
+
+bool balances_offset(const struct balances *balances, const struct gain *gain)
+{
+	if (fabs(gain->on_line - gain->all) >= gain->all / 5)
+		return stays_level_despite(&balances->heap, gain->all);
+
+	uint64_t number = map_find(&balances->line_numbers, gain->line + 1ULL)->value;
+	double with_crowd = fmax(gain->all, gain_of_crowd(balances, gain));
+
+	return stays_level_despite(&balances->lines.items[number - 1], with_crowd) ||
+	       stays_level_despite(&balances->heap, with_crowd);
+}
+
+void balances_free(struct balances *balances)
+{
+	vec_free(&balances->lines);
+	map_free(&balances->line_numbers);
+	map_free(&balances->crowds);
+}
