@@ -163,15 +163,24 @@ static int fastest_first(const void *left, const void *right)
 	return compare_places(a, b);
 }
 
+static uint64_t highest_of(const struct full_trail *trail, size_t first, size_t last)
+{
+	uint64_t highest = 0;
+
+	for (size_t step = first; step <= last; step++)
+		highest = MAX(highest, trail->live[step]);
+	return highest;
+}
+
 // What the second half of a life added to the most that it held in the first, if that is much.
 static uint64_t late_gain(const struct life *life, size_t last)
 {
 	struct full_trail heap;
-	uint64_t most = 0;
 
 	trail_expand(&life->trails.items[LIFE_HEAP].trail, &heap);
-	for (size_t step = 0; step <= last / 2; step++)
-		most = MAX(most, heap.live[step]);
+
+	uint64_t most = highest_of(&heap, 0, last / 2);
+
 	return heap.live[last] > most + most / 4 ? heap.live[last] - most : 0;
 }
 
@@ -210,11 +219,8 @@ static bool keeps_rising(const struct full_trail *resident, size_t last)
 // By the highest of each half, since a heap that is freed at the end may have filled the pages.
 static uint64_t rise_of_highest(const struct full_trail *heap, size_t last)
 {
-	uint64_t highest[2] = {0};
-
-	for (size_t step = 0; step <= last; step++)
-		highest[step > last / 2] = MAX(highest[step > last / 2], heap->live[step]);
-	return MAX(excess_over(highest[1], highest[0]), gain_between(heap, last / 2, last));
+	return MAX(excess_over(highest_of(heap, last / 2 + 1, last), highest_of(heap, 0, last / 2)),
+		   gain_between(heap, last / 2, last));
 }
 
 // Memory that the program maps itself, or takes from an allocator that memtrack does not know.
@@ -229,7 +235,8 @@ static void find_unrecorded(const struct profile *profile, const struct life *li
 
 	uint64_t gain = gain_between(&resident, last / 2, last);
 	uint64_t heap_gain = rise_of_highest(&heap, last);
-	double error = 3 * sqrt((double)heap.live[last] * (double)profile->info->sample_bytes);
+	double error = 3 * sqrt((double)highest_of(&heap, last / 2, last) *
+				(double)profile->info->sample_bytes);
 
 	if (gain > most->resident_gain && keeps_rising(&resident, last) &&
 	    (double)heap_gain * 3 + error < (double)gain)

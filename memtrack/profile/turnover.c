@@ -13,8 +13,8 @@
 // The blocks a second that older entries of a cache lose, and how much of that is unaccounted for.
 struct loss {
 	double total, left;
-	double bytes;                      // a second; 0 if their sizes are not known
-	double gain_on_line, gain_in_size; // of the stacks that may be replacing them
+	double bytes;                        // a second; 0 if their sizes are not known
+	double gain_on_line, gain_elsewhere; // of the stacks that may be replacing them
 };
 
 // Of the stacks that fall, by their lines.
@@ -66,9 +66,15 @@ static int likeliest_cache_first(const void *left, const void *right)
 				  (a->blocks_per_second > b->blocks_per_second);
 }
 
-static bool has_size_of(const struct growing_stack *stack, const struct loss *loss)
+static bool are_close(double a, double b)
 {
-	return fabs(log(stack->block_size * loss->total / loss->bytes)) < log(1.5);
+	return a < b * 1.5 && b < a * 1.5;
+}
+
+// With no line in common, only a stack that overwrites its own entries is taken for a cache.
+static bool resembles(const struct growing_stack *stack, const struct loss *loss)
+{
+	return stack->frees_blocks && are_close(stack->block_size, loss->bytes / loss->total);
 }
 
 static int most_bytes_first(const void *left, const void *right)
@@ -107,10 +113,12 @@ static struct losses find_losses(const struct rising *rising)
 		      most_bytes_first);
 	losses.largest.count = MIN(losses.largest.count, MOST_TRIES);
 	vec_for_each (stack, &rising->stacks) {
-		loss_on_line(&losses, stack)->gain_on_line += stack->blocks_per_second;
+		struct loss *on_line = loss_on_line(&losses, stack);
+
+		on_line->gain_on_line += stack->blocks_per_second;
 		vec_for_each (loss, &losses.largest)
-			if (has_size_of(stack, *loss))
-				(*loss)->gain_in_size += stack->blocks_per_second;
+			if (*loss != on_line && resembles(stack, *loss))
+				(*loss)->gain_elsewhere += stack->blocks_per_second;
 	}
 	return losses;
 }
@@ -124,13 +132,16 @@ static bool replaces_on_line(const struct growing_stack *stack, struct losses *l
 	       replaces(stack, loss);
 }
 
-// With no line in common, new entries must be as large as the old ones, and replace most of them.
-static bool replaces_in_size(const struct growing_stack *stack, struct losses *losses)
+// Stacks on other lines count if they make up for the loss, and the line itself does not.
+static bool replaces_elsewhere(const struct growing_stack *stack, struct losses *losses)
 {
-	vec_for_each (loss, &losses->largest)
-		if (has_size_of(stack, *loss) && (*loss)->gain_in_size >= (*loss)->total * 0.6 &&
-		    replaces(stack, *loss))
+	vec_for_each (each, &losses->largest) {
+		struct loss *loss = *each;
+
+		if (resembles(stack, loss) && loss->gain_on_line < loss->total / 2 &&
+		    are_close(loss->gain_elsewhere, loss->total) && replaces(stack, loss))
 			return true;
+	}
 	return false;
 }
 
@@ -143,7 +154,7 @@ static void mark_by_frees(const struct life *life, struct rising *rising)
 	vec_for_each (stack, &rising->stacks) {
 		bool is_turnover = replaces_on_line(stack, &losses) ||
 				   (!stack->shows_in_rss && (replaces(stack, &earlier) ||
-							     replaces_in_size(stack, &losses))) ||
+							     replaces_elsewhere(stack, &losses))) ||
 				   stack->is_offset;
 
 		stack->kind = is_turnover ? GROWTH_TURNOVER : GROWTH_REAL;

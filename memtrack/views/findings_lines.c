@@ -69,15 +69,14 @@ const char *findings_place_of_culprit(struct findings *findings, const struct cu
 static const char *turnover_remark(struct findings *findings, uint32_t node)
 {
 	struct evidence *evidence = findings->evidence;
+	bool is_of_kind[GROWTH_KINDS] = {0};
 
 	vec_for_each (stack, &evidence->growth.stacks)
-		if (stack->kind != GROWTH_UNDECIDED &&
-		    blame_key(evidence->blame, stack->node, BLAME_LINE) ==
-			    blame_key(evidence->blame, node, BLAME_LINE))
-			return stack->kind == GROWTH_TURNOVER
-				       ? ", and probably only replaces older blocks"
-				       : "";
-	return "";
+		is_of_kind[stack->kind] |= blame_key(evidence->blame, stack->node, BLAME_LINE) ==
+					   blame_key(evidence->blame, node, BLAME_LINE);
+	return is_of_kind[GROWTH_TURNOVER] && !is_of_kind[GROWTH_REAL]
+		       ? ", and probably only replaces older blocks"
+		       : "";
 }
 
 const char *findings_share_of(struct findings *findings, const struct culprit *culprit,

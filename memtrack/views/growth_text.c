@@ -18,6 +18,9 @@ static void put_verdict(FILE *out, const struct profile *profile, const struct g
 			break;
 		}
 		fputs(profile_unseen(profile) ? "Nothing grows in the part that memtrack could see."
+		      : growth->stacks.count
+			      ? "Nothing is sure to grow: what rises probably only replaces older "
+				"blocks. Record for longer to be sure."
 		      : profile_is_sampled(profile)
 			      ? "Nothing grows fast enough for sampling to show it."
 			      : "Nothing grows.",

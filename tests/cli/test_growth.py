@@ -263,6 +263,29 @@ def test_a_leak_is_told_from_a_cache_or_queue_six_times_as_fast(save, cache, lea
     assert growing_callers(save(refilled_cache(**cache, leak=(leak_line, 6, 1)))) == ["log0"]
 
 
+@pytest.mark.parametrize("callers, line", [(0, None), (1, "entry"), (1, "clone")])
+def test_a_leak_is_not_excused_by_blocks_of_its_size_that_go_at_its_pace(save, callers, line):
+    """With no callers, the heap itself would be level, so the leak is faster."""
+    dice, trace = random.Random(1), Trace()
+    for tick, block in enumerate([trace.alloc(1000, "main fill entry") for _ in range(2000)]):
+        trace.at(tick / 100)
+        trace.free(block)
+        if callers:
+            trace.alloc(1000, f"main serve route {line}")
+        for _ in range(1 + (not callers and dice.random() < 0.4)):
+            trace.alloc(1000, "main log0 copy")
+    assert "log0" in growing_callers(save(trace))
+
+
+def test_a_line_that_also_leaks_is_not_said_to_only_replace_blocks(save):
+    def opening(leak):
+        return memtrack("report", save(refilled_cache(leak=leak))).stdout.split("\n\n")[0]
+
+    assert ", and probably only replaces" in opening(None)
+    assert "Nothing is sure to grow" in opening(None)
+    assert "probably only replaces" not in opening(("entry", 6, 1))
+
+
 @pytest.mark.parametrize("callers", [0, 1, 32, 2000])
 def test_a_leak_from_many_callers_is_found_on_the_line_of_a_cache(save, callers):
     trace = refilled_cache(callers, 0.75, oldest_first=True, leak=("entry", 6, 32))
@@ -380,6 +403,21 @@ def test_resident_memory_that_rises_outside_the_heap_is_said(save, anon, shared)
     assert_has(report(path), growing=[], growth_verdict="outside-heap")
     said = " ".join(memtrack("report", path).stdout.split())
     assert re.search(r"rose by 4\d\.\d MiB .* --mmap", said) and "Nothing grows" not in said
+
+
+def test_a_sampled_heap_that_is_freed_at_the_end_keeps_its_error(save):
+    """RSS gains 5 MiB in the second half, and 100 samples of 1 MiB could easily miss that."""
+    trace = Trace(sample_bytes=MIB)
+    blocks = [trace.alloc(1000) for _ in range(100)]
+    for tick in range(100):
+        trace.at(tick / 10)
+        trace.free(trace.alloc(1000))
+        trace.event("footprint", 100 * MIB + tick * MIB // 10, 0, 0)
+    for block in blocks:
+        trace.free(block)
+    trace.at(10.2)
+    trace.exit()
+    assert report(save(trace))["growth_verdict"] == "nothing-grows"
 
 
 def test_a_program_is_not_idle_while_its_workers_allocate(save):
