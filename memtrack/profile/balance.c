@@ -23,12 +23,25 @@ static double gain_of_crowd(const struct balances *balances, const struct gain *
 	return (double)bytes;
 }
 
-static void balance_add(struct balance *sum, const uint64_t *live, double block_size)
+static void balance_add(struct balance *sum, const uint64_t *live, double variance)
 {
-	for (size_t i = 0; i < BALANCE_MOMENTS; i++) {
+	for (size_t i = 0; i < BALANCE_MOMENTS; i++)
 		sum->live[i] += (double)live[i];
-		sum->variance += (double)live[i] * block_size / BALANCE_MOMENTS;
+	sum->variance += variance;
+}
+
+// Blocks that are there all the time add no chance to a difference.
+static double bytes_in_flux(const struct trail *trail, size_t last, const uint64_t *live)
+{
+	double moved = 0, before = (double)live[0];
+
+	vec_for_each (point, &trail->points) {
+		if (point->step <= last / 8 || point->step > last)
+			continue;
+		moved += fabs((double)point->live - before);
+		before = (double)point->live;
 	}
+	return fmin(moved, (double)(live[0] + live[1] + live[2]) / BALANCE_MOMENTS * 2);
 }
 
 struct gain balances_add(struct balances *balances, uint32_t line, const struct trail *trail,
@@ -38,6 +51,7 @@ struct gain balances_add(struct balances *balances, uint32_t line, const struct 
 	uint64_t live[BALANCE_MOMENTS] = {trail_at(trail, last / 8), trail_at(trail, last / 2),
 					  trail_at(trail, last)};
 	double bytes = (double)live[2] - (double)live[0];
+	double variance = bytes_in_flux(trail, last, live) * block_size;
 	struct gain gain = {bytes, line, bytes, {bytes, trail_often_dips(trail, last)}};
 	struct map_slot *number = map_slot(&balances->line_numbers, line + 1ULL);
 
@@ -45,8 +59,8 @@ struct gain balances_add(struct balances *balances, uint32_t line, const struct 
 		vec_push(&balances->lines, (struct balance){0});
 		number->value = balances->lines.count;
 	}
-	balance_add(&balances->lines.items[number->value - 1], live, block_size);
-	balance_add(&balances->heap, live, block_size);
+	balance_add(&balances->lines.items[number->value - 1], live, variance);
+	balance_add(&balances->heap, live, variance);
 	map_slot(&balances->crowds, key_of_rank(&gain, true))->value +=
 		excess_over(live[2], live[0]);
 	if (!gain.top.frees_blocks)
@@ -79,16 +93,27 @@ static bool stays_level_despite(const struct balance *balance, double gain)
 	return gain > 2 * chance;
 }
 
-bool balances_offset(const struct balances *balances, const struct gain *gain)
+// A stack that stands alone and frees nothing may be a leak, while something unrelated drains.
+static enum growth_kind kind_in_heap(const struct balances *balances, const struct gain *gain,
+				     double with_crowd)
+{
+	if (!stays_level_despite(&balances->heap, with_crowd))
+		return GROWTH_REAL;
+	return gain->top.frees_blocks || with_crowd >= 4 * gain->all ? GROWTH_TURNOVER
+								     : GROWTH_UNDECIDED;
+}
+
+enum growth_kind balances_judge(const struct balances *balances, const struct gain *gain)
 {
 	if (fabs(gain->on_line - gain->all) >= gain->all / 5)
-		return stays_level_despite(&balances->heap, gain->all);
+		return kind_in_heap(balances, gain, gain->all);
 
 	uint64_t number = map_find(&balances->line_numbers, gain->line + 1ULL)->value;
 	double with_crowd = fmax(gain->all, gain_of_crowd(balances, gain));
 
-	return stays_level_despite(&balances->lines.items[number - 1], with_crowd) ||
-	       stays_level_despite(&balances->heap, with_crowd);
+	return stays_level_despite(&balances->lines.items[number - 1], with_crowd)
+		       ? GROWTH_TURNOVER
+		       : kind_in_heap(balances, gain, with_crowd);
 }
 
 void balances_free(struct balances *balances)

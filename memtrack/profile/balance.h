@@ -6,6 +6,7 @@
 // so a stack that does not is never in the crowd of those that do.
 #pragma once
 
+#include "profile/growing.h"
 #include "profile/trail.h"
 #include "util/map.h"
 
@@ -15,7 +16,7 @@ enum {
 
 struct balance {
 	double live[BALANCE_MOMENTS]; // after an eighth, half and all of the work
-	double variance;              // of one of them
+	double variance;              // of the difference between two of them
 };
 
 struct balances {
@@ -41,5 +42,5 @@ struct gain balances_add(struct balances *balances, uint32_t line, const struct 
 			 double block_size);
 void gain_add(struct gain *sum, const struct gain *gain);
 // All the stacks must have been added.
-bool balances_offset(const struct balances *balances, const struct gain *gain);
+enum growth_kind balances_judge(const struct balances *balances, const struct gain *gain);
 void balances_free(struct balances *balances);

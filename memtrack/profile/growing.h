@@ -7,7 +7,7 @@
 // In the order in which reports show them.
 enum growth_kind {
 	GROWTH_REAL,
-	GROWTH_UNDECIDED, // a sampled attach does not show yet which of the others it is
+	GROWTH_UNDECIDED, // the trace does not show yet which of the others it is
 	GROWTH_TURNOVER,  // it seems only to replace older blocks, as a full cache does
 	GROWTH_KINDS
 };
@@ -15,15 +15,14 @@ enum growth_kind {
 struct growing_stack {
 	uint32_t node;
 	uint32_t stacks; // 1, or the number of stacks below `node` that rise only as a whole
-	enum growth_kind kind;
-	uint32_t line; // the node's label
+	enum growth_kind kind, kind_by_balance; // the latter is one of its grounds; see balance.h
+	uint32_t line;                          // the node's label
 	double bytes_per_second;
 	double blocks_per_second, block_size; // in the second half, as a fall is measured
 	uint64_t live;                        // at `until_ns`
 	uint64_t until_ns;                    // the end of what was judged
 	bool ended_early;                     // the process then stalled or began to shut down
 	bool frees_blocks;                    // it often frees blocks that it has held for a while
-	bool is_offset;                       // by what other stacks lose; see balance.h
 	bool shows_in_rss;                    // which turnover would not
 
 	const struct life *life; // the last in which it grows

@@ -211,7 +211,7 @@ static bool list_if_rising(struct walk *walk, const struct pile *pile, uint32_t 
 					 ended_early ? life_step_end_ns(life, last) : life->end_ns,
 				 .ended_early = ended_early,
 				 .frees_blocks = trail_often_dips(&pile->trail, last),
-				 .is_offset = balances_offset(&walk->balances, &pile->gain),
+				 .kind_by_balance = balances_judge(&walk->balances, &pile->gain),
 				 .life = life,
 				 .lives = 1});
 		return true;

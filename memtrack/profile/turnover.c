@@ -154,10 +154,9 @@ static void mark_by_frees(const struct life *life, struct rising *rising)
 	vec_for_each (stack, &rising->stacks) {
 		bool is_turnover = replaces_on_line(stack, &losses) ||
 				   (!stack->shows_in_rss && (replaces(stack, &earlier) ||
-							     replaces_elsewhere(stack, &losses))) ||
-				   stack->is_offset;
+							     replaces_elsewhere(stack, &losses)));
 
-		stack->kind = is_turnover ? GROWTH_TURNOVER : GROWTH_REAL;
+		stack->kind = is_turnover ? GROWTH_TURNOVER : stack->kind_by_balance;
 	}
 	free(losses.of);
 	map_free(&losses.number_of_line);

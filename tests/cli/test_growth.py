@@ -267,7 +267,8 @@ def test_a_leak_is_told_from_a_cache_or_queue_six_times_as_fast(save, cache, lea
 def test_a_leak_is_not_excused_by_blocks_of_its_size_that_go_at_its_pace(save, callers, line):
     """With no callers, the heap itself would be level, so the leak is faster."""
     dice, trace = random.Random(1), Trace()
-    for tick, block in enumerate([trace.alloc(1000, "main fill entry") for _ in range(2000)]):
+    entries = [trace.alloc(1000, "main fill entry") for _ in range(80_000)]
+    for tick, block in enumerate(entries[:2000]):
         trace.at(tick / 100)
         trace.free(block)
         if callers:
@@ -275,6 +276,12 @@ def test_a_leak_is_not_excused_by_blocks_of_its_size_that_go_at_its_pace(save, c
         for _ in range(1 + (not callers and dice.random() < 0.4)):
             trace.alloc(1000, "main log0 copy")
     assert "log0" in growing_callers(save(trace))
+
+
+def test_a_stack_that_frees_nothing_in_a_level_heap_may_be_either(save):
+    """A cache that drops its oldest entries looks just like a leak while garbage is freed."""
+    (entry,) = report(save(refilled_cache(oldest_first=True, line="clone")))["growing"]
+    assert (functions(entry)[0], entry["may_be_turnover"]) == ("clone", True)
 
 
 def test_a_line_that_also_leaks_is_not_said_to_only_replace_blocks(save):
