@@ -93,27 +93,22 @@ static bool stays_level_despite(const struct balance *balance, double gain)
 	return gain > 2 * chance;
 }
 
-// A stack that stands alone and frees nothing may be a leak, while something unrelated drains.
-static enum growth_kind kind_in_heap(const struct balances *balances, const struct gain *gain,
-				     double with_crowd)
+enum growth_kind balances_judge(const struct balances *balances, const struct gain *gain,
+				bool slows_down)
 {
-	if (!stays_level_despite(&balances->heap, with_crowd))
-		return GROWTH_REAL;
-	return gain->top.frees_blocks || with_crowd >= 4 * gain->all ? GROWTH_TURNOVER
-								     : GROWTH_UNDECIDED;
-}
-
-enum growth_kind balances_judge(const struct balances *balances, const struct gain *gain)
-{
-	if (fabs(gain->on_line - gain->all) >= gain->all / 5)
-		return kind_in_heap(balances, gain, gain->all);
-
+	bool is_on_line = fabs(gain->on_line - gain->all) < gain->all / 5;
+	double crowd = is_on_line ? gain_of_crowd(balances, gain) : 0;
+	// One neighbour, which gains under four times as much, makes no crowd.
+	bool is_in_crowd = is_on_line && crowd > 5 * gain->all;
+	double bytes = is_in_crowd ? crowd : gain->all;
 	uint64_t number = map_find(&balances->line_numbers, gain->line + 1ULL)->value;
-	double with_crowd = fmax(gain->all, gain_of_crowd(balances, gain));
 
-	return stays_level_despite(&balances->lines.items[number - 1], with_crowd)
-		       ? GROWTH_TURNOVER
-		       : kind_in_heap(balances, gain, with_crowd);
+	if (is_on_line && stays_level_despite(&balances->lines.items[number - 1], bytes))
+		return GROWTH_TURNOVER;
+	if (!stays_level_despite(&balances->heap, bytes))
+		return GROWTH_REAL;
+	// Any other may be a leak, while something unrelated drains.
+	return slows_down || is_in_crowd ? GROWTH_TURNOVER : GROWTH_UNDECIDED;
 }
 
 void balances_free(struct balances *balances)

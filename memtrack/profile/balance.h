@@ -42,5 +42,6 @@ struct gain balances_add(struct balances *balances, uint32_t line, const struct 
 			 double block_size);
 void gain_add(struct gain *sum, const struct gain *gain);
 // All the stacks must have been added.
-enum growth_kind balances_judge(const struct balances *balances, const struct gain *gain);
+enum growth_kind balances_judge(const struct balances *balances, const struct gain *gain,
+				bool slows_down);
 void balances_free(struct balances *balances);

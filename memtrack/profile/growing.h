@@ -23,6 +23,7 @@ struct growing_stack {
 	uint64_t until_ns;                    // the end of what was judged
 	bool ended_early;                     // the process then stalled or began to shut down
 	bool frees_blocks;                    // it often frees blocks that it has held for a while
+	bool slows_down;                      // as a cache that evicts at random does
 	bool shows_in_rss;                    // which turnover would not
 
 	const struct life *life; // the last in which it grows

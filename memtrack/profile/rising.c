@@ -134,6 +134,12 @@ static double per_second(const struct life *life, double per_step)
 	return per_step * 1e9 / (double)life->scale.step_ns;
 }
 
+// A quick shutdown does not show as a stall, but its frees would count as a fall.
+static size_t step_before_shutdown(const struct walk *walk)
+{
+	return walk->result.ends.busy * 31 / 32;
+}
+
 // Destructors may run while other threads still work. If most of a trail is freed in the last fifth
 // of the work, this is the step before that; otherwise 0.
 static size_t step_before_destruction(const struct full_trail *trail, size_t last)
@@ -194,9 +200,9 @@ static bool list_if_rising(struct walk *walk, const struct pile *pile, uint32_t 
 			continue;
 
 		size_t half = last / 2;
-		double late_rate =
-			per_second(life, (double)excess_over(trail.live[last], trail.live[half]) /
-						 (double)(last - half));
+		double late_gain = (double)excess_over(trail.live[last], trail.live[half]);
+		double late_rate = per_second(life, late_gain / (double)(last - half));
+		bool slows_down = trend_slows(&trail, last, block_size);
 
 		vec_push(&walk->result.stacks,
 			 (struct growing_stack){
@@ -211,7 +217,9 @@ static bool list_if_rising(struct walk *walk, const struct pile *pile, uint32_t 
 					 ended_early ? life_step_end_ns(life, last) : life->end_ns,
 				 .ended_early = ended_early,
 				 .frees_blocks = trail_often_dips(&pile->trail, last),
-				 .kind_by_balance = balances_judge(&walk->balances, &pile->gain),
+				 .slows_down = slows_down,
+				 .kind_by_balance =
+					 balances_judge(&walk->balances, &pile->gain, slows_down),
 				 .life = life,
 				 .lives = 1});
 		return true;
@@ -252,7 +260,7 @@ static bool note_if_falling(struct walk *walk, const struct branch *branch)
 		return false;
 	trail_expand(&branch->own.trail, &trail);
 
-	double rate = per_second(walk->life, trend_fall(&trail, walk->result.ends.working));
+	double rate = per_second(walk->life, trend_fall(&trail, step_before_shutdown(walk)));
 
 	if (rate)
 		vec_push(&walk->result.falling,
@@ -381,7 +389,7 @@ struct rising rising_find(struct rising_search *search, const struct life *life)
 {
 	struct walk walk = {.search = search, .life = life, .result.ends = life_find_ends(life)};
 
-	walk.balances.last = walk.result.ends.working;
+	walk.balances.last = step_before_shutdown(&walk);
 	for (size_t i = LIFE_TOTALS; i < life->trails.count; i++)
 		add_stack(&walk, &life->trails.items[i]);
 	if (walk.branches.count)

@@ -332,3 +332,13 @@ double trend_fall(const struct full_trail *trail, size_t last)
 			return 0;
 	return (double)(trail->live[first] - trail->live[last]) / (double)(last - first);
 }
+
+bool trend_slows(const struct full_trail *trail, size_t last, double block_size)
+{
+	// Four eighths are compared with the three before them.
+	double scale = 4.0 / 3;
+	double early = (double)excess_over(trail->live[last / 2], trail->live[last / 8]);
+	double late = (double)excess_over(trail->live[last], trail->live[last / 2]);
+
+	return early * scale - late > 3 * sqrt(block_size * (early * scale * scale + late));
+}

@@ -11,3 +11,5 @@ enum {
 // Both return bytes a step, or 0. `block_size` is what one block, or one sample, adds to the trail.
 double trend_rise(const struct full_trail *trail, size_t last, double block_size);
 double trend_fall(const struct full_trail *trail, size_t last);
+// Whether it gains less in the second half than its earlier pace would give, beyond chance.
+bool trend_slows(const struct full_trail *trail, size_t last, double block_size);

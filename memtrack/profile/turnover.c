@@ -13,8 +13,9 @@
 // The blocks a second that older entries of a cache lose, and how much of that is unaccounted for.
 struct loss {
 	double total, left;
-	double bytes;                        // a second; 0 if their sizes are not known
-	double gain_on_line, gain_elsewhere; // of the stacks that may be replacing them
+	double bytes; // a second; 0 if their sizes are not known
+	// Of the stacks that may be replacing them. The latter is by seems_a_cache().
+	double gain_on_line, gain_elsewhere[2];
 };
 
 // Of the stacks that fall, by their lines.
@@ -71,10 +72,14 @@ static bool are_close(double a, double b)
 	return a < b * 1.5 && b < a * 1.5;
 }
 
-// With no line in common, only a stack that overwrites its own entries is taken for a cache.
-static bool resembles(const struct growing_stack *stack, const struct loss *loss)
+static bool has_size_of(const struct growing_stack *stack, const struct loss *loss)
 {
-	return stack->frees_blocks && are_close(stack->block_size, loss->bytes / loss->total);
+	return are_close(stack->block_size, loss->bytes / loss->total);
+}
+
+static bool seems_a_cache(const struct growing_stack *stack)
+{
+	return stack->frees_blocks || stack->slows_down;
 }
 
 static int most_bytes_first(const void *left, const void *right)
@@ -117,8 +122,9 @@ static struct losses find_losses(const struct rising *rising)
 
 		on_line->gain_on_line += stack->blocks_per_second;
 		vec_for_each (loss, &losses.largest)
-			if (*loss != on_line && resembles(stack, *loss))
-				(*loss)->gain_elsewhere += stack->blocks_per_second;
+			if (*loss != on_line && has_size_of(stack, *loss))
+				(*loss)->gain_elsewhere[seems_a_cache(stack)] +=
+					stack->blocks_per_second;
 	}
 	return losses;
 }
@@ -132,14 +138,16 @@ static bool replaces_on_line(const struct growing_stack *stack, struct losses *l
 	       replaces(stack, loss);
 }
 
-// Stacks on other lines count if they make up for the loss, and the line itself does not.
+// With no line in common, the stacks that seem a cache must make up for the loss, and no others.
 static bool replaces_elsewhere(const struct growing_stack *stack, struct losses *losses)
 {
 	vec_for_each (each, &losses->largest) {
 		struct loss *loss = *each;
 
-		if (resembles(stack, loss) && loss->gain_on_line < loss->total / 2 &&
-		    are_close(loss->gain_elsewhere, loss->total) && replaces(stack, loss))
+		if (seems_a_cache(stack) && has_size_of(stack, loss) &&
+		    loss->gain_on_line < loss->total / 2 &&
+		    are_close(loss->gain_elsewhere[true], loss->total) &&
+		    !are_close(loss->gain_elsewhere[false], loss->total) && replaces(stack, loss))
 			return true;
 	}
 	return false;
@@ -152,11 +160,13 @@ static void mark_by_frees(const struct life *life, struct rising *rising)
 	struct losses losses = find_losses(rising);
 
 	vec_for_each (stack, &rising->stacks) {
-		bool is_turnover = replaces_on_line(stack, &losses) ||
-				   (!stack->shows_in_rss && (replaces(stack, &earlier) ||
-							     replaces_elsewhere(stack, &losses)));
-
-		stack->kind = is_turnover ? GROWTH_TURNOVER : stack->kind_by_balance;
+		stack->kind = stack->kind_by_balance;
+		if (replaces_on_line(stack, &losses) ||
+		    (!stack->shows_in_rss && replaces(stack, &earlier)))
+			stack->kind = GROWTH_TURNOVER;
+		else if (!stack->shows_in_rss && replaces_elsewhere(stack, &losses) &&
+			 stack->kind != GROWTH_TURNOVER)
+			stack->kind = stack->slows_down ? GROWTH_TURNOVER : GROWTH_UNDECIDED;
 	}
 	free(losses.of);
 	map_free(&losses.number_of_line);

@@ -235,6 +235,10 @@ def refilled_cache(callers=1, turns=1, oldest_first=False, line="entry", leak=No
             entries[key] = trace.alloc(1000, f"main serve route{dice.randrange(callers)} {line}")
         if leak and tick % every == 0:
             trace.alloc(1000, f"main log{dice.randrange(leak_callers)} {leak_line}")
+    for entry in entries if callers else []:
+        trace.free(entry)
+    trace.at(40 * turns + 0.5)
+    trace.exit()
     return trace
 
 
@@ -263,10 +267,13 @@ def test_a_leak_is_told_from_a_cache_or_queue_six_times_as_fast(save, cache, lea
     assert growing_callers(save(refilled_cache(**cache, leak=(leak_line, 6, 1)))) == ["log0"]
 
 
+@pytest.mark.parametrize("recycled", [0, 16])
 @pytest.mark.parametrize("callers, line", [(0, None), (1, "entry"), (1, "clone")])
-def test_a_leak_is_not_excused_by_blocks_of_its_size_that_go_at_its_pace(save, callers, line):
+def test_a_leak_is_not_excused_by_blocks_of_its_size_that_go_at_its_pace(
+    save, callers, line, recycled
+):
     """With no callers, the heap itself would be level, so the leak is faster."""
-    dice, trace = random.Random(1), Trace()
+    dice, trace, batch = random.Random(1), Trace(), []
     entries = [trace.alloc(1000, "main fill entry") for _ in range(80_000)]
     for tick, block in enumerate(entries[:2000]):
         trace.at(tick / 100)
@@ -275,7 +282,22 @@ def test_a_leak_is_not_excused_by_blocks_of_its_size_that_go_at_its_pace(save, c
             trace.alloc(1000, f"main serve route {line}")
         for _ in range(1 + (not callers and dice.random() < 0.4)):
             trace.alloc(1000, "main log0 copy")
+        batch.append(trace.alloc(1000, "main log0 copy"))
+        for _ in range(len(batch) * (len(batch) > recycled)):
+            trace.free(batch.pop())
     assert "log0" in growing_callers(save(trace))
+
+
+def test_a_cache_that_allocates_before_it_frees_is_told_from_a_leak(save):
+    dice, trace = random.Random(1), Trace()
+    entries = [trace.alloc(8000, "main fill entry") for _ in range(4000)]
+    for tick in range(6000):
+        trace.at(tick / 100)
+        key, entry = dice.randrange(len(entries)), trace.alloc(8000, "main serve route clone")
+        trace.free(entries[key])
+        entries[key] = entry
+        trace.alloc(2000, "main log0 copy")
+    assert growing_callers(save(trace)) == ["log0"]
 
 
 def test_a_stack_that_frees_nothing_in_a_level_heap_may_be_either(save):
