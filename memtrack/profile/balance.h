@@ -3,7 +3,7 @@
 //
 // A cache may be refilled from thousands of stacks, of which none gains that much. So a stack is
 // judged with its crowd: the stacks on its line that gain about as much. A leak frees nothing,
-// so a stack that does not is never in the crowd of those that do.
+// so the crowd of a stack that frees nothing leaves out those that do.
 #pragma once
 
 #include "profile/growing.h"

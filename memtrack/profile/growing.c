@@ -196,31 +196,24 @@ static uint64_t all_allocations(const struct life *life)
 {
 	const struct trail *count = &life->trails.items[LIFE_ALLOCATIONS].trail;
 
-	return count->points.count
-		       ? count->points.items[count->points.count - 1].live - count->first
-		       : 0;
-}
-
-static uint64_t gain_between(const struct full_trail *trail, size_t from, size_t to)
-{
-	return excess_over(trail->live[to], trail->live[from]);
+	return trail_at(count, TIMELINE_STEPS) - count->first;
 }
 
 // Whether all of the last eighth is well above the middle, and it rose in both late quarters.
 static bool keeps_rising(const struct full_trail *resident, size_t last)
 {
 	for (size_t step = last - last / 8; step <= last; step++)
-		if (gain_between(resident, last / 2, step) < LEAST_RESIDENT_GAIN)
+		if (trail_gain(resident, last / 2, step) < LEAST_RESIDENT_GAIN)
 			return false;
-	return resident->live[last / 2] && gain_between(resident, last / 2, last * 3 / 4) &&
-	       gain_between(resident, last * 3 / 4, last);
+	return resident->live[last / 2] && trail_gain(resident, last / 2, last * 3 / 4) &&
+	       trail_gain(resident, last * 3 / 4, last);
 }
 
 // By the highest of each half, since a heap that is freed at the end may have filled the pages.
 static uint64_t rise_of_highest(const struct full_trail *heap, size_t last)
 {
 	return MAX(excess_over(highest_of(heap, last / 2 + 1, last), highest_of(heap, 0, last / 2)),
-		   gain_between(heap, last / 2, last));
+		   trail_gain(heap, last / 2, last));
 }
 
 // Memory that the program maps itself, or takes from an allocator that memtrack does not know.
@@ -233,7 +226,7 @@ static void find_unrecorded(const struct profile *profile, const struct life *li
 	trail_expand(&life->trails.items[LIFE_RESIDENT].trail, &resident);
 	trail_expand(&life->trails.items[LIFE_HEAP].trail, &heap);
 
-	uint64_t gain = gain_between(&resident, last / 2, last);
+	uint64_t gain = trail_gain(&resident, last / 2, last);
 	uint64_t heap_gain = rise_of_highest(&heap, last);
 	double error = 3 * sqrt((double)highest_of(&heap, last / 2, last) *
 				(double)profile->info->sample_bytes);

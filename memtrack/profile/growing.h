@@ -18,7 +18,7 @@ struct growing_stack {
 	enum growth_kind kind, kind_by_balance; // the latter is one of its grounds; see balance.h
 	uint32_t line;                          // the node's label
 	double bytes_per_second;
-	double blocks_per_second, block_size; // in the second half, as a fall is measured
+	double blocks_per_second, block_size; // the rate is the second half's, as a fall's is
 	uint64_t live;                        // at `until_ns`
 	uint64_t until_ns;                    // the end of what was judged
 	bool ended_early;                     // the process then stalled or began to shut down

@@ -200,7 +200,7 @@ static bool list_if_rising(struct walk *walk, const struct pile *pile, uint32_t 
 			continue;
 
 		size_t half = last / 2;
-		double late_gain = (double)excess_over(trail.live[last], trail.live[half]);
+		double late_gain = (double)trail_gain(&trail, half, last);
 		double late_rate = per_second(life, late_gain / (double)(last - half));
 		bool slows_down = trend_slows(&trail, last, block_size);
 

@@ -40,6 +40,11 @@ uint64_t trail_at(const struct trail *trail, size_t step);
 bool trail_often_dips(const struct trail *trail, size_t last);
 void trail_expand(const struct trail *trail, struct full_trail *full);
 
+static inline uint64_t trail_gain(const struct full_trail *trail, size_t from, size_t to)
+{
+	return excess_over(trail->live[to], trail->live[from]);
+}
+
 static inline void trail_free(struct trail *trail)
 {
 	vec_free(&trail->points);

@@ -337,8 +337,8 @@ bool trend_slows(const struct full_trail *trail, size_t last, double block_size)
 {
 	// Four eighths are compared with the three before them.
 	double scale = 4.0 / 3;
-	double early = (double)excess_over(trail->live[last / 2], trail->live[last / 8]);
-	double late = (double)excess_over(trail->live[last], trail->live[last / 2]);
+	double early = (double)trail_gain(trail, last / 8, last / 2);
+	double late = (double)trail_gain(trail, last / 2, last);
 
 	return early * scale - late > 3 * sqrt(block_size * (early * scale * scale + late));
 }
