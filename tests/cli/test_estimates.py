@@ -224,17 +224,18 @@ def test_a_cache_that_replaces_its_samples_has_the_error_of_both_edges(save):
     assert errors["growth_bytes"] == pytest.approx(math.sqrt(2) * cache[2], rel=0.01)
 
 
-@pytest.mark.parametrize("shown_ms", [4000, 2000])
-def test_a_window_far_shorter_than_the_steps_gets_no_verdict(save, shown_ms):
-    """Each stack rose at some time up to 9 s: perhaps all before the window, or all in it."""
+@pytest.mark.parametrize("rises_are_shown", ["in the window", "before it"])
+def test_a_window_far_shorter_than_the_steps_gets_no_verdict(save, rises_are_shown):
+    """Each stack rose at some time from 1 s to 9 s: perhaps all before the window, or all in it."""
     trace = Trace(sample_bytes=INTERVAL)
+    start_ms = 4000 if rises_are_shown == "in the window" else 2000
     for number in range(200):
-        now_ms = shown_ms + 5 * number + 1
+        now_ms = start_ms + 5 * number
         trace.at(now_ms / 1000)
         figures = MIB, 1, 0, MIB, 1, 0, 0, 1, 0, 0, 0, MIB, MIB, now_ms - 1000, 9000 - now_ms
         trace.event("history", trace.stack(f"main path{number} cache"), *figures, 0, 0)
     for number in range(200):
-        trace.at(max(shown_ms / 1000 + 1, 4) + number / 200)
+        trace.at(max(start_ms / 1000 + 1, 4) + number / 200)
         trace.free(trace.alloc(MIB, "main churn"))
     trace.at(10)
     assert report(save(trace), "--from", 4, "--to", 5)["growth_verdict"] == "too-sparse"
